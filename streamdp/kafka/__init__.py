@@ -1,0 +1,1 @@
+"""Internal. Everything that speaks to Kafka or a schema registry."""

@@ -1,0 +1,91 @@
+"""Frozen settings, one class for each table of the TOML file."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_PER_PERSON
+
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
+Name = Annotated[str, Meta(min_length=1)]
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Bounds(Table, frozen=True):
+    min: float
+    max: float
+
+
+Feature = Literal["raw", "number", "category"] | Bounds | tuple[str, ...]
+
+
+class PrivacySettings(Table, frozen=True):
+    epsilon: Positive | None = None
+    delta: Fraction = 1e-8
+    clip: Positive | None = None
+    quality_share: Fraction = 0.04
+    person: Name | None = None
+    max_per_person: Annotated[int, Meta(ge=1, le=MAX_PER_PERSON)] | None = None
+    passes: Annotated[int, Meta(ge=1, le=1000)] = 1
+    topic_epsilon: dict[str, Positive] = {}
+    seed: Annotated[int, Meta(ge=0)] | None = None
+
+
+class InputSettings(Table, frozen=True):
+    label: Name | None = None
+    classes: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    format: Literal["auto", "jsonl", "csv", "tsv", "avro", "reports"] = "auto"
+    columns: tuple[str, ...] | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    multiline: bool = False
+
+
+class LearningSettings(Table, frozen=True):
+    batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] | None = None
+    step_size: Positive | None = None
+    schedule: Literal["constant", "1/sqrt(t)", "1/t"] = "constant"
+    l2: NonNegative = 0.0
+    radius: Positive | None = None
+    momentum: Fraction | None = None
+    averaging: Literal["none", "polyak", "recent"] = "recent"
+    bands: Annotated[int, Meta(ge=1, le=MAX_BANDS)] | None = None
+    intercept: bool = True
+
+
+class ServiceSettings(Table, frozen=True):
+    state: Name | None = None
+    listen: Name | None = None
+    publish_interval: NonNegative = 1.0
+    flush_after: Positive | None = None
+    stdout: Literal["last", "all", "none"] = "last"
+
+
+class KafkaSettings(Table, frozen=True):
+    servers: Name | None = None
+    topics: tuple[str, ...] = ()
+    group: Name | None = None
+    model_topic: Name | None = None
+    updates_topic: Name | None = None
+    from_beginning: bool = False
+    properties: dict[str, str] = {}
+    properties_file: Name | None = None
+    schema_registry: Name | None = None
+    debezium: bool = False
+    snapshot_below: Annotated[int, Meta(ge=0)] = 0
+    accept_new_log: tuple[str, ...] = ()
+
+
+class Settings(Table, frozen=True):
+    privacy: PrivacySettings = PrivacySettings()
+    input: InputSettings = InputSettings()
+    features: dict[str, Feature] | None = None
+    learning: LearningSettings = LearningSettings()
+    service: ServiceSettings = ServiceSettings()
+    kafka: KafkaSettings = KafkaSettings()

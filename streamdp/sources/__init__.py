@@ -1,0 +1,1 @@
+"""Internal. Where records come from."""
