@@ -1,0 +1,145 @@
+"""Statistics that take records in and give only noisy values out.
+
+Each gathers records with `add`. `release` noises what was gathered and starts again empty.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from streamdp.errors import SettingsError
+from streamdp.privacy.clipping import GRID, Floats, clipped_sum
+from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.noise import Noise
+from streamdp.privacy.plan import Plan, Share
+from streamdp.privacy.samplers import Integers
+
+# One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
+ONE = 2**16
+FIRST_COEFFICIENT = 128
+
+
+class Noisy(Struct, frozen=True):
+    """A sum that may be published, and the noise in each of its values."""
+
+    values: NDArray[np.float64]
+    std: float
+
+
+def band_coefficients(bands: int) -> Integers:
+    """Whole numbers close to a multiple of C(2k, k)/4^k, the square root of a running sum."""
+    if bands == 1:
+        return np.ones(1, np.int64)
+    return np.array([round(FIRST_COEFFICIENT * math.comb(2 * k, k) / 4**k) for k in range(bands)])
+
+
+class ClippedSum(Secret):
+    """Sums of outer products. One object is one segment of correlated noise."""
+
+    def __init__(
+        self, share: Share, entropy: Entropy, shape: tuple[int, int], bands: int = 1
+    ) -> None:
+        if share.pure and bands > 1:
+            raise SettingsError("correlated noise needs delta above 0: set bands = 1")
+        self._coefficients = band_coefficients(bands)
+        length = math.sqrt(int(self._coefficients @ self._coefficients))
+        self._noise = Noise(share, entropy, l2=2 * GRID * length)
+        self._shape = shape
+        # Rings: row t mod B holds batch t's exact sum, and the noisy estimate of it.
+        self._exact = np.zeros((bands, shape[0] * shape[1]), np.int64)
+        self._estimates = np.zeros(self._exact.shape)
+        self._now = 0
+
+    def add(self, left: Floats, right: Floats, clip: float) -> NDArray[np.bool_]:
+        """Tells which records were clipped, which is as secret as they are."""
+        total, clipped = clipped_sum(left, right, clip)
+        self._exact[self._now] += total.ravel()
+        return clipped
+
+    def release(self, clip: float) -> Noisy:
+        bands, now = len(self._coefficients), self._now
+        by_row = self._coefficients[(now - np.arange(bands)) % bands]
+        noisy = self._noise.add(np.einsum("k,kj->j", by_row, self._exact))
+        self._now = (now + 1) % bands
+        self._exact[self._now] = 0
+
+        # From here on it is post-processing: solve for this batch's sum.
+        first = float(self._coefficients[0])
+        self._estimates[now] = 0
+        self._estimates[now] = (noisy - by_row @ self._estimates) / first
+        unit = clip / GRID
+        std = self._noise.std(noisy.size) / first * unit
+        return Noisy((self._estimates[now] * unit).reshape(self._shape), std)
+
+
+class Histograms(Secret):
+    """One histogram for each field. A record falls in at most one bin of each."""
+
+    def __init__(self, share: Share, entropy: Entropy, fields: int, bins: int) -> None:
+        self._noise = Noise(share, entropy, l2=ONE * math.sqrt(2 * fields), l1=ONE * 2 * fields)
+        self._counts = np.zeros((fields, bins), np.int64)
+
+    def add(self, chosen: Integers) -> None:
+        """`chosen` is records × fields. A bin out of range counts nowhere."""
+        fields, bins = self._counts.shape
+        cells = (chosen + np.arange(fields) * bins)[(chosen >= 0) & (chosen < bins)]
+        self._counts += np.bincount(cells, minlength=fields * bins).reshape(fields, bins)
+
+    def release(self) -> Noisy:
+        noisy = self._noise.add(self._counts * ONE)
+        self._counts[:] = 0
+        return Noisy(noisy / ONE, self._noise.std(noisy.size) / ONE)
+
+
+class Tally(Secret):
+    """Sums of values between 0 and 1. A column's noise is `std` divided by its weight."""
+
+    def __init__(self, share: Share, entropy: Entropy, weights: Sequence[float]) -> None:
+        self._tops = np.ceil(np.array(weights) * ONE).astype(np.int64)
+        l2 = math.sqrt(int(self._tops @ self._tops))
+        self._noise = Noise(share, entropy, l2=l2, l1=int(self._tops.sum()))
+        self._sums = np.zeros(len(weights), np.int64)
+        self.std = self._noise.std(len(weights)) / ONE
+
+    def add(self, values: Floats) -> None:
+        bounded = np.fmin(np.fmax(values, 0.0, dtype=np.float64), 1.0)  # NaN becomes 0
+        self._sums += (bounded * self._tops).astype(np.int64).sum(axis=0)
+
+    def release(self) -> Noisy:
+        noisy = self._noise.add(self._sums)
+        self._sums[:] = 0
+        return Noisy(noisy / self._tops, self.std)
+
+
+class Votes(Secret):
+    """Finds names that many records hold. A record votes for at most `most` of them."""
+
+    def __init__(self, plan: Plan, share: Share, entropy: Entropy, most: int) -> None:
+        self._most = most
+        self._noise = Noise(share, entropy, l2=ONE * math.sqrt(2 * most))
+        tail = plan.names_delta / (plan.passes * plan.cap * most)
+        # The discrete tail is at most the continuous one, moved by one grid unit.
+        margin = math.ceil(self._noise.scale * -NormalDist().inv_cdf(tail)) + 2
+        self._threshold = plan.cap * ONE + margin
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold / ONE
+
+    def add(self, ballots: Iterable[Iterable[str]]) -> None:
+        for names in ballots:
+            self._counts.update(sorted(set(names))[: self._most])
+
+    def release(self) -> dict[str, float]:
+        """The names that pass, sorted, with their noisy counts."""
+        names = sorted(self._counts)
+        noisy = self._noise.add(np.array([self._counts[name] * ONE for name in names], np.int64))
+        self._counts.clear()
+        passed = np.flatnonzero(noisy > self._threshold)
+        return {names[i]: float(noisy[i] / ONE) for i in passed}

@@ -1,0 +1,103 @@
+"""From a budget to noise scales. The same object states the claim."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from streamdp.errors import SettingsError
+
+# The part of δ that pays for thresholding field names.
+NAMES_DELTA_SHARE = 0.1
+# Every scale is raised by this factor, which is far more than float rounding can take away.
+ROUNDING_MARGIN = 1 + 1e-9
+# Larger noise would wrap around in 64 bits: still private, but useless.
+LARGEST_SCALE = 2**57
+
+
+@lru_cache(maxsize=64)
+def largest_rho(epsilon: float, delta: float) -> float:
+    """A ρ for which ρ-zCDP implies (ε, δ)-DP. Every order α gives one, so take the best."""
+    excess = np.logspace(-6, 9, 30_001)  # α − 1
+    log_alpha = np.log1p(excess)
+    slack = (-math.log(delta) - log_alpha) / excess - np.log1p(1 / excess)
+    return float(np.max((epsilon - slack) / (1 + excess)))
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one statistic may spend on one record in one pass: ρ, or ε if `pure`."""
+
+    amount: float
+    pure: bool
+
+    def scale(self, sensitivity: float) -> int:
+        """σ of a Gaussian or, if `pure`, the b of a density ∝ exp(−‖z‖/b)."""
+        divisor = self.amount if self.pure else math.sqrt(2 * self.amount)
+        if sensitivity >= LARGEST_SCALE * divisor:
+            raise SettingsError("the budget is too small to learn from: raise epsilon")
+        return max(1, math.ceil(sensitivity / divisor * ROUNDING_MARGIN))
+
+
+@dataclass(frozen=True)
+class Plan:
+    epsilon: float
+    delta: float
+    max_per_person: int | None = None
+    passes: int = 1
+    finds_names: bool = False
+    topic_epsilon: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (0 < self.epsilon < math.inf and 0 <= self.delta < 1):
+            raise SettingsError("epsilon must be above 0, and delta at least 0 and below 1")
+        if self.passes > 1 and self.max_per_person is not None:
+            raise SettingsError("passes cannot be combined with a person field")
+        if not all(0 < epsilon <= self.epsilon for epsilon in self.topic_epsilon.values()):
+            raise SettingsError("no topic's epsilon may be above epsilon, which is the one stated")
+
+    @property
+    def pure(self) -> bool:
+        return self.delta == 0
+
+    @property
+    def cap(self) -> int:
+        """How many records may differ between neighbouring streams."""
+        return self.max_per_person or 1
+
+    @property
+    def names_delta(self) -> float:
+        return self.delta * NAMES_DELTA_SHARE if self.finds_names else 0.0
+
+    @property
+    def rho(self) -> float | None:
+        return None if self.pure else largest_rho(self.epsilon, self.delta - self.names_delta)
+
+    @cached_property
+    def per_record(self) -> float:
+        if self.rho is None:
+            return self.epsilon / self.passes / self.cap
+        return max(0.0, self.rho) / self.passes / self.cap**2
+
+    @cached_property
+    def noise_multiplier(self) -> float:
+        """Noise scale over sensitivity, for a statistic that has a record's whole budget."""
+        unit = 2**20
+        return Share(self.per_record, self.pure).scale(unit) / unit
+
+    def for_topic(self, topic: str | None) -> "Plan":
+        if topic is None or topic not in self.topic_epsilon:
+            return self
+        return replace(self, epsilon=self.topic_epsilon[topic], topic_epsilon={})
+
+    def divide(self, fractions: Mapping[str, float]) -> dict[str, Share]:
+        """Shares for all the statistics that one record enters. A zero fraction gets none."""
+        if min(fractions.values()) < 0 or not sum(fractions.values()) <= 1 + 1e-12:
+            raise ValueError("the fractions of a record's budget must add up to at most 1")
+        return {
+            name: Share(self.per_record * fraction, self.pure)
+            for name, fraction in fractions.items()
+            if fraction > 0
+        }
