@@ -1,0 +1,157 @@
+"""Reads Python dicts: River's, Avro's, or parsed JSON."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import filterfalse
+from typing import Any
+
+import numpy as np
+
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.records import reasons
+from streamdp.records.caches import Memo, PerLayout
+from streamdp.records.layout import Kind, Layout, Rejection, Rows
+from streamdp.records.reasons import Unreadable
+from streamdp.records.rows import Picked, RowBuilder, tuple_getter
+from streamdp.records.values import to_scalar
+
+# Values of these types need no conversion: if two are equal, they give the same cell.
+_SCALAR_TYPES = frozenset(
+    {float, int, str, bool, type(None), np.float64, np.float32, np.int64, np.int32}
+)
+_MEMO_BYTES = 2 << 20
+
+
+class MappingDecoder:
+    """A Decoder whose payloads are dicts."""
+
+    header = None
+
+    def __init__(self) -> None:
+        self._picker = PerLayout(FieldPicker)
+
+    def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
+        picker = self._picker(layout)
+        return picker.builder.rows(map(picker.pick, payloads))
+
+
+class RowReader:
+    """Reads one record for scoring, so it looks at no label and no person."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = replace(layout, label=None, person=None, list_unknown=False)
+        picker = FieldPicker(self._layout)
+        self._pick, self._cells = picker.pick, picker.builder.cells
+
+    def cells(self, mapping: object) -> Sequence[float] | Rejection:
+        picked = self._pick(mapping)
+        return picked if isinstance(picked, Rejection) else self._cells(picked[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its caches remember values from records.
+        return RowReader, (self._layout,)
+
+
+class FieldPicker:
+    """Finds a layout's fields in a mapping."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.builder = RowBuilder(layout)
+        self._names = self.builder.names
+        self._wanted = frozenset(self._names)
+        self._get_all = tuple_getter(self._names)
+        self._ignored = layout.ignored
+        self._unread = {
+            ignored
+            for ignored in layout.ignored - self._wanted
+            if not any(name.startswith(f"{ignored}.") for name in self._wanted)
+        }
+        self._strict_numbers = {c.name for c in layout.columns if c.kind is Kind.NUMBER}
+        self._unknown = Memo(self._unknown_among, _MEMO_BYTES)
+
+    def pick(self, record: Any) -> Picked | Rejection:
+        if type(record) is Rejection:
+            return record
+        try:
+            if type(record) is dict and _SCALAR_TYPES.issuperset(map(type, record.values())):
+                if len(record) == len(self._wanted):
+                    try:
+                        return self._get_all(record), ()
+                    except KeyError:
+                        pass
+                if len(record) <= MAX_FIELDS and (picked := self._pick_flat(record)):
+                    return picked
+            return self._pick_flat(self._flatten(record)) or reasons.BAD_NAME
+        except Unreadable as error:
+            return error.rejection
+        except Exception:  # a caller's own mapping or key may raise anything
+            return reasons.NOT_AN_OBJECT
+
+    def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
+        unknown = self._unknown[tuple(filterfalse(self._wanted.__contains__, record))]
+        return None if unknown is None else (tuple(map(record.get, self._names)), unknown)
+
+    def _unknown_among(self, keys: tuple[Any, ...]) -> tuple[str, ...] | None:
+        """None if a key cannot serve as a name as it is."""
+        if not all(isinstance(key, str) and is_valid_name(key) for key in keys):
+            return None
+        return tuple(sorted(str(key) for key in keys if not is_ignored(key, self._ignored)))
+
+    def _flatten(self, record: Any) -> dict[str, Any]:
+        if record is None:
+            raise Unreadable(reasons.TOMBSTONE)
+        flat: dict[str, Any] = {}
+        self._add_fields(flat, "", record.items(), 1, MAX_FIELDS * MAX_NESTING)
+        return flat
+
+    def _add_fields(
+        self,
+        flat: dict[str, Any],
+        prefix: str,
+        items: Iterable[tuple[Any, Any]],
+        depth: int,
+        allowance: int,
+    ) -> int:
+        """Returns what is left of `allowance`, which bounds the work on shared empty objects."""
+        if depth > MAX_NESTING:
+            raise Unreadable(reasons.TOO_DEEP)
+        for key, value in items:
+            name = f"{prefix}{key!s}"
+            if len(name) > MAX_NAME_LENGTH:
+                raise Unreadable(reasons.BAD_NAME)
+            if type(value) in _SCALAR_TYPES:
+                flat[name] = value
+            elif name in self._unread:
+                pass
+            elif (inner := _items_inside(value)) is None:
+                flat[name] = to_scalar(value)
+            else:
+                allowance = self._add_fields(flat, f"{name}.", inner, depth + 1, allowance)
+                if name in self._strict_numbers:
+                    flat[name] = "not a number"
+            allowance -= 1
+            if len(flat) > MAX_FIELDS or allowance < 0:
+                raise Unreadable(reasons.TOO_MANY_FIELDS)
+        return allowance
+
+
+def is_ignored(name: str, ignored: frozenset[str]) -> bool:
+    """Whether the name, or an object that holds it, is ignored."""
+    while name not in ignored:
+        name, dot, _ = name.rpartition(".")
+        if not dot:
+            return False
+    return True
+
+
+def is_valid_name(name: str) -> bool:
+    """A lone surrogate is not valid: a model that held one could not be written."""
+    return len(name) <= MAX_NAME_LENGTH and name.encode(errors="replace").decode() == name
+
+
+def _items_inside(value: object) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, dict | Mapping):
+        return value.items()
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return enumerate(value)
+    return None

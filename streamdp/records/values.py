@@ -1,0 +1,126 @@
+"""What one value means: a number, a canonical text, or nothing. docs/input.md gives the rules."""
+
+import math
+import re
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+Scalar = str | int | float | bool | None
+
+MISSING_MARKERS = frozenset(
+    {"", "?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"}
+)
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+# The exponent is short so that a hexadecimal id such as 12e45678 stays text.
+_NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
+_LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
+
+
+def to_scalar(value: Any) -> Scalar:
+    """The built-in value that any object stands for. It never raises: what fails is missing."""
+    if value is None or type(value) in (str, float, int, bool):
+        return value  # type: ignore[no-any-return]
+    try:
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, bytes | bytearray):
+            return value.decode(errors="backslashreplace")
+        if isinstance(value, Decimal | np.datetime64 | np.timedelta64 | np.complexfloating):
+            return str(value)
+        if isinstance(value, int | np.integer):
+            return int(value)
+        return float(value) if hasattr(value, "__float__") else str(value)
+    except Exception:
+        return None
+
+
+def to_number(value: object) -> float | None:
+    """The value as a number: NaN if it is missing, None if it is text."""
+    if type(value) is float:
+        return value
+    scalar = value if type(value) is str else to_scalar(value)
+    if isinstance(scalar, str):
+        return _parse_number(scalar.strip())
+    if scalar is None:
+        return math.nan
+    try:
+        return float(scalar)
+    except OverflowError:
+        return math.inf if scalar > 0 else -math.inf
+
+
+def _parse_number(text: str) -> float | None:
+    folded = text.lower()
+    if folded in MISSING_MARKERS:
+        return math.nan
+    if not text.isascii() or "_" in text:  # float() would take 1_000, and digits of any script
+        return None
+    try:
+        return float(_TRUTH_VALUES.get(folded, text))
+    except ValueError:
+        return None
+
+
+def canonical_text(value: object) -> str | None:
+    """The one spelling of a label, a category or a person's key. None if it is missing."""
+    text = _spell(value)
+    return None if text.lower() in MISSING_MARKERS else text
+
+
+def category_code(value: object) -> float:
+    """The CRC-32 of the canonical text, or NaN if the value is missing."""
+    text = canonical_text(value)
+    return math.nan if text is None else float(zlib.crc32(text.encode()))
+
+
+def match_key(value: object) -> str:
+    """What a declared class or category is matched by. Missing markers keep their spelling."""
+    return _spell(value).lower()
+
+
+def listed_indices(values: Sequence[str]) -> dict[str, int]:
+    """The index for each match key. Of two values that match alike, the first wins."""
+    return {match_key(value): index for index, value in reversed(list(enumerate(values)))}
+
+
+def class_indices(classes: Sequence[str] | None) -> dict[str, int]:
+    """The class for each match key, with the other spellings that can only mean one class."""
+    if classes is None:
+        return {"0": 0, "-1": 0, "no": 0, "1": 1, "yes": 1}
+    declared = listed_indices(classes)
+    aliases = {key[:-1]: index for key, index in declared.items() if key.endswith(".")}
+    positive = declared.get("1", declared.get("yes"))
+    negative = declared.get("0", declared.get("no"))
+    if len(classes) == 2 and positive is not None and negative is not None:
+        aliases |= {"1": positive, "yes": positive, "0": negative, "no": negative}
+    aliases.pop("", None)
+    known = aliases | declared
+    return {f"{key}.": index for key, index in known.items() if key} | known
+
+
+def _spell(value: object) -> str:
+    scalar = to_scalar(value)
+    if isinstance(scalar, str):
+        return _spell_text(scalar.strip())
+    if scalar is None or scalar != scalar:
+        return ""
+    if isinstance(scalar, float) and not scalar.is_integer():
+        return _spell_text(repr(scalar))
+    whole = int(scalar)
+    return str(whole) if whole.bit_length() <= _LONGEST_INTEGER_BITS else hex(whole)
+
+
+def _spell_text(text: str) -> str:
+    if not text.isascii():
+        return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    if not _NUMERAL.fullmatch(text):
+        return _TRUTH_VALUES.get(text.lower(), text)
+    digits = format(Decimal(text), "f")  # exact, so long ids stay apart
+    if "." in digits:
+        digits = digits.rstrip("0").removesuffix(".")
+    return "0" if digits == "-0" else digits

@@ -1,0 +1,120 @@
+"""Records from a file or a pipe."""
+
+import logging
+import time
+from collections.abc import Collection
+from itertools import compress, repeat
+from typing import Any
+
+from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.records import reasons
+from streamdp.records.layout import Decoder
+from streamdp.settings import InputSettings
+from streamdp.sources.base import Chunk, Health, Position, Start
+from streamdp.sources.lines import Lines, LineSplitter, QuotedLineJoiner
+from streamdp.sources.opening import Dialect, Opening
+from streamdp.sources.stream import RawInput, Transcoded, Unzipped
+
+log = logging.getLogger(__name__)
+
+
+class FileSource:
+    """A Source whose offsets count records from 0. A path of None or "-" is standard input.
+
+    `expected` holds the names that a header must have.
+    """
+
+    def __init__(
+        self,
+        path: str | None,
+        settings: InputSettings,
+        *,
+        stream: str = "",
+        expected: Collection[str] = (),
+    ) -> None:
+        path = None if path == "-" else path
+        self.health = Health()
+        self.ended = False
+        self._stream = stream
+        self._opening = Opening(path, settings, expected)
+        self._dialect: Dialect | None = None
+        self._splitter = LineSplitter()
+        self._joiner = QuotedLineJoiner() if settings.multiline else None
+        self._next_offset = 0
+        self._first_unused = 0
+        self._raw = RawInput(path)
+        self._blocks = Transcoded(Unzipped(self._raw))
+
+    def start(self, confirmed: Position, unconfirmed: Position | None) -> Start:
+        kept = unconfirmed or confirmed
+        self._first_unused = max(
+            position.offsets.get(self._stream, 0) for position in (confirmed, kept)
+        )
+        return Start({**kept.offsets, self._stream: self._first_unused})
+
+    def decoder(self) -> Decoder | None:
+        return self._dialect.decoder if self._dialect else None
+
+    def poll(self, timeout: float) -> list[Chunk]:
+        deadline = time.monotonic() + timeout
+        while not self.ended:
+            chunk = self._read_chunk(max(0.0, deadline - time.monotonic()))
+            if self.ended and self._next_offset < self._first_unused:
+                log.warning(
+                    "the input ended after %d records, but %d were already used; "
+                    "is it the same input?",
+                    self._next_offset,
+                    self._first_unused,
+                )
+            if chunk:
+                return [chunk]
+            if time.monotonic() >= deadline:
+                break
+        return []
+
+    def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
+        return {}
+
+    def confirm(self, position: Position) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def _read_chunk(self, timeout: float) -> Chunk | None:
+        lines = self._read_lines(timeout)
+        if self._dialect is None:
+            decided = self._opening.feed(lines, self.ended)
+            if decided is None:
+                return None
+            self._dialect, lines = decided
+        texts, numbers = _without_framing(lines, self._dialect)
+        used = max(0, self._first_unused - self._next_offset)
+        offsets = range(self._next_offset + used, self._next_offset + len(texts))
+        self._next_offset += len(texts)
+        if not offsets:
+            return None
+        payloads: list[Any] = texts[used:]
+        if max(map(len, payloads)) > MAX_RECORD_BYTES:
+            payloads = [reasons.TOO_LONG if len(p) > MAX_RECORD_BYTES else p for p in payloads]
+        return Chunk(self._stream, payloads, offsets, lines=numbers[used:])
+
+    def _read_lines(self, timeout: float) -> Lines:
+        block = self._blocks.read(timeout)
+        self.ended = block is None
+        lines = self._splitter.finish() if block is None else self._splitter.feed(block)
+        if self._joiner is None:
+            return lines
+        return self._joiner.finish(lines) if self.ended else self._joiner.feed(lines)
+
+
+def _without_framing(lines: Lines, dialect: Dialect) -> Lines:
+    texts, numbers = lines
+    contents = list(map(bytes.lstrip, texts, repeat(dialect.separators)))
+    if all(contents) and not any(header in texts for header in dialect.headers):
+        return lines
+    is_record = [
+        (bool(content) or len(text) > MAX_RECORD_BYTES) and text not in dialect.headers
+        for text, content in zip(texts, contents, strict=True)
+    ]
+    return Lines(list(compress(texts, is_record)), list(compress(numbers, is_record)))

@@ -1,0 +1,175 @@
+"""Finds the header of a delimited file.
+
+A line that is taken for the header is published, and one that is not may be a record. So a line
+must hold the names that the user gave, and no message quotes a line.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from streamdp.errors import SettingsError
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from streamdp.records.cells import name_key, split_cells
+from streamdp.records.layout import Rejection
+from streamdp.records.notation import Notation
+from streamdp.records.values import class_indices, match_key, to_number
+from streamdp.settings import InputSettings
+
+_DELIMITERS = (",", ";", "\t", "|")
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_ANY_NOTATION = Notation(decimal=None, comma_is_usual=True)
+_NAMES_SHOWN = 5
+
+
+class Header(NamedTuple):
+    columns: tuple[str, ...]
+    delimiter: str
+    line: bytes | None  # None if the names come from the settings alone
+
+
+class HeaderSearch:
+    """Is shown the opening lines one by one, until it knows the columns."""
+
+    def __init__(self, settings: InputSettings, expected: Collection[str], suffix: str) -> None:
+        self._settings = settings
+        self._expected = list(dict.fromkeys(expected))
+        self._label = settings.label if settings.label in expected else None
+        self._delimiters = _delimiters_to_try(settings, suffix)
+        self._lines_above: list[bytes] = []
+        classes = class_indices(settings.classes)
+        self._label_is_a_class = self._label is not None and match_key(self._label) in classes
+        self._given = None if settings.columns is None else self._check_given(settings.columns)
+
+    def examine(self, line: bytes) -> Header | None:
+        """None if the line is a title."""
+        header = self._read_header(line) if self._given is None else self._use(self._given, line)
+        self._lines_above.append(line)
+        return header
+
+    def failure(self) -> SettingsError:
+        if self._given is not None:
+            return SettingsError(
+                f"the input's first lines have no {self._delimiters[0]!r} between cells; "
+                "set delimiter"
+            )
+        rows = [_cells(line, mark) for line in self._lines_above for mark in self._delimiters]
+        widest = max(rows, key=_filled, default=[])
+        closest = min(rows, key=lambda cells: len(self._missing(cells)), default=[])
+        missing = self._missing(closest)
+        cure = "if the input has no header, name its columns with --columns"
+        if missing and len(missing) < len(self._expected):
+            return SettingsError(f"the header lacks {self._describe(missing)}; check the spelling")
+        if missing and _filled(widest) > 1 and not any(map(_is_number, widest)):
+            return SettingsError(
+                f"the header lacks {self._describe(missing)}; check the spelling, or {cure}"
+            )
+        wanted = f" with {self._describe(self._expected)}" if self._expected else ""
+        return SettingsError(
+            f"the input has no header{wanted}; add one, name the columns with --columns, "
+            "or set delimiter if it is not a comma, semicolon, tab or bar"
+        )
+
+    def _check_given(self, columns: Sequence[str]) -> tuple[str, ...]:
+        names = [name.strip() for name in columns]
+        if missing := self._missing(names):
+            raise SettingsError(f"columns lacks {self._describe(missing)}; add it there")
+        return self._checked(names)
+
+    def _use(self, given: tuple[str, ...], line: bytes) -> Header | None:
+        keys = [name_key(name) for name in given]
+        for delimiter in self._delimiters:
+            if [name_key(cell) for cell in _cells(line, delimiter)] == keys:
+                return Header(given, delimiter, line)
+        delimiter = self._delimiters[0]
+        is_title = len(given) > 1 and delimiter.encode() not in line
+        return None if is_title else Header(given, delimiter, None)
+
+    def _read_header(self, line: bytes) -> Header | None:
+        splits = {delimiter: _cells(line, delimiter) for delimiter in self._delimiters}
+        least = 1 if self._expected and self._label is None else 2
+        for delimiter, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
+            if _filled(cells) < least or self._missing(cells):
+                continue
+            if not self._may_be_a_record(cells, delimiter):
+                return Header(self._checked(cells), delimiter, line)
+        return None
+
+    def _may_be_a_record(self, cells: list[str], delimiter: str) -> bool:
+        declared = {name_key(name) for name in (*self._expected, *self._settings.ignore)}
+        numbers = [cell for cell in cells if name_key(cell) not in declared and _is_number(cell)]
+        if numbers and (self._label_is_a_class or not _counts_up(numbers)):
+            return True
+        above = [_cells(line, delimiter) for line in self._lines_above]
+        alike = [row for row in above if len(row) == len(cells) and _filled(row) >= _filled(cells)]
+        if self._label_is_a_class:
+            return bool(alike)
+        return len(cells) > 2 and any(_is_number(cell) for row in alike for cell in row)
+
+    def _missing(self, cells: Sequence[str]) -> list[str]:
+        present = {name_key(cell) for cell in cells}
+        return [name for name in self._expected if name_key(name) not in present]
+
+    def _describe(self, names: Sequence[str]) -> str:
+        if self._label in names:
+            return f"the label column {self._label!r}"
+        shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        return f"the column{'s' * (len(names) > 1)} {shown}{more}"
+
+    def _checked(self, cells: list[str]) -> tuple[str, ...]:
+        """The names, spelled as the settings spell them."""
+        if _filled(cells) > MAX_FIELDS:
+            raise SettingsError(f"the input has more than {MAX_FIELDS} columns; remove some")
+        declared = {*self._expected, *self._settings.ignore}
+        spellings = {name_key(name): name for name in sorted(declared.difference(cells))}
+        names = [c if c in declared or not c else spellings.get(name_key(c), c) for c in cells]
+        counts = Counter(names)
+        for place, name in enumerate(names, 1):
+            if len(name) > MAX_NAME_LENGTH:
+                raise SettingsError(
+                    f"the name of column {place} is over {MAX_NAME_LENGTH} characters; shorten it"
+                )
+            if name and counts[name] > 1 and name not in self._settings.ignore:
+                raise SettingsError(
+                    f"columns {place} and {names.index(name, place) + 1} have the same name; "
+                    "rename one, or ignore that name"
+                )
+        return tuple(names)
+
+
+def _delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:
+    """The first is the one for a file without a header."""
+    if settings.delimiter is not None:
+        delimiter = _DELIMITER_NAMES.get(settings.delimiter, settings.delimiter)
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\\\r\n':
+            raise SettingsError("delimiter must be 'tab' or one ASCII character, and not a quote")
+        return (delimiter,)
+    if settings.format == "tsv":
+        return ("\t",)
+    return ("\t", *_DELIMITERS) if suffix in (".tsv", ".tab") else _DELIMITERS
+
+
+def _cells(line: bytes, delimiter: str) -> list[str]:
+    cells = split_cells(line, delimiter)
+    if isinstance(cells, Rejection) or len(line) > MAX_RECORD_BYTES:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_number(cell: str) -> bool:
+    number = to_number(_ANY_NOTATION.plain(cell))
+    return number is not None and math.isfinite(number)
+
+
+def _counts_up(numbers: Sequence[str]) -> bool:
+    """Whether they run like 0, 1, 2 or 2023, 2024, as the names of columns do."""
+    if len(numbers) < 2 or not all(cell.isdecimal() and len(cell) <= 4 for cell in numbers):
+        return False
+    first = int(numbers[0])
+    return [int(cell) for cell in numbers] == list(range(first, first + len(numbers)))

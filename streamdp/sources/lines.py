@@ -1,0 +1,81 @@
+"""Cuts blocks of bytes into numbered lines, in bounded memory."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamdp.limits import MAX_RECORD_BYTES
+
+# An over-long line is cut here: still too long after it loses a carriage return.
+_KEPT_BYTES = MAX_RECORD_BYTES + 2
+_LONE_RETURN = re.compile(rb"\r[^\r\n]")
+
+
+class Lines(NamedTuple):
+    texts: list[bytes]
+    numbers: Sequence[int]
+
+
+class LineSplitter:
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._next_number = 1
+        # Decided by the first line, so that a stray return cannot cut a later record in two.
+        self._return_ends_line: bool | None = None
+
+    def feed(self, block: bytes) -> Lines:
+        if self._return_ends_line is None:
+            if b"\n" in block:
+                self._return_ends_line = False
+            elif _LONE_RETURN.search(bytes(self._unfinished[-1:]) + block):
+                self._return_ends_line = True
+                block, self._unfinished = bytes(self._unfinished) + block, bytearray()
+        if self._return_ends_line:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        texts = block.split(b"\n")
+        has_returns = b"\r" in block or self._unfinished.endswith(b"\r")
+        self._unfinished += texts[0][: max(0, _KEPT_BYTES - len(self._unfinished))]
+        if len(texts) == 1:
+            return Lines([], ())
+        texts[0] = bytes(self._unfinished)
+        self._unfinished = bytearray(texts.pop())
+        if has_returns:
+            texts = [t if len(t) >= _KEPT_BYTES else t.rstrip(b"\r") for t in texts]
+        first = self._next_number
+        self._next_number += len(texts)
+        return Lines(texts, range(first, self._next_number))
+
+    def finish(self) -> Lines:
+        """The last line, if it had no line break. DOS tools put Ctrl-Z there."""
+        return self.feed(b"\n") if self._unfinished.strip(b"\x1a") else Lines([], ())
+
+
+class QuotedLineJoiner:
+    """Joins lines while a quote is open. A record's number is that of its first line."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+        self._number = 0
+
+    def feed(self, lines: Lines) -> Lines:
+        texts, numbers = [], []
+        for text, number in zip(*lines, strict=True):
+            toggles = text.count(b'"') % 2
+            if self._open:
+                self._open += (b"\n" + text)[: max(0, _KEPT_BYTES - len(self._open))]
+                if toggles:
+                    texts.append(bytes(self._open))
+                    numbers.append(self._number)
+                    self._open.clear()
+            elif toggles:
+                self._open, self._number = bytearray(text), number
+            else:
+                texts.append(text)
+                numbers.append(number)
+        return Lines(texts, numbers)
+
+    def finish(self, lines: Lines) -> Lines:
+        texts, numbers = self.feed(lines)
+        if self._open:
+            return Lines([*texts, bytes(self._open)], [*numbers, self._number])
+        return Lines(texts, numbers)

@@ -1,0 +1,104 @@
+"""Decides, once, from the settings, the name and the first lines, how an input is read."""
+
+import codecs
+import re
+from collections.abc import Collection
+from pathlib import PurePath
+from typing import NamedTuple
+
+from streamdp.errors import SettingsError
+from streamdp.records.delimited import CsvDecoder
+from streamdp.records.jsonl import JsonDecoder
+from streamdp.records.layout import Decoder
+from streamdp.settings import InputSettings
+from streamdp.sources.header import HeaderSearch
+from streamdp.sources.lines import Lines
+
+MAX_TITLE_LINES = 30
+
+_WHITESPACE = b" \t\r\f\v"
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:[{\[\]]|$)")
+_OPENS_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|$)')
+_WHOLE_OBJECT = re.compile(rb'\{\s*(?:".*)?\}\s*', re.DOTALL)
+
+
+class Dialect(NamedTuple):
+    decoder: Decoder
+    separators: bytes  # a line of nothing but these is not a record
+    headers: frozenset[bytes] = frozenset()  # nor is the header again, as when files are joined
+
+
+class Opening:
+    def __init__(self, path: str | None, settings: InputSettings, expected: Collection[str]):
+        if settings.format == "avro":
+            raise SettingsError("Avro is read from Kafka only; give a file as CSV or JSON lines")
+        suffix = PurePath((path or "").lower().removesuffix(".gz")).suffix
+        self._settings = settings
+        self._may_be_json = settings.format not in ("csv", "tsv")
+        is_json = settings.format in ("jsonl", "reports") or (
+            settings.format == "auto" and suffix in _JSON_SUFFIXES
+        )
+        self._search = None if is_json else HeaderSearch(settings, expected, suffix)
+        self._texts: list[bytes] = []
+        self._numbers: list[int] = []
+
+    def feed(self, lines: Lines, ended: bool) -> tuple[Dialect, Lines] | None:
+        """Once the dialect is known: it, and the lines from the first record on."""
+        for place, (text, number) in enumerate(zip(*lines, strict=True)):
+            if not text.strip(_WHITESPACE):
+                continue
+            self._texts.append(text)
+            self._numbers.append(number)
+            if dialect := self._decide():
+                rest = slice(place + 1, None)
+                return dialect, Lines(
+                    [*self._texts, *lines.texts[rest]], [*self._numbers, *lines.numbers[rest]]
+                )
+        if not ended:
+            return None
+        if self._texts and not self._opens_as_json() and self._search:
+            raise self._search.failure()
+        if self._texts:
+            self._refuse_json_document(self._texts[0], b"")
+        return Dialect(JsonDecoder(), _WHITESPACE), Lines(self._texts, self._numbers)
+
+    def _opens_as_json(self) -> bool:
+        first = self._texts[0]
+        return self._may_be_json and bool(_OPENS_ARRAY.match(first) or _OPENS_OBJECT.match(first))
+
+    def _decide(self) -> Dialect | None:
+        line = self._texts[-1]
+        if self._may_be_json and _WHOLE_OBJECT.fullmatch(line if self._texts[1:] else line.strip()):
+            return Dialect(JsonDecoder(), _WHITESPACE)
+        if self._search and not self._opens_as_json():
+            return self._look_for_header(self._search, line)
+        # One bad first record must not stop the run, so the second line has its say.
+        if len(self._texts) == 1:
+            return None
+        self._refuse_json_document(self._texts[0], line)
+        return Dialect(JsonDecoder(), _WHITESPACE)
+
+    def _look_for_header(self, search: HeaderSearch, line: bytes) -> Dialect | None:
+        header = search.examine(line) if line.strip(_WHITESPACE + b',;|"') else None
+        if header is None:
+            if len(self._texts) > MAX_TITLE_LINES:
+                raise search.failure()
+            return None
+        del self._texts[:-1], self._numbers[:-1]
+        return Dialect(
+            CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
+            _WHITESPACE + b'"' + header.delimiter.encode(),
+            frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
+        )
+
+    @staticmethod
+    def _refuse_json_document(first: bytes, second: bytes) -> None:
+        if _OPENS_ARRAY.match(first):
+            raise SettingsError(
+                "the input is a JSON array, not one object on each line; convert it: jq -c '.[]'"
+            )
+        if _OPENS_OBJECT.match(first) and second.lstrip().startswith((b'"', b",")):
+            raise SettingsError(
+                "the input is pretty-printed JSON, not one object on each line; convert it: jq -c ."
+            )

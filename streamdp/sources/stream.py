@@ -1,0 +1,161 @@
+"""The bytes of a file or pipe as they arrive: unzipped, and UTF-8 if they were UTF-16 or -32."""
+
+import codecs
+import os
+import re
+import select
+import stat
+import sys
+import zlib
+from typing import Any
+
+from streamdp.errors import SettingsError, StreamdpError
+
+BLOCK_BYTES = 256 << 10
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_SIGNATURE_BYTES = 10
+_EXPORT = "export it as CSV or JSON lines"
+_UNPACK = "unpack it into a pipe, or use gzip"
+_FOREIGN_FORMATS = {
+    rb"PK\x03\x04": f"a zip archive or a spreadsheet such as xlsx; unzip it, or {_EXPORT}",
+    rb"\xd0\xcf\x11\xe0": f"an xls spreadsheet; {_EXPORT}",
+    rb"PAR1[\x00-\x1f]": f"a Parquet file; {_EXPORT}",
+    rb"ARROW1\x00": f"an Arrow file; {_EXPORT}",
+    rb"Obj\x01": f"an Avro container file; {_EXPORT}",
+    rb"SQLite for": f"an SQLite database; {_EXPORT}",
+    rb"%PDF-": f"a PDF document; {_EXPORT}",
+    rb"\x93NUMPY|\x89HDF|\x80[\x02-\x05]": f"a NumPy, HDF5 or pickle file; {_EXPORT}",
+    rb"<\?xml|<!DOCTYPE|<html": f"XML or HTML; {_EXPORT}",
+    rb"BZh[1-9]1AY&SY": f"compressed with bzip2; {_UNPACK}",
+    rb"\xfd7zXZ\x00": f"compressed with xz; {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"compressed with zstd; {_UNPACK}",
+    rb"\x04\x22\x4d\x18": f"compressed with lz4; {_UNPACK}",
+    rb"7z\xbc\xaf": f"a 7z archive; {_UNPACK}",
+    rb"\x1f\x8b": "compressed with gzip twice; unpack it once",
+}
+# By byte-order mark, or by where the zero bytes of the first two characters fall.
+_ENCODINGS = {
+    rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff": "utf-32",
+    rb"\xff\xfe|\xfe\xff": "utf-16",
+    rb"[^\x00]\x00[^\x00]\x00": "utf-16-le",
+    rb"\x00[^\x00]\x00[^\x00]": "utf-16-be",
+}
+
+
+class RawInput:
+    """Each `read` gives one block, b"" if nothing is ready in time, or None at the end."""
+
+    def __init__(self, path: str | None) -> None:
+        self._owned = path is not None
+        try:
+            self._file: Any = sys.stdin.buffer if path is None else _open_without_waiting(path)
+        except OSError as error:
+            raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+        except AttributeError:
+            raise SettingsError("standard input is closed; name a file to read") from None
+        self._read = getattr(self._file, "read1", self._file.read)
+        try:
+            self._may_block = not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+        except OSError:  # standard input was replaced by an object in memory
+            self._may_block = False
+
+    def read(self, timeout: float) -> bytes | None:
+        try:
+            if self._may_block and not select.select([self._file], [], [], timeout)[0]:
+                return b""
+            block: bytes | None = self._read(BLOCK_BYTES)
+        except OSError as error:
+            raise StreamdpError(f"cannot read the input: {error.strerror}") from None
+        return b"" if block is None else block or None
+
+    def close(self) -> None:
+        if self._owned:
+            self._file.close()
+
+
+def _open_without_waiting(path: str) -> Any:
+    # A named pipe would otherwise block here until it has a writer.
+    return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+
+
+class Unzipped:
+    """Passes on what is not gzip. Blocks stay bounded however well the input compresses."""
+
+    def __init__(self, raw: RawInput) -> None:
+        self._raw = raw
+        self._is_gzip: bool | None = None
+        self._pending = b""
+        self._member: Any = None
+        self._member_has_more = False
+
+    def read(self, timeout: float) -> bytes | None:
+        if self._is_gzip:
+            return self._inflate(timeout)
+        block = self._raw.read(timeout)
+        if self._is_gzip is False:
+            return block
+        self._pending += block or b""
+        if block is not None and len(self._pending) < len(_GZIP_MAGIC):
+            return b""
+        self._is_gzip = self._pending.startswith(_GZIP_MAGIC)
+        return self._inflate(0) if self._is_gzip else self._pending or None
+
+    def _inflate(self, timeout: float) -> bytes | None:
+        if not self._pending and not self._member_has_more:
+            block = self._raw.read(timeout)
+            if block is None and self._member is not None:
+                raise StreamdpError("the gzip input is cut short; the records before it were read")
+            if not block:
+                return block
+            self._pending = block
+        if self._member is None:
+            self._pending = self._pending.lstrip(b"\0")  # padding after a member
+            if not self._pending:
+                return b""
+            self._member = zlib.decompressobj(_GZIP_WINDOW)
+        try:
+            inflated: bytes = self._member.decompress(self._pending, BLOCK_BYTES)
+        except zlib.error:
+            raise StreamdpError("the gzip input is damaged; test it with gzip -t") from None
+        self._pending = self._member.unconsumed_tail
+        self._member_has_more = len(inflated) == BLOCK_BYTES and not self._member.eof
+        if self._member.eof:
+            self._pending, self._member = self._member.unused_data, None
+        return inflated
+
+
+class Transcoded:
+    """Decides the encoding once, from how the input opens, and refuses what is not text."""
+
+    def __init__(self, unzipped: Unzipped) -> None:
+        self._unzipped = unzipped
+        self._opening: bytes | None = b""
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._ended = False
+
+    def read(self, timeout: float) -> bytes | None:
+        if self._ended:
+            return None
+        block = self._unzipped.read(timeout)
+        self._ended = block is None
+        block = block or b""
+        if self._opening is None:
+            return self._to_utf8(block)
+        opening = self._opening = self._opening + block
+        has_line = len(opening) >= 4 and b"\n" in opening
+        if len(opening) < _SIGNATURE_BYTES and not has_line and not self._ended:
+            return b""
+        self._opening = None
+        for signature, description in _FOREIGN_FORMATS.items():
+            if re.match(signature, opening):
+                raise SettingsError(f"the input is {description}")
+        for signature, encoding in _ENCODINGS.items():
+            if re.match(signature, opening):
+                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+                break
+        return self._to_utf8(opening).removeprefix(codecs.BOM_UTF8)
+
+    def _to_utf8(self, block: bytes) -> bytes:
+        return self._decoder.decode(block, self._ended).encode() if self._decoder else block
