@@ -1,0 +1,239 @@
+"""A real Apache Kafka broker on loopback, in KRaft mode.
+
+`python tests/broker.py` starts one, prints its HOST:PORT, and stops it on SIGTERM or Ctrl-C.
+It needs Java 17 and Maven, which fetches the jars that pom.xml names.
+"""
+
+import argparse
+import base64
+import contextlib
+import hashlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Self
+
+HOST = "127.0.0.1"
+USER = "alice"
+PASSWORD = "correct-horse-battery"
+SECURE_LISTENERS = {"sasl": "SASL_PLAINTEXT", "sasltls": "SASL_SSL", "tls": "SSL", "mtls": "SSL"}
+
+POM = Path(__file__).with_name("pom.xml")
+JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+START_SECONDS = 90
+
+
+def missing_tools() -> str | None:
+    """Why no broker can run here, or None."""
+    missing = [tool for tool in ("java", "mvn") if shutil.which(tool) is None]
+    return f"the Kafka broker needs {' and '.join(missing)} on the PATH" if missing else None
+
+
+def classpath() -> str:
+    """The broker's jars. Maven is slow, so its answer is kept until the pom changes."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamdp-tests"
+    kept = folder / f"classpath-{hashlib.sha256(POM.read_bytes()).hexdigest()[:16]}"
+    if not kept.exists() or not all(Path(j).exists() for j in kept.read_text().split(os.pathsep)):
+        folder.mkdir(parents=True, exist_ok=True)
+        fresh = kept.with_suffix(f".{os.getpid()}")
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
+        command = ["mvn", "-q", "-B", "-f", str(POM), goal, f"-Dmdep.outputFile={fresh}"]
+        maven = subprocess.run(command, capture_output=True, text=True)
+        if maven.returncode:
+            raise RuntimeError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
+        fresh.replace(kept)
+    return kept.read_text()
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]
+
+
+class Broker:
+    """Keeps its ports and its data across `stop` and `start`, until `close`.
+
+    With `secure`, it also has the SECURE_LISTENERS. They accept USER and PASSWORD by PLAIN and
+    SCRAM, and `folder` holds ca.pem, client.pem and client.key.
+    """
+
+    def __init__(self, secure: bool = False, properties: dict[str, str] | None = None) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="streamdp-broker-"))
+        self._protocols = {"plain": "PLAINTEXT"} | (SECURE_LISTENERS if secure else {})
+        names = [*self._protocols, "controller"]
+        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self._process: subprocess.Popen[bytes] | None = None
+        self._users_to_add = secure
+        self.address = self.listener("plain")
+        self._format()
+        settings = self._settings() | (self._security() if secure else {}) | (properties or {})
+        _write_properties(self.folder / "server.properties", settings)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def listener(self, name: str) -> str:
+        return f"{HOST}:{self._ports[name]}"
+
+    def start(self) -> None:
+        """Returns once the broker serves clients. Harmless if it is running."""
+        if self._process is not None:
+            return
+        log = self.folder / "broker.log"
+        command = [*JAVA, "-cp", classpath(), "kafka.Kafka", str(self.folder / "server.properties")]
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=self.folder
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while b"Kafka Server started" not in log.read_bytes():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"the broker did not start:\n{log.read_text()[-4000:]}")
+            time.sleep(0.1)
+        if self._users_to_add:
+            self._add_scram_users()
+            self._users_to_add = False
+
+    def stop(self) -> None:
+        """A clean shutdown."""
+        if self._process is not None:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(30)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def close(self) -> None:
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _format(self) -> None:
+        # All that `kafka-storage format` must write for one node, without starting a second JVM.
+        (self.folder / "data").mkdir()
+        cluster = base64.urlsafe_b64encode(b"\x10" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+        identity = {"version": "1", "node.id": "1", "cluster.id": cluster}
+        _write_properties(self.folder / "data" / "meta.properties", identity)
+
+    def _settings(self) -> dict[str, str]:
+        def urls(names: list[str]) -> str:
+            return ",".join(f"{name.upper()}://{self.listener(name)}" for name in names)
+
+        protocols = self._protocols | {"controller": "PLAINTEXT"}
+        return {
+            "process.roles": "broker,controller",
+            "node.id": "1",
+            "log.dirs": str(self.folder / "data"),
+            "listeners": urls(list(protocols)),
+            "advertised.listeners": urls(list(protocols)),
+            "listener.security.protocol.map": ",".join(
+                f"{name.upper()}:{protocol}" for name, protocol in protocols.items()
+            ),
+            "inter.broker.listener.name": "PLAIN",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{self.listener('controller')}",
+            "offsets.topic.replication.factor": "1",
+            "offsets.topic.num.partitions": "1",
+            "transaction.state.log.replication.factor": "1",
+            "transaction.state.log.min.isr": "1",
+            "transaction.state.log.num.partitions": "1",
+            "group.initial.rebalance.delay.ms": "0",
+            "log.cleaner.dedupe.buffer.size": str(8 << 20),
+            "num.network.threads": "1",
+            "num.io.threads": "2",
+            # After a kill, the broker cannot register again until its last session has expired.
+            "broker.heartbeat.interval.ms": "500",
+            "broker.session.timeout.ms": "4000",
+        }
+
+    def _security(self) -> dict[str, str]:
+        self._make_certificates()
+        modules = "org.apache.kafka.common.security"
+        plain = f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
+        scram = f"{modules}.scram.ScramLoginModule required;"
+        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        return {
+            "sasl.enabled.mechanisms": ",".join(logins).upper(),
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": str(self.folder / "server.keystore"),
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": str(self.folder / "ca.pem"),
+            "listener.name.mtls.ssl.client.auth": "required",
+        } | {
+            f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
+            for listener in ("sasl", "sasltls")
+            for mechanism, login in logins.items()
+        }
+
+    def _make_certificates(self) -> None:
+        def issue(name: str, *options: str) -> None:
+            command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"]
+            command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+            command += ["-keyout", f"{name}.key", "-out", f"{name}.pem", *options]
+            subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+
+        issue("ca", "-addext", "keyUsage=critical,keyCertSign")
+        leaf = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        issue("server", *leaf, "-addext", f"subjectAltName=IP:{HOST}")
+        issue("client", *leaf)
+        parts = [(self.folder / name).read_text() for name in ("server.key", "server.pem")]
+        (self.folder / "server.keystore").write_text("".join(parts))
+
+    def _add_scram_users(self) -> None:
+        from confluent_kafka import admin
+
+        client = admin.AdminClient({"bootstrap.servers": self.address})
+        for mechanism in (admin.ScramMechanism.SCRAM_SHA_256, admin.ScramMechanism.SCRAM_SHA_512):
+            strength = admin.ScramCredentialInfo(mechanism, 4096)
+            user = admin.UserScramCredentialUpsertion(USER, strength, PASSWORD.encode())
+            client.alter_user_scram_credentials([user])[USER].result(30)
+
+
+def _write_properties(path: Path, properties: dict[str, str]) -> None:
+    path.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--secure", action="store_true", help="add SASL and TLS listeners")
+    secure = parser.parse_args().secure
+    if reason := missing_tools():
+        sys.exit(reason)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), Broker(secure) as broker:
+        print(broker.address, flush=True)
+        if secure:
+            for name in SECURE_LISTENERS:
+                print(name, broker.listener(name))
+            print("certificates", broker.folder, flush=True)
+        while True:
+            signal.pause()
+
+
+if __name__ == "__main__":
+    main()
