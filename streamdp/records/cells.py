@@ -1,6 +1,7 @@
 """Splits one line of a delimited file into its cells."""
 
 import codecs
+import csv
 import re
 import unicodedata
 from functools import lru_cache
@@ -21,6 +22,16 @@ def split_cells(line: bytes, delimiter: str) -> list[str] | Rejection:
         return text.split(delimiter)
     if text.count('"') % 2:
         return reasons.STRAY_QUOTE
+    if '="' not in text and delimiter != " ":
+        try:
+            return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+        except csv.Error:
+            pass
+    return _split_padded(text, delimiter)
+
+
+def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
+    """Slower than csv, but it takes spaces after a closing quote, and cells of any length."""
     pattern, text = _cell_pattern(delimiter), text + delimiter
     cells, position = [], 0
     while position < len(text):

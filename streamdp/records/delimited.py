@@ -1,22 +1,18 @@
 """Reads records that are each one line of CSV, or of a file with another delimiter."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-
-import msgspec
 
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
 from streamdp.records.caches import PerLayout
 from streamdp.records.cells import name_key, split_cells
+from streamdp.records.fast_lines import FastLines
 from streamdp.records.layout import Layout, Rejection, Rows
 from streamdp.records.mappings import is_ignored
 from streamdp.records.notation import Notation
-from streamdp.records.rows import Picked, RowBuilder, tuple_getter
-
-_QUOTE, _BACKSLASH, _POINT = b'"\\.'
+from streamdp.records.rows import RowBuilder, Values, names_to_read, number_names
 
 
 class CsvDecoder:
@@ -30,73 +26,52 @@ class CsvDecoder:
         self._reader = PerLayout(partial(_LineReader, tuple(columns), delimiter, notation))
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
-        reader = self._reader(layout)
-        return reader.builder.rows(map(reader.pick, payloads))
+        return self._reader(layout).rows(payloads)
 
 
 class _LineReader:
     def __init__(
         self, columns: tuple[str, ...], delimiter: str, notation: Notation, layout: Layout
     ) -> None:
-        self.builder = RowBuilder(layout, notation)
         self._delimiter = delimiter
-        self._separator = delimiter.encode()
-        self._point_groups = notation.decimal == ","
         self._width = len(columns)
         self._named_width = max((i + 1 for i, name in enumerate(columns) if name), default=0)
 
         exact = {name: place for place, name in enumerate(columns) if name}
         loose = {name_key(name): place for name, place in exact.items()}
-        absent = self._width
-        places = [exact.get(n, loose.get(name_key(n), absent)) for n in self.builder.names]
-        self._get = tuple_getter(places)
-        self._has_absent = absent in places
-        read = {columns[place] for place in places if place != absent}
-        self._unknown = tuple(
-            sorted(name for name in exact.keys() - read if not is_ignored(name, layout.ignored))
-        )
+        absent = self._width  # an empty cell is added there, if it is needed
+        places = {n: exact.get(n, loose.get(name_key(n), absent)) for n in names_to_read(layout)}
+        self._padded_width = max(self._width, 1 + max(places.values(), default=0))
+        self._builder = RowBuilder(layout, places, self._padded_width, notation)
+        unread = exact.keys() - {columns[place] for place in places.values() if place != absent}
+        self._unknown = tuple(sorted(n for n in unread if not is_ignored(n, layout.ignored)))
 
-        count = self.builder.number_count
-        numbers = set(places[:count]).difference(places[count:])
-        types = tuple(float if place in numbers else str for place in range(self._width))
-        row_type: Any = tuple.__class_getitem__(types)
-        self._decode_strings = msgspec.json.Decoder(row_type, strict=False).decode
-        end = re.escape(self._separator)
-        cell = rb'(?:"[^"%b]*+"|[^"%b]*+)' % (end, end)
-        self._has_needless_quotes = re.compile(rb"%b(?:%b%b)*+" % (cell, end, cell)).fullmatch
+        numbers = number_names(layout)
+        texts = {place for name, place in places.items() if name not in numbers}
+        number_places = set(places.values()) - texts - {absent}
+        is_number = [place in number_places for place in range(self._width)]
+        self._fast = None
+        if number_places and self._padded_width == self._width:
+            self._fast = FastLines(is_number, delimiter, notation.decimal)
 
-    def pick(self, line: Any) -> Picked | Rejection:
+    def rows(self, lines: Sequence[Any]) -> Rows:
+        if self._fast:
+            records = self._fast.read(lines, self._split)
+        else:
+            records = list(map(self._split, lines))
+        return self._builder.rows(records, [self._unknown] * len(records))
+
+    def _split(self, line: Any) -> Values:
         if type(line) is not bytes:
             return line if isinstance(line, Rejection) else reasons.TOMBSTONE
         if len(line) > MAX_RECORD_BYTES:
             return reasons.TOO_LONG
-        cells = self._split_quickly(line) or self._split(line)
-        if isinstance(cells, Rejection):
-            return cells
-        return self._get((*cells, None) if self._has_absent else cells), self._unknown
-
-    def _split_quickly(self, line: bytes) -> Sequence[Any] | None:
-        """Rewrites the line as a JSON array of strings, whose numbers msgspec then parses."""
-        if _BACKSLASH in line or (self._point_groups and _POINT in line) or line[:1] == b"\xef":
-            return None
-        if _QUOTE in line:
-            if not self._has_needless_quotes(line):
-                return None
-            line = line.replace(b'"', b"")
-        try:
-            cells: Sequence[Any] = self._decode_strings(
-                b'["%b"]' % line.replace(self._separator, b'","')
-            )
-        except (ValueError, msgspec.DecodeError):
-            return None
-        return cells
-
-    def _split(self, line: bytes) -> Sequence[str] | Rejection:
         cells = split_cells(line, self._delimiter)
-        if isinstance(cells, Rejection):
+        if isinstance(cells, Rejection) or len(cells) == self._width == self._padded_width:
             return cells
         if len(cells) < self._named_width:
             return reasons.TOO_FEW_CELLS
         if any(cell.strip() for cell in cells[self._width :]):
             return reasons.TOO_MANY_CELLS
-        return cells[: self._width] + [""] * (self._width - len(cells))
+        del cells[self._width :]
+        return cells + [""] * (self._padded_width - len(cells))

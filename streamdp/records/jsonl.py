@@ -1,24 +1,22 @@
 """Reads records that are each one JSON object."""
 
 import json
-import math
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
 
-from streamdp.limits import MAX_FIELDS, MAX_RECORD_BYTES
+from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
 from streamdp.records.caches import PerLayout
 from streamdp.records.layout import Layout, Rejection, Rows
-from streamdp.records.mappings import FieldPicker, is_valid_name
-from streamdp.records.rows import Picked
-from streamdp.records.values import Scalar
+from streamdp.records.mappings import FieldPicker
+from streamdp.records.rows import Values
+from streamdp.records.shapes import shape_like
 
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such field name
-_PATIENCE = 4  # failures of the fast path, beyond its successes, before one call gives it up
+_PATIENCE = 8  # misses of the fast path, beyond its hits, before it is changed or given up
 _LONGEST_INTEGER = 4000
 
 
@@ -64,47 +62,49 @@ _LENIENT_JSON = json.JSONDecoder(parse_int=_parse_integer)
 
 
 class _JsonReader:
+    """Reads quickly the records that have the usual shape, and the others by way of a dict."""
+
     def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._picker = FieldPicker(layout)
-        self._builder = self._picker.builder
-        self._decode_struct = self._struct_decoder(layout)
+        self._shape = shape_like({}, (), layout)
+        self._credit = _PATIENCE
 
     def rows(self, payloads: Sequence[Any]) -> Rows:
-        return self._builder.rows(self._pick_all(payloads))
+        records: list[Values] = []
+        unknown: list[tuple[str, ...]] = []
+        may_reshape = len(payloads) > _PATIENCE  # and only once in a call, as it is slow
+        unread = map(_or_empty, payloads) if _has_odd_payload(payloads) else iter(payloads)
+        while True:
+            shape = self._shape  # read once, as another thread may change it
+            if shape and self._credit:
+                # If a record misses, extend keeps those before it, and `unread` is just past it.
+                with suppress(ValueError, msgspec.DecodeError):
+                    records.extend(map(shape.values, map(shape.decode, unread)))
+                hits = len(records) - len(unknown)
+                unknown.extend(repeat(shape.unknown, hits))
+                self._credit = min(self._credit + hits, _PATIENCE)
+            else:
+                next(unread, None)
+            if len(records) == len(payloads):
+                return self._picker.builder.rows(records, unknown)
 
-    def _pick_all(self, payloads: Sequence[Any]) -> Iterator[Picked | Rejection]:
-        decode_struct, pick = self._decode_struct, self._picker.pick
-        wanted = len(self._builder.names)
-        credit = _PATIENCE
-        for payload in payloads:
-            if credit and decode_struct and type(payload) is bytes:
-                try:
-                    if len(payload) <= MAX_RECORD_BYTES:
-                        yield astuple(decode_struct(payload))[:wanted], ()
-                        credit += 1
-                        continue
-                except (ValueError, msgspec.DecodeError):
-                    credit -= 1
-            yield pick(parse_object(payload))
+            parsed = parse_object(payloads[len(records)])
+            values, names = self._picker.pick(parsed)
+            records.append(values)
+            unknown.append(names)
+            self._credit = max(0, self._credit - 1)
+            if may_reshape and not self._credit and isinstance(parsed, dict):
+                if isinstance(values, Rejection):
+                    continue
+                self._shape = shape_like(parsed, names, self._layout)
+                self._credit, may_reshape = _PATIENCE, False
 
-    def _struct_decoder(self, layout: Layout) -> Callable[[bytes], Any] | None:
-        """The fast path, for flat records with no unknown field. It fails on any other."""
-        wanted, numbers = self._builder.names, self._builder.number_count
-        names = [*wanted, *sorted(layout.ignored.difference(wanted))]
-        usable = all(is_valid_name(name) and not _NEEDS_ESCAPE.search(name) for name in names)
-        if not usable or len(set(names)) < len(names) or len(names) > MAX_FIELDS:
-            return None
-        fields: list[Any] = [
-            (f"f{i}", float | str | bool | None, math.nan)
-            if i < numbers
-            else (f"f{i}", Scalar, None)
-            for i in range(len(names))
-        ]
-        record = msgspec.defstruct(
-            "Record",
-            fields,
-            rename={f"f{i}": name for i, name in enumerate(names)},
-            forbid_unknown_fields=True,
-            gc=False,
-        )
-        return msgspec.json.Decoder(record).decode
+
+def _has_odd_payload(payloads: Sequence[Any]) -> bool:
+    return set(map(type, payloads)) != {bytes} or max(map(len, payloads)) > MAX_RECORD_BYTES
+
+
+def _or_empty(payload: Any) -> bytes:
+    """An odd payload becomes one that the fast path is sure to miss."""
+    return payload if type(payload) is bytes and len(payload) <= MAX_RECORD_BYTES else b""

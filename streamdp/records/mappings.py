@@ -1,5 +1,7 @@
 """Reads Python dicts: River's, Avro's, or parsed JSON."""
 
+import math
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
@@ -10,10 +12,13 @@ import numpy as np
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.records import reasons
 from streamdp.records.caches import Memo, PerLayout
+from streamdp.records.columns import category_reader
 from streamdp.records.layout import Kind, Layout, Rejection, Rows
 from streamdp.records.reasons import Unreadable
-from streamdp.records.rows import Picked, RowBuilder, tuple_getter
-from streamdp.records.values import to_scalar
+from streamdp.records.rows import NUMBER_KINDS, RowBuilder, Values, names_to_read, tuple_getter
+from streamdp.records.values import to_number, to_scalar
+
+Picked = tuple[Values, tuple[str, ...]]
 
 # Values of these types need no conversion: if two are equal, they give the same cell.
 _SCALAR_TYPES = frozenset(
@@ -32,7 +37,8 @@ class MappingDecoder:
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         picker = self._picker(layout)
-        return picker.builder.rows(map(picker.pick, payloads))
+        picked = list(map(picker.pick, payloads))
+        return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
 
 
 class RowReader:
@@ -40,12 +46,47 @@ class RowReader:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = replace(layout, label=None, person=None, list_unknown=False)
-        picker = FieldPicker(self._layout)
-        self._pick, self._cells = picker.pick, picker.builder.cells
+        self._picker = FieldPicker(self._layout)
+        columns = layout.columns
+        self._get = tuple_getter([column.name for column in columns])
+        self._packer = struct.Struct(f"{len(columns)}d")
+        self._codes = [
+            (index, Memo(category_reader(column, None), _MEMO_BYTES // len(columns)))
+            for index, column in enumerate(columns)
+            if column.kind not in NUMBER_KINDS
+        ]
+        self._numbers = [(i, c) for i, c in enumerate(columns) if c.kind in NUMBER_KINDS]
+        self._in_columns = tuple_getter([self._picker.names.index(c.name) for c in columns])
 
     def cells(self, mapping: object) -> Sequence[float] | Rejection:
-        picked = self._pick(mapping)
-        return picked if isinstance(picked, Rejection) else self._cells(picked[0])
+        if type(mapping) is dict:
+            try:
+                values: Sequence[Any] = self._get(mapping)
+                if self._codes:
+                    values = self._with_codes(values)
+                return self._packer.unpack(self._packer.pack(*values))
+            except Exception:  # a field is absent, nested or not plain
+                pass
+        picked, _ = self._picker.pick(mapping)
+        return picked if isinstance(picked, Rejection) else self._convert(picked)
+
+    def _convert(self, picked: Sequence[Any]) -> Sequence[float] | Rejection:
+        cells = self._with_codes(self._in_columns(picked))
+        for index, column in self._numbers:
+            if type(cells[index]) is not float:
+                number = to_number(cells[index])
+                if number is None and column.kind is Kind.NUMBER:
+                    return Rejection(reasons.NOT_A_NUMBER, column.name)
+                cells[index] = math.nan if number is None else number
+        return cells
+
+    def _with_codes(self, values: Sequence[Any]) -> list[Any]:
+        cells = list(values)
+        for index, codes in self._codes:
+            if type(cells[index]) not in _SCALAR_TYPES:
+                raise TypeError
+            cells[index] = codes[cells[index]]
+        return cells
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Its caches remember values from records.
@@ -56,10 +97,11 @@ class FieldPicker:
     """Finds a layout's fields in a mapping."""
 
     def __init__(self, layout: Layout) -> None:
-        self.builder = RowBuilder(layout)
-        self._names = self.builder.names
-        self._wanted = frozenset(self._names)
-        self._get_all = tuple_getter(self._names)
+        self.names = names_to_read(layout)
+        places = {name: place for place, name in enumerate(self.names)}
+        self.builder = RowBuilder(layout, places, len(places))
+        self._wanted = frozenset(self.names)
+        self._get_all = tuple_getter(self.names)
         self._ignored = layout.ignored
         self._unread = {
             ignored
@@ -69,27 +111,28 @@ class FieldPicker:
         self._strict_numbers = {c.name for c in layout.columns if c.kind is Kind.NUMBER}
         self._unknown = Memo(self._unknown_among, _MEMO_BYTES)
 
-    def pick(self, record: Any) -> Picked | Rejection:
+    def pick(self, record: Any) -> Picked:
+        """The values in the order of `names`, and the names of the unknown fields."""
         if type(record) is Rejection:
-            return record
+            return record, ()
         try:
             if type(record) is dict and _SCALAR_TYPES.issuperset(map(type, record.values())):
-                if len(record) == len(self._wanted):
+                if len(record) == len(self.names):
                     try:
                         return self._get_all(record), ()
                     except KeyError:
                         pass
                 if len(record) <= MAX_FIELDS and (picked := self._pick_flat(record)):
                     return picked
-            return self._pick_flat(self._flatten(record)) or reasons.BAD_NAME
+            return self._pick_flat(self._flatten(record)) or (reasons.BAD_NAME, ())
         except Unreadable as error:
-            return error.rejection
+            return error.rejection, ()
         except Exception:  # a caller's own mapping or key may raise anything
-            return reasons.NOT_AN_OBJECT
+            return reasons.NOT_AN_OBJECT, ()
 
     def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
         unknown = self._unknown[tuple(filterfalse(self._wanted.__contains__, record))]
-        return None if unknown is None else (tuple(map(record.get, self._names)), unknown)
+        return None if unknown is None else (tuple(map(record.get, self.names)), unknown)
 
     def _unknown_among(self, keys: tuple[Any, ...]) -> tuple[str, ...] | None:
         """None if a key cannot serve as a name as it is."""

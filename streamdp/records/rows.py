@@ -2,176 +2,137 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdp.records import reasons
 from streamdp.records.caches import Memo
-from streamdp.records.layout import REJECTED, Column, Kind, Layout, Rejection, Rows
+from streamdp.records.columns import category_reader, look_up, read_numbers
+from streamdp.records.layout import REJECTED, Kind, Layout, Rejection, Rows
 from streamdp.records.notation import Notation
-from streamdp.records.values import (
-    Scalar,
-    canonical_text,
-    category_code,
-    class_indices,
-    listed_indices,
-    match_key,
-    to_number,
-)
+from streamdp.records.values import canonical_text, class_indices
 
-# A record's scalars in the order of RowBuilder.names, and the names of its unknown fields.
-Picked = tuple[Sequence[Any], tuple[str, ...]]
+# One record's scalars, each at the place that its RowBuilder was told, or why there are none.
+Values = Sequence[Any] | Rejection
 
 NUMBER_KINDS = (Kind.NUMBER, Kind.LENIENT_NUMBER)
 _MEMO_BYTES = 8 << 20  # shared among a layout's columns
 
 
-def tuple_getter(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
-    """Like itemgetter, but it gives a tuple for no key or one key too."""
+def names_to_read(layout: Layout) -> tuple[str, ...]:
+    names = [*(column.name for column in layout.columns), layout.label, layout.person]
+    return tuple(dict.fromkeys(name for name in names if name is not None))
+
+
+def number_names(layout: Layout) -> set[str]:
+    """The fields whose text is never needed, so that a parser may make them floats at once."""
+    numbers = {column.name for column in layout.columns if column.kind in NUMBER_KINDS}
+    others = {column.name for column in layout.columns if column.kind not in NUMBER_KINDS}
+    return numbers - others - {layout.label, layout.person}
+
+
+def tuple_getter(
+    keys: Sequence[Any], getter: Callable[..., Any] = itemgetter
+) -> Callable[[Any], tuple[Any, ...]]:
+    """Like itemgetter or attrgetter, but it gives a tuple for no key or one key too."""
     if len(keys) > 1:
-        return itemgetter(*keys)
-    return lambda source: tuple([source[key] for key in keys])
+        return getter(*keys)  # type: ignore[no-any-return]
+    getters = [getter(key) for key in keys]
+    return lambda source: tuple([get(source) for get in getters])
 
 
 class RowBuilder:
-    """`names` lists the fields it needs: numbers, then categories, the label and the person."""
+    """A record is `width` scalars; `places` says where each of `names_to_read` is among them."""
 
-    def __init__(self, layout: Layout, notation: Notation | None = None) -> None:
+    def __init__(
+        self, layout: Layout, places: dict[str, int], width: int, notation: Notation | None = None
+    ) -> None:
         self._layout = layout
+        self._places = places
         self._notation = notation
-        columns = layout.columns
-        order = sorted(range(len(columns)), key=lambda i: columns[i].kind not in NUMBER_KINDS)
-        self._numbers = [columns[i] for i in order if columns[i].kind in NUMBER_KINDS]
-        categories = [columns[i] for i in order[len(self._numbers) :]]
-        self.number_count = len(self._numbers)
-        self.names = tuple(columns[i].name for i in order) + tuple(
-            name for name in (layout.label, layout.person) if name is not None
-        )
+        columns = list(enumerate(layout.columns))
+        self._numbers = [(i, column) for i, column in columns if column.kind in NUMBER_KINDS]
+        memo_bytes = _MEMO_BYTES // (len(columns) - len(self._numbers) + 1)
+        self._categories = [
+            (i, places[column.name], Memo(category_reader(column, notation), memo_bytes))
+            for i, column in columns
+            if column.kind not in NUMBER_KINDS
+        ]
+        read_label = partial(look_up, class_indices(layout.classes), REJECTED, notation)
+        self._classes = Memo(read_label, memo_bytes)
 
-        self._reordered = order != sorted(order)
-        self._places = np.argsort(order)
-        self._in_layout_order = tuple_getter(self._places.tolist())
-        self._packer = struct.Struct(f"{self.number_count}d")
-        self._blank: tuple[Any, ...] = (math.nan,) * self.number_count + (None,) * (
-            len(self.names) - self.number_count
-        )
-        memo_bytes = _MEMO_BYTES // (len(categories) + 1)
-        self._codes = [Memo(self._coder(column), memo_bytes) for column in categories]
-        self._classes = Memo(
-            partial(self._look_up, class_indices(layout.classes), REJECTED), memo_bytes
-        )
+        # Packing is the quickest way into an array. "?" takes any value, and is then not read.
+        packed = {places[column.name] for _, column in self._numbers}
+        codes = "".join("d" if place in packed else "?7x" for place in range(width))
+        self._pack = struct.Struct(codes).pack
+        self._column_places = np.array([places[column.name] for _, column in columns], np.intp)
+        self._blank = tuple(math.nan if place in packed else None for place in range(width))
 
-    def rows(self, records: Iterable[Picked | Rejection]) -> Rows:
-        count, pack = self.number_count, self._packer.pack
-        packed: list[bytes] = []
-        others: list[Sequence[Any]] = []
-        unknown: list[tuple[str, ...]] = []
+    def rows(self, records: list[Values], unknown: list[tuple[str, ...]]) -> Rows:
+        """Takes both lists over."""
+        layout, slots = self._layout, len(records)
         rejections: dict[int, Rejection] = {}
-        for record in records:
-            if isinstance(record, Rejection):
-                rejections[len(packed)] = record
-                record = (self._blank, ())
-            values, names = record
-            try:
-                packed.append(pack(*values[:count]))
-            except struct.error:
-                numbers = self._convert_numbers(values)
-                if isinstance(numbers, Rejection):
-                    rejections[len(packed)] = numbers
-                    numbers = self._blank[:count]
-                packed.append(pack(*numbers))
-            others.append(values[count:])
-            unknown.append(names)
+        if Rejection in map(type, records):
+            rejections = {slot: r for slot, r in enumerate(records) if isinstance(r, Rejection)}
+            for slot in rejections:
+                records[slot] = self._blank
 
-        slots = len(packed)
-        by_field = list(zip(*others, strict=True)) or [()] * (len(self.names) - count)
-        cells = np.empty((slots, len(self._places)))
-        cells[:, :count] = np.frombuffer(b"".join(packed)).reshape(slots, count)
-        for place, (codes, field) in enumerate(zip(self._codes, by_field, strict=False), count):
-            cells[:, place] = np.fromiter(map(codes.__getitem__, field), np.float64, slots)
-        if self._reordered:
-            cells = cells.take(self._places, axis=1)
+        cells = self._read_numbers(records, rejections)
+        for index, place, codes in self._categories:
+            values = map(itemgetter(place), records)
+            cells[:, index] = np.fromiter(map(codes.__getitem__, values), np.float64, slots)
+        labels = self._read_labels(records, rejections)
+        people = None
+        if layout.person is not None:
+            people = list(
+                map(canonical_text, map(itemgetter(self._places[layout.person]), records))
+            )
 
-        labels = [0] * slots
-        if self._layout.label is not None:
-            labels = self._read_labels(by_field[len(self._codes)], rejections)
         for slot in rejections:
             cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
-        return Rows(
-            cells,
-            np.array(labels, np.int64),
-            dict(sorted(rejections.items())),
-            unknown if self._layout.list_unknown else None,
-            None if self._layout.person is None else list(map(canonical_text, by_field[-1])),
-        )
+        in_order = dict(sorted(rejections.items()))
+        return Rows(cells, labels, in_order, unknown if layout.list_unknown else None, people)
 
-    def cells(self, values: Sequence[Any]) -> Sequence[float] | Rejection:
-        """One record's cells, without the cost of making arrays."""
-        count = self.number_count
-        cells: Sequence[float] | Rejection
+    def _read_numbers(
+        self, records: list[Values], rejections: dict[int, Rejection]
+    ) -> NDArray[np.float64]:
         try:
-            cells = self._packer.unpack(self._packer.pack(*values[:count]))
+            packed = np.frombuffer(b"".join(starmap(self._pack, records)))
+            return packed.reshape(len(records), len(self._blank)).take(self._column_places, axis=1)
         except struct.error:
-            cells = self._convert_numbers(values)
-        if not self._codes or isinstance(cells, Rejection):
-            return cells
-        return self._in_layout_order((*cells, *map(Memo.__getitem__, self._codes, values[count:])))
+            pass
+        cells = np.empty((len(records), len(self._column_places)))
+        by_place = list(zip(*records, strict=True))
+        pack = struct.Struct(f"{len(records)}d").pack
+        for index, column in self._numbers:
+            values = by_place[self._places[column.name]]
+            try:
+                numbers = pack(*values)
+            except struct.error:
+                converted, rejected = read_numbers(values, column, self._notation)
+                numbers = pack(*converted)
+                rejections |= rejected | rejections  # a slot keeps its first reason
+            cells[:, index] = np.frombuffer(numbers)
+        return cells
 
-    def _convert_numbers(self, values: Sequence[Any]) -> Sequence[float] | Rejection:
-        numbers: list[Any] = [
-            value if type(value) is float else math.nan if value is None else self._number(value)
-            for value in values[: self.number_count]
-        ]
-        if None not in numbers:
-            return numbers
-        for place, column in enumerate(self._numbers):
-            if numbers[place] is not None:
-                continue
-            if self._notation and self._notation.is_ambiguous(values[place]):
-                return Rejection(reasons.AMBIGUOUS_NUMBER, column.name)
-            if column.kind is Kind.NUMBER:
-                return Rejection(reasons.NOT_A_NUMBER, column.name)
-            numbers[place] = math.nan
-        return numbers
-
-    def _number(self, value: Scalar) -> float | None:
-        notation = self._notation
-        if notation is None or not isinstance(value, str):
-            return to_number(value)
-        number = None if notation.decimal == "," and "." in value else to_number(value)
-        return to_number(notation.plain(value)) if number is None else number
-
-    def _read_labels(self, field: Sequence[Scalar], rejections: dict[int, Rejection]) -> list[int]:
-        labels = list(map(self._classes.__getitem__, field))
+    def _read_labels(
+        self, records: list[Values], rejections: dict[int, Rejection]
+    ) -> NDArray[np.int64]:
+        name = self._layout.label
+        if name is None:
+            return np.zeros(len(records), np.int64)
+        get = itemgetter(self._places[name])
+        labels = list(map(self._classes.__getitem__, map(get, records)))
         if REJECTED in labels:
             for slot, label in enumerate(labels):
                 if label == REJECTED and slot not in rejections:
-                    missing = canonical_text(field[slot]) is None
+                    missing = canonical_text(get(records[slot])) is None
                     reason = reasons.MISSING_LABEL if missing else reasons.UNDECLARED_LABEL
-                    rejections[slot] = Rejection(reason, self._layout.label)
-        return labels
-
-    def _coder(self, column: Column) -> Callable[[Scalar], float]:
-        if column.kind is Kind.LISTED:
-            indices = {key: float(index) for key, index in listed_indices(column.values).items()}
-            return partial(self._look_up, indices, math.nan)
-        return self._text_code if column.kind is Kind.TEXT else self._category_code
-
-    def _text_code(self, value: Scalar) -> float:
-        return category_code(value) if self._number(value) is None else math.nan
-
-    def _category_code(self, value: Scalar) -> float:
-        notation = self._notation
-        if notation and notation.writes_decimal_comma and isinstance(value, str) and "," in value:
-            value = notation.plain(value)
-        return category_code(value)
-
-    def _look_up(self, indices: dict[str, Any], default: Any, value: Scalar) -> Any:
-        key = match_key(value)
-        if key not in indices and self._notation:
-            key = match_key(self._notation.plain(key))
-        return indices.get(key, default)
+                    rejections[slot] = Rejection(reason, name)
+        return np.array(labels, np.int64)

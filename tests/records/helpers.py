@@ -1,0 +1,65 @@
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from streamdp.records.layout import Column, Kind, Layout, Rejection, Rows
+from streamdp.settings import InputSettings
+from streamdp.sources.base import Chunk, Position
+from streamdp.sources.file import FileSource
+
+LAYOUT = Layout(
+    (Column("age", Kind.NUMBER), Column("city", Kind.CATEGORY)), label="y", list_unknown=True
+)
+
+
+def slots(rows: Rows) -> list[Any]:
+    """Everything about each slot, in a form that compares: None stands for NaN."""
+    return [
+        (
+            [None if math.isnan(cell) else cell for cell in cells],
+            label,
+            rows.rejections.get(slot),
+            rows.unknown and rows.unknown[slot],
+            rows.people and rows.people[slot],
+        )
+        for slot, (cells, label) in enumerate(
+            zip(rows.cells.tolist(), rows.labels.tolist(), strict=True)
+        )
+    ]
+
+
+def outcomes(rows: Rows) -> list[list[float | None] | Rejection]:
+    """For each slot, its rejection, or else its cells followed by its label."""
+    return [rejection or [*cells, label] for cells, label, rejection, _, _ in slots(rows)]
+
+
+def drain(source: FileSource) -> list[Chunk]:
+    chunks = []
+    while not source.ended:
+        chunks += source.poll(1)
+    source.close()
+    return chunks
+
+
+def open_file(
+    folder: Path,
+    content: bytes,
+    *,
+    name: str = "input",
+    expected: Collection[str] = ("y", "age", "city"),
+    **settings: Any,
+) -> FileSource:
+    path = folder / name
+    path.write_bytes(content)
+    source = FileSource(str(path), InputSettings(**{"label": "y"} | settings), expected=expected)
+    source.start(Position(), None)
+    return source
+
+
+def read_file(folder: Path, content: bytes, layout: Layout = LAYOUT, **options: Any) -> list[Any]:
+    source = open_file(folder, content, **options)
+    payloads = [payload for chunk in drain(source) for payload in chunk.payloads]
+    decoder = source.decoder()
+    assert decoder is not None
+    return outcomes(decoder.decode(payloads, layout))

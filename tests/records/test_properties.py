@@ -1,0 +1,133 @@
+"""Rule 1 of the guarantee: a record takes one slot, and changes no other."""
+
+import json
+import math
+from dataclasses import replace
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamdp.records.delimited import CsvDecoder
+from streamdp.records.jsonl import JsonDecoder, parse_object
+from streamdp.records.layout import REJECTED, Column, Kind, Layout, Rejection
+from streamdp.records.mappings import MappingDecoder, RowReader
+from streamdp.sources.lines import LineSplitter
+from tests.records.helpers import outcomes, slots
+
+seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
+
+NAMES = ["a", "b", "c", "n.a", "n.0", "y"]
+ODD_TEXTS = [
+    *["", " ", "NA", " ?", "nan", "-NaN", "null", "true", "Yes", "x", "é", "inf", "-Infinity"],
+    *["0", "1", "1.0", " 1 ", "-0", "01", "+1", ".5", "5.", "1e3", "1e999", "1_0", "9" * 25],
+    *["1,5", "1,234", "1.234", "1;2", "15%", "\\", "\\u0031", "[1]", "\t", "\r", "\ufeff1", "_"],
+]
+numbers = st.integers(-2, 2) | st.integers() | st.floats()
+scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
+keys = st.sampled_from(["a", "b", "c", "n", "n.a", "y", "z", '"'])
+values = scalars | st.lists(scalars, max_size=2) | st.dictionaries(keys, scalars, max_size=2)
+objects = st.dictionaries(keys, values, max_size=5) | st.dictionaries(keys, scalars, max_size=5)
+json_lines = objects.map(lambda record: json.dumps(record).encode()) | st.binary(max_size=20)
+
+layouts = st.builds(
+    Layout,
+    st.lists(
+        st.builds(
+            Column,
+            st.sampled_from(NAMES),
+            st.sampled_from([Kind.NUMBER, Kind.LENIENT_NUMBER, *Kind]),
+            st.just(("x", "1", "NA")),
+        ),
+        max_size=4,
+    ).map(tuple),
+    label=st.sampled_from([None, None, "y"]),
+    person=st.sampled_from([None, "c"]),
+    ignored=st.frozensets(st.sampled_from(["n", "z", "b"])),
+    list_unknown=st.just(True),
+)
+
+bare_cells = st.sampled_from(ODD_TEXTS) | numbers.map(str) | st.integers(0, 1).map(str)
+cells = bare_cells | st.builds(
+    str.format, st.sampled_from(['"{}"', '"{}"', ' "{}"', '"{}', '{}""', '"{}"1']), bare_cells
+)
+
+
+@st.composite
+def csv_inputs(draw):
+    delimiter = draw(st.sampled_from(",;\t"))
+    columns = draw(st.lists(st.sampled_from(["a", "b", "c", "y"]), min_size=1, unique=True))
+    row = st.lists(cells, min_size=len(columns), max_size=len(columns)) | st.lists(
+        cells, max_size=5
+    )
+    line = row.map(lambda row: delimiter.join(row).encode())
+    lines = draw(st.lists(line | st.binary(max_size=12), max_size=8))
+    return (columns, delimiter, draw(st.sampled_from([None, ".", ","]))), lines
+
+
+def assert_one_result_for_each_slot(rows, count, layout):
+    assert rows.cells.shape == (count, len(layout.columns))
+    assert len(rows.labels) == len(rows.unknown) == count
+    for cells, label, rejection, unknown, _ in slots(rows):
+        assert (label == REJECTED) == (rejection is not None)
+        if rejection:
+            assert set(cells) <= {None} and not unknown
+            assert rejection.field in (None, *NAMES)
+
+
+@seeded
+@given(layouts, json_lines, st.lists(json_lines, max_size=6))
+def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, others):
+    lines = [usual] * 10 + others  # enough for the fast path to take the first one's shape
+    rows = JsonDecoder().decode(lines, layout)
+    assert_one_result_for_each_slot(rows, len(lines), layout)
+    with mock.patch("streamdp.records.columns._read_plain_numbers", side_effect=ValueError):
+        alone = [slots(MappingDecoder().decode([parse_object(x)], layout))[0] for x in lines]
+    assert slots(rows) == alone
+
+
+@seeded
+@given(layouts, csv_inputs())
+def test_csv_is_read_as_the_plain_path_reads_each_record_alone(layout, csv_input):
+    dialect, lines = csv_input
+    layout = replace(layout, columns=tuple(c for c in layout.columns if c.name in dialect[0]))
+    rows = CsvDecoder(*dialect).decode(lines, layout)
+    assert_one_result_for_each_slot(rows, len(lines), layout)
+    with (
+        mock.patch("streamdp.records.delimited.FastLines", return_value=None),
+        mock.patch("streamdp.records.columns._read_plain_numbers", side_effect=ValueError),
+    ):
+        alone = [slots(CsvDecoder(*dialect).decode([line], layout))[0] for line in lines]
+    assert slots(rows) == alone
+
+
+@seeded
+@given(layouts, csv_inputs(), st.lists(json_lines, max_size=4), json_lines)
+def test_changing_one_line_changes_no_other_row(layout, csv_input, json_input, replacement):
+    dialect, csv_lines = csv_input
+    for decoder, lines in (CsvDecoder(*dialect), csv_lines), (JsonDecoder(), json_input * 4):
+        before = slots(decoder.decode([b"{}", *lines], layout))
+        after = slots(decoder.decode([replacement, *lines], layout))
+        assert before[1:] == after[1:]
+
+
+@seeded
+@given(layouts, objects)
+def test_scoring_reads_a_record_as_learning_does(layout, record):
+    layout = replace(layout, label=None, person=None)
+    if "n" in record:
+        record.pop("n.a", None)  # one name given twice has no agreed meaning
+    cells = RowReader(layout).cells(record)
+    if not isinstance(cells, Rejection):
+        cells = [*(None if math.isnan(cell) else cell for cell in cells), 0]
+    assert [cells] == outcomes(MappingDecoder().decode([record], layout))
+
+
+@seeded
+@given(st.lists(st.text("a\r\n", max_size=5).map(str.encode), max_size=8))
+def test_lines_do_not_depend_on_how_the_bytes_arrive(blocks):
+    splitter = LineSplitter()
+    pieces = [splitter.feed(block) for block in (b"header\n", *blocks, b"\n")]
+    expected = [line.rstrip(b"\r") for line in b"".join(blocks).split(b"\n")]
+    assert [text for piece in pieces for text in piece.texts][1:] == expected
+    assert [n for piece in pieces for n in piece.numbers] == list(range(1, len(expected) + 2))
