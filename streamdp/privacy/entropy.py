@@ -2,26 +2,31 @@
 
 import os
 import warnings
-from typing import NoReturn
+from typing import NoReturn, Protocol
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-_forks = 0
+_holders: "WeakSet[Forgetful]" = WeakSet()
 
 
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
+class Forgetful(Protocol):
+    def forget(self) -> None:
+        """Drop drawn noise, pending records and un-noised statistics."""
+
+
+def forget_on_fork(holder: Forgetful) -> None:
+    _holders.add(holder)
+
+
+def _forget_all() -> None:
+    for holder in list(_holders):
+        holder.forget()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_count_fork)
-
-
-def process_generation() -> int:
-    """Differs in a forked child, which must drop its parent's records and noise."""
-    return _forks
+    os.register_at_fork(after_in_child=_forget_all)
 
 
 class Secret:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
@@ -24,6 +25,7 @@ Picked = tuple[Values, tuple[str, ...]]
 _SCALAR_TYPES = frozenset(
     {float, int, str, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 )
+LABEL = "(label)"
 _MEMO_BYTES = 2 << 20
 
 
@@ -39,6 +41,17 @@ class MappingDecoder:
         picker = self._picker(layout)
         picked = list(map(picker.pick, payloads))
         return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
+
+
+def labelled(x: Any, y: Any) -> Any:
+    """A payload for a layout whose label is LABEL. Later changes to `x` do not reach it."""
+    try:
+        record = {**x, LABEL: y}
+        if _SCALAR_TYPES.issuperset(map(type, record.values())):
+            return record
+        return copy.deepcopy(record)
+    except Exception:  # a caller's own mapping may raise anything
+        return reasons.NOT_AN_OBJECT
 
 
 class RowReader:

@@ -1,0 +1,3 @@
+from streamdp.cli import main
+
+main()

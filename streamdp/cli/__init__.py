@@ -1,0 +1,94 @@
+"""Internal. The command line: one file for each command, wiring only.
+
+Commands import their machinery when they run, so that --help is quick.
+"""
+
+import logging
+import os
+import sys
+import traceback
+import warnings
+from importlib import import_module
+
+import click
+
+from streamdp.errors import StreamdpError
+
+COMMANDS = ("run", "predict", "demo", "check", "plan", "statement", "audit", "study", "worker")
+INTERRUPTED = 130
+
+log = logging.getLogger("streamdp")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"streamdp.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamdp")
+def streamdp() -> None:
+    """Learn a classifier from a stream of sensitive records, within one privacy budget."""
+
+
+class _StandardError(logging.Handler):
+    """Looks up sys.stderr each time, because the progress display swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        try:
+            print(f"streamdp: {level}{record.getMessage()}", file=sys.stderr, flush=True)
+        except OSError:
+            _silence(sys.stderr.fileno())
+
+
+def _silence(descriptor: int) -> None:
+    """Python would otherwise complain at exit, when it flushes a closed pipe."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def main() -> None:
+    # The matrices are small: more threads only burn CPU.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    log.addHandler(_StandardError())
+    log.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_: log.warning("%s", message)
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        with streamdp.make_context("streamdp", sys.argv[1:]) as context:
+            streamdp.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        log.error("%s", error.format_message())
+        return error.exit_code
+    except StreamdpError as error:
+        log.error("%s", error)
+        return error.exit_status
+    except BrokenPipeError:
+        _silence(sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        log.error("%s%s", error.strerror, f": {error.filename}" if error.filename else "")
+        _silence(sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        # The text of an exception that nobody foresaw could quote a record.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("a bug in streamdp raised %s; please report it\n%s", type(error).__name__, frames)
+        return 1
+    return 0

@@ -1,0 +1,125 @@
+"""Flags that stand for settings. Flags beat STREAMDP_* variables, which beat the TOML file."""
+
+import difflib
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+
+from streamdp.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamdp.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Flag(NamedTuple):
+    name: str
+    metavar: str | None  # None for a switch; "A,B" for a list; "K=V" for pairs
+    help: str
+    key: str | None = None  # the setting, if it is not named like the flag
+
+    @property
+    def variable(self) -> str:
+        return "STREAMDP_" + self.name.lstrip("-").replace("-", "_").upper()
+
+
+PRIVACY = [
+    Flag("--config", "FILE", "A TOML file of settings."),
+    Flag("--epsilon", "X", "The privacy budget. It has no default."),
+    Flag("--delta", "X", "Default 1e-8. 0 selects pure DP, the 2013 method."),
+    Flag("--person", "FIELD", "Protect each person, who is named by this field."),
+    Flag("--max-per-person", "K", "How many of one person's records count."),
+    Flag("--passes", "N", "Read a file N times, dividing the budget."),
+    Flag("--classes", "A,B", "The label's values. Of two, the second is the positive one."),
+    Flag("--batch-size", "N", "Default: derived from the budget."),
+]
+FORMAT = [
+    Flag("--format", "NAME", "auto (default), jsonl, csv, tsv, avro or reports."),
+    Flag("--columns", "A,B", "Column names, for CSV without a header."),
+    Flag("--delimiter", "CHAR", "Between CSV cells. Default: as in the header."),
+    Flag("--decimal", "CHAR", "The decimal mark in CSV: '.' or ','."),
+    Flag("--multiline", None, "Quoted CSV cells may hold line breaks."),
+]
+RECORDS = [
+    Flag("--label", "FIELD", "The field to predict."),
+    Flag("--ignore", "A,B", "Fields to leave out, such as ids."),
+    Flag("--seed", "N", "Repeatable, and NOT private."),
+]
+KAFKA = [
+    Flag("--kafka", "HOSTS", "Bootstrap servers.", "servers"),
+    Flag("--topic", "A,B", "Topics of records.", "topics"),
+    Flag("--topic-epsilon", "K=V", "A smaller epsilon for one topic. May be repeated."),
+    Flag("--group", "NAME", "The consumer group."),
+    Flag("--from-beginning", None, "With no stored offset, start at the oldest record."),
+    Flag("--model-topic", "NAME", "A compacted topic for the models."),
+    Flag("--updates-topic", "NAME", "Where workers write noisy sums, and run reads them."),
+    Flag("-X", "K=V", "A Kafka client property. May be repeated.", "properties"),
+    Flag("--properties-file", "FILE", "A client.properties file."),
+    Flag("--schema-registry", "URL", "Where Avro schemas are fetched."),
+    Flag("--debezium", None, "Learn from the created rows of Debezium envelopes."),
+    Flag("--snapshot-below", "OFFSET", "Also learn from Debezium snapshot reads below this."),
+    Flag("--accept-new-log", "A,B", "Go on after a topic was made again or truncated."),
+]
+SERVING = [
+    Flag("--listen", "HOST:PORT", "Serve HTTP. A bare port binds to loopback."),
+    Flag("--flush-after", "SECONDS", "Use a partial batch once the stream is this quiet."),
+]
+PUBLISHING = [
+    Flag("--state", "DIR", "Durable state. DIR/model.json is the newest model."),
+    Flag("--publish-interval", "SECONDS", "The least time between publications. Default 1."),
+    Flag("--stdout", "last|all|none", "Which models are printed. Default last."),
+]
+EVERY_FLAG = [*PRIVACY, *RECORDS, *FORMAT, *PUBLISHING, *SERVING, *KAFKA]
+
+
+def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for flag in reversed(flags):
+            key = flag.key or flag.name.lstrip("-").replace("-", "_")
+            reader = {"A,B": _read_list, "K=V": _read_pairs}.get(flag.metavar or "")
+            kind: dict[str, Any] = {"is_flag": True, "default": None}
+            if flag.metavar:
+                kind = {"metavar": flag.metavar, "multiple": bool(reader), "callback": reader}
+                kind["type"] = _WholeText() if flag.metavar == "A,B" else str
+            option = click.option(flag.name, key, envvar=flag.variable, help=flag.help, **kind)
+            command = option(command)
+        return command
+
+    return decorate
+
+
+class _WholeText(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]  # a class or a field's name may hold spaces
+
+
+def _read_list(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    return [item.strip() for text in given for item in text.split(",")] or None
+
+
+def _read_pairs(_: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:
+    if not all("=" in pair for pair in given):
+        raise SettingsError(f"{flag.opts[0]} takes KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in given) or None
+
+
+def load_settings(config: str | None = None, **flags: Any) -> "Settings":
+    from streamdp.config import make_settings, read_toml
+
+    _refuse_misspelt_variables()
+    return make_settings(read_toml(config) if config else {}, **flags)
+
+
+def _refuse_misspelt_variables() -> None:
+    # Others are let be: Kubernetes and secrets add STREAMDP_* variables of their own.
+    known = [flag.variable.removeprefix("STREAMDP_") for flag in EVERY_FLAG]
+    for variable in os.environ:
+        name = variable.removeprefix("STREAMDP_")
+        if name != variable and name not in known:
+            for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.8):
+                raise SettingsError(
+                    f"unknown variable {variable}; did you mean STREAMDP_{nearest}?"
+                )

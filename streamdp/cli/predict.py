@@ -1,0 +1,34 @@
+import sys
+from contextlib import closing
+from typing import Any
+
+import click
+
+from streamdp.cli.options import FORMAT, settings_flags
+from streamdp.cli.signals import stoppable
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("--model", "path", required=True, envvar="STREAMDP_MODEL", help="A model document.")
+@click.option("--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] is used.")
+@settings_flags(FORMAT)
+def predict(file: str | None, path: str, config: str | None, **flags: Any) -> None:
+    """Score records from FILE or standard input: one JSON line for each."""
+    with stoppable():
+        import msgspec
+
+        from streamdp.config import make_input_settings, read_toml
+        from streamdp.learning.model import Model
+        from streamdp.sources.file import FileSource
+
+        model = Model.load(path)
+        settings = make_input_settings(read_toml(config) if config else {}, **flags)
+        encode_lines = msgspec.json.Encoder().encode_lines
+        with closing(FileSource(file, settings, expected=model._document.encoder.names)) as source:
+            while not source.ended:
+                for chunk in source.poll(1.0):
+                    decoder = source.decoder()
+                    assert decoder is not None
+                    sys.stdout.buffer.write(encode_lines(model._answers(chunk.payloads, decoder)))
+                    sys.stdout.buffer.flush()

@@ -1,0 +1,28 @@
+from typing import Any
+
+import click
+
+from streamdp.cli.options import EVERY_FLAG, load_settings, settings_flags
+from streamdp.cli.progress import status_line
+from streamdp.cli.signals import on_stop_signal, stoppable
+
+
+@click.command()
+@click.argument("file", required=False)
+@settings_flags(EVERY_FLAG)
+@click.option(
+    "--resume", is_flag=True, envvar="STREAMDP_RESUME", help="Skip the records already used."
+)
+@click.option(
+    "--append", metavar="NAME", envvar="STREAMDP_APPEND", help="Read another input, called NAME."
+)
+def run(file: str | None, resume: bool, append: str | None, **flags: Any) -> None:
+    """Learn from FILE, standard input or Kafka, and publish models."""
+    with stoppable():
+        from streamdp.service.job import FileInput, open_job
+
+        with open_job(load_settings(**flags), FileInput(file, resume, append)) as job:
+            on_stop_signal(job.stop.request)
+            with status_line(job.progress):
+                job.run()
+            job.conclude()

@@ -1,0 +1,20 @@
+import json
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--state", metavar="DIR", required=True, envvar="STREAMDP_STATE", help="The state.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, as /v1/privacy does.")
+def statement(state: str, as_json: bool) -> None:
+    """Print one page for a privacy officer, from the stored state."""
+    from streamdp.learning.model import Model
+    from streamdp.learning.recipe import Recipe
+    from streamdp.service.statement import as_text, make_statement
+    from streamdp.service.store import read_checkpoint
+
+    checkpoint = read_checkpoint(Path(state))
+    model = Model.from_json(bytes(checkpoint.document))
+    facts = make_statement(Recipe(checkpoint.fixed), model._document)
+    click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))

@@ -1,0 +1,188 @@
+"""Plain values from flags, TOML or keyword arguments → checked, frozen settings."""
+
+import difflib
+import math
+import re
+import tomllib
+import typing
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamdp.errors import SettingsError
+from streamdp.limits import MAX_CLASSES, MAX_FIELDS
+from streamdp.records.values import match_key
+from streamdp.settings import Bounds, Feature, InputSettings, Settings
+
+Tables = dict[str, dict[str, Any]]
+
+TABLE_TYPES = {
+    name: kind for name, kind in typing.get_type_hints(Settings).items() if name != "features"
+}
+TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
+FEATURE_WORDS = ("raw", "number", "category")
+
+
+def read_toml(path: str | Path) -> Tables:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+
+
+def make_settings(tables: Tables | None = None, /, **overrides: Any) -> Settings:
+    """`overrides` are keys of any table, or `features`. They win, unless they are None."""
+    settings = _combine(tables or {}, overrides)
+    _check_together(settings)
+    return settings
+
+
+def make_input_settings(tables: Tables, /, **overrides: Any) -> InputSettings:
+    """For scoring, which needs no budget and no label."""
+    return msgspec.structs.replace(_combine(tables, overrides).input, label=None)
+
+
+def _combine(tables: Tables, overrides: dict[str, Any]) -> Settings:
+    tables = dict(tables)
+    features = tables.pop("features", None)
+    if (declared := overrides.pop("features", None)) is not None:
+        features = declared
+    _check_keys(tables)
+    merged = {name: dict(tables.get(name, {})) for name in TABLE_TYPES}
+    for key, value in overrides.items():
+        table = merged[TABLE_OF_KEY[key]]
+        if isinstance(value, dict) and isinstance(table.get(key), dict):
+            table[key] = table[key] | value
+        elif value is not None:
+            table[key] = value
+    return Settings(
+        features=None if features is None else _features(features),
+        **{name: _table(name, values) for name, values in merged.items()},
+    )
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def _check_keys(tables: Tables) -> None:
+    for name, table in tables.items():
+        if name in TABLE_OF_KEY:
+            raise SettingsError(f"the setting {name!r} belongs under [{TABLE_OF_KEY[name]}]")
+        if name not in TABLE_TYPES:
+            choices = [*TABLE_TYPES, "features", *TABLE_OF_KEY]
+            raise SettingsError(f"unknown setting {name!r}{suggest(name, choices)}")
+        if not isinstance(table, dict):
+            raise SettingsError(f"{name!r} must be a table: [{name}]")
+        for key in table:
+            if key not in TABLE_OF_KEY:
+                raise SettingsError(f"unknown setting {name}.{key}{suggest(key, TABLE_OF_KEY)}")
+            if TABLE_OF_KEY[key] != name:
+                raise SettingsError(f"the setting {key!r} belongs under [{TABLE_OF_KEY[key]}]")
+
+
+def _table(name: str, values: dict[str, Any]) -> Any:
+    hints = typing.get_type_hints(TABLE_TYPES[name], include_extras=True)
+    converted = {}
+    for key, value in values.items():
+        try:
+            converted[key] = msgspec.convert(_tidy(key, value), hints[key], strict=False)
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"bad value for {key}: {_explain(hints[key], error)}") from None
+    return TABLE_TYPES[name](**converted)
+
+
+def _tidy(key: str, value: Any) -> Any:
+    """Accept the spellings that TOML, a shell and NumPy make natural."""
+    if key == "classes" and isinstance(value, list | tuple):
+        return [_text(item) for item in value]
+    if key == "properties" and isinstance(value, dict):
+        return {name: _text(item) for name, item in _flatten(value)}
+    if key == "topic_epsilon" and isinstance(value, dict):
+        return dict(_flatten(value))
+    if key == "listen":
+        return str(value)
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _explain(hint: Any, error: msgspec.ValidationError) -> str:
+    for option in (hint, *typing.get_args(hint)):
+        if typing.get_origin(option) is typing.Literal:
+            return "choose one of " + ", ".join(map(repr, typing.get_args(option)))
+    text = str(error).replace(" | null", "").replace("`", "").replace("Expected", "expected")
+    text = re.sub(r"\bfloat\b", "a number", re.sub(r"\bint\b", "a whole number", text))
+    return re.sub(r"\bstr\b", "text", text).replace("array", "a list")
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
+
+
+def _flatten(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `a.b = 1` as a nested table."""
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value and not {"min", "max"} & value.keys():
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _features(table: Any) -> dict[str, Feature]:
+    if not isinstance(table, Mapping) or not 0 < len(table) <= MAX_FIELDS:
+        raise SettingsError(f"features must map 1 to {MAX_FIELDS} field names to their kinds")
+    return {name: _feature(name, value) for name, value in _flatten(table)}
+
+
+def _feature(name: str, value: Any) -> Feature:
+    if isinstance(value, str) and value in FEATURE_WORDS:
+        return typing.cast(Feature, value)
+    if isinstance(value, list | tuple) and value:
+        return _distinct(f"the categories of {name!r}", tuple(map(_text, value)))
+    if isinstance(value, Mapping) and value.keys() == {"min", "max"}:
+        try:
+            bounds = Bounds(min=float(value["min"]), max=float(value["max"]))
+        except (TypeError, ValueError):
+            raise SettingsError(f"min and max of {name!r} must be numbers") from None
+        if not 0 < bounds.max - bounds.min < math.inf:
+            raise SettingsError(f"the bounds of {name!r} must be finite, with min below max")
+        return bounds
+    raise SettingsError(
+        f'feature {name!r} must be "raw", "number", "category", a list of categories '
+        f"or {{min = …, max = …}}{suggest(str(value), FEATURE_WORDS)}"
+    )
+
+
+def _distinct(what: str, values: tuple[str, ...]) -> tuple[str, ...]:
+    if "" in values or len({match_key(value) for value in values}) < len(values):
+        raise SettingsError(f"{what} must be distinct and not empty")
+    return values
+
+
+def _check_together(settings: Settings) -> None:
+    privacy, source, features = settings.privacy, settings.input, settings.features or {}
+    if privacy.epsilon is None:
+        raise SettingsError("epsilon has no default: set it with --epsilon or under [privacy]")
+    if source.classes is not None:
+        if not 2 <= len(source.classes) <= MAX_CLASSES:
+            raise SettingsError(f"classes must list 2 to {MAX_CLASSES} values, such as 0,1")
+        _distinct("classes", source.classes)
+    if (privacy.person is None) != (privacy.max_per_person is None):
+        raise SettingsError("person and max_per_person must be set together")
+    if privacy.person is not None and privacy.person == source.label:
+        raise SettingsError("the person field cannot be the label")
+    for role, name in ("label", source.label), ("person", privacy.person):
+        if name in features:
+            raise SettingsError(f"the {role} field {name!r} cannot also be a feature")
+    if both := sorted(features.keys() & source.ignore):
+        raise SettingsError(f"{both[0]!r} is both a feature and ignored")
+    if privacy.delta == 0 and (settings.learning.bands or 1) > 1:
+        raise SettingsError("correlated noise needs delta above 0: set bands = 1")
+    if privacy.quality_share > 0.5:
+        raise SettingsError("quality_share must be at most 0.5")
+    if unread := sorted(privacy.topic_epsilon.keys() - settings.kafka.topics):
+        raise SettingsError(f"topic_epsilon names {unread[0]!r}, which is not among the topics")

@@ -1,0 +1,1 @@
+"""Internal. Chunks from a source in; noisy updates, with the offsets behind them, out."""

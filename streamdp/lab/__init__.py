@@ -1,0 +1,1 @@
+"""Internal. Experiments and forecasts that drive the real learner."""

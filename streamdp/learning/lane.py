@@ -1,0 +1,171 @@
+"""The side of the privacy line that sees records. Only noisy updates leave it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.learning import loss
+from streamdp.learning.encoder import Array, Encoder
+from streamdp.learning.messages import Brief, Training, Update
+from streamdp.learning.quality import QualityMeter
+from streamdp.learning.recipe import Recipe
+from streamdp.learning.surveyor import Surveyor, stage_fractions
+from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.mechanisms import ClippedSum
+from streamdp.privacy.people import Cap
+from streamdp.records.layout import REJECTED, Decoder, Rejection, Rows
+
+# Rows are measured in slices counted from the batch's start. That bounds memory, and makes the
+# result the same however the input was cut into reads.
+SLICE = 512
+NO_PERSON = Rejection("missing person key")
+
+
+class Lane(Secret):
+    """Turns the records of one budget into updates, one batch at a time."""
+
+    def __init__(
+        self, recipe: Recipe, entropy: Entropy, cap: Cap | None = None, topic: str | None = None
+    ) -> None:
+        if (cap is None) != (recipe.plan.max_per_person is None):
+            raise ValueError("a person field needs a cap, and a cap needs a person field")
+        self._recipe, self._entropy, self._cap, self._topic = recipe, entropy, cap, topic
+        self._plan = recipe.plan.for_topic(topic)
+        self._stage = -1
+        self._segment: object = None
+        self._gradient: ClippedSum | None = None
+        self._meter: QualityMeter | None = None
+        self._unmeasured: list[Rows] = []
+        self._charges: Counter[int] = Counter()
+        self._size = self.pending = 0
+
+    @property
+    def full(self) -> bool:
+        return self.pending == self._size
+
+    def room(self, brief: Brief) -> int:
+        """How many records `add` takes next. It opens a batch if none is open."""
+        if not self.pending:
+            self._open(brief)
+        return min(self._size - self.pending, SLICE - self.pending % SLICE)
+
+    def add(
+        self, payloads: Sequence[Any], decoder: Decoder, brief: Brief
+    ) -> Mapping[int, Rejection]:
+        """The rejections that it returns are for the operator's log alone."""
+        if len(payloads) > self.room(brief):
+            raise ValueError("more records than there is room for")
+        rows = decoder.decode(payloads, self._layout)
+        self._unmeasured.append(rows)
+        self.pending += len(payloads)
+        if self.pending % SLICE == 0:
+            self._measure(brief)
+        return problems(rows)
+
+    def close(self, brief: Brief, *, final: bool = False) -> Update:
+        """`final` also releases a survey or quality window that is not yet full."""
+        self._measure(brief)
+        if self._cap is not None:
+            self._cap.settle(self._charges)
+            self._charges = Counter()
+        records, self.pending = self.pending, 0
+        survey = self._surveyor.release_if_due(last_chance=final)
+        return Update(
+            records,
+            self._stage,
+            self._brief.step,
+            self._topic,
+            gradient=self._gradient.release(self._recipe.clip) if self._gradient else None,
+            survey=survey,
+            quality=self._meter.release_if_due(last_chance=final) if self._meter else None,
+        )
+
+    def _open(self, brief: Brief) -> None:
+        self._brief = brief
+        if brief.training.stage.number != self._stage:
+            self._enter_stage(brief)
+        self._size = self._recipe.topic_batch_size(brief.training.batch_size, self._topic)
+        if self._gradient is None:
+            self._size = min(self._size, self._surveyor.missing)
+
+    def _enter_stage(self, brief: Brief) -> None:
+        recipe, stage = self._recipe, brief.training.stage
+        self._stage = stage.number
+        self._encoder = Encoder(brief.encoding)
+        self._layout = recipe.layout_for(brief.encoding)
+        shares = self._plan.divide(stage_fractions(recipe, stage, brief.encoding))
+        length = round(stage.length * recipe.noisiness(self._topic))
+        self._surveyor = Surveyor(self._plan, shares, self._entropy, stage, length)
+
+        # Correlated noise goes on only while its scale and its terms stay the same.
+        share, shape = shares.get("gradient"), (recipe.rows, self._encoder.size)
+        if self._segment != (share, shape):
+            self._segment = share, shape
+            self._gradient = (
+                ClippedSum(share, self._entropy, shape, recipe.bands) if share else None
+            )
+
+        fields = () if stage.length else tuple(field.name for field in brief.encoding.numbers)
+        if "quality" in shares and (self._meter is None or self._meter.fields != fields):
+            self._meter = QualityMeter(shares["quality"], self._entropy, fields)
+
+    def _measure(self, brief: Brief) -> None:
+        if not self._unmeasured:
+            return
+        if brief.training.stage.number == self._stage:
+            self._brief = brief
+        rows, self._unmeasured = _joined(self._unmeasured), []
+        counted = self._admit(rows)
+        usable = counted & (rows.labels != REJECTED)
+        terms = self._encoder.encode(rows.cells)
+        self._surveyor.add(rows, usable)
+
+        clipped = np.zeros(len(usable), np.bool_)
+        if self._gradient is not None:
+            factors = gradient_factors(terms, rows.labels, usable, self._brief.training)
+            clipped = self._gradient.add(*factors, self._recipe.clip)
+        if self._meter is not None:
+            self._meter.add(
+                usable=usable,
+                rejected=counted & ~usable,
+                labels=rows.labels,
+                chances=loss.probabilities(terms @ self._brief.weights.T),
+                clipped=clipped,
+                unknown=np.array(list(map(bool, rows.unknown))) if rows.unknown else usable & False,
+                deviations=self._encoder.deviations(terms)[:, : len(self._meter.fields)],
+            )
+
+    def _admit(self, rows: Rows) -> NDArray[np.bool_]:
+        if self._cap is None:
+            return np.ones(len(rows.labels), np.bool_)
+        assert rows.people is not None
+        return self._cap.admit(rows.people, self._charges)
+
+
+def gradient_factors(
+    terms: Array, labels: NDArray[np.int64], usable: NDArray[np.bool_], training: Training
+) -> tuple[Array, Array]:
+    """A record's gradient is its row of the first, times its row of the second."""
+    errors = loss.residuals(loss.probabilities(terms @ training.weights.T), labels)
+    return np.where(usable[:, None], errors, 0.0), terms
+
+
+def problems(rows: Rows) -> Mapping[int, Rejection]:
+    """Why slots add nothing, apart from the cap."""
+    keyless = {slot: NO_PERSON for slot, key in enumerate(rows.people or ()) if key is None}
+    return keyless | rows.rejections
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return Rows(
+        np.concatenate([part.cells for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        {},
+        parts[0].unknown and [names for part in parts for names in part.unknown or ()],
+        parts[0].people and [key for part in parts for key in part.people or ()],
+    )

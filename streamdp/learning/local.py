@@ -1,0 +1,50 @@
+"""The local model's client: one record in, one noisy report out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamdp import codec
+from streamdp.errors import SettingsError
+from streamdp.learning.encoder import Encoder
+from streamdp.learning.lane import gradient_factors
+from streamdp.learning.messages import Message, Update
+from streamdp.learning.model import Model
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.mechanisms import ClippedSum
+from streamdp.privacy.plan import Plan
+from streamdp.records.layout import REJECTED, Layout
+from streamdp.records.mappings import LABEL, MappingDecoder, labelled
+
+
+def local_report(
+    x: Mapping[Any, Any], y: Any, model: Model, *, epsilon: float, delta: float = 0.0
+) -> str:
+    """One line of JSON for `streamdp run --format reports`, to be made where the record lives.
+
+    Each call is (epsilon, delta)-private for the record, whatever the model says, and calls add
+    up. A record that cannot be read gives a report of pure noise.
+    """
+    plan = Plan(float(epsilon), float(delta))
+    document = model._document
+    training = document.training
+    if not document.privacy.local:
+        raise SettingsError("this model does not learn from reports: run it with --format reports")
+
+    layout = Layout(document.encoder.columns(), LABEL, document.classes)
+    rows = MappingDecoder().decode([labelled(x, y)], layout)
+    terms = Encoder(document.encoder).encode(rows.cells)
+    share = plan.divide({"gradient": 1.0})["gradient"]
+    total = ClippedSum(share, Entropy(), (len(training.weights), document.encoder.size))
+    total.add(
+        *gradient_factors(terms, rows.labels, rows.labels != REJECTED, training), training.clip
+    )
+    message = Message(
+        model=document.id,
+        settings_digest=training.settings_digest,
+        epsilon=plan.epsilon,
+        delta=plan.delta,
+        update=Update(
+            1, training.stage.number, document.step, gradient=total.release(training.clip)
+        ),
+    )
+    return codec.encode(message).decode()

@@ -1,0 +1,76 @@
+"""What crosses the privacy line: a public brief one way, noisy updates the other."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamdp.learning.encoder import Array, Encoding
+from streamdp.privacy.mechanisms import Noisy
+
+MESSAGE_FORMAT = 1
+
+# For each stream: the first offset of a batch, and the one after its last.
+Spans = dict[str, tuple[int, int]]
+
+
+class Stage(Struct, frozen=True):
+    """What is measured on each record. The encoder changes only when the stage does."""
+
+    number: int = 0
+    length: int = 0  # records in one survey; 0 once discovery is over
+    vote_shapes: bool = False
+    vote_names: int = 0  # how many unknown names a record may vote for
+    count_unknown: bool = False
+
+
+class Training(Struct, frozen=True):
+    stage: Stage
+    batch_size: int
+    clip: float
+    weights: Array  # the newest iterate, where gradients are taken
+    settings_digest: str
+
+
+class Brief(NamedTuple):
+    """All that the measuring side knows of the model."""
+
+    step: int
+    encoding: Encoding
+    weights: Array  # the published ones, whose quality is measured
+    training: Training
+
+
+class Update(Struct, frozen=True, omit_defaults=True):
+    """Noisy sums over one batch. A survey or a quality window rides on the batch that ends it."""
+
+    records: int
+    stage: int
+    step: int  # of the weights at which the gradient was taken
+    topic: str | None = None  # if it has a budget of its own
+    gradient: Noisy | None = None
+    survey: "Survey | None" = None
+    quality: "QualityWindow | None" = None
+
+
+class Survey(Struct, frozen=True):
+    records: int
+    sums: dict[str, Noisy]
+    names: tuple[str, ...] = ()
+
+
+class QualityWindow(Struct, frozen=True):
+    records: int
+    sums: Noisy
+    fields: tuple[str, ...]
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    """An update on the wire, from a worker or from a record's owner."""
+
+    format: int = MESSAGE_FORMAT
+    model: str
+    settings_digest: str
+    epsilon: float
+    delta: float
+    update: Update
+    spans: Spans = {}

@@ -1,0 +1,104 @@
+"""Both sides of the privacy line in memory. Only the public side survives a copy or a fork."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamdp import codec
+from streamdp.errors import PrivacyError
+from streamdp.intake.base import Batch
+from streamdp.intake.records import RecordIntake
+from streamdp.intake.rejections import RejectionLog
+from streamdp.learning.learner import Learner, LearnerState
+from streamdp.learning.model import Model
+from streamdp.learning.recipe import Recipe
+from streamdp.learning.scorer import Scorer
+from streamdp.privacy.entropy import Entropy, forget_on_fork
+from streamdp.privacy.people import Cap, CountsInMemory
+from streamdp.records.mappings import MappingDecoder
+from streamdp.settings import Settings
+from streamdp.sources.base import Chunk
+
+
+class _Secrets:
+    def __init__(self, learner: Learner) -> None:
+        recipe = learner.recipe
+        limit = recipe.plan.max_per_person
+        cap = None if limit is None else Cap(limit, CountsInMemory(os.urandom(32)))
+        entropy = Entropy(recipe.settings.privacy.seed, learner.state.step)
+        self.intake = RecordIntake(recipe, learner.brief, entropy, RejectionLog(), cap)
+        self.decoder = MappingDecoder()
+        self.waiting: list[Any] = []
+        self.offset = learner.state.records
+        self.room = self.intake.room()
+
+
+class Core:
+    def __init__(self, settings: Settings, state: LearnerState | None = None) -> None:
+        self.learner = Learner(Recipe(settings), state)
+        self.learner.adopt_header(None)
+        # Copies go their own ways, so a model is named by its content when it is exported.
+        self.learner.state.id = "unnamed"
+        self._secrets: _Secrets | None = None
+        self._scorer: Scorer | None = None
+        forget_on_fork(self)
+
+    def learn(self, record: Any) -> None:
+        secrets = self._secrets or self._begin()
+        secrets.waiting.append(record)
+        if len(secrets.waiting) >= secrets.room:
+            self._hand_over(secrets)
+
+    def flush(self) -> None:
+        if (secrets := self._secrets) is not None:
+            self._hand_over(secrets)
+            self._apply(secrets, secrets.intake.flush(final=False))
+
+    @property
+    def scorer(self) -> Scorer:
+        encoding = self.learner.state.encoding
+        if self._scorer is None or self._scorer.encoding is not encoding:
+            self._scorer = Scorer(encoding)
+        return self._scorer
+
+    def export(self) -> Model:
+        document = self.learner.document()
+        return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
+
+    def forget(self) -> None:
+        self._secrets = self._scorer = None
+
+    def _begin(self) -> _Secrets:
+        if self.learner.recipe.plan.max_per_person is not None and self.learner.state.records:
+            raise PrivacyError(
+                "this model was copied, unpickled or forked, so it no longer knows how many of "
+                "each person's records it has used. It can predict, but not learn"
+            )
+        self._secrets = _Secrets(self.learner)
+        return self._secrets
+
+    def _hand_over(self, secrets: _Secrets) -> None:
+        records, secrets.waiting = secrets.waiting, []
+        chunk = Chunk("", records, range(secrets.offset, secrets.offset + len(records)))
+        secrets.offset += len(records)
+        self._apply(secrets, secrets.intake.feed(chunk, secrets.decoder))
+
+    def _apply(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
+        try:
+            for update, _ in batches:
+                self.learner.apply(update)
+            secrets.room = secrets.intake.room()
+        except BaseException:
+            # Ctrl-C in a notebook can land between adding noise and clearing a sum.
+            self.forget()
+            raise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (codec.encode((self.learner.recipe.settings, self.learner.state)),)
+
+
+def _restore(data: bytes) -> Core:
+    return Core(*codec.decode(data, tuple[Settings, LearnerState]))

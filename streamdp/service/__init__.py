@@ -1,0 +1,1 @@
+"""Internal. The daemon: its loop, its state and everything that it publishes."""

@@ -1,0 +1,149 @@
+"""The loop: read, learn, make it durable, and only then publish."""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from streamdp import codec
+from streamdp.intake.base import Batch, Intake
+from streamdp.learning.learner import Learner
+from streamdp.service.board import Board, Publication
+from streamdp.service.outputs import Output
+from streamdp.service.recovery import recover
+from streamdp.service.store import Checkpoint, Store
+from streamdp.sources.base import Position, Source
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+# After a signal, how long to wait for the input to run dry.
+DRAIN_SECONDS = 0.7
+
+
+class Stop:
+    """Set from a signal handler."""
+
+    def __init__(self) -> None:
+        self._at: float | None = None
+
+    def request(self) -> None:
+        self._at = self._at or time.monotonic()
+
+    def older_than(self, seconds: float) -> bool:
+        return self._at is not None and time.monotonic() - self._at >= seconds
+
+    @property
+    def requested(self) -> bool:
+        return self._at is not None
+
+
+class _Stopped(Exception):
+    """Leaves the loop at once. Records in hand stay unused."""
+
+
+class Daemon:
+    def __init__(
+        self, store: Store, board: Board, outputs: Sequence[Output], source: Source, stop: Stop
+    ) -> None:
+        self._store, self._board, self._outputs = store, board, outputs
+        self._source, self._stop = source, stop
+        self._settings = board.recipe.settings.service
+        self._published_at = -float("inf")
+        self._published_step: int | None = None
+        recovered = recover(store, source, board.recipe)
+        self.learner: Learner = recovered.learner
+        self.offsets = recovered.offsets
+        self._updated_at = recovered.updated_at
+        self._unchanged_document = recovered.document
+        board.health = source.health
+
+    def run(self, intake: Intake) -> None:
+        """Until the source ends or a stop is requested."""
+        with suppress(_Stopped):
+            self._publish()
+            self._read(intake)
+            self._publish()
+
+    def _read(self, intake: Intake) -> None:
+        source, flush_after = self._source, self._settings.flush_after
+        arrived_at = time.monotonic()
+        # A backlog is left at a batch's end. Flushing it where a read happened to end would
+        # publish a byte position, in the number of records.
+        while not self._stop.older_than(DRAIN_SECONDS):
+            stopping = self._stop.requested
+            chunks = source.poll(self._poll_seconds())
+            if (decoder := source.decoder()) is not None:
+                self.learner.adopt_header(decoder.header)
+                for chunk in chunks:
+                    self._learn(intake.feed(chunk, decoder))
+            now = self._board.turned_at = time.monotonic()
+            self._board.health = source.health
+            if source.ended or (stopping and not chunks):
+                self._learn(intake.flush(final=True))
+                return
+            if chunks:
+                arrived_at = now
+            elif flush_after is not None and now - arrived_at >= flush_after:
+                self._learn(intake.flush(final=False))
+            self._publish_if_due()
+
+    def _poll_seconds(self) -> float:
+        due_in = self._published_at + self._settings.publish_interval - time.monotonic()
+        return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
+
+    def _learn(self, batches: Iterable[Batch]) -> None:
+        for update, spans in batches:
+            self.learner.apply(update)
+            self.offsets.update({stream: end for stream, (_, end) in spans.items()})
+            self._updated_at = time.time()
+            self._board.turned_at = time.monotonic()
+            self._publish_if_due()
+            if self._stop.older_than(DRAIN_SECONDS):
+                self._publish()
+                raise _Stopped
+
+    def _publish_if_due(self) -> None:
+        if time.monotonic() - self._published_at >= self._settings.publish_interval:
+            self._publish()
+
+    def _publish(self) -> None:
+        if self.learner.state.step == self._published_step:
+            return
+        began = time.monotonic()
+        document = self._unchanged_document or codec.encode(self.learner.document())
+        self._unchanged_document = None
+        position = Position(dict(self.offsets), self._source.memo(self.offsets), uuid.uuid4().hex)
+        checkpoint = Checkpoint(
+            self._board.recipe.fixed,
+            self.learner.state,
+            position,
+            msgspec.Raw(document),
+            self._updated_at,
+        )
+        self._store.save(checkpoint, confirmed=False)
+        self._claim(position)
+        self._store.confirm()
+
+        self._published_step = self.learner.state.step
+        for output in self._outputs:
+            output.publish(document)
+        self._board.publication = Publication(document, self._updated_at)
+        self._published_at = time.monotonic()
+        self._board.publications += 1
+        self._board.publishing_seconds += self._published_at - began
+
+    def _claim(self, position: Position) -> None:
+        # Nothing is read meanwhile: new counts of people must not slip into this commit.
+        while not self._source.confirm(position):
+            self._board.paused = "waiting for Kafka to acknowledge the offsets"
+            self._board.health = self._source.health
+            self._board.turned_at = time.monotonic()
+            if self._stop.requested:
+                log.warning("stopping before Kafka acknowledged the last steps; they are stored")
+                raise _Stopped
+            time.sleep(POLL_SECONDS)
+        self._board.paused = None

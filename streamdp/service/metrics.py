@@ -1,0 +1,90 @@
+"""The catalogue of Prometheus metrics. Each is independent of record content, or noised."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from streamdp.learning.document import Document
+from streamdp.learning.quality import Quality
+from streamdp.service.board import Board
+from streamdp.sources.base import Health
+
+PHASES = ("starting", "discovering", "learning", "paused")
+QUALITY = {
+    "accuracy": ("accuracy_ratio", "share of usable records predicted rightly before learning"),
+    "log_loss": ("log_loss", "mean log loss in nats, capped for each record"),
+    "rejected": ("rejected_ratio", "share of records that were rejected"),
+    "clipped": ("clipped_ratio", "share of usable records whose gradient was clipped"),
+    "unknown_fields": ("unknown_fields_ratio", "share of usable records with an unknown field"),
+}
+
+
+def gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"streamdp_{name}", text, value)
+
+
+def counter(name: str, text: str, value: float) -> Metric:
+    return CounterMetricFamily(f"streamdp_{name}", text, value)
+
+
+def gauges(name: str, text: str, label: str, values: dict[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"streamdp_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def source_metrics(health: Health) -> Iterator[Metric]:
+    yield gauge("source_up", "1 while the source can be read.", health.up)
+    yield gauges("source_lag_records", "Records not yet read.", "stream", dict(health.lag))
+    yield counter("skipped_records", "Offsets passed over unread.", health.skipped)
+
+
+class BoardCollector(Collector):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> Iterator[Metric]:
+        board, phase = self._board, self._board.phase
+        plan, seed = board.recipe.plan, board.recipe.settings.privacy.seed
+        yield gauge("privacy_epsilon", "The fixed epsilon of all that is published.", plan.epsilon)
+        yield gauge("privacy_delta", "The fixed delta of all that is published.", plan.delta)
+        yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
+        yield gauges("phase", "1 for the current phase.", "phase", {p: p == phase for p in PHASES})
+        yield from source_metrics(board.health)
+        yield SummaryMetricFamily(
+            "streamdp_publish_duration_seconds",
+            "Time spent committing and publishing models.",
+            board.publications,
+            board.publishing_seconds,
+        )
+        if publication := board.publication:
+            text = "When the published model last changed, in Unix time."
+            yield gauge("last_update_timestamp_seconds", text, publication.updated_at)
+            yield from _model_metrics(publication.model._document)
+
+
+def _model_metrics(document: Document) -> Iterator[Metric]:
+    yield counter("records", "Slots used, rejected records included.", document.records)
+    yield counter("updates", "The step of the published model.", document.step)
+    yield counter("lost_records", "Offsets that workers claimed and never sent.", document.lost)
+    yield gauge("batch_size_records", "Records in a full batch.", document.training.batch_size)
+    if document.quality is not None:
+        yield from _quality_metrics(document.quality)
+
+
+def _quality_metrics(quality: Quality) -> Iterator[Metric]:
+    yield gauge("quality_window_records", "Records behind the noised metrics.", quality.records)
+    noise = {}
+    for key, estimate in quality.estimates.items():
+        name, text = QUALITY[key]
+        noise[name] = estimate.std
+        yield gauge(name, f"Noised, over recent records: {text}.", estimate.value)
+    if deviation := quality.field_deviation:
+        noise["field_deviation_ratio"] = max(estimate.std for estimate in deviation.values())
+        text = "Noised, over recent records: how far a number lies from its centre, from 0 to 1."
+        values = {name: estimate.value for name, estimate in deviation.items()}
+        yield gauges("field_deviation_ratio", text, "field", values)
+    yield gauges("noise_stddev", "Standard deviation of a metric's noise.", "metric", noise)

@@ -1,0 +1,51 @@
+"""Places that receive each published model."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Protocol
+
+from streamdp.errors import StreamdpError
+
+
+class Output(Protocol):
+    def publish(self, document: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ModelFile:
+    """Replaced atomically, so a reader never sees half a model."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "model.json"
+        self._draft = folder / "model.json.tmp"
+
+    def publish(self, document: bytes) -> None:
+        try:
+            with self._draft.open("wb") as file:
+                file.write(document + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            self._draft.replace(self._path)
+        except OSError as error:
+            raise StreamdpError(
+                f"cannot write {self._path} ({error.strerror}); the model is safe in the state. "
+                "Check the disk's free space, then start again"
+            ) from None
+
+    def close(self) -> None:
+        self._draft.unlink(missing_ok=True)
+
+
+def print_document(document: bytes) -> None:
+    sys.stdout.buffer.write(document + b"\n")
+    sys.stdout.buffer.flush()
+
+
+class EveryModelPrinted:
+    def publish(self, document: bytes) -> None:
+        print_document(document)
+
+    def close(self) -> None:
+        """Standard output is not ours to close."""

@@ -1,0 +1,162 @@
+"""The page for a privacy officer. Its figures come from the plan that scales the noise."""
+
+import textwrap
+from typing import Any
+
+from streamdp.learning.document import Document, make_claim
+from streamdp.learning.recipe import Recipe
+from streamdp.learning.surveyor import stage_fractions
+
+DELETION = (
+    "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
+    "in every published copy, within the bound above. Only a new model, trained without it, is "
+    "free of it, and that model spends a new budget on all the other records."
+)
+NOT_COVERED = [
+    "The settings, the input's format, a CSV header, and the number, order, partitions, offsets "
+    "and arrival times of records. These are taken as public.",
+    "The operator's own channel: the log, the exit status and the state folder. They may tell "
+    "that the record at some position was rejected, though never what it held.",
+    "Timing, and anyone who can read the process's memory or the source itself.",
+    "A record that its producer sends twice, and other models trained on the same records.",
+    "A file or pipe that is resumed in another order, or against copied or restored state. With "
+    "Kafka, losing the state and the group's offsets together.",
+]
+STATISTICS = {
+    "gradient": "learning",
+    "quality": "quality metrics",
+    "names": "finding field names",
+    "unknown": "counting unknown fields",
+    "histograms": "finding types and scales",
+    "mean": "centring",
+}
+
+
+def make_statement(recipe: Recipe, document: Document) -> dict[str, Any]:
+    plan, claim = recipe.plan, make_claim(recipe)
+    fractions = stage_fractions(recipe, document.training.stage, document.encoder)
+    return {
+        "model": {"id": document.id, "step": document.step, "records": document.records},
+        "private": claim.private,
+        "epsilon": claim.epsilon,
+        "delta": claim.delta,
+        "unit": claim.unit,
+        "max_per_person": claim.max_per_person,
+        "protected": _protected(recipe),
+        "mechanism": _mechanism(recipe),
+        "budget": {
+            "rho": None if recipe.local else plan.rho,
+            "delta_for_field_names": plan.names_delta,
+            "passes": plan.passes,
+            "topic_epsilon": dict(plan.topic_epsilon),
+            "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
+        },
+        "published": _published(recipe),
+        "not_covered": [_person_gap(recipe), *NOT_COVERED],
+        "deletion": DELETION,
+    }
+
+
+def _protected(recipe: Recipe) -> str:
+    privacy = recipe.settings.privacy
+    if recipe.local:
+        return (
+            "Each record, per report. Its owner adds the noise, so the daemon never sees it. "
+            "Owners choose their own budget; reports that state a larger one than this are unused."
+        )
+    if privacy.person is not None:
+        return (
+            f"Each person, named by the field {privacy.person!r}. At most {recipe.plan.cap} of a "
+            "person's records are used. Replacing the contents of all of them changes the odds "
+            "of anything published by at most the bound above."
+        )
+    return (
+        "Each record: the guarantee is per record. Replacing one record with any other changes "
+        "the odds of anything published by at most the bound above."
+    )
+
+
+def _person_gap(recipe: Recipe) -> str:
+    if recipe.plan.max_per_person is None:
+        return "People. One with k records is protected only as a group of k, which is weaker."
+    return "Whether a person is present, and their number of records. One person with two keys."
+
+
+def _mechanism(recipe: Recipe) -> str:
+    clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
+    if recipe.local:
+        return (
+            "The owner clips one gradient and adds independent noise: of density "
+            "∝ exp(−ε‖z‖/2C) if their δ is 0, and discrete Gaussian otherwise."
+        )
+    if recipe.plan.pure:
+        return clipping + (
+            "Each sum gets independent noise of density ∝ exp(−ε‖z‖/2C) (Song, Chaudhuri and "
+            "Sarwate, 2013), and counts get discrete Laplace noise. This is ε-DP in exact "
+            "arithmetic, hardened against known floating-point attacks."
+        )
+    across = f"correlated across {recipe.bands} batches" if recipe.bands > 1 else "independent"
+    return clipping + (
+        f"The sums get exact discrete Gaussian noise, {across}. This is ρ-zCDP, converted to "
+        "(ε, δ) (Canonne, Kamath and Steinke, 2020)."
+    )
+
+
+def _published(recipe: Recipe) -> list[str]:
+    items = ["Every model: its weights, its encoder and its training state."]
+    if recipe.settings.features is None:
+        items.append("The names of common fields, and noisy centres and scales of the numbers.")
+    elif "number" in recipe.settings.features.values():
+        items.append("Noisy centres and scales of the numbers.")
+    if recipe.settings.privacy.quality_share and not recipe.local:
+        items.append("Noised accuracy, loss, field deviations and shares of odd records.")
+    return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]
+
+
+def as_text(statement: dict[str, Any]) -> str:
+    model, budget = statement["model"], statement["budget"]
+    bound = f"ε = {statement['epsilon']:g}, δ = {statement['delta']:g}, per {statement['unit']}"
+    guarantee = (
+        f"Differential privacy at {bound}. It covers all that this model ever publishes, "
+        "together and across restarts. It does not grow with time."
+    )
+    if not statement["private"]:
+        guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
+    sections = {
+        "Guarantee": [guarantee],
+        "Who is protected": [statement["protected"]],
+        "Mechanism": [statement["mechanism"]],
+        "How the budget is divided": _division(budget),
+        "What is published": statement["published"],
+        "What is not covered": statement["not_covered"],
+        "Deletion": [statement["deletion"]],
+    }
+    lines = [f"Privacy statement for model {model['id']}"]
+    lines.append(f"Step {model['step']:,}, after {model['records']:,} records")
+    for title, items in sections.items():
+        lines += ["", title]
+        bullet = "  - " if len(items) > 1 else "  "
+        for item in items:
+            lines += textwrap.wrap(
+                item, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet)
+            )
+    return "\n".join(lines)
+
+
+def _division(budget: dict[str, Any]) -> list[str]:
+    shares = ", ".join(
+        f"{part:.0%} to {STATISTICS[name]}" for name, part in budget["shares_now"].items()
+    )
+    whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
+    items = [
+        f"A record now gives, of {whole}: {shares}. While fields are discovered, records give "
+        "part of the same budget to that. A record's shares never add up to more than the whole."
+    ]
+    if budget["delta_for_field_names"]:
+        items.append(f"{budget['delta_for_field_names']:g} of δ pays for finding field names.")
+    if budget["passes"] > 1:
+        items.append(f"Each of the {budget['passes']} passes gets an equal part.")
+    items += [f"Topic {name}: ε = {e:g}." for name, e in budget["topic_epsilon"].items()]
+    if budget["topic_epsilon"]:
+        items.append("Any other topic has the ε of the guarantee above.")
+    return items

@@ -1,0 +1,84 @@
+"""Helpers for tests that drive real streamdp processes."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+import numpy as np
+
+STREAMDP = [sys.executable, "-m", "streamdp"]
+
+
+def streamdp(*args, stdin=b"", **options):
+    """Run a command to its end. Its output comes back as text."""
+    data = stdin.encode() if isinstance(stdin, str) else stdin
+    done = subprocess.run([*STREAMDP, *map(str, args)], input=data, capture_output=True, **options)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "a bug in streamdp" not in done.stderr and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def train(*args, **options):
+    """The model that `streamdp run` prints."""
+    done = streamdp("run", *args, **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextmanager
+def running(*args, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*STREAMDP, *map(str, args)], bufsize=0, **pipes | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def http(port, path, body=None, headers=None):
+    """(status, body, headers); the status is 0 while nothing listens."""
+    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", body, headers or {})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(request, timeout=20) as response:
+            return response.status, response.read(), response.headers
+    except urllib.error.HTTPError as error:
+        return error.code, error.read(), error.headers
+    except OSError:
+        return 0, b"", {}
+
+
+def served_model(port):
+    status, body, _ = http(port, "/v1/model")
+    return json.loads(body) if status == 200 else {}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.03)
+    return result
+
+
+def sphere(count, dimensions=3, seed=0):
+    """Separable points on the unit sphere, as dicts with the label `y`."""
+    points = np.random.default_rng(seed).standard_normal((count, dimensions))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    names = [f"x{i}" for i in range(dimensions)]
+    return [dict(zip(names, row, strict=True), y=int(sum(row) > 0)) for row in points.tolist()]
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
