@@ -1,0 +1,144 @@
+"""Reads one Avro value with fastavro, in bounded time and memory."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import fastavro
+
+from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.records import reasons
+from streamdp.records.layout import Rejection
+from streamdp.records.reasons import Unreadable
+
+NOT_AVRO = Rejection("invalid Avro")
+
+_MAX_VALUES = 8 * MAX_FIELDS  # room for a Debezium envelope's two rows, and their unions
+_MAX_DECIMAL_BYTES = 64
+_WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
+
+
+class AvroSchema:
+    """Raises ValueError if it is not a record's schema. `texts` ends with it, after its imports."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._named: dict[str, Any] = {}
+        try:
+            for text in texts:
+                written = json.loads(text, object_hook=_keep_numbers)
+                self._schema: Any = fastavro.parse_schema(written, self._named)
+            is_record = self._schema["type"] == "record"
+        except Exception:  # fastavro has no one error for a bad schema
+            raise ValueError("invalid schema") from None
+        if not is_record:
+            raise ValueError("not a record")
+        self._needs_walk = not self._is_bounded()
+
+    def read(self, data: bytes) -> Any:
+        """A dict, or a Rejection."""
+        try:
+            if self._needs_walk:
+                _Walk(data, self._named).over(self._schema, 0)
+            stream = io.BytesIO(data)
+            record = fastavro.schemaless_reader(stream, self._schema, None)
+        except Unreadable as error:
+            return error.rejection
+        except Exception:  # nor for bad data, and some of its errors quote it
+            return NOT_AVRO
+        return record if stream.tell() == len(data) else NOT_AVRO
+
+    def _is_bounded(self) -> bool:
+        """Whether the schema alone keeps every value small and shallow."""
+        pending = [(self._schema, 0)]
+        for _ in range(_MAX_VALUES):
+            if not pending:
+                return True
+            schema, depth = pending.pop()
+            schema, kind = _resolve(schema, self._named)
+            if kind in ("array", "map") or _is_decimal(schema) or depth > MAX_NESTING:
+                return False
+            if kind == "union":
+                pending += [(branch, depth) for branch in schema]
+            elif kind in ("record", "error"):
+                pending += [(field["type"], depth + 1) for field in schema["fields"]]
+        return False
+
+
+def _keep_numbers(node: dict[str, Any]) -> dict[str, Any]:
+    """A date or a time stays the number that it is stored as."""
+    if node.get("logicalType") != "decimal":
+        node.pop("logicalType", None)
+    return node
+
+
+def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:
+    if isinstance(schema, str):
+        schema = named.get(schema, schema)
+    if isinstance(schema, list):
+        return schema, "union"
+    return schema, schema if isinstance(schema, str) else schema["type"]
+
+
+def _is_decimal(schema: Any) -> bool:
+    return isinstance(schema, dict) and "logicalType" in schema
+
+
+class _Walk:
+    """Steps over a value and builds nothing, to refuse what fastavro would not survive.
+
+    A few bytes can claim an array of 2**60 nulls, or nest until the C stack overflows.
+    """
+
+    def __init__(self, data: bytes, named: dict[str, Any]) -> None:
+        self._data, self._named = data, named
+        self._at = 0
+        self._allowance = _MAX_VALUES
+
+    def over(self, schema: Any, depth: int) -> None:
+        self._allowance -= 1
+        if self._allowance < 0:
+            raise Unreadable(reasons.TOO_MANY_FIELDS)
+        if depth > MAX_NESTING:
+            raise Unreadable(reasons.TOO_DEEP)
+        schema, kind = _resolve(schema, self._named)
+        if kind in _WIDTHS:
+            self._at += _WIDTHS[kind]
+        elif kind in ("int", "long", "enum"):
+            self._long()
+        elif kind in ("bytes", "string", "fixed"):
+            length = schema["size"] if kind == "fixed" else self._natural()
+            if length > _MAX_DECIMAL_BYTES and _is_decimal(schema):
+                raise Unreadable(NOT_AVRO)
+            self._at += length
+        elif kind == "union":
+            self.over(schema[self._natural()], depth)
+        elif kind in ("array", "map"):
+            self._over_blocks(schema, depth + 1)
+        else:
+            for field in schema["fields"]:
+                self.over(field["type"], depth + 1)
+
+    def _over_blocks(self, schema: Any, depth: int) -> None:
+        while count := self._long():
+            if count < 0:
+                self._long()  # the block's size in bytes
+            for _ in range(abs(count)):
+                if schema["type"] == "map":
+                    self.over("string", depth)
+                self.over(schema["values" if schema["type"] == "map" else "items"], depth)
+
+    def _natural(self) -> int:
+        if (number := self._long()) < 0:
+            raise Unreadable(NOT_AVRO)
+        return number
+
+    def _long(self) -> int:
+        zigzag = 0
+        for shift in range(0, 64, 7):
+            byte = self._data[self._at]
+            self._at += 1
+            zigzag |= (byte & 0x7F) << shift
+            if byte < 0x80 and zigzag < 1 << 64:
+                return (zigzag >> 1) ^ -(zigzag & 1)
+        raise Unreadable(NOT_AVRO)

@@ -1,0 +1,48 @@
+"""Work that waits on the network runs in threads, so that the daemon's loop never does."""
+
+import threading
+from collections.abc import Callable
+
+RETRY_SECONDS = 0.25
+
+
+class Outage(Exception):
+    """Trouble that may pass. Its text is published, so it holds nothing from a record."""
+
+
+class Background:
+    """Repeats `step` until it is stopped or fails, waiting out each Outage. Then runs `finish`."""
+
+    def __init__(self, name: str, step: Callable[[], None], finish: Callable[[], None]) -> None:
+        self.outage: str | None = None
+        self.failure: Exception | None = None
+        self.stopping = threading.Event()
+        self._step, self._finish = step, finish
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def raise_failure(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+    def stop(self, patience: float) -> None:
+        """A thread that is still waiting after `patience` seconds ends with the process."""
+        self.stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(patience)
+
+    def _run(self) -> None:
+        try:
+            while not self.stopping.is_set():
+                try:
+                    self._step()
+                    self.outage = None
+                except Outage as outage:
+                    self.outage = str(outage)
+                    self.stopping.wait(RETRY_SECONDS)
+        except Exception as failure:
+            self.failure = failure
+        finally:
+            self._finish()

@@ -1,0 +1,120 @@
+"""Claims stored positions in the consumer group, so that nobody uses their records again."""
+
+import contextlib
+import threading
+from collections.abc import Collection
+
+from streamdp.errors import PrivacyError
+from streamdp.kafka.background import Background, Outage
+from streamdp.kafka.cluster import Cluster
+from streamdp.kafka.group import Commit, Group, Rebalance
+from streamdp.kafka.resume import require_same_topics
+from streamdp.kafka.topics import Partition, list_partitions, topic_of
+from streamdp.sources.base import Position
+
+_HEARTBEAT_SECONDS = 1.0
+_CONFIRM_SECONDS = 0.5
+
+
+class Claims:
+    """Takes over a group that was just joined, and keeps the membership on a thread of its own.
+
+    `seen` is the group's offsets at that join. `floor` is where the records begin that this
+    instance has not claimed: if anyone else commits past it, they may have used those records.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        group: Group,
+        held: dict[str, Partition],
+        seen: dict[str, Commit],
+        floor: dict[str, int],
+    ) -> None:
+        self._cluster, self._group = cluster, group
+        self._held, self._seen, self._floor = held, seen, floor
+        self._topics = {partition.topic: partition.topic_id for partition in held.values()}
+        self._checked = True  # the group's offsets were read under the present membership
+        self._in_group: Position | None = None  # committed under the present membership
+        self._sent: set[str] = set()  # tokens of commits that may have landed
+        self._changed = threading.Condition()
+        self._wanted: Position | None = None
+        self._claimed: Position | None = None
+        self.background = Background("kafka-group", self._step, self._finish)
+
+    def confirm(self, position: Position) -> bool:
+        with self._changed:
+            self._wanted = position
+            self._changed.notify_all()
+            claimed = self._changed.wait_for(lambda: self._claimed == position, _CONFIRM_SECONDS)
+        if not claimed:
+            self.background.raise_failure()
+        return claimed
+
+    def close(self) -> None:
+        with self._changed:
+            self.background.stopping.set()
+            self._changed.notify_all()
+        self.background.stop(patience=1)
+
+    def _step(self) -> None:
+        with self._changed:
+            self._changed.wait_for(self._has_work, _HEARTBEAT_SECONDS)
+            position = self._wanted
+        if self.background.stopping.is_set():
+            return
+        streams = self._streams_to_claim(position) if position else []
+        try:
+            if not self._checked or not self._held.keys() >= set(streams):
+                self._rejoin(streams)
+            if position is not None and position != self._in_group:
+                self._commit(position, streams)
+            else:
+                self._group.heartbeat()
+        except Outage as outage:
+            self._checked = False
+            if not isinstance(outage, Rebalance):
+                raise
+
+    def _streams_to_claim(self, position: Position) -> list[str]:
+        """Those held, and those of partitions that were added and read since the last join."""
+        return [
+            stream
+            for stream, offset in position.offsets.items()
+            if stream in self._held or (offset and topic_of(stream) in self._topics)
+        ]
+
+    def _has_work(self) -> bool:
+        stopping = self.background.stopping.is_set()
+        return stopping or not self._checked or self._wanted != self._in_group
+
+    def _rejoin(self, streams: Collection[str]) -> None:
+        # The offsets may have been reset meanwhile, so even an old position is committed again.
+        self._checked, self._in_group = False, None
+        held = list_partitions(self._cluster, self._topics)
+        require_same_topics(held, self._topics)
+        if not held.keys() >= set(streams):
+            raise Outage("the brokers do not agree on a topic's partitions yet")
+        self._group.join(held.values())
+        for stream, commit in self._group.offsets(held.values()).items():
+            foreign = commit != self._seen.get(stream) and commit.token not in self._sent
+            if foreign and commit.offset > self._floor.get(stream, 0):
+                raise PrivacyError(
+                    f"someone else moved the group's offset for {stream} past this instance, and "
+                    "may have used the same records. Start it again, and it will skip them"
+                )
+        self._held, self._checked = held, True
+
+    def _commit(self, position: Position, streams: Collection[str]) -> None:
+        offsets = {stream: position.offsets[stream] for stream in streams}
+        self._sent.add(position.token)
+        self._group.commit({self._held[s]: offsets[s] for s in streams}, position.token)
+        self._floor |= offsets
+        self._sent = {position.token}
+        with self._changed:
+            self._in_group = self._claimed = position
+            self._changed.notify_all()
+
+    def _finish(self) -> None:
+        with contextlib.closing(self._cluster):
+            self._group.leave()
