@@ -3,11 +3,11 @@
 import codecs
 import csv
 import re
-import unicodedata
 from functools import lru_cache
 
 from streamdp.records import reasons
 from streamdp.records.layout import Rejection
+from streamdp.records.values import tidy
 
 # Windows-1252, with its five unassigned bytes read as in Latin-1, as Windows does.
 _WINDOWS_1252 = "".join(
@@ -45,7 +45,7 @@ def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
 
 def name_key(name: str) -> str:
     """What a column is matched by when no name is spelled exactly alike."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", tidy(name).casefold()).strip()
 
 
 def _line_text(line: bytes) -> str:

@@ -12,7 +12,7 @@ from streamdp.records.fast_lines import FastLines
 from streamdp.records.layout import Layout, Rejection, Rows
 from streamdp.records.mappings import is_ignored
 from streamdp.records.notation import Notation
-from streamdp.records.rows import RowBuilder, Values, names_to_read, number_names
+from streamdp.records.rows import NUMBER_KINDS, RowBuilder, Values, names_to_read, number_names
 
 
 class CsvDecoder:
@@ -46,6 +46,8 @@ class _LineReader:
         unread = exact.keys() - {columns[place] for place in places.values() if place != absent}
         self._unknown = tuple(sorted(n for n in unread if not is_ignored(n, layout.ignored)))
 
+        self._notation = notation
+        self._may_be_numbers = [places[c.name] for c in layout.columns if c.kind in NUMBER_KINDS]
         numbers = number_names(layout)
         texts = {place for name, place in places.items() if name not in numbers}
         number_places = set(places.values()) - texts - {absent}
@@ -67,11 +69,15 @@ class _LineReader:
         if len(line) > MAX_RECORD_BYTES:
             return reasons.TOO_LONG
         cells = split_cells(line, self._delimiter)
-        if isinstance(cells, Rejection) or len(cells) == self._width == self._padded_width:
+        if isinstance(cells, Rejection):
             return cells
-        if len(cells) < self._named_width:
-            return reasons.TOO_FEW_CELLS
-        if any(cell.strip() for cell in cells[self._width :]):
-            return reasons.TOO_MANY_CELLS
-        del cells[self._width :]
-        return cells + [""] * (self._padded_width - len(cells))
+        if not len(cells) == self._width == self._padded_width:
+            if len(cells) < self._named_width:
+                return reasons.TOO_FEW_CELLS
+            if any(cell.strip() for cell in cells[self._width :]):
+                return reasons.TOO_MANY_CELLS
+            del cells[self._width :]
+            cells += [""] * (self._padded_width - len(cells))
+        if b'"' in line or self._delimiter != ",":  # or else no cell holds a comma
+            self._notation.settle(cells, self._may_be_numbers)
+        return cells

@@ -1,8 +1,8 @@
 """Reads Python dicts: River's, Avro's, or parsed JSON."""
 
+import copy
 import math
 import struct
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse

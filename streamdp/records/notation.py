@@ -1,21 +1,22 @@
 """Numbers as spreadsheets write them: 1.234,5 or $1,234.50 or (12) or 15%."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-_SPACES = " \u00a0\u202f\u2009"
-_CURRENCY = rf"[$€£¥₹][{_SPACES}]?"
+from streamdp.records.values import tidy
+
 _DRESSED = re.compile(
-    rf"(?P<sign>[+-]?)(?:{_CURRENCY})?(?P<late_sign>-?)"
-    rf"(?P<digits>[.,]?[0-9](?:[0-9.,'’]|[{_SPACES}](?=[0-9]))*+)"
-    rf"(?P<exponent>[eE][+-]?[0-9]+)?[{_SPACES}]?(?P<unit>[%$€£¥₹]?)"
+    r"(?P<sign>[+-]?)(?:[$€£¥₹] ?)?(?P<late_sign>-?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,']| (?=[0-9]))*+)"
+    r"(?P<exponent>[eE][+-]?[0-9]+)? ?(?P<unit>[%$€£¥₹]?)"
 )
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _LONGEST_NUMBER = 64
 
 
 def _digits_pattern(mark: str, groupers: str) -> re.Pattern[str]:
-    grouped = rf"[1-9][0-9]{{0,2}}(?:[{groupers}'’{_SPACES}][0-9]{{3}})+"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{groupers}' ][0-9]{{3}})+"
     return re.compile(rf"({grouped}|[0-9]*)(?:[{mark}]([0-9]*))?")
 
 
@@ -52,12 +53,32 @@ class Notation:
         parts = _undress(text)
         return parts is not None and _EITHER_MARK.fullmatch(parts["digits"]) is not None
 
+    def settle(self, cells: list[str], places: Sequence[int]) -> None:
+        """Rewrites 1.234 or 1,234 at `places` if the record's other numbers show the mark."""
+        if self.decimal or "," not in (text := "".join([cells[place] for place in places])):
+            return
+        if "." not in text and self.comma_is_usual:
+            return
+        readings = {place: _possible_marks(cells[place]) for place in places}
+        shown = {marks for marks in readings.values() if len(marks) == 1}
+        if len(shown) == 1:
+            settled = Notation(shown.pop(), self.comma_is_usual)
+            for place, marks in readings.items():
+                if len(marks) == 2:
+                    cells[place] = settled.plain(cells[place])
+
     def _marks_to_try(self, digits: str) -> str:
         return ",." if self.comma_is_usual and "," in digits else ".,"
 
 
+def _possible_marks(text: str) -> str:
+    """The decimal marks under which the text is a number; empty if it holds neither."""
+    parts = _undress(text) if "," in text or "." in text else None
+    return "".join(mark for mark in _DIGITS if parts and _DIGITS[mark].fullmatch(parts["digits"]))
+
+
 def _undress(text: str) -> re.Match[str] | None:
-    text = text.strip().replace("−", "-")
+    text = tidy(text)
     if len(text) > _LONGEST_NUMBER:
         return None
     if text.startswith("(") and text.endswith(")"):

@@ -14,7 +14,12 @@ Scalar = str | int | float | bool | None
 
 MISSING_MARKERS = frozenset(
     {"", "?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"}
+    | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
+# What word processors and East Asian keyboards put in place of ASCII.
+_LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "    ''\"\"---") | {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
@@ -39,13 +44,21 @@ def to_scalar(value: Any) -> Scalar:
         return None
 
 
+def tidy(text: str) -> str:
+    """Trimmed, in NFC, and with ASCII in place of its lookalikes."""
+    if not text.isascii():
+        valid = text.encode(errors="replace").decode()
+        text = unicodedata.normalize("NFC", valid).translate(_LOOKALIKES)
+    return text.strip()
+
+
 def to_number(value: object) -> float | None:
     """The value as a number: NaN if it is missing, None if it is text."""
     if type(value) is float:
         return value
     scalar = value if type(value) is str else to_scalar(value)
     if isinstance(scalar, str):
-        return _parse_number(scalar.strip())
+        return _parse_number(tidy(scalar))
     if scalar is None:
         return math.nan
     try:
@@ -84,29 +97,30 @@ def match_key(value: object) -> str:
 
 
 def listed_indices(values: Sequence[str]) -> dict[str, int]:
-    """The index for each match key. Of two values that match alike, the first wins."""
-    return {match_key(value): index for index, value in reversed(list(enumerate(values)))}
+    """The index for each match key. A final full stop may be added or left out."""
+    exact = {match_key(value): index for index, value in reversed(list(enumerate(values)))}
+    stopped = {f"{key}.": index for key, index in exact.items() if key}
+    unstopped = {key[:-1]: index for key, index in exact.items() if key[1:].endswith(".")}
+    return stopped | unstopped | exact
 
 
 def class_indices(classes: Sequence[str] | None) -> dict[str, int]:
     """The class for each match key, with the other spellings that can only mean one class."""
     if classes is None:
-        return {"0": 0, "-1": 0, "no": 0, "1": 1, "yes": 1}
-    declared = listed_indices(classes)
-    aliases = {key[:-1]: index for key, index in declared.items() if key.endswith(".")}
-    positive = declared.get("1", declared.get("yes"))
-    negative = declared.get("0", declared.get("no"))
-    if len(classes) == 2 and positive is not None and negative is not None:
-        aliases |= {"1": positive, "yes": positive, "0": negative, "no": negative}
-    aliases.pop("", None)
-    known = aliases | declared
-    return {f"{key}.": index for key, index in known.items() if key} | known
+        return class_indices(("0", "1")) | {"-1": 0}
+    indices = listed_indices(classes)
+    positive = indices.get("1", indices.get("yes"))
+    negative = indices.get("0", indices.get("no"))
+    if len(classes) != 2 or positive is None or negative is None:
+        return indices
+    truths = listed_indices(("0", "1", "no", "yes"))
+    return {key: positive if index % 2 else negative for key, index in truths.items()} | indices
 
 
 def _spell(value: object) -> str:
     scalar = to_scalar(value)
     if isinstance(scalar, str):
-        return _spell_text(scalar.strip())
+        return _spell_text(tidy(scalar))
     if scalar is None or scalar != scalar:
         return ""
     if isinstance(scalar, float) and not scalar.is_integer():
@@ -116,8 +130,6 @@ def _spell(value: object) -> str:
 
 
 def _spell_text(text: str) -> str:
-    if not text.isascii():
-        return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
     if not _NUMERAL.fullmatch(text):
         return _TRUTH_VALUES.get(text.lower(), text)
     digits = format(Decimal(text), "f")  # exact, so long ids stay apart

@@ -38,8 +38,8 @@ class HeaderSearch:
         self._label = settings.label if settings.label in expected else None
         self._delimiters = _delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
-        classes = class_indices(settings.classes)
-        self._label_is_a_class = self._label is not None and match_key(self._label) in classes
+        self._classes = class_indices(settings.classes)
+        self._doubted = False
         self._given = None if settings.columns is None else self._check_given(settings.columns)
 
     def examine(self, line: bytes) -> Header | None:
@@ -53,6 +53,11 @@ class HeaderSearch:
             return SettingsError(
                 f"the input's first lines have no {self._delimiters[0]!r} between cells; "
                 "set delimiter"
+            )
+        if self._doubted:
+            return SettingsError(
+                "the input has no header, or one that looks like a record because it holds a "
+                "number or a class; name the columns with --columns"
             )
         rows = [_cells(line, mark) for line in self._lines_above for mark in self._delimiters]
         widest = max(rows, key=_filled, default=[])
@@ -94,16 +99,28 @@ class HeaderSearch:
                 continue
             if not self._may_be_a_record(cells, delimiter):
                 return Header(self._checked(cells), delimiter, line)
+            self._doubted = True
         return None
 
     def _may_be_a_record(self, cells: list[str], delimiter: str) -> bool:
+        """One word, such as "y", may be a record's value as well as the name of a column."""
+        if sum(not _is_number(name) for name in self._expected) > 1:
+            return False
         declared = {name_key(name) for name in (*self._expected, *self._settings.ignore)}
-        numbers = [cell for cell in cells if name_key(cell) not in declared and _is_number(cell)]
-        if numbers and (self._label_is_a_class or not _counts_up(numbers)):
+        others = [cell for cell in cells if name_key(cell) not in declared]
+        label = match_key(self._label)
+        label_is_a_class = label in self._classes
+        numbers = [cell for cell in others if _is_number(cell)]
+        if numbers and (label_is_a_class or not _counts_up(numbers)):
+            return True
+        words = {match_key(cell) for cell in others if not _is_number(cell)}
+        if len(label) > 1:
+            words.discard("no")  # a usual name for a column of row numbers
+        if self._label is not None and not words.isdisjoint(self._classes):
             return True
         above = [_cells(line, delimiter) for line in self._lines_above]
         alike = [row for row in above if len(row) == len(cells) and _filled(row) >= _filled(cells)]
-        if self._label_is_a_class:
+        if label_is_a_class:
             return bool(alike)
         return len(cells) > 2 and any(_is_number(cell) for row in alike for cell in row)
 

@@ -15,8 +15,10 @@ from streamdp.sources.header import HeaderSearch
 from streamdp.sources.lines import Lines
 
 MAX_TITLE_LINES = 30
+MAX_COMMENT_LINES = 200
 
 _WHITESPACE = b" \t\r\f\v"
+_COMMENT_MARKS = (b"#", b"//")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:[{\[\]]|$)")
 _OPENS_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|$)')
@@ -42,12 +44,15 @@ class Opening:
         self._search = None if is_json else HeaderSearch(settings, expected, suffix)
         self._texts: list[bytes] = []
         self._numbers: list[int] = []
+        self._comments = 0
 
     def feed(self, lines: Lines, ended: bool) -> tuple[Dialect, Lines] | None:
         """Once the dialect is known: it, and the lines from the first record on."""
         for place, (text, number) in enumerate(zip(*lines, strict=True)):
             if not text.strip(_WHITESPACE):
                 continue
+            if len(self._texts) == 1 and self._texts[0].startswith(_COMMENT_MARKS):
+                self._drop_comment()
             self._texts.append(text)
             self._numbers.append(number)
             if dialect := self._decide():
@@ -62,6 +67,12 @@ class Opening:
         if self._texts:
             self._refuse_json_document(self._texts[0], b"")
         return Dialect(JsonDecoder(), _WHITESPACE), Lines(self._texts, self._numbers)
+
+    def _drop_comment(self) -> None:
+        """A comment above the first record is a title, in any format."""
+        self._comments += 1
+        if self._comments <= MAX_COMMENT_LINES:
+            del self._texts[0], self._numbers[0]
 
     def _opens_as_json(self) -> bool:
         first = self._texts[0]

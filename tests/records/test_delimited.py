@@ -80,6 +80,21 @@ def test_a_bad_line_alone_is_rejected(line, rejection):
     assert outcomes(rows) == [[1, None, 1], rejection, [2, None, 0]]
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "line", "cells"),
+    [
+        (";", b"14.681;0,5", [14681, 0.5]),
+        (";", b"14.681;0.5", [14.681, 0.5]),
+        (";", b"14,681;0.5", [14681, 0.5]),
+        (",", b'"14,681",0.5', [14681, 0.5]),
+        (",", b'"14,681","0,5"', [14.681, 0.5]),
+    ],
+)
+def test_a_records_own_numbers_show_its_decimal_mark(delimiter, line, cells):
+    layout = Layout((Column("a", Kind.NUMBER), Column("b", Kind.NUMBER)))
+    assert outcomes(CsvDecoder("ab", delimiter).decode([line], layout)) == [[*cells, 0]]
+
+
 def test_columns_match_in_any_case_and_the_rest_are_unknown():
     layout = Layout(
         (Column("age", Kind.NUMBER), Column("absent", Kind.NUMBER)),

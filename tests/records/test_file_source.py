@@ -68,6 +68,13 @@ def test_however_it_is_laid_out(tmp_path, text):
     assert read_file(tmp_path, text.encode()) == CLEAN
 
 
+@pytest.mark.parametrize(
+    ("text", "name"), [(CSV, "a"), (JSONL, "a"), (JSONL, "a.jsonl")], ids=range(3)
+)
+def test_comments_above_the_first_record_are_titles(tmp_path, text, name):
+    assert read_file(tmp_path, ("# exported\n// today\n" * 50 + text).encode(), name=name) == CLEAN
+
+
 def test_windows_1252_is_decided_line_by_line(tmp_path):
     assert read_file(tmp_path, CSV.encode("cp1252") + BODY.encode()) == CLEAN * 2
 
@@ -105,6 +112,7 @@ def test_a_bad_first_record_stops_nothing(tmp_path, first, name):
         (BODY * 100, {}, "no header"),
         ("31.5,Zürich,y\n", {"expected": ["y"]}, "no header"),
         ("Oslo,n\nZürich,y\n", {"expected": ["y"], "classes": ("n", "y")}, "--columns"),
+        ("Zürich,y,yes\n", {"expected": ["y"]}, "no header"),
         ("31.5,Zürich,n\n?,Zürich,y\n", {"expected": ["y"]}, "no header"),
         ("age,city,outcome\n" + BODY, {}, "lacks the label column 'y'"),
         ("age,city,outcome\n" + BODY, {"expected": ["y"]}, "lacks the label column 'y'"),
@@ -121,7 +129,7 @@ def test_a_bad_first_record_stops_nothing(tmp_path, first, name):
         (b"PAR1\x15\x04" + bytes(30), {}, "Parquet"),
         (bz2.compress(CSV.encode()), {}, "bzip2"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_refusal_names_the_cause_and_quotes_nothing(tmp_path, content, options, message):
     with pytest.raises(SettingsError, match=message) as refusal:

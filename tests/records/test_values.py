@@ -20,6 +20,7 @@ from streamdp.records.values import canonical_text, category_code, class_indices
         ("9007199254740993", [2**53 + 1, "9007199254740993.0", np.int64(2**53 + 1)]),
         ("12e45678", ["12e45678"]),
         ("Zürich", [" Zürich\t", "Zu\u0308rich", "Zürich".encode()]),
+        ("St. John's", ["St.\u00a0John’s", "Ｓｔ． John's"]),
         ("2024-01-31", [date(2024, 1, 31), np.datetime64("2024-01-31")]),
         (None, [None, "", " ? ", "NA", "n/a", "NULL", math.nan, pd.NA, pd.NaT, Decimal("NaN")]),
     ],
@@ -38,6 +39,7 @@ def test_a_code_is_the_standard_crc32():
     [
         (" 31.2 ", 31.2),
         ("5.00E+05", 5e5),
+        ("１２", 12),
         (True, 1),
         ("False", 0),
         ("1e999", math.inf),
