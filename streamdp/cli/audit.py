@@ -1,0 +1,51 @@
+import logging
+
+import click
+
+from streamdp.errors import PrivacyError, SettingsError
+
+log = logging.getLogger(__name__)
+
+# Outside these, an audit of the usual length can miss noise that is half what it should be.
+WEAKEST, STRONGEST = 0.7, 4.0
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--epsilon", default=1.0, help="The budget to test.")
+@click.option("--delta", default=1e-8, help="0 tests pure noise only.")
+@click.option("--effort", default=1.0, help="Multiplies the number of canaries, and the time.")
+@click.option("--seed", type=click.IntRange(0), help="Repeatable noise, not the system's.")
+def audit(epsilon: float, delta: float, effort: float, seed: int | None) -> None:
+    """Try to refute the claimed guarantee by experiment.
+
+    Sends canary records through the real learner, and guesses their labels from the published
+    weights. Exits with status 3 if the guesses are better than the claim allows.
+    """
+    if not 0 < effort <= 100:
+        raise SettingsError("--effort must be above 0 and at most 100")
+    from streamdp.lab.audit import designs, examine
+    from streamdp.lab.display import aligned, progress_bar
+
+    chosen = designs(delta, effort)
+    with progress_bar("Auditing", sum(design.batches for design in chosen)) as advance:
+        findings = [examine(design, epsilon, delta, seed, advance) for design in chosen]
+
+    rows = [["experiment", "guesses", "right", "δ", "claimed ε", "measured ε", "at least", "claim"]]
+    for finding in findings:
+        rows.append(
+            [
+                finding.name,
+                f"{finding.guesses:,}",
+                f"{finding.right / finding.guesses:.1%}",
+                f"{finding.claim.delta:g}",
+                f"{finding.claim.epsilon:g}",
+                f"{finding.estimate:.2f}",
+                f"{finding.lower_bound:.2f}",
+                "REFUTED" if finding.refuted else "stands",
+            ]
+        )
+    click.echo(aligned(rows))
+    if refuted := [finding.name for finding in findings if finding.refuted]:
+        raise PrivacyError(f"the claim is refuted for: {', '.join(refuted)}")
+    if epsilon * effort**0.5 < WEAKEST or epsilon > STRONGEST:
+        log.warning("this audit had little power: it could miss halved noise. Try the defaults")

@@ -1,0 +1,94 @@
+"""Tries to refute the published (ε, δ) by guessing the labels of canaries. See docs/audit.md."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.lab.bounds import least_accuracy, least_epsilon
+from streamdp.lab.canaries import Design, Traces, collect, footprint
+from streamdp.lab.training import Array
+from streamdp.learning.document import Claim
+
+# The chance that one attack refutes a true claim. An audit makes at most five attacks.
+RISK = 1e-7
+# One canary in this many is not guessed, and serves to look for noise that comes again.
+REHEARSAL = 10
+# Pure noise tells most where a score is as large as the canary, so guess only about there.
+CONFIDENT = 0.9
+FEWEST_BATCHES = 200
+
+
+class Finding(NamedTuple):
+    name: str
+    claim: Claim
+    guesses: int
+    right: int
+
+    @property
+    def estimate(self) -> float:
+        return least_epsilon(self.right / self.guesses, self.claim.delta)
+
+    @property
+    def lower_bound(self) -> float:
+        return least_epsilon(least_accuracy(self.right, self.guesses, RISK), self.claim.delta)
+
+    @property
+    def refuted(self) -> bool:
+        return self.lower_bound > self.claim.epsilon
+
+
+def designs(delta: float, effort: float = 1.0) -> list[Design]:
+    # One axis, because pure noise is at its weakest in one dimension.
+    chosen = [Design("pure noise", 6000, pure=True)]
+    if delta == 0:
+        chosen.append(Design("person cap", 10_000, pure=True, cap=2, visits=3))
+    else:
+        chosen += [
+            Design("independent Gaussian", 3000, width=32),
+            Design("correlated Gaussian", 10_000, width=8, bands=32),
+            Design("person cap", 4000, width=8, bands=4, cap=2, visits=3),
+        ]
+    return [d._replace(batches=max(FEWEST_BATCHES, round(d.batches * effort))) for d in chosen]
+
+
+def examine(
+    design: Design,
+    epsilon: float,
+    delta: float,
+    seed: int | None = None,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Finding:
+    """The better of two attacks: one trusts a cap to stop later visits, and one does not."""
+    traces = collect(design, epsilon, delta, seed, advance)
+    findings = [_attack(design, traces, visits) for visits in {1, design.visits}]
+    return max(findings, key=lambda finding: finding.right)
+
+
+def _attack(design: Design, traces: Traces, visits: int) -> Finding:
+    shape = footprint(design, visits) * (design.cap or 1)
+    scores = traces.sums @ shape / (shape @ shape)  # a canary's sign, plus noise
+    scores, signs = _without_repeated_noise(scores, traces.signs)
+    right = scores * signs > 0
+    guesses = len(right)
+    if design.pure:
+        # The bound needs the number of guesses fixed beforehand. One not made counts as wrong.
+        guesses //= 2
+        right = right[np.abs(scores) >= CONFIDENT][:guesses]
+    return Finding(design.name, traces.claim, guesses, int(right.sum()))
+
+
+def _without_repeated_noise(
+    scores: Array, signs: NDArray[np.int64]
+) -> tuple[Array, NDArray[np.int64]]:
+    """An attacker who knows all earlier records knows their noise, and subtracts what repeats."""
+    noise = scores - signs
+    start = len(noise) // REHEARSAL
+    known = noise[:start]
+    spectrum = np.abs(np.fft.rfft(known, 2 * start)) ** 2
+    products = np.fft.irfft(spectrum)[: start // 2 + 1]
+    lag = 1 + int(np.abs(products[1:]).argmax())
+    earlier = known[:-lag]
+    slope = products[lag] / (earlier @ earlier) if earlier.any() else 0.0
+    return scores[start:] - slope * noise[start - lag : -lag], signs[start:]

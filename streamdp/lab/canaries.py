@@ -1,0 +1,127 @@
+"""Sends canaries through the real learner, and reads their traces from the published weights.
+
+A canary is a record, or a person's records, with a coin toss for a label and one huge field.
+Its clipped gradient is ±C along that field's axis, and the two signs are neighbouring streams.
+While a canary can still affect its axis, no other canary uses that axis.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from streamdp.config import make_settings
+from streamdp.lab.training import Array, Trainer, plain_update
+from streamdp.learning.document import Claim
+from streamdp.privacy.mechanisms import band_coefficients
+from streamdp.records.mappings import MappingDecoder
+
+# Far past the clip, so that a clip that is too wide shows.
+CANARY_SIZE = 100.0
+# The weights stay near zero, so every canary's gradient stays past the clip.
+STEP_SIZE = 1e-15
+BATCHES_AT_ONCE = 250
+
+
+class Design(NamedTuple):
+    name: str
+    batches: int
+    width: int = 1  # canaries that begin in each batch
+    pure: bool = False
+    bands: int = 1
+    cap: int | None = None
+    visits: int = 1  # successive batches in which a canary has records
+
+    @property
+    def repeats(self) -> int:
+        """Records in each visit: one more than a cap allows in all."""
+        return (self.cap or 0) + 1
+
+    @property
+    def window(self) -> int:
+        """How many noisy sums one canary can affect."""
+        return self.visits + self.bands - 1
+
+    @property
+    def axes(self) -> int:
+        return self.width * self.window
+
+    @property
+    def batch_size(self) -> int:
+        return self.width * self.visits * self.repeats
+
+
+class Traces(NamedTuple):
+    claim: Claim  # as the model states it
+    signs: NDArray[np.int64]  # each canary's secret: 1 or −1
+    sums: Array  # canaries × window: what was released on its axis, in units of C
+
+
+def collect(
+    design: Design, epsilon: float, delta: float, seed: int | None, advance: Callable[[float], None]
+) -> Traces:
+    names = [f"x{axis}" for axis in range(design.axes)]
+    settings = make_settings(
+        **plain_update(names),
+        epsilon=epsilon,
+        delta=0 if design.pure else delta,
+        seed=seed,
+        person="person" if design.cap else None,
+        max_per_person=design.cap,
+        bands=design.bands,
+        batch_size=design.batch_size,
+        step_size=STEP_SIZE,
+        schedule="constant",
+        l2=0.0,
+        averaging="none",
+    )
+    trainer = Trainer(settings, MappingDecoder())
+    random = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the noise's
+    labels = random.integers(2, size=(design.batches + design.visits) * design.width)
+    records = [
+        {names[canary % design.axes]: CANARY_SIZE, "y": label}
+        | ({"person": canary} if design.cap else {})
+        for canary, label in enumerate(labels.tolist())
+    ]
+
+    published = [trainer.weights]
+    for first in range(0, design.batches, BATCHES_AT_ONCE):
+        batches = range(first, min(first + BATCHES_AT_ONCE, design.batches))
+        published += trainer.feed([r for batch in batches for r in _batch(design, records, batch)])
+        advance(len(batches))
+
+    sums = _by_canary(design, _released_sums(design, np.array(published)))
+    signs = 2 * labels[(design.visits - 1) * design.width :][: len(sums)] - 1
+    return Traces(trainer.learner.document().privacy, signs, sums)
+
+
+def footprint(design: Design, visits: int) -> Array:
+    """The shape of a canary's trace, if its first `visits` visits count alike."""
+    return np.convolve(np.arange(design.visits) < visits, _coefficients(design))
+
+
+def _batch(design: Design, records: list[Any], number: int) -> list[Any]:
+    """Its first canaries make their last visit, and its last canaries their first."""
+    return records[number * design.width : (number + design.visits) * design.width] * design.repeats
+
+
+def _coefficients(design: Design) -> Array:
+    whole = band_coefficients(design.bands)
+    return whole / float(whole[0])
+
+
+def _released_sums(design: Design, weights: Array) -> Array:
+    """Undo the steps, then the decoding of correlated noise. Every value's noise is then its own."""
+    gradients = np.diff(weights, axis=0) * design.batch_size / STEP_SIZE
+    coefficients = _coefficients(design)
+    return np.column_stack([np.convolve(axis, coefficients)[: len(axis)] for axis in gradients.T])
+
+
+def _by_canary(design: Design, sums: Array) -> Array:
+    """Leaves out the canaries whose windows begin before the stream does, or end after it."""
+    windows = sliding_window_view(sums, design.window, axis=0)
+    places = np.arange(len(windows) * design.width)
+    canaries = places + (design.visits - 1) * design.width
+    return windows[places // design.width, canaries % design.axes]

@@ -1,0 +1,114 @@
+"""Data for a study: rows on the unit sphere, in two classes. Nothing here is private."""
+
+import logging
+from collections.abc import Collection
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.errors import SettingsError
+from streamdp.lab.training import Array
+from streamdp.limits import MAX_FIELDS
+from streamdp.records.layout import REJECTED, Column, Decoder, Kind, Layout
+from streamdp.settings import InputSettings
+from streamdp.sources.file import FileSource
+
+log = logging.getLogger(__name__)
+
+MOST_CATEGORIES = 100  # of one field; rarer values get no column
+
+
+class Dataset(NamedTuple):
+    rows: Array
+    labels: NDArray[np.int64]  # 0 or 1
+
+
+def sphere(count: int, dimensions: int, random: np.random.Generator) -> Dataset:
+    """Uniform points, which a random plane through the origin separates."""
+    rows = _unit_rows(random.standard_normal((count, dimensions)))
+    return Dataset(rows, (rows @ random.standard_normal(dimensions) > 0).astype(np.int64))
+
+
+def project(data: Dataset, dimensions: int, random: np.random.Generator) -> Dataset:
+    directions = random.standard_normal((data.rows.shape[1], dimensions))
+    return Dataset(_unit_rows(data.rows @ directions), data.labels)
+
+
+def read_file(path: str, settings: InputSettings, positive: str | None, limit: int) -> Dataset:
+    """The first `limit` records. Given `positive`, every other label is the negative class."""
+    label = settings.label
+    if label is None:
+        raise SettingsError("name the field to predict with --label")
+    payloads, decoder = _first_records(path, settings, label, limit)
+    labels = _read_labels(payloads, decoder, label, positive)
+    usable = labels != REJECTED
+    if len(np.unique(labels[usable])) < 2:
+        raise SettingsError(
+            f"the records do not hold two classes in {label!r}: name one value with --positive"
+        )
+    if not usable.all():
+        log.warning("left out %d records that are unreadable or have no label", (~usable).sum())
+
+    names = _field_names(payloads, decoder, label, settings.ignore)
+    kinds = Kind.LENIENT_NUMBER, Kind.TEXT
+    layout = Layout(tuple(Column(name, kind) for kind in kinds for name in names))
+    numbers, texts = np.hsplit(decoder.decode(payloads, layout).cells[usable], 2)
+    rows = np.hstack([_scaled(numbers), *map(_one_hot, texts.T)])
+    if not 0 < rows.shape[1] <= MAX_FIELDS:
+        raise SettingsError(
+            f"the fields make {rows.shape[1]:,} columns, and a study takes 1 to {MAX_FIELDS:,}"
+        )
+    return Dataset(_unit_rows(rows), labels[usable])
+
+
+def _first_records(
+    path: str, settings: InputSettings, label: str, limit: int
+) -> tuple[list[Any], Decoder]:
+    payloads: list[Any] = []
+    with closing(FileSource(path, settings, expected=[label])) as source:
+        while not source.ended and len(payloads) < limit:
+            for chunk in source.poll(1.0):
+                payloads += chunk.payloads
+        decoder = source.decoder()
+    if decoder is None or not payloads:
+        raise SettingsError("the input holds no records")
+    return payloads[:limit], decoder
+
+
+def _read_labels(
+    payloads: list[Any], decoder: Decoder, label: str, positive: str | None
+) -> NDArray[np.int64]:
+    if positive is None:
+        return decoder.decode(payloads, Layout((), label)).labels
+    layout = Layout((Column(label, Kind.CATEGORY), Column(label, Kind.LISTED, (positive,))))
+    present, matches = ~np.isnan(decoder.decode(payloads, layout).cells.T)
+    return np.where(present, matches, REJECTED).astype(np.int64)
+
+
+def _field_names(
+    payloads: list[Any], decoder: Decoder, label: str, ignored: Collection[str]
+) -> list[str]:
+    layout = Layout((), ignored=frozenset({label, *ignored}), list_unknown=True)
+    shapes = set(decoder.decode(payloads, layout).unknown or ())
+    return sorted({name for shape in shapes for name in shape})
+
+
+def _scaled(numbers: Array) -> Array:
+    """Each column over its largest magnitude. Missing is zero, and an empty column is dropped."""
+    finite = np.where(np.isfinite(numbers), numbers, 0.0)
+    largest = np.abs(finite).max(axis=0)
+    scaled: Array = finite[:, largest > 0] / largest[largest > 0]
+    return scaled
+
+
+def _one_hot(codes: Array) -> Array:
+    values, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+    commonest = values[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
+    return np.equal.outer(codes, commonest).astype(np.float64)
+
+
+def _unit_rows(rows: Array) -> Array:
+    norms = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(norms > 0, norms, 1.0)

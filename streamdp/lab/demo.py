@@ -1,0 +1,62 @@
+"""A private model, a plain one and the majority class, on data that River ships."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from river import datasets, linear_model, preprocessing
+
+from streamdp.river.classifier import DPClassifier
+
+Example = tuple[dict[str, Any], Any]
+
+DATASETS = {"shuttle": datasets.Shuttle, "phishing": datasets.Phishing}
+HELD_OUT = 5  # one record in this many
+
+
+class Split(NamedTuple):
+    train: list[Example]
+    test: list[Example]
+
+
+class Result(NamedTuple):
+    name: str
+    accuracy: float
+    auc: float
+
+
+def load(name: str) -> Split:
+    examples = [(x, bool(y)) for x, y in DATASETS[name]()]
+    random.Random(0).shuffle(examples)
+    cut = len(examples) // HELD_OUT
+    return Split(examples[cut:], examples[:cut])
+
+
+def compare(data: Split, private: DPClassifier, advance: Callable[[float], None]) -> list[Result]:
+    plain = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    for x, y in data.train:
+        private.learn_one(x, y)
+        plain.learn_one(x, y)
+        advance(1)
+    private.flush()
+
+    labels = [y for _, y in data.test]
+    majority = Counter(y for _, y in data.train).most_common(1)[0][0]
+    chances = {
+        "streamdp, private": [private.predict_proba_one(x)[True] for x, _ in data.test],
+        "River, not private": [plain.predict_proba_one(x)[True] for x, _ in data.test],
+        "majority class": [float(majority)] * len(labels),
+    }
+    return [score(name, given, labels) for name, given in chances.items()]
+
+
+def score(name: str, chances: Sequence[float], labels: Sequence[bool]) -> Result:
+    """River's own ROCAUC tries only ten thresholds, which is too coarse to compare by."""
+    given, positive = np.array(chances), np.array(labels)
+    negatives = np.sort(given[~positive])
+    below = np.searchsorted(negatives, given[positive], side="left")
+    up_to = np.searchsorted(negatives, given[positive], side="right")
+    auc = (below + up_to).mean() / 2 / len(negatives)
+    return Result(name, float(((given > 0.5) == positive).mean()), float(auc))
