@@ -55,7 +55,7 @@ class Claims:
         with self._changed:
             self.background.stopping.set()
             self._changed.notify_all()
-        self.background.stop(patience=1)
+        self.background.stop(patience=0.5)
 
     def _step(self) -> None:
         with self._changed:

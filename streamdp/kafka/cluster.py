@@ -11,10 +11,11 @@ import random
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from kafka import errors
+from kafka.future import Future
 from kafka.net import (
     KafkaConnection,
     KafkaSSLTransport,
@@ -91,20 +92,14 @@ class Cluster:
         """Ask several brokers at once. Each answer is a response or an Outage."""
         seconds = self.config.request_seconds + extra_seconds
         self._network.poll(timeout_ms=0)  # notices the connections that a broker has closed
-        answers = self._wait(
-            {
-                address: self._network.call_soon_with_future(self._open, address)
-                for address in requests
-                if address not in self._connections or self._connections[address].closed
-            },
-            CONNECT_SECONDS,
-        )
-        sent = {
-            address: self._network.call_soon_with_future(self._send, address, request, seconds)
+        closed = [a for a in requests if a not in self._connections or self._connections[a].closed]
+        answers = self._run({address: self._open(address) for address in closed}, CONNECT_SECONDS)
+        sending = {
+            address: self._send(address, request, seconds)
             for address, request in requests.items()
             if not isinstance(answers.get(address), Outage)
         }
-        return answers | self._wait(sent, seconds)
+        return answers | self._run(sending, seconds)
 
     def ask_any(self, make_request: Callable[[], Any]) -> Any:
         """Ask the first broker that answers, of those known and those in the settings."""
@@ -127,6 +122,7 @@ class Cluster:
         kind = KafkaSSLTransport if "ssl_context" in options else KafkaTCPTransport
         tls = {"ssl_context": options["ssl_context"]} if "ssl_context" in options else {}
         transport = kind(self._network, plain, host=address.host, **tls)
+        _keep_last_words(transport)
         connection = KafkaConnection(
             self._network, receive_message_max_bytes=_MAX_RESPONSE_BYTES, **options
         )
@@ -147,8 +143,10 @@ class Cluster:
             await self._network.sleep(0.05)
         return await connection.send_request(request, request_timeout_ms=seconds * 1000)
 
-    def _wait(self, futures: dict[Address, Any], seconds: float) -> dict[Address, Any]:
+    def _run(self, work: Mapping[Address, Awaitable[Any]], seconds: float) -> dict[Address, Any]:
         deadline = time.monotonic() + seconds
+        futures = {address: Future() for address in work}
+        tasks = {a: self._network.call_soon(_settle(futures[a], work[a])) for a in work}
         answers = {}
         for address, future in futures.items():
             left = max(0, deadline - time.monotonic())
@@ -156,6 +154,7 @@ class Cluster:
             if future.succeeded():
                 answers[address] = future.value
             else:
+                self._network.cancel(tasks[address])
                 self._drop(address)
                 answers[address] = self._explain(address, future.exception)
         return answers
@@ -190,3 +189,21 @@ class Cluster:
             f"{broker} closed the connection; "
             f"if it is running, check security.protocol ({protocol}){certificate}"
         )
+
+
+async def _settle(future: Any, work: Awaitable[Any]) -> None:
+    try:
+        future.success(await work)
+    except Exception as error:
+        future.failure(error)
+
+
+def _keep_last_words(transport: Any) -> None:
+    """kafka-python drops what arrives together with the hang-up, such as "wrong password"."""
+    receive = transport._sock_recv
+
+    def receive_before_failing() -> tuple[bytes, Exception | None]:
+        data, error = receive()
+        return data, None if data else error  # the next read meets the hang-up again
+
+    transport._sock_recv = receive_before_failing

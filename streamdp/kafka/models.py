@@ -74,10 +74,10 @@ class ModelTopic:
             return
         try:
             self._send(document)
-        except Outage as outage:
+        except (Outage, StreamdpError) as trouble:
             if time.monotonic() >= self._warn_at:
                 self._warn_at = time.monotonic() + _QUIET_SECONDS
-                log.warning("cannot publish to %r yet: %s", self._topic, outage)
+                log.warning("cannot publish to %r: %s", self._topic, trouble)
             raise
         with self._changed:
             if self._unsent is document:

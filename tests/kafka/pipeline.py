@@ -1,0 +1,205 @@
+"""One test's topic, group and streamdp processes. The other end is librdkafka."""
+
+import json
+import os
+import subprocess
+import uuid
+
+import confluent_kafka as rdkafka
+from confluent_kafka import admin
+
+from streamdp.kafka.source import KafkaSource
+from streamdp.settings import KafkaSettings, Settings
+from tests.support import STREAMDP, free_port, http, served_model, sphere, wait_for
+
+# The outage of a whole minute, and the load test with all of its kills.
+FULL_SIZE = os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1"
+
+CONFIG = """
+[privacy]
+epsilon = 1.0
+
+[input]
+label = "y"
+
+[features]
+x0 = "raw"
+x1 = "raw"
+x2 = "raw"
+"""
+
+
+def values(count):
+    return [json.dumps(record).encode() for record in sphere(count)]
+
+
+class Daemon:
+    def __init__(self, arguments, log, env=None):
+        self.port, self._log = free_port(), log
+        command = [*STREAMDP, "run", *map(str, arguments), "--listen", str(self.port)]
+        with log.open("wb") as errors:
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | (env or {})
+            )
+
+    @property
+    def log(self):
+        text = self._log.read_text()
+        assert "a bug in streamdp" not in text and "Traceback" not in text, text
+        return text
+
+    def until(self, condition, seconds=60):
+        def met():
+            assert self.process.poll() is None, self.log
+            return condition()
+
+        return wait_for(met, seconds)
+
+    def model(self):
+        return served_model(self.port)
+
+    def status(self):
+        return json.loads(http(self.port, "/v1/status")[1])
+
+    def metric(self, name):
+        lines = http(self.port, "/metrics")[1].decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"streamdp_{name}"))
+
+    def reach(self, records, seconds=60):
+        """The model, once it has used exactly so many records."""
+        self.until(lambda: self.model().get("records", -1) >= records, seconds)
+        model = self.model()
+        assert model["records"] == records
+        return model
+
+    def exit_status(self, seconds=30):
+        return self.process.wait(seconds)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.exit_status(5) == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Pipeline:
+    def __init__(self, broker, folder):
+        self.broker, self.folder = broker, folder
+        self.topic = self.group = f"t{uuid.uuid4().hex[:8]}"
+        self.model_topic = f"{self.topic}-models"
+        self.client = {"bootstrap.servers": broker.address, "log_level": 0}
+        self.client["reconnect.backoff.max.ms"] = 200
+        self.admin = admin.AdminClient(self.client)
+        self._daemons, self._sources = [], []
+        (folder / "streamdp.toml").write_text(CONFIG)
+
+    def close(self):
+        for daemon in self._daemons:
+            daemon.kill()
+        for source in self._sources:
+            source.close()
+
+    def create(self, partitions=1, topic=None, **config):
+        topic = topic or self.topic
+        settings = {key.replace("_", "."): value for key, value in config.items()}
+        self.admin.create_topics([admin.NewTopic(topic, partitions, config=settings)])[
+            topic
+        ].result()
+        wait_for(lambda: len(self._partitions(topic)) == partitions)
+
+    def delete(self):
+        self.admin.delete_topics([self.topic])[self.topic].result()
+        wait_for(lambda: not self._partitions(self.topic))
+
+    def grow(self, partitions):
+        request = admin.NewPartitions(self.topic, partitions)
+        self.admin.create_partitions([request])[self.topic].result()
+        wait_for(lambda: len(self._partitions(self.topic)) == partitions)
+
+    def delete_records_below(self, offset):
+        for done in self.admin.delete_records([self._at(0, offset)]).values():
+            done.result()
+
+    def producer(self, **config):
+        settings = {key.replace("_", "."): value for key, value in config.items()}
+        return rdkafka.Producer(self.client | {"enable.idempotence": False} | settings)
+
+    def produce(self, records, partition=0, topic=None, **config):
+        """`records` is a list of values, or how many to make up."""
+        producer, failures = self.producer(**config), []
+        producer.list_topics(topic or self.topic)  # else it looks for the topic once a second
+        for value in values(records) if isinstance(records, int) else records:
+            producer.produce(
+                topic or self.topic,
+                value,
+                partition=partition,
+                on_delivery=lambda error, _: failures.append(error),
+            )
+        assert producer.flush(30) == 0 and not any(failures)
+
+    def group_offsets(self):
+        request = rdkafka.ConsumerGroupTopicPartitions(self.group)
+        listed = self.admin.list_consumer_group_offsets([request])[self.group].result()
+        return {part.partition: part.offset for part in listed.topic_partitions}
+
+    def set_group_offset(self, offset):
+        request = rdkafka.ConsumerGroupTopicPartitions(self.group, [self._at(0, offset)])
+        self.admin.alter_consumer_group_offsets([request])[self.group].result()
+        assert self.group_offsets()[0] == offset
+
+    def delete_group(self):
+        self.admin.delete_consumer_groups([self.group])[self.group].result()
+
+    def published(self):
+        """Every message in the model topic."""
+        if not self._partitions(self.model_topic):
+            return []
+        consumer = rdkafka.Consumer(
+            self.client
+            | {"group.id": "reader", "enable.partition.eof": True, "fetch.wait.max.ms": 9}
+        )
+        consumer.assign([rdkafka.TopicPartition(self.model_topic, 0, 0)])
+        messages = []
+        while not (message := consumer.poll(30)).error():
+            messages.append(message)
+        consumer.close()
+        return messages
+
+    def arguments(self, state="state", batch=10, servers=None, from_beginning=True):
+        return [
+            *("--config", self.folder / "streamdp.toml", "--state", self.folder / state),
+            *("--kafka", servers or self.broker.address),
+            *("--topic", self.topic, "--group", self.group),
+            *("--batch-size", batch, "--publish-interval", 0.05),
+            *(["--from-beginning"] if from_beginning else []),
+        ]
+
+    def run(self, *more, env=None, **options):
+        log = self.folder / f"daemon-{len(self._daemons)}.log"
+        self._daemons.append(Daemon([*self.arguments(**options), *more], log, env))
+        return self._daemons[-1]
+
+    def learn(self, records, *more, **options):
+        """Run until the model has used so many records, stop, and see that no more were used."""
+        daemon = self.run(*more, **options)
+        model = daemon.reach(records)
+        daemon.stop()
+        assert f"{records:,} records used" in daemon.log
+        return model
+
+    def settings(self, **changes):
+        usual = {"servers": self.broker.address, "topics": (self.topic,), "group": self.group}
+        return Settings(kafka=KafkaSettings(**usual | {"from_beginning": True} | changes))
+
+    def source(self, **changes):
+        self._sources.append(KafkaSource(self.settings(**changes)))
+        return self._sources[-1]
+
+    def _at(self, partition, offset):
+        return rdkafka.TopicPartition(self.topic, partition, offset)
+
+    def _partitions(self, topic):
+        found = self.admin.list_topics(timeout=30).topics.get(topic)
+        return [part for part in found.partitions.values() if part.leader >= 0] if found else []

@@ -1,0 +1,160 @@
+"""The source's own contract, at the moments that are too brief to hit with a signal."""
+
+import json
+import uuid
+
+import pytest
+from confluent_kafka.admin import ConfigResource
+
+from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.kafka.check import sample
+from streamdp.kafka.models import ModelTopic
+from streamdp.kafka.reader import TURN_RECORDS
+from streamdp.records import reasons
+from streamdp.sources.base import Position
+from tests.support import wait_for
+
+
+def position(source, offsets):
+    memo = json.loads(json.dumps(source.memo(offsets)))
+    return Position(offsets, memo, uuid.uuid4().hex)
+
+
+def claim(source, offsets):
+    claimed = position(source, offsets)
+    wait_for(lambda: source.confirm(claimed))
+    return claimed
+
+
+def read(source, count):
+    """(stream, offset, payload) for so many records."""
+    records = []
+
+    def enough():
+        for chunk in source.poll(0.1):
+            pairs = zip(chunk.offsets, chunk.payloads, strict=True)
+            records.extend((chunk.stream, offset, payload) for offset, payload in pairs)
+        return len(records) >= count
+
+    wait_for(enough)
+    return records
+
+
+@pytest.fixture
+def stream(pipeline):
+    pipeline.create()
+    pipeline.produce(50)
+    return f"{pipeline.topic}:0"
+
+
+@pytest.fixture
+def first(pipeline, stream):
+    source = pipeline.source()
+    source.start(Position(), None)
+    read(source, 50)
+    return source
+
+
+def test_its_own_unconfirmed_commit_is_kept_through_crash_after_crash(pipeline, stream, first):
+    confirmed, unconfirmed = claim(first, {stream: 10}), claim(first, {stream: 30})
+    for _ in range(3):
+        source = pipeline.source()
+        assert source.start(confirmed, unconfirmed) == ({stream: 30}, True, False)
+        unconfirmed = position(source, {stream: 30})  # stored, and killed before the commit
+    assert read(source, 20)[0][1] == 30
+
+
+def test_a_position_that_never_reached_the_group_is_kept(pipeline, stream, first):
+    confirmed, unconfirmed = claim(first, {stream: 10}), position(first, {stream: 30})
+    assert pipeline.source().start(confirmed, unconfirmed) == ({stream: 30}, True, False)
+
+
+@pytest.mark.parametrize("theirs", [20, 30, 40])
+def test_an_unconfirmed_position_is_dropped_if_another_has_passed(pipeline, stream, first, theirs):
+    confirmed, unconfirmed = claim(first, {stream: 10}), position(first, {stream: 30})
+    first.close()
+    other = pipeline.source()
+    assert other.start(Position(), None) == ({stream: 10}, True, True)
+    claim(other, {stream: theirs})
+    other.close()
+    assert pipeline.source().start(confirmed, unconfirmed) == ({stream: theirs}, False, True)
+
+
+def test_an_unconfirmed_position_is_dropped_if_this_group_cannot_vouch(pipeline, stream, first):
+    confirmed, unconfirmed = claim(first, {stream: 10}), position(first, {stream: 30})
+    first.close()
+    start = pipeline.source(group=f"{pipeline.group}-new").start(confirmed, unconfirmed)
+    assert start == ({stream: 10}, False, False)
+
+    other = f"{pipeline.topic}-other"
+    pipeline.create(topic=other)
+    start = pipeline.source(topics=(other,)).start(confirmed, unconfirmed)
+    assert start == ({stream: 10, f"{other}:0": 0}, False, False)
+
+
+def test_a_member_that_was_replaced_cannot_commit(pipeline, stream, first):
+    confirmed = claim(first, {stream: 10})
+    pipeline.source().start(confirmed, None)
+    with pytest.raises(PrivacyError, match="copy of this state"):
+        claim(first, {stream: 30})
+    assert pipeline.group_offsets() == {0: 10}
+
+
+def test_an_offset_goes_down_only_to_the_end_of_an_accepted_log(pipeline, stream, first):
+    confirmed = claim(first, {stream: 80})
+    first.close()
+    with pytest.raises(PrivacyError, match=f"{pipeline.topic}@80"):
+        pipeline.source(accept_new_log=(pipeline.topic,)).start(confirmed, None)
+    source = pipeline.source(accept_new_log=(f"{pipeline.topic}@80",))
+    claim(source, source.start(confirmed, None).offsets)
+    assert pipeline.group_offsets() == {0: 50}
+
+
+def test_the_order_of_records_does_not_depend_on_their_sizes(pipeline):
+    count, orders = 2 * TURN_RECORDS + 100, []
+    for size in 1, 1500:
+        topic = f"{pipeline.topic}-{size}"
+        pipeline.create(partitions=2, topic=topic)
+        pipeline.produce([b"x" * size] * count, 0, topic)
+        pipeline.produce([b"x"] * count, 1, topic)
+        source = pipeline.source(topics=(topic,), group=topic)
+        source.start(Position(), None)
+        orders.append([(stream[-1], offset) for stream, offset, _ in read(source, 2 * count)])
+    assert orders[0] == orders[1]
+    assert sorted(orders[0]) == [(part, offset) for part in "01" for offset in range(count)]
+
+
+def test_a_huge_value_is_rejected_alone(pipeline):
+    pipeline.create()
+    huge = [b"{}", b" " * (3 << 19), b" " * (20 << 20), b"{}"]
+    pipeline.produce(huge, compression_type="zstd", message_max_bytes=1 << 25)
+    source = pipeline.source()
+    source.start(Position(), None)
+    payloads = [payload for *_, payload in read(source, 4)]
+    assert payloads == [b"{}", reasons.TOO_LONG, reasons.TOO_LONG, b"{}"]
+
+
+def test_a_sample_leaves_the_group_alone(pipeline, stream):
+    for from_beginning, first_offset in (True, 0), (False, 30):
+        _, (chunk,) = sample(pipeline.settings(from_beginning=from_beginning), 10)
+        assert chunk.offsets == list(range(first_offset, first_offset + 10))
+    groups = pipeline.admin.list_consumer_groups().result().valid
+    assert pipeline.group not in [group.group_id for group in groups]
+
+
+def test_a_large_model_reaches_a_new_compacted_topic(pipeline):
+    models = ModelTopic(pipeline.settings(model_topic=pipeline.model_topic).kafka)
+    document = b"7" * (12 << 20)
+    models.publish(document)
+    (message,) = wait_for(pipeline.published)
+    models.close()
+    assert (message.key().decode(), message.value() == document) == (pipeline.group, True)
+    (config,) = pipeline.admin.describe_configs([ConfigResource("topic", message.topic())]).values()
+    assert config.result()["cleanup.policy"].value == "compact"
+
+
+def test_a_model_that_its_topic_cannot_hold_is_an_error(pipeline):
+    pipeline.create(topic=pipeline.model_topic, max_message_bytes="1000")
+    models = ModelTopic(pipeline.settings(model_topic=pipeline.model_topic).kafka)
+    with pytest.raises(StreamdpError, match=r"max\.message\.bytes"):
+        wait_for(lambda: models.publish(b"7" * 2000))
