@@ -4,10 +4,23 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+# A stop that is stuck, say on output that nobody reads, is cut short. That is as safe as a crash.
+GRACE_SECONDS = 4
 
-def on_stop_signal(action: Callable[[], None]) -> None:
+
+def _handle(action: Callable[[], None]) -> None:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: action())
+
+
+def on_stop_signal(request_stop: Callable[[], None]) -> None:
+    def stop() -> None:
+        _handle(lambda: None)
+        request_stop()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(GRACE_SECONDS)
+
+    _handle(stop)
 
 
 @contextmanager
@@ -15,9 +28,9 @@ def stoppable() -> Iterator[None]:
     """Until `on_stop_signal` says otherwise, a signal ends the block at once and cleanly."""
 
     def interrupt() -> None:
-        on_stop_signal(lambda: None)
+        _handle(lambda: None)
         raise KeyboardInterrupt
 
-    on_stop_signal(interrupt)
+    _handle(interrupt)
     with suppress(KeyboardInterrupt):
         yield

@@ -34,6 +34,7 @@ class Document(Struct, frozen=True, kw_only=True):
     weights: Array
     encoder: Encoding
     training: Training
+    offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used
 
     @property
     def phase(self) -> str:

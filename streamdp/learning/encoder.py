@@ -94,7 +94,9 @@ class Encoder:
         self._bounded = np.array([field.bounded for field in encoding.numbers], np.bool_)
         sizes = [len(field.values) for field in encoding.listed]
         *self._listed_starts, self._first_bucket = np.cumsum([self.number_terms.stop, *sizes])
-        self._salts = np.array([zlib.crc32(f.name.encode()) for f in encoding.hashed], np.uint64)
+        self._salts = np.array(
+            [zlib.crc32(f.name.lower().encode()) for f in encoding.hashed], np.uint64
+        )
 
     def encode(self, cells: Array) -> Array:
         """Records × cells → records × terms. A missing cell adds nothing."""

@@ -86,6 +86,7 @@ class Learner:
         state, learning = self.state, self.recipe.settings.learning
         state.step += 1
         state.records += update.records
+        state.lost += update.lost
         if update.quality:
             state.windows = (*state.windows, update.quality)[-quality.RECENT_WINDOWS :]
         if update.stage != state.stage.number:

@@ -50,6 +50,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     gradient: Noisy | None = None
     survey: "Survey | None" = None
     quality: "QualityWindow | None" = None
+    lost: int = 0  # offsets before this batch that a worker claimed and never sent
 
 
 class Survey(Struct, frozen=True):

@@ -15,6 +15,8 @@ NAMES_DELTA_SHARE = 0.1
 ROUNDING_MARGIN = 1 + 1e-9
 # Larger noise would wrap around in 64 bits: still private, but useless.
 LARGEST_SCALE = 2**57
+LARGEST_MULTIPLIER = 10_000
+TOO_SMALL = "each record's budget is too small to learn from: raise epsilon"
 
 
 @lru_cache(maxsize=64)
@@ -37,7 +39,7 @@ class Share:
         """σ of a Gaussian or, if `pure`, the b of a density ∝ exp(−‖z‖/b)."""
         divisor = self.amount if self.pure else math.sqrt(2 * self.amount)
         if sensitivity >= LARGEST_SCALE * divisor:
-            raise SettingsError("the budget is too small to learn from: raise epsilon")
+            raise SettingsError(TOO_SMALL)
         return max(1, math.ceil(sensitivity / divisor * ROUNDING_MARGIN))
 
 
@@ -53,6 +55,8 @@ class Plan:
     def __post_init__(self) -> None:
         if not (0 < self.epsilon < math.inf and 0 <= self.delta < 1):
             raise SettingsError("epsilon must be above 0, and delta at least 0 and below 1")
+        if self.noise_multiplier > LARGEST_MULTIPLIER:
+            raise SettingsError(TOO_SMALL)
         if self.passes > 1 and self.max_per_person is not None:
             raise SettingsError("passes cannot be combined with a person field")
         if not all(0 < epsilon <= self.epsilon for epsilon in self.topic_epsilon.values()):

@@ -36,7 +36,8 @@ def check_pipeline(model: Any, *, trusted: Collection[Any] = ()) -> None:
             f"the last step is {type(last).__name__}, not a DPClassifier. A wrapper around one "
             "can repeat records, choose among them, or remember them"
         )
-    if unsafe := [type(step).__name__ for step in steps if not _is_safe(step, trusted)]:
+    leaves = [leaf for step in steps for leaf in _leaves(step)]
+    if unsafe := [type(leaf).__name__ for leaf in leaves if not _is_safe(leaf, trusted)]:
         raise PrivacyError(
             f"these steps may learn from records without noise: {', '.join(unsafe)}. Remove them "
             "(DPClassifier scales and encodes privately), or list them in `trusted`"
@@ -53,11 +54,17 @@ def _steps(step: Any) -> Iterator[Any]:
         yield step
 
 
+def _leaves(step: Any) -> Iterator[Any]:
+    for inner in _steps(step):
+        if type(inner) in (compose.TransformerUnion, compose.TransformerProduct):
+            for branch in inner.transformers.values():
+                yield from _leaves(branch)
+        else:
+            yield inner
+
+
 def _is_safe(step: Any, trusted: Collection[Any]) -> bool:
     kind = type(step)
-    if kind in (compose.TransformerUnion, compose.TransformerProduct):
-        branches = step.transformers.values()
-        return all(_is_safe(inner, trusted) for branch in branches for inner in _steps(branch))
     if kind in trusted or (kind is compose.FuncTransformer and step.func in trusted):
         return True
     return kind in STATELESS or (

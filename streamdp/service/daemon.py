@@ -114,7 +114,9 @@ class Daemon:
         if self.learner.state.step == self._published_step:
             return
         began = time.monotonic()
-        document = self._unchanged_document or codec.encode(self.learner.document())
+        document = self._unchanged_document or codec.encode(
+            msgspec.structs.replace(self.learner.document(), offsets=self.offsets)
+        )
         self._unchanged_document = None
         position = Position(dict(self.offsets), self._source.memo(self.offsets), uuid.uuid4().hex)
         checkpoint = Checkpoint(

@@ -39,8 +39,10 @@ class ModelFile:
 
 
 def print_document(document: bytes) -> None:
-    sys.stdout.buffer.write(document + b"\n")
-    sys.stdout.buffer.flush()
+    # Unbuffered, so that nothing is left to flush, and to block on, after a stop.
+    rest = memoryview(document + b"\n")
+    while rest:
+        rest = rest[os.write(sys.stdout.fileno(), rest) :]
 
 
 class EveryModelPrinted:

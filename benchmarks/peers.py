@@ -1,0 +1,60 @@
+"""The small programs that benchmarks/speed.py runs as whole processes."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+
+def river_pipeline(categories: bool) -> Any:
+    from river import compose, linear_model, preprocessing
+
+    if not categories:
+        return preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    numbers = compose.SelectType(int, float) | preprocessing.StandardScaler()
+    texts = compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True)
+    return (numbers + texts) | linear_model.LogisticRegression()
+
+
+def river(path: str, kind: str) -> None:
+    model = river_pipeline(kind == "mixed")
+    with Path(path).open() as file:
+        for line in file:
+            record = json.loads(line)
+            label = record.pop("label")
+            model.learn_one(record, label)
+
+
+def poll(servers: str, topic: str, count: str) -> None:
+    from kafka import KafkaConsumer
+
+    consumer = KafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest")
+    missing = int(count)
+    while missing > 0:
+        missing -= sum(map(len, consumer.poll(timeout_ms=1000).values()))
+
+
+def calls(path: str, who: str, count: str) -> None:
+    """Prints calls for each CPU-second: of learn_one, then of predict_proba_one."""
+    from streamdp import DPClassifier
+
+    model = DPClassifier(1.0) if who == "streamdp" else river_pipeline(categories=False)
+    with Path(path).open() as file:
+        records = [json.loads(line) for line, _ in zip(file, range(50_000), strict=False)]
+    labels = [record.pop("label") for record in records]
+    rounds = max(1, int(count) // len(records))
+    began = time.process_time()
+    for _ in range(rounds):
+        for x, y in zip(records, labels, strict=True):
+            model.learn_one(x, y)
+    learned = time.process_time()
+    for _ in range(rounds):
+        for x in records:
+            model.predict_proba_one(x)
+    total = rounds * len(records)
+    print(total / (learned - began), total / (time.process_time() - learned))
+
+
+if __name__ == "__main__":
+    {"river": river, "poll": poll, "calls": calls}[sys.argv[1]](*sys.argv[2:])

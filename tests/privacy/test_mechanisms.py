@@ -1,0 +1,114 @@
+import copy
+import math
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+
+from streamdp.privacy.clipping import GRID, clipped_sum
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.mechanisms import ClippedSum, Histograms, Tally, Votes, band_coefficients
+from streamdp.privacy.people import Cap, CountsInMemory
+from streamdp.privacy.plan import Plan
+
+PLAN = Plan(1, 1e-6, finds_names=True)
+
+
+def whole(plan):
+    return plan.divide({"all": 1})["all"]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(arrays(float, (1, 3)), arrays(float, (1, 4)), st.floats(1e-9, 1e9))
+def test_no_term_passes_the_clip(left, right, clip):
+    total, _ = clipped_sum(left, right, clip)
+    assert sum(int(value) ** 2 for value in total.ravel()) <= GRID**2
+
+
+def test_small_terms_are_kept_and_large_ones_are_scaled():
+    right = np.array([[0.3, -0.4], [3e200, 4e200], [np.nan, 1], [np.inf, 1]])
+    for row, expected in zip(right, [[0.15, -0.2], [1.2, 1.6], [0, 0], [0, 0]], strict=True):
+        total, _ = clipped_sum(np.array([[0.5]]), row[None], 2.0)
+        assert total[0] * 2 / GRID == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_sum_is_exactly_the_sum_of_its_terms():
+    left, right = np.random.default_rng(0).standard_normal((2, 3000, 4))
+    alone = sum(clipped_sum(left[i : i + 1], right[i : i + 1], 1.0)[0] for i in range(3000))
+    assert np.array_equal(clipped_sum(left, right, 1.0)[0], alone)
+
+
+def test_correlated_noise_is_white_at_the_scale_of_the_whole_band():
+    total = ClippedSum(whole(PLAN), Entropy(1), (1, 200), bands=16)
+    estimates = np.array([total.release(0.5).values[0] for _ in range(300)])
+    c = band_coefficients(16)
+    released = np.array([np.convolve(column, c)[:300] for column in estimates.T])
+    sigma = PLAN.noise_multiplier * 2 * 0.5 * np.linalg.norm(c)
+    assert stats.kstest(released.ravel() / sigma, "norm").pvalue > 1e-3
+    assert abs(np.mean(released[:, 1:] * released[:, :-1])) < 0.02 * sigma**2
+
+
+def test_correlated_sums_are_recovered_batch_by_batch():
+    total = ClippedSum(whole(Plan(1e15, 1e-6)), Entropy(1), (1, 2), bands=4)
+    for row in np.random.default_rng(0).uniform(-0.7, 0.7, (20, 1, 2)):
+        total.add(np.ones((1, 1)), row, 1.0)
+        assert total.release(1.0).values == pytest.approx(row, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("plan", "std"), [(PLAN, PLAN.noise_multiplier * math.sqrt(6)), (Plan(1, 0), 6 * math.sqrt(2))]
+)
+def test_histograms_count_one_bin_a_field_with_the_right_noise(plan, std):
+    histograms = Histograms(whole(plan), Entropy(1), fields=3, bins=20_000)
+    histograms.add(np.tile([[0, -1, 20_000]], (5000, 1)))
+    noisy = histograms.release()
+    noisy.values[0, 0] -= 5000
+    assert np.abs(noisy.values).max() < 12 * std
+    assert noisy.values.std() == pytest.approx(std, rel=0.02)
+    assert noisy.std == pytest.approx(std, rel=1e-4)
+
+
+def test_a_tally_bounds_each_value_and_scales_its_noise_by_weight():
+    tally = Tally(whole(PLAN), Entropy(1), [3, 4])
+    draws = []
+    for _ in range(5000):
+        tally.add(np.array([[1e308, np.nan], [-5, 0.5]]))
+        draws.append(tally.release().values)
+    assert np.mean(draws, axis=0) == pytest.approx([1, 0.5], abs=0.4)
+    expected = PLAN.noise_multiplier * 5 / np.array([3, 4])
+    assert np.std(draws, axis=0) == pytest.approx(expected, rel=0.04)
+
+
+def test_votes_keep_common_names_and_only_so_many_from_a_record():
+    votes = Votes(PLAN, whole(PLAN), Entropy(1), most=2)
+    votes.add([["b", "a", "a", "c"]] * 500 + [[f"rare{i}"] for i in range(5000)])
+    assert list(votes.release()) == ["a", "b"]
+    assert votes.release() == {}
+
+
+def test_the_vote_threshold_grows_with_the_cap():
+    plan = Plan(1, 1e-6, max_per_person=3, finds_names=True)
+    sigma = plan.noise_multiplier * math.sqrt(2 * 5)
+    expected = 3 + sigma * stats.norm.isf(plan.names_delta / (3 * 5))
+    assert expected <= Votes(plan, whole(plan), Entropy(1), 5).threshold < expected + 0.01
+
+
+def test_a_cap_is_shared_by_open_batches_and_stored_only_when_they_close():
+    counts = CountsInMemory(b"key")
+    cap, first, second = Cap(3, counts), Counter(), Counter()
+    assert cap.admit(["a", None, "a", "b"], first).tolist() == [True, False, True, True]
+    assert cap.admit(["a", "a"], second).tolist() == [True, False]
+    cap.settle(first)
+    assert sorted(counts.read([]).values()) == [1, 2]
+    assert cap.admit(["a", "b"], Counter()).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.copy, copy.deepcopy])
+def test_secrets_cannot_be_copied(duplicate):
+    with pytest.raises(TypeError, match="holds secrets"):
+        duplicate(ClippedSum(whole(PLAN), Entropy(), (1, 1)))

@@ -1,0 +1,145 @@
+"""Neighbouring streams, replayed with the noisy values held fixed."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, generate_latest
+
+from streamdp import codec
+from streamdp.privacy.clipping import GRID
+from streamdp.privacy.mechanisms import Votes
+from streamdp.privacy.noise import Noise
+from streamdp.records.jsonl import JsonDecoder
+from streamdp.service.board import Board, Publication
+from streamdp.service.metrics import BoardCollector
+from streamdp.service.statement import make_statement
+from tests.harness import Run, raw
+from tests.support import jsonl, sphere
+
+NASTY = ["NaN", "1e308", "-1e308", "1e999", "-Infinity", "null", '"x"', "[]", "{}", "5e-324", "0.5"]
+values = st.sampled_from(NASTY)
+hostile_lines = st.one_of(
+    st.binary(max_size=30),
+    st.builds(
+        lambda a, b, y, cut: f'{{"x0": {a}, "x1": {b}, "y": {y}}}'.encode()[:cut],
+        values,
+        values,
+        st.sampled_from(["0", "1", "7", "null"]),
+        st.sampled_from([None, None, None, 9]),
+    ),
+)
+
+
+class Tape:
+    """Records the noisy values of one run and plays them to the next, keeping the exact sums."""
+
+    def __init__(self, patch):
+        self.noisy, self.runs = [], []
+        add, release, tape = Noise.add, Votes.release, self
+
+        def held(noise, exact):
+            return tape.play(lambda: add(noise, exact), noise, exact.copy())
+
+        def held_votes(votes):
+            # The names that pass are the noisy value; their counts are tested in test_mechanisms.
+            with pytest.MonkeyPatch.context() as inner:
+                inner.setattr(Noise, "add", add)
+                passed = release(votes)
+            return tape.play(lambda: passed, None, None)
+
+        patch.setattr(Noise, "add", held)
+        patch.setattr(Votes, "release", held_votes)
+
+    def play(self, draw, noise, exact):
+        turn = len(self.runs[-1])
+        self.runs[-1].append((noise, exact))
+        if len(self.runs) == 1:
+            self.noisy.append(draw())
+        return self.noisy[turn]
+
+    def run(self, lines, **options):
+        self.runs.append([])
+        return Run(JsonDecoder(), keep=True, **options).feed(lines).flush()
+
+    def loss(self):
+        """What the two runs' exact sums cost: ρ for Gaussian noise, or else ε."""
+        total = 0.0
+        for (noise, one), (_, other) in zip(*self.runs, strict=True):
+            if noise is not None:
+                gap = (one - other).ravel() / noise.scale
+                norm = np.linalg.norm(gap, 1 if noise.shape == "laplace" else 2)
+                total += norm**2 / 2 if noise.shape == "gaussian" else norm
+        return total
+
+
+@settings(
+    derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(hostile_lines, hostile_lines, st.integers(0, 22), st.sampled_from([0, 1e-6]))
+def test_one_hostile_record_moves_one_sum_by_at_most_twice_the_clip(one, other, place, delta):
+    lines = jsonl(sphere(23, 2)).splitlines()
+    with pytest.MonkeyPatch.context() as patch:
+        tape = Tape(patch)
+        for line in one, other:
+            lines[place] = line
+            tape.run(lines, features=raw(2), batch_size=5, bands=1, delta=delta)
+    assert len(tape.runs[0]) == 5
+    for batch, ((_, first), (_, second)) in enumerate(zip(*tape.runs, strict=True)):
+        squared = sum(int(gap) ** 2 for gap in first - second)
+        assert squared <= ((2 * GRID) ** 2 if batch == place // 5 else 0)
+
+
+def patients(count):
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        age, ward = rng.normal(50, 12), str(rng.choice(["icu", "er", "day"]))
+        vitals = {"pulse": rng.lognormal(4, 0.3)}
+        yield {"id": i, "age": age, "ward": ward, "vitals": vitals, "y": int(age > 55)}
+
+
+def everything_published(run):
+    for document in run.documents:
+        board = Board(run.recipe, Publication(document, updated_at=0.0))
+        registry = CollectorRegistry()
+        registry.register(BoardCollector(board))
+        statement = make_statement(run.recipe, board.publication.model._document)
+        yield document + generate_latest(registry) + codec.encode(statement)
+    yield codec.encode([run.updates, run.learner.state])
+
+
+ODD_RECORDS = [
+    {"age": 1e308, "ward": "Jane Roe", "vitals": {"pulse": -1e12}, "dx_rare_77": 1, "y": 0},
+    {"age": "Jane Roe 1984", "ward": 3, "y": 1},
+    {"age": 60, "y": "maybe"},
+]
+CASES = {
+    "discovered": {"ignore": ["id"], "epsilon": 4},
+    "pure": {"header": ["age", "ward", "vitals.pulse", "y"], "delta": 0, "epsilon": 20},
+    "people": {"person": "id", "max_per_person": 3, "epsilon": 12},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("place", [2, 150, 700, 5900])
+def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
+    records, options = list(patients(6000)), CASES[case]
+    changed = [place - 2, place, place + 90] if case == "people" else [place]
+    for i in changed:
+        records[i]["id"] = "one person"
+    neighbour = list(records)
+    for i in changed:
+        neighbour[i] = ODD_RECORDS[(i + place // 100) % 3] | {"id": "one person"}
+
+    tape = Tape(monkeypatch)
+    first, second = (tape.run(jsonl(r).splitlines(), **options) for r in (records, neighbour))
+
+    final = json.loads(first.documents[-1])
+    assert "accuracy" in final["quality"]["estimates"]
+    assert math.isclose(final["encoder"]["numbers"][0]["centre"], 50, abs_tol=8)
+    assert list(everything_published(first)) == list(everything_published(second))
+    plan = first.recipe.plan
+    assert 0 < tape.loss() <= (plan.rho or plan.epsilon)

@@ -1,0 +1,215 @@
+"""Real processes, really killed."""
+
+import json
+import random
+import resource
+import shutil
+import signal
+import sqlite3
+import time
+
+import numpy as np
+import pytest
+
+from tests.support import (
+    free_port,
+    http,
+    jsonl,
+    running,
+    served_model,
+    sphere,
+    streamdp,
+    train,
+    wait_for,
+)
+
+
+def uses(model, batch_size=10):
+    """How often a record {x_i: 1, y: 1} was used, for each i, when the noise is negligible."""
+    return np.array(model["weights"][0]) / (0.5e-6 / batch_size)
+
+
+def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, plain):
+    count, rng = 120_000, random.Random(0)
+    data = tmp_path / "data.jsonl"
+    data.write_bytes(jsonl({f"x{i // 10 % 7}": 1, "y": 1} for i in range(count)))
+    flags = [*plain(7, epsilon=1e5), "--resume", "--stdout", "all", data]
+    model_file, printed = tmp_path / "state" / "model.json", tmp_path / "printed"
+    seen = {}
+
+    def note(*lines):
+        for line in lines:
+            assert seen.setdefault(json.loads(line)["step"], line) == line
+
+    for kill in range(50):
+        interval = ["--publish-interval", rng.choice([0, 0, 0.005])]
+        with printed.open("wb") as out, running("run", *flags, *interval, stdout=out) as process:
+            if kill % 5:
+                wait_for(lambda: printed.stat().st_size)
+            time.sleep(rng.uniform(0, 0.06 if kill % 5 else 0.25))
+            process.kill()
+            assert process.wait() == -signal.SIGKILL
+        note(*printed.read_text().split("\n")[:-1])
+        if model_file.exists():
+            note(model_file.read_text().strip())
+    assert max(seen) > 50
+
+    note(*streamdp("run", *flags).stdout.splitlines())
+    final = json.loads(seen[max(seen)])
+    assert (final["records"], final["step"]) == (count, count // 10)
+    assert len({json.loads(line)["id"] for line in seen.values()}) == 1
+    # The residual drifts from 1/2 as the weights grow, by the same factor in each column.
+    expected = np.bincount(np.arange(count) // 10 % 7)
+    assert uses(final) == pytest.approx(expected * (1 - expected * 0.125e-7), abs=0.8)
+
+
+def test_the_schedule_goes_on_after_a_restart(tmp_path, plain):
+    flags = plain(epsilon=1e12)
+    flags[1].write_text(flags[1].read_text() + 'schedule = "1/t"\n')
+    records = sphere(200)
+    whole = train(*flags[:2], stdin=jsonl(records))
+    train(*flags, stdin=jsonl(records[:100]))
+    resumed = train(*flags, "--resume", stdin=jsonl(records))
+    assert resumed["weights"][0] == pytest.approx(whole["weights"][0], rel=1e-6)
+
+
+def test_one_person_with_500_records_counts_3_times_across_a_kill(tmp_path, plain):
+    port = free_port()
+    flags = [*plain(2, epsilon=1e9), "--person", "id", "--max-per-person", 3, "--resume"]
+    others = [{"id": f"someone {i}", "x1": 1, "y": 1} for i in range(29)]
+    records = others[:8] + [{"id": "Jane Roe", "x0": 1, "y": 1}] * 500 + others[8:]
+    with running("run", *flags, "--listen", port, "--publish-interval", 0) as process:
+        process.stdin.write(jsonl(records[:15]))
+        assert wait_for(lambda: served_model(port).get("records")) == 10
+    final = train(*flags, stdin=jsonl(records))
+    assert uses(final) == pytest.approx([3, 29], abs=0.01)
+    assert (final["records"], final["privacy"]["unit"]) == (529, "person")
+    assert not any(b"Jane" in file.read_bytes() for file in (tmp_path / "state").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_uses_the_records_in_hand_and_stops_cleanly(plain, number):
+    port = free_port()
+    with running("run", *plain(), "--listen", port) as process:
+        process.stdin.write(jsonl(sphere(25)))
+        wait_for(lambda: served_model(port).get("records") == 20)
+        process.send_signal(number)
+        assert process.wait(5) == 0
+        assert json.loads(process.stdout.read())["records"] == 25
+        assert b"Traceback" not in process.stderr.read()
+
+
+def test_a_signal_leaves_a_backlog_at_the_end_of_a_batch(tmp_path, plain):
+    data = tmp_path / "data.jsonl"
+    data.write_bytes(jsonl(sphere(1000)) * 100)
+    with running(
+        "run", *plain(batch_size=7), "--publish-interval", 0, "--stdout", "all", data
+    ) as process:
+        while json.loads(process.stdout.readline())["step"] < 2:
+            pass
+        process.terminate()
+        last = json.loads(process.communicate(timeout=5)[0].splitlines()[-1])
+    assert process.returncode == 0 and last["records"] % 7 == 0 and last["records"] < 100_000
+
+
+def test_a_closed_output_pipe_stops_it_cleanly(plain):
+    with running("run", *plain(), "--publish-interval", 0, "--stdout", "all") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        process.stdin.write(jsonl(sphere(50)))
+        assert process.wait(5) == 0
+        assert process.stderr.read() == b""
+
+
+def test_a_signal_stops_it_while_nobody_reads_its_output(plain):
+    port = free_port()
+    flags = [*plain(300, batch_size=1), "--publish-interval", 0, "--stdout", "all"]
+    with running("run", *flags, "--listen", port) as process:
+        process.stdin.write(jsonl(sphere(200)))
+        wait_for(lambda: served_model(port).get("step"))
+        process.terminate()
+        assert process.wait(5) == 0
+
+
+def test_used_state_needs_resume_or_append(plain):
+    data = jsonl(sphere(30))
+    first = train(*plain(), "--resume", stdin=data)
+    refused = streamdp("run", *plain(), stdin=data)
+    assert (refused.returncode, refused.stdout) == (3, "")
+    assert "--resume" in refused.stderr and "--append" in refused.stderr
+    assert train(*plain(), "--resume", stdin=data) == first
+    second = train(*plain(), "--append", "monday", stdin=jsonl(sphere(15, seed=1)))
+    assert second["records"] == 45
+    assert train(*plain(), "--append", "monday", stdin=jsonl(sphere(15, seed=1))) == second
+    assert train(*plain(), "--resume", stdin=jsonl(sphere(32)))["records"] == 47
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [(["--epsilon", 2], "epsilon"), (["--seed", 1], "seed"), (["--classes", "0,1,2"], "classes")],
+)
+def test_a_restart_with_other_privacy_settings_is_refused(plain, change, named):
+    train(*plain(), stdin=jsonl(sphere(10)))
+    for flags, name in ([*plain(), *change], named), (None, "features"):
+        refused = streamdp("run", *(flags or plain(2)), "--resume", stdin=jsonl(sphere(20)))
+        assert (refused.returncode, refused.stdout) == (3, "") and name in refused.stderr
+
+
+def test_a_second_writer_is_refused(plain):
+    port = free_port()
+    with running("run", *plain(), "--listen", port):
+        wait_for(lambda: http(port, "/readyz")[0] == 200)
+        second = streamdp("run", *plain(), "--resume", stdin=jsonl(sphere(10)))
+    assert second.returncode == 3 and "another streamdp" in second.stderr
+
+
+def test_copies_of_one_state_draw_different_noise(tmp_path, plain):
+    train(*plain(), stdin=jsonl(sphere(10)))
+    shutil.copytree(tmp_path / "state", tmp_path / "copy")
+    models = [
+        train(*plain(), "--state", tmp_path / name, "--resume", stdin=jsonl(sphere(20)))
+        for name in ("state", "copy")
+    ]
+    assert models[0]["weights"] != models[1]["weights"]
+
+
+def test_a_full_disk_publishes_nothing_uncommitted(tmp_path, plain):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    flags, data = [*plain(), "--publish-interval", 0, "--stdout", "all"], jsonl(sphere(3000))
+    failed = streamdp("run", *flags, stdin=data, preexec_fn=small_disk)
+    assert failed.returncode == 1 and "free space" in failed.stderr
+    before = failed.stdout.splitlines()
+    after = streamdp("run", *flags, "--resume", stdin=data).stdout.splitlines()
+    assert after[0] == before[-1] or json.loads(after[0])["step"] == len(before)
+    assert len(before) > 2 and json.loads(after[-1])["records"] == 3000
+
+
+def flip_a_digit(path):
+    with sqlite3.connect(path) as db:
+        db.execute("UPDATE checkpoints SET body = CAST(replace(body, '30', '10') AS BLOB)")
+    db.close()
+
+
+DAMAGE = {
+    "garbage": lambda path: path.write_bytes(b"garbage" * 1000),
+    "emptied": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "deleted": lambda path: path.unlink(),
+    "edited": flip_a_digit,
+    "rolled back": lambda path: shutil.copy(path.parent.parent / "old.db", path),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damaged_state_is_left_alone(tmp_path, plain, kind):
+    state = tmp_path / "state"
+    train(*plain(), stdin=jsonl(sphere(10)))
+    shutil.copy(state / "state.db", tmp_path / "old.db")
+    train(*plain(), "--resume", stdin=jsonl(sphere(30)))
+    DAMAGE[kind](state / "state.db")
+    before = {file.name: file.read_bytes() for file in state.iterdir()}
+    done = streamdp("run", *plain(), "--resume", stdin=jsonl(sphere(50)))
+    assert (done.returncode, done.stdout) == (1, "") and "damaged" in done.stderr
+    assert {file.name: file.read_bytes() for file in state.iterdir()} == before
