@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from streamdp.cli.options import (
+    FORMAT,
+    KAFKA,
+    PRIVACY,
+    RECORDS,
+    SERVING,
+    load_settings,
+    settings_flags,
+)
+from streamdp.cli.signals import on_stop_signal, stoppable
+
+
+@click.command()
+@settings_flags([*PRIVACY, *RECORDS, *FORMAT, *SERVING, *KAFKA])
+def worker(**flags: Any) -> None:
+    """Turn a share of a Kafka topic into noisy sums, for `run --updates-topic`."""
+    with stoppable():
+        from streamdp.workers.job import open_worker
+
+        with open_worker(load_settings(**flags)) as running:
+            on_stop_signal(running.stop.request)
+            running.run()
