@@ -6,9 +6,6 @@ from streamdp.errors import PrivacyError, SettingsError
 
 log = logging.getLogger(__name__)
 
-# Outside these, an audit of the usual length can miss noise that is half what it should be.
-WEAKEST, STRONGEST = 0.7, 4.0
-
 
 @click.command(context_settings={"show_default": True})
 @click.option("--epsilon", default=1.0, help="The budget to test.")
@@ -23,9 +20,11 @@ def audit(epsilon: float, delta: float, effort: float, seed: int | None) -> None
     """
     if not 0 < effort <= 100:
         raise SettingsError("--effort must be above 0 and at most 100")
+    from streamdp.config import make_settings
     from streamdp.lab.audit import designs, examine
     from streamdp.lab.display import aligned, progress_bar
 
+    make_settings(epsilon=epsilon, delta=delta)  # or the first experiment would hide a bad δ
     chosen = designs(delta, effort)
     with progress_bar("Auditing", sum(design.batches for design in chosen)) as advance:
         findings = [examine(design, epsilon, delta, seed, advance) for design in chosen]
@@ -47,5 +46,9 @@ def audit(epsilon: float, delta: float, effort: float, seed: int | None) -> None
     click.echo(aligned(rows))
     if refuted := [finding.name for finding in findings if finding.refuted]:
         raise PrivacyError(f"the claim is refuted for: {', '.join(refuted)}")
-    if epsilon * effort**0.5 < WEAKEST or epsilon > STRONGEST:
-        log.warning("this audit had little power: it could miss halved noise. Try the defaults")
+    if weak := [finding.name for finding in findings if finding.weak]:
+        log.warning(
+            "too little power to be sure of catching twice the claimed ε, for: %s. "
+            "Raise --effort, or take an ε between 1 and 4",
+            ", ".join(weak),
+        )

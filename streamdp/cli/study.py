@@ -21,7 +21,7 @@ COUNT = click.IntRange(1)
 
 
 def _swept(
-    name: str, kind: click.ParamType, default: str, help: str
+    name: str, kind: "click.ParamType[Any]", default: str, help: str
 ) -> Callable[[Command], Command]:
     def read(context: click.Context, option: click.Parameter, text: str) -> list[Any]:
         if text == default == "":

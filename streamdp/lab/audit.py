@@ -1,12 +1,13 @@
 """Tries to refute the published (ε, δ) by guessing the labels of canaries. See docs/audit.md."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdp.lab.bounds import least_accuracy, least_epsilon
+from streamdp.lab.bounds import best_accuracy, least_accuracy, least_epsilon
 from streamdp.lab.canaries import Design, Traces, collect, footprint
 from streamdp.lab.training import Array
 from streamdp.learning.document import Claim
@@ -37,6 +38,14 @@ class Finding(NamedTuple):
     @property
     def refuted(self) -> bool:
         return self.lower_bound > self.claim.epsilon
+
+    @property
+    def weak(self) -> bool:
+        """Whether a leak of twice the claimed ε could pass, given a little bad luck."""
+        leak, delta = 2 * self.claim.epsilon, self.claim.delta
+        accuracy = best_accuracy(leak, delta)
+        spread = math.sqrt(self.guesses * accuracy * (1 - accuracy))
+        return not self._replace(right=int(self.guesses * accuracy - 2 * spread)).refuted
 
 
 def designs(delta: float, effort: float = 1.0) -> list[Design]:

@@ -28,7 +28,7 @@ def least_accuracy(right: int, guesses: int, risk: float) -> float:
 
 
 def least_epsilon(accuracy: float, delta: float) -> float:
-    """Below this ε, pure noise or (for δ > 0) Gaussian noise allows no guesser to be so accurate."""
+    """Below this ε, no guesser is so accurate against pure noise or, if δ > 0, Gaussian noise."""
     if accuracy <= 0.5:
         return 0.0
     if accuracy == 1:
@@ -37,6 +37,10 @@ def least_epsilon(accuracy: float, delta: float) -> float:
         return math.log(accuracy / (1 - accuracy))
     separation = 2 * NormalDist().inv_cdf(accuracy)
     return _largest(lambda epsilon: gaussian_delta(epsilon, separation) > delta, LARGEST_EPSILON)
+
+
+def best_accuracy(epsilon: float, delta: float) -> float:
+    return _largest(lambda accuracy: least_epsilon(accuracy, delta) < epsilon, 1.0)
 
 
 def gaussian_delta(epsilon: float, separation: float) -> float:

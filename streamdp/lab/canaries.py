@@ -5,7 +5,7 @@ Its clipped gradient is ±C along that field's axis, and the two signs are neigh
 While a canary can still affect its axis, no other canary uses that axis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ from streamdp.records.mappings import MappingDecoder
 CANARY_SIZE = 100.0
 # The weights stay near zero, so every canary's gradient stays past the clip.
 STEP_SIZE = 1e-15
-BATCHES_AT_ONCE = 250
 
 
 class Design(NamedTuple):
@@ -80,17 +79,11 @@ def collect(
     trainer = Trainer(settings, MappingDecoder())
     random = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the noise's
     labels = random.integers(2, size=(design.batches + design.visits) * design.width)
-    records = [
-        {names[canary % design.axes]: CANARY_SIZE, "y": label}
-        | ({"person": canary} if design.cap else {})
-        for canary, label in enumerate(labels.tolist())
-    ]
 
     published = [trainer.weights]
-    for first in range(0, design.batches, BATCHES_AT_ONCE):
-        batches = range(first, min(first + BATCHES_AT_ONCE, design.batches))
-        published += trainer.feed([r for batch in batches for r in _batch(design, records, batch)])
-        advance(len(batches))
+    for batch in _batches(design, names, labels.tolist()):
+        published += trainer.feed(batch)
+        advance(1)
 
     sums = _by_canary(design, _released_sums(design, np.array(published)))
     signs = 2 * labels[(design.visits - 1) * design.width :][: len(sums)] - 1
@@ -102,9 +95,17 @@ def footprint(design: Design, visits: int) -> Array:
     return np.convolve(np.arange(design.visits) < visits, _coefficients(design))
 
 
-def _batch(design: Design, records: list[Any], number: int) -> list[Any]:
-    """Its first canaries make their last visit, and its last canaries their first."""
-    return records[number * design.width : (number + design.visits) * design.width] * design.repeats
+def _batches(design: Design, names: list[str], labels: list[int]) -> Iterator[list[Any]]:
+    """In each, the first canaries make their last visit, and the last canaries their first."""
+    zeros: dict[str, Any] = dict.fromkeys(names, 0.0)
+    for number in range(design.batches):
+        records = []
+        for canary in range(number * design.width, (number + design.visits) * design.width):
+            record = zeros | {names[canary % len(names)]: CANARY_SIZE, "y": labels[canary]}
+            if design.cap:
+                record["person"] = canary
+            records.append(record)
+        yield records * design.repeats
 
 
 def _coefficients(design: Design) -> Array:
@@ -113,7 +114,7 @@ def _coefficients(design: Design) -> Array:
 
 
 def _released_sums(design: Design, weights: Array) -> Array:
-    """Undo the steps, then the decoding of correlated noise. Every value's noise is then its own."""
+    """Undo the steps, then the decoding of correlated noise, so that the noise is independent."""
     gradients = np.diff(weights, axis=0) * design.batch_size / STEP_SIZE
     coefficients = _coefficients(design)
     return np.column_stack([np.convolve(axis, coefficients)[: len(axis)] for axis in gradients.T])

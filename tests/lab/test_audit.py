@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from streamdp.cli.audit import audit
+from streamdp.errors import PrivacyError
+from streamdp.lab.audit import designs, examine
+from streamdp.lab.canaries import collect, footprint
+from tests.lab import faults
+from tests.support import streamdp
+
+DELTA = 1e-8
+# A larger ε shows a fault with far fewer canaries.
+QUICK_EPSILON = {"pure noise": 2.0, "pure person cap": 2.0}
+QUICK = {design.name: design for design in designs(DELTA, effort=0.1)}
+QUICK["pure noise"] = designs(0, effort=0.2)[0]
+QUICK["pure person cap"] = designs(0, effort=0.1)[1]
+USUAL = {design.name: design for design in designs(DELTA)}
+
+MECHANISMS = ["pure noise", "independent Gaussian", "correlated Gaussian", "person cap"]
+IN_EVERY_MECHANISM = [
+    faults.halved_noise,
+    faults.doubled_clip,
+    faults.reused_noise,
+    faults.noise_that_comes_round,
+]
+PLANTED = [
+    *((name, fault) for name in MECHANISMS for fault in IN_EVERY_MECHANISM),
+    ("person cap", faults.ignored_cap),
+    ("pure person cap", faults.ignored_cap),
+    ("person cap", faults.counts_lost_between_batches),
+    ("person cap", faults.noise_for_one_record_only),
+    ("independent Gaussian", faults.wrong_conversion_to_rho),
+]
+
+
+def quick(name):
+    epsilon = QUICK_EPSILON.get(name, 4.0)
+    return epsilon, examine(QUICK[name], epsilon, DELTA, seed=0)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_real_code_stands(name):
+    _, finding = quick(name)
+    assert not finding.refuted
+
+
+@pytest.mark.parametrize(("name", "fault"), PLANTED)
+def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, monkeypatch):
+    fault(monkeypatch)
+    epsilon, finding = quick(name)
+    assert finding.refuted
+    assert finding.claim.epsilon == epsilon
+    assert finding.claim.delta == (0 if name.startswith("pure") else DELTA)
+
+
+def test_the_usual_audit_catches_correlated_noise_that_forgets_its_norm(monkeypatch):
+    """The subtlest fault here: each batch's sum, taken alone, still has noise enough."""
+    faults.forgotten_norm(monkeypatch)
+    finding = examine(USUAL["correlated Gaussian"], 1.0, DELTA, seed=0)
+    assert finding.refuted and not finding.weak
+
+
+def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
+    done = streamdp("audit", "--epsilon", 3, "--effort", 0.3)  # by chance, fails under 1 in 1e6
+    assert (done.returncode, done.stderr) == (0, "")
+    rows = [line.rsplit(maxsplit=7) for line in done.stdout.splitlines()[1:]]
+    assert [row[0] for row in rows] == MECHANISMS
+    for *_, claimed, measured, least, verdict in rows:
+        assert (claimed, verdict) == ("3", "stands")
+        assert float(measured) > 1.8 and float(least) < float(measured)
+
+
+def test_the_command_refuses_a_refuted_claim(monkeypatch):
+    faults.ignored_cap(monkeypatch)
+    result = CliRunner().invoke(audit, ["--epsilon", "4", "--effort", "0.05", "--seed", "0"])
+    assert isinstance(result.exception, PrivacyError) and result.exception.exit_status == 3
+    assert str(result.exception) == "the claim is refuted for: person cap"
+    assert result.stdout.count("REFUTED") == 1
+
+
+def test_a_weak_audit_says_so():
+    done = streamdp("audit", "--epsilon", 0.1, "--delta", 0, "--effort", 0.01, "--seed", 0)
+    assert done.returncode == 0 and "little power" in done.stderr
+    assert "Gaussian" not in done.stdout
+
+
+@pytest.mark.parametrize("flags", [("--epsilon", "0"), ("--delta", "1"), ("--effort", "nan")])
+def test_bad_settings_get_one_line(flags):
+    done = streamdp("audit", *flags)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_without_noise_a_trace_is_its_own_canary_at_the_clip(name):
+    """So canaries do not disturb each other, and the guesses are independent."""
+    design = QUICK[name]._replace(batches=100)
+    traces = collect(design, 1e15, DELTA, 0, lambda _: None)
+    expected = np.outer(traces.signs, footprint(design, visits=1)) * (design.cap or 1)
+    np.testing.assert_allclose(traces.sums, expected, atol=1e-3)
