@@ -48,8 +48,8 @@ def _read(
     chunks = []
     try:
         while count and reader.behind:
-            for chunk in reader.read_round():
-                if count:
+            for chunk, _ in reader.read_round():
+                if count and chunk.offsets:
                     payloads, kept = chunk.payloads[:count], chunk.offsets[:count]
                     chunks.append(chunk._replace(payloads=payloads, offsets=kept))
                     count -= len(kept)

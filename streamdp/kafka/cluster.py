@@ -50,7 +50,9 @@ def check(code: int, subject: str) -> None:
     name = getattr(error, "message", None) or f"error {code}"
     if issubclass(error, errors.AuthorizationError):
         raise SettingsError(f"Kafka denies this user access to {subject} ({name})")
-    if issubclass(error, errors.RetriableError | errors.UnknownError):
+    if issubclass(
+        error, errors.RetriableError | errors.UnknownError | errors.BrokerNotAvailableError
+    ):
         raise Outage(f"Kafka cannot serve {subject} for now ({name})")
     raise StreamdpError(f"Kafka refused a request for {subject} ({name})")
 

@@ -2,59 +2,62 @@
 
 import contextlib
 import queue
-from collections import Counter
 from collections.abc import Callable
 
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.reader import Reader
+from streamdp.kafka.reader import Piece, Reader
 from streamdp.kafka.values import Preparer
 from streamdp.sources.base import Chunk
 
-_CHUNKS_AHEAD = 2
+_PIECES_AHEAD = 2
 _REGISTRY_RETRY_SECONDS = 1.0
+_REST_OF_TURN_SECONDS = 1.0
 # A trickle of records is read a few at a time, which costs far less than one by one.
 _GATHER_SECONDS = 0.02
 
 
 class Feed:
+    """Its lag moves, and it runs dry, between turns: a place inside one is a byte position."""
+
     def __init__(self, reader: Reader, preparer: Preparer, finish: Callable[[], None]) -> None:
         self.reader = reader
         self._preparer = preparer
-        self._ready: queue.Queue[Chunk] = queue.Queue(_CHUNKS_AHEAD)
-        self._read: Counter[str] = Counter()
-        self._taken: Counter[str] = Counter()
+        self._ready: queue.Queue[Piece] = queue.Queue(_PIECES_AHEAD)
+        self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
+        self._inside_turn = False
         self.background = Background("kafka-feed", self._step, finish)
 
     def take(self, timeout: float) -> list[Chunk]:
         self.background.raise_failure()
         try:
-            chunk = self._ready.get(timeout=timeout)
+            patience = _REST_OF_TURN_SECONDS if self._inside_turn else timeout
+            chunk, turn_end = self._ready.get(timeout=patience)
         except queue.Empty:
             return []
-        self._taken[chunk.stream] += len(chunk.offsets)
-        return [chunk]
+        self._inside_turn = turn_end is None
+        if turn_end is not None:
+            self._taken[chunk.stream] = turn_end
+        return [chunk] if chunk.offsets else []
 
     def lag(self) -> dict[str, int]:
-        """The offsets not yet read, and the records read ahead but not yet taken."""
         return {
-            stream: max(0, cursor.end - cursor.offset) + self._read[stream] - self._taken[stream]
+            stream: max(0, cursor.end - max(cursor.gap_end, self._taken.get(stream, 0)))
             for stream, cursor in self.reader.cursors.items()
         }
 
     def _step(self) -> None:
-        for chunk in self.reader.read_round():
-            self._read[chunk.stream] += len(chunk.offsets)
-            self._hand_over(chunk)
+        for piece in self.reader.read_round():
+            self._hand_over(piece)
         if not self.reader.behind:
             self.background.stopping.wait(_GATHER_SECONDS)
 
-    def _hand_over(self, chunk: Chunk) -> None:
+    def _hand_over(self, piece: Piece) -> None:
         """All partitions wait for the registry, so that its outage does not change their order."""
         prepared = None
         while not self.background.stopping.is_set():
             try:
                 if prepared is None:
-                    prepared = self._preparer.prepare(chunk)
+                    prepared = piece._replace(chunk=self._preparer.prepare(piece.chunk))
                     self.background.outage = None
                 self._ready.put(prepared, timeout=0.2)
                 return

@@ -34,6 +34,7 @@ _MUST_REJOIN = (
     errors.RebalanceInProgressError,
     errors.IllegalGenerationError,
     errors.UnknownMemberIdError,
+    errors.GroupIdNotFoundError,
 )
 
 

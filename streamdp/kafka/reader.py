@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import errors
 from kafka.protocol.consumer import FetchRequest
@@ -47,6 +47,13 @@ class Truncated(Exception):
         self.stream = stream
 
 
+class Piece(NamedTuple):
+    """A turn's records, which may be none. A turn of very large records takes several pieces."""
+
+    chunk: Chunk
+    turn_end: int | None  # the offset after the turn, in its last piece
+
+
 @dataclass
 class Cursor:
     partition: Partition
@@ -55,6 +62,7 @@ class Cursor:
     epochs: list[tuple[int, int]]
     stable_end: int = 0  # no transaction is open below this offset
     end: int = 0
+    gap_end: int = 0  # retention has deleted what lay below
     runs: Iterator[Run] | None = None  # fetched, and not handed over yet
     put_back: Run | None = None
 
@@ -66,8 +74,7 @@ class Cursor:
         try:
             run = run or next(self.runs or iter(()), None)
         except Damaged:
-            stream = self.partition.stream
-            raise Outage(f"{stream} has an unreadable batch at offset {self.offset}") from None
+            raise Outage(f"{self.partition.stream} has an unreadable batch of records") from None
         if run is None:
             self.runs = None
         return run
@@ -110,7 +117,7 @@ class Reader:
         self._ids = {partition.topic: partition.topic_id for partition in partitions.values()}
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
 
-    def read_round(self) -> Iterator[Chunk]:
+    def read_round(self) -> Iterator[Piece]:
         """One turn for each partition. Trouble with some is raised after the others' turns."""
         trouble = self.look_ahead(0 if self.behind else _WAIT_MS)
         self.behind = False
@@ -143,21 +150,21 @@ class Reader:
         self.cursors = cursors
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
 
-    def _turn(self, cursor: Cursor) -> Iterator[Chunk]:
+    def _turn(self, cursor: Cursor) -> Iterator[Piece]:
         left, stop = self._turn_records, cursor.stable_end
-        while left and cursor.offset < stop:
+        more = cursor.offset < stop
+        while more:
             offset, epochs = cursor.offset, cursor.epochs
             try:
                 chunk = self._take(cursor, left, stop)
             except Outage:
-                # Half a turn is not handed over, since it would end where a fetch did.
+                # What was read so far is not handed over, since it ends where a fetch did.
                 cursor.offset, cursor.epochs = offset, epochs
                 cursor.forget_fetched()
                 raise
-            if not chunk.offsets:
-                return
             left -= len(chunk.offsets)
-            yield chunk
+            more = bool(chunk.offsets) and left > 0 and cursor.offset < stop
+            yield Piece(chunk, None if more else cursor.offset)
         self.behind |= not left
 
     def _take(self, cursor: Cursor, count: int, stop: int) -> Chunk:
@@ -235,7 +242,7 @@ class Reader:
                 raise Truncated(stream)
             self.skipped += report_gap(stream, cursor.offset, oldest)
             cursor.epochs = [*cursor.epochs, (oldest - 1, NO_EPOCH)]
-            cursor.offset = oldest
+            cursor.offset = cursor.gap_end = oldest
             cursor.forget_fetched()
             return
         check(answer.error_code, f"the topic {cursor.partition.topic!r}")

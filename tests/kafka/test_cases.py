@@ -225,6 +225,7 @@ def test_a_frozen_instance_publishes_nothing_that_its_successor_used(pipeline):
 
     frozen.process.send_signal(signal.SIGCONT)
     assert frozen.exit_status() == 3
+    assert "may have used the same records" in frozen.log
     assert json.loads((pipeline.folder / "state" / "model.json").read_text()) == before
     pipeline.produce(10)
     assert pipeline.learn(20)["id"] != before["id"]

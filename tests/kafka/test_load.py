@@ -39,7 +39,7 @@ def produce_until(pipeline, done):
 @pytest.mark.timeout(600)
 def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, broker):
     pipeline.create(PARTITIONS)
-    seen = defaultdict(set)
+    seen, slowest_start = defaultdict(set), 0
 
     def note(document):
         model = json.loads(document)
@@ -54,8 +54,10 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, br
         return pipeline.run("--model-topic", pipeline.model_topic, batch=BATCH)
 
     def crash(restart_broker):
-        daemon = start()
+        nonlocal slowest_start
+        daemon, began = start(), time.monotonic()
         daemon.until(lambda: served(daemon) >= 0, seconds=15)
+        slowest_start = max(slowest_start, time.monotonic() - began)
         if restart_broker:
             broker.restart()
             before = served(daemon)
@@ -84,4 +86,4 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, br
     assert counts[-1] == produced and len(counts) > KILLS
     assert len({model_id for model_id, _ in seen}) == 1
     assert all(len(documents) == 1 for documents in seen.values())
-    print(f"{produced:,} records, {len(seen):,} steps seen")
+    print(f"{produced:,} records, {len(seen):,} steps seen, slowest start {slowest_start:.1f} s")

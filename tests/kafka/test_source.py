@@ -2,7 +2,9 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import confluent_kafka as rdkafka
 import pytest
 from confluent_kafka.admin import ConfigResource
 
@@ -100,6 +102,21 @@ def test_a_member_that_was_replaced_cannot_commit(pipeline, stream, first):
     assert pipeline.group_offsets() == {0: 10}
 
 
+def test_it_does_not_share_a_group_with_other_consumers(pipeline):
+    pipeline.create(partitions=2)
+    other = rdkafka.Consumer(
+        pipeline.client | {"group.id": pipeline.group, "heartbeat.interval.ms": 100}
+    )
+    other.subscribe([pipeline.topic])
+    wait_for(lambda: other.poll(0.1) or other.assignment())
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(pipeline.source().start, Position(), None)
+        wait_for(lambda: other.poll(0.1) or starting.done())
+    other.close()
+    with pytest.raises(PrivacyError, match="must hold them all"):
+        starting.result()
+
+
 def test_an_offset_goes_down_only_to_the_end_of_an_accepted_log(pipeline, stream, first):
     confirmed = claim(first, {stream: 80})
     first.close()
@@ -110,18 +127,23 @@ def test_an_offset_goes_down_only_to_the_end_of_an_accepted_log(pipeline, stream
     assert pipeline.group_offsets() == {0: 50}
 
 
-def test_the_order_of_records_does_not_depend_on_their_sizes(pipeline):
-    count, orders = 2 * TURN_RECORDS + 100, []
-    for size in 1, 1500:
+def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipeline):
+    count, orders, lags = 2 * TURN_RECORDS + 100, [], set()
+    for size in 1, 1500, 5000:
         topic = f"{pipeline.topic}-{size}"
         pipeline.create(partitions=2, topic=topic)
         pipeline.produce([b"x" * size] * count, 0, topic)
         pipeline.produce([b"x"] * count, 1, topic)
         source = pipeline.source(topics=(topic,), group=topic)
         source.start(Position(), None)
-        orders.append([(stream[-1], offset) for stream, offset, _ in read(source, 2 * count)])
-    assert orders[0] == orders[1]
+        order = []
+        while len(order) < 2 * count:
+            order += [(stream[-1], offset) for stream, offset, _ in read(source, 1)]
+            lags.update(source.health.lag.values())
+        orders.append(order)
+    assert orders[0] == orders[1] == orders[2]
     assert sorted(orders[0]) == [(part, offset) for part in "01" for offset in range(count)]
+    assert lags == {count, count - TURN_RECORDS, 100, 0}
 
 
 def test_a_huge_value_is_rejected_alone(pipeline):
