@@ -1,0 +1,1 @@
+"""Internal. Scale-out: workers turn records into noisy sums, and one `run` learns from the sums."""
