@@ -1,0 +1,217 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+# Each test has a job that must alert, beside jobs that come close and must not.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: down, but not for a restart or another program
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamdp"}', values: 1 0x10}
+      - {series: 'up{job="streamdp-restarted"}', values: 1x5 0x2 1x2}
+      - {series: 'up{job="other"}', values: 0x11}
+    alert_rule_test:
+      - alertname: StreamdpDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: streamdp, severity: critical}
+            exp_annotations: {summary: streamdp does not answer.}
+
+  - name: every worker gone, but not one of two
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamdp-worker", instance="a"}', values: 1x2 stale}
+      - {series: 'up{job="streamdp-fewer-worker", instance="a"}', values: 1x2 stale}
+      - {series: 'up{job="streamdp-fewer-worker", instance="b"}', values: 1x10}
+    alert_rule_test:
+      - alertname: StreamdpGone
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: streamdp-worker, severity: critical}
+            exp_annotations: {summary: The job has no targets left.}
+
+  - name: seeded
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_private{job="seeded"}', values: 0x1}
+      - {series: 'streamdp_private{job="private"}', values: 1x1}
+    alert_rule_test:
+      - alertname: StreamdpNotPrivate
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {job: seeded, severity: critical}
+            exp_annotations: {summary: "A seed is set, so the models are not private."}
+
+  - name: source down, but not for a broker's restart
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_source_up{job="down"}', values: 1 0x10}
+      - {series: 'streamdp_source_up{job="brief"}', values: 1x5 0x2 1x2}
+    alert_rule_test:
+      - alertname: StreamdpSourceDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: down, severity: critical}
+            exp_annotations: {summary: The source cannot be read.}
+
+  - name: stalled, but not when idle, busy or cut off
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_source_lag_records{job="stalled", stream="t:0"}', values: 900x30}
+      - {series: 'streamdp_source_lag_records{job="stalled", stream="t:1"}', values: 0x30}
+      - {series: 'streamdp_updates_total{job="stalled"}', values: 7x30}
+      - {series: 'streamdp_source_up{job="stalled"}', values: 1x30}
+      - {series: 'streamdp_source_lag_records{job="idle", stream="t:0"}', values: 0x29 1}
+      - {series: 'streamdp_updates_total{job="idle"}', values: 7x30}
+      - {series: 'streamdp_source_up{job="idle"}', values: 1x30}
+      - {series: 'streamdp_source_lag_records{job="busy", stream="t:0"}', values: 900x30}
+      - {series: 'streamdp_updates_total{job="busy"}', values: 7+1x30}
+      - {series: 'streamdp_source_up{job="busy"}', values: 1x30}
+      - {series: 'streamdp_source_lag_records{job="cut-off", stream="t:0"}', values: 900x30}
+      - {series: 'streamdp_updates_total{job="cut-off"}', values: 7x30}
+      - {series: 'streamdp_source_up{job="cut-off"}', values: 0x30}
+    alert_rule_test:
+      - alertname: StreamdpStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: stalled, severity: critical}
+            exp_annotations: {summary: "Records are waiting, and no update is made."}
+
+  - name: a worker waiting, but not for the learner's restart
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_worker_paused{job="waiting"}', values: 0 1x10}
+      - {series: 'streamdp_worker_paused{job="brief"}', values: 0x5 1x2 0x2}
+    alert_rule_test:
+      - alertname: StreamdpWorkerWaiting
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: waiting, severity: critical}
+            exp_annotations: {summary: A worker gets no new model from the learner.}
+
+  - name: lag growing, but not when small or catching up
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_source_lag_records{job="growing", stream="t:0"}', values: 6000+99x30}
+      - {series: 'streamdp_source_lag_records{job="growing", stream="t:1"}', values: 6000x30}
+      - {series: 'streamdp_source_lag_records{job="small", stream="t:0"}', values: 0+99x30}
+      - {series: 'streamdp_source_lag_records{job="shrinking", stream="t:0"}', values: 90000-99x30}
+    alert_rule_test:
+      - alertname: StreamdpLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: growing, severity: warning}
+            exp_annotations: {summary: Records arrive faster than they are read.}
+
+  - name: skipped while running or at start-up, but not long ago
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_skipped_records_total{job="running"}', values: 0x80 500x10}
+      - {series: 'streamdp_skipped_records_total{job="started"}', values: _x80 500x10}
+      - {series: 'streamdp_skipped_records_total{job="long-ago"}', values: 0 500x90}
+      - {series: 'streamdp_skipped_records_total{job="new"}', values: _x80 0x10}
+    alert_rule_test:
+      - alertname: StreamdpRecordsSkipped
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {job: running, severity: warning}
+            exp_annotations: {summary: Records were deleted before they were read.}
+          - exp_labels: {job: started, severity: warning}
+            exp_annotations: {summary: Records were deleted before they were read.}
+
+  - name: lost, but not before a restart
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_lost_records_total{job="lost"}', values: 0x5 160x5}
+      - {series: 'streamdp_lost_records_total{job="restarted"}', values: _x5 160x5}
+    alert_rule_test:
+      - alertname: StreamdpRecordsLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: lost, severity: warning}
+            exp_annotations: {summary: A worker claimed records and never sent their sum.}
+
+  - name: stuck in discovery, but not when idle or done
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_phase{job="stuck", phase="discovering"}', values: 1x70}
+      - {series: 'streamdp_records_total{job="stuck"}', values: 0+500x70}
+      - {series: 'streamdp_phase{job="idle", phase="discovering"}', values: 1x70}
+      - {series: 'streamdp_records_total{job="idle"}', values: 0 80x70}
+      - {series: 'streamdp_phase{job="done", phase="discovering"}', values: 1x20 0x50}
+      - {series: 'streamdp_records_total{job="done"}', values: 0+500x70}
+    alert_rule_test:
+      - alertname: StreamdpStuckInDiscovery
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {job: stuck, severity: warning}
+            exp_annotations: {summary: "Records arrive, and the fields are still being discovered."}
+
+  - name: rejected, but not within the noise
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_rejected_ratio{job="clear"}', values: 0.12x15}
+      - {series: 'streamdp_noise_stddev{job="clear", metric="rejected_ratio"}', values: 0.01x15}
+      - {series: 'streamdp_rejected_ratio{job="noisy"}', values: 0.12x15}
+      - {series: 'streamdp_noise_stddev{job="noisy", metric="rejected_ratio"}', values: 0.02x15}
+    alert_rule_test:
+      - alertname: StreamdpRecordsRejected
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: clear, severity: warning}
+            exp_annotations: {summary: Over 5% of records are rejected.}
+
+  - name: unknown fields, but not within the noise or during discovery
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_unknown_fields_ratio{job="clear"}', values: 0.12x35}
+      - {series: 'streamdp_noise_stddev{job="clear", metric="unknown_fields_ratio"}', values: 0.01x35}
+      - {series: 'streamdp_phase{job="clear", phase="learning"}', values: 1x35}
+      - {series: 'streamdp_unknown_fields_ratio{job="noisy"}', values: 0.12x35}
+      - {series: 'streamdp_noise_stddev{job="noisy", metric="unknown_fields_ratio"}', values: 0.02x35}
+      - {series: 'streamdp_phase{job="noisy", phase="learning"}', values: 1x35}
+      - {series: 'streamdp_unknown_fields_ratio{job="new"}', values: 1x35}
+      - {series: 'streamdp_noise_stddev{job="new", metric="unknown_fields_ratio"}', values: 0.01x35}
+      - {series: 'streamdp_phase{job="new", phase="learning"}', values: 0x35}
+    alert_rule_test:
+      - alertname: StreamdpUnknownFields
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: clear, severity: warning}
+            exp_annotations: {summary: Over 5% of records hold a field that the model does not know.}
+
+  - name: accuracy dropped, but not within today's or yesterday's noise, and not risen
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_accuracy_ratio{job="clear"}', values: 0.85x70 0.72x20}
+      - {series: 'streamdp_noise_stddev{job="clear", metric="accuracy_ratio"}', values: 0.01x90}
+      - {series: 'streamdp_accuracy_ratio{job="noisy"}', values: 0.85x70 0.72x20}
+      - {series: 'streamdp_noise_stddev{job="noisy", metric="accuracy_ratio"}', values: 0.01x70 0.02x20}
+      - {series: 'streamdp_accuracy_ratio{job="was-noisy"}', values: 0.85x70 0.72x20}
+      - {series: 'streamdp_noise_stddev{job="was-noisy", metric="accuracy_ratio"}', values: 0.02x70 0.01x20}
+      - {series: 'streamdp_accuracy_ratio{job="risen"}', values: 0.72x70 0.85x20}
+      - {series: 'streamdp_noise_stddev{job="risen", metric="accuracy_ratio"}', values: 0.01x90}
+    alert_rule_test:
+      - alertname: StreamdpAccuracyDropped
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {job: clear, severity: warning}
+            exp_annotations: {summary: Accuracy is over 5 points below its usual level.}
+
+  - name: a field shifted either way, but not within the noise
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_field_deviation_ratio{job="clear", field="up"}', values: 0.5x70 0.8x20}
+      - {series: 'streamdp_field_deviation_ratio{job="clear", field="down"}', values: 0.5x70 0.2x20}
+      - {series: 'streamdp_field_deviation_ratio{job="clear", field="same"}', values: 0.9x90}
+      - {series: 'streamdp_noise_stddev{job="clear", metric="field_deviation_ratio"}', values: 0.02x90}
+      - {series: 'streamdp_field_deviation_ratio{job="noisy", field="up"}', values: 0.5x70 0.8x20}
+      - {series: 'streamdp_noise_stddev{job="noisy", metric="field_deviation_ratio"}', values: 0.04x90}
+    alert_rule_test:
+      - alertname: StreamdpFieldShifted
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {job: clear, field: up, severity: warning}
+            exp_annotations: {summary: The values of up have moved.}
+          - exp_labels: {job: clear, field: down, severity: warning}
+            exp_annotations: {summary: The values of down have moved.}

@@ -1,0 +1,139 @@
+# docs/operations.md says what to do on each alert. The names of the scrape jobs must begin with
+# "streamdp".
+groups:
+  - name: streamdp-service
+    rules:
+      - alert: StreamdpDown
+        expr: up{job=~"streamdp.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: streamdp does not answer.
+
+      # Service discovery forgets a dead target. Without workers, a learner looks merely idle.
+      - alert: StreamdpGone
+        expr: |
+          group by (job) (last_over_time(up{job=~"streamdp.*"}[1d]))
+          unless group by (job) (up)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The job has no targets left.
+
+      - alert: StreamdpNotPrivate
+        expr: streamdp_private == 0
+        labels: {severity: critical}
+        annotations:
+          summary: A seed is set, so the models are not private.
+
+      - alert: StreamdpSourceDown
+        expr: streamdp_source_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The source cannot be read.
+
+      # Without lag the stream is idle, which is healthy.
+      - alert: StreamdpStalled
+        expr: |
+          sum without (stream) (streamdp_source_lag_records) > 0
+          and changes(streamdp_updates_total[10m]) == 0
+          and streamdp_source_up == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Records are waiting, and no update is made.
+
+      - alert: StreamdpWorkerWaiting
+        expr: streamdp_worker_paused == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A worker gets no new model from the learner.
+
+      - alert: StreamdpLagGrowing
+        expr: |
+          sum without (stream) (streamdp_source_lag_records) > 10000
+          and sum without (stream) (deriv(streamdp_source_lag_records[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Records arrive faster than they are read.
+
+      # A gap found at start-up is there at the first scrape, where increase() cannot see it.
+      - alert: StreamdpRecordsSkipped
+        expr: |
+          increase(streamdp_skipped_records_total[1h]) > 0
+          or (
+            streamdp_skipped_records_total > 0
+            unless last_over_time(streamdp_skipped_records_total[10m] offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Records were deleted before they were read.
+
+      - alert: StreamdpRecordsLost
+        expr: increase(streamdp_lost_records_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A worker claimed records and never sent their sum.
+
+      - alert: StreamdpStuckInDiscovery
+        expr: |
+          increase(streamdp_records_total[30m]) > 0
+          and ignoring (phase) streamdp_phase{phase="discovering"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Records arrive, and the fields are still being discovered.
+
+  # These metrics are noised. Each must pass its limit by four standard deviations of the noise.
+  # "Usual" is the mean over the day that ended an hour ago.
+  # A high clipped share is normal, so it has no alert.
+  - name: streamdp-quality
+    rules:
+      - alert: StreamdpRecordsRejected
+        expr: |
+          streamdp_rejected_ratio
+          > ignoring (metric) 0.05 + 4 * streamdp_noise_stddev{metric="rejected_ratio"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of records are rejected.
+
+      - alert: StreamdpUnknownFields
+        expr: |
+          streamdp_unknown_fields_ratio
+          > ignoring (metric) 0.05 + 4 * streamdp_noise_stddev{metric="unknown_fields_ratio"}
+          and ignoring (phase) streamdp_phase{phase="learning"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of records hold a field that the model does not know.
+
+      - alert: StreamdpAccuracyDropped
+        expr: |
+          avg_over_time(streamdp_accuracy_ratio[1d] offset 1h) - streamdp_accuracy_ratio
+          > ignoring (metric) 0.05 + 4 * sqrt(
+            streamdp_noise_stddev{metric="accuracy_ratio"} ^ 2
+            + avg_over_time(streamdp_noise_stddev{metric="accuracy_ratio"}[1d] offset 1h) ^ 2
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Accuracy is over 5 points below its usual level.
+
+      - alert: StreamdpFieldShifted
+        expr: |
+          abs(
+            streamdp_field_deviation_ratio
+            - avg_over_time(streamdp_field_deviation_ratio[1d] offset 1h)
+          )
+          > ignoring (field, metric) group_left () 0.1 + 4 * sqrt(
+            streamdp_noise_stddev{metric="field_deviation_ratio"} ^ 2
+            + avg_over_time(streamdp_noise_stddev{metric="field_deviation_ratio"}[1d] offset 1h) ^ 2
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The values of {{ $labels.field }} have moved.

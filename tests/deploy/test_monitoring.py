@@ -1,0 +1,82 @@
+"""The Compose demonstration from end to end: producer, broker, streamdp and Prometheus."""
+
+import math
+import os
+import re
+import runpy
+
+import pytest
+
+from streamdp import Model
+from tests.broker import Broker, missing_tools
+from tests.deploy import shipped
+from tests.deploy.stack import Stack
+from tests.kafka.pipeline import Pipeline
+from tests.support import http, served_model
+
+RECORDS = 20_000
+
+
+@pytest.fixture(scope="module")
+def broker():
+    # Not the session's, which is slower to start and would idle beside the later tests' own.
+    if reason := missing_tools():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with Broker() as broker:
+        yield broker
+
+
+@pytest.mark.parametrize("name", shipped.STACKS)
+def test_the_demonstration(program, broker, tmp_path, name):
+    pipeline = Pipeline(broker, tmp_path)
+    pipeline.create(partitions=2)
+    with Stack(shipped.compose_services(program, name), pipeline) as stack:
+        stack.start_streamdp("streamdp", f"--state={pipeline.folder / 'state'}")
+        if name == "workers":
+            stack.start_streamdp("worker")
+        stack.start_prometheus(program("prometheus"))
+        for port in stack.ports.values():  # what the Kubernetes probes ask
+            stack.until(lambda port=port: http(port, "/readyz")[0] == 200)
+            assert http(port, "/livez")[0] == 200
+
+        stack.produce(RECORDS)
+        stack.until(lambda: stack.query(f"streamdp_records_total > {0.9 * RECORDS}"))
+        assert_learned(Model.load(pipeline.folder / "state/model.json"))
+        assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
+        assert [alert for alert, rule in shipped.alerts().items() if stack.query(rule)] == []
+
+        # More bad records than any noise could explain. They also give the rates a slope.
+        pipeline.produce([b"not a record"] * (RECORDS // 2))
+        stack.until(lambda: stack.query(shipped.alerts()["StreamdpRecordsRejected"]))
+        assert_dashboard_has_data(stack)
+        assert_names_exist(stack)
+
+
+def assert_learned(model):
+    delivery = runpy.run_path(shipped.ROOT / "docker/produce.py")["delivery"]
+    records = [delivery() for _ in range(1000)]
+    labels = [record.pop("late") for record in records]
+    right = sum(model.predict_one(x) == y for x, y in zip(records, labels, strict=True))
+    assert right > 630  # always saying "yes" gets about 560
+
+
+def assert_dashboard_has_data(stack):
+    for query in applicable(shipped.dashboard_queries(), stack):
+        values = stack.query(query.replace("$job", "streamdp").replace("$__rate_interval", "1m"))
+        assert values and all(map(math.isfinite, values)), query
+
+
+def assert_names_exist(stack):
+    """A misspelt name or label would leave an alert silent for ever."""
+    selectors = re.findall(r"streamdp_\w+(?:\{.*?\})?", "\n".join(shipped.alerts().values()))
+    for selector in applicable(set(selectors), stack):
+        assert stack.query(selector), selector
+
+    pages = "".join(http(port, "/metrics")[1].decode() for port in stack.ports.values())
+    served = set(re.findall(r"^streamdp_\w+", pages, re.MULTILINE))
+    documented = re.findall(r"streamdp_\w+", (shipped.ROOT / "docs/metrics.md").read_text())
+    assert served == set(applicable(documented, stack))
+
+
+def applicable(texts, stack):
+    return [text for text in texts if "worker" in stack.ports or "streamdp_worker_" not in text]
