@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from streamdp.learning.encoder import Array, Encoding
+from streamdp.learning.encoder import Array
+from streamdp.learning.encoding import Encoding
 from streamdp.learning.messages import Brief, Training
 from streamdp.learning.quality import Quality
 from streamdp.learning.recipe import Recipe

@@ -1,82 +1,22 @@
 """Cells → terms. Each term is a fixed function of one field. docs/model.md gives the formulas."""
 
+import math
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
-from streamdp.records.layout import Column, Kind
+from streamdp.learning.encoding import DEGREES, TERMS_PER_NUMBER, Encoding
 
 Array = NDArray[np.float64]
+Terms = NDArray[np.floating[Any]]
 
-CURVES = 4  # Chebyshev terms of each number
-TERMS_PER_NUMBER = 1 + CURVES
 LARGEST_RAW = 1e100
-LARGEST_DEVIATION = 1e6
+LARGEST_DEVIATION = 1e9
 LARGEST_TREND = 3.0
-BOUNDED_TREND = 1.5
-
-
-class NumberField(Struct, frozen=True):
-    name: str
-    centre: float = 0.0
-    scale: float = 1.0
-    bounded: bool = False  # centre ± scale are declared bounds
-    declared: bool = False  # text rejects the record, where it would otherwise be missing
-
-
-class ListedField(Struct, frozen=True):
-    name: str
-    values: tuple[str, ...]
-
-
-class HashedField(Struct, frozen=True):
-    name: str
-    text_only: bool = False  # its numbers belong to a NumberField of the same name
-
-
-class Encoding(Struct, frozen=True):
-    """Public: declared, or learned from noisy statistics. Terms follow the order below."""
-
-    raw: tuple[str, ...] = ()
-    numbers: tuple[NumberField, ...] = ()
-    listed: tuple[ListedField, ...] = ()
-    hashed: tuple[HashedField, ...] = ()
-    buckets: int = 0
-    intercept: bool = True
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(column.name for column in self.columns()))
-
-    @property
-    def size(self) -> int:
-        listed = sum(len(field.values) for field in self.listed)
-        numbers = TERMS_PER_NUMBER * len(self.numbers)
-        return len(self.raw) + numbers + listed + self.buckets + self.intercept
-
-    def columns(self) -> tuple[Column, ...]:
-        return (
-            *(Column(name, Kind.NUMBER) for name in self.raw),
-            *(
-                Column(f.name, Kind.NUMBER if f.declared else Kind.LENIENT_NUMBER)
-                for f in self.numbers
-            ),
-            *(Column(f.name, Kind.LISTED, f.values) for f in self.listed),
-            *(Column(f.name, Kind.TEXT if f.text_only else Kind.CATEGORY) for f in self.hashed),
-        )
-
-    def terms(self) -> list[str]:
-        shapes = ["trend", *(f"curve{k + 1}" for k in range(CURVES))]
-        return [
-            *self.raw,
-            *(f"{field.name}:{shape}" for shape in shapes for field in self.numbers),
-            *(f"{field.name}={value}" for field in self.listed for value in field.values),
-            *(f"#{bucket}" for bucket in range(self.buckets)),
-            *(["(intercept)"] if self.intercept else []),
-        ]
+BOUNDED_TREND = 2.5
 
 
 class Encoder:
@@ -85,60 +25,111 @@ class Encoder:
         self.size = encoding.size
         raw, numbers, listed = len(encoding.raw), len(encoding.numbers), len(encoding.listed)
         self.number_cells = slice(raw, raw + numbers)
-        self.listed_cells = slice(raw + numbers, raw + numbers + listed)
         self.hashed_cells = slice(raw + numbers + listed, None)
-        self.number_terms = slice(raw, raw + TERMS_PER_NUMBER * numbers)
-        self._raw = slice(raw)
+        self._listed_cells = slice(raw + numbers, raw + numbers + listed)
+        self._raw, self._number_terms = slice(raw), encoding.number_terms
         self._centres = np.array([field.centre for field in encoding.numbers])
         self._scales = np.array([field.scale for field in encoding.numbers])
-        self._bounded = np.array([field.bounded for field in encoding.numbers], np.bool_)
+        self._bounded = np.flatnonzero([field.bounded for field in encoding.numbers])
         sizes = [len(field.values) for field in encoding.listed]
-        *self._listed_starts, self._first_bucket = np.cumsum([self.number_terms.stop, *sizes])
-        self._salts = np.array(
-            [zlib.crc32(f.name.lower().encode()) for f in encoding.hashed], np.uint64
-        )
+        *self._listed_starts, self._first_bucket = np.cumsum(
+            [self._number_terms.stop, *sizes]
+        ).tolist()
+        self._salts = [zlib.crc32(field.name.lower().encode()) for field in encoding.hashed]
 
-    def encode(self, cells: Array) -> Array:
-        """Records × cells → records × terms. A missing cell adds nothing."""
-        terms = np.zeros((len(cells), self.size))
-        if self.encoding.raw:
-            terms[:, self._raw] = np.nan_to_num(cells[:, self._raw].clip(-LARGEST_RAW, LARGEST_RAW))
-        if self.encoding.numbers:
-            shapes = number_terms(
-                cells[:, self.number_cells], self._centres, self._scales, self._bounded
-            )
-            terms[:, self.number_terms] = np.concatenate(shapes, axis=1)
-        if self.encoding.listed:
-            _count(terms, cells[:, self.listed_cells] + self._listed_starts)
-        if self.encoding.hashed:
+    def encode(self, cells: Array, *, rough: bool = False) -> Terms:
+        """Records × cells → records × terms. `rough` allows single precision, for speed."""
+        encoding = self.encoding
+        # Built term by term, so that each step runs over contiguous memory.
+        dtype = np.float32 if rough and not encoding.raw else np.float64
+        terms = np.zeros((self.size, len(cells)), dtype)
+        if encoding.raw:
+            terms[self._raw] = np.nan_to_num(cells[:, self._raw].clip(-LARGEST_RAW, LARGEST_RAW)).T
+        if encoding.numbers:
+            with np.errstate(over="ignore"):
+                deviations = (cells[:, self.number_cells] - self._centres) / self._scales
+            out = terms[self._number_terms].reshape(TERMS_PER_NUMBER, -1, len(cells))
+            fill_number_terms(out, deviations.T, self._bounded)
+        if encoding.listed:
+            _count(terms, cells[:, self._listed_cells] + self._listed_starts)
+        if encoding.hashed:
             codes = cells[:, self.hashed_cells]
-            mixed = (np.nan_to_num(codes).astype(np.uint64) ^ self._salts) * 2654435761 % 2**32
-            _count(terms, (mixed * self.encoding.buckets >> 32) + (self._first_bucket + 0 * codes))
-        if self.encoding.intercept:
-            terms[:, -1] = 1
+            missing = np.isnan(codes)
+            whole = np.where(missing, 0, codes).astype(np.uint64)
+            places = self._bucket(whole, np.array(self._salts, np.uint64))
+            _count(terms, np.where(missing, np.nan, places))
+        if encoding.intercept:
+            terms[-1] = 1
+        return terms.T
+
+    def encode_one(self, cells: Sequence[float]) -> Array:
+        """The same terms as `encode`, in far fewer NumPy calls."""
+        encoding, terms = self.encoding, np.zeros(self.size)
+        numbers = cells[self.number_cells]
+        if encoding.raw or not math.hypot(*numbers) < LARGEST_RAW:
+            return self.encode(np.array([cells], np.float64)).reshape(-1).astype(np.float64)
+        if numbers:
+            d = np.fromiter(numbers, np.float64, len(numbers))
+            d -= self._centres
+            d /= self._scales
+            angle, trend = np.arctan2(_ONE, d), np.arcsinh(d)
+            if len(self._bounded):
+                u = np.minimum(np.maximum(d[self._bounded], -1.0), 1.0)
+                angle[self._bounded], trend[self._bounded] = np.arccos(u), u * BOUNDED_TREND
+            out = terms[self._number_terms].reshape(TERMS_PER_NUMBER, -1)
+            np.minimum(np.maximum(trend, _LOWEST), _HIGHEST, out=out[0])
+            np.cos(_DEGREES * angle, out=out[1:])  # T_k(cos θ) = cos kθ
+        if encoding.listed:
+            for index, start in zip(cells[self._listed_cells], self._listed_starts, strict=True):
+                if index == index:
+                    terms[start + int(index)] = 1
+        if encoding.hashed:
+            for code, salt in zip(cells[self.hashed_cells], self._salts, strict=True):
+                if code == code:
+                    terms[self._bucket(int(code), salt)] += 1
+        if encoding.intercept:
+            terms[-1] = 1
         return terms
 
-    def deviations(self, terms: Array) -> Array:
-        """How far each number lies from its centre, from 0 to 1."""
-        count = len(self.encoding.numbers)
-        return np.abs(terms[:, self.number_terms][:, count : 2 * count])
+    def deviations(self, terms: Terms, count: int) -> Terms:
+        """How far each of the first numbers lies from its centre: about 0.4 usually, at most 1."""
+        start = self._number_terms.start
+        return np.minimum(np.abs(terms[:, start : start + count]) / 1.5, 1.0)
+
+    def _bucket(self, code: Any, salt: Any) -> Any:
+        mixed = (code ^ salt) * 2654435761 & 0xFFFFFFFF
+        return self._first_bucket + (mixed * self.encoding.buckets >> 32)
 
 
-def number_terms(
-    values: Array, centres: Array, scales: Array, bounded: NDArray[np.bool_]
-) -> Sequence[Array]:
-    with np.errstate(all="ignore"):
-        d = ((values - centres) / scales).clip(-LARGEST_DEVIATION, LARGEST_DEVIATION)
-    present = d == d
-    d[~present] = 0
-    u = np.where(bounded, d.clip(-1, 1), d / np.sqrt(1 + d * d))
-    trend = np.where(bounded, u * BOUNDED_TREND, np.arcsinh(d).clip(-LARGEST_TREND, LARGEST_TREND))
-    curves = [present * 1.0, u]
-    for _ in range(CURVES - 1):
-        curves.append(2 * u * curves[-1] - curves[-2])
-    return [trend, *curves[1:]]
+# NumPy takes these faster than it takes Python numbers.
+_ONE, _LOWEST, _HIGHEST = np.array(1.0), np.array(-LARGEST_TREND), np.array(LARGEST_TREND)
+_DEGREES = np.array(DEGREES, np.float64)[:, None]
 
 
-def _count(terms: Array, places: Array) -> None:
-    rows, fields = np.nonzero(places == places)
-    np.add.at(terms, (rows, places[rows, fields].astype(np.intp)), 1.0)
+def fill_number_terms(
+    out: Terms, deviations: Array, bounded: Sequence[int] | NDArray[np.intp]
+) -> None:
+    """`deviations` is fields × records, and `out` has one such array for each kind of term."""
+    d = np.empty_like(out[0])
+    np.minimum(np.maximum(deviations, -LARGEST_DEVIATION), LARGEST_DEVIATION, out=d)
+    missing = np.isnan(d)
+    root = np.sqrt(1 + d * d)
+    u = d / root
+    np.copysign(np.minimum(np.log(np.abs(d) + root), LARGEST_TREND), d, out=out[0])  # asinh
+    if len(bounded):
+        u[bounded] = d[bounded].clip(-1, 1)
+        out[0, bounded] = u[bounded] * BOUNDED_TREND
+    twice = u + u
+    before, last = 1, u
+    for curve in out[1:]:
+        np.multiply(twice, last, out=curve)
+        curve -= before
+        before, last = last, curve
+    if missing.any():
+        np.copyto(out, 0, where=missing)
+
+
+def _count(terms: Terms, places: Array) -> None:
+    records, fields = np.nonzero(places == places)
+    flat = places[records, fields].astype(np.intp) * terms.shape[1] + records
+    np.add.at(terms.reshape(-1), flat, terms.dtype.type(1))

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.learning import loss
-from streamdp.learning.encoder import Array, Encoder
-from streamdp.learning.messages import Brief, Training, Update
+from streamdp.learning.messages import Brief, Update
 from streamdp.learning.quality import QualityMeter
 from streamdp.learning.recipe import Recipe
-from streamdp.learning.surveyor import Surveyor, stage_fractions
+from streamdp.learning.surveyor import make_surveyor
 from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.mechanisms import ClippedSum
 from streamdp.privacy.people import Cap
@@ -33,7 +32,6 @@ class Lane(Secret):
         if (cap is None) != (recipe.plan.max_per_person is None):
             raise ValueError("a person field needs a cap, and a cap needs a person field")
         self._recipe, self._entropy, self._cap, self._topic = recipe, entropy, cap, topic
-        self._plan = recipe.plan.for_topic(topic)
         self._stage = -1
         self._segment: object = None
         self._gradient: ClippedSum | None = None
@@ -94,11 +92,9 @@ class Lane(Secret):
     def _enter_stage(self, brief: Brief) -> None:
         recipe, stage = self._recipe, brief.training.stage
         self._stage = stage.number
-        self._encoder = Encoder(brief.encoding)
         self._layout = recipe.layout_for(brief.encoding)
-        shares = self._plan.divide(stage_fractions(recipe, stage, brief.encoding))
-        length = round(stage.length * recipe.noisiness(self._topic))
-        self._surveyor = Surveyor(self._plan, shares, self._entropy, stage, length)
+        self._surveyor = make_surveyor(recipe, self._topic, self._entropy, stage, brief.encoding)
+        self._encoder, shares = self._surveyor.encoder, self._surveyor.shares
 
         # Correlated noise goes on only while its scale and its terms stay the same.
         share, shape = shares.get("gradient"), (recipe.rows, self._encoder.size)
@@ -120,22 +116,24 @@ class Lane(Secret):
         rows, self._unmeasured = _joined(self._unmeasured), []
         counted = self._admit(rows)
         usable = counted & (rows.labels != REJECTED)
-        terms = self._encoder.encode(rows.cells)
-        self._surveyor.add(rows, usable)
-
+        terms = shaped = self._encoder.encode(rows.cells, rough=True)
         clipped = np.zeros(len(usable), np.bool_)
         if self._gradient is not None:
-            factors = gradient_factors(terms, rows.labels, usable, self._brief.training)
-            clipped = self._gradient.add(*factors, self._recipe.clip)
+            training = self._brief.training
+            errors, shaped = loss.gradient_factors(
+                terms, rows.labels, usable, training.weights, training.shaping
+            )
+            clipped = self._gradient.add(errors, shaped, self._recipe.clip)
+        self._surveyor.add(rows, usable, shaped)
         if self._meter is not None:
             self._meter.add(
                 usable=usable,
                 rejected=counted & ~usable,
                 labels=rows.labels,
-                chances=loss.probabilities(terms @ self._brief.weights.T),
+                chances=loss.predict(terms, self._brief.weights),
                 clipped=clipped,
                 unknown=np.array(list(map(bool, rows.unknown))) if rows.unknown else usable & False,
-                deviations=self._encoder.deviations(terms)[:, : len(self._meter.fields)],
+                deviations=self._encoder.deviations(terms, len(self._meter.fields)),
             )
 
     def _admit(self, rows: Rows) -> NDArray[np.bool_]:
@@ -143,14 +141,6 @@ class Lane(Secret):
             return np.ones(len(rows.labels), np.bool_)
         assert rows.people is not None
         return self._cap.admit(rows.people, self._charges)
-
-
-def gradient_factors(
-    terms: Array, labels: NDArray[np.int64], usable: NDArray[np.bool_], training: Training
-) -> tuple[Array, Array]:
-    """A record's gradient is its row of the first, times its row of the second."""
-    errors = loss.residuals(loss.probabilities(terms @ training.weights.T), labels)
-    return np.where(usable[:, None], errors, 0.0), terms
 
 
 def problems(rows: Rows) -> Mapping[int, Rejection]:

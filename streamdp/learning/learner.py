@@ -8,20 +8,23 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.learning import quality
+from streamdp.learning.basis import Basis
+from streamdp.learning.discovery import Discovery
 from streamdp.learning.document import Document, make_claim
-from streamdp.learning.encoder import Array, Encoding, HashedField, NumberField
-from streamdp.learning.messages import Brief, QualityWindow, Stage, Training, Update
-from streamdp.learning.optimiser import Iterates, descend
-from streamdp.learning.recipe import BUCKETS, Recipe
+from streamdp.learning.encoder import Array
+from streamdp.learning.encoding import Encoding
+from streamdp.learning.messages import Brief, QualityWindow, Training, Update
+from streamdp.learning.optimiser import descend
+from streamdp.learning.recipe import Recipe
+from streamdp.records.mappings import is_ignored
 
 
 class LearnerState(Struct):
     """Public and noisy values only, so it may be stored or pickled."""
 
     id: str
-    encoding: Encoding
-    stage: Stage
-    iterates: Iterates
+    basis: Basis
+    discovery: Discovery
     step: int = 0
     records: int = 0
     lost: int = 0
@@ -32,24 +35,25 @@ class Learner:
     def __init__(self, recipe: Recipe, state: LearnerState | None = None) -> None:
         self.recipe = recipe
         if state is None:
-            encoding = recipe.first_encoding()
-            stage = Stage() if encoding.names else Stage(length=80, vote_shapes=True)
-            state = LearnerState("", encoding, stage, Iterates.zeros(recipe.rows, encoding.size))
+            basis = Basis.blank(recipe.first_encoding(), recipe.rows)
+            state = LearnerState(uuid.uuid4().hex, basis, Discovery.begin(recipe, basis))
         self.state = state
-        if not state.id:
-            self.take_new_id()
+        self._set_pace()
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.state.basis.encoding
 
     @property
     def weights(self) -> Array:
-        return self.state.iterates.average
+        return self.state.basis.iterates.average
 
     def take_new_id(self) -> None:
         self.state.id = uuid.uuid4().hex
 
     def adopt_header(self, header: Sequence[str] | None) -> None:
-        state = self.state
-        layout = self.recipe.layout_for(state.encoding)
-        if state.encoding.names:
+        """Take the field names from a header, if there is one and no names are known yet."""
+        if self.encoding.numbers or self.encoding.names:
             return
         if header is None:
             if self.recipe.plan.pure:
@@ -57,45 +61,46 @@ class Learner:
                     "with delta = 0, field names must be declared or come from a CSV header"
                 )
             return
-        self._add([n for n in header if n not in {layout.label, layout.person, *layout.ignored}])
-        state.step += 1
-
-    def _add(self, names: Sequence[str]) -> None:
-        state = self.state
-        state.encoding = replace(
-            state.encoding,
-            numbers=tuple(map(NumberField, names)),
-            hashed=tuple(HashedField(n, True) for n in names),
-            buckets=BUCKETS,
-        )
-        state.iterates = Iterates.zeros(self.recipe.rows, state.encoding.size)
-        state.stage = Stage(state.stage.number + 1)
+        state, layout = self.state, self.recipe.layout_for(self.encoding)
+        roles = (layout.label, layout.person, "")
+        names = [n for n in header if n not in roles and not is_ignored(n, layout.ignored)]
+        if not 0 < len(names) <= (room := self.recipe.room_for_fields(self.encoding)):
+            raise SettingsError(
+                f"the header has {len(names):,} fields to learn from; with "
+                f"{len(self.recipe.classes)} classes it must have 1 to {room:,}"
+            )
+        state.basis = state.discovery.adopt(self.recipe, state.basis, names)
+        state.step += 1  # the model has changed
+        self._set_pace()
 
     def brief(self) -> Brief:
-        state = self.state
+        state, basis = self.state, self.state.basis
         training = Training(
-            state.stage,
-            self.recipe.batch_size(),
+            state.discovery.stage,
+            self._pace.batch_size,
             self.recipe.clip,
-            state.iterates.current,
+            basis.iterates.current,
+            basis.shaping,
             self.recipe.digest,
         )
-        return Brief(state.step, state.encoding, state.iterates.average, training)
+        return Brief(state.step, basis.encoding, self.weights, training)
 
     def apply(self, update: Update) -> None:
-        state, learning = self.state, self.recipe.settings.learning
+        state = self.state
         state.step += 1
         state.records += update.records
         state.lost += update.lost
         if update.quality:
             state.windows = (*state.windows, update.quality)[-quality.RECENT_WINDOWS :]
-        if update.stage != state.stage.number:
+        # A worker or a slower topic may still send sums over terms that have since changed.
+        if update.stage != state.discovery.stage.number:
             return
         if update.gradient:
-            mean = update.gradient.values / self.recipe.batch_size()
-            state.iterates = descend(state.iterates, mean, learning.step_size or 2.0, learning)
-        if update.survey and update.survey.names:
-            self._add(update.survey.names)
+            self._descend(update.gradient.values, update.topic)
+        if update.survey:
+            noisiness = self.recipe.noisiness(update.topic)
+            state.basis = state.discovery.absorb(self.recipe, state.basis, update.survey, noisiness)
+            self._set_pace()
 
     def document(self) -> Document:
         state = self.state
@@ -104,11 +109,25 @@ class Learner:
             step=state.step,
             records=state.records,
             classes=self.recipe.classes,
-            terms=state.encoding.terms(),
-            weights=state.iterates.average,
-            encoder=state.encoding,
+            terms=self.encoding.terms(),
+            weights=self.weights,
+            encoder=self.encoding,
             privacy=make_claim(self.recipe),
             quality=quality.summarise(state.windows),
             lost=state.lost,
             training=self.brief().training,
         )
+
+    def _set_pace(self) -> None:
+        self._pace = self.recipe.pace(self.encoding)
+
+    def _descend(self, total: Array, topic: str | None) -> None:
+        basis, recipe, usual = self.state.basis, self.recipe, self._pace.batch_size
+        # The divisor is the full batch size, so a partial batch makes a smaller step. A noisier
+        # topic's mean is weighted by the inverse of its variance.
+        size = recipe.topic_batch_size(usual, topic)
+        gradient = total * (min(1.0, size / usual / recipe.noisiness(topic)) ** 2 / size)
+        if basis.shaping is not None:
+            gradient = basis.shaping.unshape(gradient)
+        iterates = descend(basis.iterates, gradient, self._pace, recipe.settings.learning)
+        self.state.basis = replace(basis, iterates=iterates)

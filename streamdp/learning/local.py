@@ -6,7 +6,7 @@ from typing import Any
 from streamdp import codec
 from streamdp.errors import SettingsError
 from streamdp.learning.encoder import Encoder
-from streamdp.learning.lane import gradient_factors
+from streamdp.learning.loss import gradient_factors
 from streamdp.learning.messages import Message, Update
 from streamdp.learning.model import Model
 from streamdp.privacy.entropy import Entropy
@@ -36,7 +36,10 @@ def local_report(
     share = plan.divide({"gradient": 1.0})["gradient"]
     total = ClippedSum(share, Entropy(), (len(training.weights), document.encoder.size))
     total.add(
-        *gradient_factors(terms, rows.labels, rows.labels != REJECTED, training), training.clip
+        *gradient_factors(
+            terms, rows.labels, rows.labels != REJECTED, training.weights, training.shaping
+        ),
+        training.clip,
     )
     message = Message(
         model=document.id,

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from streamdp.learning.encoder import Array, Encoding
+from streamdp.learning.encoder import Array
+from streamdp.learning.encoding import Encoding
+from streamdp.learning.shaping import Shaping
 from streamdp.privacy.mechanisms import Noisy
 
 MESSAGE_FORMAT = 1
@@ -14,13 +16,15 @@ Spans = dict[str, tuple[int, int]]
 
 
 class Stage(Struct, frozen=True):
-    """What is measured on each record. The encoder changes only when the stage does."""
+    """What is measured on each record. The encoder and the shaping change only with the stage."""
 
     number: int = 0
     length: int = 0  # records in one survey; 0 once discovery is over
     vote_shapes: bool = False
     vote_names: int = 0  # how many unknown names a record may vote for
     count_unknown: bool = False
+    edges: dict[str, Array] = {}  # of the histogram of each number whose scale is sought
+    find_mean: bool = False
 
 
 class Training(Struct, frozen=True):
@@ -28,6 +32,7 @@ class Training(Struct, frozen=True):
     batch_size: int
     clip: float
     weights: Array  # the newest iterate, where gradients are taken
+    shaping: Shaping | None
     settings_digest: str
 
 

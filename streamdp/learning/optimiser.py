@@ -1,6 +1,7 @@
 """Minibatch SGD on noisy mean gradients: post-processing, which cannot affect privacy."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -8,10 +9,16 @@ from msgspec import Struct
 from streamdp.learning.encoder import Array
 from streamdp.settings import LearningSettings
 
-# The recent average gives step t the weight 4/(t + 3), with a floor so that it follows drift.
+# The recent average gives step t the weight 4/(t + 3). So that it follows drift, the weight has
+# a floor, which keeps its memory to 50 batches or 10,000 records, whichever is more.
 RECENT_STEPS = 4
-RECENT_FLOOR = 1 / 50
-LARGEST_WEIGHT = 1e100
+REMEMBERED_BATCHES, REMEMBERED_RECORDS = 50, 10_000
+LARGEST_WEIGHT = 1e30
+
+
+class Pace(NamedTuple):
+    batch_size: int
+    step_size: float
 
 
 class Iterates(Struct, frozen=True):
@@ -25,11 +32,9 @@ class Iterates(Struct, frozen=True):
         return cls(*np.zeros((3, rows, terms)))
 
 
-def descend(
-    before: Iterates, gradient: Array, step_size: float, settings: LearningSettings
-) -> Iterates:
+def descend(before: Iterates, gradient: Array, pace: Pace, settings: LearningSettings) -> Iterates:
     t = before.steps + 1
-    rate = step_size / {"constant": 1, "1/sqrt(t)": math.sqrt(t), "1/t": t}[settings.schedule]
+    rate = pace.step_size / {"constant": 1, "1/sqrt(t)": math.sqrt(t), "1/t": t}[settings.schedule]
     velocity = (
         (settings.momentum or 0.0) * before.velocity + gradient + settings.l2 * before.current
     )
@@ -37,6 +42,7 @@ def descend(
     current = (before.current - rate * velocity).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
     if settings.radius is not None and (norm := np.linalg.norm(current)) > settings.radius:
         current *= settings.radius / norm
-    recent = max(RECENT_STEPS / (t + RECENT_STEPS - 1), RECENT_FLOOR)
+    floor = min(1 / REMEMBERED_BATCHES, pace.batch_size / REMEMBERED_RECORDS)
+    recent = max(RECENT_STEPS / (t + RECENT_STEPS - 1), floor)
     newest = {"none": 1.0, "polyak": 1 / t, "recent": recent}[settings.averaging]
     return Iterates(current, velocity, (1 - newest) * before.average + newest * current, t)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streamdp.learning.encoder import Array
+from streamdp.learning.encoder import Array, Terms
 from streamdp.learning.messages import QualityWindow
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.mechanisms import Tally
@@ -56,7 +56,7 @@ class QualityMeter:
         chances: Array,
         clipped: NDArray[np.bool_],
         unknown: NDArray[np.bool_],
-        deviations: Array,
+        deviations: Terms,
     ) -> None:
         right = chances.argmax(axis=1) == labels
         chance = np.maximum(chances[np.arange(len(labels)), labels], math.exp(-LARGEST_LOSS))

@@ -8,14 +8,26 @@ import msgspec
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
-from streamdp.learning.encoder import Encoding, HashedField, ListedField, NumberField
-from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
+from streamdp.learning.encoding import (
+    TERMS_PER_NUMBER,
+    Encoding,
+    HashedField,
+    ListedField,
+    NumberField,
+)
+from streamdp.learning.optimiser import Pace
+from streamdp.limits import MAX_BATCH_SIZE, MAX_FIELDS, MAX_WEIGHTS
 from streamdp.privacy.plan import Plan
 from streamdp.records.layout import Layout
 from streamdp.settings import Bounds, InputSettings, LearningSettings, Settings
 
-BUCKETS = 256
-BANDS = 32
+BUCKETS = 512
+PURE_BUCKETS = 64  # with δ = 0 the noise grows with the number of terms
+BANDS = 64
+STEP_SIZE = 3.5
+# A default batch is large enough for the noise in its mean gradient to be 1/16 of the clip.
+SIGNAL_TO_NOISE = 16
+SMALLEST_DEFAULT_BATCH = 64
 
 
 class Recipe:
@@ -36,7 +48,8 @@ class Recipe:
         self.rows = 1 if len(self.classes) == 2 else len(self.classes)
         self.bands = 1 if self.plan.pure or self.local else learning.bands or BANDS
         self.clip = privacy.clip or 1.0
-        self.check_size(self.first_encoding())
+        self.buckets = PURE_BUCKETS if self.plan.pure else BUCKETS
+        self._check_size(self.first_encoding())
         if self.local:
             self._check_local()
 
@@ -109,11 +122,16 @@ class Recipe:
             ),
             listed=tuple(ListedField(name, k) for name, k in features if isinstance(k, tuple)),
             hashed=hashed,
-            buckets=BUCKETS if hashed else 0,
+            buckets=self.buckets if hashed else 0,
             intercept=self.settings.learning.intercept,
         )
 
-    def check_size(self, encoding: Encoding) -> None:
+    def room_for_fields(self, encoding: Encoding) -> int:
+        """How many more undeclared fields the limits allow."""
+        by_weights = (MAX_WEIGHTS // self.rows - self.buckets - 1) // TERMS_PER_NUMBER
+        return max(0, min(MAX_FIELDS, by_weights) - len(encoding.names))
+
+    def _check_size(self, encoding: Encoding) -> None:
         if (weights := self.rows * encoding.size) > MAX_WEIGHTS:
             raise SettingsError(
                 f"the model would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}: "
@@ -124,14 +142,24 @@ class Recipe:
         """A topic's noise, as a multiple of the noise at the stated ε."""
         return self.plan.for_topic(topic).noise_multiplier / self.plan.noise_multiplier
 
-    def batch_size(self) -> int:
-        chosen = self.settings.learning.batch_size
-        usual = (
-            (15 * self.report_noise / self.clip) ** 2
-            if self.local
-            else 30 * self.plan.noise_multiplier
-        )
-        return chosen or min(MAX_BATCH_SIZE, max(32, math.ceil(usual)))
+    def batch_noise(self, encoding: Encoding) -> float:
+        """The σ of each value in a sum of gradients that has the whole budget, in clips."""
+        spread = math.sqrt(self.rows * encoding.size + 1) if self.plan.pure else 1.0
+        return 2 * self.plan.noise_multiplier * spread
+
+    def default_batch_size(self, encoding: Encoding) -> int:
+        if self.local:
+            size = (SIGNAL_TO_NOISE * self.report_noise / self.clip) ** 2
+        else:
+            size = SIGNAL_TO_NOISE * self.batch_noise(encoding)
+        return min(MAX_BATCH_SIZE, max(SMALLEST_DEFAULT_BATCH, math.ceil(size)))
+
+    def pace(self, encoding: Encoding) -> Pace:
+        learning, usual = self.settings.learning, self.default_batch_size(encoding)
+        batch_size = learning.batch_size or usual
+        # A smaller batch takes a smaller step, so that each record moves the weights as far.
+        step_size = STEP_SIZE * min(1.0, batch_size / usual) * (1 - (learning.momentum or 0))
+        return Pace(batch_size, learning.step_size or step_size / self.clip)
 
     def topic_batch_size(self, usual: int, topic: str | None) -> int:
         if topic is None or self.settings.learning.batch_size:

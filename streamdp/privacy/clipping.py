@@ -20,7 +20,7 @@ _TARGET = FACTOR * (1 - 1e-9)
 def clipped_sum(left: Floats, right: Floats, clip: float) -> tuple[Integers, NDArray[np.bool_]]:
     """Σ leftᵢ ⊗ rightᵢ with each term clipped to norm `clip`, in units of clip/GRID.
 
-    Also tells which terms were clipped. A term that is not finite counts as zero.
+    Also tells which terms reached the clip. A term that is not finite counts as zero.
     """
     if len(left) > MAX_BATCH_SIZE:
         raise ValueError("too many rows for an exact sum")
@@ -31,7 +31,7 @@ def clipped_sum(left: Floats, right: Floats, clip: float) -> tuple[Integers, NDA
         left_unit *= np.minimum(size, 1.0)[:, None]
         # Whole numbers in float64: every partial sum is below 2^53, so nothing is rounded.
         total = _on_grid(left_unit).T @ _on_grid(right_unit)
-        return total.astype(np.int64), size > 1
+        return total.astype(np.int64), size > 1 - 1e-5
 
 
 def _split(rows: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -83,6 +83,7 @@ class Histograms(Secret):
     def __init__(self, share: Share, entropy: Entropy, fields: int, bins: int) -> None:
         self._noise = Noise(share, entropy, l2=ONE * math.sqrt(2 * fields), l1=ONE * 2 * fields)
         self._counts = np.zeros((fields, bins), np.int64)
+        self.std = self._noise.std(fields * bins) / ONE
 
     def add(self, chosen: Integers) -> None:
         """`chosen` is records × fields. A bin out of range counts nowhere."""
@@ -93,7 +94,7 @@ class Histograms(Secret):
     def release(self) -> Noisy:
         noisy = self._noise.add(self._counts * ONE)
         self._counts[:] = 0
-        return Noisy(noisy / ONE, self._noise.std(noisy.size) / ONE)
+        return Noisy(noisy / ONE, self.std)
 
 
 class Tally(Secret):

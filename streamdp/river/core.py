@@ -59,7 +59,7 @@ class Core:
 
     @property
     def scorer(self) -> Scorer:
-        encoding = self.learner.state.encoding
+        encoding = self.learner.encoding
         if self._scorer is None or self._scorer.encoding is not encoding:
             self._scorer = Scorer(encoding)
         return self._scorer

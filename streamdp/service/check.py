@@ -54,7 +54,7 @@ def _try(learner: Learner, decoder: Decoder, chunk: Chunk, rejections: Rejection
         for _ in ReportIntake(recipe, learner.brief, rejections).feed(chunk, decoder):
             pass
         return
-    rows = decoder.decode(chunk.payloads, recipe.layout_for(learner.state.encoding))
+    rows = decoder.decode(chunk.payloads, recipe.layout_for(learner.encoding))
     rejections.note(chunk, 0, len(chunk.payloads), problems(rows))
 
 

@@ -161,12 +161,13 @@ class Job:
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
         log.info("%s records used, in %s steps", f"{state.records:,}", f"{state.step:,}")
-        if ended and state.records and not state.iterates.steps:
+        usual_batch = self._recipe.default_batch_size(state.basis.encoding)
+        if ended and state.records and not state.basis.iterates.steps:
             log.warning(
                 "the input ended before anything could be learned: field names were still being "
                 "discovered. Send more records, or declare the features"
             )
-        elif ended and 0 < state.records < 3 * self._recipe.batch_size():
+        elif ended and 0 < state.records < 3 * usual_batch:
             log.warning(
                 "too few records to learn much at this epsilon: the model is mostly noise. "
                 "`streamdp plan` tells how many it takes"

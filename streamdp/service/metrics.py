@@ -16,7 +16,7 @@ QUALITY = {
     "accuracy": ("accuracy_ratio", "share of usable records predicted rightly before learning"),
     "log_loss": ("log_loss", "mean log loss in nats, capped for each record"),
     "rejected": ("rejected_ratio", "share of records that were rejected"),
-    "clipped": ("clipped_ratio", "share of usable records whose gradient was clipped"),
+    "clipped": ("clipped_ratio", "share of usable records whose gradient reached the clip"),
     "unknown_fields": ("unknown_fields_ratio", "share of usable records with an unknown field"),
 }
 

@@ -1,0 +1,68 @@
+"""`streamdp plan`: what a budget will give, worked out without any data."""
+
+import math
+from typing import Any
+
+from streamdp.errors import SettingsError
+from streamdp.learning.discovery import SURVEYED_BATCHES
+from streamdp.learning.learner import Learner
+from streamdp.learning.recipe import Recipe
+from streamdp.settings import Settings
+
+# A rule of thumb from the benchmark streams: this many default batches for a model of 10 fields
+# and two classes, growing with the square root of the number of weights.
+USEFUL_BATCHES = 12
+
+
+def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict[str, Any]:
+    recipe = Recipe(settings)
+    learner = Learner(recipe)
+    for_names = learner.brief().training.stage.length if settings.features is None else 0
+    if settings.features is None:
+        if fields is None:
+            raise SettingsError("give --fields N, or declare the features in --config")
+        learner.adopt_header([f"field {i}" for i in range(fields)])
+    plan, encoding, training = recipe.plan, learner.encoding, learner.brief().training
+
+    usual = recipe.default_batch_size(encoding)
+    width = max(1.0, math.sqrt(len(encoding.names) * recipe.rows / 10))
+    useful = max(math.ceil(USEFUL_BATCHES * width * usual), 3 * training.batch_size) + for_names
+    return {
+        "epsilon": plan.epsilon,
+        "delta": plan.delta,
+        "fields": len(encoding.names),
+        "noise_multiplier": plan.noise_multiplier,
+        "batch_size": training.batch_size,
+        "noise_in_mean_gradient": recipe.batch_noise(encoding) / training.batch_size,
+        "records_for_names": for_names,
+        "records_to_useful_model": useful,
+        "records_to_end_of_discovery": SURVEYED_BATCHES * usual if training.stage.length else 0,
+        "records_per_second": rate,
+        "seconds_to_useful_model": useful / rate if rate else None,
+    }
+
+
+def as_text(facts: dict[str, Any]) -> str:
+    def after(key: str) -> str:
+        rate = facts["records_per_second"]
+        return f"{facts[key]:,} records" + (f" ({_duration(facts[key] / rate)})" if rate else "")
+
+    rows = {
+        "Budget": f"ε = {facts['epsilon']:g}, δ = {facts['delta']:g}, {facts['fields']} fields",
+        "Noise": f"{facts['noise_multiplier']:.3g} times a sum's sensitivity; "
+        f"{facts['noise_in_mean_gradient']:.1%} of the clip in a batch's mean gradient",
+        "Batch size": after("batch_size"),
+    }
+    if facts["records_for_names"]:
+        rows["Field names"] = f"{after('records_for_names')}, unless a CSV header gives them"
+    rows["First useful model"] = f"about {after('records_to_useful_model')}; weak signals take more"
+    if facts["records_to_end_of_discovery"]:
+        rows["Scales are final"] = f"after about {after('records_to_end_of_discovery')}"
+    return "\n".join(f"{title:20}{text}" for title, text in rows.items())
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in ("days", 86_400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.3g} seconds"

@@ -1,0 +1,196 @@
+"""Decides, from noisy surveys, what the fields are and what to survey next.
+
+Names come first, if nobody gave them. From then on the model learns, while surveys of doubling
+length take a part of each record's budget to find types, scales and means.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamdp.learning.basis import Basis
+from streamdp.learning.encoder import Array
+from streamdp.learning.messages import Stage, Survey
+from streamdp.learning.recipe import Recipe
+from streamdp.learning.scales import (
+    FIRST_NUMBER_BIN,
+    MISSING_BIN,
+    NEAR_BIN,
+    NEW_BIN,
+    TEXT_BIN,
+    Sketch,
+    rescale,
+)
+from streamdp.learning.shaping import recentred
+from streamdp.learning.surveyor import make_surveyor
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.mechanisms import Noisy
+
+SURVEYED_BATCHES = 256  # discovery ends after about this many default batches
+LEAST_SURVEYS = 3  # for a field whose name is found late
+# A first survey is long enough for a bin with every record to show, at this many σ.
+FIRST_SURVEY_SIGMAS = 5.4
+CLEAR_TYPE_NOISE = 0.05
+HEAVY_TAILS = 1.7  # Laplace noise needs higher thresholds than Gaussian noise of the same σ
+MOST_PATIENCE = 64
+
+
+class Discovery(Struct):
+    stage: Stage
+    sketches: dict[str, Sketch] = {}
+    surveyed: int = 0  # records, since the first names were known
+    by_vote: bool = False  # the names came from votes, so more may follow
+    patience: int = 1  # how much longer than usual the next search for names is
+    gathered: Survey | None = None  # parts of the present survey, from inputs that ended early
+
+    @classmethod
+    def begin(cls, recipe: Recipe, basis: Basis) -> "Discovery":
+        discovery = cls(Stage())
+        if basis.encoding.names:
+            unscaled = [field.name for field in basis.encoding.numbers if not field.bounded]
+            discovery.sketches = dict.fromkeys(unscaled, Sketch.blank())
+            discovery._next_survey(recipe, basis)
+        elif recipe.plan.finds_names:
+            discovery.by_vote = True
+            discovery._next_search(recipe, basis, Stage(vote_shapes=True))
+        return discovery
+
+    def adopt(self, recipe: Recipe, basis: Basis, header: Sequence[str]) -> Basis:
+        self.by_vote = False
+        basis = self._add_names(recipe, basis, header)
+        self._next_survey(recipe, basis)
+        return basis
+
+    def absorb(self, recipe: Recipe, basis: Basis, part: Survey, noisiness: float) -> Basis:
+        """`noisiness` is that of the part's topic, whose surveys are longer by the same factor."""
+        survey = self.gathered = _added(self.gathered, part)
+        searching = not basis.encoding.names
+        if survey.records < round(self.stage.length * noisiness) and not (
+            searching and survey.names
+        ):
+            return basis
+
+        most = _most_unknown_names(survey)
+        if searching and not survey.names:
+            self._search_again(recipe, basis, most)
+            return basis
+        if not searching:
+            self.surveyed += self.stage.length
+            basis = self._use_sums(recipe, basis, survey)
+        basis = self._add_names(recipe, basis, survey.names)
+        in_vain = self.stage.vote_names and not survey.names
+        self._next_survey(recipe, basis, 0 if in_vain else most)
+        return basis
+
+    def _search_again(self, recipe: Recipe, basis: Basis, most: int) -> None:
+        """Records that share no common shape: count their names, then vote on each name."""
+        if self.stage.vote_shapes:
+            self._next_search(recipe, basis, Stage(count_unknown=True))
+        elif most:
+            self._next_search(recipe, basis, Stage(vote_names=most))
+        else:
+            self.patience = min(2 * self.patience, MOST_PATIENCE)
+            self._next_search(recipe, basis, Stage(vote_shapes=True))
+
+    def _next_search(self, recipe: Recipe, basis: Basis, stage: Stage) -> None:
+        bar = make_surveyor(recipe, None, Entropy(), stage, basis.encoding).names_bar
+        length = math.ceil((2 if stage.vote_shapes else 5) * bar * self.patience)
+        self._enter(replace(stage, length=length))
+
+    def _next_survey(self, recipe: Recipe, basis: Basis, vote_names: int = 0) -> None:
+        batch = recipe.default_batch_size(basis.encoding)
+        early = self.surveyed < SURVEYED_BATCHES * batch
+        stage = Stage(
+            vote_names=vote_names * early,
+            count_unknown=self.by_vote and early,
+            edges={name: sketch.edges for name, sketch in self.sketches.items()},
+            find_mean=basis.shaping is not None and basis.encoding.intercept,
+        )
+        unfinished = any(sketch.surveys < LEAST_SURVEYS for sketch in self.sketches.values())
+        if recipe.local or not (unfinished or (early and (stage.edges or stage.find_mean))):
+            self.sketches = {}
+            self._enter(Stage())
+            return
+        noise = make_surveyor(recipe, None, Entropy(), stage, basis.encoding).histogram_noise
+        shortest = math.ceil(FIRST_SURVEY_SIGMAS * noise * _tails(recipe) / batch) or 1
+        length = max(shortest * batch, min(self.surveyed, SURVEYED_BATCHES * batch // 2))
+        self._enter(replace(stage, length=length))
+
+    def _enter(self, stage: Stage) -> None:
+        self.stage, self.gathered = replace(stage, number=self.stage.number + 1), None
+
+    def _add_names(self, recipe: Recipe, basis: Basis, found: Sequence[str]) -> Basis:
+        new = sorted(set(found) - set(basis.encoding.names), key=lambda name: (name.lower(), name))
+        if not (names := new[: recipe.room_for_fields(basis.encoding)]):
+            return basis
+        self.sketches |= dict.fromkeys(names, Sketch.blank())
+        return basis.with_fields(names, recipe.buckets)
+
+    def _use_sums(self, recipe: Recipe, basis: Basis, survey: Survey) -> Basis:
+        if (mean := survey.sums.get("mean")) and basis.shaping:
+            offset, std = mean.values[0] / survey.records, mean.std / survey.records
+            basis = replace(basis, shaping=recentred(basis.shaping, basis.encoding, offset, std))
+        if counts := survey.sums.get("histograms"):
+            shares = dict(zip(self.stage.edges, counts.values / survey.records, strict=True))
+            std = counts.std / survey.records * _tails(recipe)
+            basis = self._use_histograms(basis, shares, std)
+            last = self.surveyed >= SURVEYED_BATCHES * recipe.default_batch_size(basis.encoding)
+            basis = self._settle_types(basis, shares, std, last)
+        return basis
+
+    def _use_histograms(self, basis: Basis, shares: dict[str, Array], std: float) -> Basis:
+        changes = {}
+        for index, field in enumerate(basis.encoding.numbers):
+            if (seen := shares.get(field.name)) is None:
+                continue
+            sketch = self.sketches[field.name]
+            others = min(1.0, sum(s for s in seen[[TEXT_BIN, MISSING_BIN]] if s > NEAR_BIN * std))
+            sketch = sketch.refined(seen[FIRST_NUMBER_BIN:][: len(sketch.mass)], others, std)
+            self.sketches[field.name] = sketch
+            if change := rescale(field, sketch):
+                changes[index] = change, 1 - others
+        return basis.with_scales(changes)
+
+    def _settle_types(
+        self, basis: Basis, shares: dict[str, Array], std: float, last: bool
+    ) -> Basis:
+        numbers: set[str] = set()
+        categories: set[str] = set()
+        for name in (field.name for field in basis.encoding.hashed if field.text_only):
+            sketch = self.sketches[name]
+            as_number, as_text = sketch.mass.sum(), shares[name][TEXT_BIN]
+            clear = std < CLEAR_TYPE_NOISE and max(as_number, as_text) > 10 * std
+            if clear or (last and sketch.surveys >= LEAST_SURVEYS):
+                # A category can hold anything, so it is also the choice in doubt.
+                is_number = as_number > 0 and as_text < max(as_number, NEAR_BIN * std)
+                (numbers if is_number else categories).add(name)
+        for name in categories:
+            del self.sketches[name]
+        return basis.with_types(numbers, categories) if numbers or categories else basis
+
+
+def _tails(recipe: Recipe) -> float:
+    return HEAVY_TAILS if recipe.plan.pure else 1.0
+
+
+def _most_unknown_names(survey: Survey) -> int:
+    """How many unknown names a record should vote for; 0 if no such records show."""
+    if (counts := survey.sums.get("unknown")) is None:
+        return 0
+    common = np.flatnonzero(counts.values[0] > NEW_BIN * counts.std + 1)
+    return int(2 ** common[-1]) if len(common) else 0
+
+
+def _added(gathered: Survey | None, part: Survey) -> Survey:
+    if gathered is None:
+        return part
+    sums = {
+        name: Noisy(
+            noisy.values + part.sums[name].values, math.hypot(noisy.std, part.sums[name].std)
+        )
+        for name, noisy in gathered.sums.items()
+    }
+    return Survey(gathered.records + part.records, sums, (*gathered.names, *part.names))
