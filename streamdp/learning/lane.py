@@ -19,7 +19,7 @@ from streamdp.records.layout import REJECTED, Decoder, Rejection, Rows
 
 # Rows are measured in slices counted from the batch's start. That bounds memory, and makes the
 # result the same however the input was cut into reads.
-SLICE = 512
+SLICE = 2048
 NO_PERSON = Rejection("missing person key")
 
 

@@ -14,7 +14,7 @@ from streamdp.learning.document import Document, make_claim
 from streamdp.learning.encoder import Array
 from streamdp.learning.encoding import Encoding
 from streamdp.learning.messages import Brief, QualityWindow, Training, Update
-from streamdp.learning.optimiser import descend
+from streamdp.learning.optimiser import descend, loosen
 from streamdp.learning.recipe import Recipe
 from streamdp.records.mappings import is_ignored
 
@@ -91,7 +91,7 @@ class Learner:
         state.records += update.records
         state.lost += update.lost
         if update.quality:
-            state.windows = (*state.windows, update.quality)[-quality.RECENT_WINDOWS :]
+            self._note_quality(update.quality)
         # A worker or a slower topic may still send sums over terms that have since changed.
         if update.stage != state.discovery.stage.number:
             return
@@ -100,7 +100,7 @@ class Learner:
         if update.survey:
             noisiness = self.recipe.noisiness(update.topic)
             state.basis = state.discovery.absorb(self.recipe, state.basis, update.survey, noisiness)
-            self._set_pace()
+        self._set_pace()
 
     def document(self) -> Document:
         state = self.state
@@ -118,8 +118,14 @@ class Learner:
             training=self.brief().training,
         )
 
+    def _note_quality(self, window: QualityWindow) -> None:
+        state = self.state
+        if self.recipe.self_tuning and quality.accuracy_fell(state.windows, window):
+            state.basis = replace(state.basis, iterates=loosen(state.basis.iterates))
+        state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
+
     def _set_pace(self) -> None:
-        self._pace = self.recipe.pace(self.encoding)
+        self._pace = self.recipe.pace(self.encoding, self.state.records)
 
     def _descend(self, total: Array, topic: str | None) -> None:
         basis, recipe, usual = self.state.basis, self.recipe, self._pace.batch_size

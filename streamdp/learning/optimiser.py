@@ -13,12 +13,15 @@ from streamdp.settings import LearningSettings
 # a floor, which keeps its memory to 50 batches or 10,000 records, whichever is more.
 RECENT_STEPS = 4
 REMEMBERED_BATCHES, REMEMBERED_RECORDS = 50, 10_000
+LOOSENING = 0.15
 LARGEST_WEIGHT = 1e30
 
 
 class Pace(NamedTuple):
     batch_size: int
     step_size: float
+    momentum: float
+    growth: int  # how many of the first batches this one stands for
 
 
 class Iterates(Struct, frozen=True):
@@ -35,14 +38,18 @@ class Iterates(Struct, frozen=True):
 def descend(before: Iterates, gradient: Array, pace: Pace, settings: LearningSettings) -> Iterates:
     t = before.steps + 1
     rate = pace.step_size / {"constant": 1, "1/sqrt(t)": math.sqrt(t), "1/t": t}[settings.schedule]
-    velocity = (
-        (settings.momentum or 0.0) * before.velocity + gradient + settings.l2 * before.current
-    )
+    velocity = pace.momentum * before.velocity + gradient + settings.l2 * before.current
     # A step size that diverges must still leave weights that JSON can hold.
     current = (before.current - rate * velocity).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
     if settings.radius is not None and (norm := np.linalg.norm(current)) > settings.radius:
         current *= settings.radius / norm
-    floor = min(1 / REMEMBERED_BATCHES, pace.batch_size / REMEMBERED_RECORDS)
+    floor = min(pace.growth / REMEMBERED_BATCHES, pace.batch_size / REMEMBERED_RECORDS)
     recent = max(RECENT_STEPS / (t + RECENT_STEPS - 1), floor)
     newest = {"none": 1.0, "polyak": 1 / t, "recent": recent}[settings.averaging]
     return Iterates(current, velocity, (1 - newest) * before.average + newest * current, t)
+
+
+def loosen(before: Iterates) -> Iterates:
+    """After a change of concept: keep the predictions, but make them easy to overturn."""
+    current, velocity = before.current * LOOSENING, before.velocity * LOOSENING
+    return Iterates(current, velocity, before.average * LOOSENING, min(before.steps, RECENT_STEPS))

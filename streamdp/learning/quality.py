@@ -21,6 +21,7 @@ LARGEST_LOSS = 4.0
 RECORDS_PER_NOISE = 36
 SHORTEST_WINDOW = 500
 RECENT_WINDOWS = 8
+LARGE_FALL = 0.05
 
 
 class Estimate(Struct, frozen=True):
@@ -79,22 +80,38 @@ def summarise(windows: Sequence[QualityWindow]) -> Quality | None:
     if not windows:
         return None
     totals = _totals(windows)
-    right, wrong, rejected = totals["right"], totals["wrong"], totals["rejected"]
-    usable = _usable(totals)
+    usable, rejected = _usable(totals), totals["rejected"]
     # Slots over a person's cap are in neither count.
     counted = usable + max(rejected.value, 0)
     estimates = {}
     if counted > 3 * rejected.std:
         estimates["rejected"] = _ratio(rejected, counted)
-    if usable <= 5 * math.hypot(right.std, wrong.std):
+    if (accuracy := _accuracy(totals)) is None:
         return Quality(sum(window.records for window in windows), estimates, {})
 
-    accuracy = _ratio(right, usable).value
-    spread = math.hypot(accuracy * wrong.std, (1 - accuracy) * right.std) / usable
-    estimates["accuracy"] = Estimate(accuracy, spread)
+    estimates["accuracy"] = accuracy
     estimates["log_loss"] = _ratio(totals["log_loss"], usable, LARGEST_LOSS)
     estimates |= {name: _ratio(totals[name], usable) for name in ("clipped", "unknown_fields")}
     return Quality(sum(window.records for window in windows), estimates, _deviations(windows))
+
+
+def accuracy_fell(earlier: Sequence[QualityWindow], newest: QualityWindow) -> bool:
+    """Far below every recent window, so that a stream that merely swings does not count."""
+    if len(earlier) < RECENT_WINDOWS // 2 or (now := _accuracy(_totals([newest]))) is None:
+        return False
+    return all(
+        (old := _accuracy(_totals([window]))) is not None
+        and old.value - now.value > LARGE_FALL + 3 * math.hypot(old.std, now.std)
+        for window in earlier
+    )
+
+
+def _accuracy(totals: dict[str, Estimate]) -> Estimate | None:
+    right, wrong, usable = totals["right"], totals["wrong"], _usable(totals)
+    if usable <= 5 * math.hypot(right.std, wrong.std):
+        return None
+    value = _ratio(right, usable).value
+    return Estimate(value, math.hypot(value * wrong.std, (1 - value) * right.std) / usable)
 
 
 def _totals(windows: Sequence[QualityWindow]) -> dict[str, Estimate]:

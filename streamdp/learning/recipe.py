@@ -28,6 +28,9 @@ STEP_SIZE = 3.5
 # A default batch is large enough for the noise in its mean gradient to be 1/16 of the clip.
 SIGNAL_TO_NOISE = 16
 SMALLEST_DEFAULT_BATCH = 64
+BATCHES_BEFORE_GROWTH = 128
+MOST_GROWTH = 8
+LARGEST_GROWN_BATCH = 8192
 
 
 class Recipe:
@@ -47,6 +50,9 @@ class Recipe:
         self.classes = settings.input.classes or ("0", "1")
         self.rows = 1 if len(self.classes) == 2 else len(self.classes)
         self.bands = 1 if self.plan.pure or self.local else learning.bands or BANDS
+        # Whoever chooses how steps are taken gets exactly those steps.
+        choices = learning.step_size, learning.momentum, learning.schedule, learning.averaging
+        self.self_tuning = choices == (None, None, "constant", "recent")
         self.clip = privacy.clip or 1.0
         self.buckets = PURE_BUCKETS if self.plan.pure else BUCKETS
         self._check_size(self.first_encoding())
@@ -154,12 +160,18 @@ class Recipe:
             size = SIGNAL_TO_NOISE * self.batch_noise(encoding)
         return min(MAX_BATCH_SIZE, max(SMALLEST_DEFAULT_BATCH, math.ceil(size)))
 
-    def pace(self, encoding: Encoding) -> Pace:
+    def pace(self, encoding: Encoding, records: int) -> Pace:
         learning, usual = self.settings.learning, self.default_batch_size(encoding)
-        batch_size = learning.batch_size or usual
-        # A smaller batch takes a smaller step, so that each record moves the weights as far.
+        # On a long stream the batch doubles a few times, which is much cheaper for each record.
+        room = min(records // (BATCHES_BEFORE_GROWTH * usual), LARGEST_GROWN_BATCH // usual)
+        grows = self.self_tuning and learning.batch_size is None
+        growth = min(MOST_GROWTH, 2 ** max(0, room.bit_length() - 1)) if grows else 1
+        batch_size = learning.batch_size or usual * growth
+        # Whatever the batch, each record moves the weights as far: a smaller batch takes a
+        # smaller step, and a grown one makes up with momentum, which stays stable.
         step_size = STEP_SIZE * min(1.0, batch_size / usual) * (1 - (learning.momentum or 0))
-        return Pace(batch_size, learning.step_size or step_size / self.clip)
+        momentum = learning.momentum or 1 - 1 / growth
+        return Pace(batch_size, learning.step_size or step_size / self.clip, momentum, growth)
 
     def topic_batch_size(self, usual: int, topic: str | None) -> int:
         if topic is None or self.settings.learning.batch_size:
