@@ -24,6 +24,7 @@ tests:
       - {series: 'up{job="streamdp-fewer-worker", instance="a"}', values: 1x2 stale}
       - {series: 'up{job="streamdp-fewer-worker", instance="b"}', values: 1x10}
     alert_rule_test:
+      - {alertname: StreamdpGone, eval_time: 6m, exp_alerts: []}
       - alertname: StreamdpGone
         eval_time: 10m
         exp_alerts:
@@ -97,6 +98,7 @@ tests:
       - {series: 'streamdp_source_lag_records{job="small", stream="t:0"}', values: 0+99x30}
       - {series: 'streamdp_source_lag_records{job="shrinking", stream="t:0"}', values: 90000-99x30}
     alert_rule_test:
+      - {alertname: StreamdpLagGrowing, eval_time: 10m, exp_alerts: []}
       - alertname: StreamdpLagGrowing
         eval_time: 30m
         exp_alerts:
@@ -131,21 +133,25 @@ tests:
           - exp_labels: {job: lost, severity: warning}
             exp_annotations: {summary: A worker claimed records and never sent their sum.}
 
-  - name: stuck in discovery, but not when idle or done
+  - name: stuck in discovery, but not when slow or done
     interval: 1m
     input_series:
       - {series: 'streamdp_phase{job="stuck", phase="discovering"}', values: 1x70}
-      - {series: 'streamdp_records_total{job="stuck"}', values: 0+500x70}
-      - {series: 'streamdp_phase{job="idle", phase="discovering"}', values: 1x70}
-      - {series: 'streamdp_records_total{job="idle"}', values: 0 80x70}
-      - {series: 'streamdp_phase{job="done", phase="discovering"}', values: 1x20 0x50}
-      - {series: 'streamdp_records_total{job="done"}', values: 0+500x70}
+      - {series: 'streamdp_records_total{job="stuck"}', values: 0+50000x70}
+      - {series: 'streamdp_batch_size_records{job="stuck"}', values: 200x70}
+      - {series: 'streamdp_phase{job="slow", phase="discovering"}', values: 1x70}
+      - {series: 'streamdp_records_total{job="slow"}', values: 0+500x70}
+      - {series: 'streamdp_batch_size_records{job="slow"}', values: 200x70}
+      - {series: 'streamdp_phase{job="done", phase="discovering"}', values: 1 0x70}
+      - {series: 'streamdp_records_total{job="done"}', values: 0+50000x70}
+      - {series: 'streamdp_batch_size_records{job="done"}', values: 200x70}
     alert_rule_test:
+      - {alertname: StreamdpStuckInDiscovery, eval_time: 50m, exp_alerts: []}
       - alertname: StreamdpStuckInDiscovery
         eval_time: 70m
         exp_alerts:
           - exp_labels: {job: stuck, severity: warning}
-            exp_annotations: {summary: "Records arrive, and the fields are still being discovered."}
+            exp_annotations: {summary: Discovery should have ended by now.}
 
   - name: rejected, but not within the noise
     interval: 1m
@@ -155,6 +161,7 @@ tests:
       - {series: 'streamdp_rejected_ratio{job="noisy"}', values: 0.12x15}
       - {series: 'streamdp_noise_stddev{job="noisy", metric="rejected_ratio"}', values: 0.02x15}
     alert_rule_test:
+      - {alertname: StreamdpRecordsRejected, eval_time: 5m, exp_alerts: []}
       - alertname: StreamdpRecordsRejected
         eval_time: 15m
         exp_alerts:
@@ -174,6 +181,7 @@ tests:
       - {series: 'streamdp_noise_stddev{job="new", metric="unknown_fields_ratio"}', values: 0.01x35}
       - {series: 'streamdp_phase{job="new", phase="learning"}', values: 0x35}
     alert_rule_test:
+      - {alertname: StreamdpUnknownFields, eval_time: 20m, exp_alerts: []}
       - alertname: StreamdpUnknownFields
         eval_time: 35m
         exp_alerts:
@@ -192,6 +200,7 @@ tests:
       - {series: 'streamdp_accuracy_ratio{job="risen"}', values: 0.72x70 0.85x20}
       - {series: 'streamdp_noise_stddev{job="risen", metric="accuracy_ratio"}', values: 0.01x90}
     alert_rule_test:
+      - {alertname: StreamdpAccuracyDropped, eval_time: 80m, exp_alerts: []}
       - alertname: StreamdpAccuracyDropped
         eval_time: 90m
         exp_alerts:
@@ -208,6 +217,7 @@ tests:
       - {series: 'streamdp_field_deviation_ratio{job="noisy", field="up"}', values: 0.5x70 0.8x20}
       - {series: 'streamdp_noise_stddev{job="noisy", metric="field_deviation_ratio"}', values: 0.04x90}
     alert_rule_test:
+      - {alertname: StreamdpFieldShifted, eval_time: 80m, exp_alerts: []}
       - alertname: StreamdpFieldShifted
         eval_time: 90m
         exp_alerts:

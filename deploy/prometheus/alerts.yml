@@ -78,14 +78,15 @@ groups:
         annotations:
           summary: A worker claimed records and never sent their sum.
 
+      # Counted in batches, because a slow stream rightly takes long. A few hundred are usual.
       - alert: StreamdpStuckInDiscovery
         expr: |
-          increase(streamdp_records_total[30m]) > 0
+          streamdp_records_total > 1000 * streamdp_batch_size_records
           and ignoring (phase) streamdp_phase{phase="discovering"} == 1
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Records arrive, and the fields are still being discovered.
+          summary: Discovery should have ended by now.
 
   # These metrics are noised. Each must pass its limit by four standard deviations of the noise.
   # "Usual" is the mean over the day that ended an hour ago.

@@ -14,7 +14,7 @@ from tests.deploy.stack import Stack
 from tests.kafka.pipeline import Pipeline
 from tests.support import http, served_model
 
-RECORDS = 20_000
+RECORDS = 55_000  # enough to finish discovery, after which the last metrics appear
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +40,13 @@ def test_the_demonstration(program, broker, tmp_path, name):
             assert http(port, "/livez")[0] == 200
 
         stack.produce(RECORDS)
-        stack.until(lambda: stack.query(f"streamdp_records_total > {0.9 * RECORDS}"))
+        stack.until(lambda: stack.query(f"streamdp_records_total > {RECORDS - 2000}"))
         assert_learned(Model.load(pipeline.folder / "state/model.json"))
         assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
         assert [alert for alert, rule in shipped.alerts().items() if stack.query(rule)] == []
 
         # More bad records than any noise could explain. They also give the rates a slope.
-        pipeline.produce([b"not a record"] * (RECORDS // 2))
+        pipeline.produce([b"not a record"] * 10_000)
         stack.until(lambda: stack.query(shipped.alerts()["StreamdpRecordsRejected"]))
         assert_dashboard_has_data(stack)
         assert_names_exist(stack)
@@ -57,7 +57,7 @@ def assert_learned(model):
     records = [delivery() for _ in range(1000)]
     labels = [record.pop("late") for record in records]
     right = sum(model.predict_one(x) == y for x, y in zip(records, labels, strict=True))
-    assert right > 630  # always saying "yes" gets about 560
+    assert right > 750  # always saying "yes" gets about 560
 
 
 def assert_dashboard_has_data(stack):
