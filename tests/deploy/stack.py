@@ -45,7 +45,7 @@ class Stack(ExitStack):
     def start_prometheus(self, executable):
         folder, self._prometheus = self._pipeline.folder, free_port()
         config = yaml.safe_load(shipped.PROMETHEUS.read_text())
-        config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "1s"}
+        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "1s"}
         for job in config["scrape_configs"]:
             job.pop("dns_sd_configs", None)
             port = self.ports.get(job["job_name"].removeprefix("streamdp-"))
@@ -59,13 +59,10 @@ class Stack(ExitStack):
         ]
         self._start("prometheus", [executable, *flags], {})
 
-    def query(self, expression):
-        self.until(lambda: http(self._prometheus, "/-/ready")[0] == 200)
-        status, body, _ = http(
-            self._prometheus, "/api/v1/query?" + urlencode({"query": expression})
-        )
-        assert status == 200, body
-        return [float(series["value"][1]) for series in json.loads(body)["data"]["result"]]
+    def expect(self, expression):
+        """The query's values. It waits for some, since a scrape can fail on a busy machine."""
+        print("waiting for", expression)  # shown if it gives up
+        return self.until(lambda: self._query(expression))
 
     def until(self, condition):
         def met():
@@ -74,6 +71,14 @@ class Stack(ExitStack):
             return condition()
 
         return wait_for(met)
+
+    def _query(self, expression):
+        self.until(lambda: http(self._prometheus, "/-/ready")[0] == 200)
+        status, body, _ = http(
+            self._prometheus, "/api/v1/query?" + urlencode({"query": expression})
+        )
+        assert status == 200, body
+        return [float(series["value"][1]) for series in json.loads(body)["data"]["result"]]
 
     def _log(self, name):
         return self._pipeline.folder / f"{name}.log"

@@ -1,29 +1,18 @@
 """The Compose demonstration from end to end: producer, broker, streamdp and Prometheus."""
 
 import math
-import os
 import re
 import runpy
 
 import pytest
 
 from streamdp import Model
-from tests.broker import Broker, missing_tools
 from tests.deploy import shipped
 from tests.deploy.stack import Stack
 from tests.kafka.pipeline import Pipeline
 from tests.support import http, served_model
 
 RECORDS = 55_000  # enough to finish discovery, after which the last metrics appear
-
-
-@pytest.fixture(scope="module")
-def broker():
-    # Not the session's, which is slower to start and would idle beside the later tests' own.
-    if reason := missing_tools():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Broker() as broker:
-        yield broker
 
 
 @pytest.mark.parametrize("name", shipped.STACKS)
@@ -40,14 +29,15 @@ def test_the_demonstration(program, broker, tmp_path, name):
             assert http(port, "/livez")[0] == 200
 
         stack.produce(RECORDS)
-        stack.until(lambda: stack.query(f"streamdp_records_total > {RECORDS - 2000}"))
+        stack.expect(f"streamdp_records_total > {RECORDS - 2000}")
         assert_learned(Model.load(pipeline.folder / "state/model.json"))
         assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
-        assert [alert for alert, rule in shipped.alerts().items() if stack.query(rule)] == []
+        for rule in shipped.alerts().values():
+            stack.expect(f"absent({rule})")
 
-        # More bad records than any noise could explain. They also give the rates a slope.
+        # More bad records than any noise could explain.
         pipeline.produce([b"not a record"] * 10_000)
-        stack.until(lambda: stack.query(shipped.alerts()["StreamdpRecordsRejected"]))
+        stack.expect(shipped.alerts()["StreamdpRecordsRejected"])
         assert_dashboard_has_data(stack)
         assert_names_exist(stack)
 
@@ -62,15 +52,15 @@ def assert_learned(model):
 
 def assert_dashboard_has_data(stack):
     for query in applicable(shipped.dashboard_queries(), stack):
-        values = stack.query(query.replace("$job", "streamdp").replace("$__rate_interval", "1m"))
-        assert values and all(map(math.isfinite, values)), query
+        values = stack.expect(query.replace("$job", "streamdp").replace("$__rate_interval", "1m"))
+        assert all(map(math.isfinite, values)), query
 
 
 def assert_names_exist(stack):
     """A misspelt name or label would leave an alert silent for ever."""
     selectors = re.findall(r"streamdp_\w+(?:\{.*?\})?", "\n".join(shipped.alerts().values()))
     for selector in applicable(set(selectors), stack):
-        assert stack.query(selector), selector
+        stack.expect(selector)
 
     pages = "".join(http(port, "/metrics")[1].decode() for port in stack.ports.values())
     served = set(re.findall(r"^streamdp_\w+", pages, re.MULTILINE))
