@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from tests.broker import Broker, missing_tools
+
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
@@ -16,3 +18,17 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def shared_broker():
+    if reason := missing_tools():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with Broker(secure=True) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(shared_broker):
+    shared_broker.start()  # in case a test failed while it was stopped
+    return shared_broker

@@ -25,7 +25,6 @@ _LENGTH_END, _CRC_END = 12, 21
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 _ABORT_KEY = b"\x00\x00"
 _BLOCK_BYTES = 1 << 18
-_MAX_ENTRY_BYTES = 2 * MAX_RECORD_BYTES  # a value with its key and headers
 _ENTRY_HEAD_BYTES = 32  # enough for an entry's length, attributes, timestamp and offset
 
 _INFLATERS: dict[int, Callable[[bytes], Any]] = {
@@ -51,7 +50,9 @@ class Run(NamedTuple):
     size: int  # about how many bytes the values take
 
 
-def read_runs(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Run]:
+def read_runs(
+    data: bytes, aborted: Iterable[tuple[int, int]], largest: int = MAX_RECORD_BYTES
+) -> Iterator[Run]:
     """`aborted` gives the first offset and the producer id of each aborted transaction."""
     upcoming = sorted(aborted, reverse=True)
     aborting: set[int] = set()
@@ -71,7 +72,7 @@ def read_runs(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Run]:
                 if body and _is_abort_marker(body):
                     aborting.discard(producer)
             elif body and not (flags & _TRANSACTIONAL and producer in aborting):
-                yield from _runs_of_batch(_INFLATERS[flags & _CODEC](body), base, epoch)
+                yield from _runs_of_batch(_INFLATERS[flags & _CODEC](body), base, epoch, largest)
         except Exception:  # each codec has errors of its own
             raise Damaged from None
         yield Run([], [], base + last + 1, epoch, 0)
@@ -84,15 +85,15 @@ def _is_abort_marker(body: bytes) -> bool:
     return body[at + 2 : at + 4] == _ABORT_KEY  # after the key's version
 
 
-def _runs_of_batch(inflated: Any, base: int, epoch: int) -> Iterator[Run]:
+def _runs_of_batch(inflated: Any, base: int, epoch: int, largest: int) -> Iterator[Run]:
     rest = b""
     while block := inflated.read(_BLOCK_BYTES):
         data = rest + block
-        values, offsets, used = _whole_entries(data, base)
+        values, offsets, used = _whole_entries(data, base, largest)
         rest = data[used:]
         if len(rest) >= _ENTRY_HEAD_BYTES:
             length, at = decode_varint(rest, 0)
-            if length > _MAX_ENTRY_BYTES:
+            if length > 2 * largest:  # a value with its key and headers
                 values.append(TOO_LONG)
                 offsets.append(base + decode_varint(rest, decode_varint(rest, at + 1)[1])[0])
                 _discard(inflated, at + length - len(rest))
@@ -110,7 +111,7 @@ def _discard(inflated: Any, count: int) -> None:
         count -= len(block)
 
 
-def _whole_entries(data: bytes, base: int) -> tuple[list[Value], list[int], int]:
+def _whole_entries(data: bytes, base: int, largest: int) -> tuple[list[Value], list[int], int]:
     """This runs for every record, so varints of one and two bytes are read in place."""
     values: list[Value] = []
     offsets: list[int] = []
@@ -155,5 +156,5 @@ def _whole_entries(data: bytes, base: int) -> tuple[list[Value], list[int], int]
             length, at = (low - 128) >> 1 | high << 6, at + 2
         else:
             length, at = decode_varint(data, at)
-        values.append(data[at : at + length] if length <= MAX_RECORD_BYTES else TOO_LONG)
+        values.append(data[at : at + length] if length <= largest else TOO_LONG)
     return values, offsets, end

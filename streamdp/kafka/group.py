@@ -6,7 +6,7 @@ one of its own commits fails.
 """
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from kafka import errors
@@ -28,8 +28,6 @@ from streamdp.kafka.cluster import Cluster, check
 from streamdp.kafka.config import Address
 from streamdp.kafka.topics import Partition, by_topic, stream_name
 
-# The one name that every client offers. As the group's leader, this member takes everything.
-_ASSIGNOR = "range"
 _MUST_REJOIN = (
     errors.RebalanceInProgressError,
     errors.IllegalGenerationError,
@@ -49,6 +47,9 @@ class Commit(NamedTuple):
 
 class Group:
     """`instance` is a static member's id, with which a restart takes its own place at once."""
+
+    # The one name that every client offers. As the group's leader, this member takes everything.
+    assignor = "range"
 
     def __init__(self, cluster: Cluster, name: str, instance: str) -> None:
         self._cluster = cluster
@@ -124,8 +125,7 @@ class Group:
                 self._ask(LeaveGroupRequest(group_id=self._name, members=[member], min_version=3))
 
     def _take_share(self, partitions: Collection[Partition]) -> set[str]:
-        everything = list(by_topic(partitions, lambda partition: partition.number))
-        topics = [topic for topic, _ in everything]
+        topics = sorted({partition.topic for partition in partitions})
         subscription = ConsumerProtocolSubscription(topics=topics, user_data=b"", version=0)
         Protocol = JoinGroupRequest.JoinGroupRequestProtocol
         session = self._cluster.config.session_seconds
@@ -136,22 +136,15 @@ class Group:
                 session_timeout_ms=int(session * 1000),
                 rebalance_timeout_ms=int(rebalance * 1000),
                 protocol_type="consumer",
-                protocols=[Protocol(name=_ASSIGNOR, metadata=subscription.encode())],
+                protocols=[Protocol(name=self.assignor, metadata=subscription.encode())],
                 min_version=5,
             ),
             rebalance,
         )
         self._member, self._generation = joined.member_id, joined.generation_id
         shares = [
-            SyncGroupRequest.SyncGroupRequestAssignment(
-                member_id=member.member_id,
-                assignment=ConsumerProtocolAssignment(
-                    assigned_partitions=everything if member.member_id == self._member else [],
-                    user_data=b"",
-                    version=0,
-                ).encode(),
-            )
-            for member in joined.members  # only the leader is told of them
+            SyncGroupRequest.SyncGroupRequestAssignment(member_id=member, assignment=share.encode())
+            for member, share in self._divide(joined.members, partitions).items()
         ]
         request = SyncGroupRequest(
             **self._identity(), generation_id=self._generation, assignments=shares, max_version=4
@@ -159,6 +152,18 @@ class Group:
         share = self._ask(request, rebalance).assignment
         held = ConsumerProtocolAssignment.decode(share).partitions() if share else []
         return {stream_name(*partition) for partition in held}
+
+    def _divide(self, members: Sequence[Any], partitions: Collection[Partition]) -> dict[str, Any]:
+        """Each member's share. Only the leader is told of any members."""
+        everything = list(by_topic(partitions, lambda partition: partition.number))
+        return {
+            member.member_id: ConsumerProtocolAssignment(
+                assigned_partitions=everything if member.member_id == self._member else [],
+                user_data=b"",
+                version=0,
+            )
+            for member in members
+        }
 
     def _identity(self) -> dict[str, str]:
         return {
@@ -197,7 +202,7 @@ class Group:
             raise SettingsError("the broker does not allow this session.timeout.ms; set it with -X")
         check(code, f"the group {self._name!r}")
 
-    def _shared(self) -> PrivacyError:
+    def _shared(self) -> Exception:
         return PrivacyError(
             f"another member of the group {self._name!r} holds some of the partitions. "
             "One `streamdp run` must hold them all: stop the other, and start this one again"

@@ -4,30 +4,22 @@ import logging
 import threading
 import time
 
-from kafka import errors
-from kafka.protocol.admin import CreateTopicsRequest
-from kafka.protocol.producer import ProduceRequest
-from kafka.record import MemoryRecordsBuilder
-
 from streamdp.errors import SettingsError, StreamdpError
-from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
-from streamdp.kafka.cluster import Cluster, Missing, check
-from streamdp.kafka.config import Address, client_config
-from streamdp.kafka.topics import leader_of, list_partitions
+from streamdp.kafka.background import Background, Outage
+from streamdp.kafka.cluster import Cluster
+from streamdp.kafka.config import client_config
+from streamdp.kafka.journal import MAX_VALUE_BYTES, Entry, Journal
 from streamdp.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
-_MAX_DOCUMENT_BYTES = 32 << 20
 _TOPIC_CONFIG = {
     "cleanup.policy": "compact",
-    "max.message.bytes": str(_MAX_DOCUMENT_BYTES),
+    "max.message.bytes": str(MAX_VALUE_BYTES),
     # Kafka compacts only closed segments, and each model replaces the last.
-    "segment.bytes": str(2 * _MAX_DOCUMENT_BYTES),
+    "segment.bytes": str(2 * MAX_VALUE_BYTES),
     "segment.ms": str(3_600_000),
 }
-_BROKER_DEFAULT = -1
-_ALL_REPLICAS = -1
 _CLOSE_SECONDS = 1.5
 _QUIET_SECONDS = 60
 
@@ -41,6 +33,7 @@ class ModelTopic:
         self._topic = settings.model_topic
         self._key = (settings.group or "streamdp").encode()
         self._cluster = Cluster(client_config(settings, warn=False))
+        self._journal = Journal(self._cluster, self._topic, _TOPIC_CONFIG)
         self._changed = threading.Condition()
         self._unsent: bytes | None = None
         self._warn_at = 0.0
@@ -73,7 +66,7 @@ class ModelTopic:
         if not document:
             return
         try:
-            self._send(document)
+            self._journal.append([Entry(self._key, document)])
         except (Outage, StreamdpError) as trouble:
             if time.monotonic() >= self._warn_at:
                 self._warn_at = time.monotonic() + _QUIET_SECONDS
@@ -83,51 +76,3 @@ class ModelTopic:
             if self._unsent is document:
                 self._unsent = None
                 self._changed.notify_all()
-
-    def _send(self, document: bytes) -> None:
-        batch = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
-        batch.append(timestamp=None, key=self._key, value=document)
-        batch.close()
-        Topic = ProduceRequest.TopicProduceData
-        data = Topic.PartitionProduceData(index=0, records=batch.buffer())
-        request = ProduceRequest(
-            transactional_id=None,
-            acks=_ALL_REPLICAS,
-            timeout_ms=int(self._cluster.config.request_seconds * 1000),
-            topic_data=[Topic(name=self._topic, partition_data=[data])],
-            max_version=9,
-        )
-        response = self._cluster.ask(self._leader(), request)
-        code = response.responses[0].partition_responses[0].error_code
-        if code in (errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno):
-            raise StreamdpError(
-                f"a model of {len(document)} bytes is too large for the topic {self._topic!r}; "
-                "raise the topic's max.message.bytes"
-            )
-        check(code, f"the topic {self._topic!r}")
-
-    def _leader(self) -> Address:
-        def look() -> Address:
-            return leader_of(next(iter(list_partitions(self._cluster, [self._topic]).values())))
-
-        try:
-            return look()
-        except Missing:
-            self._create()
-        time.sleep(RETRY_SECONDS)  # until the brokers know of it
-        return look()
-
-    def _create(self) -> None:
-        Topic = CreateTopicsRequest.CreatableTopic
-        topic = Topic(
-            name=self._topic,
-            num_partitions=1,
-            replication_factor=_BROKER_DEFAULT,
-            assignments=[],
-            configs=[Topic.CreatableTopicConfig(name=k, value=v) for k, v in _TOPIC_CONFIG.items()],
-        )
-        response = self._cluster.ask_any(
-            lambda: CreateTopicsRequest(topics=[topic], timeout_ms=5000, validate_only=False)
-        )
-        if (code := response.topics[0].error_code) != errors.TopicAlreadyExistsError.errno:
-            check(code, f"creating the topic {self._topic!r}")

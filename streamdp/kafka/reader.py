@@ -29,6 +29,7 @@ from streamdp.kafka.topics import (
     list_partitions,
     log_offsets,
 )
+from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.sources.base import Chunk
 
 TURN_RECORDS = 2048
@@ -96,7 +97,7 @@ class Cursor:
 
 
 class Reader:
-    """Starts at `offsets`. A partition that is not among them is read from its start."""
+    """Starts at `offsets`. With `grow`, the topics' other partitions are read from their start."""
 
     def __init__(
         self,
@@ -105,6 +106,8 @@ class Reader:
         offsets: dict[str, int],
         epochs: dict[str, int],
         turn: int = TURN_RECORDS,
+        grow: bool = True,
+        largest_value: int = MAX_RECORD_BYTES,
     ) -> None:
         self.cursors = {
             stream: Cursor(partition, offsets[stream], [(-1, epochs.get(stream, NO_EPOCH))])
@@ -113,7 +116,7 @@ class Reader:
         self.skipped = 0
         self.behind = True  # the last round left records unread
         self._cluster = cluster
-        self._turn_records = turn
+        self._turn_records, self._grow, self._largest_value = turn, grow, largest_value
         self._ids = {partition.topic: partition.topic_id for partition in partitions.values()}
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
 
@@ -146,7 +149,10 @@ class Reader:
         partitions = list_partitions(self._cluster, self._ids)
         require_same_topics(partitions, self._ids)
         for stream, partition in partitions.items():
-            cursors.setdefault(stream, Cursor(partition, 0, [(-1, NO_EPOCH)])).partition = partition
+            if stream in cursors:
+                cursors[stream].partition = partition
+            elif self._grow:
+                cursors[stream] = Cursor(partition, 0, [(-1, NO_EPOCH)])
         self.cursors = cursors
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
 
@@ -251,7 +257,7 @@ class Reader:
         cursor.end, cursor.stable_end = answer.high_watermark, answer.last_stable_offset
         if answer.records and cursor.runs is None:
             aborted = [(t.first_offset, t.producer_id) for t in answer.aborted_transactions or ()]
-            cursor.runs = read_runs(answer.records, aborted)
+            cursor.runs = read_runs(answer.records, aborted, self._largest_value)
 
 
 def _answer_for(partition: Partition, response: Any) -> Any:

@@ -48,10 +48,10 @@ class Resumption(NamedTuple):
 def require_same_topics(partitions: dict[str, Partition], topic_ids: dict[str, str]) -> None:
     for partition in partitions.values():
         if topic_ids[partition.topic] not in ("", partition.topic_id):
-            raise _replaced(partition.topic, partition.topic_id)
+            raise replaced(partition.topic, partition.topic_id)
 
 
-def _replaced(topic: str, topic_id: str) -> PrivacyError:
+def replaced(topic: str, topic_id: str) -> PrivacyError:
     return PrivacyError(
         f"the topic {topic!r} was deleted and made again, so the stored offsets do not fit it. If "
         f"it holds no record that was already used, add --accept-new-log {topic}@{topic_id}"
@@ -91,7 +91,7 @@ def resume(
     remade = {topic for topic in ids if _is_remade(memo, topic, ids)}
     for topic in sorted(remade):
         if f"{topic}@{ids[topic]}" not in settings.accept_new_log:
-            raise _replaced(topic, ids[topic])
+            raise replaced(topic, ids[topic])
         log.warning("reading the topic %r as a new log", topic)
 
     stored = _in_these_logs(kept, ids)

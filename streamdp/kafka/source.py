@@ -19,6 +19,7 @@ from streamdp.kafka.reader import Reader, Truncated
 from streamdp.kafka.resume import Memo, resume, truncated
 from streamdp.kafka.topics import NO_EPOCH, list_partitions
 from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records.layout import Decoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk, Health, Position, Start
@@ -32,6 +33,7 @@ _OUTAGE_SECONDS = 1.0
 
 class KafkaSource:
     ended = False
+    largest_value = MAX_RECORD_BYTES
     # These come with `start`.
     _claims: Claims
     _feed: Feed
@@ -101,7 +103,7 @@ class KafkaSource:
     def _take_hold(self, confirmed: Position, unconfirmed: Position | None) -> Start:
         instance = Memo.of(unconfirmed or confirmed).instance or f"streamdp-{uuid.uuid4().hex}"
         cluster = Cluster(self._config)
-        group = Group(cluster, self._group_name, instance)
+        group = self._open_group(cluster, instance)
 
         def join() -> Start:
             partitions = list_partitions(cluster, self._settings.topics)
@@ -114,7 +116,13 @@ class KafkaSource:
             self._stored, self._skipped_at_start = plan.start.offsets, plan.skipped
             self._claims = Claims(cluster, group, partitions, commits, plan.floor)
             reading = Cluster(self._config)
-            reader = Reader(reading, partitions, plan.start.offsets, plan.memo.epochs)
+            reader = Reader(
+                reading,
+                partitions,
+                plan.start.offsets,
+                plan.memo.epochs,
+                largest_value=self.largest_value,
+            )
             self._feed = Feed(reader, self._preparer, reading.close)
             return plan.start
 
@@ -125,6 +133,9 @@ class KafkaSource:
             group.leave()
             cluster.close()
             raise
+
+    def _open_group(self, cluster: Cluster, instance: str) -> Group:
+        return Group(cluster, self._group_name, instance)
 
     def _update_health(self) -> None:
         health, now = self.health, time.monotonic()

@@ -31,6 +31,10 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
     if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
         return
 
+    if settings.kafka.updates_topic and not settings.kafka.topics:
+        log.info("name the workers' --topic to try their records too")
+        return
+
     decoder, chunks = _sample(settings, path, count)
     if decoder is None or not chunks:
         if path is not None:

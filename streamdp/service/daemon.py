@@ -52,6 +52,7 @@ class Daemon:
         self._store, self._board, self._outputs = store, board, outputs
         self._source, self._stop = source, stop
         self._settings = board.recipe.settings.service
+        self._workers_wait = board.recipe.settings.kafka.updates_topic is not None
         self._published_at = -float("inf")
         self._published_step: int | None = None
         recovered = recover(store, source, board.recipe)
@@ -89,7 +90,10 @@ class Daemon:
                 arrived_at = now
             elif flush_after is not None and now - arrived_at >= flush_after:
                 self._learn(intake.flush(final=False))
-            self._publish_if_due()
+            if self._workers_wait:
+                self._publish()
+            else:
+                self._publish_if_due()
 
     def _poll_seconds(self) -> float:
         due_in = self._published_at + self._settings.publish_interval - time.monotonic()

@@ -12,6 +12,7 @@ from streamdp.intake.base import Intake
 from streamdp.intake.records import PassesIntake, RecordIntake
 from streamdp.intake.rejections import RejectionLog
 from streamdp.intake.reports import ReportIntake
+from streamdp.intake.updates import UpdateIntake
 from streamdp.learning.recipe import Recipe
 from streamdp.privacy.entropy import Entropy, warn_if_seeded
 from streamdp.privacy.people import Cap
@@ -44,6 +45,10 @@ def open_job(settings: Settings, file: FileInput) -> Iterator["Job"]:
 
 def check_input(settings: Settings, file: FileInput) -> None:
     kafka = settings.kafka
+    if kafka.servers and kafka.updates_topic:
+        from streamdp.workers.roles import check_scale_out
+
+        check_scale_out(settings)
     if settings.input.label is None and settings.input.format != "reports":
         raise SettingsError("name the field to predict with --label, or under [input]")
     if file.resume and file.append is not None:
@@ -92,9 +97,9 @@ class Job:
     def _open_source(self, file: FileInput) -> Source:
         settings = self._settings
         if settings.kafka.servers:
-            from streamdp.kafka.source import KafkaSource
+            from streamdp.workers.sources import RecordsSource, UpdatesSource
 
-            return KafkaSource(settings)
+            return (UpdatesSource if settings.kafka.updates_topic else RecordsSource)(settings)
         stream = "input/" if file.append is None else f"append/{file.append}"
         if settings.privacy.passes == 1:
             return open_file(settings, file.path, stream)
@@ -124,6 +129,8 @@ class Job:
 
     def _open_intake(self) -> Intake:
         recipe, brief = self._recipe, self._daemon.learner.brief
+        if self._settings.kafka.updates_topic:
+            return UpdateIntake(self._daemon.learner, self._daemon.offsets, self._rejections)
         if recipe.local:
             return ReportIntake(recipe, brief, self._rejections)
         entropy = Entropy(self._settings.privacy.seed, self._state.step)

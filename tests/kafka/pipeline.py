@@ -34,12 +34,12 @@ def values(count):
 
 
 class Daemon:
-    def __init__(self, arguments, log, env=None):
+    def __init__(self, arguments, log, env=None, command="run"):
         self.port, self._log = free_port(), log
-        command = [*STREAMDP, "run", *map(str, arguments), "--listen", str(self.port)]
+        words = [*STREAMDP, command, *map(str, arguments), "--listen", str(self.port)]
         with log.open("wb") as errors:
             self.process = subprocess.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | (env or {})
+                words, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | (env or {})
             )
 
     @property

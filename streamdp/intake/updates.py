@@ -1,0 +1,103 @@
+"""Takes in the workers' noisy sums, each once, and counts the offsets that never arrived."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp import codec
+from streamdp.intake.base import Batch
+from streamdp.intake.rejections import RejectionLog
+from streamdp.learning.learner import Learner
+from streamdp.learning.messages import MESSAGE_FORMAT, Message, Update
+from streamdp.learning.quality import COLUMNS
+from streamdp.privacy.mechanisms import Noisy
+from streamdp.records.layout import Decoder, Rejection
+from streamdp.sources.base import Chunk
+
+# The stage of a message that has nothing to teach.
+NO_STAGE = -1
+
+_LARGEST = 1e30  # no honest sum comes near it, and its square is still finite
+
+
+class UpdateIntake:
+    """`offsets` are the learner's positions, which advance as each batch is applied."""
+
+    def __init__(
+        self, learner: Learner, offsets: Mapping[str, int], rejections: RejectionLog
+    ) -> None:
+        self._learner, self._offsets, self._rejections = learner, offsets, rejections
+
+    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
+        for index, payload in enumerate(chunk.payloads):
+            message = self._read(payload, chunk.stream)
+            if isinstance(message, Rejection):
+                self._rejections.note(chunk, index, 1, {0: message})
+                continue
+            self._rejections.note(chunk, index, 1, {})
+            used, spans = self._offsets, message.spans
+            gaps = {stream: start - used.get(stream, start) for stream, (start, _) in spans.items()}
+            if message.update.records and min(gaps.values()) < 0:
+                continue  # a retry's copy, or so late that it was already counted as lost
+            spans = {stream: span for stream, span in spans.items() if gaps[stream] >= 0}
+            lost = sum(gaps[stream] for stream in spans)
+            offset = chunk.offsets[index]
+            yield replace(message.update, lost=lost), spans | {chunk.stream: (offset, offset + 1)}
+
+    def flush(self, *, final: bool) -> Iterator[Batch]:
+        return iter(())
+
+    def _read(self, payload: Any, own_stream: str) -> Message | Rejection:
+        if isinstance(payload, Rejection):
+            return payload
+        try:
+            message = codec.decode(payload, Message)
+        except ValueError:
+            return Rejection("not a worker's update")
+        recipe, update = self._learner.recipe, message.update
+        if message.format != MESSAGE_FORMAT or message.settings_digest != recipe.digest:
+            return Rejection("an update for a model with other settings")
+        if message.epsilon > recipe.plan.epsilon or message.delta > recipe.plan.delta:
+            return Rejection("an update with a larger budget than the one stated")
+        spans = message.spans.values()
+        if (
+            own_stream in message.spans
+            or not all(0 <= start <= end < 2**63 for start, end in spans)
+            or not 0 <= update.records <= sum(end - start for start, end in spans)
+        ):
+            return Rejection("an update whose offsets do not fit its records")
+        if message.model != self._learner.state.id or not update.records:
+            return replace(message, update=Update(update.records, NO_STAGE, update.step))
+        return message if self._fits(update) else Rejection("an update of the wrong size")
+
+    def _fits(self, update: Update) -> bool:
+        gradient, survey, quality = update.gradient, update.survey, update.quality
+        if quality and not (
+            quality.records > 0 and _is_sum(quality.sums, (len(COLUMNS) + len(quality.fields),))
+        ):
+            return False
+        if update.stage != self._learner.state.discovery.stage.number:
+            return True
+        if gradient and not _is_sum(gradient, self._learner.weights.shape):
+            return False
+        return survey is None or self._can_apply(update)
+
+    def _can_apply(self, update: Update) -> bool:
+        """A survey's shape depends on the stage, and surveys are few, so a copy tries it."""
+        trial = Learner(self._learner.recipe, copy.deepcopy(self._learner.state))
+        try:
+            trial.apply(update)
+            codec.decode(codec.encode(trial.state), type(trial.state))
+        except (ArithmeticError, LookupError, ValueError):
+            return False
+        return True
+
+
+def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
+    values = noisy.values
+    return (
+        values.shape == shape and 0 < noisy.std < _LARGEST and bool(np.all(abs(values) < _LARGEST))
+    )

@@ -1,0 +1,87 @@
+"""The claims topic: how far workers have used each partition. Resetting a group leaves it be.
+
+A claim is written here first, and committed in the group second. The group accepts the commit only
+from the partition's present holder, so whoever holds the partition next will find the claim.
+
+Each tenure (one worker's hold on its share, between two joins) writes under keys of its own.
+Otherwise compaction could keep a late, low claim of a former holder instead of the highest.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from streamdp import codec
+from streamdp.errors import PrivacyError
+from streamdp.kafka.cluster import Cluster
+from streamdp.kafka.journal import Entry, Journal
+from streamdp.kafka.resume import replaced
+from streamdp.kafka.topics import Partition, topic_of
+
+# Small segments, since Kafka compacts only closed ones and a new worker reads the whole topic.
+_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
+
+
+class Claim(Struct, frozen=True):
+    stream: str
+    offset: int  # of the first record that is not claimed
+    topic_id: str
+    first_partitions: int  # how many the topic had when the group began to read it
+
+
+def claims_topic(group: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", group) + ".claims"
+
+
+class ClaimsTopic:
+    def __init__(self, cluster: Cluster, group: str, *, create: bool) -> None:
+        self._journal = Journal(cluster, claims_topic(group), _CONFIG if create else None)
+        self._topic_id = ""
+        self._claims: dict[bytes | None, Claim] = {}
+
+    def locate(self) -> None:
+        if (topic_id := self._journal.locate().topic_id) != self._topic_id:
+            self._topic_id, self._journal.offset = topic_id, 0
+
+    def catch_up(self) -> None:
+        self.locate()
+        journal = self._journal
+        for key, value in journal.read():
+            if value is None:
+                self._claims.pop(key, None)
+                continue
+            try:
+                self._claims[key] = codec.decode(value, Claim)
+            except ValueError:
+                raise PrivacyError(
+                    f"the topic {journal.topic!r} holds something other than streamdp's claims"
+                ) from None
+
+    def greatest(self, partitions: Mapping[str, Partition]) -> dict[str, Claim]:
+        """For each of these partitions, leaving out the claims on a log that it has replaced."""
+        return {
+            claim.stream: claim
+            for claim in sorted(self._claims.values(), key=lambda claim: claim.offset)
+            if claim.stream in partitions and claim.topic_id == partitions[claim.stream].topic_id
+        }
+
+    def require_same_logs(
+        self, partitions: Mapping[str, Partition], accepted: Collection[str]
+    ) -> None:
+        """`accepted` is as in --accept-new-log. A claim on the new log shows an earlier consent."""
+        ids = {partition.topic: partition.topic_id for partition in partitions.values()}
+        for topic, topic_id in ids.items():
+            claimed = {c.topic_id for c in self._claims.values() if topic_of(c.stream) == topic}
+            if claimed and topic_id not in claimed and f"{topic}@{topic_id}" not in accepted:
+                raise replaced(topic, topic_id)
+
+    def write(self, tenure: str, claims: Collection[Claim]) -> None:
+        self._journal.append(
+            Entry(f"{c.stream}/{tenure}".encode(), codec.encode(c)) for c in claims
+        )
+
+    def retire(self, streams: Collection[str]) -> None:
+        """Delete the claims last read on these streams. A committed claim must have passed them."""
+        if keys := [key for key, claim in self._claims.items() if claim.stream in streams]:
+            self._journal.append(Entry(key, None) for key in keys)

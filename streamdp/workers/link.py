@@ -1,0 +1,119 @@
+"""A worker's link to the learner: sums go out, models come back."""
+
+import time
+from typing import NamedTuple
+
+from streamdp import codec
+from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.intake.updates import NO_STAGE
+from streamdp.kafka.cluster import Cluster
+from streamdp.kafka.journal import MAX_VALUE_BYTES, Entry, Journal
+from streamdp.kafka.topics import stream_name
+from streamdp.learning.document import DOCUMENT_FORMAT, Document
+from streamdp.learning.messages import Message, Spans, Update
+from streamdp.learning.recipe import Recipe
+
+UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
+
+_RETENTION_CHECK_SECONDS = 2
+
+
+class _Sent(NamedTuple):
+    offset: int  # in the updates topic
+    spans: Spans
+
+
+class Link:
+    model: Document  # the newest seen; there once `find_model` has succeeded
+
+    def __init__(self, cluster: Cluster, recipe: Recipe) -> None:
+        kafka = recipe.settings.kafka
+        assert kafka.model_topic and kafka.updates_topic and kafka.group
+        self._recipe, self._key = recipe, kafka.group.encode()
+        self._models = Journal(cluster, kafka.model_topic, None)
+        self._updates = Journal(cluster, kafka.updates_topic, UPDATES_CONFIG)
+        self._unanswered: list[_Sent] = []
+        self._retention_checked_at = 0.0
+
+    @property
+    def ahead(self) -> int:
+        """How many of this worker's messages the newest model has not taken in."""
+        return len(self._unanswered)
+
+    def find_model(self) -> bool:
+        """Read back from the topic's end to this group's newest model, if there is one."""
+        offsets, back = self._models.offsets(), 1
+        while True:
+            self._models.offset = max(offsets.start, offsets.stop - back)
+            if self.follow():
+                return True
+            if back >= len(offsets):
+                return False
+            back *= 8
+
+    def follow(self, wait_seconds: float = 0) -> bool:
+        """Tells whether a model arrived."""
+        newest = None
+        for key, value in self._models.read(wait_seconds):
+            newest = value if key == self._key else newest
+        if newest is not None:
+            self.model = self._checked(newest)
+            self._unanswered = [sent for sent in self._unanswered if not self._answers(sent)]
+        elif wait_seconds:
+            self._forget_deleted()
+        return newest is not None
+
+    def seal(self, update: Update, spans: Spans) -> bytes:
+        plan = self._recipe.plan
+        message = Message(
+            model=self.model.id,
+            settings_digest=self._recipe.digest,
+            epsilon=plan.for_topic(update.topic).epsilon,
+            delta=plan.delta,
+            update=update,
+            spans=spans,
+        )
+        return codec.encode(message)
+
+    def send(self, message: bytes, spans: Spans) -> int:
+        """Gives the message's offset."""
+        offset = self._updates.append([Entry(None, message)])
+        self._unanswered.append(_Sent(offset, spans))
+        return offset
+
+    def announce(self, offsets: dict[str, int]) -> int:
+        """A message with no records. The learner answers with a model, as it does any other."""
+        spans = {stream: (offset, offset) for stream, offset in offsets.items()}
+        return self.send(self.seal(Update(0, NO_STAGE, self.model.step), spans), {})
+
+    def has_read(self, offset: int) -> bool:
+        """Whether the newest model is past this offset of the updates topic."""
+        return self.model.offsets.get(stream_name(self._updates.topic, 0), 0) > offset
+
+    def _checked(self, value: bytes) -> Document:
+        topic = self._models.topic
+        try:
+            model = codec.decode(value, Document)
+        except ValueError:
+            model = None
+        if model is None or model.format != DOCUMENT_FORMAT:
+            raise StreamdpError(f"the topic {topic!r} holds a model that this streamdp cannot read")
+        if model.training.settings_digest != self._recipe.digest:
+            raise PrivacyError(
+                f"the model in {topic!r} was made with other privacy, input or feature settings. "
+                "Give the workers the same settings as `streamdp run`"
+            )
+        return model
+
+    def _answers(self, sent: _Sent) -> bool:
+        # After a retry, the learner may have taken in a copy at an earlier offset.
+        used = self.model.offsets
+        copied = any(used.get(stream, 0) >= end for stream, (_, end) in sent.spans.items())
+        return copied or self.has_read(sent.offset)
+
+    def _forget_deleted(self) -> None:
+        """No answer will come for a sum that retention deleted while the learner was away."""
+        if time.monotonic() - self._retention_checked_at > _RETENTION_CHECK_SECONDS:
+            kept = self._updates.offsets()
+            self._unanswered = [s for s in self._unanswered if s.offset in kept]
+            self._retention_checked_at = time.monotonic()

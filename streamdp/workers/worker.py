@@ -1,0 +1,237 @@
+"""A worker's loop: read, noise, claim, and only then send."""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from streamdp.intake.base import Batch
+from streamdp.intake.records import RecordIntake
+from streamdp.intake.rejections import RejectionLog
+from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
+from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, Missing, patiently
+from streamdp.kafka.config import client_config
+from streamdp.kafka.feed import Feed
+from streamdp.kafka.group import Rebalance
+from streamdp.kafka.reader import Reader, Truncated
+from streamdp.kafka.topics import Partition, list_partitions
+from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.learning.messages import Spans, Update
+from streamdp.learning.recipe import Recipe
+from streamdp.privacy.entropy import Entropy
+from streamdp.workers.claims import Claim, ClaimsTopic
+from streamdp.workers.link import Link
+from streamdp.workers.membership import WorkerGroup
+from streamdp.workers.starts import opening_claims, truncated
+from streamdp.workers.status import Status
+
+log = logging.getLogger(__name__)
+
+# How many of its sums a worker may have on their way while it makes the next.
+MAX_AHEAD = 1
+
+_POLL_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 0.25
+_METADATA_SECONDS = 3
+
+
+class _Stopped(Exception):
+    """Leaves the loop at once. The open batch is unclaimed, so another worker will read it."""
+
+
+class Worker:
+    """Serves one tenure after another: each is a hold on a share of the partitions.
+
+    Whatever interrupts a tenure ends it, and its intake goes with it. The intake's correlated
+    noise, surveys and quality tallies hold exact sums of records that may not have been claimed.
+    """
+
+    # These belong to the present tenure.
+    _tenure: str
+    _model_id: str
+    _partitions: dict[str, Partition]
+    _claimed: dict[str, Claim]
+
+    def __init__(self, recipe: Recipe, status: Status, rejections: RejectionLog) -> None:
+        settings = recipe.settings
+        assert settings.kafka.group
+        self._recipe, self._kafka = recipe, settings.kafka
+        self._status, self._rejections = status, rejections
+        self._cluster = Cluster(client_config(settings.kafka))
+        self._preparer = Preparer(settings, self._cluster.config.registry)
+        self._group = WorkerGroup(self._cluster, settings.kafka.group)
+        self._claims = ClaimsTopic(self._cluster, settings.kafka.group, create=True)
+        self._link = Link(self._cluster, recipe)
+        # Even with a seed, no two workers share their noise.
+        self._entropy = Entropy(settings.privacy.seed, uuid.uuid4().int)
+        self._connected = False
+        self._heartbeat_at = self._metadata_at = 0.0
+        self.background = Background("worker", self._step, self._finish)
+
+    def _step(self) -> None:
+        if not self._connected:
+            patiently(self._list_partitions, CONNECT_SECONDS)
+            self._connected = True
+        try:
+            self._serve(self._join())
+        except (Rebalance, _Stopped):
+            pass
+        except Truncated as error:
+            raise truncated(error.stream) from None
+        except Outage as outage:
+            self._status.note_trouble(str(outage))
+            raise
+        finally:
+            self._status.end_tenure()
+
+    def _finish(self) -> None:
+        with closing(self._cluster):
+            self._group.leave()
+
+    def _list_partitions(self) -> dict[str, Partition]:
+        return list_partitions(self._cluster, self._kafka.topics)
+
+    def _join(self) -> dict[str, Partition]:
+        self._partitions = self._list_partitions()
+        self._find_model()
+        self._claims.catch_up()  # most of the reading, while nobody waits for this worker
+        self._claims.require_same_logs(self._partitions, self._kafka.accept_new_log)
+        share = self._group.share(self._partitions)
+        if share:
+            self._open_tenure(share)
+        return share
+
+    def _find_model(self) -> None:
+        try:
+            if self._link.find_model():
+                return
+        except Missing:
+            pass
+        raise Outage(
+            f"the topic {self._kafka.model_topic!r} has no model for the group "
+            f"{self._kafka.group!r} yet; start `streamdp run --updates-topic`"
+        )
+
+    def _open_tenure(self, share: dict[str, Partition]) -> None:
+        link = self._link
+        self._hear_from_learner()
+        commits = self._group.offsets(share.values())
+        self._claims.catch_up()
+        opening = opening_claims(
+            self._cluster,
+            self._partitions,
+            share,
+            commits=commits,
+            claims=self._claims.greatest(self._partitions),
+            learned=link.model.offsets,
+            from_beginning=self._kafka.from_beginning,
+        )
+        self._tenure, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
+        self._claim(opening)
+        self._claims.retire(share)
+        # This lets the learner count what a former holder lost, even if no more records come.
+        starts = {stream: claim.offset for stream, claim in opening.items()}
+        if not starts.items() <= link.model.offsets.items():
+            link.announce(starts)
+
+    def _hear_from_learner(self) -> None:
+        """An old model's positions would miss what one process has used since."""
+        while True:
+            greeting = self._link.announce({})
+            self._wait_for_learner(0)
+            if self._link.has_read(greeting):
+                return
+
+    def _serve(self, share: dict[str, Partition]) -> None:
+        self._status.begin_tenure(list(share))
+        while not share:
+            self.background.stopping.wait(_POLL_SECONDS)
+            self._keep_up()
+        reading = Cluster(self._cluster.config)
+        starts = {stream: claim.offset for stream, claim in self._claimed.items()}
+        feed = Feed(Reader(reading, share, starts, {}, grow=False), self._preparer, reading.close)
+        feed.background.start()
+        try:
+            self._read(feed)
+        finally:
+            feed.background.stop(patience=0)
+
+    def _read(self, feed: Feed) -> None:
+        link, decoder = self._link, ValueDecoder()
+        intake = RecordIntake(
+            self._recipe, lambda: link.model.brief(), self._entropy, self._rejections
+        )
+        flush_after = self._recipe.settings.service.flush_after
+        busy_at = time.monotonic()
+        while True:
+            chunks = feed.take(_POLL_SECONDS)
+            self._status.note_feed(feed)
+            self._keep_up()
+            self._require_same_model()
+            for chunk in chunks:
+                self._deliver(intake.feed(chunk, decoder))
+            if chunks or feed.background.outage:
+                busy_at = time.monotonic()
+            elif flush_after is not None and time.monotonic() - busy_at >= flush_after:
+                self._deliver(intake.flush(final=False))
+
+    def _deliver(self, batches: Iterable[Batch]) -> None:
+        link = self._link
+        for update, spans in batches:
+            link.follow()
+            self._keep_up()
+            self._require_same_model()
+            if update.stage != link.model.training.stage.number:
+                raise Rebalance("the learner would ignore this sum, so its records are read again")
+            self._claim_and_send(update, spans)
+            # After a survey the stage may change, which would waste the next batch.
+            self._wait_for_learner(0 if update.survey else MAX_AHEAD)
+            self._require_same_model()
+
+    def _claim_and_send(self, update: Update, spans: Spans) -> None:
+        claimed = self._claimed
+        spans = {stream: (claimed[stream].offset, end) for stream, (_, end) in spans.items()}
+        message = self._link.seal(update, spans)
+        self._claim({s: replace(claimed[s], offset=end) for s, (_, end) in spans.items()})
+        while True:
+            try:
+                self._link.send(message, spans)
+                break
+            except Outage as outage:
+                self._status.note_trouble(str(outage))
+                time.sleep(RETRY_SECONDS)
+        self._status.note_sum(update.records)
+
+    def _claim(self, claims: dict[str, Claim]) -> None:
+        self._claims.write(self._tenure, claims.values())
+        offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
+        self._group.commit(offsets, self._tenure)
+        self._claimed |= claims
+
+    def _require_same_model(self) -> None:
+        if self._link.model.id != self._model_id:
+            raise Rebalance("the learner has begun another model")
+
+    def _wait_for_learner(self, most_ahead: int) -> None:
+        with self._status.waiting():
+            while self._link.ahead > most_ahead:
+                self._link.follow(_POLL_SECONDS)
+                self._keep_up()
+
+    def _keep_up(self) -> None:
+        """Raises Rebalance if the partitions must be divided anew."""
+        if self.background.stopping.is_set():
+            raise _Stopped
+        now = time.monotonic()
+        self._status.note_turn()
+        if now >= self._heartbeat_at:
+            self._heartbeat_at = now + _HEARTBEAT_SECONDS
+            self._group.heartbeat()
+            self._link.follow()
+        if now >= self._metadata_at:
+            self._metadata_at = now + _METADATA_SECONDS
+            if self._list_partitions().keys() != self._partitions.keys():
+                raise Rebalance("partitions were added")

@@ -1,0 +1,107 @@
+"""A worker in this process, interrupted at the worst moments."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from streamdp.config import make_settings, read_toml
+from streamdp.intake.records import RecordIntake
+from streamdp.intake.rejections import RejectionLog
+from streamdp.kafka.background import Outage
+from streamdp.kafka.group import Group
+from streamdp.kafka.journal import Journal
+from streamdp.learning.recipe import Recipe
+from streamdp.workers import worker
+from streamdp.workers.link import Link
+from streamdp.workers.status import Status
+from tests.workers.fleet import account
+
+
+@contextmanager
+def working(fleet):
+    settings = make_settings(
+        read_toml(fleet.folder / "streamdp.toml"),
+        servers=fleet.broker.address,
+        topics=[fleet.topic],
+        group=fleet.group,
+        model_topic=fleet.model_topic,
+        updates_topic=fleet.updates_topic,
+        from_beginning=True,
+    )
+    background = worker.Worker(Recipe(settings), Status(), RejectionLog()).background
+    background.start()
+    try:
+        yield background
+    finally:
+        background.stop(patience=5)
+
+
+@pytest.mark.parametrize("landed", [True, False])
+def test_a_claim_in_doubt_loses_its_batch_and_the_intake(fleet, monkeypatch, landed):
+    commit, intakes, doubted = Group.commit, [], []
+
+    def doubtful_commit(group, offsets, token):
+        if list(offsets.values()) != [30] or doubted:
+            return commit(group, offsets, token)
+        doubted.append(token)
+        if landed:
+            commit(group, offsets, token)
+        raise Outage("no answer")
+
+    def new_intake(*arguments):
+        intakes.append(RecordIntake(*arguments))
+        return intakes[-1]
+
+    monkeypatch.setattr(Group, "commit", doubtful_commit)
+    monkeypatch.setattr(worker, "RecordIntake", new_intake)
+    fleet.create()
+    fleet.produce(50)
+    learner = fleet.learner()
+    with working(fleet):
+        assert account(learner, 50)["lost"] == 10
+    assert fleet.spans() == {0: [(0, 10), (10, 20), (30, 40), (40, 50)]}
+    assert len(intakes) == 2
+    standing = {message.key(): message.value() for message in fleet.read(fleet.claims_topic)}
+    assert sum(value is not None for value in standing.values()) == 1
+
+
+def test_a_crash_after_the_last_claim_is_counted_with_no_more_records(fleet, monkeypatch):
+    send = Link.send
+
+    def crash(link, message, spans):
+        if list(spans.values()) == [(10, 20)]:
+            raise RuntimeError
+        return send(link, message, spans)
+
+    monkeypatch.setattr(Link, "send", crash)
+    fleet.create()
+    fleet.produce(20)
+    learner = fleet.learner()
+    with working(fleet) as background:
+        learner.until(lambda: background.failure)
+    fleet.delete_group()
+    with working(fleet):
+        assert account(learner, 20)["lost"] == 10
+    assert fleet.spans() == {0: [(0, 10)]}
+
+
+def test_a_retry_sends_the_same_bytes_and_they_are_applied_once(fleet, monkeypatch):
+    append, tried = Journal.append, set()
+
+    def unacknowledged(journal, entries):
+        entries = tuple(entries)
+        offset = append(journal, entries)
+        if b'"gradient"' in (entries[0].value or b"") and entries not in tried:
+            tried.add(entries)
+            raise Outage("no answer")
+        return offset
+
+    monkeypatch.setattr(Journal, "append", unacknowledged)
+    fleet.create()
+    fleet.produce(40)
+    learner = fleet.learner()
+    with working(fleet):
+        assert account(learner, 40)["lost"] == 0
+    written = [m.value() for m in fleet.read(fleet.updates_topic) if b'"gradient"' in m.value()]
+    assert len(written) == 8 and len(set(written)) == 4
+    assert learner.model()["records"] == 40

@@ -1,0 +1,112 @@
+"""The learner's side and the settings, with no broker."""
+
+import json
+
+import pytest
+
+from streamdp import codec
+from streamdp.intake.rejections import RejectionLog
+from streamdp.intake.updates import UpdateIntake
+from streamdp.learning.messages import Message
+from streamdp.sources.base import Chunk
+from tests.harness import Run, raw
+from tests.support import sphere, streamdp
+
+
+class Receiver:
+    def __init__(self, **settings):
+        self.sender = Run(keep=True, batch_size=10, **settings)
+        self.learner = Run(batch_size=10, **settings).learner
+        self.offsets, self.rejections = {}, RejectionLog()
+        self.intake = UpdateIntake(self.learner, self.offsets, self.rejections)
+
+    def message(self, update, spans):
+        recipe = self.sender.recipe
+        message = Message(
+            model="test",
+            settings_digest=recipe.digest,
+            epsilon=recipe.plan.epsilon,
+            delta=recipe.plan.delta,
+            update=update,
+            spans=spans,
+        )
+        return json.loads(codec.encode(message))
+
+    def batch(self, **spans):
+        return self.message(self.sender.feed(sphere(10)).updates[-1], spans)
+
+    def take(self, *messages):
+        payloads = [m if isinstance(m, bytes) else json.dumps(m).encode() for m in messages]
+        chunk = Chunk("updates:0", payloads, range(len(payloads)), "updates")
+        for update, spans in self.intake.feed(chunk, None):
+            self.learner.apply(update)
+            self.offsets.update({stream: end for stream, (_, end) in spans.items()})
+        return self.learner.state
+
+
+@pytest.fixture
+def receiver():
+    return Receiver(features=raw(3))
+
+
+def test_copies_and_late_sums_are_dropped_and_gaps_are_counted(receiver):
+    first = receiver.batch(a=(5, 10), b=(0, 5))
+    late = receiver.batch(a=(10, 15), b=(5, 10))
+    state = receiver.take(
+        first, first, receiver.batch(a=(15, 25)), late, receiver.batch(b=(10, 20))
+    )
+    assert (state.step, state.records, state.lost) == (3, 30, 10)
+    assert receiver.rejections.rejected == 0
+
+
+def test_a_sum_for_another_model_moves_no_weight(receiver):
+    state = receiver.take(receiver.batch(a=(0, 10)) | {"model": "another"})
+    assert state.records == 10 and not receiver.learner.weights.any()
+
+
+def gradient(values, std=1.0):
+    return {"records": 10, "stage": 1, "step": 0, "gradient": {"values": values, "std": std}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"format": 2},
+        {"settings_digest": "another"},
+        {"epsilon": 2.0},
+        {"spans": {}},
+        {"spans": {"a": [0, 9]}},
+        {"spans": {"a": [30, 20], "b": [0, 50]}},
+        {"spans": {"updates:0": [0, 10]}},
+        {"update": gradient([[1.0]])},
+        {"update": gradient([[1e308] * 4])},
+        {"update": gradient([[1.0] * 4], std=0.0)},
+        {"update": gradient("text")},
+        {"update": gradient({"a": 1})},
+        {
+            "update": gradient([[1.0] * 4])
+            | {"quality": {"records": 9, "sums": {"values": [1.0], "std": 1.0}, "fields": []}}
+        },
+    ],
+    ids=str,
+)
+def test_a_malformed_message_is_rejected_alone(receiver, change):
+    good = receiver.batch(a=(0, 10))
+    state = receiver.take(good | change, b"\xff{", good)
+    assert (state.step, state.records, receiver.rejections.rejected) == (1, 10, 2)
+
+
+@pytest.mark.parametrize("command", ["worker", "run"])
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--model-topic m --person id --max-per-person 2", "--person cannot be combined"),
+        ("--model-topic m --passes 2", "--passes cannot be combined"),
+        ("--model-topic t", "a topic of their own"),
+        ("", "--model-topic"),
+    ],
+)
+def test_settings_that_workers_cannot_keep_are_refused(command, flags, words):
+    usual = "--epsilon 1 --label y --kafka 127.0.0.1:1 --topic t --group g --updates-topic u"
+    done = streamdp(command, *usual.split(), *flags.split())
+    assert done.returncode == 2 and words in done.stderr
