@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,13 @@ from streamdp.records.layout import REJECTED, Decoder, Rejection, Rows
 
 # Rows are measured in slices counted from the batch's start. That bounds memory, and makes the
 # result the same however the input was cut into reads.
-SLICE = 2048
+SLICE_TERMS = 400_000
+LONGEST_SLICE = 2048
 NO_PERSON = Rejection("missing person key")
+
+# Freeing one large block makes glibc keep later ones, where it would map and fault in fresh
+# pages for each slice. That halves the cost of measuring.
+np.empty(16 << 20, np.uint8)
 
 
 class Lane(Secret):
@@ -48,7 +54,7 @@ class Lane(Secret):
         """How many records `add` takes next. It opens a batch if none is open."""
         if not self.pending:
             self._open(brief)
-        return min(self._size - self.pending, SLICE - self.pending % SLICE)
+        return min(self._size - self.pending, self._slice - self.pending % self._slice)
 
     def add(
         self, payloads: Sequence[Any], decoder: Decoder, brief: Brief
@@ -59,7 +65,7 @@ class Lane(Secret):
         rows = decoder.decode(payloads, self._layout)
         self._unmeasured.append(rows)
         self.pending += len(payloads)
-        if self.pending % SLICE == 0:
+        if self.pending % self._slice == 0:
             self._measure(brief)
         return problems(rows)
 
@@ -95,6 +101,7 @@ class Lane(Secret):
         self._layout = recipe.layout_for(brief.encoding)
         self._surveyor = make_surveyor(recipe, self._topic, self._entropy, stage, brief.encoding)
         self._encoder, shares = self._surveyor.encoder, self._surveyor.shares
+        self._slice = min(LONGEST_SLICE, 1 + SLICE_TERMS // (self._encoder.size + 1))
 
         # Correlated noise goes on only while its scale and its terms stay the same.
         share, shape = shares.get("gradient"), (recipe.rows, self._encoder.size)
@@ -132,7 +139,7 @@ class Lane(Secret):
                 labels=rows.labels,
                 chances=loss.predict(terms, self._brief.weights),
                 clipped=clipped,
-                unknown=np.array(list(map(bool, rows.unknown))) if rows.unknown else usable & False,
+                unknown=_has_unknown(rows),
                 deviations=self._encoder.deviations(terms, len(self._meter.fields)),
             )
 
@@ -149,6 +156,12 @@ def problems(rows: Rows) -> Mapping[int, Rejection]:
     return keyless | rows.rejections
 
 
+def _has_unknown(rows: Rows) -> NDArray[np.bool_]:
+    if rows.unknown and any(rows.unknown):
+        return np.fromiter(map(bool, rows.unknown), np.bool_)
+    return np.zeros(len(rows.labels), np.bool_)
+
+
 def _joined(parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
@@ -156,6 +169,6 @@ def _joined(parts: list[Rows]) -> Rows:
         np.concatenate([part.cells for part in parts]),
         np.concatenate([part.labels for part in parts]),
         {},
-        parts[0].unknown and [names for part in parts for names in part.unknown or ()],
-        parts[0].people and [key for part in parts for key in part.people or ()],
+        parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
+        parts[0].people and list(chain.from_iterable(part.people or () for part in parts)),
     )

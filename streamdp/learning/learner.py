@@ -14,7 +14,7 @@ from streamdp.learning.document import Document, make_claim
 from streamdp.learning.encoder import Array
 from streamdp.learning.encoding import Encoding
 from streamdp.learning.messages import Brief, QualityWindow, Training, Update
-from streamdp.learning.optimiser import descend, loosen
+from streamdp.learning.optimiser import Pace, descend, loosen
 from streamdp.learning.recipe import Recipe
 from streamdp.records.mappings import is_ignored
 
@@ -82,6 +82,7 @@ class Learner:
             basis.iterates.current,
             basis.shaping,
             self.recipe.digest,
+            self._pace.stride() if self.recipe.in_rounds else None,
         )
         return Brief(state.step, basis.encoding, self.weights, training)
 
@@ -95,7 +96,10 @@ class Learner:
         # A worker or a slower topic may still send sums over terms that have since changed.
         if update.stage != state.discovery.stage.number:
             return
-        if update.gradient:
+        if update.gradient and self.recipe.in_rounds:
+            gradient = update.gradient.values * (self._pace.growth / self._pace.batch_size)
+            self._step(gradient, self._pace.for_round(update.records))
+        elif update.gradient:
             self._descend(update.gradient.values, update.topic)
         if update.survey:
             noisiness = self.recipe.noisiness(update.topic)
@@ -128,12 +132,16 @@ class Learner:
         self._pace = self.recipe.pace(self.encoding, self.state.records)
 
     def _descend(self, total: Array, topic: str | None) -> None:
-        basis, recipe, usual = self.state.basis, self.recipe, self._pace.batch_size
+        recipe, usual = self.recipe, self._pace.batch_size
         # The divisor is the full batch size, so a partial batch makes a smaller step. A noisier
         # topic's mean is weighted by the inverse of its variance.
         size = recipe.topic_batch_size(usual, topic)
         gradient = total * (min(1.0, size / usual / recipe.noisiness(topic)) ** 2 / size)
+        self._step(gradient, self._pace)
+
+    def _step(self, gradient: Array, pace: Pace) -> None:
+        basis = self.state.basis
         if basis.shaping is not None:
             gradient = basis.shaping.unshape(gradient)
-        iterates = descend(basis.iterates, gradient, self._pace, recipe.settings.learning)
+        iterates = descend(basis.iterates, gradient, pace, self.recipe.settings.learning)
         self.state.basis = replace(basis, iterates=iterates)

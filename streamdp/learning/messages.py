@@ -27,13 +27,21 @@ class Stage(Struct, frozen=True):
     find_mean: bool = False
 
 
-class Training(Struct, frozen=True):
+class Stride(Struct, frozen=True):
+    """How a worker steps on its own noisy sums, between two models."""
+
+    rate: float  # how far the weights move for a sum of gradients of length 1
+    momentum: float
+
+
+class Training(Struct, frozen=True, omit_defaults=True):
     stage: Stage
     batch_size: int
     clip: float
     weights: Array  # the newest iterate, where gradients are taken
     shaping: Shaping | None
     settings_digest: str
+    stride: Stride | None = None  # if there are workers, and they may join their batches
 
 
 class Brief(NamedTuple):

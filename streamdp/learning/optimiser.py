@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamdp.learning.encoder import Array
+from streamdp.learning.messages import Stride
 from streamdp.settings import LearningSettings
 
 # The recent average gives step t the weight 4/(t + 3). So that it follows drift, the weight has
@@ -22,6 +23,14 @@ class Pace(NamedTuple):
     step_size: float
     momentum: float
     growth: int  # how many of the first batches this one stands for
+
+    def stride(self) -> Stride:
+        return Stride(self.step_size * self.growth / self.batch_size, self.momentum)
+
+    def for_round(self, records: int) -> "Pace":
+        """A worker's round holds its momentum already, and stands for many batches."""
+        growth = min(records * self.growth // self.batch_size, REMEMBERED_BATCHES // RECENT_STEPS)
+        return Pace(records, self.step_size, 0.0, max(1, growth))
 
 
 class Iterates(Struct, frozen=True):

@@ -62,7 +62,8 @@ class QualityMeter:
         right = chances.argmax(axis=1) == labels
         chance = np.maximum(chances[np.arange(len(labels)), labels], math.exp(-LARGEST_LOSS))
         loss = -np.log(chance) / LARGEST_LOSS
-        values = np.column_stack([right, ~right, loss, clipped, unknown, rejected, deviations])
+        columns = [right, ~right, loss, clipped, unknown, rejected, deviations.T]
+        values = np.vstack(columns, dtype=np.float32).T
         values[~usable] = 0
         values[:, len(COLUMNS) - 1] = rejected
         self._tally.add(values)

@@ -53,6 +53,9 @@ class Recipe:
         # Whoever chooses how steps are taken gets exactly those steps.
         choices = learning.step_size, learning.momentum, learning.schedule, learning.averaging
         self.self_tuning = choices == (None, None, "constant", "recent")
+        # Workers send rounds of many batches, unless the user has chosen how the model steps.
+        plain = (learning.batch_size, learning.l2, learning.radius) == (None, 0, None)
+        self.in_rounds = bool(settings.kafka.updates_topic) and self.self_tuning and plain
         self.clip = privacy.clip or 1.0
         self.buckets = PURE_BUCKETS if self.plan.pure else BUCKETS
         self._check_size(self.first_encoding())

@@ -72,13 +72,13 @@ def rescale(field: NumberField, sketch: Sketch) -> Rescaling | None:
     if not sketch.mass.any():
         return None
     values = sketch.quantiles()
-    centre = float(np.median(values))
+    centre = float(values[len(values) // 2])
     distances = np.abs(values - centre)
     # A field that is mostly zero is scaled by its other values.
-    distances = distances[distances > 0]
+    distances = np.sort(distances[distances > 0])
     if not len(distances):
         return None
-    scale = float(np.quantile(distances, SPREAD_LEVEL))
+    scale = float(distances[int(SPREAD_LEVEL * len(distances))])
 
     terms = np.empty((TERMS_PER_NUMBER, 2, len(values)))
     deviations = np.array([(values - field.centre) / field.scale, (values - centre) / scale])

@@ -9,6 +9,7 @@ import numpy as np
 from streamdp.learning import loss
 from streamdp.learning.encoder import Array, Encoder
 from streamdp.learning.encoding import Encoding
+from streamdp.learning.single import single_encoder
 from streamdp.records.layout import Decoder, Layout, Rejection
 from streamdp.records.mappings import RowReader
 
@@ -22,15 +23,23 @@ class Scorer:
         self.encoding = encoding
         self._encoder = Encoder(encoding)
         self._layout = Layout(encoding.columns())
-        self._reader = RowReader(self._layout)
+        self._read_one = RowReader(self._layout).cells
+        self._encode_one = single_encoder(self._encoder)
 
     def one(self, record: Mapping[Any, Any], weights: Array) -> list[float]:
-        cells = self._reader.cells(record)
+        cells = self._read_one(record)
         if isinstance(cells, Rejection):
             raise ValueError(f"cannot score this record: {cells}")
-        logits = weights.dot(self._encoder.encode_one(cells))
+        terms = self._encode_one(cells)
+        logits = weights.dot(terms)
+        if (first := logits.item(0)) != first:  # a missing number adds nothing
+            terms[terms != terms] = 0
+            if self.encoding.intercept:
+                terms[-1] = 1
+            logits = weights.dot(terms)
+            first = logits.item(0)
         if len(logits) == 1:
-            lean = 0.5 * math.tanh(0.5 * logits.item())
+            lean = 0.5 * math.tanh(0.5 * first)
             return [0.5 - lean, 0.5 + lean]
         chances: list[float] = loss.probabilities(logits[None])[0].tolist()
         return chances

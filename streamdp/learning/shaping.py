@@ -11,7 +11,7 @@ from msgspec import Struct
 from streamdp.learning.encoder import Array, Terms
 from streamdp.learning.encoding import TERMS_PER_NUMBER, Encoding
 
-NUMBER_GAINS = np.array([0.6, 0.5, 0.4, 0.3, 0.25])  # higher curves learn more slowly
+NUMBER_GAINS = np.array([1.6, 0.5, 0.4, 0.3, 0.25])  # higher curves learn more slowly
 CATEGORY_GAIN = 1.25
 INTERCEPT_GAIN = 0.25
 FIELD_LENGTH = 0.6  # of one field's terms, after the gains above
@@ -42,7 +42,7 @@ def row_length(encoding: Encoding) -> float:
 def first_shaping(encoding: Encoding) -> Shaping | None:
     if len(encoding.raw) == len(encoding.names):
         return None
-    gain = np.full(encoding.size, NUMBER_GAINS[0])
+    gain = np.full(encoding.size, FIELD_LENGTH)
     gain[encoding.number_terms] = np.repeat(NUMBER_GAINS, len(encoding.numbers))
     gain[encoding.category_terms] = CATEGORY_GAIN
     gain /= row_length(encoding)

@@ -14,7 +14,7 @@ Floats = NDArray[np.floating[Any]]
 FACTOR = 2**16
 GRID = FACTOR**2
 # Aim just inside the bound, so that float rounding does not fail the exact check.
-_TARGET = FACTOR * (1 - 1e-9)
+_TARGET = FACTOR * (1 - 1e-5)
 
 
 def clipped_sum(left: Floats, right: Floats, clip: float) -> tuple[Integers, NDArray[np.bool_]]:
@@ -25,29 +25,26 @@ def clipped_sum(left: Floats, right: Floats, clip: float) -> tuple[Integers, NDA
     if len(left) > MAX_BATCH_SIZE:
         raise ValueError("too many rows for an exact sum")
     with np.errstate(all="ignore"):
-        left_unit, left_norm = _split(left)
-        right_unit, right_norm = _split(right)
-        size = left_norm * right_norm / clip
-        left_unit *= np.minimum(size, 1.0)[:, None]
+        left_norms, right_norms = _norms(left), _norms(right)
+        size = left_norms * right_norms / clip
+        left_whole = _on_grid(left, np.minimum(size, 1.0) / left_norms)
+        right_whole = _on_grid(right, 1.0 / right_norms)
         # Whole numbers in float64: every partial sum is below 2^53, so nothing is rounded.
-        total = _on_grid(left_unit).T @ _on_grid(right_unit)
-        return total.astype(np.int64), size > 1 - 1e-5
+        return (left_whole.T @ right_whole).astype(np.int64), size > 1 - 1e-5
 
 
-def _split(rows: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each row's direction, at length _TARGET, and its norm."""
-    scaled = rows.astype(np.float64)
-    norms = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+def _norms(rows: Floats) -> NDArray[np.float64]:
+    norms: NDArray[np.float64] = np.sqrt(np.einsum("ij,ij->i", rows, rows), dtype=np.float64)
     # Squares of huge values overflow; such a row is still clipped, not lost.
     if (huge := np.isinf(norms)).any():
-        norms[huge] = np.hypot.reduce(scaled[huge], axis=1, initial=0.0)
-    scaled *= np.where(norms > 0, _TARGET / norms, 0.0)[:, None]
-    return scaled, norms
+        norms[huge] = np.hypot.reduce(rows[huge], axis=1, initial=0.0, dtype=np.float64)
+    return norms
 
 
-def _on_grid(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Truncate toward zero, then zero each row that is not provably within FACTOR."""
-    np.trunc(rows, out=rows)
+def _on_grid(rows: Floats, shrink: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale, truncate toward zero, then zero each row that is not provably within FACTOR."""
+    scaled = rows * (shrink * _TARGET).astype(rows.dtype)[:, None]
+    whole = np.trunc(scaled, out=scaled).astype(np.float64, copy=False)
     # A sum of whole squares is exact until it passes 2^53, and NaN fails the comparison.
-    rows[~(np.einsum("ij,ij->i", rows, rows) <= GRID)] = 0
-    return rows
+    whole[~(np.einsum("ij,ij->i", whole, whole) <= GRID)] = 0
+    return whole

@@ -108,8 +108,11 @@ class Tally(Secret):
         self.std = self._noise.std(len(weights)) / ONE
 
     def add(self, values: Floats) -> None:
-        bounded = np.fmin(np.fmax(values, 0.0, dtype=np.float64), 1.0)  # NaN becomes 0
-        self._sums += (bounded * self._tops).astype(np.int64).sum(axis=0)
+        whole = values.astype(np.float64).clip(0.0, 1.0)
+        whole[np.isnan(whole)] = 0
+        whole *= self._tops.astype(np.float64)
+        # A batch of whole numbers this small sums exactly in float64.
+        self._sums += np.trunc(whole, out=whole).sum(axis=0).astype(np.int64)
 
     def release(self) -> Noisy:
         noisy = self._noise.add(self._sums)

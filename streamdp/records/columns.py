@@ -34,6 +34,15 @@ def read_numbers(
     return cells, rejections
 
 
+def holds_text(values: Sequence[Any], notation: Notation | None) -> bool:
+    """False only if each value is a number or missing. It is quicker than asking of each."""
+    try:
+        _read_plain_numbers(values, notation)
+    except (ValueError, OverflowError, msgspec.ValidationError):
+        return True
+    return False
+
+
 def _read_plain_numbers(values: Sequence[Any], notation: Notation | None) -> list[float]:
     """The same as read_number on each value, in C. It raises if one is at all unusual."""
     if notation and notation.writes_decimal_comma:

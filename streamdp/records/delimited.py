@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
+from types import GenericAlias
 from typing import Any
+
+import msgspec
 
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
@@ -12,6 +15,7 @@ from streamdp.records.fast_lines import FastLines
 from streamdp.records.layout import Layout, Rejection, Rows
 from streamdp.records.mappings import is_ignored
 from streamdp.records.notation import Notation
+from streamdp.records.numeric import NumericBlock
 from streamdp.records.rows import NUMBER_KINDS, RowBuilder, Values, names_to_read, number_names
 
 
@@ -55,8 +59,16 @@ class _LineReader:
         self._fast = None
         if number_places and self._padded_width == self._width:
             self._fast = FastLines(is_number, delimiter, notation.decimal)
+        self._numeric = None
+        if delimiter == "," and notation.decimal != "," and NumericBlock.fits(layout, columns):
+            self._numeric = NumericBlock(layout, columns)
+            self._decode = msgspec.json.Decoder(GenericAlias(tuple, self._numeric.types)).decode
 
     def rows(self, lines: Sequence[Any]) -> Rows:
+        if self._numeric and (
+            rows := self._numeric.rows(lines, map(self._decode, map(b"[%b]".__mod__, lines)))
+        ):
+            return rows
         if self._fast:
             records = self._fast.read(lines, self._split)
         else:

@@ -7,14 +7,16 @@ from itertools import repeat
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
 from streamdp.records.caches import PerLayout
 from streamdp.records.layout import Layout, Rejection, Rows
 from streamdp.records.mappings import FieldPicker
-from streamdp.records.rows import Values
-from streamdp.records.shapes import shape_like
+from streamdp.records.numeric import NumericBlock
+from streamdp.records.rows import Values, names_to_read
+from streamdp.records.shapes import flat_parser, shape_like
 
 _PATIENCE = 8  # misses of the fast path, beyond its hits, before it is changed or given up
 _LONGEST_INTEGER = 4000
@@ -69,8 +71,18 @@ class _JsonReader:
         self._picker = FieldPicker(layout)
         self._shape = shape_like({}, (), layout)
         self._credit = _PATIENCE
+        self._numeric = None
+        names = names_to_read(layout)
+        if NumericBlock.fits(layout, names):
+            block = NumericBlock(layout, names)
+            if decode := flat_parser(names, block.types):
+                self._numeric = block, decode
 
     def rows(self, payloads: Sequence[Any]) -> Rows:
+        if self._numeric:
+            block, decode = self._numeric
+            if rows := block.rows(payloads, map(astuple, map(decode, payloads))):
+                return rows
         records: list[Values] = []
         unknown: list[tuple[str, ...]] = []
         may_reshape = len(payloads) > _PATIENCE  # and only once in a call, as it is slow

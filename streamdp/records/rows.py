@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamdp.records import reasons
 from streamdp.records.caches import Memo
-from streamdp.records.columns import category_reader, look_up, read_numbers
+from streamdp.records.columns import category_reader, holds_text, look_up, read_numbers
 from streamdp.records.layout import REJECTED, Kind, Layout, Rejection, Rows
 from streamdp.records.notation import Notation
 from streamdp.records.values import canonical_text, class_indices
@@ -86,6 +86,11 @@ class RowBuilder:
         cells = self._read_numbers(records, rejections)
         for index, place, codes in self._categories:
             values = map(itemgetter(place), records)
+            if layout.columns[index].kind is Kind.TEXT and not holds_text(
+                list(map(itemgetter(place), records)), self._notation
+            ):
+                cells[:, index] = math.nan
+                continue
             cells[:, index] = np.fromiter(map(codes.__getitem__, values), np.float64, slots)
         labels = self._read_labels(records, rejections)
         people = None

@@ -6,7 +6,7 @@ what the plain path would. The choice of sample can change only the speed.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -52,6 +52,20 @@ def shape_like(sample: dict[str, Any], unknown: tuple[str, ...], layout: Layout)
     return Shape(msgspec.json.Decoder(record).decode, values, unknown)
 
 
+def flat_parser(names: Sequence[str], types: Sequence[type]) -> Callable[[bytes], Any] | None:
+    """Takes only the objects that have exactly these keys, with values of these types."""
+    if len(names) > MAX_FIELDS or not all(map(_is_usable, names)):
+        return None
+    keys = {f"f{place}": name for place, name in enumerate(names)}
+    fields = list(zip(keys, types, strict=True))
+    record = msgspec.defstruct("Record", fields, rename=keys, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(record).decode
+
+
+def _is_usable(name: str) -> bool:
+    return is_valid_name(name) and not _NEEDS_ESCAPE.search(name)
+
+
 class _StructMaker:
     def __init__(self, layout: Layout) -> None:
         self.paths: dict[str, str] = {}  # the attributes that lead to each dotted name
@@ -86,8 +100,7 @@ class _StructMaker:
         )
 
     def _note(self, name: str, path: str) -> None:
-        is_usable = is_valid_name(name) and not _NEEDS_ESCAPE.search(name)
-        if not is_usable or name in self.paths or len(self.paths) >= MAX_FIELDS:
+        if not _is_usable(name) or name in self.paths or len(self.paths) >= MAX_FIELDS:
             raise _Unsuitable
         self.paths[name] = path
 

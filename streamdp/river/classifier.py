@@ -123,12 +123,15 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """A record that cannot be read is scored as one whose fields are all missing."""
-        scorer, weights = self._core.scorer, self._core.learner.weights
+        scorer, weights = self._core.scoring()
         try:
             chances = scorer.one(x, weights)
         except ValueError:
             chances = scorer.one({}, weights)
-        return dict(zip(self._labels, chances, strict=True))
+        labels = self._labels
+        if len(labels) == 2:  # a microsecond quicker than zip
+            return {labels[0]: chances[0], labels[1]: chances[1]}
+        return dict(zip(labels, chances, strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:
         rows = self._chances(X)
@@ -144,7 +147,7 @@ class DPClassifier(base.MiniBatchClassifier):
         return self._core.export()
 
     def _chances(self, X: Any) -> list[list[float]]:
-        scorer, weights = self._core.scorer, self._core.learner.weights
+        scorer, weights = self._core.scoring()
         blank = scorer.one({}, weights)
         results = scorer.many(_records(X), MappingDecoder(), weights)
         return [blank if isinstance(result, Rejection) else result for result in results]

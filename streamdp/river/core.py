@@ -12,6 +12,7 @@ from streamdp.errors import PrivacyError
 from streamdp.intake.base import Batch
 from streamdp.intake.records import RecordIntake
 from streamdp.intake.rejections import RejectionLog
+from streamdp.learning.encoder import Array
 from streamdp.learning.learner import Learner, LearnerState
 from streamdp.learning.model import Model
 from streamdp.learning.recipe import Recipe
@@ -57,12 +58,11 @@ class Core:
             self._hand_over(secrets)
             self._apply(secrets, secrets.intake.flush(final=False))
 
-    @property
-    def scorer(self) -> Scorer:
-        encoding = self.learner.encoding
-        if self._scorer is None or self._scorer.encoding is not encoding:
-            self._scorer = Scorer(encoding)
-        return self._scorer
+    def scoring(self) -> tuple[Scorer, Array]:
+        basis = self.learner.state.basis
+        if self._scorer is None or self._scorer.encoding is not basis.encoding:
+            self._scorer = Scorer(basis.encoding)
+        return self._scorer, basis.iterates.average
 
     def export(self) -> Model:
         document = self.learner.document()

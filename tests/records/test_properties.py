@@ -12,6 +12,7 @@ from streamdp.records.delimited import CsvDecoder
 from streamdp.records.jsonl import JsonDecoder, parse_object
 from streamdp.records.layout import REJECTED, Column, Kind, Layout, Rejection
 from streamdp.records.mappings import MappingDecoder, RowReader
+from streamdp.records.numeric import NumericBlock
 from streamdp.sources.lines import LineSplitter
 from tests.records.helpers import outcomes, slots
 
@@ -95,6 +96,7 @@ def test_csv_is_read_as_the_plain_path_reads_each_record_alone(layout, csv_input
     assert_one_result_for_each_slot(rows, len(lines), layout)
     with (
         mock.patch("streamdp.records.delimited.FastLines", return_value=None),
+        mock.patch.object(NumericBlock, "fits", return_value=False),
         mock.patch("streamdp.records.columns._read_plain_numbers", side_effect=ValueError),
     ):
         alone = [slots(CsvDecoder(*dialect).decode([line], layout))[0] for line in lines]
@@ -131,3 +133,22 @@ def test_lines_do_not_depend_on_how_the_bytes_arrive(blocks):
     expected = [line.rstrip(b"\r") for line in b"".join(blocks).split(b"\n")]
     assert [text for piece in pieces for text in piece.texts][1:] == expected
     assert [n for piece in pieces for n in piece.numbers] == list(range(1, len(expected) + 2))
+
+
+mostly_numbers = st.one_of(*[numbers.map(json.dumps)] * 5, bare_cells)
+mostly_labels = st.one_of(*[st.sampled_from("01")] * 5, bare_cells)
+
+
+@seeded
+@given(st.lists(st.tuples(mostly_numbers, mostly_labels, mostly_numbers), max_size=3))
+def test_blocks_of_numbers_are_read_as_the_plain_path_reads_them(records):
+    columns = (Column("b", Kind.NUMBER), Column("a", Kind.LENIENT_NUMBER))
+    layout = Layout(columns, label="y", list_unknown=True)
+    for make, form in [
+        (JsonDecoder, '{"a": %s, "y": %s, "b": %s}'),
+        (lambda: CsvDecoder(["a", "y", "b"]), "%s,%s,%s"),
+    ]:
+        lines = [(form % record).encode() for record in records]
+        with mock.patch.object(NumericBlock, "fits", return_value=False):
+            plain = slots(make().decode(lines, layout))
+        assert slots(make().decode(lines, layout)) == plain

@@ -1,0 +1,86 @@
+"""Three ways to score must agree: one record, many, and the formulas of docs/model.md."""
+
+import json
+import math
+import zlib
+
+import numpy as np
+import pytest
+
+from streamdp import Model, SettingsError
+from streamdp.records.mappings import MappingDecoder
+from tests.harness import Run
+
+MIXED = {"r": "raw", "n": "number", "b": {"min": 0, "max": 10}, "l": ["x", "y"], "Cat": "category"}
+FEATURES = [MIXED, {"n": "number", "m": "number"}, {"b": MIXED["b"]}, {"Cat": "category"}, None]
+
+
+def records(count):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        n, m, b = rng.normal([300, 0, 5], [20, 1e-3, 4]).tolist()
+        record = {"r": rng.normal(), "n": n, "m": m, "b": b, "l": str(rng.choice(["x", "y", "z"]))}
+        record |= {"Cat": str(rng.choice(["oslo", "zürich"]))}
+        yield {k: v for k, v in record.items() if rng.random() > 0.1} | {
+            "y": int(n > 300) + int(b > 8)
+        }
+
+
+def by_the_docs(document, record):
+    encoder, terms = document["encoder"], dict.fromkeys(document["terms"], 0.0)
+    for name in set(encoder["raw"]) & record.keys():
+        terms[name] = max(-1e100, min(1e100, record[name]))
+    for field in encoder["numbers"]:
+        if isinstance(value := record.get(field["name"]), float):
+            d = max(-1e9, min(1e9, (value - field["centre"]) / field["scale"]))
+            u, trend = d / math.sqrt(1 + d * d), d / math.sqrt(9 + d * d)
+            if field["bounded"]:
+                u = trend = max(-1, min(1, d))
+            terms[f"{field['name']}:trend"] = trend
+            for k in 2, 3, 4, 5:
+                terms[f"{field['name']}:T{k}"] = math.cos(k * math.acos(u))
+    for field in encoder["listed"]:
+        if record.get(field["name"]) in field["values"]:
+            terms[f"{field['name']}={record[field['name']]}"] = 1
+    for field in encoder["hashed"]:
+        if isinstance(value := record.get(field["name"]), str):
+            code = zlib.crc32(value.encode()) ^ zlib.crc32(field["name"].lower().encode())
+            terms[f"#{code * 2654435761 % 2**32 * encoder['buckets'] // 2**32}"] += 1
+    if encoder["intercept"]:
+        terms["(intercept)"] = 1
+    logits = [sum(map(float.__mul__, row, terms.values())) for row in document["weights"]]
+    logits = [0, *logits] if len(logits) == 1 else logits
+    odds = [math.exp(logit - max(logits)) for logit in logits]
+    return [odd / sum(odds) for odd in odds]
+
+
+@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize("options", [{}, {"classes": [0, 1, 2]}, {"intercept": False}])
+def test_the_three_ways_agree(features, options):
+    text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
+    model, document = Model.from_json(text), json.loads(text)
+    tried = [*records(30), {}, {"n": 1e300, "b": -math.inf, "r": 1e200, "m": math.inf}]
+    for record, answer in zip(tried, model._answers(tried, MappingDecoder()), strict=True):
+        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
+        assert list(answer["probabilities"].values()) == expected
+        assert list(model.predict_proba_one(record).values()) == expected
+
+
+def test_an_unreadable_record_raises_without_its_value():
+    with pytest.raises(ValueError, match=r"not a number in field 'n'$"):
+        Run(features=MIXED).model.predict_proba_one({"n": "Jane Roe"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_model_loads_as_people_save_it(tmp_path, encoding):
+    run, path = Run(features=MIXED), tmp_path / "model.json"
+    older, newest = run.model.to_json(), run.feed(list(records(500))).model.to_json()
+    for text in f"{older}\n{newest}\n", json.dumps(json.loads(newest), indent=2):
+        path.write_text(text, encoding)
+        assert Model.load(path).to_json() == newest
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', "\x80pickle"])
+def test_other_files_are_refused(text):
+    with pytest.raises(SettingsError, match="not a streamdp model"):
+        Model.from_json(text)
