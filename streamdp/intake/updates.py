@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from streamdp import codec
 from streamdp.intake.base import Batch
 from streamdp.intake.rejections import RejectionLog
+from streamdp.learning.encoder import Array
 from streamdp.learning.learner import Learner
 from streamdp.learning.messages import MESSAGE_FORMAT, Message, Update
 from streamdp.learning.quality import COLUMNS
@@ -81,7 +82,10 @@ class UpdateIntake:
             return False
         if update.stage != self._learner.state.discovery.stage.number:
             return True
-        if gradient and not _is_sum(gradient, self._learner.weights.shape):
+        shape = self._learner.weights.shape
+        if gradient and not _is_sum(gradient, shape):
+            return False
+        if update.midway is not None and not _is_bounded(update.midway, shape):
             return False
         return survey is None or self._can_apply(update)
 
@@ -97,7 +101,8 @@ class UpdateIntake:
 
 
 def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
-    values = noisy.values
-    return (
-        values.shape == shape and 0 < noisy.std < _LARGEST and bool(np.all(abs(values) < _LARGEST))
-    )
+    return 0 < noisy.std < _LARGEST and _is_bounded(noisy.values, shape)
+
+
+def _is_bounded(values: Array, shape: tuple[int, ...]) -> bool:
+    return values.shape == shape and bool(np.all(abs(values) < _LARGEST))

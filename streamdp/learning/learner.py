@@ -14,7 +14,7 @@ from streamdp.learning.document import Document, make_claim
 from streamdp.learning.encoder import Array
 from streamdp.learning.encoding import Encoding
 from streamdp.learning.messages import Brief, QualityWindow, Training, Update
-from streamdp.learning.optimiser import Pace, descend, loosen
+from streamdp.learning.optimiser import Iterates, Pace, descend, loosen
 from streamdp.learning.recipe import Recipe
 from streamdp.records.mappings import is_ignored
 
@@ -97,8 +97,7 @@ class Learner:
         if update.stage != state.discovery.stage.number:
             return
         if update.gradient and self.recipe.in_rounds:
-            gradient = update.gradient.values * (self._pace.growth / self._pace.batch_size)
-            self._step(gradient, self._pace.for_round(update.records))
+            self._follow_round(update.gradient.values, update.midway, update.records)
         elif update.gradient:
             self._descend(update.gradient.values, update.topic)
         if update.survey:
@@ -134,14 +133,23 @@ class Learner:
     def _descend(self, total: Array, topic: str | None) -> None:
         recipe, usual = self.recipe, self._pace.batch_size
         # The divisor is the full batch size, so a partial batch makes a smaller step. A noisier
-        # topic's mean is weighted by the inverse of its variance.
+        # topic's mean is weighted by the inverse of its variance; and by less again, since its
+        # batches are too rare for its correlated noise to cancel as the others' does.
         size = recipe.topic_batch_size(usual, topic)
-        gradient = total * (min(1.0, size / usual / recipe.noisiness(topic)) ** 2 / size)
-        self._step(gradient, self._pace)
+        noisiness = recipe.noisiness(topic)
+        gradient = total * (min(1.0, size / usual / noisiness) ** 2 / noisiness**0.5 / size)
+        self.state.basis = replace(self.state.basis, iterates=self._stepped(gradient, self._pace))
 
-    def _step(self, gradient: Array, pace: Pace) -> None:
+    def _follow_round(self, total: Array, midway: Array | None, records: int) -> None:
+        """The iterate moves to the round's end. The average takes its mean, which is less noisy."""
+        pace, scale = self._pace.for_round(records), self._pace.growth / self._pace.batch_size
+        iterates = self._stepped(total * scale, pace)
+        if midway is not None:
+            iterates = replace(iterates, average=self._stepped(midway * scale, pace).average)
+        self.state.basis = replace(self.state.basis, iterates=iterates)
+
+    def _stepped(self, gradient: Array, pace: Pace) -> Iterates:
         basis = self.state.basis
         if basis.shaping is not None:
             gradient = basis.shaping.unshape(gradient)
-        iterates = descend(basis.iterates, gradient, pace, self.recipe.settings.learning)
-        self.state.basis = replace(basis, iterates=iterates)
+        return descend(basis.iterates, gradient, pace, self.recipe.settings.learning)

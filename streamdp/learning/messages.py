@@ -23,7 +23,9 @@ class Stage(Struct, frozen=True):
     vote_shapes: bool = False
     vote_names: int = 0  # how many unknown names a record may vote for
     count_unknown: bool = False
-    edges: dict[str, Array] = {}  # of the histogram of each number whose scale is sought
+    edges: dict[
+        str, Array
+    ] = {}  # of each surveyed field's histogram: of its numbers, or its hashes
     find_mean: bool = False
 
 
@@ -64,6 +66,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     survey: "Survey | None" = None
     quality: "QualityWindow | None" = None
     lost: int = 0  # offsets before this batch that a worker claimed and never sent
+    midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
 
 
 class Survey(Struct, frozen=True):

@@ -29,7 +29,7 @@ class Pace(NamedTuple):
 
     def for_round(self, records: int) -> "Pace":
         """A worker's round holds its momentum already, and stands for many batches."""
-        growth = min(records * self.growth // self.batch_size, REMEMBERED_BATCHES // RECENT_STEPS)
+        growth = min(records * self.growth // self.batch_size, REMEMBERED_BATCHES // 2)
         return Pace(records, self.step_size, 0.0, max(1, growth))
 
 

@@ -32,13 +32,13 @@ class Link:
         self._recipe, self._key = recipe, kafka.group.encode()
         self._models = Journal(cluster, kafka.model_topic, None)
         self._updates = Journal(cluster, kafka.updates_topic, UPDATES_CONFIG)
-        self._unanswered: list[_Sent] = []
-        self._retention_checked_at = 0.0
+        self._unanswered: _Sent | None = None
+        self._asked_at = 0.0
 
     @property
-    def ahead(self) -> int:
-        """How many of this worker's messages the newest model has not taken in."""
-        return len(self._unanswered)
+    def answered(self) -> bool:
+        """Whether the newest model has taken in this worker's last message."""
+        return self._unanswered is None
 
     def find_model(self) -> bool:
         """Read back from the topic's end to this group's newest model, if there is one."""
@@ -58,9 +58,9 @@ class Link:
             newest = value if key == self._key else newest
         if newest is not None:
             self.model = self._checked(newest)
-            self._unanswered = [sent for sent in self._unanswered if not self._answers(sent)]
-        elif wait_seconds:
-            self._forget_deleted()
+        if sent := self._unanswered:
+            over = self._answers(sent) if newest else wait_seconds and self._was_deleted(sent)
+            self._unanswered = None if over else sent
         return newest is not None
 
     def seal(self, update: Update, spans: Spans) -> bytes:
@@ -78,7 +78,7 @@ class Link:
     def send(self, message: bytes, spans: Spans) -> int:
         """Gives the message's offset."""
         offset = self._updates.append([Entry(None, message)])
-        self._unanswered.append(_Sent(offset, spans))
+        self._unanswered, self._asked_at = _Sent(offset, spans), time.monotonic()
         return offset
 
     def announce(self, offsets: dict[str, int]) -> int:
@@ -111,9 +111,9 @@ class Link:
         copied = any(used.get(stream, 0) >= end for stream, (_, end) in sent.spans.items())
         return copied or self.has_read(sent.offset)
 
-    def _forget_deleted(self) -> None:
+    def _was_deleted(self, sent: _Sent) -> bool:
         """No answer will come for a sum that retention deleted while the learner was away."""
-        if time.monotonic() - self._retention_checked_at > _RETENTION_CHECK_SECONDS:
-            kept = self._updates.offsets()
-            self._unanswered = [s for s in self._unanswered if s.offset in kept]
-            self._retention_checked_at = time.monotonic()
+        if time.monotonic() - self._asked_at < _RETENTION_CHECK_SECONDS:
+            return False
+        self._asked_at = time.monotonic()
+        return sent.offset not in self._updates.offsets()

@@ -25,13 +25,12 @@ from streamdp.privacy.entropy import Entropy
 from streamdp.workers.claims import Claim, ClaimsTopic
 from streamdp.workers.link import Link
 from streamdp.workers.membership import WorkerGroup
+from streamdp.workers.rounds import Rounds
 from streamdp.workers.starts import opening_claims, truncated
 from streamdp.workers.status import Status
+from streamdp.workers.turns import Turn
 
 log = logging.getLogger(__name__)
-
-# How many of its sums a worker may have on their way while it makes the next.
-MAX_AHEAD = 1
 
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.25
@@ -54,6 +53,7 @@ class Worker:
     _model_id: str
     _partitions: dict[str, Partition]
     _claimed: dict[str, Claim]
+    _turn: Turn
 
     def __init__(self, recipe: Recipe, status: Status, rejections: RejectionLog) -> None:
         settings = recipe.settings
@@ -136,12 +136,13 @@ class Worker:
         starts = {stream: claim.offset for stream, claim in opening.items()}
         if not starts.items() <= link.model.offsets.items():
             link.announce(starts)
+            self._wait_for_learner()
 
     def _hear_from_learner(self) -> None:
         """An old model's positions would miss what one process has used since."""
         while True:
             greeting = self._link.announce({})
-            self._wait_for_learner(0)
+            self._wait_for_learner()
             if self._link.has_read(greeting):
                 return
 
@@ -160,35 +161,41 @@ class Worker:
             feed.background.stop(patience=0)
 
     def _read(self, feed: Feed) -> None:
-        link, decoder = self._link, ValueDecoder()
-        intake = RecordIntake(
-            self._recipe, lambda: link.model.brief(), self._entropy, self._rejections
-        )
+        link, decoder, streams = self._link, ValueDecoder(), list(self._partitions)
+        rounds = Rounds(self._recipe, lambda: link.model, len(self._claimed) / len(streams))
+        intake = RecordIntake(self._recipe, rounds.brief, self._entropy, self._rejections)
+        self._turn = Turn(rank=min(map(streams.index, self._claimed)))
         flush_after = self._recipe.settings.service.flush_after
         busy_at = time.monotonic()
         while True:
             chunks = feed.take(_POLL_SECONDS)
-            self._status.note_feed(feed)
-            self._keep_up()
-            self._require_same_model()
+            self._keep_reading(feed)
+            while chunks and not self._turn.is_mine(link.model):
+                self._deliver(rounds.end())
+                link.follow(_POLL_SECONDS)
+                self._keep_reading(feed)
             for chunk in chunks:
-                self._deliver(intake.feed(chunk, decoder))
+                self._deliver(rounds.add(intake.feed(chunk, decoder)))
             if chunks or feed.background.outage:
                 busy_at = time.monotonic()
             elif flush_after is not None and time.monotonic() - busy_at >= flush_after:
-                self._deliver(intake.flush(final=False))
+                self._deliver(rounds.add(intake.flush(final=False)))
+                self._deliver(rounds.end())
+            if rounds.due:
+                self._deliver(rounds.end())
+
+    def _keep_reading(self, feed: Feed) -> None:
+        self._status.note_feed(feed)
+        self._keep_up()
+        self._require_same_model()
 
     def _deliver(self, batches: Iterable[Batch]) -> None:
-        link = self._link
         for update, spans in batches:
-            link.follow()
-            self._keep_up()
+            self._keep_up()  # after a long freeze, this finds out before the batch is claimed
             self._require_same_model()
-            if update.stage != link.model.training.stage.number:
-                raise Rebalance("the learner would ignore this sum, so its records are read again")
             self._claim_and_send(update, spans)
-            # After a survey the stage may change, which would waste the next batch.
-            self._wait_for_learner(0 if update.survey else MAX_AHEAD)
+            self._turn.note_own(update.records)
+            self._wait_for_learner()
             self._require_same_model()
 
     def _claim_and_send(self, update: Update, spans: Spans) -> None:
@@ -215,9 +222,10 @@ class Worker:
         if self._link.model.id != self._model_id:
             raise Rebalance("the learner has begun another model")
 
-    def _wait_for_learner(self, most_ahead: int) -> None:
+    def _wait_for_learner(self) -> None:
+        """This bounds staleness: a worker is never more than one message ahead of the model."""
         with self._status.waiting():
-            while self._link.ahead > most_ahead:
+            while not self._link.answered:
                 self._link.follow(_POLL_SECONDS)
                 self._keep_up()
 

@@ -29,7 +29,9 @@ class Fleet(Pipeline):
         return self._daemons[-1]
 
     def learner(self, *more, state="state", batch=10):
-        return self.start("run", "--state", self.folder / state, "--batch-size", batch, *more)
+        """With `batch=None` the defaults hold, and workers send rounds of many batches."""
+        size = ["--batch-size", batch] if batch else []
+        return self.start("run", "--state", self.folder / state, *size, *more)
 
     def worker(self, *more, from_beginning=True):
         oldest = ["--from-beginning"] if from_beginning else []

@@ -6,7 +6,6 @@ import confluent_kafka as rdkafka
 import numpy as np
 
 from streamdp import Model
-from streamdp.workers.worker import MAX_AHEAD
 from tests.kafka.pipeline import values
 from tests.support import http, sphere
 from tests.workers.fleet import account, ready, settle
@@ -26,18 +25,17 @@ def test_moves_to_workers_and_back_replay_nothing_though_offsets_are_reset(fleet
     learner = fleet.learner()
     assert account(learner, 60)["lost"] == 0
 
-    # Without its learner, the worker gets only so far ahead.
+    # Without its learner, the worker gets only one message ahead.
     learner.stop()
     fleet.produce(100)
     worker.until(lambda: worker.metric("worker_paused"))
-    claimed = 60 + 10 * (MAX_AHEAD + 1)
-    assert fleet.spans() == {0: [(start, start + 10) for start in range(30, claimed, 10)]}
+    assert fleet.spans() == {0: [(start, start + 10) for start in range(30, 70, 10)]}
     worker.stop()
 
     fleet.set_group_offset(0)
     renamed = fleet.run("--group", "another")
     assert renamed.exit_status() == 3 and f"Keep --group {fleet.group}" in renamed.log
-    model = fleet.learn(60 + 160 - claimed)
+    model = fleet.learn(150)  # all but the sum that the learner never read
     assert model["offsets"][f"{fleet.topic}:0"] == 160
 
 
@@ -104,11 +102,11 @@ def test_a_worker_goes_on_when_its_sums_were_deleted_unread(fleet):
     learner.until(lambda: f"{fleet.topic}:0" in learner.model()["offsets"])
     learner.stop()
     fleet.produce(60)
-    worker.until(lambda: worker.metric("worker_sums") == MAX_AHEAD + 1)
+    worker.until(lambda: worker.metric("worker_sums") == 1)
     everything = rdkafka.TopicPartition(fleet.updates_topic, 0, rdkafka.OFFSET_END)
     for done in fleet.admin.delete_records([everything]).values():
         done.result()
-    assert account(fleet.learner(), 60)["lost"] == 10 * (MAX_AHEAD + 1)
+    assert account(fleet.learner(), 60)["lost"] == 10
 
 
 def test_a_worker_with_other_settings_refuses_to_start(fleet):
@@ -123,7 +121,7 @@ def test_a_worker_with_other_settings_refuses_to_start(fleet):
 def test_discovery_and_quality_work_across_workers(fleet):
     (fleet.folder / "streamdp.toml").write_text('[privacy]\nepsilon = 2\n[input]\nlabel = "y"\n')
     fleet.create(3)
-    learner, workers = fleet.learner(batch=200), [fleet.worker() for _ in range(3)]
+    learner, workers = fleet.learner(batch=None), [fleet.worker() for _ in range(3)]
     settle(workers, 3)
     records = [record | {"x0": 5000 + 1000 * record["x0"]} for record in sphere(30_000)]
     records[0]["rare_name"] = "rare_value"

@@ -1,0 +1,64 @@
+"""Rounds and turns, with no broker."""
+
+import numpy as np
+import pytest
+
+from streamdp.intake.records import RecordIntake
+from streamdp.intake.rejections import RejectionLog
+from streamdp.privacy.entropy import Entropy
+from streamdp.sources.base import Chunk
+from streamdp.workers import turns
+from streamdp.workers.rounds import Rounds
+from tests.harness import Run, accuracy, raw
+from tests.support import sphere
+
+
+def messages(run, records, share, seed):
+    rounds = Rounds(run.recipe, run.learner.document, share)
+    intake = RecordIntake(run.recipe, rounds.brief, Entropy(seed), RejectionLog())
+    yield from rounds.add(intake.feed(Chunk("a", records, range(len(records))), run.decoder))
+    yield from rounds.end()
+
+
+def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
+    records = [record | {"x0": 5000 + 1000 * record["x0"]} for record in sphere(15_000)]
+    alone, learning = Run().feed(records).learner, Run(updates_topic="u")
+    end = 0
+    for update, spans in messages(learning, records, share=1.0, seed=1):
+        assert spans == {"a": (end, end + update.records)}
+        end += update.records
+        learning.learner.apply(update)
+    learner = learning.learner
+    assert (
+        learner.state.records == alone.state.records and learner.state.step < alone.state.step / 4
+    )
+    assert learner.brief().training.weights == pytest.approx(
+        alone.brief().training.weights, abs=1e-3
+    )
+    assert learner.document().quality.records >= alone.document().quality.records
+
+
+def test_many_workers_in_step_do_not_overshoot():
+    run, count = Run(updates_topic="u", features=raw(3)), 16
+    workers = [messages(run, sphere(5000, seed=i), 1 / count, seed=i) for i in range(count)]
+    for sweep in zip(*workers, strict=False):
+        for update, _ in sweep:
+            run.learner.apply(update)
+    alone = Run(features=raw(3)).feed(sphere(5000))
+    assert np.linalg.norm(run.learner.weights) < 1.5 * np.linalg.norm(alone.learner.weights)
+    assert accuracy(run.model, sphere(2000, seed=99)) > 0.97
+
+
+def test_a_worker_takes_the_turn_after_silence_and_yields_it_to_another(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(turns.time, "monotonic", lambda: now[0])
+    learner, turn = Run().learner, turns.Turn(rank=2)
+    assert turns.Turn(rank=0).is_mine(learner.document()) and not turn.is_mine(learner.document())
+    now[0] += 2 * turns.SILENCE_SECONDS
+    learner.state.records += 100
+    turn.note_own(100)
+    assert turn.is_mine(learner.document())
+    learner.state.records += 100
+    assert not turn.is_mine(learner.document())
+    learner.state.records += 10**7  # a discovery that never ends does not starve the others
+    assert turn.is_mine(learner.document())
