@@ -58,7 +58,7 @@ def study(
     CSV and plots. The output is NOT private: use public data.
     """
     if not no_plots and find_spec("matplotlib") is None:
-        raise SettingsError("plots need matplotlib: install streamdp[plot], or pass --no-plots")
+        raise SettingsError("plots need matplotlib: `pip install matplotlib`, or pass --no-plots")
     if not 0 < l2 < math.inf:
         raise SettingsError("--l2 must be above 0")
     from streamdp.lab.display import aligned, progress_bar

@@ -52,7 +52,7 @@ class Preparer:
         # Checked now, so that no record decides whether the daemon goes on.
         if registry and avro and importlib.util.find_spec("fastavro") is None:
             raise SettingsError(
-                "Avro needs `pip install 'streamdp[avro]'`; for JSON alone, set --format jsonl"
+                "Avro needs `pip install fastavro`; for JSON alone, set --format jsonl"
             )
         self._registry = Registry(registry, avro) if registry else None
 

@@ -13,7 +13,7 @@ from streamdp.learning.scales import Rescaling
 from streamdp.learning.shaping import NUMBER_GAINS, Shaping, first_shaping, row_length
 
 # A field whose terms vary little gets a larger gain, by this power of their variance.
-EQUALISING_POWER = -0.3
+EQUALISING_POWER = -0.45
 LEAST_VARIANCE = 0.05
 
 
@@ -45,6 +45,13 @@ class Basis(Struct, frozen=True):
             replace(old, numbers=kept, hashed=hashed, buckets=old.buckets * bool(hashed))
         )
 
+    def with_muted(self, verdicts: Mapping[str, bool]) -> "Basis":
+        hashed = tuple(
+            replace(field, muted=verdicts.get(field.name, field.muted))
+            for field in self.encoding.hashed
+        )
+        return replace(self, encoding=replace(self.encoding, hashed=hashed))
+
     def with_scales(self, changes: Mapping[int, tuple[Rescaling, float]]) -> "Basis":
         """For some numbers, by index: the new scale, and the share of records that hold one."""
         encoding, old = self.encoding, self.iterates
@@ -72,11 +79,10 @@ class Basis(Struct, frozen=True):
 
     def _moved(self, encoding: Encoding) -> "Basis":
         """Terms that stay keep their weights and their shaping."""
-        before = {term: index for index, term in enumerate(self.encoding.terms())}
-        sources = np.array([before.get(term, -1) for term in encoding.terms()])
+        sources = encoding.sources_in(self.encoding)
 
         def move(values: Array, fresh: Array) -> Array:
-            return np.where(sources >= 0, values[..., sources], fresh) if before else fresh
+            return np.where(sources >= 0, values[..., sources], fresh) if values.size else fresh
 
         blank, old = Basis.blank(encoding, len(self.iterates.current)), self.iterates
         shaping, zeros = blank.shaping, blank.iterates.current

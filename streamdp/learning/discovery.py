@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from streamdp.learning.basis import Basis
 from streamdp.learning.encoder import Array
+from streamdp.learning.identifiers import CODE_EDGES, is_identifier
 from streamdp.learning.messages import Stage, Survey
 from streamdp.learning.recipe import Recipe
 from streamdp.learning.scales import (
@@ -29,18 +30,20 @@ from streamdp.learning.surveyor import make_surveyor
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.mechanisms import Noisy
 
-SURVEYED_BATCHES = 256  # discovery ends after about this many default batches
+SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
 LEAST_SURVEYS = 3  # for a field whose name is found late
 # A first survey is long enough for a bin with every record to show, at this many σ.
 FIRST_SURVEY_SIGMAS = 5.4
 CLEAR_TYPE_NOISE = 0.05
 HEAVY_TAILS = 1.7  # Laplace noise needs higher thresholds than Gaussian noise of the same σ
 MOST_PATIENCE = 64
+VOTE_MARGIN = 5  # a vote finds a name that a fifth of the voters hold
 
 
 class Discovery(Struct):
     stage: Stage
     sketches: dict[str, Sketch] = {}
+    categories: tuple[str, ...] = ()  # found, and still watched in case they are ids
     surveyed: int = 0  # records, since the first names were known
     by_vote: bool = False  # the names came from votes, so more may follow
     patience: int = 1  # how much longer than usual the next search for names is
@@ -73,7 +76,7 @@ class Discovery(Struct):
         ):
             return basis
 
-        most = _most_unknown_names(survey)
+        most, holders = _unknown_names(survey)
         if searching and not survey.names:
             self._search_again(recipe, basis, most)
             return basis
@@ -82,7 +85,7 @@ class Discovery(Struct):
             basis = self._use_sums(recipe, basis, survey)
         basis = self._add_names(recipe, basis, survey.names)
         in_vain = self.stage.vote_names and not survey.names
-        self._next_survey(recipe, basis, 0 if in_vain else most)
+        self._next_survey(recipe, basis, 0 if in_vain else most, holders)
         return basis
 
     def _search_again(self, recipe: Recipe, basis: Basis, most: int) -> None:
@@ -97,27 +100,32 @@ class Discovery(Struct):
 
     def _next_search(self, recipe: Recipe, basis: Basis, stage: Stage) -> None:
         bar = make_surveyor(recipe, None, Entropy(), stage, basis.encoding).names_bar
-        length = math.ceil((2 if stage.vote_shapes else 5) * bar * self.patience)
+        length = math.ceil((2 if stage.vote_shapes else VOTE_MARGIN) * bar * self.patience)
         self._enter(replace(stage, length=length))
 
-    def _next_survey(self, recipe: Recipe, basis: Basis, vote_names: int = 0) -> None:
+    def _next_survey(
+        self, recipe: Recipe, basis: Basis, vote_names: int = 0, holders: float = 0.0
+    ) -> None:
         batch = recipe.default_batch_size(basis.encoding)
         early = self.surveyed < SURVEYED_BATCHES * batch
         stage = Stage(
             vote_names=vote_names * early,
             count_unknown=self.by_vote and early,
-            edges={name: sketch.edges for name, sketch in self.sketches.items()},
+            edges={name: sketch.edges for name, sketch in self.sketches.items()}
+            | dict.fromkeys(self.categories, CODE_EDGES),
             find_mean=basis.shaping is not None and basis.encoding.intercept,
         )
         unfinished = any(sketch.surveys < LEAST_SURVEYS for sketch in self.sketches.values())
         if recipe.local or not (unfinished or (early and (stage.edges or stage.find_mean))):
-            self.sketches = {}
+            self.sketches, self.categories = {}, ()
             self._enter(Stage())
             return
-        noise = make_surveyor(recipe, None, Entropy(), stage, basis.encoding).histogram_noise
-        shortest = math.ceil(FIRST_SURVEY_SIGMAS * noise * _tails(recipe) / batch) or 1
-        length = max(shortest * batch, min(self.surveyed, SURVEYED_BATCHES * batch // 2))
-        self._enter(replace(stage, length=length))
+        surveyor = make_surveyor(recipe, None, Entropy(), stage, basis.encoding)
+        length = min(self.surveyed, SURVEYED_BATCHES * batch // 2)
+        if stage.vote_names:
+            length = min(length, math.ceil(VOTE_MARGIN * surveyor.names_bar / holders))
+        shortest = FIRST_SURVEY_SIGMAS * surveyor.histogram_noise * _tails(recipe)
+        self._enter(replace(stage, length=batch * math.ceil(max(1, shortest, length) / batch)))
 
     def _enter(self, stage: Stage) -> None:
         self.stage, self.gathered = replace(stage, number=self.stage.number + 1), None
@@ -137,6 +145,9 @@ class Discovery(Struct):
             shares = dict(zip(self.stage.edges, counts.values / survey.records, strict=True))
             std = counts.std / survey.records * _tails(recipe)
             basis = self._use_histograms(basis, shares, std)
+            basis = self._mute_identifiers(
+                basis, shares, counts.std / survey.records, survey.records
+            )
             last = self.surveyed >= SURVEYED_BATCHES * recipe.default_batch_size(basis.encoding)
             basis = self._settle_types(basis, shares, std, last)
         return basis
@@ -154,6 +165,12 @@ class Discovery(Struct):
                 changes[index] = change, 1 - others
         return basis.with_scales(changes)
 
+    def _mute_identifiers(
+        self, basis: Basis, shares: dict[str, Array], std: float, records: int
+    ) -> Basis:
+        verdicts = {name: is_identifier(shares[name], std, records) for name in self.categories}
+        return basis.with_muted({name: v for name, v in verdicts.items() if v is not None})
+
     def _settle_types(
         self, basis: Basis, shares: dict[str, Array], std: float, last: bool
     ) -> Basis:
@@ -169,6 +186,7 @@ class Discovery(Struct):
                 (numbers if is_number else categories).add(name)
         for name in categories:
             del self.sketches[name]
+        self.categories += tuple(sorted(categories))
         return basis.with_types(numbers, categories) if numbers or categories else basis
 
 
@@ -176,12 +194,13 @@ def _tails(recipe: Recipe) -> float:
     return HEAVY_TAILS if recipe.plan.pure else 1.0
 
 
-def _most_unknown_names(survey: Survey) -> int:
-    """How many unknown names a record should vote for; 0 if no such records show."""
-    if (counts := survey.sums.get("unknown")) is None:
-        return 0
-    common = np.flatnonzero(counts.values[0] > NEW_BIN * counts.std + 1)
-    return int(2 ** common[-1]) if len(common) else 0
+def _unknown_names(survey: Survey) -> tuple[int, float]:
+    """How many unknown names a record may hold, and the share of records that hold any."""
+    if (noisy := survey.sums.get("unknown")) is None:
+        return 0, 0.0
+    counts = noisy.values[0]
+    common = np.flatnonzero(counts > NEW_BIN * noisy.std + 1)
+    return int(max(2**common, default=0)), float(counts[common].sum() / survey.records)
 
 
 def _added(gathered: Survey | None, part: Survey) -> Survey:

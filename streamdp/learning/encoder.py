@@ -34,6 +34,7 @@ class Encoder:
             [self._number_terms.stop, *sizes]
         ).tolist()
         self.salts = [zlib.crc32(field.name.lower().encode()) for field in encoding.hashed]
+        self.muted = [field.muted for field in encoding.hashed]
 
     def encode(self, cells: Array, *, rough: bool = False) -> Terms:
         """Records × cells → records × terms. `rough` allows single precision, for speed."""
@@ -53,7 +54,7 @@ class Encoder:
             _count(terms, cells[:, self.listed_cells] + self.listed_starts)
         if encoding.hashed:
             codes = cells[:, self.hashed_cells]
-            missing = np.isnan(codes)
+            missing = np.isnan(codes) | self.muted
             whole = np.where(missing, 0, codes).astype(np.uint64)
             places = self.bucket(whole, np.array(self.salts, np.uint64))
             _count(terms, np.where(missing, np.nan, places))
@@ -64,7 +65,8 @@ class Encoder:
     def deviations(self, terms: Terms, count: int) -> Terms:
         """How far each of the first numbers lies from its centre: about 0.4 usually, at most 1."""
         start = self._number_terms.start
-        return np.minimum(2 * np.abs(terms[:, start : start + count]), 1.0)
+        far: Terms = 2 * np.abs(terms[:, start : start + count])
+        return far.clip(0, 1)
 
     def bucket(self, code: Any, salt: Any) -> Any:
         """The index of a hashed value's term. It takes Python integers, or arrays."""
@@ -86,7 +88,8 @@ def fill_number_terms(
     if len(bounded):
         u[bounded] = out[0, bounded] = d[bounded].clip(-1, 1)
     twice = u + u
-    before, last = 1, u
+    before: Any = 1
+    last = u
     for curve in out[1:]:
         np.multiply(twice, last, out=curve)
         curve -= before

@@ -1,6 +1,8 @@
 """Which fields a model reads, and the terms that it makes of them."""
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from streamdp.records.layout import Column, Kind
 
@@ -24,6 +26,7 @@ class ListedField(Struct, frozen=True):
 class HashedField(Struct, frozen=True):
     name: str
     text_only: bool = False  # its numbers belong to a NumberField of the same name
+    muted: bool = False  # its values hardly repeat, as in an id, so it adds nothing
 
 
 class Encoding(Struct, frozen=True):
@@ -75,3 +78,8 @@ class Encoding(Struct, frozen=True):
             *(f"#{bucket}" for bucket in range(self.buckets)),
             *(["(intercept)"] if self.intercept else []),
         ]
+
+    def sources_in(self, older: "Encoding") -> NDArray[np.int64]:
+        """For each term, its index in an older encoding, or −1. No index comes twice."""
+        before = {term: index for index, term in enumerate(older.terms())}
+        return np.array([before.pop(term, -1) for term in self.terms()], np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.learning import loss
+from streamdp.learning.encoding import Encoding
 from streamdp.learning.messages import Brief, Update
 from streamdp.learning.quality import QualityMeter
 from streamdp.learning.recipe import Recipe
@@ -39,7 +40,7 @@ class Lane(Secret):
             raise ValueError("a person field needs a cap, and a cap needs a person field")
         self._recipe, self._entropy, self._cap, self._topic = recipe, entropy, cap, topic
         self._stage = -1
-        self._segment: object = None
+        self._encoding = Encoding()
         self._gradient: ClippedSum | None = None
         self._meter: QualityMeter | None = None
         self._unmeasured: list[Rows] = []
@@ -103,13 +104,15 @@ class Lane(Secret):
         self._encoder, shares = self._surveyor.encoder, self._surveyor.shares
         self._slice = min(LONGEST_SLICE, 1 + SLICE_TERMS // (self._encoder.size + 1))
 
-        # Correlated noise goes on only while its scale and its terms stay the same.
-        share, shape = shares.get("gradient"), (recipe.rows, self._encoder.size)
-        if self._segment != (share, shape):
-            self._segment = share, shape
-            self._gradient = (
-                ClippedSum(share, self._entropy, shape, recipe.bands) if share else None
-            )
+        # Ending a segment would leave its noise uncancelled, so it goes on across stages.
+        if (share := shares.get("gradient")) is None:
+            self._gradient = None
+        elif self._gradient is None:
+            shape = recipe.rows, self._encoder.size
+            self._gradient = ClippedSum(share, self._entropy, shape, recipe.bands)
+        else:
+            self._gradient.go_on(share, brief.encoding.sources_in(self._encoding))
+        self._encoding = brief.encoding
 
         fields = () if stage.length else tuple(field.name for field in brief.encoding.numbers)
         if "quality" in shares and (self._meter is None or self._meter.fields != fields):

@@ -1,11 +1,13 @@
 """The local model's client: one record in, one noisy report out."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from streamdp import codec
 from streamdp.errors import SettingsError
 from streamdp.learning.encoder import Encoder
+from streamdp.learning.encoding import Encoding
 from streamdp.learning.loss import gradient_factors
 from streamdp.learning.messages import Message, Update
 from streamdp.learning.model import Model
@@ -14,6 +16,11 @@ from streamdp.privacy.mechanisms import ClippedSum
 from streamdp.privacy.plan import Plan
 from streamdp.records.layout import REJECTED, Layout
 from streamdp.records.mappings import LABEL, MappingDecoder, labelled
+
+
+@lru_cache(maxsize=4)
+def _reader(encoding: Encoding, classes: tuple[str, ...]) -> tuple[MappingDecoder, Layout, Encoder]:
+    return MappingDecoder(), Layout(encoding.columns(), LABEL, classes), Encoder(encoding)
 
 
 def local_report(
@@ -30,9 +37,9 @@ def local_report(
     if not document.privacy.local:
         raise SettingsError("this model does not learn from reports: run it with --format reports")
 
-    layout = Layout(document.encoder.columns(), LABEL, document.classes)
-    rows = MappingDecoder().decode([labelled(x, y)], layout)
-    terms = Encoder(document.encoder).encode(rows.cells)
+    decoder, layout, encoder = _reader(document.encoder, document.classes)
+    rows = decoder.decode([labelled(x, y)], layout)
+    terms = encoder.encode(rows.cells)
     share = plan.divide({"gradient": 1.0})["gradient"]
     total = ClippedSum(share, Entropy(), (len(training.weights), document.encoder.size))
     total.add(

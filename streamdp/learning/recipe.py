@@ -24,9 +24,9 @@ from streamdp.settings import Bounds, InputSettings, LearningSettings, Settings
 BUCKETS = 512
 PURE_BUCKETS = 64  # with δ = 0 the noise grows with the number of terms
 BANDS = 64
-STEP_SIZE = 3.5
-# A default batch is large enough for the noise in its mean gradient to be 1/16 of the clip.
-SIGNAL_TO_NOISE = 16
+STEP_SIZE = 4.0
+# A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
+SIGNAL_TO_NOISE = 20
 SMALLEST_DEFAULT_BATCH = 64
 BATCHES_BEFORE_GROWTH = 128
 MOST_GROWTH = 8

@@ -20,6 +20,7 @@ LEAST_MASS = 1e-3
 PIECES = 16  # that a bin with all of the mass is cut into
 NARROWEST = 1e-11  # of a bin, relative to its edges
 SPREAD_LEVEL = 0.75
+POINT_MASS = 1e-3  # of the distance to the 5th or 95th percentile
 _LEVELS = (np.arange(256) + 0.5) / 256
 
 
@@ -74,8 +75,9 @@ def rescale(field: NumberField, sketch: Sketch) -> Rescaling | None:
     values = sketch.quantiles()
     centre = float(values[len(values) // 2])
     distances = np.abs(values - centre)
-    # A field that is mostly zero is scaled by its other values.
-    distances = np.sort(distances[distances > 0])
+    # A field that mostly holds one value, such as 0 or −1, is scaled by its other values.
+    apart = distances > POINT_MASS * distances[[len(values) // 20, -len(values) // 20]].max()
+    distances = np.sort(distances[apart])
     if not len(distances):
         return None
     scale = float(distances[int(SPREAD_LEVEL * len(distances))])

@@ -12,11 +12,13 @@ from streamdp.learning.encoder import Array, Terms
 from streamdp.learning.encoding import TERMS_PER_NUMBER, Encoding
 
 NUMBER_GAINS = np.array([1.6, 0.5, 0.4, 0.3, 0.25])  # higher curves learn more slowly
-CATEGORY_GAIN = 1.25
+CATEGORY_GAIN = 1.1
 INTERCEPT_GAIN = 0.25
-FIELD_LENGTH = 0.6  # of one field's terms, after the gains above
+FIELD_LENGTH = 0.65  # of one field's terms, after the gains above
 # How many standard deviations of noise a category's mean must pass: at first, and once known.
 NEW_CATEGORY, KNOWN_CATEGORY = 4.4, 2.0
+# Once a survey can see categories this common, the rarer ones get larger gains.
+VISIBLE_SHARE, USUAL_SHARE, LEAST_SHARE = 0.3, 0.2, 0.05
 
 
 class Shaping(Struct, frozen=True):
@@ -62,7 +64,10 @@ def recentred(shaping: Shaping, encoding: Encoding, offset: Array, std: float) -
     part = encoding.category_terms
     bar = np.where(shaping.mean[part] > 0, KNOWN_CATEGORY, NEW_CATEGORY) * std / shaping.gain[part]
     mean[part] = np.minimum(mean[part], 1) * (mean[part] > bar)
-    return Shaping(mean, shaping.gain)
+    rarity = np.sqrt(USUAL_SHARE / (np.maximum(mean[part], bar / 2) + LEAST_SHARE))
+    gain = shaping.gain.copy()
+    gain[part] = CATEGORY_GAIN / row_length(encoding) * np.where(bar < VISIBLE_SHARE, rarity, 1)
+    return Shaping(mean, gain)
 
 
 def _shrink(values: Array, std: float) -> None:

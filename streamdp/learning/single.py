@@ -30,8 +30,9 @@ def single_encoder(encoder: Encoder) -> Callable[[Array], Array]:
         for index, start in zip(values[encoder.listed_cells], encoder.listed_starts, strict=True):
             if index == index:
                 terms[start + int(index)] = 1
-        for code, salt in zip(values[encoder.hashed_cells], encoder.salts, strict=True):
-            if code == code:
+        codes = values[encoder.hashed_cells]
+        for code, salt, muted in zip(codes, encoder.salts, encoder.muted, strict=True):
+            if code == code and not muted:
                 terms[encoder.bucket(int(code), salt)] += 1
         return terms
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamdp.learning.encoder import Array, Encoder, Terms
 from streamdp.learning.encoding import Encoding, HashedField, NumberField
+from streamdp.learning.identifiers import CODE_MODULUS
 from streamdp.learning.messages import Stage, Survey
 from streamdp.learning.recipe import Recipe
 from streamdp.learning.scales import FIRST_NUMBER_BIN, MISSING_BIN, TEXT_BIN
@@ -127,13 +128,14 @@ class Surveyor(Secret):
     def _bins(self, cells: Array) -> NDArray[np.int64]:
         encoder = self.encoder
         numbers = _by_name(encoder.encoding.numbers, cells[:, encoder.number_cells])
-        texts = _by_name(encoder.encoding.hashed, ~np.isnan(cells[:, encoder.hashed_cells]))
+        codes = _by_name(encoder.encoding.hashed, cells[:, encoder.hashed_cells])
         bins = np.empty((len(self._stage.edges), len(cells)), np.int64)
         for row, (name, edges) in zip(bins, self._stage.edges.items(), strict=True):
-            row[:] = FIRST_NUMBER_BIN + edges[1:-1].searchsorted(numbers[name], "right")
-            row[np.isnan(numbers[name])] = MISSING_BIN
-            if name in texts:
-                row[texts[name]] = TEXT_BIN
+            values = numbers[name] if name in numbers else codes[name] % CODE_MODULUS
+            row[:] = FIRST_NUMBER_BIN + edges[1:-1].searchsorted(values, "right")
+            row[np.isnan(values)] = MISSING_BIN
+            if name in numbers and name in codes:
+                row[~np.isnan(codes[name])] = TEXT_BIN
         return bins.T
 
 

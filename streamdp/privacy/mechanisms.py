@@ -4,9 +4,11 @@ Each gathers records with `add`. `release` noises what was gathered and starts a
 """
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -47,13 +49,34 @@ class ClippedSum(Secret):
         if share.pure and bands > 1:
             raise SettingsError("correlated noise needs delta above 0: set bands = 1")
         self._coefficients = band_coefficients(bands)
-        length = math.sqrt(int(self._coefficients @ self._coefficients))
-        self._noise = Noise(share, entropy, l2=2 * GRID * length)
+        self._sensitivity = 2 * GRID * math.sqrt(int(self._coefficients @ self._coefficients))
+        self._entropy = entropy
+        self._newest_noise = Noise(share, entropy, self._sensitivity)
+        self._owed: deque[Noise] = deque(maxlen=bands)  # by each batch that is still in the band
         self._shape = shape
         # Rings: row t mod B holds batch t's exact sum, and the noisy estimate of it.
         self._exact = np.zeros((bands, shape[0] * shape[1]), np.int64)
         self._estimates = np.zeros(self._exact.shape)
         self._now = 0
+
+    def go_on(self, share: Share, sources: Integers) -> None:
+        """Between batches: change the share, and the right factor's columns, in the same segment.
+
+        `sources` gives each new column's old index, or −1 for none.
+        """
+        known = sources[sources >= 0]
+        if len(set(known.tolist())) < len(known) or share.pure != (
+            self._newest_noise.shape != "gaussian"
+        ):
+            raise ValueError("a column cannot be repeated, nor the kind of noise changed")
+
+        def moved(ring: NDArray[Any]) -> NDArray[Any]:
+            columns = ring.reshape(len(ring), *self._shape)[..., sources] * (sources >= 0)
+            return np.ascontiguousarray(columns).reshape(len(ring), -1)
+
+        self._exact, self._estimates = moved(self._exact), moved(self._estimates)
+        self._shape = self._shape[0], len(sources)
+        self._newest_noise = Noise(share, self._entropy, self._sensitivity)
 
     def add(self, left: Floats, right: Floats, clip: float) -> NDArray[np.bool_]:
         """Tells which records were clipped, which is as secret as they are."""
@@ -64,7 +87,9 @@ class ClippedSum(Secret):
     def release(self, clip: float) -> Noisy:
         bands, now = len(self._coefficients), self._now
         by_row = self._coefficients[(now - np.arange(bands)) % bands]
-        noisy = self._noise.add(np.einsum("k,kj->j", by_row, self._exact))
+        self._owed.append(self._newest_noise)
+        noise = max(self._owed, key=attrgetter("scale"))
+        noisy = noise.add(np.einsum("k,kj->j", by_row, self._exact))
         self._now = (now + 1) % bands
         self._exact[self._now] = 0
 
@@ -73,7 +98,7 @@ class ClippedSum(Secret):
         self._estimates[now] = 0
         self._estimates[now] = (noisy - by_row @ self._estimates) / first
         unit = clip / GRID
-        std = self._noise.std(noisy.size) / first * unit
+        std = noise.std(noisy.size) / first * unit
         return Noisy((self._estimates[now] * unit).reshape(self._shape), std)
 
 

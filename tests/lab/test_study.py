@@ -95,7 +95,7 @@ def test_only_plots_need_matplotlib(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     flags = ["--rows", "20", "--runs", "1", "--out", str(tmp_path / "out")]
     error = CliRunner().invoke(command, flags).exception
-    assert isinstance(error, SettingsError) and "streamdp[plot]" in str(error)
+    assert isinstance(error, SettingsError) and "pip install matplotlib" in str(error)
     assert not (tmp_path / "out").exists()
 
     assert CliRunner().invoke(command, [*flags, "--no-plots"]).exit_code == 0

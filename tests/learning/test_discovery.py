@@ -24,7 +24,7 @@ def discovered():
 
 def test_types_centres_and_scales_are_found(discovered):
     encoding = discovered.learner.encoding
-    assert [field.name for field in encoding.hashed] == ["id", "ward"]
+    assert {field.name: field.muted for field in encoding.hashed} == {"id": True, "ward": False}
     numbers = {field.name: field for field in encoding.numbers}
     assert sorted(numbers) == sorted([*SCALES, "income", "gain", "time"])
     for name, (centre, spread) in SCALES.items():
@@ -67,6 +67,13 @@ def test_a_field_that_few_records_hold_is_found_later():
     assert accuracy(run.feed(records * 2000).model, records) == 1
 
 
+def test_a_field_with_hundreds_of_categories_is_not_taken_for_an_id():
+    shops = np.random.default_rng(0).integers(200, size=50_000).tolist()
+    run = Run(header=["shop", "y"]).feed([{"shop": f"s{i}", "y": i % 2} for i in shops])
+    assert run.learner.document().phase == "learning"
+    assert not run.learner.encoding.hashed[0].muted
+
+
 def test_short_inputs_add_up_to_a_survey():
     run = Run(header=["kelvin", "y"], epsilon=3)
     records = list(awkward(8000))
@@ -77,11 +84,11 @@ def test_short_inputs_add_up_to_a_survey():
 
 def test_a_noisier_topic_is_batched_apart_and_weighted_down():
     options = {"topics": ["open", "strict"], "topic_epsilon": {"strict": 0.1}, "epsilon": 2}
-    run = Run(keep=True, features={"x": "raw"}, batch_size=100, bands=1, **options)
+    run = Run(keep=True, features={"x": "raw"}, batch_size=100, step_size=4, bands=1, **options)
     run.feed([{"y": 1}] * 150, "open").feed([{"y": 1}] * 150, "strict")
     first, second = run.updates
     assert (first.topic, second.topic) == (None, "strict")
     ratio = second.gradient.std / first.gradient.std
     assert ratio == pytest.approx(run.recipe.noisiness("strict"), rel=1e-3) and ratio > 15
-    total = first.gradient.values + second.gradient.values / ratio**2
-    assert run.learner.state.basis.iterates.current == pytest.approx(-3.5 * total / 100, rel=1e-3)
+    total = first.gradient.values + second.gradient.values / ratio**2.5
+    assert run.learner.state.basis.iterates.current == pytest.approx(-4 * total / 100, rel=1e-3)

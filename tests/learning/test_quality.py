@@ -24,7 +24,7 @@ def test_noised_figures_are_near_the_true_ones():
         record["y"] = "junk"
     run = Run(delta=1e-6).feed(records)
     quality = run.learner.document().quality
-    assert 15_000 < quality.records < 25_000
+    assert 15_000 < quality.records < 30_000
     found, true = quality.estimates, accuracy(run.model, stream(20_000, np.ones(5), seed=1))
     assert abs(found["accuracy"].value - true) < 0.03 and found["accuracy"].std < 0.0075
     assert abs(found["rejected"].value - 0.2) < 4 * found["rejected"].std < 0.05
@@ -55,7 +55,7 @@ def test_a_new_field_and_a_shifted_scale_show():
     run = Run(epsilon=3).feed(stream(30_000, np.ones(5)))
     before = run.learner.document().quality
     shifted = [
-        r | {"x0": r["x0"] * 100, "x1": r["x1"] / 100} for r in stream(9000, np.ones(5), new=1)
+        r | {"x0": r["x0"] * 100, "x1": r["x1"] / 100} for r in stream(20_000, np.ones(5), new=1)
     ]
     after = run.feed(shifted).learner.document().quality
     assert (

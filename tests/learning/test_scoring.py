@@ -43,7 +43,7 @@ def by_the_docs(document, record):
         if record.get(field["name"]) in field["values"]:
             terms[f"{field['name']}={record[field['name']]}"] = 1
     for field in encoder["hashed"]:
-        if isinstance(value := record.get(field["name"]), str):
+        if isinstance(value := record.get(field["name"]), str) and not field["muted"]:
             code = zlib.crc32(value.encode()) ^ zlib.crc32(field["name"].lower().encode())
             terms[f"#{code * 2654435761 % 2**32 * encoder['buckets'] // 2**32}"] += 1
     if encoder["intercept"]:

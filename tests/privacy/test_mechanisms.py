@@ -60,6 +60,29 @@ def test_correlated_sums_are_recovered_batch_by_batch():
         assert total.release(1.0).values == pytest.approx(row, abs=1e-4)
 
 
+def test_noise_rises_at_once_and_falls_only_when_the_band_has_passed():
+    shares = PLAN.divide({"small": 0.2, "large": 0.8})
+    total, same = ClippedSum(shares["large"], Entropy(1), (1, 2), bands=4), np.arange(2)
+    low = total.release(1.0).std
+    total.go_on(shares["small"], same)
+    stds = [total.release(1.0).std]
+    total.go_on(shares["large"], same)
+    stds += [total.release(1.0).std for _ in range(5)]
+    assert np.array(stds) / low == pytest.approx([2, 2, 2, 2, 1, 1])
+
+
+def test_a_segment_goes_on_over_other_columns_but_never_repeats_one():
+    share = whole(Plan(1e15, 1e-6))
+    total = ClippedSum(share, Entropy(1), (2, 3), bands=4)
+    total.add(np.array([[0.6, 0.8]]), np.array([[0.1, 0.2, 0.3]]), 1.0)
+    total.release(1.0)
+    total.go_on(share, np.array([2, -1]))
+    total.add(np.array([[1.0, 0.0]]), np.array([[0.5, 0.4]]), 1.0)
+    assert total.release(1.0).values.ravel() == pytest.approx([0.5, 0.4, 0, 0], abs=1e-4)
+    with pytest.raises(ValueError, match="repeated"):
+        total.go_on(share, np.array([0, 0]))
+
+
 @pytest.mark.parametrize(
     ("plan", "std"), [(PLAN, PLAN.noise_multiplier * math.sqrt(6)), (Plan(1, 0), 6 * math.sqrt(2))]
 )
