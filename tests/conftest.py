@@ -8,6 +8,15 @@ from tests.broker import Broker, missing_tools
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel, the broker tests keep to two processes, and so to two brokers."""
+    on_broker = [item for item in items if "shared_broker" in item.fixturenames]
+    for item in on_broker:
+        group = "kafka" if item.path.parent.name == "kafka" else "fleet"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture
 def program():
     """The path of an outside program. Without it the test skips, or fails in CI."""

@@ -55,6 +55,20 @@ tests:
           - exp_labels: {job: down, severity: critical}
             exp_annotations: {summary: The source cannot be read.}
 
+  - name: model topic failing, but not when all of Kafka is away
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_model_topic_failing{job="failing"}', values: 0 1x10}
+      - {series: 'streamdp_source_up{job="failing"}', values: 1x11}
+      - {series: 'streamdp_model_topic_failing{job="away"}', values: 0 1x10}
+      - {series: 'streamdp_source_up{job="away"}', values: 1 0x10}
+    alert_rule_test:
+      - alertname: StreamdpModelTopicFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: failing, severity: critical}
+            exp_annotations: {summary: Models do not reach their topic.}
+
   - name: stalled, but not when idle, busy or cut off
     interval: 1m
     input_series:

@@ -33,6 +33,13 @@ groups:
         annotations:
           summary: The source cannot be read.
 
+      - alert: StreamdpModelTopicFailing
+        expr: streamdp_model_topic_failing == 1 and streamdp_source_up == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Models do not reach their topic.
+
       # Without lag the stream is idle, which is healthy.
       - alert: StreamdpStalled
         expr: |

@@ -10,8 +10,8 @@ from streamdp.learning.recipe import Recipe
 from streamdp.settings import Settings
 
 # A rule of thumb from the benchmark streams: this many default batches for a model of 10 fields
-# and two classes, growing with the square root of the number of weights.
-USEFUL_BATCHES = 12
+# and two classes, growing with the fourth root of the number of weights.
+USEFUL_BATCHES = 20
 
 
 def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict
     plan, encoding, training = recipe.plan, learner.encoding, learner.brief().training
 
     usual = recipe.default_batch_size(encoding)
-    width = max(1.0, math.sqrt(len(encoding.names) * recipe.rows / 10))
+    width = max(1.0, (len(encoding.names) * recipe.rows / 10) ** 0.25)
     useful = max(math.ceil(USEFUL_BATCHES * width * usual), 3 * training.batch_size) + for_names
     return {
         "epsilon": plan.epsilon,

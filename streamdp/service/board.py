@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -30,6 +31,7 @@ class Board:
     publication: Publication | None = None
     health: Health = field(default_factory=Health)
     paused: str | None = None
+    model_topic_outage: Callable[[], str | None] = lambda: None
     publications: int = 0
     publishing_seconds: float = 0.0
     turned_at: float = field(default_factory=time.monotonic)

@@ -123,7 +123,9 @@ class Job:
         if self._settings.kafka.model_topic:
             from streamdp.kafka.models import ModelTopic
 
-            yield ModelTopic(self._settings.kafka)
+            topic = ModelTopic(self._settings.kafka)
+            self._board.model_topic_outage = lambda: topic.outage
+            yield topic
         if self._settings.service.stdout == "all":
             yield EveryModelPrinted()
 

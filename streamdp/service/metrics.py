@@ -54,6 +54,8 @@ class BoardCollector(Collector):
         yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
         yield gauges("phase", "1 for the current phase.", "phase", {p: p == phase for p in PHASES})
         yield from source_metrics(board.health)
+        failing = board.model_topic_outage() is not None
+        yield gauge("model_topic_failing", "1 while models cannot reach their topic.", failing)
         yield SummaryMetricFamily(
             "streamdp_publish_duration_seconds",
             "Time spent committing and publishing models.",

@@ -32,7 +32,8 @@ class Recovered(NamedTuple):
 def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
     confirmed, unconfirmed = store.load(confirmed=True), store.load(confirmed=False)
     if newest := unconfirmed or confirmed:
-        if changed := recipe.differences(newest.fixed):
+        changed = recipe.differences(newest.fixed)
+        if changed and (newest.learner.records or newest.learner.lost):
             raise PrivacyError(
                 f"the state in {store.folder} was made with other settings for {changed}. "
                 "Restore them, or use a new folder on records that this one has not seen"
@@ -54,12 +55,16 @@ def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
     if kept is None:
         return Recovered(Learner(recipe), dict(start.offsets), time.time(), None)
 
+    offsets = kept.position.offsets | start.offsets
+    if recipe.differences(kept.fixed):  # a first try that never met a record binds nothing
+        return Recovered(Learner(recipe), offsets, time.time(), None)
+
     learner = Learner(recipe, kept.learner)
     if start.rolled_back:
         learner.take_new_id()
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
     document = None if start.rolled_back else bytes(kept.document)
-    return Recovered(learner, kept.position.offsets | start.offsets, kept.updated_at, document)
+    return Recovered(learner, offsets, kept.updated_at, document)
 
 
 def _file_is_ahead(folder: Path | None, kept: Checkpoint | None) -> bool:

@@ -8,11 +8,15 @@ import confluent_kafka as rdkafka
 import pytest
 from confluent_kafka.admin import ConfigResource
 
+from streamdp.config import make_settings
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.kafka.check import sample
 from streamdp.kafka.models import ModelTopic
 from streamdp.kafka.reader import TURN_RECORDS
+from streamdp.learning.recipe import Recipe
 from streamdp.records import reasons
+from streamdp.service.board import Board
+from streamdp.service.metrics import BoardCollector
 from streamdp.sources.base import Position
 from tests.support import wait_for
 
@@ -180,3 +184,22 @@ def test_a_model_that_its_topic_cannot_hold_is_an_error(pipeline):
     models = ModelTopic(pipeline.settings(model_topic=pipeline.model_topic).kafka)
     with pytest.raises(StreamdpError, match=r"max\.message\.bytes"):
         wait_for(lambda: models.publish(b"7" * 2000))
+
+
+def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, broker):
+    settings = make_settings(epsilon=1, servers=broker.address, model_topic=pipeline.model_topic)
+    models = ModelTopic(settings.kafka)
+    board = Board(Recipe(settings), model_topic_outage=lambda: models.outage)
+
+    def failing():
+        metrics = {metric.name: metric for metric in BoardCollector(board).collect()}
+        return metrics["streamdp_model_topic_failing"].samples[0].value
+
+    assert not failing()
+    broker.stop()
+    models.publish(b"{}")
+    wait_for(failing)
+    broker.start()
+    wait_for(lambda: not failing())
+    models.close()
+    assert [message.value() for message in pipeline.published()] == [b"{}"]

@@ -155,6 +155,13 @@ def test_a_restart_with_other_privacy_settings_is_refused(plain, change, named):
         assert (refused.returncode, refused.stdout) == (3, "") and name in refused.stderr
 
 
+def test_a_first_try_that_met_no_record_binds_nothing(plain):
+    assert (
+        streamdp("run", *plain(), "--label", "typo", stdin="x0,x1,x2,y\n1,0,0,1\n").returncode == 2
+    )
+    assert train(*plain(), stdin="x0,x1,x2,y\n1,0,0,1\n")["records"] == 1
+
+
 def test_a_second_writer_is_refused(plain):
     port = free_port()
     with running("run", *plain(), "--listen", port):
