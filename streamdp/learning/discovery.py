@@ -12,29 +12,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdp.learning.basis import Basis
-from streamdp.learning.encoder import Array
-from streamdp.learning.identifiers import CODE_EDGES, is_identifier
+from streamdp.learning.beliefs import Beliefs
 from streamdp.learning.messages import Stage, Survey
 from streamdp.learning.recipe import Recipe
-from streamdp.learning.scales import (
-    FIRST_NUMBER_BIN,
-    MISSING_BIN,
-    NEAR_BIN,
-    NEW_BIN,
-    TEXT_BIN,
-    Sketch,
-    rescale,
-)
+from streamdp.learning.scales import NEAR_BIN, NEW_BIN
 from streamdp.learning.shaping import recentred
 from streamdp.learning.surveyor import make_surveyor
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.mechanisms import Noisy
 
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
-LEAST_SURVEYS = 3  # for a field whose name is found late
 # A first survey is long enough for a bin with every record to show, at this many σ.
 FIRST_SURVEY_SIGMAS = 5.4
-CLEAR_TYPE_NOISE = 0.05
 HEAVY_TAILS = 1.7  # Laplace noise needs higher thresholds than Gaussian noise of the same σ
 MOST_PATIENCE = 64
 VOTE_MARGIN = 5  # a vote finds a name that a fifth of the voters hold
@@ -42,19 +31,18 @@ VOTE_MARGIN = 5  # a vote finds a name that a fifth of the voters hold
 
 class Discovery(Struct):
     stage: Stage
-    sketches: dict[str, Sketch] = {}
-    categories: tuple[str, ...] = ()  # found, and still watched in case they are ids
-    surveyed: int = 0  # records, since the first names were known
+    beliefs: Beliefs
+    surveyed: int = 0  # slots, since the first names were known
+    void: int = 0  # about how many of them were rejected or over a cap, if most were
     by_vote: bool = False  # the names came from votes, so more may follow
     patience: int = 1  # how much longer than usual the next search for names is
     gathered: Survey | None = None  # parts of the present survey, from inputs that ended early
 
     @classmethod
     def begin(cls, recipe: Recipe, basis: Basis) -> "Discovery":
-        discovery = cls(Stage())
+        discovery = cls(Stage(), Beliefs())
         if basis.encoding.names:
-            unscaled = [field.name for field in basis.encoding.numbers if not field.bounded]
-            discovery.sketches = dict.fromkeys(unscaled, Sketch.blank())
+            discovery.beliefs.add(f.name for f in basis.encoding.numbers if not f.bounded)
             discovery._next_survey(recipe, basis)
         elif recipe.plan.finds_names:
             discovery.by_vote = True
@@ -107,17 +95,16 @@ class Discovery(Struct):
         self, recipe: Recipe, basis: Basis, vote_names: int = 0, holders: float = 0.0
     ) -> None:
         batch = recipe.default_batch_size(basis.encoding)
-        early = self.surveyed < SURVEYED_BATCHES * batch
+        early = self._is_early(recipe, basis)
         stage = Stage(
             vote_names=vote_names * early,
             count_unknown=self.by_vote and early,
-            edges={name: sketch.edges for name, sketch in self.sketches.items()}
-            | dict.fromkeys(self.categories, CODE_EDGES),
+            edges=self.beliefs.edges(),
             find_mean=basis.shaping is not None and basis.encoding.intercept,
         )
-        unfinished = any(sketch.surveys < LEAST_SURVEYS for sketch in self.sketches.values())
-        if recipe.local or not (unfinished or (early and (stage.edges or stage.find_mean))):
-            self.sketches, self.categories = {}, ()
+        wanted = self.beliefs.unfinished or (early and (stage.edges or stage.find_mean))
+        if recipe.local or not wanted:
+            self.beliefs = Beliefs()
             self._enter(Stage())
             return
         surveyor = make_surveyor(recipe, None, Entropy(), stage, basis.encoding)
@@ -127,6 +114,10 @@ class Discovery(Struct):
         shortest = FIRST_SURVEY_SIGMAS * surveyor.histogram_noise * _tails(recipe)
         self._enter(replace(stage, length=batch * math.ceil(max(1, shortest, length) / batch)))
 
+    def _is_early(self, recipe: Recipe, basis: Basis) -> bool:
+        usable = self.surveyed - self.void
+        return usable < SURVEYED_BATCHES * recipe.default_batch_size(basis.encoding)
+
     def _enter(self, stage: Stage) -> None:
         self.stage, self.gathered = replace(stage, number=self.stage.number + 1), None
 
@@ -134,7 +125,7 @@ class Discovery(Struct):
         new = sorted(set(found) - set(basis.encoding.names), key=lambda name: (name.lower(), name))
         if not (names := new[: recipe.room_for_fields(basis.encoding)]):
             return basis
-        self.sketches |= dict.fromkeys(names, Sketch.blank())
+        self.beliefs.add(names)
         return basis.with_fields(names, recipe.buckets)
 
     def _use_sums(self, recipe: Recipe, basis: Basis, survey: Survey) -> Basis:
@@ -143,51 +134,22 @@ class Discovery(Struct):
             basis = replace(basis, shaping=recentred(basis.shaping, basis.encoding, offset, std))
         if counts := survey.sums.get("histograms"):
             shares = dict(zip(self.stage.edges, counts.values / survey.records, strict=True))
-            std = counts.std / survey.records * _tails(recipe)
-            basis = self._use_histograms(basis, shares, std)
-            basis = self._mute_identifiers(
-                basis, shares, counts.std / survey.records, survey.records
-            )
-            last = self.surveyed >= SURVEYED_BATCHES * recipe.default_batch_size(basis.encoding)
-            basis = self._settle_types(basis, shares, std, last)
+            std = counts.std / survey.records
+            wary = std * _tails(recipe)
+            self.void += round(self.stage.length * _void_share(counts, survey.records))
+            basis = self.beliefs.rescale(basis, shares, wary)
+            basis = self.beliefs.mute_identifiers(basis, shares, std, survey.records)
+            last = not self._is_early(recipe, basis)
+            basis = self.beliefs.settle_types(basis, shares, wary, last=last)
         return basis
 
-    def _use_histograms(self, basis: Basis, shares: dict[str, Array], std: float) -> Basis:
-        changes = {}
-        for index, field in enumerate(basis.encoding.numbers):
-            if (seen := shares.get(field.name)) is None:
-                continue
-            sketch = self.sketches[field.name]
-            others = min(1.0, sum(s for s in seen[[TEXT_BIN, MISSING_BIN]] if s > NEAR_BIN * std))
-            sketch = sketch.refined(seen[FIRST_NUMBER_BIN:][: len(sketch.mass)], others, std)
-            self.sketches[field.name] = sketch
-            if change := rescale(field, sketch):
-                changes[index] = change, 1 - others
-        return basis.with_scales(changes)
 
-    def _mute_identifiers(
-        self, basis: Basis, shares: dict[str, Array], std: float, records: int
-    ) -> Basis:
-        verdicts = {name: is_identifier(shares[name], std, records) for name in self.categories}
-        return basis.with_muted({name: v for name, v in verdicts.items() if v is not None})
-
-    def _settle_types(
-        self, basis: Basis, shares: dict[str, Array], std: float, last: bool
-    ) -> Basis:
-        numbers: set[str] = set()
-        categories: set[str] = set()
-        for name in (field.name for field in basis.encoding.hashed if field.text_only):
-            sketch = self.sketches[name]
-            as_number, as_text = sketch.mass.sum(), shares[name][TEXT_BIN]
-            clear = std < CLEAR_TYPE_NOISE and max(as_number, as_text) > 10 * std
-            if clear or (last and sketch.surveys >= LEAST_SURVEYS):
-                # A category can hold anything, so it is also the choice in doubt.
-                is_number = as_number > 0 and as_text < max(as_number, NEAR_BIN * std)
-                (numbers if is_number else categories).add(name)
-        for name in categories:
-            del self.sketches[name]
-        self.categories += tuple(sorted(categories))
-        return basis.with_types(numbers, categories) if numbers or categories else basis
+def _void_share(counts: Noisy, records: int) -> float:
+    """Every usable record is in one bin of each histogram, so each one's total counts them."""
+    fields, bins = counts.values.shape
+    usable = counts.values.sum() / fields / records
+    doubt = NEAR_BIN * counts.std * math.sqrt(bins / fields) / records
+    return min(1.0, float(1 - usable)) if usable + doubt < 0.5 else 0.0
 
 
 def _tails(recipe: Recipe) -> float:

@@ -107,7 +107,11 @@ class Recipe:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self.fixed, order="sorted")).hexdigest()[:16]
+        """Of the fixed settings. One that is unset is left out, so a release can add settings."""
+        fixed = msgspec.to_builtins(self.fixed)
+        tables = [fixed[name] or {} for name in ("privacy", "input", "learning", "features")]
+        given = [{key: v for key, v in table.items() if v is not None} for table in tables]
+        return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:16]
 
     def differences(self, stored: Settings) -> str:
         """The names of the fixed settings that differ from the stored ones."""

@@ -74,6 +74,13 @@ def test_a_field_with_hundreds_of_categories_is_not_taken_for_an_id():
     assert not run.learner.encoding.hashed[0].muted
 
 
+def test_discovery_waits_out_a_long_run_of_rejected_records():
+    run = Run(header=["kelvin", "y"], epsilon=3).feed([{"y": "junk"}] * 30_000)
+    assert run.learner.document().phase == "discovering"
+    run.feed(list(awkward(25_000)))
+    assert run.learner.encoding.numbers[0].centre == pytest.approx(293, abs=2)
+
+
 def test_short_inputs_add_up_to_a_survey():
     run = Run(header=["kelvin", "y"], epsilon=3)
     records = list(awkward(8000))

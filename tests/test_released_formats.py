@@ -1,0 +1,51 @@
+"""What a release wrote must open, whole, in every later one. Never rewrite these fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from streamdp import Model
+from tests.support import jsonl, streamdp, train
+
+FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+FLAGS = ["--epsilon", 8, "--label", "y", "--classes", "low,mid,high", "--ignore", "note"]
+FLAGS += ["--person", "who", "--max-per-person", 1]
+
+
+def visits(people):
+    """Made-up records. Each fixture's state has read those of the people 0 to 2,999."""
+    for i in people:
+        kelvin = 280 + i * 37 % 300 / 10
+        record = {"who": i, "kelvin": kelvin, "ward": {"name": ["icu", "er"][i % 2]}, "note": "-"}
+        yield record | {"y": ["low", "mid", "high"][int(kelvin - 280) // 10]}
+
+
+def test_there_are_fixtures():
+    assert FORMATS
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_model_gives_the_predictions_that_it_gave(folder):
+    model = Model.load(folder / "model.json")
+    for line in (folder / "predictions.jsonl").read_text().splitlines():
+        record, probabilities = json.loads(line)
+        assert model.predict_proba_one(record) == pytest.approx(probabilities, abs=1e-9)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_state_goes_on_with_its_model_its_position_and_its_people(folder, tmp_path):
+    state = ["--state", shutil.copytree(folder / "state", tmp_path / "state")]
+    stored = json.loads((folder / "state" / "model.json").read_text())
+    assert json.loads(streamdp("statement", *state, "--json").stdout)["unit"] == "person"
+    assert train(*FLAGS, *state, "--resume", stdin=jsonl(visits(range(3000)))) == stored
+
+    # If the counts were lost, these records would turn the model around.
+    wrong = [record | {"y": "high"} for record in visits(range(3000)) if record["y"] == "low"]
+    model = train(*FLAGS, *state, "--append", "again", stdin=jsonl(wrong))
+    assert Model.from_json(json.dumps(model)).predict_one({"kelvin": 283}) == "low"
+
+    model = train(*FLAGS, *state, "--resume", stdin=jsonl(visits(range(12_000))))
+    assert (model["id"], model["records"]) == (stored["id"], 12_000 + len(wrong))
+    assert Model.from_json(json.dumps(model)).predict_one({"kelvin": 307}) == "high"
