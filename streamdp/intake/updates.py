@@ -35,8 +35,10 @@ class UpdateIntake:
     def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
         for index, payload in enumerate(chunk.payloads):
             message = self._read(payload, chunk.stream)
+            own = {chunk.stream: (chunk.offsets[index], chunk.offsets[index] + 1)}
             if isinstance(message, Rejection):
                 self._rejections.note(chunk, index, 1, {0: message})
+                yield Update(0, NO_STAGE, 0), own  # its sender may be waiting for an answer
                 continue
             self._rejections.note(chunk, index, 1, {})
             used, spans = self._offsets, message.spans
@@ -45,8 +47,7 @@ class UpdateIntake:
                 continue  # a retry's copy, or so late that it was already counted as lost
             spans = {stream: span for stream, span in spans.items() if gaps[stream] >= 0}
             lost = sum(gaps[stream] for stream in spans)
-            offset = chunk.offsets[index]
-            yield replace(message.update, lost=lost), spans | {chunk.stream: (offset, offset + 1)}
+            yield replace(message.update, lost=lost), spans | own
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
         return iter(())

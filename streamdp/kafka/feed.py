@@ -24,20 +24,25 @@ class Feed:
         self._preparer = preparer
         self._ready: queue.Queue[Piece] = queue.Queue(_PIECES_AHEAD)
         self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
-        self._inside_turn = False
+        self.inside_turn = False
         self.background = Background("kafka-feed", self._step, finish)
 
     def take(self, timeout: float) -> list[Chunk]:
         self.background.raise_failure()
         try:
-            patience = _REST_OF_TURN_SECONDS if self._inside_turn else timeout
+            patience = _REST_OF_TURN_SECONDS if self.inside_turn else timeout
             chunk, turn_end = self._ready.get(timeout=patience)
         except queue.Empty:
             return []
-        self._inside_turn = turn_end is None
+        self.inside_turn = turn_end is None
         if turn_end is not None:
             self._taken[chunk.stream] = turn_end
         return [chunk] if chunk.offsets else []
+
+    @property
+    def held_up(self) -> bool:
+        """Where it stands depends on what records hold, so nothing may be cut short here."""
+        return self.inside_turn or self.background.outage is not None
 
     def lag(self) -> dict[str, int]:
         return {

@@ -45,9 +45,12 @@ class ModelTopic:
         """Why the newest model has not reached the topic."""
         return self._background.outage
 
-    def publish(self, document: bytes) -> None:
+    def check(self) -> None:
         """Raises if an earlier document met a refusal that waiting cannot cure."""
         self._background.raise_failure()
+
+    def publish(self, document: bytes) -> None:
+        self.check()
         with self._changed:
             self._unsent = document
             self._changed.notify_all()

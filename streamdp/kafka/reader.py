@@ -115,7 +115,7 @@ class Reader:
         }
         self.skipped = 0
         self.behind = True  # the last round left records unread
-        self._cluster = cluster
+        self._cluster, self._starts = cluster, dict(offsets)
         self._turn_records, self._grow, self._largest_value = turn, grow, largest_value
         self._ids = {partition.topic: partition.topic_id for partition in partitions.values()}
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
@@ -152,7 +152,7 @@ class Reader:
             if stream in cursors:
                 cursors[stream].partition = partition
             elif self._grow:
-                cursors[stream] = Cursor(partition, 0, [(-1, NO_EPOCH)])
+                cursors[stream] = Cursor(partition, self._starts.get(stream, 0), [(-1, NO_EPOCH)])
         self.cursors = cursors
         self._refresh_at = time.monotonic() + _METADATA_SECONDS
 

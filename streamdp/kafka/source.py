@@ -139,7 +139,7 @@ class KafkaSource:
 
     def _update_health(self) -> None:
         health, now = self.health, time.monotonic()
-        health.lag = self._feed.lag()
+        health.lag, health.held_up = self._feed.lag(), self._feed.held_up
         health.skipped = self._skipped_at_start + self._feed.reader.skipped
         reason = self._feed.background.outage or self._claims.background.outage
         self._troubled_at = (self._troubled_at or now) if reason else None

@@ -1,8 +1,11 @@
 """The local model's client: one record in, one noisy report out."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from streamdp import codec
 from streamdp.errors import SettingsError
@@ -37,17 +40,15 @@ def local_report(
     if not document.privacy.local:
         raise SettingsError("this model does not learn from reports: run it with --format reports")
 
-    decoder, layout, encoder = _reader(document.encoder, document.classes)
-    rows = decoder.decode([labelled(x, y)], layout)
-    terms = encoder.encode(rows.cells)
     share = plan.divide({"gradient": 1.0})["gradient"]
-    total = ClippedSum(share, Entropy(), (len(training.weights), document.encoder.size))
-    total.add(
-        *gradient_factors(
-            terms, rows.labels, rows.labels != REJECTED, training.weights, training.shaping
-        ),
-        training.clip,
-    )
+    total = ClippedSum(share, Entropy(), (len(document.weights), document.encoder.size))
+    # A hostile model could make this fail, or warn, for some records and not for others.
+    with suppress(Exception), np.errstate(all="ignore"):
+        decoder, layout, encoder = _reader(document.encoder, document.classes)
+        rows = decoder.decode([labelled(x, y)], layout)
+        terms, usable = encoder.encode(rows.cells), rows.labels != REJECTED
+        factors = gradient_factors(terms, rows.labels, usable, training.weights, training.shaping)
+        total.add(*factors, training.clip)
     message = Message(
         model=document.id,
         settings_digest=training.settings_digest,

@@ -81,6 +81,8 @@ class ClippedSum(Secret):
     def add(self, left: Floats, right: Floats, clip: float) -> NDArray[np.bool_]:
         """Tells which records were clipped, which is as secret as they are."""
         total, clipped = clipped_sum(left, right, clip)
+        if total.shape != self._shape:  # broadcasting would count a term several times
+            raise ValueError("the factors do not fit the sum")
         self._exact[self._now] += total.ravel()
         return clipped
 

@@ -9,7 +9,7 @@ import msgspec
 
 from streamdp.records import reasons
 from streamdp.records.layout import Column, Kind, Rejection
-from streamdp.records.notation import Notation
+from streamdp.records.notation import LONGEST_NUMBER, Notation
 from streamdp.records.values import Scalar, category_code, listed_indices, match_key, to_number
 
 _USUALLY_MISSING: dict[Any, float] = dict.fromkeys((None, "", "NA", "N/A", "?", " ?"), math.nan)
@@ -46,6 +46,8 @@ def holds_text(values: Sequence[Any], notation: Notation | None) -> bool:
 def _read_plain_numbers(values: Sequence[Any], notation: Notation | None) -> list[float]:
     """The same as read_number on each value, in C. It raises if one is at all unusual."""
     if notation and notation.writes_decimal_comma:
+        if any(type(v) is str and len(v) > LONGEST_NUMBER for v in values):
+            raise ValueError
         point = "_" if notation.decimal == "," else "."  # then it groups thousands: not for here
         values = [v.replace(".", point).replace(",", ".") if type(v) is str else v for v in values]
     values = list(map(_USUALLY_MISSING.get, values, values))

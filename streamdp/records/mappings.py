@@ -150,9 +150,10 @@ class FieldPicker:
 
     def _unknown_among(self, keys: tuple[Any, ...]) -> tuple[str, ...] | None:
         """None if a key cannot serve as a name as it is."""
+        # Equal keys share this answer, so it must not depend on how a subclass of str prints.
         if not all(isinstance(key, str) and is_valid_name(key) for key in keys):
             return None
-        return tuple(sorted(str(key) for key in keys if not is_ignored(key, self._ignored)))
+        return tuple(sorted(str.__str__(key) for key in keys if not is_ignored(key, self._ignored)))
 
     def _flatten(self, record: Any) -> dict[str, Any]:
         if record is None:
@@ -173,7 +174,7 @@ class FieldPicker:
         if depth > MAX_NESTING:
             raise Unreadable(reasons.TOO_DEEP)
         for key, value in items:
-            name = f"{prefix}{key!s}"
+            name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
             if len(name) > MAX_NAME_LENGTH:
                 raise Unreadable(reasons.BAD_NAME)
             if type(value) in _SCALAR_TYPES:

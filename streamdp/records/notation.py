@@ -12,7 +12,7 @@ _DRESSED = re.compile(
     r"(?P<exponent>[eE][+-]?[0-9]+)? ?(?P<unit>[%$€£¥₹]?)"
 )
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
-_LONGEST_NUMBER = 64
+LONGEST_NUMBER = 64
 
 
 def _digits_pattern(mark: str, groupers: str) -> re.Pattern[str]:
@@ -79,7 +79,7 @@ def _possible_marks(text: str) -> str:
 
 def _undress(text: str) -> re.Match[str] | None:
     text = tidy(text)
-    if len(text) > _LONGEST_NUMBER:
+    if len(text) > LONGEST_NUMBER:
         return None
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]

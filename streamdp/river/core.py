@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,31 +46,37 @@ class Core:
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
         self._scorer: Scorer | None = None
+        self._lock = threading.Lock()
         forget_on_fork(self)
 
     def learn(self, record: Any) -> None:
-        secrets = self._secrets or self._begin()
-        secrets.waiting.append(record)
-        if len(secrets.waiting) >= secrets.room:
-            self._hand_over(secrets)
+        with self._lock:
+            secrets = self._secrets or self._begin()
+            secrets.waiting.append(record)
+            if len(secrets.waiting) >= secrets.room:
+                self._hand_over(secrets)
 
     def flush(self) -> None:
-        if (secrets := self._secrets) is not None:
-            self._hand_over(secrets)
-            self._apply(secrets, secrets.intake.flush(final=False))
+        with self._lock:
+            if (secrets := self._secrets) is not None:
+                self._hand_over(secrets)
+                self._apply(secrets, secrets.intake.flush(final=False))
 
     def scoring(self) -> tuple[Scorer, Array]:
         basis = self.learner.state.basis
-        if self._scorer is None or self._scorer.encoding is not basis.encoding:
-            self._scorer = Scorer(basis.encoding)
-        return self._scorer, basis.iterates.average
+        scorer = self._scorer
+        if scorer is None or scorer.encoding is not basis.encoding:
+            scorer = self._scorer = Scorer(basis.encoding)
+        return scorer, basis.iterates.average
 
     def export(self) -> Model:
-        document = self.learner.document()
+        with self._lock:
+            document = self.learner.document()
         return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
 
     def forget(self) -> None:
         self._secrets = self._scorer = None
+        self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:
         if self.learner.recipe.plan.max_per_person is not None and self.learner.state.records:
@@ -93,11 +100,12 @@ class Core:
             secrets.room = secrets.intake.room()
         except BaseException:
             # Ctrl-C in a notebook can land between adding noise and clearing a sum.
-            self.forget()
+            self._secrets = None
             raise
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (codec.encode((self.learner.recipe.settings, self.learner.state)),)
+        with self._lock:
+            return _restore, (codec.encode((self.learner.recipe.settings, self.learner.state)),)
 
 
 def _restore(data: bytes) -> Core:

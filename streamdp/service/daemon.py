@@ -57,7 +57,7 @@ class Daemon:
         self._published_step: int | None = None
         recovered = recover(store, source, board.recipe)
         self.learner: Learner = recovered.learner
-        self.offsets = recovered.offsets
+        self.offsets, self._memo = recovered.offsets, recovered.memo
         self._updated_at = recovered.updated_at
         self._unchanged_document = recovered.document
         board.health = source.health
@@ -83,13 +83,16 @@ class Daemon:
                     self._learn(intake.feed(chunk, decoder))
             now = self._board.turned_at = time.monotonic()
             self._board.health = source.health
-            if source.ended or (stopping and not chunks):
+            quiet = not (chunks or source.health.held_up)
+            if source.ended or (stopping and quiet):
                 self._learn(intake.flush(final=True))
                 return
-            if chunks:
+            if not quiet:
                 arrived_at = now
             elif flush_after is not None and now - arrived_at >= flush_after:
                 self._learn(intake.flush(final=False))
+            for output in self._outputs:
+                output.check()
             if self._workers_wait:
                 self._publish()
             else:
@@ -122,7 +125,8 @@ class Daemon:
             msgspec.structs.replace(self.learner.document(), offsets=self.offsets)
         )
         self._unchanged_document = None
-        position = Position(dict(self.offsets), self._source.memo(self.offsets), uuid.uuid4().hex)
+        self._memo |= self._source.memo(self.offsets)
+        position = Position(dict(self.offsets), dict(self._memo), uuid.uuid4().hex)
         checkpoint = Checkpoint(
             self._board.recipe.fixed,
             self.learner.state,

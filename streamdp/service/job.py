@@ -1,6 +1,7 @@
 """Assembles one `streamdp run` from its settings, and tells the operator how it went."""
 
 import logging
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -26,6 +27,9 @@ from streamdp.sources.base import Source
 from streamdp.sources.file import FileSource
 
 log = logging.getLogger(__name__)
+
+# How the streams of files begin. No Kafka topic has a slash.
+UNNAMED, APPENDED = "input/", "append/"
 
 
 class FileInput(NamedTuple):
@@ -100,7 +104,7 @@ class Job:
             from streamdp.workers.sources import RecordsSource, UpdatesSource
 
             return (UpdatesSource if settings.kafka.updates_topic else RecordsSource)(settings)
-        stream = "input/" if file.append is None else f"append/{file.append}"
+        stream = UNNAMED if file.append is None else APPENDED + file.append
         if settings.privacy.passes == 1:
             return open_file(settings, file.path, stream)
         return PassesSource(
@@ -108,14 +112,26 @@ class Job:
         )
 
     def _refuse_unnamed_input(self, file: FileInput) -> None:
-        if self._settings.kafka.servers or file.resume or file.append is not None:
+        if self._settings.kafka.servers or file.append is not None:
             return
         stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
-        if stored and stored.learner.records:
+        if not (stored and stored.learner.records):
+            return
+        used = [stream for stream, offset in stored.position.offsets.items() if offset]
+        names = [stream.removeprefix(APPENDED) for stream in used if stream.startswith(APPENDED)]
+        if self._settings.privacy.passes > 1:
+            names = list(dict.fromkeys(name.rpartition("#")[0] for name in names))
+        again = [f"--append {shlex.quote(name)}" for name in names[-3:]]
+        resumable = any(stream.startswith(UNNAMED) for stream in used)
+        if not (file.resume and resumable):
+            flags = " or ".join(["--resume"] * resumable + again) or "the flags that read it"
             raise PrivacyError(
                 f"the state in {self._store.folder} has used {stored.learner.records:,} records. "
-                "Pass --resume if this is the same input, or --append NAME if it is a new one"
+                f"To go on in an input, repeat its own flag ({flags}); for a new input, pass "
+                "--append with a new name"
             )
+        if again:
+            log.warning("--resume takes this for the first input, not for that of %s", again[-1])
 
     def _open_outputs(self, folder: Path | None) -> Iterator[Output]:
         if folder:

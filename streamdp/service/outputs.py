@@ -11,10 +11,13 @@ from streamdp.errors import StreamdpError
 class Output(Protocol):
     def publish(self, document: bytes) -> None: ...
 
+    def check(self) -> None:
+        """Raises if an earlier document has failed for good."""
+
     def close(self) -> None: ...
 
 
-class ModelFile:
+class ModelFile(Output):
     """Replaced atomically, so a reader never sees half a model."""
 
     def __init__(self, folder: Path) -> None:
@@ -45,7 +48,7 @@ def print_document(document: bytes) -> None:
         rest = rest[os.write(sys.stdout.fileno(), rest) :]
 
 
-class EveryModelPrinted:
+class EveryModelPrinted(Output):
     def publish(self, document: bytes) -> None:
         print_document(document)
 

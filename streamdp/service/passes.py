@@ -14,6 +14,7 @@ class PassesSource:
         self.health = Health()
         self.ended = False
         self._open_stream = open_stream
+        self._finished: dict[str, Any] = {}  # the memos of earlier passes
         self._streams = [f"{stream}#{number}" for number in range(passes, 0, -1)]
         self._current = open_stream(self._streams.pop())
 
@@ -26,6 +27,7 @@ class PassesSource:
 
     def poll(self, timeout: float) -> list[Chunk]:
         if self._current.ended:
+            self._finished = self.memo({})
             self._current.close()
             self._current = self._open_stream(self._streams.pop())
             self._current.start(*self._positions)
@@ -34,7 +36,7 @@ class PassesSource:
         return chunks
 
     def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        return {}
+        return self._finished | self._current.memo(offsets)
 
     def confirm(self, position: Position) -> bool:
         return True

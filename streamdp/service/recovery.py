@@ -3,7 +3,7 @@
 import logging
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from streamdp.sources.base import Position, Source
 
 log = logging.getLogger(__name__)
 
+WITH_WORKERS = "with_workers"  # in the memo: the last run read an updates topic
 COUNTS_LOST = (
     "the group has used records that this state has not counted, so the cap for each person "
     "cannot be kept. The last model can still predict, but must not learn"
@@ -25,6 +26,7 @@ COUNTS_LOST = (
 class Recovered(NamedTuple):
     learner: Learner
     offsets: dict[str, int]
+    memo: dict[str, Any]
     updated_at: float
     document: bytes | None  # the stored document, if it still describes the learner
 
@@ -33,7 +35,7 @@ def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
     confirmed, unconfirmed = store.load(confirmed=True), store.load(confirmed=False)
     if newest := unconfirmed or confirmed:
         changed = recipe.differences(newest.fixed)
-        if changed and (newest.learner.records or newest.learner.lost):
+        if changed and _is_binding(newest):
             raise PrivacyError(
                 f"the state in {store.folder} was made with other settings for {changed}. "
                 "Restore them, or use a new folder on records that this one has not seen"
@@ -52,19 +54,32 @@ def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
         if kept:
             store.save(msgspec.structs.replace(kept, counts_lost=True), confirmed=kept is confirmed)
         raise PrivacyError(COUNTS_LOST)
+    with_workers = recipe.settings.kafka.updates_topic is not None
     if kept is None:
-        return Recovered(Learner(recipe), dict(start.offsets), time.time(), None)
+        return Recovered(
+            Learner(recipe), dict(start.offsets), {WITH_WORKERS: with_workers}, time.time(), None
+        )
 
-    offsets = kept.position.offsets | start.offsets
-    if recipe.differences(kept.fixed):  # a first try that never met a record binds nothing
-        return Recovered(Learner(recipe), offsets, time.time(), None)
+    offsets, memo = kept.position.offsets | start.offsets, dict(kept.position.memo)
+    # A learner and one process watch different groups, so neither sees the other's rollback.
+    moved = with_workers != memo.get(WITH_WORKERS, False)
+    memo[WITH_WORKERS] = with_workers
+    if recipe.differences(kept.fixed):
+        return Recovered(Learner(recipe), offsets, memo, time.time(), None)
 
     learner = Learner(recipe, kept.learner)
     if start.rolled_back:
-        learner.take_new_id()
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
-    document = None if start.rolled_back else bytes(kept.document)
-    return Recovered(learner, offsets, kept.updated_at, document)
+    if start.rolled_back or moved:
+        learner.take_new_id()
+        return Recovered(learner, offsets, memo, kept.updated_at, None)
+    return Recovered(learner, offsets, memo, kept.updated_at, bytes(kept.document))
+
+
+def _is_binding(checkpoint: Checkpoint) -> bool:
+    """A first try that never met a record, and never answered a worker, binds nothing."""
+    answered = checkpoint.position.memo.get(WITH_WORKERS) and checkpoint.learner.step
+    return bool(checkpoint.learner.records or checkpoint.learner.lost or answered)
 
 
 def _file_is_ahead(folder: Path | None, kept: Checkpoint | None) -> bool:

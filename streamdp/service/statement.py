@@ -13,14 +13,14 @@ DELETION = (
     "free of it, and that model spends a new budget on all the other records."
 )
 NOT_COVERED = [
-    "The settings, the input's format, a CSV header, and the number, order, partitions, offsets "
-    "and arrival times of records. These are taken as public.",
+    "The settings, the input's format and schemas, a CSV header, lines that hold no value, and the "
+    "number, order, partitions, offsets and arrival times of records. These are taken as public.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
     "that the record at some position was rejected, though never what it held.",
     "Timing, and anyone who can read the process's memory or the source itself.",
     "A record that its producer sends twice, and other models trained on the same records.",
-    "A file or pipe that is resumed in another order, or against copied or restored state. With "
-    "Kafka, losing the state and the group's offsets together.",
+    "A file or pipe that is resumed in another order, under another name, or against copied or "
+    "restored state. Unpaired quotes in multi-line CSV. With Kafka, losing the state and the group's offsets together.",
 ]
 STATISTICS = {
     "gradient": "learning",
@@ -79,7 +79,10 @@ def _protected(recipe: Recipe) -> str:
 def _person_gap(recipe: Recipe) -> str:
     if recipe.plan.max_per_person is None:
         return "People. One with k records is protected only as a group of k, which is weaker."
-    return "Whether a person is present, and their number of records. One person with two keys."
+    return (
+        "Whether a person is present, their number of records, and which of those can be parsed. "
+        "One person with two keys."
+    )
 
 
 def _mechanism(recipe: Recipe) -> str:

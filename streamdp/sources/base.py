@@ -35,12 +35,13 @@ class Start(NamedTuple):
 
 @dataclass
 class Health:
-    """Independent of the content of records, so it may be published."""
+    """All but `held_up` is independent of the content of records, and is published."""
 
     up: bool = True
     reason: str | None = None  # why reading is paused
     lag: dict[str, int] = field(default_factory=dict)  # unread records, for each stream
     skipped: int = 0  # offsets passed over unread since the process started
+    held_up: bool = False  # never published: a pause at a place that may depend on content
 
 
 class Source(Protocol):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from itertools import compress, repeat
 from typing import Any
 
+from streamdp.errors import PrivacyError
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
 from streamdp.records.layout import Decoder
@@ -36,6 +37,14 @@ class FileSource:
         self.health = Health()
         self.ended = False
         self._stream = stream
+        # These decide which lines are records.
+        self._memo_key = f"framing of {stream}"
+        self._framing = {
+            "format": settings.format,
+            "columns": settings.columns and list(settings.columns),
+            "delimiter": settings.delimiter,
+            "multiline": settings.multiline,
+        }
         self._opening = Opening(path, settings, expected)
         self._dialect: Dialect | None = None
         self._splitter = LineSplitter()
@@ -50,6 +59,12 @@ class FileSource:
         self._first_unused = max(
             position.offsets.get(self._stream, 0) for position in (confirmed, kept)
         )
+        before = kept.memo.get(self._memo_key, self._framing)
+        if self._first_unused and (changed := [k for k in before if before[k] != self._framing[k]]):
+            raise PrivacyError(
+                f"this input was read with another setting for {', '.join(changed)}, so its count "
+                "of used records would now point elsewhere. Restore that setting"
+            )
         return Start({**kept.offsets, self._stream: self._first_unused})
 
     def decoder(self) -> Decoder | None:
@@ -73,7 +88,7 @@ class FileSource:
         return []
 
     def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        return {}
+        return {self._memo_key: self._framing}
 
     def confirm(self, position: Position) -> bool:
         return True

@@ -8,7 +8,7 @@ from streamdp.limits import MAX_RECORD_BYTES
 
 # An over-long line is cut here: still too long after it loses a carriage return.
 _KEPT_BYTES = MAX_RECORD_BYTES + 2
-_LONE_RETURN = re.compile(rb"\r[^\r\n]")
+_LINE_END = re.compile(rb"\n|\r[^\r\n]")
 
 
 class Lines(NamedTuple):
@@ -20,18 +20,19 @@ class LineSplitter:
     def __init__(self) -> None:
         self._unfinished = bytearray()
         self._next_number = 1
-        # Decided by the first line, so that a stray return cannot cut a later record in two.
+        # Decided by the first line, so that a stray return or newline cannot cut a later record in two.
         self._return_ends_line: bool | None = None
 
     def feed(self, block: bytes) -> Lines:
         if self._return_ends_line is None:
-            if b"\n" in block:
-                self._return_ends_line = False
-            elif _LONE_RETURN.search(bytes(self._unfinished[-1:]) + block):
-                self._return_ends_line = True
+            # The first line end decides. A return needs the next byte, to tell it from CRLF.
+            first = _LINE_END.search(bytes(self._unfinished[-1:]) + block)
+            if first is not None:
+                self._return_ends_line = first[0] != b"\n"
+            if self._return_ends_line:
                 block, self._unfinished = bytes(self._unfinished) + block, bytearray()
         if self._return_ends_line:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            block = block.replace(b"\n", b" ").replace(b"\r", b"\n")
         texts = block.split(b"\n")
         has_returns = b"\r" in block or self._unfinished.endswith(b"\r")
         self._unfinished += texts[0][: max(0, _KEPT_BYTES - len(self._unfinished))]
@@ -47,7 +48,8 @@ class LineSplitter:
 
     def finish(self) -> Lines:
         """The last line, if it had no line break. DOS tools put Ctrl-Z there."""
-        return self.feed(b"\n") if self._unfinished.strip(b"\x1a") else Lines([], ())
+        end = b"\r" if self._return_ends_line else b"\n"
+        return self.feed(end) if self._unfinished.strip(b"\x1a") else Lines([], ())
 
 
 class QuotedLineJoiner:

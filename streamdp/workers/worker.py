@@ -168,20 +168,22 @@ class Worker:
         flush_after = self._recipe.settings.service.flush_after
         busy_at = time.monotonic()
         while True:
+            between_turns = not feed.inside_turn
             chunks = feed.take(_POLL_SECONDS)
             self._keep_reading(feed)
-            while chunks and not self._turn.is_mine(link.model):
+            # A round may end between turns only: a place inside one is a byte position.
+            while chunks and between_turns and not self._turn.is_mine(link.model):
                 self._deliver(rounds.end())
                 link.follow(_POLL_SECONDS)
                 self._keep_reading(feed)
             for chunk in chunks:
                 self._deliver(rounds.add(intake.feed(chunk, decoder)))
-            if chunks or feed.background.outage:
+            if chunks or feed.held_up:
                 busy_at = time.monotonic()
             elif flush_after is not None and time.monotonic() - busy_at >= flush_after:
                 self._deliver(rounds.add(intake.flush(final=False)))
                 self._deliver(rounds.end())
-            if rounds.due:
+            if rounds.due and not feed.inside_turn:
                 self._deliver(rounds.end())
 
     def _keep_reading(self, feed: Feed) -> None:

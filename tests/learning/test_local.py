@@ -77,6 +77,14 @@ def test_malformed_and_overspent_reports_add_nothing():
     assert not run.learner.weights.any()
 
 
+def test_a_hostile_model_cannot_make_a_report_fail_for_some_records():
+    document = json.loads(server(intercept=False).model.to_json())
+    document["encoder"]["hashed"] = [{"name": "hiv"}]
+    model = Model.from_json(json.dumps(document))
+    for record in {"x0": 1, "y": 1}, {"x0": 1, "hiv": "yes", "y": 1}:
+        assert gradient(report(record, model)).shape == (1, 5)
+
+
 def test_reports_need_declared_features_and_a_local_model():
     with pytest.raises(SettingsError, match="declare every feature"):
         server(features={"age": "number"})

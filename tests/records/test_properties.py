@@ -23,6 +23,7 @@ ODD_TEXTS = [
     *["", " ", "NA", " ?", "nan", "-NaN", "null", "true", "Yes", "x", "é", "inf", "-Infinity"],
     *["0", "1", "1.0", " 1 ", "-0", "01", "+1", ".5", "5.", "1e3", "1e999", "1_0", "9" * 25],
     *["1,5", "1,234", "1.234", "1;2", "15%", "\\", "\\u0031", "[1]", "\t", "\r", "\ufeff1", "_"],
+    "0," + "5" * 70,
 ]
 numbers = st.integers(-2, 2) | st.integers() | st.floats()
 scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
@@ -152,3 +153,9 @@ def test_blocks_of_numbers_are_read_as_the_plain_path_reads_them(records):
         with mock.patch.object(NumericBlock, "fits", return_value=False):
             plain = slots(make().decode(lines, layout))
         assert slots(make().decode(lines, layout)) == plain
+
+
+def test_a_newline_inside_a_record_does_not_change_how_lines_end():
+    splitter = LineSplitter()
+    texts = splitter.feed(b'a,y\r"two\nlines",1\r3,0').texts + splitter.finish().texts
+    assert texts == [b"a,y", b'"two lines",1', b"3,0"]

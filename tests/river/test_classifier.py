@@ -2,6 +2,7 @@ import copy
 import doctest
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -157,6 +158,24 @@ def test_a_person_counts_up_to_the_cap_and_a_copy_cannot_learn():
     assert copied.predict_one({"x0": 1}) is True
     with pytest.raises(PrivacyError, match="predict, but not learn"):
         copied.learn_one({"id": 1}, True)
+
+
+def test_threads_use_each_record_once():
+    exact = {"step_size": 1e-9, "batch_size": 7, "momentum": 0, "averaging": "none"}
+    model = DPClassifier(1e9, features=raw(1), intercept=False, **exact)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(taught, [model] * 4, [[{"x0": 1, "y": 1}] * 3500] * 4))
+    assert model.to_model().records == 14_000
+    assert model.to_model()._document.weights[0, 0] == pytest.approx(1e-6, rel=1e-4)
+
+
+def test_one_records_odd_key_cannot_rename_a_field():
+    class Odd(str):
+        def __str__(self):
+            return "dx_rare_77"
+
+    model = taught(DPClassifier(1), [{Odd("age"): 1, "y": 1}] + [{"age": 1, "y": 1}] * 500)
+    assert model.to_model()._document.encoder.names == ["age"]
 
 
 def test_a_seed_warns_and_marks_the_model():

@@ -144,6 +144,23 @@ def test_used_state_needs_resume_or_append(plain):
     assert train(*plain(), "--resume", stdin=jsonl(sphere(32)))["records"] == 47
 
 
+def test_an_appended_input_cannot_be_read_again_with_resume(plain):
+    data = jsonl(sphere(30))
+    train(*plain(), "--append", "monday", stdin=data)
+    for flags in [], ["--resume"]:
+        refused = streamdp("run", *plain(), *flags, stdin=data)
+        assert refused.returncode == 3 and "(--append monday)" in refused.stderr
+
+
+def test_what_counts_as_a_record_cannot_change_on_resume(plain):
+    data = "x0,x1,x2,note,y\n" + '1,0,0,"two\nlines",1\n' * 20
+    train(*plain(), "--multiline", stdin=data)
+    train(*plain(), "--append", "other", stdin=jsonl(sphere(5)))
+    refused = streamdp("run", *plain(), "--resume", stdin=data)
+    assert refused.returncode == 3 and "multiline" in refused.stderr
+    assert train(*plain(), "--resume", "--multiline", stdin=data)["records"] == 25
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [(["--epsilon", 2], "epsilon"), (["--seed", 1], "seed"), (["--classes", "0,1,2"], "classes")],
