@@ -13,8 +13,10 @@ class Output(Protocol):
 
     def check(self) -> None:
         """Raises if an earlier document has failed for good."""
+        return
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
 
 
 class ModelFile(Output):
@@ -51,6 +53,3 @@ def print_document(document: bytes) -> None:
 class EveryModelPrinted(Output):
     def publish(self, document: bytes) -> None:
         print_document(document)
-
-    def close(self) -> None:
-        """Standard output is not ours to close."""

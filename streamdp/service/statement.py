@@ -20,7 +20,8 @@ NOT_COVERED = [
     "Timing, and anyone who can read the process's memory or the source itself.",
     "A record that its producer sends twice, and other models trained on the same records.",
     "A file or pipe that is resumed in another order, under another name, or against copied or "
-    "restored state. Unpaired quotes in multi-line CSV. With Kafka, losing the state and the group's offsets together.",
+    "restored state. Unpaired quotes in multi-line CSV. With Kafka, losing the state and the "
+    "group's offsets together.",
 ]
 STATISTICS = {
     "gradient": "learning",

@@ -20,15 +20,14 @@ class LineSplitter:
     def __init__(self) -> None:
         self._unfinished = bytearray()
         self._next_number = 1
-        # Decided by the first line, so that a stray return or newline cannot cut a later record in two.
+        # Decided by the first line, so that no stray byte can cut a later record in two.
         self._return_ends_line: bool | None = None
 
     def feed(self, block: bytes) -> Lines:
         if self._return_ends_line is None:
             # The first line end decides. A return needs the next byte, to tell it from CRLF.
-            first = _LINE_END.search(bytes(self._unfinished[-1:]) + block)
-            if first is not None:
-                self._return_ends_line = first[0] != b"\n"
+            if end := _LINE_END.search(bytes(self._unfinished[-1:]) + block):
+                self._return_ends_line = end[0] != b"\n"
             if self._return_ends_line:
                 block, self._unfinished = bytes(self._unfinished) + block, bytearray()
         if self._return_ends_line:

@@ -93,7 +93,8 @@ def gradient(values, std=1.0):
 def test_a_malformed_message_is_rejected_alone(receiver, change):
     good = receiver.batch(a=(0, 10))
     state = receiver.take(good | change, b"\xff{", good)
-    assert (state.step, state.records, receiver.rejections.rejected) == (1, 10, 2)
+    assert (state.basis.iterates.steps, state.records, receiver.rejections.rejected) == (1, 10, 2)
+    assert state.step == 3  # a rejected message is answered too
 
 
 @pytest.mark.parametrize("command", ["worker", "run"])
