@@ -41,7 +41,8 @@ class Encoder:
         encoding = self.encoding
         # Built term by term, so that each step runs over contiguous memory.
         dtype = np.float32 if rough and not encoding.raw else np.float64
-        terms = np.zeros((self.size, len(cells)), dtype)
+        terms = np.empty((self.size, len(cells)), dtype)
+        terms[self._number_terms.stop :] = 0
         if encoding.raw:
             terms[self._raw] = np.nan_to_num(cells[:, self._raw].clip(-LARGEST_RAW, LARGEST_RAW)).T
         if encoding.numbers:

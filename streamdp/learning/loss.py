@@ -8,19 +8,18 @@ from streamdp.learning.shaping import Shaping
 
 # With shaping and many classes, an error of this length is a full-sized gradient.
 SOFTMAX_ERROR = 0.7
+_SIGNS = np.array([[-0.5], [0.5]])
 
 
 def probabilities(logits: Terms) -> Array:
     """Records × rows of weights → records × classes."""
     if logits.shape[1] == 1:
-        chances: Array = 0.5 + np.tanh(logits * 0.5, dtype=np.float64) * _SIGNS
-        return chances
+        # Class by class in memory, because NumPy is slow along rows of two.
+        chances: Array = 0.5 + np.tanh(logits.T * 0.5) * _SIGNS
+        return chances.T
     odds: Array = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
     odds /= odds.sum(axis=1, keepdims=True)
     return odds
-
-
-_SIGNS = np.array([-0.5, 0.5])
 
 
 def predict(terms: Terms, weights: Array) -> Array:
@@ -36,9 +35,9 @@ def gradient_factors(
 ) -> tuple[Array, Terms]:
     """A record's gradient is its row of the first result, times its row of the second."""
     chances = predict(terms, weights)
-    errors = chances - (labels[:, None] == np.arange(chances.shape[1]))
     binary = len(weights) == 1
-    errors = np.where(usable[:, None], errors[:, 1:] if binary else errors, 0.0)
+    classes = np.arange(1, 2) if binary else np.arange(len(weights))
+    errors = np.where(usable, chances.T[classes] - (labels == classes[:, None]), 0.0).T
     if shaping is None:
         return errors, terms
 

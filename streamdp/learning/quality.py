@@ -59,9 +59,12 @@ class QualityMeter:
         unknown: NDArray[np.bool_],
         deviations: Terms,
     ) -> None:
-        right = chances.argmax(axis=1) == labels
-        chance = np.maximum(chances[np.arange(len(labels)), labels], math.exp(-LARGEST_LOSS))
-        loss = -np.log(chance) / LARGEST_LOSS
+        if chances.shape[1] == 2:
+            right = (chances[:, 1] > 0.5) == labels
+            chance = np.where(labels, chances[:, 1], chances[:, 0])
+        else:
+            right, chance = chances.argmax(axis=1) == labels, chances[np.arange(len(labels)), labels]
+        loss = -np.log(np.maximum(chance, math.exp(-LARGEST_LOSS))) / LARGEST_LOSS
         columns = [right, ~right, loss, clipped, unknown, rejected, deviations.T]
         values = np.vstack(columns, dtype=np.float32).T
         values[~usable] = 0

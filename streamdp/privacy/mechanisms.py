@@ -135,11 +135,10 @@ class Tally(Secret):
         self.std = self._noise.std(len(weights)) / ONE
 
     def add(self, values: Floats) -> None:
-        whole = values.astype(np.float64).clip(0.0, 1.0)
-        whole[np.isnan(whole)] = 0
-        whole *= self._tops.astype(np.float64)
-        # A batch of whole numbers this small sums exactly in float64.
-        self._sums += np.trunc(whole, out=whole).sum(axis=0).astype(np.int64)
+        with np.errstate(invalid="ignore"):
+            whole = (values.clip(0, 1) * self._tops.astype(values.dtype)).astype(np.int32)
+        # Bounded as integers, so it holds whatever the floats were.
+        self._sums += np.minimum(np.maximum(whole, 0), self._tops.astype(np.int32)).sum(axis=0)
 
     def release(self) -> Noisy:
         noisy = self._noise.add(self._sums)

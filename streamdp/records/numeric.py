@@ -54,7 +54,7 @@ class NumericBlock:
 
     def _try(self, payloads: Sequence[Any], parsed: Iterable[Sequence[Any]]) -> Rows | None:
         try:
-            if max(map(bytes.__len__, payloads)) > MAX_RECORD_BYTES:
+            if max(map(len, payloads)) > MAX_RECORD_BYTES:
                 return None
             packed = b"".join(starmap(self._pack, parsed))
         except (ValueError, TypeError, struct.error, msgspec.DecodeError):

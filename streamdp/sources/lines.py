@@ -1,7 +1,9 @@
 """Cuts blocks of bytes into numbered lines, in bounded memory."""
 
+import io
 import re
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from streamdp.limits import MAX_RECORD_BYTES
@@ -32,18 +34,18 @@ class LineSplitter:
                 block, self._unfinished = bytes(self._unfinished) + block, bytearray()
         if self._return_ends_line:
             block = block.replace(b"\n", b" ").replace(b"\r", b"\n")
-        texts = block.split(b"\n")
-        has_returns = b"\r" in block or self._unfinished.endswith(b"\r")
-        self._unfinished += texts[0][: max(0, _KEPT_BYTES - len(self._unfinished))]
-        if len(texts) == 1:
+        first, newline, rest = block.partition(b"\n")
+        self._unfinished += first[: max(0, _KEPT_BYTES - len(self._unfinished))]
+        if not newline:
             return Lines([], ())
-        texts[0] = bytes(self._unfinished)
-        self._unfinished = bytearray(texts.pop())
-        if has_returns:
-            texts = [t if len(t) >= _KEPT_BYTES else t.rstrip(b"\r") for t in texts]
-        first = self._next_number
+        ended = [bytes(self._unfinished), *io.BytesIO(rest)]  # quicker than bytes.split
+        self._unfinished = bytearray(ended.pop() if rest[-1:] not in (b"", b"\n") else b"")
+        texts = list(map(bytes.rstrip, ended, repeat(b"\r\n")))
+        if len(ended[0]) >= _KEPT_BYTES:
+            texts[0] = ended[0]
+        number = self._next_number
         self._next_number += len(texts)
-        return Lines(texts, range(first, self._next_number))
+        return Lines(texts, range(number, self._next_number))
 
     def finish(self) -> Lines:
         """The last line, if it had no line break. DOS tools put Ctrl-Z there."""
