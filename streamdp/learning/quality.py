@@ -63,7 +63,10 @@ class QualityMeter:
             right = (chances[:, 1] > 0.5) == labels
             chance = np.where(labels, chances[:, 1], chances[:, 0])
         else:
-            right, chance = chances.argmax(axis=1) == labels, chances[np.arange(len(labels)), labels]
+            right, chance = (
+                chances.argmax(axis=1) == labels,
+                chances[np.arange(len(labels)), labels],
+            )
         loss = -np.log(np.maximum(chance, math.exp(-LARGEST_LOSS))) / LARGEST_LOSS
         columns = [right, ~right, loss, clipped, unknown, rejected, deviations.T]
         values = np.vstack(columns, dtype=np.float32).T

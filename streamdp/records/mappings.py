@@ -9,7 +9,6 @@ from itertools import filterfalse
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.records import reasons
@@ -63,7 +62,7 @@ class RowReader:
         self._picker = FieldPicker(self._layout)
         columns = layout.columns
         self._get = tuple_getter([column.name for column in columns])
-        self._pack = struct.Struct(f"{len(columns)}d").pack
+        self._packer = struct.Struct(f"{len(columns)}d")
         self._codes = [
             (index, Memo(category_reader(column, None), _MEMO_BYTES // len(columns)))
             for index, column in enumerate(columns)
@@ -72,19 +71,19 @@ class RowReader:
         self._numbers = [(i, c) for i, c in enumerate(columns) if c.kind in NUMBER_KINDS]
         self._in_columns = tuple_getter([self._picker.names.index(c.name) for c in columns])
 
-    def cells(self, mapping: object) -> NDArray[np.float64] | Rejection:
+    def cells(self, mapping: object) -> Sequence[float] | Rejection:
         if type(mapping) is dict:
             try:
                 values: Sequence[Any] = self._get(mapping)
                 if self._codes:
                     values = self._with_codes(values)
-                return np.frombuffer(self._pack(*values))
+                return self._packer.unpack(self._packer.pack(*values))
             except Exception:  # a field is absent, nested or not plain
                 pass
         picked, _ = self._picker.pick(mapping)
         return picked if isinstance(picked, Rejection) else self._convert(picked)
 
-    def _convert(self, picked: Sequence[Any]) -> NDArray[np.float64] | Rejection:
+    def _convert(self, picked: Sequence[Any]) -> Sequence[float] | Rejection:
         cells = self._with_codes(self._in_columns(picked))
         for index, column in self._numbers:
             if type(cells[index]) is not float:
@@ -92,7 +91,7 @@ class RowReader:
                 if number is None and column.kind is Kind.NUMBER:
                     return Rejection(reasons.NOT_A_NUMBER, column.name)
                 cells[index] = math.nan if number is None else number
-        return np.array(cells, np.float64)
+        return cells
 
     def _with_codes(self, values: Sequence[Any]) -> list[Any]:
         cells = list(values)

@@ -123,7 +123,7 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """A record that cannot be read is scored as one whose fields are all missing."""
-        scorer, weights = self._core.scoring()
+        scorer, weights = self._core.scoring or self._core.prepare_scoring()
         try:
             chances = scorer.one(x, weights)
         except ValueError:
@@ -147,8 +147,8 @@ class DPClassifier(base.MiniBatchClassifier):
         return self._core.export()
 
     def _chances(self, X: Any) -> list[list[float]]:
-        scorer, weights = self._core.scoring()
-        blank = scorer.one({}, weights)
+        scorer, weights = self._core.prepare_scoring()
+        blank = list(scorer.one({}, weights))
         results = scorer.many(_records(X), MappingDecoder(), weights)
         return [blank if isinstance(result, Rejection) else result for result in results]
 

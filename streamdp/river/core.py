@@ -46,6 +46,7 @@ class Core:
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
         self._scorer: Scorer | None = None
+        self.scoring: tuple[Scorer, Array] | None = None  # kept until the next step
         self._lock = threading.Lock()
         forget_on_fork(self)
 
@@ -62,12 +63,13 @@ class Core:
                 self._hand_over(secrets)
                 self._apply(secrets, secrets.intake.flush(final=False))
 
-    def scoring(self) -> tuple[Scorer, Array]:
-        basis = self.learner.state.basis
-        scorer = self._scorer
-        if scorer is None or scorer.encoding is not basis.encoding:
-            scorer = self._scorer = Scorer(basis.encoding)
-        return scorer, basis.iterates.average
+    def prepare_scoring(self) -> tuple[Scorer, Array]:
+        with self._lock:
+            learner = self.learner
+            if self._scorer is None or self._scorer.encoding is not learner.encoding:
+                self._scorer = Scorer(learner.encoding)
+            self.scoring = self._scorer, learner.weights
+            return self.scoring
 
     def export(self) -> Model:
         with self._lock:
@@ -75,7 +77,7 @@ class Core:
         return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
 
     def forget(self) -> None:
-        self._secrets = self._scorer = None
+        self._secrets = self._scorer = self.scoring = None
         self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:
@@ -96,6 +98,7 @@ class Core:
     def _apply(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
         try:
             for update, _ in batches:
+                self.scoring = None
                 self.learner.apply(update)
             secrets.room = secrets.intake.room()
         except BaseException:

@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -64,6 +65,13 @@ def test_the_three_ways_agree(features, options):
         expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
         assert list(answer["probabilities"].values()) == expected
         assert list(model.predict_proba_one(record).values()) == expected
+
+
+def test_other_spellings_of_numbers_score_alike():
+    model = Run(epsilon=10, features={"n": "number", "m": "number"}).feed(list(records(2000))).model
+    expected = pytest.approx(model.predict_proba_one({"n": 310.0, "m": 0.0}), abs=1e-12)
+    for n in 310, " 3.1e2", np.float32(310), np.int64(310), Decimal(310):
+        assert model.predict_proba_one({"n": n, "m": False}) == expected
 
 
 def test_an_unreadable_record_raises_without_its_value():
