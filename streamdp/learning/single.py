@@ -19,7 +19,7 @@ _POWERS = np.array(
     ]
 ).T
 
-# A number's centre, squared scale and squared reach; its trend's weight; the coefficients of u to u⁵.
+# A number's centre, squared scale and squared reach; its weights of the trend and of u to u⁵.
 Curve = Sequence[float]
 
 
