@@ -12,7 +12,7 @@ from streamdp.cli.options import PRIVACY, load_settings, settings_flags
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="Records a second.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plan(fields: int | None, rate: float | None, as_json: bool, **flags: Any) -> None:
-    """Tell the noise, the batch size and the time to a first useful model. Reads no data."""
+    """Tell the noise and the time to a useful model, from no data."""
     from streamdp.lab.forecast import as_text, forecast
 
     facts = forecast(load_settings(**flags), fields, rate)

@@ -14,7 +14,7 @@ from streamdp.cli.signals import stoppable
 @click.option("--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] is used.")
 @settings_flags(FORMAT)
 def predict(file: str | None, path: str, config: str | None, **flags: Any) -> None:
-    """Score records from FILE or standard input: one JSON line for each."""
+    """Score the records of FILE or standard input, a JSON line each."""
     with stoppable():
         import msgspec
 

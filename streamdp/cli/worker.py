@@ -17,7 +17,7 @@ from streamdp.cli.signals import on_stop_signal, stoppable
 @click.command()
 @settings_flags([*PRIVACY, *RECORDS, *FORMAT, *SERVING, *KAFKA])
 def worker(**flags: Any) -> None:
-    """Turn a share of a Kafka topic into noisy sums, for `run --updates-topic`."""
+    """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():
         from streamdp.workers.job import open_worker
 
