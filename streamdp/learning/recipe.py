@@ -28,8 +28,8 @@ STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
 SIGNAL_TO_NOISE = 20
 SMALLEST_DEFAULT_BATCH = 64
-BATCHES_BEFORE_GROWTH = 128
-MOST_GROWTH = 8
+BATCHES_BEFORE_GROWTH = 256
+GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
 
 
@@ -169,10 +169,10 @@ class Recipe:
 
     def pace(self, encoding: Encoding, records: int) -> Pace:
         learning, usual = self.settings.learning, self.default_batch_size(encoding)
-        # On a long stream the batch doubles a few times, which is much cheaper for each record.
-        room = min(records // (BATCHES_BEFORE_GROWTH * usual), LARGEST_GROWN_BATCH // usual)
+        # On a long stream the batch grows, which is much cheaper for each record.
         grows = self.self_tuning and learning.batch_size is None
-        growth = min(MOST_GROWTH, 2 ** max(0, room.bit_length() - 1)) if grows else 1
+        is_long = records >= BATCHES_BEFORE_GROWTH * usual
+        growth = max(1, min(GROWTH, LARGEST_GROWN_BATCH // usual)) if grows and is_long else 1
         batch_size = learning.batch_size or usual * growth
         # Whatever the batch, each record moves the weights as far: a smaller batch takes a
         # smaller step, and a grown one makes up with momentum, which stays stable.

@@ -1,8 +1,7 @@
-"""The fastest path: records that hold nothing but numbers and a whole-number label."""
+"""The fastest path: records that hold nothing but numbers and a small whole label."""
 
 import struct
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -10,14 +9,13 @@ import msgspec
 import numpy as np
 
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.records.caches import Memo
 from streamdp.records.columns import look_up
 from streamdp.records.layout import REJECTED, Layout, Rows
 from streamdp.records.rows import number_names
 from streamdp.records.values import class_indices
 
 _LONGEST_REST = 64  # calls, after repeated misses
-_MEMO_BYTES = 1 << 16
+_LABELS = range(-1, 256)
 
 
 class NumericBlock:
@@ -29,8 +27,8 @@ class NumericBlock:
         self._pack = struct.Struct("".join("q" if t is int else "d" for t in self.types)).pack
         self._places = np.array([names.index(column.name) for column in layout.columns])
         self._label_place = self.types.index(int)
-        read_label = partial(look_up, class_indices(layout.classes), REJECTED, None)
-        self._classes = Memo(read_label, _MEMO_BYTES)
+        classes = class_indices(layout.classes)
+        self._classes = np.array([look_up(classes, REJECTED, None, n) for n in _LABELS], np.int64)
         self._list_unknown = layout.list_unknown
         self._rest = self._resting = 0
 
@@ -60,9 +58,10 @@ class NumericBlock:
         except (ValueError, TypeError, struct.error, msgspec.DecodeError):
             return None
         table = np.frombuffer(packed).reshape(len(payloads), -1)
-        written = table.view(np.int64)[:, self._label_place].tolist()
-        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, len(written))
-        if labels.min() == REJECTED:
+        written = table.view(np.int64)[:, self._label_place] - _LABELS.start
+        if not 0 <= written.min() <= written.max() < len(_LABELS):
+            return None
+        if (labels := self._classes[written]).min() == REJECTED:
             return None
         unknown: list[tuple[str, ...]] | None = [()] * len(labels) if self._list_unknown else None
         return Rows(table.take(self._places, axis=1), labels, {}, unknown)

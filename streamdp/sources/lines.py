@@ -34,12 +34,13 @@ class LineSplitter:
                 block, self._unfinished = bytes(self._unfinished) + block, bytearray()
         if self._return_ends_line:
             block = block.replace(b"\n", b" ").replace(b"\r", b"\n")
-        first, newline, rest = block.partition(b"\n")
+        ended = io.BytesIO(block).readlines() or [b""]  # quicker than bytes.split
+        first = ended[0].removesuffix(b"\n")
         self._unfinished += first[: max(0, _KEPT_BYTES - len(self._unfinished))]
-        if not newline:
+        if first == ended[0]:
             return Lines([], ())
-        ended = [bytes(self._unfinished), *io.BytesIO(rest)]  # quicker than bytes.split
-        self._unfinished = bytearray(ended.pop() if rest[-1:] not in (b"", b"\n") else b"")
+        ended[0] = bytes(self._unfinished)
+        self._unfinished = bytearray(b"" if block.endswith(b"\n") else ended.pop())
         texts = list(map(bytes.rstrip, ended, repeat(b"\r\n")))
         if len(ended[0]) >= _KEPT_BYTES:
             texts[0] = ended[0]
