@@ -64,10 +64,10 @@ class Encoder:
         return terms.T
 
     def deviations(self, terms: Terms, count: int) -> Terms:
-        """How far each of the first numbers lies from its centre: about 0.4 usually, at most 1."""
+        """How far the first numbers lie from their centres: about 0.4 usually, 1 or more if far."""
         start = self._number_terms.start
         far: Terms = 2 * np.abs(terms[:, start : start + count])
-        return far.clip(0, 1)
+        return far
 
     def bucket(self, code: Any, salt: Any) -> Any:
         """The index of a hashed value's term. It takes Python integers, or arrays."""

@@ -28,7 +28,7 @@ STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
 SIGNAL_TO_NOISE = 20
 SMALLEST_DEFAULT_BATCH = 64
-BATCHES_BEFORE_GROWTH = 256
+RECORDS_BEFORE_GROWTH, BATCHES_BEFORE_GROWTH = 50_000, 256
 GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
 
@@ -171,7 +171,7 @@ class Recipe:
         learning, usual = self.settings.learning, self.default_batch_size(encoding)
         # On a long stream the batch grows, which is much cheaper for each record.
         grows = self.self_tuning and learning.batch_size is None
-        is_long = records >= BATCHES_BEFORE_GROWTH * usual
+        is_long = records >= max(RECORDS_BEFORE_GROWTH, BATCHES_BEFORE_GROWTH * usual)
         growth = max(1, min(GROWTH, LARGEST_GROWN_BATCH // usual)) if grows and is_long else 1
         batch_size = learning.batch_size or usual * growth
         # Whatever the batch, each record moves the weights as far: a smaller batch takes a
