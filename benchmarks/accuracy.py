@@ -91,7 +91,8 @@ def draw(path: Path, results: dict[str, dict[str, Any]]) -> None:
     figure = Figure(figsize=(11, 2.6 * rows), layout="constrained")
     for place, (name, result) in enumerate(results.items(), 1):
         axes = figure.add_subplot(rows, 4, place)
-        column = 1 if np.isnan(result["river"][0]) else 0
+        # Accuracy, where there is no AUC or it is too near 1 to tell anything.
+        column = 0 if result["river"][0] < 0.99 else 1
         scores = [runs[:, column] for runs in result["private"].values()]
         means, spreads = [s.mean() for s in scores], [s.std() for s in scores]
         axes.errorbar(list(result["private"]), means, spreads, marker="o", label="streamdp")
