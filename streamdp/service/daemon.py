@@ -125,7 +125,8 @@ class Daemon:
             msgspec.structs.replace(self.learner.document(), offsets=self.offsets)
         )
         self._unchanged_document = None
-        self._memo |= self._source.memo(self.offsets)
+        merged = self._memo | self._source.memo(self.offsets)
+        self._memo = {key: value for key, value in merged.items() if value is not None}
         position = Position(dict(self.offsets), dict(self._memo), uuid.uuid4().hex)
         checkpoint = Checkpoint(
             self._board.recipe.fixed,

@@ -60,7 +60,7 @@ class Source(Protocol):
         """Whatever has arrived, each record once. Waits at most about `timeout` seconds."""
 
     def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        """What to store beside these offsets."""
+        """What to store beside these offsets. Keys stored earlier stay, unless set to None."""
 
     def confirm(self, position: Position) -> bool:
         """Claim the records behind a stored position. False: not yet, so publish nothing.

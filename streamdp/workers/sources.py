@@ -88,6 +88,10 @@ class RecordsSource(KafkaSource):
         _require_same_group(self._newest, self._group_name)
         return super()._take_hold(confirmed, unconfirmed)
 
+    def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
+        # These offsets are past the workers' claims, so the state is free of their group.
+        return super().memo(offsets) | {_WORKERS: None}
+
     def _open_group(self, cluster: Cluster, instance: str) -> Group:
         # The state's own topic ids are checked, with a way on, when the source resumes.
         known = [f"{topic}@{id}" for topic, id in Memo.of(self._newest).topic_ids.items()]

@@ -14,7 +14,7 @@ from streamdp.privacy.entropy import Entropy
 from streamdp.records.mappings import MappingDecoder
 from streamdp.service.board import Board
 from streamdp.service.daemon import Daemon, Stop
-from streamdp.service.store import Store
+from streamdp.service.store import Store, read_checkpoint
 from streamdp.sources.base import Chunk, Health, Start
 from tests.harness import raw
 from tests.support import sphere
@@ -73,3 +73,12 @@ def test_a_learner_that_has_answered_a_worker_keeps_its_budget(tmp_path):
     run(tmp_path, Script(), greeted=True, epsilon=8, updates_topic="updates")
     with pytest.raises(PrivacyError, match="epsilon"):
         run(tmp_path, Script(), epsilon=0.1, updates_topic="updates")
+
+
+def test_a_memo_is_kept_until_a_source_retires_it(tmp_path):
+    for memo in {"kept": 1, "retired": 2}, {"retired": None}:
+        source = Script(10)
+        source.memo = lambda offsets, memo=memo: memo
+        run(tmp_path, source)
+    stored = read_checkpoint(tmp_path).position.memo
+    assert stored["kept"] == 1 and "retired" not in stored
