@@ -34,8 +34,8 @@ class MappingDecoder:
 
     header = None
 
-    def __init__(self) -> None:
-        self._picker = PerLayout(FieldPicker)
+    def __init__(self, picker: "type[FieldPicker] | None" = None) -> None:
+        self._picker = PerLayout(picker or FieldPicker)
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         picker = self._picker(layout)
@@ -180,7 +180,7 @@ class FieldPicker:
                 flat[name] = value
             elif name in self._unread:
                 pass
-            elif (inner := _items_inside(value)) is None:
+            elif (inner := items_inside(value)) is None:
                 flat[name] = to_scalar(value)
             else:
                 allowance = self._add_fields(flat, f"{name}.", inner, depth + 1, allowance)
@@ -206,7 +206,7 @@ def is_valid_name(name: str) -> bool:
     return len(name) <= MAX_NAME_LENGTH and name.encode(errors="replace").decode() == name
 
 
-def _items_inside(value: object) -> Iterable[tuple[Any, Any]] | None:
+def items_inside(value: object) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, dict | Mapping):
         return value.items()
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):

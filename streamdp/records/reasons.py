@@ -20,6 +20,7 @@ NOT_A_NUMBER = "not a number"
 AMBIGUOUS_NUMBER = "ambiguous comma (set decimal to '.' or ',')"
 MISSING_LABEL = "missing label"
 UNDECLARED_LABEL = "undeclared label"
+ROUNDED_KEY = "a key that may have lost digits as a float (give keys as text or integers)"
 
 
 class Unreadable(Exception):

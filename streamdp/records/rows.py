@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import starmap
+from itertools import compress, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +16,7 @@ from streamdp.records.caches import Memo
 from streamdp.records.columns import category_reader, holds_text, look_up, read_numbers
 from streamdp.records.layout import REJECTED, Kind, Layout, Rejection, Rows
 from streamdp.records.notation import Notation
-from streamdp.records.values import canonical_text, class_indices
+from streamdp.records.values import canonical_text, class_indices, may_have_lost_digits
 
 # One record's scalars, each at the place that its RowBuilder was told, or why there are none.
 Values = Sequence[Any] | Rejection
@@ -93,11 +93,7 @@ class RowBuilder:
                 continue
             cells[:, index] = np.fromiter(map(codes.__getitem__, values), np.float64, slots)
         labels = self._read_labels(records, rejections)
-        people = None
-        if layout.person is not None:
-            people = list(
-                map(canonical_text, map(itemgetter(self._places[layout.person]), records))
-            )
+        people = self._read_people(records, rejections)
 
         for slot in rejections:
             cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
@@ -125,6 +121,17 @@ class RowBuilder:
                 rejections |= rejected | rejections  # a slot keeps its first reason
             cells[:, index] = np.frombuffer(numbers)
         return cells
+
+    def _read_people(
+        self, records: list[Values], rejections: dict[int, Rejection]
+    ) -> list[str | None] | None:
+        if (name := self._layout.person) is None:
+            return None
+        keys = list(map(itemgetter(self._places[name]), records))
+        # Beside its exact spelling, a rounded key would give its person a second cap.
+        for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
+            keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
+        return list(map(canonical_text, keys))
 
     def _read_labels(
         self, records: list[Values], rejections: dict[int, Rejection]

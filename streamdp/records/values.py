@@ -24,6 +24,9 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
+# From here on, one float stands for several whole numbers.
+EXACT_IN_FLOAT, _EXACT_IN_FLOAT32 = 2**53, 2**24
+_PRINTED_FLOAT = re.compile(r"[+-]?[0-9]++\.([0-9]++)(?:[eE]\+?([0-9]{1,3}))?")
 
 
 def to_scalar(value: Any) -> Scalar:
@@ -83,6 +86,18 @@ def canonical_text(value: object) -> str | None:
     """The one spelling of a label, a category or a person's key. None if it is missing."""
     text = _spell(value)
     return None if text.lower() in MISSING_MARKERS else text
+
+
+def may_have_lost_digits(value: object) -> bool:
+    """Whether it may be a whole number that was rounded, as a float or as 1.23457E+18."""
+    if isinstance(value, str):
+        if "." not in value or not (printed := _PRINTED_FLOAT.fullmatch(value.strip())):
+            return False
+        decimals, exponent = printed.groups("0")
+        return int(exponent) > len(decimals) or abs(float(value)) >= EXACT_IN_FLOAT
+    if isinstance(value, np.float32):
+        return abs(float(value)) >= _EXACT_IN_FLOAT32
+    return isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT
 
 
 def category_code(value: object) -> float:

@@ -1,17 +1,22 @@
 """DPClassifier."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from river import base
 from river.utils import dataframe
 
 from streamdp.config import make_settings
+from streamdp.errors import PrivacyError
 from streamdp.learning.model import Model
 from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.records.frames import FrameRow, RowPicker
 from streamdp.records.layout import Rejection
 from streamdp.records.mappings import LABEL, MappingDecoder, labelled
 from streamdp.river.core import Core
+from streamdp.river.frames import split_rows
+from streamdp.settings import Settings
 
 
 class DPClassifier(base.MiniBatchClassifier):
@@ -75,7 +80,7 @@ class DPClassifier(base.MiniBatchClassifier):
     ) -> None:
         self.epsilon = epsilon
         self.delta = delta
-        self.classes = classes
+        self.classes = _listed(classes)
         self.features = features
         self.ignore = ignore
         self.person = person
@@ -92,11 +97,36 @@ class DPClassifier(base.MiniBatchClassifier):
         self.bands = bands
         self.intercept = intercept
         self.seed = seed
-        if classes is not None and not isinstance(classes, str):
-            self.classes = list(classes)
-        self._labels = list(self.classes or (False, True))
-        self._core = Core(make_settings(label=LABEL, **self._get_params()))
+        self._use(Core(self._settings()))
         warn_if_seeded(seed)
+
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """What was learned cannot be carried over to other privacy settings or features."""
+        clone = super().clone(new_params, include_attributes)
+        if include_attributes:
+            clone._use(self._core.with_settings(clone._settings()))
+        return clone
+
+    def _settings(self, **changes: Any) -> Settings:
+        return make_settings(label=LABEL, **self._get_params() | changes)
+
+    def _use(self, core: Core) -> None:
+        self._core, self._labels = core, list(self.classes or (False, True))
+
+    def _change(self, name: str, value: Any) -> None:
+        value = _listed(value) if name == "classes" else value
+        settings, core = self._settings(**{name: value}), self._core
+        if settings != core.settings:
+            if not core.is_unused:
+                raise PrivacyError(
+                    f"{name} cannot change once the model has been given records: make a new model"
+                )
+            core = Core(settings)
+            warn_if_seeded(settings.privacy.seed)
+        vars(self)[name] = _copied(value)
+        self._use(core)
 
     @property
     def _multiclass(self) -> bool:
@@ -110,12 +140,16 @@ class DPClassifier(base.MiniBatchClassifier):
         self._core.learn(labelled(x, y))
 
     def learn_many(self, X: Any, y: Any) -> None:
-        records = _records(X)
+        rows = split_rows(X, self.person)
         labels = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
-        if len(records) != len(labels):
-            raise ValueError(f"X has {len(records)} rows, but y has {len(labels)}")
-        for x, label in zip(records, labels, strict=True):
-            self.learn_one(x, label)
+        if not dataframe.into_frame(X).columns:  # as when no row holds a word: polars has no rows
+            rows = [{}] * len(labels)
+        if len(rows) != len(labels):
+            raise ValueError(f"X has {len(rows)} rows, but y has {len(labels)}")
+        for row, label in zip(rows, labels, strict=True):
+            self._core.learn(FrameRow(labelled(row, label)))
+        if rows:
+            self._core.watch_columns(rows[0])
 
     def flush(self) -> None:
         """Use the records that are waiting. It costs no privacy, but a full batch's noise."""
@@ -149,9 +183,36 @@ class DPClassifier(base.MiniBatchClassifier):
     def _chances(self, X: Any) -> list[list[float]]:
         scorer, weights = self._core.prepare_scoring()
         blank = list(scorer.one({}, weights))
-        results = scorer.many(_records(X), MappingDecoder(), weights)
+        rows = list(map(FrameRow, split_rows(X)))
+        results = scorer.many(rows, MappingDecoder(RowPicker), weights)
         return [blank if isinstance(result, Rejection) else result for result in results]
 
 
-def _records(frame: Any) -> list[dict[Any, Any]]:
-    return list(dataframe.into_frame(frame).iter_rows(named=True))
+class _Parameter:
+    """Keeps the value that a model shows the same as the one that it uses."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: DPClassifier | None, owner: type) -> Any:
+        return self if model is None else _copied(vars(model)[self._name])
+
+    def __set__(self, model: DPClassifier, value: Any) -> None:
+        if "_core" in vars(model):
+            model._change(self._name, value)
+        else:
+            vars(model)[self._name] = _copied(value)
+
+
+for _name in inspect.signature(DPClassifier).parameters:
+    setattr(DPClassifier, _name, _Parameter(_name))
+
+
+def _listed(classes: Sequence[Any] | None) -> Sequence[Any] | None:
+    return classes if classes is None or isinstance(classes, str) else list(classes)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copied(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, list | set) else value

@@ -1,5 +1,6 @@
 """Both sides of the privacy line in memory. Only the public side survives a copy or a fork."""
 
+import copy
 import hashlib
 import os
 import threading
@@ -20,7 +21,9 @@ from streamdp.learning.recipe import Recipe
 from streamdp.learning.scorer import Scorer
 from streamdp.privacy.entropy import Entropy, forget_on_fork
 from streamdp.privacy.people import Cap, CountsInMemory
+from streamdp.records.frames import RowPicker
 from streamdp.records.mappings import MappingDecoder
+from streamdp.river.frames import ColumnWatch, Row
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 
@@ -32,7 +35,8 @@ class _Secrets:
         cap = None if limit is None else Cap(limit, CountsInMemory(os.urandom(32)))
         entropy = Entropy(recipe.settings.privacy.seed, learner.state.step)
         self.intake = RecordIntake(recipe, learner.brief, entropy, RejectionLog(), cap)
-        self.decoder = MappingDecoder()
+        self.decoder = MappingDecoder(RowPicker)
+        self.columns = ColumnWatch()
         self.waiting: list[Any] = []
         self.offset = learner.state.records
         self.room = self.intake.room()
@@ -50,12 +54,40 @@ class Core:
         self._lock = threading.Lock()
         forget_on_fork(self)
 
+    @property
+    def settings(self) -> Settings:
+        return self.learner.recipe.settings
+
+    @property
+    def is_unused(self) -> bool:
+        return self._secrets is None and not self.learner.state.records
+
     def learn(self, record: Any) -> None:
         with self._lock:
             secrets = self._secrets or self._begin()
             secrets.waiting.append(record)
             if len(secrets.waiting) >= secrets.room:
                 self._hand_over(secrets)
+
+    def watch_columns(self, row: Row) -> None:
+        settings, learner = self.settings, self.learner
+        with self._lock:
+            settled = None
+            if settings.features is None and not learner.state.discovery.stage.length:
+                person = settings.privacy.person or ""
+                settled = [*learner.encoding.names, *settings.input.ignore, person]
+            (self._secrets or self._begin()).columns.note(row, settled)
+
+    def with_settings(self, settings: Settings) -> "Core":
+        """A copy that goes on under other settings, as a restart of the daemon may."""
+        if not self.learner.state.records:
+            return Core(settings)
+        if changed := Recipe(settings).differences(self.learner.recipe.fixed):
+            raise PrivacyError(
+                f"this model has learned with other settings for {changed}. Clone it without its "
+                "attributes, and give the clone records that this one has not seen"
+            )
+        return Core(settings, copy.deepcopy(self).learner.state)
 
     def flush(self) -> None:
         with self._lock:
@@ -108,7 +140,7 @@ class Core:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restore, (codec.encode((self.learner.recipe.settings, self.learner.state)),)
+            return _restore, (codec.encode((self.settings, self.learner.state)),)
 
 
 def _restore(data: bytes) -> Core:

@@ -42,7 +42,7 @@ def check_pipeline(model: Any, *, trusted: Collection[Any] = ()) -> None:
             f"these steps may learn from records without noise: {', '.join(unsafe)}. Remove them "
             "(DPClassifier scales and encodes privately), or list them in `trusted`"
         )
-    if last.seed is not None:
+    if last._core.settings.privacy.seed is not None:
         raise PrivacyError("the DPClassifier has a seed, so it is not private")
 
 

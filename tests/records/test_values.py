@@ -7,7 +7,13 @@ import pandas as pd
 import pytest
 
 from streamdp.records.caches import Memo
-from streamdp.records.values import canonical_text, category_code, class_indices, to_number
+from streamdp.records.values import (
+    canonical_text,
+    category_code,
+    class_indices,
+    may_have_lost_digits,
+    to_number,
+)
 
 
 @pytest.mark.parametrize(
@@ -68,3 +74,17 @@ def test_a_memo_stays_within_its_size():
     memo = Memo(len, max_bytes=10_000)
     assert [memo["x" * size] for size in range(0, 20_000, 50)] == list(range(0, 20_000, 50))
     assert sum(map(len, memo)) <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("key", "rounded"),
+    [
+        *((key, True) for key in [2.0**53, -1e18, np.float32(2**24), "1.23457E+11", f"{2**60}.0"]),
+        *(
+            (key, False)
+            for key in [2**60, str(2**60), 2.0**53 - 1, "42.0", "1.25e2", "12e45", "a.b"]
+        ),
+    ],
+)
+def test_a_key_that_went_through_a_float_may_have_lost_digits(key, rounded):
+    assert may_have_lost_digits(key) == rounded

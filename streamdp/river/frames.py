@@ -1,0 +1,78 @@
+"""Cuts a pandas, polars or pyarrow frame into rows. records/frames.py reads them."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from river.utils import dataframe
+
+from streamdp.privacy.entropy import Secret
+from streamdp.records.frames import is_filler
+
+log = logging.getLogger(__name__)
+
+Row = dict[Any, Any]
+
+ZEROS_COME_AND_GO = (
+    "a column that is filled with zeros is in some frames and not in others. The guarantee does "
+    "not cover which frames have it: give every frame the same columns, or use learn_one"
+)
+UNUSED_COLUMNS = (
+    "some columns are not used, because too few rows held a value other than zero in them. "
+    "If their names are public, declare them in `features`"
+)
+
+
+def split_rows(native: Any, person: str | None = None) -> list[Row]:
+    """A sparse column is absent from the rows that hold its fill value."""
+    frame = dataframe.into_frame(native)
+    rows: list[Row] = [{} for _ in range(len(frame))]
+    for label, cells in _columns(frame):
+        # One row's label, such as 2.5, turns pandas' labels 0 and 1 into 0.0 and 1.0.
+        name = int(label) if isinstance(label, float) and label.is_integer() else label
+        # How many digits a key can have lost depends on the width of its float.
+        narrow = str(name) == person and str(frame.schema[label]) == "Float32"
+        for index, value in cells:
+            rows[index][name] = np.float32(value) if narrow and type(value) is float else value
+    return rows
+
+
+def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
+    if not frame.implementation.is_pandas():
+        for label, values in frame.to_dict(as_series=False).items():
+            yield label, enumerate(values)
+        return
+    for label, column in frame.to_native().items():
+        # River's OneHotEncoder gives sparse bytes for a frame, where it gives zeros for a dict.
+        if not hasattr(column, "sparse") or column.dtype.subtype == np.uint8:
+            yield label, enumerate(column.tolist())
+            continue
+        array = column.array
+        stored = zip(array.sp_index.to_int_index().indices, array.sp_values.tolist(), strict=True)
+        # The fill value is 0 or NaN by the dtype, so either one means absent.
+        yield label, [(index, value) for index, value in stored if not is_filler(value)]
+
+
+class ColumnWatch(Secret):
+    """Warns, once for each, of two things that reading a frame cannot mend. It names no column."""
+
+    def __init__(self) -> None:
+        self._last: Row | None = None
+        self._warned: set[str] = set()
+
+    def note(self, row: Row, settled: Collection[str] | None) -> None:
+        """`row` is any row of a frame. `settled` has the names in use, once discovery is over."""
+        last, self._last = self._last or row, row
+        changed = [(last | row)[name] for name in last.keys() ^ row.keys()]
+        if any(isinstance(value, int | float) and value == 0 for value in changed):
+            self._warn(ZEROS_COME_AND_GO)
+        if settled is not None and UNUSED_COLUMNS not in self._warned:
+            roots = {name.partition(".")[0] for name in settled}
+            if any(str(name).partition(".")[0] not in roots for name in row):
+                self._warn(UNUSED_COLUMNS)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
