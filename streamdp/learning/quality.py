@@ -15,6 +15,7 @@ from streamdp.privacy.plan import Share
 
 # The tally's first columns, with their weights. One column for each number field follows.
 COLUMNS = {"right": 2, "wrong": 2, "log_loss": 1, "clipped": 1, "unknown_fields": 1, "rejected": 1}
+OUTCOMES = ("right", "wrong", "rejected")  # a record has at most one
 FIELDS_WEIGHT = 1.4  # of all the fields' columns together
 LARGEST_LOSS = 4.0
 # A window is long enough for its noise to be a small part of it.
@@ -44,7 +45,8 @@ class QualityMeter:
 
     def __init__(self, share: Share, entropy: Entropy, fields: tuple[str, ...]) -> None:
         self.fields = fields
-        self._tally = Tally(share, entropy, _weights(len(fields)))
+        outcomes = map(list(COLUMNS).index, OUTCOMES)
+        self._tally = Tally(share, entropy, _weights(len(fields)), exclusive=outcomes)
         self.window = max(SHORTEST_WINDOW, round(RECORDS_PER_NOISE * self._tally.std))
         self._slots = 0
 

@@ -125,12 +125,22 @@ class Histograms(Secret):
 
 
 class Tally(Secret):
-    """Sums of values between 0 and 1. A column's noise is `std` divided by its weight."""
+    """Sums of values between 0 and 1. A column's noise is `std` divided by its weight.
 
-    def __init__(self, share: Share, entropy: Entropy, weights: Sequence[float]) -> None:
+    A record adds to at most one of the `exclusive` columns, so replacing it moves at most two.
+    """
+
+    def __init__(
+        self,
+        share: Share,
+        entropy: Entropy,
+        weights: Sequence[float],
+        exclusive: Iterable[int] = (),
+    ) -> None:
         self._tops = np.ceil(np.array(weights) * ONE).astype(np.int64)
-        l2 = math.sqrt(int(self._tops @ self._tops))
-        self._noise = Noise(share, entropy, l2=l2, l1=int(self._tops.sum()))
+        self._exclusive = sorted(set(exclusive), key=lambda column: -self._tops[column])
+        moved = np.delete(self._tops, self._exclusive[2:])
+        self._noise = Noise(share, entropy, l2=math.sqrt(int(moved @ moved)), l1=int(moved.sum()))
         self._sums = np.zeros(len(weights), np.int64)
         self.std = self._noise.std(len(weights)) / ONE
 
@@ -138,7 +148,12 @@ class Tally(Secret):
         with np.errstate(invalid="ignore"):
             whole = (values.clip(0, 1) * self._tops.astype(values.dtype)).astype(np.int32)
         # Bounded as integers, so it holds whatever the floats were.
-        self._sums += np.minimum(np.maximum(whole, 0), self._tops.astype(np.int32)).sum(axis=0)
+        whole = np.minimum(np.maximum(whole, 0), self._tops.astype(np.int32))
+        free = np.ones(len(whole), np.bool_)
+        for column in self._exclusive:
+            whole[:, column] *= free
+            free &= whole[:, column] == 0
+        self._sums += whole.sum(axis=0)
 
     def release(self) -> Noisy:
         noisy = self._noise.add(self._sums)

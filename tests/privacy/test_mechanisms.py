@@ -107,6 +107,21 @@ def test_a_tally_bounds_each_value_and_scales_its_noise_by_weight():
     assert np.std(draws, axis=0) == pytest.approx(expected, rel=0.04)
 
 
+def test_a_record_adds_to_one_exclusive_column_of_a_tally():
+    tally = Tally(whole(Plan(1e15, 0)), Entropy(1), [1, 2, 1, 3], exclusive=[0, 1, 3])
+    tally.add(np.array([[1, 1, 1, 1], [1, 0.5, 1, np.nan], [0.25, 0, 1, -1]]))
+    assert tally.release().values == pytest.approx([0.25, 0.5, 3, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("plan", "std"),
+    [(PLAN, PLAN.noise_multiplier * math.sqrt(14)), (Plan(1, 0), 6 * math.sqrt(2))],
+)
+def test_a_tally_pays_for_its_two_heaviest_exclusive_columns(plan, std):
+    tally = Tally(whole(plan), Entropy(1), [1, 2, 1, 3], exclusive=[0, 1, 3])
+    assert tally.std == pytest.approx(std, rel=1e-4)
+
+
 def test_votes_keep_common_names_and_only_so_many_from_a_record():
     votes = Votes(PLAN, whole(PLAN), Entropy(1), most=2)
     votes.add([["b", "a", "a", "c"]] * 500 + [[f"rare{i}"] for i in range(5000)])

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, generate_latest
 
 from streamdp import codec
+from streamdp.learning import discovery
 from streamdp.privacy.clipping import GRID
-from streamdp.privacy.mechanisms import Votes
-from streamdp.privacy.noise import Noise
 from streamdp.records.jsonl import JsonDecoder
 from streamdp.service.board import Board, Publication
 from streamdp.service.metrics import BoardCollector
 from streamdp.service.statement import make_statement
 from tests.harness import Run, raw
+from tests.privacy import drivers
+from tests.privacy.costs import Bill
+from tests.privacy.tape import Tape
 from tests.support import jsonl, sphere
 
 NASTY = ["NaN", "1e308", "-1e308", "1e999", "-Infinity", "null", '"x"', "[]", "{}", "5e-324", "0.5"]
@@ -34,46 +36,9 @@ hostile_lines = st.one_of(
 )
 
 
-class Tape:
-    """Records the noisy values of one run and plays them to the next, keeping the exact sums."""
-
-    def __init__(self, patch):
-        self.noisy, self.runs = [], []
-        add, release, tape = Noise.add, Votes.release, self
-
-        def held(noise, exact):
-            return tape.play(lambda: add(noise, exact), noise, exact.copy())
-
-        def held_votes(votes):
-            # The names that pass are the noisy value; their counts are tested in test_mechanisms.
-            with pytest.MonkeyPatch.context() as inner:
-                inner.setattr(Noise, "add", add)
-                passed = release(votes)
-            return tape.play(lambda: passed, None, None)
-
-        patch.setattr(Noise, "add", held)
-        patch.setattr(Votes, "release", held_votes)
-
-    def play(self, draw, noise, exact):
-        turn = len(self.runs[-1])
-        self.runs[-1].append((noise, exact))
-        if len(self.runs) == 1:
-            self.noisy.append(draw())
-        return self.noisy[turn]
-
-    def run(self, lines, **options):
-        self.runs.append([])
-        return Run(JsonDecoder(), keep=True, **options).feed(lines).flush()
-
-    def loss(self):
-        """What the two runs' exact sums cost: ρ for Gaussian noise, or else ε."""
-        total = 0.0
-        for (noise, one), (_, other) in zip(*self.runs, strict=True):
-            if noise is not None:
-                gap = (one - other).ravel() / noise.scale
-                norm = np.linalg.norm(gap, 1 if noise.shape == "laplace" else 2)
-                total += norm**2 / 2 if noise.shape == "gaussian" else norm
-        return total
+def replay(tape, lines, **options):
+    tape.rewind()
+    return Run(JsonDecoder(), keep=True, **options).feed(lines).flush()
 
 
 @settings(
@@ -86,10 +51,10 @@ def test_one_hostile_record_moves_one_sum_by_at_most_twice_the_clip(one, other, 
         tape = Tape(patch)
         for line in one, other:
             lines[place] = line
-            tape.run(lines, features=raw(2), batch_size=5, bands=1, delta=delta)
+            replay(tape, lines, features=raw(2), batch_size=5, bands=1, delta=delta)
     assert len(tape.runs[0]) == 5
-    for batch, ((_, first), (_, second)) in enumerate(zip(*tape.runs, strict=True)):
-        squared = sum(int(gap) ** 2 for gap in first - second)
+    for batch, (first, second) in enumerate(zip(*tape.runs, strict=True)):
+        squared = sum(int(gap) ** 2 for gap in first.exact - second.exact)
         assert squared <= ((2 * GRID) ** 2 if batch == place // 5 else 0)
 
 
@@ -135,11 +100,29 @@ def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
         neighbour[i] = ODD_RECORDS[(i + place // 100) % 3] | {"id": "one person"}
 
     tape = Tape(monkeypatch)
-    first, second = (tape.run(jsonl(r).splitlines(), **options) for r in (records, neighbour))
+    first, second = (replay(tape, jsonl(r).splitlines(), **options) for r in (records, neighbour))
 
     final = json.loads(first.documents[-1])
     assert "accuracy" in final["quality"]["estimates"]
     assert math.isclose(final["encoder"]["numbers"][0]["centre"], 50, abs_tol=8)
     assert list(everything_published(first)) == list(everything_published(second))
     plan = first.recipe.plan
-    assert 0 < tape.loss() <= (plan.rho or plan.epsilon)
+    bill = Bill(tape, first.recipe, changed)
+    assert 0 < bill.total <= (plan.rho or plan.epsilon)
+    bill.check()
+
+
+@pytest.mark.parametrize("place", [2, 700, 1900])
+def test_workers_messages_depend_on_noisy_values_alone(place, monkeypatch):
+    monkeypatch.setattr(discovery, "SURVEYED_BATCHES", 16)
+    records, options = list(patients(2560)), CASES["discovered"] | {"updates_topic": "u"}
+    neighbour = [*records[:place], ODD_RECORDS[0], *records[place + 1 :]]
+    tape, sent = Tape(monkeypatch), []
+    for stream in records, neighbour:
+        tape.rewind()
+        sent.append(drivers.workers(stream, options))
+    assert sent[0] == sent[1]
+    assert any(b'"midway"' in message for message in sent[0])  # a round of several batches
+    bill = Bill(tape, Run(**options).recipe, [place])
+    assert bill.total > 0
+    bill.check()

@@ -1,0 +1,185 @@
+"""Worst-case neighbours, and the noisy values that lead discovery to where they do their worst."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from streamdp.learning import discovery
+from streamdp.learning.scales import FIRST_EDGES, FIRST_NUMBER_BIN
+from streamdp.privacy.clipping import GRID
+from streamdp.privacy.mechanisms import ONE
+from tests.harness import Run
+from tests.privacy import drivers
+from tests.privacy.costs import Bill
+from tests.privacy.tape import Tape
+
+FIELDS = ("x0", "x1", "x2")
+BALLOT = 4  # how many names a record may vote for
+BANDS = 8
+FAR = 1e30
+SURVEYED_BATCHES = 16  # a shorter discovery has the same kinds of stage
+ZERO_BIN = FIRST_NUMBER_BIN + FIRST_EDGES[1:-1].searchsorted(0)
+
+
+def record(x, y, prefix="", names=0):
+    return dict.fromkeys(FIELDS, x) | {f"{prefix}{i}": 1 for i in range(names)} | {"y": y}
+
+
+# They share no bin, no vote and no count of names, and their rows point opposite ways.
+OPPOSITE = record(FAR, 1, "a", BALLOT), record(-FAR, 1, "b", 2 * BALLOT)
+# At zero weights, their gradients are exact opposites.
+RELABELLED = record(FAR, 0), record(FAR, 1)
+# To a model that is sure of class 1, they differ in every quality metric that they can.
+SURPRISING = record(FAR, 0, "a", BALLOT), {"y": 1}
+# The other records hold the names of OPPOSITE, which so are not lone, and vote for FIELDS.
+CROWD = *OPPOSITE, record(FAR, 0), record(-FAR, 0)
+
+
+def kind_of(batch):
+    stage = batch.stage
+    if stage.vote_shapes:
+        return "shapes"
+    if not batch.encoding.names:
+        return "names" if stage.vote_names else "unknown"
+    if stage.vote_names:
+        return "late names"
+    return "survey" if stage.length else "final"
+
+
+@dataclass(frozen=True)
+class Script:
+    """Noisy values that lead through every search for names, and find FIELDS in the last."""
+
+    late_votes: bool = False  # every other survey then votes on names, in vain
+    sure: bool = False  # of class 1; otherwise the weights stay at zero
+
+    def __call__(self, release):
+        noisy = np.zeros_like(release.exact)
+        match release.statistic:
+            case "gradient":
+                noisy[-1] = -GRID * 2**20 * self.sure  # the intercept's
+            case "names":
+                noisy[:] = [release.threshold + (name in FIELDS) for name in release.names]
+            case "unknown" if self.late_votes or not release.stage.find_mean:
+                noisy[0, (BALLOT - 1).bit_length()] = 10 * (release.scale + ONE)
+            case "histograms":
+                # Nothing is rescaled, so the noisy means centre the rows between those of CROWD.
+                noisy[:, ZERO_BIN] = release.exact.sum(axis=1)
+            case "mean" | "quality":
+                return release.exact
+        return noisy
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Everything about a pair of streams but the records that differ."""
+
+    settings: dict = field(default_factory=dict)
+    drive: Callable = drivers.one_process
+    script: Script = field(default_factory=Script)
+    crowd: tuple = CROWD
+    length: int = 1728
+    # To save time, a stream may stop this long after the change: past a band and a quality window.
+    tail: int | None = 640
+
+    def scripted(self, **choices):
+        return replace(self, script=Script(**choices))
+
+    def starts(self, kind):
+        """For each stage of this kind, the first slot of each batch."""
+        stages = [batches for batches in self._stages() if kind_of(batches[0]) == kind]
+        return [[batch.slots.start for batch in batches] for batches in stages]
+
+    def spend(self, pair, place):
+        """With a cap, one person fills it with copies of the record, and has one copy more."""
+        copies = self._cap + ("person" in self.settings)
+        return self.spend_each(dict.fromkeys(range(place, place + copies), pair))
+
+    def spend_each(self, pairs):
+        """`pairs` gives the two records for each slot that differs. Raises if they overspend."""
+        length = self._length_for(max(pairs))
+        sides = [{slot: pair[side] for slot, pair in pairs.items()} for side in (0, 1)]
+        tape, (one, other) = self._play([self._stream(changes, length) for changes in sides])
+        recipe = Run(**self._settings).recipe
+        passes = range(recipe.plan.passes)
+        slots = [slot + length * p for slot in sorted(pairs)[: self._cap] for p in passes]
+        bill = Bill(tape, recipe, slots)
+        bill.check()
+        assert one == other, "what is published depends on more than the noisy values"
+        return bill
+
+    @property
+    def _settings(self):
+        return {"epsilon": 16, "delta": 1e-6, "bands": BANDS} | self.settings
+
+    @property
+    def _cap(self):
+        return self.settings.get("max_per_person", 1)
+
+    def _stages(self):
+        if (key := repr(self)) not in _STAGES:
+            tape, _ = self._play([self._stream({}, self.length)])
+            by_stage = groupby(tape.batches, lambda batch: batch.stage.number)
+            _STAGES[key] = [list(batches) for _, batches in by_stage]
+        return _STAGES[key]
+
+    def _length_for(self, slot):
+        if self.tail is None:
+            return self.length
+        stage = next(batches for batches in self._stages() if slot < batches[-1].slots.stop)
+        return max(slot + self.tail, stage[-1].slots.stop if stage[0].stage.length else 0)
+
+    def _stream(self, changes, length):
+        records = [changes.get(i, self.crowd[i % len(self.crowd)]) for i in range(length)]
+        if person := self.settings.get("person"):
+            return [r | {person: -1 if i in changes else i} for i, r in enumerate(records)]
+        return records
+
+    def _play(self, streams):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(discovery, "SURVEYED_BATCHES", SURVEYED_BATCHES)
+            tape, published = Tape(patch, self.script), []
+            for stream in streams:
+                tape.rewind()
+                published.append(self.drive(stream, self._settings))
+        return tape, published
+
+
+_STAGES = {}
+
+SCENES = {
+    "gaussian": Scene(),
+    "pure": Scene({"delta": 0, "bands": 1, "header": [*FIELDS, "y"]}, tail=832),
+    "person": Scene({"epsilon": 80, "person": "id", "max_per_person": 3}),
+    "passes": Scene({"epsilon": 32, "passes": 2}, length=2176, tail=None),
+    "topic": Scene({"epsilon": 20, "topics": ["t"], "topic_epsilon": {"t": 16}}, length=2112),
+    "workers": Scene({"updates_topic": "u"}, drivers.workers, length=2304, tail=1280),
+    "learn_many": Scene(drive=drivers.learn_many),
+}
+
+
+def opposite(scene, kind):
+    """At the end of the last such stage, when the rows are centred. Its band runs into the next."""
+    scene = scene.scripted(late_votes=kind == "late names")
+    starts = scene.starts(kind)[-1]
+    # Until the surveys have left its lane's band, the final stage has their larger noise.
+    lanes = 2 if scene.drive is drivers.workers else 1
+    return scene.spend(OPPOSITE, starts[lanes * BANDS if kind == "final" else -1])
+
+
+def surprising(scene, kind):
+    """In the second such stage, if there is one, since a model needs a step to be sure."""
+    scene = scene.scripted(late_votes=kind == "late names", sure=True)
+    return scene.spend(SURPRISING, scene.starts(kind)[:2][-1][0])
+
+
+def lone(scene, kind):
+    """Each changed record fills its ballot with names that no other record holds."""
+    scene = scene.scripted(late_votes=kind == "late names")
+    start = scene.starts(kind)[0][0]
+    slots = range(start, start + scene.settings.get("max_per_person", 1))
+    pairs = {i: tuple(record(FAR, 1, f"{side}{i}.", BALLOT) for side in "cd") for i in slots}
+    return scene.spend_each(pairs)
