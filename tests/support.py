@@ -80,5 +80,10 @@ def sphere(count, dimensions=3, seed=0):
     return [dict(zip(names, row, strict=True), y=int(sum(row) > 0)) for row in points.tolist()]
 
 
+def files_in(folder):
+    """Any write to a file shows here, even one of the same bytes."""
+    return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
+
+
 def jsonl(records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()

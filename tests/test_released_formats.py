@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from streamdp import Model
-from tests.support import jsonl, streamdp, train
+from tests.support import files_in, jsonl, streamdp, train
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 FLAGS = ["--epsilon", 8, "--label", "y", "--classes", "low,mid,high", "--ignore", "note"]
@@ -49,3 +49,13 @@ def test_a_state_goes_on_with_its_model_its_position_and_its_people(folder, tmp_
     model = train(*FLAGS, *state, "--resume", stdin=jsonl(visits(range(12_000))))
     assert (model["id"], model["records"]) == (stored["id"], 12_000 + len(wrong))
     assert Model.from_json(json.dumps(model)).predict_one({"kelvin": 307}) == "high"
+
+
+def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_input(tmp_path):
+    folder = shutil.copytree(FORMATS[0] / "state", tmp_path / "state")
+    flags, before = [*FLAGS, "--state", folder, "--resume"], files_in(folder)
+    assert streamdp("run", *flags, "--epsilon", 1).returncode == 3
+    assert files_in(folder) == before
+
+    train(*flags, stdin=jsonl(visits(range(3100))))
+    assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3

@@ -27,7 +27,7 @@ def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
         partitions = patiently(lambda: list_partitions(cluster, kafka.topics), CONNECT_SECONDS)
         if kafka.group:  # shows whether this user may use the group
             group = Group(cluster, kafka.group, instance="")
-            patiently(lambda: group.offsets(partitions.values()), _COORDINATOR_SECONDS)
+            patiently(group.offsets, _COORDINATOR_SECONDS)
 
         def read() -> list[Chunk]:
             chunks = _read(cluster, partitions, count, kafka.from_beginning)

@@ -1,4 +1,4 @@
-"""Claims stored positions in the consumer group, so that nobody uses their records again."""
+"""Claims stored offsets in the consumer group, so that nobody uses their records again."""
 
 import contextlib
 import threading
@@ -7,10 +7,11 @@ from collections.abc import Collection
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.group import Commit, Group, Rebalance
-from streamdp.kafka.resume import require_same_topics
-from streamdp.kafka.topics import Partition, list_partitions, topic_of
-from streamdp.sources.base import Position
+from streamdp.kafka.group import Group, Rebalance
+from streamdp.kafka.logs import require_same_topics
+from streamdp.kafka.resume import Resumption
+from streamdp.kafka.topics import Partition, list_partitions
+from streamdp.sources.ledger import Ledger, topic_of
 
 _HEARTBEAT_SECONDS = 1.0
 _CONFIRM_SECONDS = 0.5
@@ -19,34 +20,30 @@ _CONFIRM_SECONDS = 0.5
 class Claims:
     """Takes over a group that was just joined, and keeps the membership on a thread of its own.
 
-    `seen` is the group's offsets at that join. `floor` is where the records begin that this
-    instance has not claimed: if anyone else commits past it, they may have used those records.
+    If anyone else commits past the resumption's floor, they may have used this instance's records,
+    or counted its people.
     """
 
     def __init__(
-        self,
-        cluster: Cluster,
-        group: Group,
-        held: dict[str, Partition],
-        seen: dict[str, Commit],
-        floor: dict[str, int],
+        self, cluster: Cluster, group: Group, held: dict[str, Partition], resumption: Resumption
     ) -> None:
-        self._cluster, self._group = cluster, group
-        self._held, self._seen, self._floor = held, seen, floor
+        self._cluster, self._group, self._held = cluster, group, held
+        self._seen, self._look_again = resumption.seen, resumption.look_again
+        self._floor = dict(resumption.floor)
         self._topics = {partition.topic: partition.topic_id for partition in held.values()}
         self._checked = True  # the group's offsets were read under the present membership
-        self._in_group: Position | None = None  # committed under the present membership
+        self._in_group: Ledger | None = None  # committed under the present membership
         self._sent: set[str] = set()  # tokens of commits that may have landed
         self._changed = threading.Condition()
-        self._wanted: Position | None = None
-        self._claimed: Position | None = None
+        self._wanted: Ledger | None = None
+        self._claimed: Ledger | None = None
         self.background = Background("kafka-group", self._step, self._finish)
 
-    def confirm(self, position: Position) -> bool:
+    def confirm(self, ledger: Ledger) -> bool:
         with self._changed:
-            self._wanted = position
+            self._wanted = ledger
             self._changed.notify_all()
-            claimed = self._changed.wait_for(lambda: self._claimed == position, _CONFIRM_SECONDS)
+            claimed = self._changed.wait_for(lambda: self._claimed == ledger, _CONFIRM_SECONDS)
         if not claimed:
             self.background.raise_failure()
         return claimed
@@ -60,15 +57,15 @@ class Claims:
     def _step(self) -> None:
         with self._changed:
             self._changed.wait_for(self._has_work, _HEARTBEAT_SECONDS)
-            position = self._wanted
+            ledger = self._wanted
         if self.background.stopping.is_set():
             return
-        streams = self._streams_to_claim(position) if position else []
+        streams = self._streams_to_claim(ledger) if ledger else []
         try:
             if not self._checked or not self._held.keys() >= set(streams):
                 self._rejoin(streams)
-            if position is not None and position != self._in_group:
-                self._commit(position, streams)
+            if ledger is not None and ledger != self._in_group:
+                self._commit(ledger, streams)
             else:
                 self._group.heartbeat()
         except Outage as outage:
@@ -76,11 +73,11 @@ class Claims:
             if not isinstance(outage, Rebalance):
                 raise
 
-    def _streams_to_claim(self, position: Position) -> list[str]:
+    def _streams_to_claim(self, ledger: Ledger) -> list[str]:
         """Those held, and those of partitions that were added and read since the last join."""
         return [
             stream
-            for stream, offset in position.offsets.items()
+            for stream, offset in ledger.offsets.items()
             if stream in self._held or (offset and topic_of(stream) in self._topics)
         ]
 
@@ -89,30 +86,29 @@ class Claims:
         return stopping or not self._checked or self._wanted != self._in_group
 
     def _rejoin(self, streams: Collection[str]) -> None:
-        # The offsets may have been reset meanwhile, so even an old position is committed again.
+        # The offsets may have been reset meanwhile, so even an old ledger is committed again.
         self._checked, self._in_group = False, None
         held = list_partitions(self._cluster, self._topics)
         require_same_topics(held, self._topics)
         if not held.keys() >= set(streams):
             raise Outage("the brokers do not agree on a topic's partitions yet")
         self._group.join(held.values())
-        for stream, commit in self._group.offsets(held.values()).items():
-            foreign = commit != self._seen.get(stream) and commit.token not in self._sent
-            if foreign and commit.offset > self._floor.get(stream, 0):
+        for stream, offset, token in self._look_again().uses - self._seen:
+            if token not in self._sent and offset > self._floor.get(stream, 0):
                 raise PrivacyError(
                     f"someone else moved the group's offset for {stream} past this instance, and "
                     "may have used the same records. Start it again, and it will skip them"
                 )
         self._held, self._checked = held, True
 
-    def _commit(self, position: Position, streams: Collection[str]) -> None:
-        offsets = {stream: position.offsets[stream] for stream in streams}
-        self._sent.add(position.token)
-        self._group.commit({self._held[s]: offsets[s] for s in streams}, position.token)
+    def _commit(self, ledger: Ledger, streams: Collection[str]) -> None:
+        offsets = {stream: ledger.offsets[stream] for stream in streams}
+        self._sent.add(ledger.token)
+        self._group.commit({self._held[s]: offsets[s] for s in streams}, ledger.token)
         self._floor |= offsets
-        self._sent = {position.token}
+        self._sent = {ledger.token}
         with self._changed:
-            self._in_group = self._claimed = position
+            self._in_group = self._claimed = ledger
             self._changed.notify_all()
 
     def _finish(self) -> None:

@@ -26,7 +26,8 @@ from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.cluster import Cluster, check
 from streamdp.kafka.config import Address
-from streamdp.kafka.topics import Partition, by_topic, stream_name
+from streamdp.kafka.topics import Partition, by_topic
+from streamdp.sources.ledger import stream_name
 
 _MUST_REJOIN = (
     errors.RebalanceInProgressError,
@@ -40,9 +41,12 @@ class Rebalance(Outage):
     """This member must join again."""
 
 
-class Commit(NamedTuple):
+class Use(NamedTuple):
+    """A commit or a claim: someone may have used a stream's records below this offset."""
+
+    stream: str
     offset: int
-    token: str  # the commit's metadata
+    token: str  # a commit's metadata
 
 
 class Group:
@@ -71,20 +75,18 @@ class Group:
         if not any(wanted <= self._take_share(partitions) for _ in range(2)):
             raise self._shared()
 
-    def offsets(self, partitions: Collection[Partition]) -> dict[str, Commit]:
-        Topic = OffsetFetchRequest.OffsetFetchRequestTopic
-        numbers = by_topic(partitions, lambda partition: partition.number)
-        topics = [Topic(name=name, partition_indexes=entries) for name, entries in numbers]
+    def offsets(self) -> list[Use]:
+        """On every topic that this user may see."""
         request = OffsetFetchRequest(
-            group_id=self._name, topics=topics, require_stable=True, min_version=7, max_version=7
+            group_id=self._name, topics=None, require_stable=True, min_version=7, max_version=7
         )
-        commits = {}
+        commits = []
         for topic in self._ask(request).topics:
             for answer in topic.partitions:
                 self._check(answer.error_code)
                 if answer.committed_offset >= 0:
-                    commit = Commit(answer.committed_offset, answer.metadata or "")
-                    commits[stream_name(topic.name, answer.partition_index)] = commit
+                    stream = stream_name(topic.name, answer.partition_index)
+                    commits.append(Use(stream, answer.committed_offset, answer.metadata or ""))
         return commits
 
     def commit(self, offsets: dict[Partition, int], token: str) -> None:

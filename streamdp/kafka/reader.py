@@ -19,7 +19,7 @@ from streamdp.kafka.background import Outage
 from streamdp.kafka.batches import Damaged, Run, Value, read_runs
 from streamdp.kafka.cluster import Cluster, check
 from streamdp.kafka.config import Address
-from streamdp.kafka.resume import report_gap, require_same_topics
+from streamdp.kafka.logs import report_gap, require_same_topics
 from streamdp.kafka.topics import (
     NO_EPOCH,
     OLDEST,

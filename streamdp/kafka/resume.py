@@ -1,179 +1,271 @@
-"""Where to start, given the state, the group's offsets and the topics. It never rewinds."""
+"""Where to start, given the ledger, the groups' usage and the topics. It never rewinds.
+
+All that the groups know goes into the ledger, whichever topics are read today. So the ledger can
+later be taken to another group, or to a file, and still tell what was used.
+"""
 
 import logging
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from streamdp.errors import PrivacyError
-from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.group import Commit
-from streamdp.kafka.topics import (
-    NEWEST,
-    NO_EPOCH,
-    OLDEST,
-    Partition,
-    epoch_ends,
-    log_offsets,
-    topic_of,
-)
-from streamdp.settings import KafkaSettings
-from streamdp.sources.base import Position, Start
+from streamdp.errors import PrivacyError, SettingsError
+from streamdp.kafka.claims_topic import Claim, require_same_logs
+from streamdp.kafka.group import Use
+from streamdp.kafka.logs import replaced, report_gap, truncated, truncation
+from streamdp.kafka.topics import NEWEST, NO_EPOCH, OLDEST, Partition
+from streamdp.kafka.usage import Brokers, Usage, group_usage
+from streamdp.settings import KafkaSettings, Settings
+from streamdp.sources.base import Start
+from streamdp.sources.ledger import KafkaEntry, Ledger, surviving, topic_of
 
 log = logging.getLogger(__name__)
 
 
-class Memo(msgspec.Struct, frozen=True):
-    """What is stored beside a position's offsets."""
-
-    group: str = ""
-    instance: str = ""  # the static member's id
-    topic_ids: dict[str, str] = {}
-    epochs: dict[str, int] = {}  # for each stream, the leader epoch of the last record used
-    # Tokens of earlier unconfirmed positions that this one continues, if the group holds them.
-    earlier: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, position: Position) -> "Memo":
-        return msgspec.convert(position.memo, cls)
-
-
 class Resumption(NamedTuple):
     start: Start
-    memo: Memo
+    entry: KafkaEntry
     floor: dict[str, int]  # where the records begin that nobody has claimed
     skipped: int
+    seen: frozenset[Use]
+    look_again: Callable[[], Usage]  # at the group that was joined
 
 
-def require_same_topics(partitions: dict[str, Partition], topic_ids: dict[str, str]) -> None:
-    for partition in partitions.values():
-        if topic_ids[partition.topic] not in ("", partition.topic_id):
-            raise replaced(partition.topic, partition.topic_id)
-
-
-def replaced(topic: str, topic_id: str) -> PrivacyError:
-    return PrivacyError(
-        f"the topic {topic!r} was deleted and made again, so the stored offsets do not fit it. If "
-        f"it holds no record that was already used, add --accept-new-log {topic}@{topic_id}"
-    )
-
-
-def truncated(stream: str, offsets: dict[str, int]) -> PrivacyError:
-    return PrivacyError(
-        f"the log of {stream} was truncated below the offset already read. If the lost records "
-        f"will not be sent again, add --accept-new-log {_truncation(topic_of(stream), offsets)}"
-    )
-
-
-def _truncation(topic: str, offsets: dict[str, int]) -> str:
-    # It names this one event, so it is harmless if it stays in the settings.
-    return f"{topic}@{sum(offset for s, offset in offsets.items() if topic_of(s) == topic)}"
+def as_reader(kafka: KafkaSettings) -> KafkaSettings:
+    """What one `run` reads. A learner reads the updates topic alone, in a group of its own."""
+    if kafka.updates_topic is None:
+        return kafka
+    group = f"{kafka.group}.learner"
+    return replace(kafka, topics=(kafka.updates_topic,), group=group, from_beginning=True)
 
 
 def resume(
-    cluster: Cluster,
-    settings: KafkaSettings,
+    brokers: Brokers,
+    settings: Settings,
     partitions: dict[str, Partition],
-    commits: dict[str, Commit],
-    confirmed: Position,
-    unconfirmed: Position | None,
+    confirmed: Ledger,
+    unconfirmed: Ledger | None,
 ) -> Resumption:
-    """`commits` must have been read while holding all of the partitions."""
-    ids = {partition.topic: partition.topic_id for partition in partitions.values()}
-    ours = {unconfirmed.token, *Memo.of(unconfirmed).earlier} if unconfirmed else set()
-    used = _in_these_logs(confirmed, ids)
-    passed = any(c.offset > used.get(s, 0) and c.token not in ours for s, c in commits.items())
-    kept = confirmed
-    if unconfirmed and not passed and _claimable(unconfirmed, confirmed, ids, settings):
-        kept = unconfirmed
+    """Call it while holding all of the `partitions`, which are those that are to be read."""
+    kafka, reader = settings.kafka, as_reader(settings.kafka)
+    entries = [confirmed.kafka, (unconfirmed or confirmed).kafka]
+    _require_workers_group(entries, kafka.group)
+    today = {partition.topic: partition.topic_id for partition in partitions.values()}
+    for topic in set(kafka.topics) - today.keys():
+        if (topic_id := brokers.topic_id(topic)) is not None:
+            today[topic] = topic_id
 
-    memo = Memo.of(kept)
-    remade = {topic for topic in ids if _is_remade(memo, topic, ids)}
+    groups = _Groups(brokers, kafka, entries, today)
+    uses: set[Use] = set()
+    ids: dict[str, str] = {}
+    for usage in groups.joined(), *groups.former():
+        uses, ids = uses | usage.uses, ids | usage.topic_ids
+    ids |= today
+
+    keep = unconfirmed is None or _may_keep(unconfirmed, confirmed, uses, ids, kafka, partitions)
+    kept = surviving(confirmed, unconfirmed, keep)
+    remade = {topic for topic in ids if _is_remade(kept, topic, ids)}
     for topic in sorted(remade):
-        if f"{topic}@{ids[topic]}" not in settings.accept_new_log:
+        if f"{topic}@{ids[topic]}" not in kafka.accept_new_log:
             raise replaced(topic, ids[topic])
         log.warning("reading the topic %r as a new log", topic)
 
     stored = _in_these_logs(kept, ids)
-    ahead = {s: c.offset for s, c in commits.items() if c.offset > stored.get(s, 0)}
-    offsets = {stream: commit.offset for stream, commit in commits.items()} | stored | ahead
-    epochs = {s: epoch for s, epoch in memo.epochs.items() if s in stored and s not in ahead}
-    oldest = log_offsets(cluster, partitions.values(), OLDEST)
-    newest = log_offsets(cluster, partitions.values(), NEWEST)
+    offsets = _furthest(stored, uses)
+    passed = {use.stream for use in _beyond(stored, uses, kept.abandoned)}
+    if settings.privacy.person is not None:
+        _refuse_other_models_group(passed, today | kept.kafka.topic_ids)
 
-    cut = _cut_short(cluster, partitions, offsets, epochs, oldest, newest)
-    for stream in cut:
-        topic = topic_of(stream)
-        if topic not in remade and _truncation(topic, offsets) not in settings.accept_new_log:
-            raise truncated(stream, offsets)
-    for stream in cut:
-        # The one case in which an offset goes down, and only to where no record is yet.
-        offsets[stream], epochs[stream] = min(offsets[stream], newest[stream]), NO_EPOCH
-        log.warning("the log of %s was truncated: going on at offset %d", stream, offsets[stream])
-
-    skipped = 0
-    for stream, partition in partitions.items():
-        if stream not in offsets:
-            from_start = settings.from_beginning or partition.topic in memo.topic_ids
-            offsets[stream] = oldest[stream] if from_start else newest[stream]
-            if partition.number == 0 and not from_start:
-                log.info(
-                    "starting at the newest record of %r; --from-beginning starts at the oldest",
-                    partition.topic,
-                )
-        elif offsets[stream] < oldest[stream]:
-            skipped += report_gap(stream, offsets[stream], oldest[stream])
-            offsets[stream], epochs[stream] = oldest[stream], NO_EPOCH
-
+    epochs = {s: e for s, e in kept.kafka.epochs.items() if s in stored and stored[s] == offsets[s]}
+    logs = _Logs(brokers, partitions, offsets, epochs)
+    logs.mend_truncations(remade, kafka.accept_new_log)
+    skipped = logs.fill_gaps(today.keys() if reader.from_beginning else kept.kafka.topic_ids)
     # A topic that was made again may have fewer partitions.
     offsets |= dict.fromkeys(kept.offsets.keys() - offsets.keys(), 0)
-    keep = unconfirmed is None or kept is unconfirmed
-    earlier = ours & {commit.token for commit in commits.values()} if keep else set()
-    claimed = {s: max(used.get(s, 0), commits[s].offset if s in commits else 0) for s in partitions}
+
+    continued = set(kept.tokens) if kept is unconfirmed else set()
+    claimed = _furthest(_in_these_logs(confirmed, ids), uses)
+    assert kafka.group and reader.group
     return Resumption(
-        start=Start(offsets, keep_unconfirmed=keep, rolled_back=bool(ahead)),
-        memo=Memo(topic_ids=memo.topic_ids | ids, epochs=epochs, earlier=tuple(sorted(earlier))),
-        floor={stream: min(claimed[stream], offsets[stream]) for stream in partitions},
+        start=Start(offsets, keep_unconfirmed=keep, rolled_back=bool(passed)),
+        entry=KafkaEntry(
+            group=reader.group,
+            # One process goes on past the workers' claims, which frees the state of their group.
+            workers=kafka.group if kafka.updates_topic else "",
+            topic_ids=kept.kafka.topic_ids | ids,
+            epochs=epochs,
+            earlier=tuple(sorted(continued & {use.token for use in uses})),
+        ),
+        floor={stream: min(claimed.get(stream, 0), offsets[stream]) for stream in offsets},
         skipped=skipped,
+        seen=frozenset(uses),
+        look_again=groups.joined,
     )
 
 
-def report_gap(stream: str, offset: int, oldest: int) -> int:
-    log.warning("%s: offsets %d to %d were deleted unread; skipping", stream, offset, oldest - 1)
-    return oldest - offset
+class _Groups:
+    """The groups that may know of records which the ledger does not."""
+
+    def __init__(
+        self,
+        brokers: Brokers,
+        kafka: KafkaSettings,
+        entries: list[KafkaEntry],
+        today: dict[str, str],
+    ) -> None:
+        self._brokers, self._kafka, self._entries, self._today = brokers, kafka, entries, today
+        self._stored_ids = entries[0].topic_ids | entries[1].topic_ids
+        self._known = self._stored_ids | today
+
+    def joined(self) -> Usage:
+        kafka, group = self._kafka, as_reader(self._kafka).group
+        assert group
+        # A learner does not skip to the claims: the sums behind them are on their way to it.
+        claims = () if kafka.updates_topic else self._claims(group)
+        # The ledger's own topic ids are checked, with the same way on, by `resume`.
+        accepted = [f"{topic}@{id}" for topic, id in self._stored_ids.items()]
+        require_same_logs(claims, self._today, [*accepted, *kafka.accept_new_log])
+        return group_usage(self._brokers, group, self._known, claims)
+
+    def former(self) -> list[Usage]:
+        usages = []
+        for group in {entry.records_group for entry in self._entries} - {"", self._kafka.group}:
+            try:
+                usages.append(group_usage(self._brokers, group, self._known, self._claims(group)))
+            except SettingsError:
+                log.warning(
+                    "Kafka denies access to this state's former group %r, so records that another "
+                    "instance used there would be used again",
+                    group,
+                )
+        return usages
+
+    def _claims(self, group: str) -> Collection[Claim]:
+        try:
+            return self._brokers.claims(group)
+        except SettingsError:
+            # Kafka denies a look at a topic without a right to it, whether or not it exists.
+            if any(entry.workers for entry in self._entries):
+                raise
+            return ()
 
 
-def _is_remade(memo: Memo, topic: str, ids: dict[str, str]) -> bool:
-    return topic in ids and memo.topic_ids.get(topic, "") not in ("", ids[topic])
+class _Logs:
+    """Fits offsets and leader epochs, in place, to the logs that are to be read."""
+
+    def __init__(
+        self,
+        brokers: Brokers,
+        partitions: dict[str, Partition],
+        offsets: dict[str, int],
+        epochs: dict[str, int],
+    ) -> None:
+        self._brokers, self._partitions = brokers, partitions
+        self._offsets, self._epochs = offsets, epochs
+        self._oldest = brokers.log_offsets(partitions.values(), OLDEST)
+        self._newest = brokers.log_offsets(partitions.values(), NEWEST)
+
+    def mend_truncations(self, remade: Collection[str], accepted: Collection[str]) -> None:
+        offsets, cut = self._offsets, self._cut_short()
+        for stream in cut:
+            topic = topic_of(stream)
+            if topic not in remade and truncation(topic, offsets) not in accepted:
+                raise truncated(stream, offsets)
+        for stream in cut:
+            # The one case in which an offset goes down, and only to where no record is yet.
+            offsets[stream] = offset = min(offsets[stream], self._newest[stream])
+            self._epochs.pop(stream, None)
+            log.warning("the log of %s was truncated: going on at offset %d", stream, offset)
+
+    def fill_gaps(self, from_start: Collection[str]) -> int:
+        """Gives an offset to each partition, and tells how many were deleted unread."""
+        offsets, skipped = self._offsets, 0
+        for stream, partition in self._partitions.items():
+            oldest = self._oldest[stream]
+            if stream in offsets:
+                if offsets[stream] < oldest:
+                    skipped += report_gap(stream, offsets[stream], oldest)
+                    offsets[stream] = oldest
+                    self._epochs.pop(stream, None)
+            elif partition.topic in from_start:
+                offsets[stream] = oldest
+            else:
+                offsets[stream] = self._newest[stream]
+                if partition.number == 0:
+                    log.info(
+                        "starting at the newest record of %r; --from-beginning starts at the "
+                        "oldest",
+                        partition.topic,
+                    )
+        return skipped
+
+    def _cut_short(self) -> list[str]:
+        """The streams whose log lost records below the offset, even if it has grown back since."""
+        offsets, newest = self._offsets, self._newest
+        within = [s for s in self._partitions if offsets.get(s, -1) >= self._oldest[s]]
+        epochs = {self._partitions[s]: self._epochs.get(s, NO_EPOCH) for s in within}
+        ends = self._brokers.epoch_ends({p: e for p, e in epochs.items() if e != NO_EPOCH})
+        return [s for s in within if offsets[s] > min(newest[s], ends.get(s, newest[s]))]
 
 
-def _in_these_logs(position: Position, ids: dict[str, str]) -> dict[str, int]:
-    """The offsets that still mean something. Those of a topic not read today are kept too."""
-    memo = Memo.of(position)
-    return {s: o for s, o in position.offsets.items() if not _is_remade(memo, topic_of(s), ids)}
+def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None:
+    """Workers may still be running there, and only one process in that group can rule it out."""
+    for entry in entries:
+        if entry.workers not in ("", group):
+            raise PrivacyError(
+                f"this state learned from the workers of the group {entry.workers!r}, and another "
+                f"group could use their records again. Keep --group {entry.workers}"
+            )
 
 
-def _claimable(
-    unconfirmed: Position, confirmed: Position, ids: dict[str, str], settings: KafkaSettings
-) -> bool:
-    """Whether this group's offsets speak for all the records between the two positions."""
-    readable = {s for s in _in_these_logs(unconfirmed, ids) if topic_of(s) in ids}
-    moved = {s for s, offset in unconfirmed.offsets.items() if offset != confirmed.offsets.get(s)}
-    return moved <= readable and Memo.of(unconfirmed).group == settings.group
-
-
-def _cut_short(
-    cluster: Cluster,
+def _may_keep(
+    unconfirmed: Ledger,
+    confirmed: Ledger,
+    uses: Collection[Use],
+    ids: dict[str, str],
+    kafka: KafkaSettings,
     partitions: dict[str, Partition],
-    offsets: dict[str, int],
-    epochs: dict[str, int],
-    oldest: dict[str, int],
-    newest: dict[str, int],
-) -> list[str]:
-    """The streams whose log lost records below the offset, even if it has grown back since."""
-    within = [s for s in partitions if offsets.get(s, 0) >= oldest[s]]
-    known = {partitions[s]: epochs[s] for s in within if epochs.get(s, NO_EPOCH) != NO_EPOCH}
-    ends = epoch_ends(cluster, known)
-    return [
-        s for s in within if s in offsets and offsets[s] > min(newest[s], ends.get(s, newest[s]))
-    ]
+) -> bool:
+    """Whether a commit in this group will show that nobody else has used the same records."""
+    if _beyond(_in_these_logs(confirmed, ids), uses, unconfirmed.tokens):
+        return False
+    if not (moved := unconfirmed.unclaimed_since(confirmed)):
+        return True
+    entry, learner = unconfirmed.kafka, kafka.updates_topic is not None
+    if (entry.group, bool(entry.workers)) != (as_reader(kafka).group, learner):
+        return False
+    # A learner's records were claimed by its workers.
+    to_claim = moved & partitions.keys() if learner else moved
+    return to_claim <= partitions.keys() & _in_these_logs(unconfirmed, ids).keys()
+
+
+def _refuse_other_models_group(passed: Collection[str], known: Collection[str]) -> None:
+    """Such usage may be this model's, after its backup was taken, or an unrelated model's."""
+    topics = sorted({topic_of(stream) for stream in passed})
+    if topics and not any(topic in known for topic in topics):
+        raise PrivacyError(
+            f"the group has used records of the topic {topics[0]!r} that this state has not "
+            "counted, so the cap for each person cannot be kept. If another model used them, "
+            "delete that topic's offsets from the group"
+        )
+
+
+def _beyond(offsets: dict[str, int], uses: Collection[Use], ours: Collection[str]) -> list[Use]:
+    return [u for u in uses if u.offset > offsets.get(u.stream, 0) and u.token not in ours]
+
+
+def _furthest(offsets: dict[str, int], uses: Collection[Use]) -> dict[str, int]:
+    furthest = dict(offsets)
+    for stream, offset, _ in sorted(uses):
+        furthest[stream] = max(offset, furthest.get(stream, 0))
+    return furthest
+
+
+def _is_remade(ledger: Ledger, topic: str, ids: dict[str, str]) -> bool:
+    return topic in ids and ledger.kafka.topic_ids.get(topic, "") not in ("", ids[topic])
+
+
+def _in_these_logs(ledger: Ledger, ids: dict[str, str]) -> dict[str, int]:
+    """The offsets that still mean something."""
+    return {s: o for s, o in ledger.offsets.items() if not _is_remade(ledger, topic_of(s), ids)}

@@ -1,13 +1,12 @@
-"""Kafka as a Source: all partitions of some topics, with positions claimed in a group."""
+"""Kafka as a Source: all partitions of some topics, with offsets claimed in a group."""
 
 import logging
 import threading
 import time
 import uuid
 from concurrent.futures import Future
-from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.claims import Claims
@@ -15,14 +14,17 @@ from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.group import Group
+from streamdp.kafka.logs import truncated
 from streamdp.kafka.reader import Reader, Truncated
-from streamdp.kafka.resume import Memo, resume, truncated
+from streamdp.kafka.resume import as_reader, resume
 from streamdp.kafka.topics import NO_EPOCH, list_partitions
+from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records.layout import Decoder
 from streamdp.settings import Settings
-from streamdp.sources.base import Chunk, Health, Position, Start
+from streamdp.sources.base import Chunk, Health, Start
+from streamdp.sources.ledger import KafkaEntry, Ledger
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +39,24 @@ class KafkaSource:
     # These come with `start`.
     _claims: Claims
     _feed: Feed
-    _memo: Memo
+    _entry: KafkaEntry
+    _started_at: dict[str, int]
     _stored: dict[str, int]
     _skipped_at_start: int
 
     def __init__(self, settings: Settings) -> None:
-        if not settings.kafka.topics or not settings.kafka.group:
+        reader = as_reader(settings.kafka)
+        if not reader.topics or not reader.group:
             raise SettingsError("reading from Kafka needs --topic and --group")
         self.health = Health()
-        self._settings, self._group_name = settings.kafka, settings.kafka.group
+        self._settings, self._topics, self._group_name = settings, reader.topics, reader.group
         self._config = client_config(settings.kafka)
         self._preparer = Preparer(settings, self._config.registry)
         self._decoder = ValueDecoder()
         self._started = False
         self._troubled_at: float | None = None
 
-    def start(self, confirmed: Position, unconfirmed: Position | None) -> Start:
+    def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         # On a thread, because kafka-python's event loop would swallow a KeyboardInterrupt.
         outcome: Future[Start] = Future()
 
@@ -81,17 +85,22 @@ class KafkaSource:
         self._update_health()
         return chunks
 
-    def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        cursors = self._feed.reader.cursors
-        epochs = {s: cursors[s].epoch_before(offsets[s]) for s in offsets if s in cursors}
-        known = {s: epoch for s, epoch in (self._memo.epochs | epochs).items() if epoch != NO_EPOCH}
-        return dict(msgspec.to_builtins(msgspec.structs.replace(self._memo, epochs=known)))
+    def note_used(self, stream: str, offset: int) -> None:
+        pass
 
-    def confirm(self, position: Position) -> bool:
-        self._stored = position.offsets
-        claimed = self._claims.confirm(position)
-        if claimed and self._memo.earlier:
-            self._memo = msgspec.structs.replace(self._memo, earlier=())
+    def annotate(self, ledger: Ledger) -> Ledger:
+        offsets, cursors = ledger.offsets, self._feed.reader.cursors
+        # Workers move past the leader epochs that one process stored.
+        epochs = {s: e for s, e in self._entry.epochs.items() if offsets[s] == self._started_at[s]}
+        epochs |= {s: cursors[s].epoch_before(offsets[s]) for s in offsets if s in cursors}
+        known = {stream: epoch for stream, epoch in epochs.items() if epoch != NO_EPOCH}
+        return replace(ledger, kafka=replace(self._entry, epochs=known))
+
+    def confirm(self, ledger: Ledger) -> bool:
+        self._stored = ledger.offsets
+        claimed = self._claims.confirm(ledger)
+        if claimed and self._entry.earlier:
+            self._entry = replace(self._entry, earlier=())
         self._update_health()
         return claimed
 
@@ -100,42 +109,37 @@ class KafkaSource:
             self._feed.background.stop(patience=0)
             self._claims.close()
 
-    def _take_hold(self, confirmed: Position, unconfirmed: Position | None) -> Start:
-        instance = Memo.of(unconfirmed or confirmed).instance or f"streamdp-{uuid.uuid4().hex}"
+    def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+        instance = (unconfirmed or confirmed).kafka.instance or f"streamdp-{uuid.uuid4().hex}"
         cluster = Cluster(self._config)
-        group = self._open_group(cluster, instance)
+        group, brokers = Group(cluster, self._group_name, instance), LiveBrokers(cluster)
 
         def join() -> Start:
-            partitions = list_partitions(cluster, self._settings.topics)
+            partitions = list_partitions(cluster, self._topics)
             group.join(partitions.values())
-            commits = group.offsets(partitions.values())
-            plan = resume(cluster, self._settings, partitions, commits, confirmed, unconfirmed)
-            self._memo = msgspec.structs.replace(
-                plan.memo, group=self._group_name, instance=instance
-            )
-            self._stored, self._skipped_at_start = plan.start.offsets, plan.skipped
-            self._claims = Claims(cluster, group, partitions, commits, plan.floor)
+            plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
+            self._entry = replace(plan.entry, instance=instance)
+            self._stored = self._started_at = plan.start.offsets
+            self._skipped_at_start = plan.skipped
+            self._claims = Claims(cluster, group, partitions, plan)
             reading = Cluster(self._config)
             reader = Reader(
                 reading,
                 partitions,
                 plan.start.offsets,
-                plan.memo.epochs,
+                plan.entry.epochs,
                 largest_value=self.largest_value,
             )
             self._feed = Feed(reader, self._preparer, reading.close)
             return plan.start
 
         try:
-            patiently(lambda: list_partitions(cluster, self._settings.topics), CONNECT_SECONDS)
+            patiently(lambda: list_partitions(cluster, self._topics), CONNECT_SECONDS)
             return patiently(join, _JOIN_SECONDS)
         except Exception:
             group.leave()
             cluster.close()
             raise
-
-    def _open_group(self, cluster: Cluster, instance: str) -> Group:
-        return Group(cluster, self._group_name, instance)
 
     def _update_health(self) -> None:
         health, now = self.health, time.monotonic()

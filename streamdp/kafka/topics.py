@@ -14,6 +14,7 @@ from streamdp.errors import SettingsError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.cluster import Cluster, Missing, check
 from streamdp.kafka.config import Address
+from streamdp.sources.ledger import stream_name
 
 T = TypeVar("T")
 
@@ -36,14 +37,6 @@ class Partition(NamedTuple):
     def topic_id(self) -> str:
         """As Kafka's own tools print it. Empty if the broker gives topics no id."""
         return base64.urlsafe_b64encode(self.uuid.bytes).decode().rstrip("=") if self.uuid else ""
-
-
-def stream_name(topic: str, number: int) -> str:
-    return f"{topic}:{number}"
-
-
-def topic_of(stream: str) -> str:
-    return stream.rpartition(":")[0]
 
 
 def list_partitions(cluster: Cluster, topics: Iterable[str]) -> dict[str, Partition]:

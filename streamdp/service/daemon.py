@@ -7,15 +7,18 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.intake.base import Batch, Intake
 from streamdp.learning.learner import Learner
 from streamdp.service.board import Board, Publication
+from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.outputs import Output
 from streamdp.service.recovery import recover
-from streamdp.service.store import Checkpoint, Store
-from streamdp.sources.base import Position, Source
+from streamdp.service.store import Store
+from streamdp.sources.base import Source
+from streamdp.sources.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,8 @@ class Daemon:
         self._published_step: int | None = None
         recovered = recover(store, source, board.recipe)
         self.learner: Learner = recovered.learner
-        self.offsets, self._memo = recovered.offsets, recovered.memo
+        self._ledger, self._stored = recovered.ledger, recovered.stored
+        self.offsets = dict(recovered.ledger.offsets)
         self._updated_at = recovered.updated_at
         self._unchanged_document = recovered.document
         board.health = source.health
@@ -78,7 +82,9 @@ class Daemon:
             stopping = self._stop.requested
             chunks = source.poll(self._poll_seconds())
             if (decoder := source.decoder()) is not None:
-                self.learner.adopt_header(decoder.header)
+                # A header counts only once a new record follows it: see sources/header_rule.py.
+                if chunks or decoder.header is None:
+                    self.learner.adopt_header(decoder.header)
                 for chunk in chunks:
                     self._learn(intake.feed(chunk, decoder))
             now = self._board.turned_at = time.monotonic()
@@ -105,7 +111,9 @@ class Daemon:
     def _learn(self, batches: Iterable[Batch]) -> None:
         for update, spans in batches:
             self.learner.apply(update)
-            self.offsets.update({stream: end for stream, (_, end) in spans.items()})
+            for stream, (_, end) in spans.items():
+                self.offsets[stream] = end
+                self._source.note_used(stream, end)
             self._updated_at = time.time()
             self._board.turned_at = time.monotonic()
             self._publish_if_due()
@@ -122,22 +130,10 @@ class Daemon:
             return
         began = time.monotonic()
         document = self._unchanged_document or codec.encode(
-            msgspec.structs.replace(self.learner.document(), offsets=self.offsets)
+            replace(self.learner.document(), offsets=self.offsets)
         )
-        self._unchanged_document = None
-        merged = self._memo | self._source.memo(self.offsets)
-        self._memo = {key: value for key, value in merged.items() if value is not None}
-        position = Position(dict(self.offsets), dict(self._memo), uuid.uuid4().hex)
-        checkpoint = Checkpoint(
-            self._board.recipe.fixed,
-            self.learner.state,
-            position,
-            msgspec.Raw(document),
-            self._updated_at,
-        )
-        self._store.save(checkpoint, confirmed=False)
-        self._claim(position)
-        self._store.confirm()
+        self._commit(document)
+        self._unchanged_document = self._stored = None
 
         self._published_step = self.learner.state.step
         for output in self._outputs:
@@ -147,9 +143,21 @@ class Daemon:
         self._board.publications += 1
         self._board.publishing_seconds += self._published_at - began
 
-    def _claim(self, position: Position) -> None:
+    def _commit(self, document: bytes) -> None:
+        ledger = self._source.annotate(replace(self._ledger, offsets=dict(self.offsets)))
+        if ledger == self._stored:  # so an input that is refused leaves the folder as it was
+            self._claim(ledger)
+            return
+        self._ledger = ledger = replace(ledger, token=uuid.uuid4().hex)
+        fixed, state = self._board.recipe.fixed, self.learner.state
+        checkpoint = Checkpoint(fixed, state, ledger, msgspec.Raw(document), self._updated_at)
+        self._store.save(checkpoint, confirmed=False)
+        self._claim(ledger)
+        self._store.confirm()
+
+    def _claim(self, ledger: Ledger) -> None:
         # Nothing is read meanwhile: new counts of people must not slip into this commit.
-        while not self._source.confirm(position):
+        while not self._source.confirm(ledger):
             self._board.paused = "waiting for Kafka to acknowledge the offsets"
             self._board.health = self._source.health
             self._board.turned_at = time.monotonic()

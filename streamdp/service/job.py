@@ -71,7 +71,8 @@ def check_input(settings: Settings, file: FileInput) -> None:
 def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
     names = [settings.input.label, settings.privacy.person, *(settings.features or ())]
     expected = [name for name in names if name is not None]
-    return FileSource(path, settings.input, stream=stream, expected=expected)
+    stored = settings.service.state is not None
+    return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)
 
 
 class Job:
@@ -101,9 +102,10 @@ class Job:
     def _open_source(self, file: FileInput) -> Source:
         settings = self._settings
         if settings.kafka.servers:
-            from streamdp.workers.sources import RecordsSource, UpdatesSource
+            from streamdp.kafka.source import KafkaSource
+            from streamdp.workers.sources import UpdatesSource
 
-            return (UpdatesSource if settings.kafka.updates_topic else RecordsSource)(settings)
+            return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append
         if settings.privacy.passes == 1:
             return open_file(settings, file.path, stream)
@@ -117,7 +119,7 @@ class Job:
         stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
         if not (stored and stored.learner.records):
             return
-        used = [stream for stream, offset in stored.position.offsets.items() if offset]
+        used = [stream for stream, offset in stored.ledger.offsets.items() if offset]
         names = [stream.removeprefix(APPENDED) for stream in used if stream.startswith(APPENDED)]
         if self._settings.privacy.passes > 1:
             names = list(dict.fromkeys(name.rpartition("#")[0] for name in names))

@@ -25,11 +25,16 @@ class ModelFile(Output):
     def __init__(self, folder: Path) -> None:
         self._path = folder / "model.json"
         self._draft = folder / "model.json.tmp"
+        self._written = False  # a start that is later refused must leave the file as it is
 
     def publish(self, document: bytes) -> None:
+        line = document + b"\n"
         try:
+            if not self._written and self._path.exists() and self._path.read_bytes() == line:
+                return
+            self._written = True
             with self._draft.open("wb") as file:
-                file.write(document + b"\n")
+                file.write(line)
                 file.flush()
                 os.fsync(file.fileno())
             self._draft.replace(self._path)
@@ -40,7 +45,8 @@ class ModelFile(Output):
             ) from None
 
     def close(self) -> None:
-        self._draft.unlink(missing_ok=True)
+        if self._written:
+            self._draft.unlink(missing_ok=True)
 
 
 def print_document(document: bytes) -> None:

@@ -3,20 +3,22 @@
 import logging
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from streamdp.errors import PrivacyError, SettingsError
+from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.learning.learner import Learner
 from streamdp.learning.model import Model
 from streamdp.learning.recipe import Recipe
-from streamdp.service.store import Checkpoint, Store, damaged
-from streamdp.sources.base import Position, Source
+from streamdp.service.checkpoint import Checkpoint
+from streamdp.service.database import damaged
+from streamdp.service.store import Store
+from streamdp.sources.base import Source
+from streamdp.sources.ledger import Ledger, surviving
 
 log = logging.getLogger(__name__)
 
-WITH_WORKERS = "with_workers"  # in the memo: the last run read an updates topic
 COUNTS_LOST = (
     "the group has used records that this state has not counted, so the cap for each person "
     "cannot be kept. The last model can still predict, but must not learn"
@@ -25,10 +27,10 @@ COUNTS_LOST = (
 
 class Recovered(NamedTuple):
     learner: Learner
-    offsets: dict[str, int]
-    memo: dict[str, Any]
+    ledger: Ledger
     updated_at: float
-    document: bytes | None  # the stored document, if it still describes the learner
+    document: bytes | None = None  # the stored document, if it still describes the learner
+    stored: Ledger | None = None  # the stored ledger, if that document is confirmed with it
 
 
 def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
@@ -42,52 +44,59 @@ def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
             )
         if newest.counts_lost:
             raise PrivacyError(COUNTS_LOST)
+    published = _published(store.folder)
 
-    start = source.start(
-        confirmed.position if confirmed else Position(),
-        unconfirmed.position if unconfirmed else None,
+    ledgers = (
+        confirmed.ledger if confirmed else Ledger(),
+        unconfirmed.ledger if unconfirmed else None,
     )
+    start = source.start(*ledgers)
     kept = newest if start.keep_unconfirmed else confirmed
-    if not start.rolled_back and _file_is_ahead(store.folder, kept):
+    if published and not start.rolled_back and _is_ahead(published, kept):
         raise damaged(store.folder, "model.json is newer than the database")
     if start.rolled_back and recipe.plan.max_per_person is not None:
         if kept:
-            store.save(msgspec.structs.replace(kept, counts_lost=True), confirmed=kept is confirmed)
+            store.save(replace(kept, counts_lost=True), confirmed=kept is confirmed)
         raise PrivacyError(COUNTS_LOST)
-    with_workers = recipe.settings.kafka.updates_topic is not None
-    if kept is None:
-        return Recovered(
-            Learner(recipe), dict(start.offsets), {WITH_WORKERS: with_workers}, time.time(), None
-        )
 
-    offsets, memo = kept.position.offsets | start.offsets, dict(kept.position.memo)
-    # A learner and one process watch different groups, so neither sees the other's rollback.
-    moved = with_workers != memo.get(WITH_WORKERS, False)
-    memo[WITH_WORKERS] = with_workers
-    if recipe.differences(kept.fixed):
-        return Recovered(Learner(recipe), offsets, memo, time.time(), None)
+    before = surviving(*ledgers, start.keep_unconfirmed)
+    with_workers = recipe.settings.kafka.updates_topic is not None
+    ledger = replace(before, offsets=before.offsets | start.offsets, with_workers=with_workers)
+    if kept is None or recipe.differences(kept.fixed):
+        return Recovered(Learner(recipe), ledger, time.time())
 
     learner = Learner(recipe, kept.learner)
     if start.rolled_back:
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
-    if start.rolled_back or moved:
+    # A learner and one process watch different groups, so neither sees the other's rollback.
+    if start.rolled_back or with_workers != before.with_workers:
         learner.take_new_id()
-        return Recovered(learner, offsets, memo, kept.updated_at, None)
-    return Recovered(learner, offsets, memo, kept.updated_at, bytes(kept.document))
+        return Recovered(learner, ledger, kept.updated_at)
+    stored = None if unconfirmed else before
+    return Recovered(learner, ledger, kept.updated_at, bytes(kept.document), stored)
 
 
 def _is_binding(checkpoint: Checkpoint) -> bool:
     """A first try that never met a record, and never answered a worker, binds nothing."""
-    answered = checkpoint.position.memo.get(WITH_WORKERS) and checkpoint.learner.step
+    answered = checkpoint.ledger.with_workers and checkpoint.learner.step
     return bool(checkpoint.learner.records or checkpoint.learner.lost or answered)
 
 
-def _file_is_ahead(folder: Path | None, kept: Checkpoint | None) -> bool:
-    """SQLite silently forgets commits if its log file is lost or cut."""
-    if folder is None:
-        return False
+def _published(folder: Path | None) -> Model | None:
+    """SQLite silently forgets commits if its log is lost or cut. model.json would show it."""
+    if folder is None or not (path := folder / "model.json").exists():
+        return None
     try:
-        published = Model.load(folder / "model.json")
+        return Model.load(path)
     except SettingsError:
-        return False
-    return kept is None or (published.id == kept.learner.id and published.step > kept.learner.step)
+        raise StreamdpError(
+            f"the state in {folder} is damaged (model.json cannot be read, so it cannot show that "
+            "the database is the newest); nothing was overwritten or published. If you know that "
+            "no other file of the folder was lost or restored, delete model.json"
+        ) from None
+
+
+def _is_ahead(published: Model, kept: Checkpoint | None) -> bool:
+    if kept is None or published._document.records > kept.learner.records:
+        return True
+    return published.id == kept.learner.id and published.step > kept.learner.step

@@ -4,17 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from msgspec import Struct
-
 from streamdp.records.layout import Decoder
-
-
-class Position(Struct, frozen=True):
-    """How far the records have been used. It is committed together with the model."""
-
-    offsets: dict[str, int] = {}  # for each stream, the offset of the first unused record
-    memo: dict[str, Any] = {}  # the source's own JSON, such as topic ids
-    token: str = ""  # unique to one commit
+from streamdp.sources.ledger import Ledger
 
 
 class Chunk(NamedTuple):
@@ -28,7 +19,7 @@ class Chunk(NamedTuple):
 
 
 class Start(NamedTuple):
-    offsets: dict[str, int]  # where reading begins; never below the position that was kept
+    offsets: dict[str, int]  # where reading begins; never below the ledger that was kept
     keep_unconfirmed: bool = True  # False if someone else may have used the same records
     rolled_back: bool = False  # someone published past this state
 
@@ -50,7 +41,7 @@ class Source(Protocol):
     health: Health
     ended: bool  # nothing more will come
 
-    def start(self, confirmed: Position, unconfirmed: Position | None) -> Start:
+    def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         """Take hold of the input. `unconfirmed` was stored, but nothing behind it was exposed."""
 
     def decoder(self) -> Decoder | None:
@@ -59,11 +50,14 @@ class Source(Protocol):
     def poll(self, timeout: float) -> list[Chunk]:
         """Whatever has arrived, each record once. Waits at most about `timeout` seconds."""
 
-    def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        """What to store beside these offsets. Keys stored earlier stay, unless set to None."""
+    def note_used(self, stream: str, offset: int) -> None:
+        """A batch has ended here, in the stream's newest chunk if it is a file."""
 
-    def confirm(self, position: Position) -> bool:
-        """Claim the records behind a stored position. False: not yet, so publish nothing.
+    def annotate(self, ledger: Ledger) -> Ledger:
+        """With this source's own entries brought up to the ledger's offsets."""
+
+    def confirm(self, ledger: Ledger) -> bool:
+        """Claim the records behind a stored ledger. False: not yet, so publish nothing.
 
         Raises PrivacyError if someone else may have used them.
         """

@@ -6,12 +6,16 @@ from collections.abc import Collection
 from itertools import compress, repeat
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from streamdp.errors import PrivacyError
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.records import reasons
 from streamdp.records.layout import Decoder
 from streamdp.settings import InputSettings
-from streamdp.sources.base import Chunk, Health, Position, Start
+from streamdp.sources.base import Chunk, Health, Start
+from streamdp.sources.fingerprint import Fingerprint
+from streamdp.sources.ledger import FileEntry, Framing, Ledger, surviving
 from streamdp.sources.lines import Lines, LineSplitter, QuotedLineJoiner
 from streamdp.sources.opening import Dialect, Opening
 from streamdp.sources.stream import RawInput, Transcoded, Unzipped
@@ -22,7 +26,7 @@ log = logging.getLogger(__name__)
 class FileSource:
     """A Source whose offsets count records from 0. A path of None or "-" is standard input.
 
-    `expected` holds the names that a header must have.
+    `expected` holds the names that a header must have. `stored` tells that the ledger will be.
     """
 
     def __init__(
@@ -32,19 +36,17 @@ class FileSource:
         *,
         stream: str = "",
         expected: Collection[str] = (),
+        stored: bool = False,
     ) -> None:
         path = None if path == "-" else path
         self.health = Health()
         self.ended = False
         self._stream = stream
-        # These decide which lines are records.
-        self._memo_key = f"framing of {stream}"
-        self._framing = {
-            "format": settings.format,
-            "columns": settings.columns and list(settings.columns),
-            "delimiter": settings.delimiter,
-            "multiline": settings.multiline,
-        }
+        self._framing = Framing(
+            settings.format, settings.columns, settings.delimiter, settings.multiline
+        )
+        self._stored = stored
+        self._fingerprint: Fingerprint | None = None
         self._opening = Opening(path, settings, expected)
         self._dialect: Dialect | None = None
         self._splitter = LineSplitter()
@@ -54,18 +56,21 @@ class FileSource:
         self._raw = RawInput(path)
         self._blocks = Transcoded(Unzipped(self._raw))
 
-    def start(self, confirmed: Position, unconfirmed: Position | None) -> Start:
-        kept = unconfirmed or confirmed
-        self._first_unused = max(
-            position.offsets.get(self._stream, 0) for position in (confirmed, kept)
-        )
-        before = kept.memo.get(self._memo_key, self._framing)
-        if self._first_unused and (changed := [k for k in before if before[k] != self._framing[k]]):
+    def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+        # Without Kafka, nothing can tell whether others have since used an unclaimed record.
+        keep = unconfirmed is None or not unconfirmed.unclaimed_since(confirmed)
+        kept = surviving(confirmed, unconfirmed, keep)
+        self._first_unused = used = kept.offsets.get(self._stream, 0)
+        entry = (used and kept.files.get(self._stream)) or FileEntry(self._framing)
+        before, now = asdict(entry.framing), asdict(self._framing)
+        if changed := [setting for setting in now if before[setting] != now[setting]]:
             raise PrivacyError(
                 f"this input was read with another setting for {', '.join(changed)}, so its count "
                 "of used records would now point elsewhere. Restore that setting"
             )
-        return Start({**kept.offsets, self._stream: self._first_unused})
+        if self._stored:
+            self._fingerprint = Fingerprint(entry.key, entry.digest, used)
+        return Start({**kept.offsets, self._stream: used}, keep_unconfirmed=keep)
 
     def decoder(self) -> Decoder | None:
         return self._dialect.decoder if self._dialect else None
@@ -87,10 +92,17 @@ class FileSource:
                 break
         return []
 
-    def memo(self, offsets: dict[str, int]) -> dict[str, Any]:
-        return {self._memo_key: self._framing}
+    def note_used(self, stream: str, offset: int) -> None:
+        if self._fingerprint:
+            self._fingerprint.mark(offset)
 
-    def confirm(self, position: Position) -> bool:
+    def annotate(self, ledger: Ledger) -> Ledger:
+        if not (self._fingerprint and self._fingerprint.digest):
+            return ledger
+        entry = FileEntry(self._framing, self._fingerprint.key, self._fingerprint.digest)
+        return replace(ledger, files=ledger.files | {self._stream: entry})
+
+    def confirm(self, ledger: Ledger) -> bool:
         return True
 
     def close(self) -> None:
@@ -104,6 +116,8 @@ class FileSource:
                 return None
             self._dialect, lines = decided
         texts, numbers = _without_framing(lines, self._dialect)
+        if self._fingerprint:
+            self._fingerprint.add(texts, ended=self.ended)
         used = max(0, self._first_unused - self._next_offset)
         offsets = range(self._next_offset + used, self._next_offset + len(texts))
         self._next_offset += len(texts)

@@ -8,14 +8,29 @@ from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.intake.updates import NO_STAGE
 from streamdp.kafka.cluster import Cluster
 from streamdp.kafka.journal import MAX_VALUE_BYTES, Entry, Journal
-from streamdp.kafka.topics import stream_name
 from streamdp.learning.document import DOCUMENT_FORMAT, Document
 from streamdp.learning.messages import Message, Spans, Update
 from streamdp.learning.recipe import Recipe
+from streamdp.sources.ledger import stream_name, topic_of
 
 UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
 
 _RETENTION_CHECK_SECONDS = 2
+
+
+def seal(recipe: Recipe, model_id: str, update: Update, spans: Spans) -> bytes:
+    """A round may mix topics, so it states the largest ε among them."""
+    plan = recipe.plan
+    epsilons = [plan.for_topic(topic_of(stream)).epsilon for stream in spans]
+    message = Message(
+        model=model_id,
+        settings_digest=recipe.digest,
+        epsilon=max(epsilons, default=plan.epsilon),
+        delta=plan.delta,
+        update=update,
+        spans=spans,
+    )
+    return codec.encode(message)
 
 
 class _Sent(NamedTuple):
@@ -64,16 +79,7 @@ class Link:
         return newest is not None
 
     def seal(self, update: Update, spans: Spans) -> bytes:
-        plan = self._recipe.plan
-        message = Message(
-            model=self.model.id,
-            settings_digest=self._recipe.digest,
-            epsilon=plan.for_topic(update.topic).epsilon,
-            delta=plan.delta,
-            update=update,
-            spans=spans,
-        )
-        return codec.encode(message)
+        return seal(self._recipe, self.model.id, update, spans)
 
     def send(self, message: bytes, spans: Spans) -> int:
         """Gives the message's offset."""

@@ -1,8 +1,8 @@
 """What workers and their learner both require of the settings."""
 
 from streamdp.errors import SettingsError
+from streamdp.kafka.claims_topic import claims_topic
 from streamdp.settings import Settings
-from streamdp.workers.claims import claims_topic
 
 
 def check_scale_out(settings: Settings) -> None:

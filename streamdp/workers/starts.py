@@ -2,39 +2,46 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.group import Commit
-from streamdp.kafka.topics import NEWEST, OLDEST, Partition, log_offsets, topic_of
-from streamdp.workers.claims import Claim
+from streamdp.kafka.claims_topic import Claim
+from streamdp.kafka.group import Use
+from streamdp.kafka.topics import NEWEST, OLDEST, Partition
+from streamdp.kafka.usage import Brokers
+from streamdp.sources.ledger import topic_of
 
 log = logging.getLogger(__name__)
 
 
 def opening_claims(
-    cluster: Cluster,
+    brokers: Brokers,
     partitions: dict[str, Partition],
     share: dict[str, Partition],
     *,
-    commits: dict[str, Commit],
-    claims: dict[str, Claim],
+    commits: Collection[Use],
+    claims: Collection[Claim],
     learned: dict[str, int],
     from_beginning: bool,
 ) -> dict[str, Claim]:
     """`commits`, `claims` and `learned` must all have been read while holding the share."""
+    greatest = {
+        claim.stream: claim
+        for claim in sorted(claims, key=lambda claim: claim.offset)
+        if claim.stream in partitions and claim.topic_id == partitions[claim.stream].topic_id
+    }
     sources = (
-        {stream: commit.offset for stream, commit in commits.items()},
-        {stream: claim.offset for stream, claim in claims.items()},
+        {commit.stream: commit.offset for commit in commits},
+        {stream: claim.offset for stream, claim in greatest.items()},
         learned,
     )
     first_partitions = (
         dict(Counter(map(topic_of, partitions)))
         | dict(Counter(map(topic_of, learned)))
-        | {topic_of(stream): claim.first_partitions for stream, claim in claims.items()}
+        | {topic_of(stream): claim.first_partitions for stream, claim in greatest.items()}
     )
-    oldest = log_offsets(cluster, share.values(), OLDEST)
-    newest = log_offsets(cluster, share.values(), NEWEST)
+    oldest = brokers.log_offsets(share.values(), OLDEST)
+    newest = brokers.log_offsets(share.values(), NEWEST)
 
     opening = {}
     for stream, partition in share.items():

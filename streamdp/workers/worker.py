@@ -12,17 +12,18 @@ from streamdp.intake.base import Batch
 from streamdp.intake.records import RecordIntake
 from streamdp.intake.rejections import RejectionLog
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
+from streamdp.kafka.claims_topic import Claim, ClaimsTopic, require_same_logs
 from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, Missing, patiently
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.group import Rebalance
 from streamdp.kafka.reader import Reader, Truncated
 from streamdp.kafka.topics import Partition, list_partitions
+from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.learning.messages import Spans, Update
 from streamdp.learning.recipe import Recipe
 from streamdp.privacy.entropy import Entropy
-from streamdp.workers.claims import Claim, ClaimsTopic
 from streamdp.workers.link import Link
 from streamdp.workers.membership import WorkerGroup
 from streamdp.workers.rounds import Rounds
@@ -98,7 +99,8 @@ class Worker:
         self._partitions = self._list_partitions()
         self._find_model()
         self._claims.catch_up()  # most of the reading, while nobody waits for this worker
-        self._claims.require_same_logs(self._partitions, self._kafka.accept_new_log)
+        ids = {partition.topic: partition.topic_id for partition in self._partitions.values()}
+        require_same_logs(self._claims.standing, ids, self._kafka.accept_new_log)
         share = self._group.share(self._partitions)
         if share:
             self._open_tenure(share)
@@ -118,14 +120,14 @@ class Worker:
     def _open_tenure(self, share: dict[str, Partition]) -> None:
         link = self._link
         self._hear_from_learner()
-        commits = self._group.offsets(share.values())
+        commits = self._group.offsets()
         self._claims.catch_up()
         opening = opening_claims(
-            self._cluster,
+            LiveBrokers(self._cluster),
             self._partitions,
             share,
             commits=commits,
-            claims=self._claims.greatest(self._partitions),
+            claims=self._claims.standing,
             learned=link.model.offsets,
             from_beginning=self._kafka.from_beginning,
         )

@@ -1,6 +1,5 @@
 """The source's own contract, at the moments that are too brief to hit with a signal."""
 
-import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,13 +16,12 @@ from streamdp.learning.recipe import Recipe
 from streamdp.records import reasons
 from streamdp.service.board import Board
 from streamdp.service.metrics import BoardCollector
-from streamdp.sources.base import Position
+from streamdp.sources.ledger import Ledger, surviving
 from tests.support import wait_for
 
 
 def position(source, offsets):
-    memo = json.loads(json.dumps(source.memo(offsets)))
-    return Position(offsets, memo, uuid.uuid4().hex)
+    return source.annotate(Ledger(offsets, token=uuid.uuid4().hex))
 
 
 def claim(source, offsets):
@@ -56,7 +54,7 @@ def stream(pipeline):
 @pytest.fixture
 def first(pipeline, stream):
     source = pipeline.source()
-    source.start(Position(), None)
+    source.start(Ledger(), None)
     read(source, 50)
     return source
 
@@ -80,7 +78,7 @@ def test_an_unconfirmed_position_is_dropped_if_another_has_passed(pipeline, stre
     confirmed, unconfirmed = claim(first, {stream: 10}), position(first, {stream: 30})
     first.close()
     other = pipeline.source()
-    assert other.start(Position(), None) == ({stream: 10}, True, True)
+    assert other.start(Ledger(), None) == ({stream: 10}, True, True)
     claim(other, {stream: theirs})
     other.close()
     assert pipeline.source().start(confirmed, unconfirmed) == ({stream: theirs}, False, True)
@@ -114,7 +112,7 @@ def test_it_does_not_share_a_group_with_other_consumers(pipeline):
     other.subscribe([pipeline.topic])
     wait_for(lambda: other.poll(0.1) or other.assignment())
     with ThreadPoolExecutor() as pool:
-        starting = pool.submit(pipeline.source().start, Position(), None)
+        starting = pool.submit(pipeline.source().start, Ledger(), None)
         wait_for(lambda: other.poll(0.1) or starting.done())
     other.close()
     with pytest.raises(PrivacyError, match="must hold them all"):
@@ -139,7 +137,7 @@ def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipelin
         pipeline.produce([b"x" * size] * count, 0, topic)
         pipeline.produce([b"x"] * count, 1, topic)
         source = pipeline.source(topics=(topic,), group=topic)
-        source.start(Position(), None)
+        source.start(Ledger(), None)
         order = []
         while len(order) < 2 * count:
             order += [(stream[-1], offset) for stream, offset, _ in read(source, 1)]
@@ -155,7 +153,7 @@ def test_a_huge_value_is_rejected_alone(pipeline):
     huge = [b"{}", b" " * (3 << 19), b" " * (20 << 20), b"{}"]
     pipeline.produce(huge, compression_type="zstd", message_max_bytes=1 << 25)
     source = pipeline.source()
-    source.start(Position(), None)
+    source.start(Ledger(), None)
     payloads = [payload for *_, payload in read(source, 4)]
     assert payloads == [b"{}", reasons.TOO_LONG, reasons.TOO_LONG, b"{}"]
 
@@ -203,3 +201,15 @@ def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, broker
     wait_for(lambda: not failing())
     models.close()
     assert [message.value() for message in pipeline.published()] == [b"{}"]
+
+
+def test_its_own_commit_that_it_had_to_drop_is_skipped_and_is_no_rollback(pipeline, stream, first):
+    confirmed, unconfirmed = claim(first, {stream: 10}), claim(first, {stream: 30})
+    first.close()
+    other = f"{pipeline.topic}-other"
+    pipeline.create(topic=other)
+    source = pipeline.source(topics=(other,))
+    assert source.start(confirmed, unconfirmed) == ({stream: 30, f"{other}:0": 0}, False, False)
+    source.close()
+    after_a_file = surviving(confirmed, unconfirmed, keep_unconfirmed=False)
+    assert pipeline.source().start(after_a_file, None) == ({stream: 30}, True, False)

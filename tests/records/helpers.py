@@ -5,8 +5,9 @@ from typing import Any
 
 from streamdp.records.layout import Column, Kind, Layout, Rejection, Rows
 from streamdp.settings import InputSettings
-from streamdp.sources.base import Chunk, Position
+from streamdp.sources.base import Chunk
 from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import Ledger
 
 LAYOUT = Layout(
     (Column("age", Kind.NUMBER), Column("city", Kind.CATEGORY)), label="y", list_unknown=True
@@ -53,7 +54,7 @@ def open_file(
     path = folder / name
     path.write_bytes(content)
     source = FileSource(str(path), InputSettings(**{"label": "y"} | settings), expected=expected)
-    source.start(Position(), None)
+    source.start(Ledger(), None)
     return source
 
 

@@ -13,8 +13,8 @@ from streamdp.limits import MAX_FIELDS
 from streamdp.records import reasons
 from streamdp.records.values import category_code
 from streamdp.settings import InputSettings
-from streamdp.sources.base import Position
 from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import Ledger
 from streamdp.sources.stream import BLOCK_BYTES
 from tests.records.helpers import drain, open_file, read_file
 
@@ -166,7 +166,7 @@ def test_a_cut_gzip_fails_after_its_records(tmp_path):
 
 def test_offsets_count_records_and_resume_skips_them(tmp_path):
     source = open_file(tmp_path, (HEADER + "".join(f"\n{i},x,1\n" for i in range(90_000))).encode())
-    assert source.start(Position({"": 50_000, "other": 7}), None).offsets[""] == 50_000
+    assert source.start(Ledger({"": 50_000, "other": 7}), None).offsets[""] == 50_000
     chunks = drain(source)
     assert all(sum(map(len, chunk.payloads)) <= BLOCK_BYTES for chunk in chunks)
     assert [
@@ -176,13 +176,13 @@ def test_offsets_count_records_and_resume_skips_them(tmp_path):
 
 def test_a_stored_position_is_kept_even_if_unconfirmed(tmp_path):
     source = open_file(tmp_path, CSV.encode())
-    assert source.start(Position(), Position({"": 1})).keep_unconfirmed
+    assert source.start(Ledger(), Ledger({"": 1})).keep_unconfirmed
     assert [list(chunk.offsets) for chunk in drain(source)] == [[1]]
 
 
 def test_an_input_shorter_than_its_position_is_reported(tmp_path, caplog):
     source = open_file(tmp_path, CSV.encode())
-    source.start(Position({"": 5}), None)
+    source.start(Ledger({"": 5}), None)
     assert drain(source) == []
     assert "ended after 2 records, but 5 were already used" in caplog.text
 

@@ -5,7 +5,6 @@ import random
 import resource
 import shutil
 import signal
-import sqlite3
 import time
 
 import numpy as np
@@ -198,42 +197,15 @@ def test_copies_of_one_state_draw_different_noise(tmp_path, plain):
 
 
 def test_a_full_disk_publishes_nothing_uncommitted(tmp_path, plain):
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
-    flags, data = [*plain(), "--publish-interval", 0, "--stdout", "all"], jsonl(sphere(3000))
-    failed = streamdp("run", *flags, stdin=data, preexec_fn=small_disk)
-    assert failed.returncode == 1 and "free space" in failed.stderr
-    before = failed.stdout.splitlines()
+    flags, records = [*plain(), "--publish-interval", 0, "--stdout", "all"], sphere(3000)
+    data = jsonl(records)
+    with running("run", *flags) as process:
+        process.stdin.write(jsonl(records[:50]))
+        before = [process.stdout.readline().decode().strip() for _ in range(3)]
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+        printed, errors = process.communicate(jsonl(records[50:100]), timeout=30)
+    assert process.returncode == 1 and b"free space" in errors
+    before += printed.decode().splitlines()
     after = streamdp("run", *flags, "--resume", stdin=data).stdout.splitlines()
     assert after[0] == before[-1] or json.loads(after[0])["step"] == len(before)
     assert len(before) > 2 and json.loads(after[-1])["records"] == 3000
-
-
-def flip_a_digit(path):
-    with sqlite3.connect(path) as db:
-        db.execute("UPDATE checkpoints SET body = CAST(replace(body, '30', '10') AS BLOB)")
-    db.close()
-
-
-DAMAGE = {
-    "garbage": lambda path: path.write_bytes(b"garbage" * 1000),
-    "emptied": lambda path: path.write_bytes(b""),
-    "cut": lambda path: path.write_bytes(path.read_bytes()[:5000]),
-    "deleted": lambda path: path.unlink(),
-    "edited": flip_a_digit,
-    "rolled back": lambda path: shutil.copy(path.parent.parent / "old.db", path),
-}
-
-
-@pytest.mark.parametrize("kind", DAMAGE)
-def test_damaged_state_is_left_alone(tmp_path, plain, kind):
-    state = tmp_path / "state"
-    train(*plain(), stdin=jsonl(sphere(10)))
-    shutil.copy(state / "state.db", tmp_path / "old.db")
-    train(*plain(), "--resume", stdin=jsonl(sphere(30)))
-    DAMAGE[kind](state / "state.db")
-    before = {file.name: file.read_bytes() for file in state.iterdir()}
-    done = streamdp("run", *plain(), "--resume", stdin=jsonl(sphere(50)))
-    assert (done.returncode, done.stdout) == (1, "") and "damaged" in done.stderr
-    assert {file.name: file.read_bytes() for file in state.iterdir()} == before

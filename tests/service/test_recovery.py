@@ -1,8 +1,10 @@
 """The daemon's own decisions, over a source that is played from a script."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from streamdp import PrivacyError
 from streamdp.config import make_settings
@@ -16,6 +18,7 @@ from streamdp.service.board import Board
 from streamdp.service.daemon import Daemon, Stop
 from streamdp.service.store import Store, read_checkpoint
 from streamdp.sources.base import Chunk, Health, Start
+from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry
 from tests.harness import raw
 from tests.support import sphere
 
@@ -40,10 +43,13 @@ class Script:
         self._offset += step
         return [Chunk("t:0", sphere(step), range(self._offset - step, self._offset))]
 
-    def memo(self, offsets):
-        return {}
+    def note_used(self, stream, offset):
+        pass
 
-    def confirm(self, position):
+    def annotate(self, ledger):
+        return ledger
+
+    def confirm(self, ledger):
         return True
 
 
@@ -75,10 +81,11 @@ def test_a_learner_that_has_answered_a_worker_keeps_its_budget(tmp_path):
         run(tmp_path, Script(), epsilon=0.1, updates_topic="updates")
 
 
-def test_a_memo_is_kept_until_a_source_retires_it(tmp_path):
-    for memo in {"kept": 1, "retired": 2}, {"retired": None}:
+def test_an_entry_is_kept_until_its_source_changes_it(tmp_path):
+    files = {"input/": FileEntry(Framing("csv", None, None, False), b"key", b"digest")}
+    for changes in {"files": files, "kafka": KafkaEntry(workers="g")}, {"kafka": KafkaEntry()}:
         source = Script(10)
-        source.memo = lambda offsets, memo=memo: memo
+        source.annotate = partial(replace, **changes)
         run(tmp_path, source)
-    stored = read_checkpoint(tmp_path).position.memo
-    assert stored["kept"] == 1 and "retired" not in stored
+    stored = read_checkpoint(tmp_path).ledger
+    assert stored.files == files and not stored.kafka.workers

@@ -1,5 +1,7 @@
 """Rounds and turns, with no broker."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from streamdp.intake.rejections import RejectionLog
 from streamdp.privacy.entropy import Entropy
 from streamdp.sources.base import Chunk
 from streamdp.workers import turns
+from streamdp.workers.link import Link
 from streamdp.workers.rounds import Rounds
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere
@@ -36,6 +39,22 @@ def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
         alone.brief().training.weights, abs=1e-3
     )
     assert learner.document().quality.records >= alone.document().quality.records
+
+
+def test_a_round_that_mixes_two_topics_states_the_larger_epsilon():
+    kafka = {"topics": ["open", "strict"], "group": "g", "model_topic": "m", "updates_topic": "u"}
+    run = Run(epsilon=2, topic_epsilon={"strict": 1}, features={"x0": "number"}, **kafka)
+    rounds, link = Rounds(run.recipe, run.learner.document, 1.0), Link(None, run.recipe)
+    intake = RecordIntake(run.recipe, rounds.brief, Entropy(1), RejectionLog())
+    link.model, records, sent = run.learner.document(), sphere(64), []
+    for turn in range(300):
+        topic = "strict" if turn % 5 else "open"
+        chunk = Chunk(f"{topic}:0", records, range(64 * turn, 64 * turn + 64), topic)
+        for update, spans in rounds.add(intake.feed(chunk, run.decoder)):
+            run.learner.apply(update)
+            sent.append((update.topic, set(spans), json.loads(link.seal(update, spans))["epsilon"]))
+    assert any(topic == "strict" and len(streams) == 2 for topic, streams, _ in sent)
+    assert all(epsilon == (2 if "open:0" in streams else 1) for _, streams, epsilon in sent)
 
 
 def test_many_workers_in_step_do_not_overshoot():

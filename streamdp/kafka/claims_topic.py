@@ -16,8 +16,8 @@ from streamdp import codec
 from streamdp.errors import PrivacyError
 from streamdp.kafka.cluster import Cluster
 from streamdp.kafka.journal import Entry, Journal
-from streamdp.kafka.resume import replaced
-from streamdp.kafka.topics import Partition, topic_of
+from streamdp.kafka.logs import replaced
+from streamdp.sources.ledger import topic_of
 
 # Small segments, since Kafka compacts only closed ones and a new worker reads the whole topic.
 _CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
@@ -32,6 +32,16 @@ class Claim(Struct, frozen=True):
 
 def claims_topic(group: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", group) + ".claims"
+
+
+def require_same_logs(
+    claims: Collection[Claim], topic_ids: Mapping[str, str], accepted: Collection[str]
+) -> None:
+    """`accepted` is as in --accept-new-log. A claim on the new log shows an earlier consent."""
+    for topic, topic_id in topic_ids.items():
+        claimed = {claim.topic_id for claim in claims if topic_of(claim.stream) == topic}
+        if claimed and topic_id not in claimed and f"{topic}@{topic_id}" not in accepted:
+            raise replaced(topic, topic_id)
 
 
 class ClaimsTopic:
@@ -58,23 +68,10 @@ class ClaimsTopic:
                     f"the topic {journal.topic!r} holds something other than streamdp's claims"
                 ) from None
 
-    def greatest(self, partitions: Mapping[str, Partition]) -> dict[str, Claim]:
-        """For each of these partitions, leaving out the claims on a log that it has replaced."""
-        return {
-            claim.stream: claim
-            for claim in sorted(self._claims.values(), key=lambda claim: claim.offset)
-            if claim.stream in partitions and claim.topic_id == partitions[claim.stream].topic_id
-        }
-
-    def require_same_logs(
-        self, partitions: Mapping[str, Partition], accepted: Collection[str]
-    ) -> None:
-        """`accepted` is as in --accept-new-log. A claim on the new log shows an earlier consent."""
-        ids = {partition.topic: partition.topic_id for partition in partitions.values()}
-        for topic, topic_id in ids.items():
-            claimed = {c.topic_id for c in self._claims.values() if topic_of(c.stream) == topic}
-            if claimed and topic_id not in claimed and f"{topic}@{topic_id}" not in accepted:
-                raise replaced(topic, topic_id)
+    @property
+    def standing(self) -> list[Claim]:
+        """As of the last `catch_up`."""
+        return list(self._claims.values())
 
     def write(self, tenure: str, claims: Collection[Claim]) -> None:
         self._journal.append(

@@ -1,0 +1,94 @@
+"""What the brokers remember of the records that a group has used, on any of its topics."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+from streamdp.errors import SettingsError
+from streamdp.kafka.claims_topic import Claim, ClaimsTopic
+from streamdp.kafka.cluster import Cluster, Missing
+from streamdp.kafka.group import Group, Use
+from streamdp.kafka.topics import Partition, epoch_ends, list_partitions, log_offsets
+from streamdp.sources.ledger import topic_of
+
+# streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
+_TOKEN = re.compile("[0-9a-f]{32}")
+_CLAIM_TOKEN = "workers"
+
+
+class Usage(NamedTuple):
+    uses: frozenset[Use]
+    topic_ids: dict[str, str]  # of the logs that the uses lie in
+
+
+class Brokers(Protocol):
+    """All that the decision where to start may ask of Kafka."""
+
+    def commits(self, group: str) -> Collection[Use]:
+        """On every topic."""
+
+    def claims(self, group: str) -> Collection[Claim]:
+        """Those of the group's workers. Raises SettingsError if they may not be read."""
+
+    def topic_id(self, topic: str) -> str | None:
+        """None if the topic is gone, or is hidden from this user."""
+
+    def log_offsets(self, partitions: Collection[Partition], which: int) -> dict[str, int]: ...
+
+    def epoch_ends(self, epochs: dict[Partition, int]) -> dict[str, int]: ...
+
+
+def group_usage(
+    brokers: Brokers, group: str, known: dict[str, str], claims: Collection[Claim]
+) -> Usage:
+    """`known` has the id of each topic that the state has read or is reading.
+
+    On any other topic, only what streamdp wrote counts.
+    """
+    commits = [
+        use
+        for use in brokers.commits(group)
+        if topic_of(use.stream) in known or _TOKEN.fullmatch(use.token)
+    ]
+    last_heard = {topic_of(claim.stream): claim.topic_id for claim in claims} | known
+    ids = {}
+    for topic in {topic_of(u.stream) for u in commits} | {topic_of(c.stream) for c in claims}:
+        live = brokers.topic_id(topic)
+        ids[topic] = last_heard.get(topic, "") if live is None else live
+    uses = frozenset(commits).union(
+        Use(claim.stream, claim.offset, _CLAIM_TOKEN)
+        for claim in claims
+        if claim.topic_id == ids[topic_of(claim.stream)]
+    )
+    return Usage(uses, {topic_of(use.stream): ids[topic_of(use.stream)] for use in uses})
+
+
+class LiveBrokers:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._claims: dict[str, ClaimsTopic] = {}
+
+    def commits(self, group: str) -> Collection[Use]:
+        return Group(self._cluster, group, instance="").offsets()
+
+    def claims(self, group: str) -> Collection[Claim]:
+        topic = self._claims.setdefault(group, ClaimsTopic(self._cluster, group, create=False))
+        try:
+            topic.locate()
+        except Missing:
+            return ()
+        topic.catch_up()
+        return topic.standing
+
+    def topic_id(self, topic: str) -> str | None:
+        try:
+            partitions = list_partitions(self._cluster, [topic])
+        except (Missing, SettingsError):
+            return None
+        return next((partition.topic_id for partition in partitions.values()), None)
+
+    def log_offsets(self, partitions: Collection[Partition], which: int) -> dict[str, int]:
+        return log_offsets(self._cluster, partitions, which)
+
+    def epoch_ends(self, epochs: dict[Partition, int]) -> dict[str, int]:
+        return epoch_ends(self._cluster, epochs)

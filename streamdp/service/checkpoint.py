@@ -1,0 +1,46 @@
+"""What one commit stores, and how the checkpoints of earlier formats are read."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from streamdp import codec
+from streamdp.learning.learner import LearnerState
+from streamdp.settings import Settings
+from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry, Ledger
+
+_FRAMING_KEY = "framing of "
+
+
+class Checkpoint(Struct, frozen=True):
+    """Noisy values and the input behind them. It is written whole or not at all."""
+
+    fixed: Settings
+    learner: LearnerState
+    ledger: Ledger
+    document: msgspec.Raw  # the very bytes that are published, so that a restart repeats them
+    updated_at: float
+    counts_lost: bool = False
+
+
+class _Position(Struct):
+    """Format 1's ledger."""
+
+    offsets: dict[str, int]
+    memo: dict[str, Any]
+    token: str
+
+
+def from_format_1(body: bytes) -> bytes:
+    parts: dict[str, Any] = codec.decode(body, dict[str, msgspec.Raw])
+    position = codec.decode(bytes(parts.pop("position")), _Position)
+    memo = position.memo
+    files = {
+        key.removeprefix(_FRAMING_KEY): FileEntry(msgspec.convert(framing, Framing))
+        for key, framing in memo.items()
+        if key.startswith(_FRAMING_KEY)
+    }
+    kafka, with_workers = msgspec.convert(memo, KafkaEntry), memo.get("with_workers", False)
+    ledger = Ledger(position.offsets, files, kafka, with_workers, position.token)
+    return codec.encode(parts | {"ledger": ledger})

@@ -1,0 +1,160 @@
+"""The format of state.db, and a reading of it that checks everything and touches no file."""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from streamdp import codec
+from streamdp.errors import StreamdpError
+from streamdp.service.checkpoint import from_format_1
+
+STATE_FORMAT = 2
+DATABASE = "state.db"
+TABLES = [
+    "CREATE TABLE checkpoints (confirmed INTEGER PRIMARY KEY, body BLOB, sha256 BLOB)",
+    "CREATE TABLE people (hash INTEGER PRIMARY KEY, used INTEGER NOT NULL)",
+    "CREATE TABLE hash_key (key BLOB NOT NULL)",
+    "CREATE TABLE seal (people INTEGER NOT NULL, sha256 BLOB NOT NULL)",
+]
+TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES}
+
+_KEY_BYTES = 32
+_SMALLEST_DATABASE = 512
+_PRIME = 2**31 - 1
+_PEOPLE_SUM = f"SELECT coalesce(sum(used * ((hash % {_PRIME} + {_PRIME}) % {_PRIME} + 1)), 0)"
+_NOT_DAMAGE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+)
+
+
+@dataclass
+class Contents:
+    """All that the guarantee rests on. The people are too many to hold, so their sum stands in."""
+
+    format: int = 0  # on disk; 0 if nothing was written yet
+    hash_key: bytes = field(default_factory=lambda: os.urandom(_KEY_BYTES))
+    bodies: dict[bool, bytes] = field(default_factory=dict)  # by whether they are confirmed
+    people: int = 0
+
+    def count(self, charges: Mapping[int, int]) -> None:
+        """Any one changed bit of a person's hash or count changes this sum."""
+        self.people += sum(n * (person % _PRIME + 1) for person, n in charges.items())
+
+    def seal(self) -> bytes:
+        sums = [(flag, sha256(body)) for flag, body in sorted(self.bodies.items())]
+        return sha256(codec.encode([self.hash_key, sums, self.people]))
+
+
+def sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def damaged(folder: Path | None, cause: str) -> StreamdpError:
+    return StreamdpError(
+        f"the state in {folder} is damaged ({cause}); nothing was overwritten or published. "
+        "Use a new folder, on records that this one has not seen"
+    )
+
+
+@contextmanager
+def explained(folder: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError, UnicodeDecodeError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if not isinstance(error, OSError) and code not in _NOT_DAMAGE:
+            raise damaged(folder, "SQLite cannot read its database") from None
+        raise StreamdpError(
+            f"cannot use the state in {folder} ({error}); nothing uncommitted was published. "
+            "Check the disk's free space and the folder's permissions, then start again"
+        ) from None
+
+
+def inspect(folder: Path, *, people: bool) -> Contents:
+    """In today's format. It works in a read-only folder, and beside a running daemon."""
+    path = folder / DATABASE
+    with explained(folder):
+        size = path.stat().st_size if path.exists() else 0
+        # SQLite would take such a file for a new database, and delete its log.
+        if size < _SMALLEST_DATABASE and (size or _beside(path, "-wal").exists()):
+            raise damaged(folder, f"{DATABASE} is missing or cut short")
+        if not size:
+            return Contents()
+        with _read_only(path) as db:
+            db.execute("BEGIN")
+            return _checked(db, folder, people)
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name + suffix)
+
+
+@contextmanager
+def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """SQLite's plain read-only mode writes an index of the log, and creates the log."""
+    log, options = _beside(path, "-wal"), "mode=ro&readonly_shm=1"
+    with ExitStack() as stack:
+        if not log.exists():
+            options = "immutable=1"
+        elif not _beside(path, "-shm").exists():
+            private = stack.enter_context(tempfile.TemporaryDirectory())
+            shutil.copyfile(log, Path(private, log.name))
+            path, options = shutil.copyfile(path, Path(private, path.name)), "mode=ro"
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as db:
+            yield db
+
+
+def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
+    def require(holds: object, cause: str) -> None:
+        if not holds:
+            raise damaged(folder, cause)
+
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > STATE_FORMAT:
+        raise StreamdpError(
+            f"the state in {folder} was written by a newer streamdp, or is damaged: upgrade"
+        )
+    tables = db.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
+    require(
+        version >= 0 and {sql for (sql,) in tables} == set(TABLES_IN_FORMAT[version]),
+        "its tables are not those of a streamdp state",
+    )
+    if not version:
+        return Contents()
+
+    keys = [key for (key,) in db.execute("SELECT key FROM hash_key")]
+    require(
+        len(keys) == 1 and isinstance(keys[0], bytes) and len(keys[0]) == _KEY_BYTES,
+        "its hash key is missing",
+    )
+    contents = Contents(version, keys[0])
+    for flag, body, digest in db.execute("SELECT confirmed, body, sha256 FROM checkpoints"):
+        require(
+            flag in (0, 1) and isinstance(body, bytes) and sha256(body) == digest,
+            "a checkpoint fails its checksum",
+        )
+        contents.bodies[bool(flag)] = from_format_1(body) if version == 1 else body
+    if version > 1:
+        seals = db.execute("SELECT people, sha256 FROM seal").fetchall()
+        require(len(seals) == 1, "its seal is missing")
+        contents.people, seal = seals[0]
+        require(contents.seal() == seal, "its hash key or its checkpoints fail their checksum")
+    if people:
+        checked = db.execute("PRAGMA quick_check(1)").fetchone()
+        require(checked == ("ok",), "its database fails SQLite's check")
+        (counted,) = db.execute(f"{_PEOPLE_SUM} FROM people").fetchone()
+        require(version == 1 or counted == contents.people, "its counts fail their checksum")
+        contents.people = counted
+    return contents

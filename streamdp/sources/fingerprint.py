@@ -1,0 +1,74 @@
+"""A keyed hash of a file's used records, which tells whether it still begins with them."""
+
+import hmac
+import os
+from collections.abc import Sequence
+
+from streamdp.errors import PrivacyError
+
+_WAY_ON = (
+    "Give it the same input, which may have grown at its end. For records that it has never seen, "
+    "pass --append with a new name"
+)
+
+
+class Fingerprint:
+    """Is shown each record in turn. It hashes them as far as they are used, and keeps one chunk.
+
+    A `digest` is that of the first `used` records, as an earlier run stored it.
+    """
+
+    def __init__(self, key: bytes, digest: bytes, used: int) -> None:
+        self.key, self.digest = key or os.urandom(32), digest
+        self._to_check = used if digest else 0
+        self._hash = hmac.new(self.key, digestmod="sha256")
+        self._hashed = 0
+        self._unhashed: Sequence[bytes] = ()  # the newest chunk
+        self._first = 0  # its offset
+        self._unfinished = False
+
+    def add(self, records: Sequence[bytes], *, ended: bool) -> None:
+        """Raises PrivacyError unless the used records are the same."""
+        if records:
+            self._hash_up_to(self._seen)
+            self._first, self._unhashed, self._unfinished = self._hashed, records, ended
+        if self._first < self._to_check <= self._seen:
+            self._check()
+        if ended and 0 < self._seen < self._to_check:
+            raise PrivacyError(
+                f"this input has {self._seen:,} records, but the state has used {self._to_check:,} "
+                f"under its name, so it is another input. {_WAY_ON}"
+            )
+
+    def mark(self, offset: int) -> None:
+        """The records below this offset are used. The last of them is in the newest chunk."""
+        self._hash_up_to(offset - 1)
+        digest = self._hash.copy()
+        digest.update(self._unhashed[offset - 1 - self._first])
+        if not (self._unfinished and offset == self._seen):
+            digest.update(b"\n")
+        self.digest = digest.digest()
+
+    @property
+    def _seen(self) -> int:
+        return self._first + len(self._unhashed)
+
+    def _hash_up_to(self, offset: int) -> None:
+        if records := self._unhashed[self._hashed - self._first : offset - self._first]:
+            self._hash.update(b"\n".join(records))
+            self._hash.update(b"\n")
+            self._hashed = offset
+
+    def _check(self) -> None:
+        used, self._to_check = self._to_check, 0
+        self._hash_up_to(used - 1)
+        digest = self._hash.copy()
+        # The last line may have been read while it was still being written.
+        for byte in self._unhashed[used - 1 - self._first] + b"\n":
+            digest.update(bytes([byte]))
+            if digest.digest() == self.digest:
+                return
+        raise PrivacyError(
+            f"the first {used:,} records of this input are not those that the state has used under "
+            f"its name: it was reordered, edited or replaced. {_WAY_ON}"
+        )

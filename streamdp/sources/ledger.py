@@ -1,0 +1,82 @@
+"""The one record of what a state has used, of every input that it has ever read.
+
+It is committed with the model. A source changes only its own entries, and all others are carried
+along, so that nothing is forgotten by reading something else for a while.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+_ABANDONED_KEPT = 16
+
+
+class Framing(Struct, frozen=True):
+    """The settings that decide which lines of a file are records."""
+
+    format: str
+    columns: tuple[str, ...] | None
+    delimiter: str | None
+    multiline: bool
+
+
+class FileEntry(Struct, frozen=True):
+    framing: Framing
+    # A keyed hash of the used records. A state of format 1 has none, until it uses more of them.
+    key: bytes = b""
+    digest: bytes = b""
+
+
+class KafkaEntry(Struct, frozen=True):
+    group: str = ""  # where the offsets were committed
+    workers: str = ""  # the group of workers that may have sent sums which were not read yet
+    instance: str = ""  # the static member's id
+    topic_ids: dict[str, str] = {}
+    epochs: dict[str, int] = {}  # for each stream, the leader epoch of the last record used
+    # Tokens of earlier unconfirmed ledgers that this one continues, if the group holds them.
+    earlier: tuple[str, ...] = ()
+
+    @property
+    def records_group(self) -> str:
+        """The group that knows how far the records have been used."""
+        return self.workers or self.group
+
+
+class Ledger(Struct, frozen=True):
+    offsets: dict[str, int] = {}  # for each stream, the offset of the first unused record
+    files: dict[str, FileEntry] = {}
+    kafka: KafkaEntry = KafkaEntry()
+    with_workers: bool = False  # the last run read an updates topic
+    token: str = ""  # unique to one commit
+    # Tokens of steps that this state dropped. It has counted their people, so they are no rollback.
+    abandoned: tuple[str, ...] = ()
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        """Under which this very ledger may stand in the group."""
+        return (*self.kafka.earlier, self.token)
+
+    def unclaimed_since(self, confirmed: "Ledger") -> set[str]:
+        """The Kafka streams that have moved. Until the group agrees, others may use them too."""
+        return {
+            stream
+            for stream, offset in self.offsets.items()
+            if offset != confirmed.offsets.get(stream) and topic_of(stream) in self.kafka.topic_ids
+        }
+
+
+def surviving(confirmed: Ledger, unconfirmed: Ledger | None, keep_unconfirmed: bool) -> Ledger:
+    """The ledger that a start goes on from."""
+    if unconfirmed is None:
+        return confirmed
+    if keep_unconfirmed:
+        return unconfirmed
+    abandoned = (*unconfirmed.abandoned, *unconfirmed.tokens)
+    return replace(confirmed, abandoned=abandoned[-_ABANDONED_KEPT:])
+
+
+def stream_name(topic: str, number: int) -> str:
+    return f"{topic}:{number}"
+
+
+def topic_of(stream: str) -> str:
+    return stream.rpartition(":")[0]

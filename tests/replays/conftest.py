@@ -1,0 +1,3 @@
+from tests.workers.conftest import fleet
+
+__all__ = ["fleet"]

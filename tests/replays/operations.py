@@ -1,0 +1,244 @@
+"""An operator who does ordinary things in any order, to the real loop, state and ledger."""
+
+import itertools
+import json
+import random
+import shutil
+import tempfile
+import uuid
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
+from msgspec.structs import replace
+
+from streamdp import PrivacyError, codec
+from streamdp.config import make_settings
+from streamdp.intake.records import RecordIntake
+from streamdp.intake.rejections import RejectionLog
+from streamdp.intake.updates import NO_STAGE, UpdateIntake
+from streamdp.learning.document import Document
+from streamdp.learning.messages import Update
+from streamdp.learning.recipe import Recipe
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.people import Cap
+from streamdp.records.jsonl import JsonDecoder
+from streamdp.service.board import Board
+from streamdp.service.daemon import Daemon, Stop
+from streamdp.service.outputs import ModelFile, Output
+from streamdp.service.store import Store
+from streamdp.sources.file import FileSource
+from streamdp.workers.link import seal
+from streamdp.workers.starts import opening_claims
+from tests.harness import raw
+from tests.replays.memory import MemoryBrokers, MemorySource
+from tests.replays.witness import Witness
+
+INPUTS = "a", "b", "file"
+LENGTH = 16  # of each input. Its record i is about person i.
+FATES = "killed before the commit", "acknowledgement lost", "killed before publishing"
+
+
+def any_of(*options):
+    """Hypothesis repeats its choices a lot. Mixed with all earlier ones, they stay varied."""
+
+    def choose(operator, number):
+        operator.dice.seed(operator.dice.getrandbits(64) + number)
+        return operator.dice.choice(options)
+
+    return st.builds(choose, st.runner(), st.integers(0, 2**16))
+
+
+states = any_of("main", "main", "main", "spare")
+groups = any_of("g", "h")
+topics = any_of(("a",), ("b",), ("a", "b"))
+booleans = any_of(False, True)
+# How a run ends, and at which of its commits. The first is that of its start.
+endings = any_of(*[None] * 9, *itertools.product(FATES, [0, 1, 1, 2]))
+
+
+class Killed(Exception):
+    pass
+
+
+def records(name):
+    first = INPUTS.index(name) * LENGTH
+    return [json.dumps({f"x{first + i}": 1, "id": i, "y": 1}).encode() for i in range(LENGTH)]
+
+
+@cache
+def recipe_for(capped, group=None, topics=(), workers=False):
+    settings = {"epsilon": 1e8, "delta": 0, "quality_share": 0, "label": "y", "intercept": False}
+    settings |= {"batch_size": 1, "step_size": 1e-3, "momentum": 0, "averaging": "none"}
+    settings |= {"person": "id", "max_per_person": 1} if capped else {}
+    settings |= {"updates_topic": f"{group}-updates"} if workers else {}
+    settings |= {"group": group, "topics": topics, "from_beginning": True, "publish_interval": 0}
+    return Recipe(make_settings(features=raw(len(INPUTS) * LENGTH), **settings))
+
+
+class Run(Output):
+    """One `streamdp run`, which ends as it is told to."""
+
+    def __init__(self, witness, runs, ending):
+        self._witness, self._runs = witness, runs
+        self._fate, self._commits_left = ending or (None, -1)
+        self.model = None
+
+    def play(self, folder, source, recipe):
+        confirm = source.confirm
+
+        def confirm_or_die(ledger):
+            self._commits_left -= 1
+            self._die_if("killed before the commit")
+            confirm(ledger)
+            self._die_if("acknowledgement lost")
+            return True
+
+        source.confirm = confirm_or_die
+        with closing(source), closing(Store(folder)) as store, suppress(Killed, PrivacyError):
+            daemon = Daemon(store, Board(recipe), [self, ModelFile(folder)], source, Stop())
+            self._watch(daemon.learner)
+            daemon.run(self._intake(daemon, store, recipe))
+
+    def publish(self, document):
+        self._die_if("killed before publishing")
+        self.model = codec.decode(document, Document)
+        self._witness.expose(self._witness.sums_in(self.model.weights), self._runs)
+
+    def _die_if(self, fate):
+        if (self._fate, self._commits_left) == (fate, -1):
+            raise Killed
+
+    def _watch(self, learner):
+        apply, kafka = learner.apply, learner.recipe.settings.kafka
+
+        def watched(update):
+            if not kafka.updates_topic:
+                self._witness.note_sum(update, kafka.group)
+            before = learner.weights.copy()
+            apply(update)
+            self._witness.note_step(before, update, learner.weights)
+
+        learner.apply = watched
+
+    def _intake(self, daemon, store, recipe):
+        if recipe.settings.kafka.updates_topic:
+            return UpdateIntake(daemon.learner, daemon.offsets, RejectionLog())
+        cap = recipe.plan.max_per_person and Cap(1, store)
+        entropy = Entropy(self._runs[-1])
+        return RecordIntake(recipe, daemon.learner.brief, entropy, RejectionLog(), cap)
+
+
+class Operator(RuleBasedStateMachine):
+    def __init__(self, *, capped):
+        super().__init__()
+        self.home = Path(tempfile.mkdtemp())
+        self.brokers = MemoryBrokers({topic: records(topic) for topic in "ab"})
+        self.runs = {"main": (), "spare": ()}  # that each folder has been through
+        self.groups = {}  # where each folder last published
+        self.dice = random.Random(0)
+        self.numbers = itertools.count()
+        self.exported, self.capped = 0, capped
+        self.witness = Witness(lambda i: f"person {i % LENGTH}" if capped else f"record {i}")
+
+    def teardown(self):
+        shutil.rmtree(self.home)
+
+    @rule(state=states, group=groups, first=topics, second=topics, ending=endings)
+    def change_the_group(self, state, group, first, second, ending):
+        """As the docs say to: with a last run as one process in the old group."""
+        self.run_on_kafka(state, self.groups.get(state, group), first, None)
+        self.run_on_kafka(state, group, second, ending)
+
+    @rule(state=states, group=groups, topics=topics, ending=endings)
+    def run_on_kafka(self, state, group, topics, ending):
+        recipe = recipe_for(self.capped, group, topics)
+        self._run(state, MemorySource(self.brokers, recipe.settings, 1), recipe, ending)
+
+    @rule(group=groups, topics=topics, ending=endings)
+    def fail_over(self, group, topics, ending):
+        self.run_on_kafka("main", group, topics, ending)
+        self.run_on_kafka("spare", group, topics, None)
+
+    @rule(state=states, newest_first=booleans, ending=endings)
+    def run_on_a_fresh_export(self, state, newest_first, ending):
+        self.exported += 1
+        lines, path = records("file")[: self.exported], self.home / "export.jsonl"
+        path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
+        recipe = recipe_for(self.capped)
+        source = FileSource(str(path), recipe.settings.input, stream="append/x", stored=True)
+        self._run(state, source, recipe, ending)
+
+    @precondition(lambda self: not self.capped)
+    @rule(state=states, group=groups, topics=topics, ending=endings, heard=booleans)
+    def run_with_a_worker(self, state, group, topics, ending, heard):
+        """Unless it is `heard`, the worker's sums come after the learner has stopped."""
+        recipe = recipe_for(False, group, topics, workers=True)
+
+        def learn(ending):
+            source = MemorySource(self.brokers, recipe.settings, 1000)
+            return self._run(state, source, recipe, ending)
+
+        if model := learn(None if heard else ending).model:
+            self._work(recipe, model, self.runs[state])
+        if heard:
+            learn(ending)
+
+    @rule(source=states)
+    def back_up(self, source):
+        self._copy(source, "backup")
+
+    @precondition(lambda self: "backup" in self.runs)
+    @rule(target_state=states)
+    def restore(self, target_state):
+        self._copy("backup", target_state)
+
+    @rule(group=groups)
+    def lose_the_offsets(self, group):
+        self.brokers.committed[group].clear()
+        self.witness.forget(group)
+
+    def _copy(self, source, target):
+        shutil.rmtree(self.home / target, ignore_errors=True)
+        (self.home / source).mkdir(exist_ok=True)
+        shutil.copytree(self.home / source, self.home / target)
+        self.runs[target] = self.runs[source]
+
+    def _run(self, state, source, recipe, ending):
+        self.runs[state] += (next(self.numbers),)
+        run = Run(self.witness, self.runs[state], ending)
+        run.play(self.home / state, source, recipe)
+        if run.model and (group := recipe.settings.kafka.group):
+            self.groups[state] = group
+        return run
+
+    def _work(self, recipe, model, runs):
+        """A worker's tenure, with one sum from each partition."""
+        kafka, brokers = recipe.settings.kafka, self.brokers
+        partitions, tenure = brokers.partitions(kafka.topics), uuid.uuid4().hex
+        opening = opening_claims(
+            brokers,
+            partitions,
+            partitions,
+            commits=brokers.commits(kafka.group),
+            claims=brokers.claims(kafka.group),
+            learned=model.offsets,
+            from_beginning=True,
+        )
+
+        def claim_and_send(update, spans):
+            ends = {stream: end for stream, (_, end) in spans.items()}
+            brokers.claimed[kafka.group] += [replace(opening[s], offset=ends[s]) for s in ends]
+            brokers.commit(kafka.group, ends, tenure)
+            brokers.logs[kafka.updates_topic].append(seal(recipe, model.id, update, spans))
+
+        starts = {stream: (claim.offset, claim.offset) for stream, claim in opening.items()}
+        claim_and_send(Update(0, NO_STAGE, model.step), starts)
+        intake = RecordIntake(recipe, model.brief, Entropy(next(self.numbers)), RejectionLog())
+        for stream, partition in partitions.items():
+            chunk = brokers.read(partition, opening[stream].offset, 1)
+            for update, spans in intake.feed(chunk, JsonDecoder()):
+                claim_and_send(update, spans)
+                self.witness.expose([self.witness.note_sum(update, kafka.group)], runs)
