@@ -1,10 +1,8 @@
 """Finds the header of a delimited file.
 
-A line that is taken for the header is published, and one that is not may be a record. So a line
-must hold the names that the user gave, and no message quotes a line.
+A line that is not taken for the header may be a record, so no message quotes a line.
 """
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -13,13 +11,11 @@ from streamdp.errors import SettingsError
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
 from streamdp.records.cells import name_key, split_cells
 from streamdp.records.layout import Rejection
-from streamdp.records.notation import Notation
-from streamdp.records.values import class_indices, match_key, to_number
 from streamdp.settings import InputSettings
+from streamdp.sources.header_rule import HeaderRule, Verdict, filled, is_number
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_ANY_NOTATION = Notation(decimal=None, comma_is_usual=True)
 _NAMES_SHOWN = 5
 
 
@@ -27,6 +23,7 @@ class Header(NamedTuple):
     columns: tuple[str, ...]
     delimiter: str
     line: bytes | None  # None if the names come from the settings alone
+    in_doubt: bool = False  # until the lines below it bear it out
 
 
 class HeaderSearch:
@@ -38,7 +35,7 @@ class HeaderSearch:
         self._label = settings.label if settings.label in expected else None
         self._delimiters = _delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
-        self._classes = class_indices(settings.classes)
+        self._rule = HeaderRule(settings, self._expected)
         self._doubted = False
         self._given = None if settings.columns is None else self._check_given(settings.columns)
 
@@ -47,6 +44,13 @@ class HeaderSearch:
         header = self._read_header(line) if self._given is None else self._use(self._given, line)
         self._lines_above.append(line)
         return header
+
+    def settle(self, header: Header, below: Sequence[bytes]) -> None:
+        """Raises unless the lines below a header in doubt show that it is one."""
+        lines = [_cells(line, header.delimiter) for line in below if line != header.line]
+        if not self._rule.is_borne_out(header.columns, lines):
+            self._doubted = True
+            raise self.failure()
 
     def failure(self) -> SettingsError:
         if self._given is not None:
@@ -60,13 +64,13 @@ class HeaderSearch:
                 "number or a class; name the columns with --columns"
             )
         rows = [_cells(line, mark) for line in self._lines_above for mark in self._delimiters]
-        widest = max(rows, key=_filled, default=[])
+        widest = max(rows, key=filled, default=[])
         closest = min(rows, key=lambda cells: len(self._missing(cells)), default=[])
         missing = self._missing(closest)
         cure = "if the input has no header, name its columns with --columns"
         if missing and len(missing) < len(self._expected):
             return SettingsError(f"the header lacks {self._describe(missing)}; check the spelling")
-        if missing and _filled(widest) > 1 and not any(map(_is_number, widest)):
+        if missing and filled(widest) > 1 and not any(map(is_number, widest)):
             return SettingsError(
                 f"the header lacks {self._describe(missing)}; check the spelling, or {cure}"
             )
@@ -95,34 +99,13 @@ class HeaderSearch:
         splits = {delimiter: _cells(line, delimiter) for delimiter in self._delimiters}
         least = 1 if self._expected and self._label is None else 2
         for delimiter, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            if _filled(cells) < least or self._missing(cells):
+            if filled(cells) < least or self._missing(cells):
                 continue
-            if not self._may_be_a_record(cells, delimiter):
-                return Header(self._checked(cells), delimiter, line)
+            above = [_cells(title, delimiter) for title in self._lines_above]
+            if (verdict := self._rule.judge(cells, above)) is not Verdict.MAY_BE_A_RECORD:
+                return Header(self._checked(cells), delimiter, line, verdict is Verdict.SEE_BELOW)
             self._doubted = True
         return None
-
-    def _may_be_a_record(self, cells: list[str], delimiter: str) -> bool:
-        """One word, such as "y", may be a record's value as well as the name of a column."""
-        if sum(not _is_number(name) for name in self._expected) > 1:
-            return False
-        declared = {name_key(name) for name in (*self._expected, *self._settings.ignore)}
-        others = [cell for cell in cells if name_key(cell) not in declared]
-        label = match_key(self._label)
-        label_is_a_class = label in self._classes
-        numbers = [cell for cell in others if _is_number(cell)]
-        if numbers and (label_is_a_class or not _counts_up(numbers)):
-            return True
-        words = {match_key(cell) for cell in others if not _is_number(cell)}
-        if len(label) > 1:
-            words.discard("no")  # a usual name for a column of row numbers
-        if self._label is not None and not words.isdisjoint(self._classes):
-            return True
-        above = [_cells(line, delimiter) for line in self._lines_above]
-        alike = [row for row in above if len(row) == len(cells) and _filled(row) >= _filled(cells)]
-        if label_is_a_class:
-            return bool(alike)
-        return len(cells) > 2 and any(_is_number(cell) for row in alike for cell in row)
 
     def _missing(self, cells: Sequence[str]) -> list[str]:
         present = {name_key(cell) for cell in cells}
@@ -137,7 +120,7 @@ class HeaderSearch:
 
     def _checked(self, cells: list[str]) -> tuple[str, ...]:
         """The names, spelled as the settings spell them."""
-        if _filled(cells) > MAX_FIELDS:
+        if filled(cells) > MAX_FIELDS:
             raise SettingsError(f"the input has more than {MAX_FIELDS} columns; remove some")
         declared = {*self._expected, *self._settings.ignore}
         spellings = {name_key(name): name for name in sorted(declared.difference(cells))}
@@ -173,20 +156,3 @@ def _cells(line: bytes, delimiter: str) -> list[str]:
     if isinstance(cells, Rejection) or len(line) > MAX_RECORD_BYTES:
         return []
     return [cell.strip() for cell in cells]
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _is_number(cell: str) -> bool:
-    number = to_number(_ANY_NOTATION.plain(cell))
-    return number is not None and math.isfinite(number)
-
-
-def _counts_up(numbers: Sequence[str]) -> bool:
-    """Whether they run like 0, 1, 2 or 2023, 2024, as the names of columns do."""
-    if len(numbers) < 2 or not all(cell.isdecimal() and len(cell) <= 4 for cell in numbers):
-        return False
-    first = int(numbers[0])
-    return [int(cell) for cell in numbers] == list(range(first, first + len(numbers)))

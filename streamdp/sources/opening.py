@@ -11,7 +11,8 @@ from streamdp.records.delimited import CsvDecoder
 from streamdp.records.jsonl import JsonDecoder
 from streamdp.records.layout import Decoder
 from streamdp.settings import InputSettings
-from streamdp.sources.header import HeaderSearch
+from streamdp.sources.header import Header, HeaderSearch
+from streamdp.sources.header_rule import LINES_BELOW
 from streamdp.sources.lines import Lines
 
 MAX_TITLE_LINES = 30
@@ -45,13 +46,15 @@ class Opening:
         self._texts: list[bytes] = []
         self._numbers: list[int] = []
         self._comments = 0
+        self._header: Header | None = None
 
     def feed(self, lines: Lines, ended: bool) -> tuple[Dialect, Lines] | None:
         """Once the dialect is known: it, and the lines from the first record on."""
         for place, (text, number) in enumerate(zip(*lines, strict=True)):
             if not text.strip(_WHITESPACE):
                 continue
-            if len(self._texts) == 1 and self._texts[0].startswith(_COMMENT_MARKS):
+            after_comment = len(self._texts) == 1 and self._texts[0].startswith(_COMMENT_MARKS)
+            if after_comment and self._header is None:
                 self._drop_comment()
             self._texts.append(text)
             self._numbers.append(number)
@@ -62,6 +65,8 @@ class Opening:
                 )
         if not ended:
             return None
+        if self._header and (dialect := self._settle(self._header, ended=True)):
+            return dialect, Lines(self._texts, self._numbers)
         if self._texts and not self._opens_as_json() and self._search:
             raise self._search.failure()
         if self._texts:
@@ -79,6 +84,8 @@ class Opening:
         return self._may_be_json and bool(_OPENS_ARRAY.match(first) or _OPENS_OBJECT.match(first))
 
     def _decide(self) -> Dialect | None:
+        if self._header:
+            return self._settle(self._header, ended=False)
         line = self._texts[-1]
         if self._may_be_json and _WHOLE_OBJECT.fullmatch(line if self._texts[1:] else line.strip()):
             return Dialect(JsonDecoder(), _WHITESPACE)
@@ -97,11 +104,20 @@ class Opening:
                 raise search.failure()
             return None
         del self._texts[:-1], self._numbers[:-1]
-        return Dialect(
+        self._header = header
+        return self._settle(header, ended=False)
+
+    def _settle(self, header: Header, *, ended: bool) -> Dialect | None:
+        dialect = Dialect(
             CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
             _WHITESPACE + b'"' + header.delimiter.encode(),
             frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
         )
+        if header.in_doubt and self._search:
+            if len(self._texts) <= LINES_BELOW and not ended:
+                return None
+            self._search.settle(header, self._texts[1:])
+        return dialect
 
     @staticmethod
     def _refuse_json_document(first: bytes, second: bytes) -> None:

@@ -1,0 +1,90 @@
+"""Which lines are taken for a header, when the user gave few names."""
+
+import pytest
+
+from streamdp.errors import SettingsError
+from tests.records.helpers import drain, open_file
+from tests.support import streamdp
+
+RELAPSE = {"label": "relapse", "classes": ("relapse", "stable")}
+SMOKER = {"label": "smoker"}
+WORDS = "Bo,Oslo,stable\nCy,Bern,relapse\n"
+NUMBERS = "31,Oslo,stable\n?,Bern,relapse\n40,Oslo,stable\n"
+
+
+def read(folder, text, settings, more_names=()):
+    expected = [settings["label"], *more_names]
+    source = open_file(folder, text.encode(), expected=expected, **settings)
+    records = [payload for chunk in drain(source) for payload in chunk.payloads]
+    return source.decoder().header, len(records)
+
+
+@pytest.mark.parametrize("repeats", [1, 30])
+@pytest.mark.parametrize(
+    ("first", "body", "settings"),
+    [
+        ("Ann,Rome,relapse\n", WORDS, RELAPSE),
+        ("Ann,relapse\n", "Bo,stable\n", RELAPSE),
+        ("Ann,relapse\n", "", RELAPSE),
+        ("?,Rome,relapse\n", NUMBERS, RELAPSE),
+        (",Rome,relapse\n", NUMBERS, RELAPSE),
+        ("unknown,Oslo,relapse\n", NUMBERS, RELAPSE),
+        ("Ann,stable\nunknown,relapse\n", "31,stable\n", RELAPSE),
+        ("Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
+        ("Ann,smoker,0,1\n", "Bo,never,7,0\n", SMOKER),
+        ("Bo,never,yes\nAnn,smoker,\n", "Bo,never,yes\n", SMOKER),
+    ],
+)
+def test_a_record_is_not_taken_for_a_header(tmp_path, first, body, settings, repeats):
+    with pytest.raises(SettingsError, match="--columns") as refusal:
+        read(tmp_path, first + body * repeats, settings)
+    assert not any(value in str(refusal.value) for value in ("Ann", "Rome", "Oslo"))
+
+
+@pytest.mark.parametrize("repeats", [1, 30])
+@pytest.mark.parametrize("title", ["", "Patients, 2024\n\n"])
+@pytest.mark.parametrize(
+    ("header", "body", "settings", "more_names"),
+    [
+        ("age,city,relapse", NUMBERS, RELAPSE, []),
+        ("#,age,relapse", "A,31,stable\n", RELAPSE, []),
+        ("name,city,relapse", WORDS, RELAPSE, ["name"]),
+        ("name,city,relapse", WORDS, RELAPSE | {"columns": ("name", "city", "relapse")}, []),
+        ("name,city,outcome", WORDS, RELAPSE | {"label": "outcome"}, []),
+        ("No,city,smoker", "A1,Oslo,yes\n", SMOKER, []),
+        ("0,1,2,smoker", "5,3,1,0\n", SMOKER, []),
+        ("2023,2024,smoker", "5,3,true\n", SMOKER, []),
+        ("age,2024,yes,smoker", "5,3,1,maybe\n", SMOKER, ["age"]),
+    ],
+)
+def test_a_header_is_read(tmp_path, header, body, settings, more_names, title, repeats):
+    if "columns" in settings:
+        title = ""
+    found = read(tmp_path, f"{title}{header}\n{body * repeats}", settings, more_names)
+    assert found == (tuple(header.split(",")), repeats * body.count("\n"))
+
+
+@pytest.mark.parametrize("odd", ["age,city,stable", '"', "{}", "# x", "age,city,relapse"])
+def test_one_odd_line_below_a_header_does_not_decide(tmp_path, odd):
+    header, _ = read(tmp_path, f"age,city,relapse\n{odd}\n{NUMBERS * 30}", RELAPSE)
+    assert header == ("age", "city", "relapse")
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "status"),
+    [
+        (
+            ["--label", "relapse", "--classes", "relapse,stable"],
+            "Ann,Rome,relapse\n" + WORDS * 99,
+            2,
+        ),
+        (["--label", "smoker"], "Ann,smoker,no\n", 1),
+    ],
+    ids=["above others", "alone"],
+)
+def test_a_first_record_is_never_published(tmp_path, flags, text, status):
+    done = streamdp(
+        "run", "--epsilon", 1, *flags, "--state", tmp_path, "--stdout", "all", stdin=text
+    )
+    assert done.returncode == status and "Ann" not in done.stdout + done.stderr
+    assert not any(b"Ann" in file.read_bytes() for file in tmp_path.iterdir())
