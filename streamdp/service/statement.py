@@ -16,12 +16,15 @@ NOT_COVERED = [
     "The settings, the input's format and schemas, a CSV header, lines that hold no value, and the "
     "number, order, partitions, offsets and arrival times of records. These are taken as public.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
-    "that the record at some position was rejected, though never what it held.",
+    "that the record at some position was rejected, though never what it held. The folder's keyed "
+    "hashes let whoever reads it test a guess at a person's key, or at all of a file's records.",
+    "A score, which tells about the record that was scored.",
     "Timing, and anyone who can read the process's memory or the source itself.",
     "A record that its producer sends twice, and other models trained on the same records.",
-    "A file or pipe that is resumed in another order, under another name, or against copied or "
-    "restored state. Unpaired quotes in multi-line CSV. With Kafka, losing the state and the "
-    "group's offsets together.",
+    "A file or pipe that is read again under another name, or against copied or restored state. "
+    "Unpaired quotes in multi-line CSV, and a first record that passes for a CSV header. With "
+    "Kafka, a copied, restored or empty state, if the group's offsets are lost or it is started "
+    "in another group.",
 ]
 STATISTICS = {
     "gradient": "learning",
