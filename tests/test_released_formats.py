@@ -57,5 +57,6 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
     assert streamdp("run", *flags, "--epsilon", 1).returncode == 3
     assert files_in(folder) == before
 
-    train(*flags, stdin=jsonl(visits(range(3100))))
+    unchecked = streamdp("run", *flags, stdin=jsonl(visits(range(3100))))
+    assert unchecked.returncode == 0 and "cannot check" in unchecked.stderr
     assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3

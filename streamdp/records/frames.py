@@ -14,7 +14,7 @@ import numpy as np
 
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.records import reasons
-from streamdp.records.layout import Kind, Layout
+from streamdp.records.layout import Kind, Layout, Rejection
 from streamdp.records.mappings import FieldPicker, Picked, items_inside
 from streamdp.records.reasons import Unreadable
 from streamdp.records.values import EXACT_IN_FLOAT, canonical_text
@@ -54,8 +54,10 @@ class RowPicker(FieldPicker):
     def pick(self, record: Any) -> Picked:
         if in_frame := type(record) is FrameRow:
             record = record.cells
-        elif not (picked := FieldPicker.pick(self, record))[1]:
-            return picked
+        else:
+            picked = values, unknown = FieldPicker.pick(self, record)
+            if not unknown and type(values) is not Rejection:
+                return picked
         try:
             allowance = iter(range(MAX_FIELDS * MAX_NESTING))
             held = self._held(record.items(), "", 1, allowance, in_frame)

@@ -110,7 +110,9 @@ class DPClassifier(base.MiniBatchClassifier):
         return clone
 
     def _settings(self, **changes: Any) -> Settings:
-        return make_settings(label=LABEL, **self._get_params() | changes)
+        # River's own list of parameters follows a subclass's signature, which may leave some out.
+        shown = {name: getattr(self, name) for name in _PARAMETERS}
+        return make_settings(label=LABEL, **shown | changes)
 
     def _use(self, core: Core) -> None:
         self._core, self._labels = core, list(self.classes or (False, True))
@@ -204,7 +206,8 @@ class _Parameter:
             vars(model)[self._name] = _copied(value)
 
 
-for _name in inspect.signature(DPClassifier).parameters:
+_PARAMETERS = tuple(inspect.signature(DPClassifier).parameters)
+for _name in _PARAMETERS:
     setattr(DPClassifier, _name, _Parameter(_name))
 
 

@@ -109,7 +109,8 @@ def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
         if not log.exists():
             options = "immutable=1"
         elif not _beside(path, "-shm").exists():
-            private = stack.enter_context(tempfile.TemporaryDirectory())
+            home = path.parent if os.access(path.parent, os.W_OK) else None
+            private = stack.enter_context(tempfile.TemporaryDirectory(dir=home))
             shutil.copyfile(log, Path(private, log.name))
             path, options = shutil.copyfile(path, Path(private, path.name)), "mode=ro"
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as db:

@@ -46,6 +46,7 @@ class FileSource:
             settings.format, settings.columns, settings.delimiter, settings.multiline
         )
         self._stored = stored
+        self._needs_header = False
         self._fingerprint: Fingerprint | None = None
         self._opening = Opening(path, settings, expected)
         self._dialect: Dialect | None = None
@@ -63,10 +64,15 @@ class FileSource:
         self._first_unused = used = kept.offsets.get(self._stream, 0)
         entry = (used and kept.files.get(self._stream)) or FileEntry(self._framing)
         before, now = asdict(entry.framing), asdict(self._framing)
-        if changed := [setting for setting in now if before[setting] != now[setting]]:
-            raise PrivacyError(
-                f"this input was read with another setting for {', '.join(changed)}, so its count "
-                "of used records would now point elsewhere. Restore that setting"
+        changed = [setting for setting in now if before[setting] != now[setting]]
+        # Naming the columns of a header that was read before moves no record.
+        self._needs_header = changed == ["columns"] and entry.framing.columns is None
+        if changed and not self._needs_header:
+            raise _other_framing(changed)
+        if used and not entry.digest:
+            log.warning(
+                "this state has no hash of the records that it used of this input, so it cannot "
+                "check that they still come first. If they do not, some would be used twice"
             )
         if self._stored:
             self._fingerprint = Fingerprint(entry.key, entry.digest, used)
@@ -115,6 +121,8 @@ class FileSource:
             if decided is None:
                 return None
             self._dialect, lines = decided
+            if self._needs_header and lines.texts and not self._dialect.headers:
+                raise _other_framing(["columns"])
         texts, numbers = _without_framing(lines, self._dialect)
         if self._fingerprint:
             self._fingerprint.add(texts, ended=self.ended)
@@ -135,6 +143,13 @@ class FileSource:
         if self._joiner is None:
             return lines
         return self._joiner.finish(lines) if self.ended else self._joiner.feed(lines)
+
+
+def _other_framing(settings: list[str]) -> PrivacyError:
+    return PrivacyError(
+        f"this input was read with another setting for {', '.join(settings)}, so its count "
+        "of used records would now point elsewhere. Restore that setting"
+    )
 
 
 def _without_framing(lines: Lines, dialect: Dialect) -> Lines:

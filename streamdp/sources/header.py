@@ -12,7 +12,7 @@ from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
 from streamdp.records.cells import name_key, split_cells
 from streamdp.records.layout import Rejection
 from streamdp.settings import InputSettings
-from streamdp.sources.header_rule import HeaderRule, Verdict, filled, is_number
+from streamdp.sources.header_rule import HeaderRule, Split, Verdict, filled, is_number
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -47,10 +47,13 @@ class HeaderSearch:
 
     def settle(self, header: Header, below: Sequence[bytes]) -> None:
         """Raises unless the lines below a header in doubt show that it is one."""
-        lines = [_cells(line, header.delimiter) for line in below if line != header.line]
+        others = [line for line in below if line != header.line]
+        lines = [_cells(line, header.delimiter) for line in others or below]
         if not self._rule.is_borne_out(header.columns, lines):
-            self._doubted = True
-            raise self.failure()
+            raise SettingsError(
+                "the input has no header, or one that the lines below it do not tell from a "
+                "record; check --label and --classes, or name the columns with --columns"
+            )
 
     def failure(self) -> SettingsError:
         if self._given is not None:
@@ -96,14 +99,18 @@ class HeaderSearch:
         return None if is_title else Header(given, delimiter, None)
 
     def _read_header(self, line: bytes) -> Header | None:
-        splits = {delimiter: _cells(line, delimiter) for delimiter in self._delimiters}
+        splits = {
+            mark: Split(_cells(line, mark), [_cells(title, mark) for title in self._lines_above])
+            for mark in self._delimiters
+        }
         least = 1 if self._expected and self._label is None else 2
-        for delimiter, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            if filled(cells) < least or self._missing(cells):
+        for delimiter, split in sorted(splits.items(), key=lambda item: -len(item[1].cells)):
+            if filled(split.cells) < least or self._missing(split.cells):
                 continue
-            above = [_cells(title, delimiter) for title in self._lines_above]
-            if (verdict := self._rule.judge(cells, above)) is not Verdict.MAY_BE_A_RECORD:
-                return Header(self._checked(cells), delimiter, line, verdict is Verdict.SEE_BELOW)
+            verdict = self._rule.judge(split, [s for s in splits.values() if s is not split])
+            if verdict is not Verdict.MAY_BE_A_RECORD:
+                names = self._checked(split.cells)
+                return Header(names, delimiter, line, verdict is Verdict.SEE_BELOW)
             self._doubted = True
         return None
 
@@ -118,7 +125,7 @@ class HeaderSearch:
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         return f"the column{'s' * (len(names) > 1)} {shown}{more}"
 
-    def _checked(self, cells: list[str]) -> tuple[str, ...]:
+    def _checked(self, cells: Sequence[str]) -> tuple[str, ...]:
         """The names, spelled as the settings spell them."""
         if filled(cells) > MAX_FIELDS:
             raise SettingsError(f"the input has more than {MAX_FIELDS} columns; remove some")

@@ -3,16 +3,19 @@
 Of a line that holds every name which the user gave:
 
 1. It is a header if two of those names are neither numbers nor classes.
-2. Otherwise it must hold no number and no class, and lie below no line that looks like a record.
-3. It may hold numbers that count up, and the word "no", if most lines below have a class under
-   the label's name.
-4. The label's name may be a class. If no other name was given, most lines below must have a number
-   under one of its words, and at most one of them may repeat such a word.
+2. Otherwise it must hold no class and no number, apart from "no" and numbers that count up. It must
+   not lie below a record: a line of over two cells, as wide and as full, with a number or a class.
+3. It is in doubt if it holds such a "no" or such numbers, if it lies below another row as wide, or
+   if another delimiter would cast doubt on it. Half the labels below it must then be classes.
+4. If the label's name is a class, it may hold no number, and no row as wide above it a class. If no
+   other name was given, most lines below must have a number under one of its words, and at most one
+   of them may repeat such a word.
 """
 
 import enum
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from streamdp.records.cells import name_key
 from streamdp.records.notation import Notation
@@ -24,6 +27,13 @@ LINES_BELOW = 20
 _ANY_NOTATION = Notation(decimal=None, comma_is_usual=True)
 
 Cells = Sequence[str]
+
+
+class Split(NamedTuple):
+    """A line and those above it, cut at one delimiter."""
+
+    cells: Cells
+    above: Sequence[Cells]
 
 
 class Verdict(enum.Enum):
@@ -40,45 +50,56 @@ class HeaderRule:
         self._telling_names = sum(not self._is_value(name) for name in expected)
         self._label_is_a_class = bool(self._label and self._is_class(self._label))
 
-    def judge(self, cells: Cells, above: Sequence[Cells]) -> Verdict:
+    def judge(self, own: Split, others: Iterable[Split]) -> Verdict:
+        """`others` has the same lines, cut at each of the other delimiters."""
         if self._telling_names > 1:
             return Verdict.HEADER
-        values = [c for c in cells if name_key(c) not in self._given and self._is_value(c)]
-        numbers = [value for value in values if is_number(value)]
-        if (
-            (numbers and (self._label_is_a_class or not _count_up(numbers)))
-            or any(match_key(value) != "no" for value in values if value not in numbers)
-            or any(self._looks_like_a_record(line, cells) for line in above)
-        ):
-            return Verdict.MAY_BE_A_RECORD
-        if self._label and (values or self._rests_on_a_class):
-            return Verdict.SEE_BELOW
-        return Verdict.HEADER
+        if (verdict := self._judge_split(own)) is not Verdict.HEADER or not self._label:
+            return verdict
+        doubts = (self._judge_split(s) is not Verdict.HEADER for s in others if len(s.cells) > 1)
+        return Verdict.SEE_BELOW if self._rests_on_a_class or any(doubts) else Verdict.HEADER
 
     def is_borne_out(self, cells: Cells, below: Sequence[Cells]) -> bool:
-        """With no line below there is no record either, and so nothing is published."""
-        below = [line for line in below if len(line) >= filled(cells)]
+        """A line that is too narrow speaks against the header. An empty label is not counted."""
+        wide = [line for line in below if len(line) >= filled(cells)]
         if not self._rests_on_a_class:
             place = list(map(name_key, cells)).index(name_key(self._label or ""))
-            labels = [label for line in below for label in line[place : place + 1]]
-            return 2 * sum(map(self._is_class, labels)) >= len(below)
+            labels = [label for line in wide for label in line[place : place + 1]]
+            classes = sum(map(self._is_class, labels))
+            # With no line below there is no record either, and so nothing is published.
+            return not below or 2 * classes >= max(1, len(below) - labels.count(""))
         under_words = [
             [(word, cell) for word, cell in zip(cells, line, strict=False) if self._is_word(word)]
-            for line in below
+            for line in wide
         ]
         with_number = sum(any(is_number(cell) for _, cell in line) for line in under_words)
         repeating = sum(any(word == cell for word, cell in line) for line in under_words)
         return 2 * with_number > len(below) and repeating <= 1
+
+    def _judge_split(self, split: Split) -> Verdict:
+        cells = split.cells
+        values = [c for c in cells if name_key(c) not in self._given and self._is_value(c)]
+        numbers = [value for value in values if is_number(value)]
+        as_wide = [line for line in split.above if len(line) == len(cells)]
+        if (
+            (numbers and (self._label_is_a_class or not _count_up(numbers)))
+            or any(match_key(value) != "no" for value in values if value not in numbers)
+            or any(self._looks_like_a_record(line, cells) for line in as_wide)
+        ):
+            return Verdict.MAY_BE_A_RECORD
+        if self._label and (values or any(filled(line) > 1 for line in as_wide)):
+            return Verdict.SEE_BELOW
+        return Verdict.HEADER
 
     @property
     def _rests_on_a_class(self) -> bool:
         return self._label_is_a_class and not self._telling_names
 
     def _looks_like_a_record(self, line: Cells, cells: Cells) -> bool:
-        """A title such as "Patients, 2024" has two cells as well."""
-        wide = len(cells) > 2 or self._label_is_a_class
-        alike = len(line) == len(cells) and filled(line) >= filled(cells)
-        return wide and alike and any(map(self._is_value, line))
+        if self._label_is_a_class and any(map(self._is_class, line)):
+            return True
+        # A title such as "Patients, 2024" has two cells as well.
+        return len(line) > 2 and filled(line) >= filled(cells) and any(map(self._is_value, line))
 
     def _is_class(self, cell: str) -> bool:
         return match_key(cell) in self._classes

@@ -167,11 +167,11 @@ class Pipeline:
         consumer.close()
         return messages
 
-    def arguments(self, state="state", batch=10, servers=None, from_beginning=True):
+    def arguments(self, state="state", batch=10, servers=None, from_beginning=True, topic=None):
         return [
             *("--config", self.folder / "streamdp.toml", "--state", self.folder / state),
             *("--kafka", servers or self.broker.address),
-            *("--topic", self.topic, "--group", self.group),
+            *("--topic", topic or self.topic, "--group", self.group),
             *("--batch-size", batch, "--publish-interval", 0.05),
             *(["--from-beginning"] if from_beginning else []),
         ]

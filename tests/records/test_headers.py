@@ -33,6 +33,13 @@ def read(folder, text, settings, more_names=()):
         ("Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
         ("Ann,smoker,0,1\n", "Bo,never,7,0\n", SMOKER),
         ("Bo,never,yes\nAnn,smoker,\n", "Bo,never,yes\n", SMOKER),
+        ("Bo,,stable\nAnn,90+,relapse\n", "Cy,31,stable\n", RELAPSE),
+        ("name,habit,smokes\nAnn,smoker,\n", "Bo,never,yes\n", SMOKER),
+        ("Rome, Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
+        ("Ann,smoker,no\n" * 25, "Bo,never,yes\n", SMOKER),
+        ("Ann,smoker,no\n", "Bo,,yes\n", SMOKER),
+        ("Ann,54,thin|smoker|tall,1\n", "Bo,31,fit|young|tall,0\n", SMOKER),
+        ("name,age,tags,smokes\nBo,31,fit,0\nAnn,,thin|smoker|tall,\n", "Bo,31,fit,0\n", SMOKER),
     ],
 )
 def test_a_record_is_not_taken_for_a_header(tmp_path, first, body, settings, repeats):
@@ -62,6 +69,20 @@ def test_a_header_is_read(tmp_path, header, body, settings, more_names, title, r
         title = ""
     found = read(tmp_path, f"{title}{header}\n{body * repeats}", settings, more_names)
     assert found == (tuple(header.split(",")), repeats * body.count("\n"))
+
+
+@pytest.mark.parametrize(
+    ("opening", "body", "columns"),
+    [
+        ("Who,Who,Outcome\nname,city,smoker\n", "Bo,Oslo,\nCy,Bern,\nDi,Bern,no\n", 3),
+        ("Anonymised,yes,\nname,city,smoker\n", "Bo,Oslo,no\n", 3),
+        ("Patients, 2024\nname,smoker\n", "Bo,no\n", 2),
+        ("name;sales, 2020, net;smoker\n", "Bo;3,5;no\n", 3),
+    ],
+)
+def test_a_header_in_doubt_is_borne_out_by_its_labels(tmp_path, opening, body, columns):
+    header, records = read(tmp_path, opening + body * 30, SMOKER)
+    assert (header[0], len(header), records) == ("name", columns, 30 * body.count("\n"))
 
 
 @pytest.mark.parametrize("odd", ["age,city,stable", '"', "{}", "# x", "age,city,relapse"])

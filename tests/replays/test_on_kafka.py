@@ -48,7 +48,7 @@ def append_a_file(fleet, records):
 
 
 def test_a_workers_last_sum_is_remembered_through_a_run_on_another_topic(fleet, other):
-    both = "--topic", f"{fleet.topic},{other}"
+    both = "--topic", other  # the flag adds to the fleet's own
     fleet.produce(10)
     learner, worker = fleet.learner(*both), fleet.worker(*both)
     account(learner, 10)
@@ -87,10 +87,11 @@ def test_a_backup_that_is_behind_on_one_topic_counts_nobody_on_another(fleet, ot
 
     fleet.produce(visits(range(10, 20)), topic=other)
     for group in fleet.group, f"{fleet.group}-new":
-        restored = fleet.run(*CAP, "--topic", other, "--group", group, state="backup")
+        copy = shutil.copytree(fleet.folder / "backup", fleet.folder / group)
+        restored = fleet.run(*CAP, "--group", group, topic=other, state=group)
         assert restored.exit_status() == 3 and "cap for each person" in restored.log
-    assert json.loads((fleet.folder / "backup" / "model.json").read_text())["records"] == 10
-    fleet.learn(30, *CAP, "--topic", other)
+        assert json.loads((copy / "model.json").read_text())["records"] == 10
+    fleet.learn(30, *CAP, topic=other)
 
 
 def test_nor_does_one_from_before_that_topic_until_its_offsets_are_deleted(fleet, other):
@@ -98,7 +99,7 @@ def test_nor_does_one_from_before_that_topic_until_its_offsets_are_deleted(fleet
     fleet.learn(10, *CAP)
     back_up(fleet)
     fleet.produce(visits(range(10, 20)), topic=other)
-    fleet.learn(20, *CAP, "--topic", other)
+    fleet.learn(20, *CAP, topic=other)
 
     before = files_in(fleet.folder / "backup")
     restored = fleet.run(*CAP, state="backup")
@@ -125,7 +126,7 @@ def test_a_frozen_instance_stops_if_a_copy_has_used_another_topic(fleet, other):
     frozen.reach(10)
     frozen.process.send_signal(signal.SIGSTOP)
     fleet.produce(visits(range(10, 20)), topic=other)
-    fleet.learn(20, *CAP, "--topic", other, state="backup")
+    fleet.learn(20, *CAP, topic=other, state="backup")
 
     fleet.produce(visits(range(10, 20)))
     frozen.process.send_signal(signal.SIGCONT)

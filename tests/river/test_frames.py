@@ -71,6 +71,21 @@ def test_nor_is_it_when_a_frame_with_missing_cells_is_given_row_by_row(fill):
     assert RARE not in published(model) and "x0" in published(model)
 
 
+@pytest.mark.parametrize(
+    "odd", [{"k" * 300: 1}, {f"k{i}": 1 for i in range(5000)}], ids=["long name", "many names"]
+)
+def test_an_unreadable_row_of_such_a_frame_rejects_no_other(odd):
+    rows, labels = split(sphere(40))
+    rows[5] |= odd
+    results = []
+    for records in rows, pd.DataFrame(rows).to_dict("records"):
+        model = DPClassifier(8, 1e-6, features=raw(3), batch_size=10, seed=1)
+        for x, y in zip(records, labels, strict=True):
+            model.learn_one(x, y)
+        results.append(weights(model))
+    assert results[0] == results[1]
+
+
 @pytest.mark.parametrize("frame", [polars_frame, pa.Table.from_pylist, pd.json_normalize])
 @pytest.mark.parametrize("wrap", [lambda inner: inner, lambda inner: [inner]])
 def test_nor_is_one_inside_a_struct(frame, wrap):

@@ -76,3 +76,12 @@ def test_a_list_or_dict_cannot_be_changed_in_place():
     for names in ignore, model.ignore, features["ward"], model.features["ward"]:
         names.append("other")
     assert (model.ignore, model.features) == (["id"], {"ward": ["icu", "er"]})
+
+
+def test_a_subclass_uses_what_it_passes_on():
+    class PerPatient(DPClassifier):
+        def __init__(self, epsilon):
+            super().__init__(epsilon, delta=1e-12, person="id", max_per_person=1)
+
+    privacy = document(PerPatient(1).clone())["privacy"]
+    assert (privacy["delta"], privacy["unit"]) == (1e-12, "person")

@@ -85,3 +85,12 @@ def test_the_hash_is_keyed_and_stays_in_the_database(tmp_path, plain):
         )
         digests.add(digest)
     assert len(digests) == 2
+
+
+def test_the_columns_of_a_header_may_be_named_later(plain):
+    header, rows = "x0,x1,y,x2\n", [f"{i},0,1,0\n" for i in range(30)]
+    train(*plain(), stdin=header + "".join(rows[:10]))
+    named = [*plain(), "--resume", "--columns", header.strip()]
+    refused = streamdp("run", *named, stdin="A title, which is now a record\n" + header + rows[0])
+    assert refused.returncode == 3 and "another setting for columns" in refused.stderr
+    assert train(*named, stdin=header + "".join(rows))["records"] == 30
