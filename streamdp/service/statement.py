@@ -23,7 +23,7 @@ NOT_COVERED = [
     "A record that its producer sends twice, and other models trained on the same records.",
     "A file or pipe that is read again under another name, or against copied or restored state, or "
     "in another order on its first resumption after release 1.0.0. Unpaired quotes in multi-line "
-    "CSV, and an early record that passes for a missing CSV header. With Kafka, a copied, restored "
+    "CSV, and an early record that passes for a CSV header. With Kafka, a copied, restored "
     "or empty state, if the group's offsets are lost or reset, or it is started in another group.",
 ]
 STATISTICS = {

@@ -15,6 +15,7 @@ from streamdp.records.layout import Decoder
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.fingerprint import Fingerprint
+from streamdp.sources.header_rule import HeaderRule, Split, Verdict
 from streamdp.sources.ledger import FileEntry, Framing, Ledger, surviving
 from streamdp.sources.lines import Lines, LineSplitter, QuotedLineJoiner
 from streamdp.sources.opening import Dialect, Opening
@@ -46,6 +47,7 @@ class FileSource:
             settings.format, settings.columns, settings.delimiter, settings.multiline
         )
         self._stored = stored
+        self._header_rule = HeaderRule(settings, expected)
         self._needs_header = False
         self._fingerprint: Fingerprint | None = None
         self._opening = Opening(path, settings, expected)
@@ -65,8 +67,7 @@ class FileSource:
         entry = (used and kept.files.get(self._stream)) or FileEntry(self._framing)
         before, now = asdict(entry.framing), asdict(self._framing)
         changed = [setting for setting in now if before[setting] != now[setting]]
-        # Naming the columns of a header that was read before moves no record.
-        self._needs_header = changed == ["columns"] and entry.framing.columns is None
+        self._needs_header = changed == ["columns"] and self._may_name_the_header(entry)
         if changed and not self._needs_header:
             raise _other_framing(changed)
         if used and not entry.digest:
@@ -114,6 +115,12 @@ class FileSource:
     def close(self) -> None:
         self._raw.close()
 
+    def _may_name_the_header(self, entry: FileEntry) -> bool:
+        """With no hash to check, only of a line that would have been the header before as well."""
+        verdict = self._header_rule.judge(Split(self._framing.columns or (), ()), ())
+        unchanged = bool(entry.digest) or verdict is not Verdict.MAY_BE_A_RECORD
+        return entry.framing.columns is None and unchanged
+
     def _read_chunk(self, timeout: float) -> Chunk | None:
         lines = self._read_lines(timeout)
         if self._dialect is None:
@@ -148,7 +155,8 @@ class FileSource:
 def _other_framing(settings: list[str]) -> PrivacyError:
     return PrivacyError(
         f"this input was read with another setting for {', '.join(settings)}, so its count "
-        "of used records would now point elsewhere. Restore that setting"
+        "of used records would now point elsewhere. Restore that setting, or put the unused "
+        "records in a file of their own and pass --append with a new name"
     )
 
 

@@ -1,15 +1,17 @@
 """Tells a header from a record. A header is published, so a line in doubt is not one.
 
-Of a line that holds every name which the user gave:
+A word is neither a number nor a class, and a row is a line with two filled cells or more. Of a line
+that holds every name which the user gave:
 
-1. It is a header if two of those names are neither numbers nor classes.
-2. Otherwise it must hold no class and no number, apart from "no" and numbers that count up. It must
-   not lie below a record: a line of over two cells, as wide and as full, with a number or a class.
-3. It is in doubt if it holds such a "no" or such numbers, if it lies below another row as wide, or
-   if another delimiter would cast doubt on it. Half the labels below it must then be classes.
-4. If the label's name is a class, it may hold no number, and no row as wide above it a class. If no
-   other name was given, most lines below must have a number under one of its words, and at most one
-   of them may repeat such a word.
+1. It is a header if two of those names are words.
+2. Otherwise its other cells must hold no class and no number, apart from "no" and numbers that
+   count up. It must not lie below a record: a row of over two cells, as wide and as full, that
+   holds a number or a class.
+3. It is in doubt if it holds such a "no" or such numbers, if it lies below a row as wide, or if
+   another delimiter would cast doubt on it. Half the labels below it must then be classes.
+4. If the label's name is a class, it may hold no number, and no row above it a class. If no given
+   name is a word, it is in doubt, and also most lines below must have a number under one of its
+   words, while at most one repeats such a word.
 """
 
 import enum
@@ -60,14 +62,17 @@ class HeaderRule:
         return Verdict.SEE_BELOW if self._rests_on_a_class or any(doubts) else Verdict.HEADER
 
     def is_borne_out(self, cells: Cells, below: Sequence[Cells]) -> bool:
-        """A line that is too narrow speaks against the header. An empty label is not counted."""
+        """A line that is too narrow speaks against the header. A missing label is not counted."""
+        if not below:  # then there is no record either, and so nothing is published
+            return not self._rests_on_a_class
         wide = [line for line in below if len(line) >= filled(cells)]
+        place = list(map(name_key, cells)).index(name_key(self._label or ""))
+        labels = [label for line in wide for label in line[place : place + 1]]
+        missing = sum(not self._is_class(x) and canonical_text(x) is None for x in labels)
+        if 2 * sum(map(self._is_class, labels)) < max(1, len(below) - missing):
+            return False
         if not self._rests_on_a_class:
-            place = list(map(name_key, cells)).index(name_key(self._label or ""))
-            labels = [label for line in wide for label in line[place : place + 1]]
-            classes = sum(map(self._is_class, labels))
-            # With no line below there is no record either, and so nothing is published.
-            return not below or 2 * classes >= max(1, len(below) - labels.count(""))
+            return True
         under_words = [
             [(word, cell) for word, cell in zip(cells, line, strict=False) if self._is_word(word)]
             for line in wide
@@ -80,14 +85,14 @@ class HeaderRule:
         cells = split.cells
         values = [c for c in cells if name_key(c) not in self._given and self._is_value(c)]
         numbers = [value for value in values if is_number(value)]
-        as_wide = [line for line in split.above if len(line) == len(cells)]
+        rows = [line for line in split.above if filled(line) > 1]
         if (
             (numbers and (self._label_is_a_class or not _count_up(numbers)))
             or any(match_key(value) != "no" for value in values if value not in numbers)
-            or any(self._looks_like_a_record(line, cells) for line in as_wide)
+            or any(self._looks_like_a_record(row, cells) for row in rows)
         ):
             return Verdict.MAY_BE_A_RECORD
-        if self._label and (values or any(filled(line) > 1 for line in as_wide)):
+        if self._label and (values or any(len(row) == len(cells) for row in rows)):
             return Verdict.SEE_BELOW
         return Verdict.HEADER
 
@@ -95,11 +100,12 @@ class HeaderRule:
     def _rests_on_a_class(self) -> bool:
         return self._label_is_a_class and not self._telling_names
 
-    def _looks_like_a_record(self, line: Cells, cells: Cells) -> bool:
-        if self._label_is_a_class and any(map(self._is_class, line)):
+    def _looks_like_a_record(self, row: Cells, cells: Cells) -> bool:
+        if self._label_is_a_class and any(map(self._is_class, row)):
             return True
         # A title such as "Patients, 2024" has two cells as well.
-        return len(line) > 2 and filled(line) >= filled(cells) and any(map(self._is_value, line))
+        alike = len(row) == len(cells) > 2 and filled(row) >= filled(cells)
+        return alike and any(map(self._is_value, row))
 
     def _is_class(self, cell: str) -> bool:
         return match_key(cell) in self._classes

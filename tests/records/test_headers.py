@@ -1,8 +1,13 @@
 """Which lines are taken for a header, when the user gave few names."""
 
+from contextlib import closing
+
 import pytest
 
-from streamdp.errors import SettingsError
+from streamdp.errors import PrivacyError, SettingsError
+from streamdp.settings import InputSettings
+from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import FileEntry, Framing, Ledger
 from tests.records.helpers import drain, open_file
 from tests.support import streamdp
 
@@ -33,6 +38,9 @@ def read(folder, text, settings, more_names=()):
         ("Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
         ("Ann,smoker,0,1\n", "Bo,never,7,0\n", SMOKER),
         ("Bo,never,yes\nAnn,smoker,\n", "Bo,never,yes\n", SMOKER),
+        ("2020,relapse\nAnn,refused,relapse\n", "Cy,31,stable\n", RELAPSE),
+        ("name,2020,relapse\nAnn,refused,relapse,\n", "Cy,31,stable,\n", RELAPSE),
+        ("Bo,unknown,zz\nAnn,refused,relapse\n", "Cy,31,zz\n", RELAPSE),
         ("Bo,,stable\nAnn,90+,relapse\n", "Cy,31,stable\n", RELAPSE),
         ("name,habit,smokes\nAnn,smoker,\n", "Bo,never,yes\n", SMOKER),
         ("Rome, Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
@@ -74,7 +82,7 @@ def test_a_header_is_read(tmp_path, header, body, settings, more_names, title, r
 @pytest.mark.parametrize(
     ("opening", "body", "columns"),
     [
-        ("Who,Who,Outcome\nname,city,smoker\n", "Bo,Oslo,\nCy,Bern,\nDi,Bern,no\n", 3),
+        ("Who,Who,Outcome\nname,city,smoker\n", "Bo,Oslo,\nCy,Bern,NA\nCy,Bern,?\nDi,Bern,no\n", 3),
         ("Anonymised,yes,\nname,city,smoker\n", "Bo,Oslo,no\n", 3),
         ("Patients, 2024\nname,smoker\n", "Bo,no\n", 2),
         ("name;sales, 2020, net;smoker\n", "Bo;3,5;no\n", 3),
@@ -109,3 +117,20 @@ def test_a_first_record_is_never_published(tmp_path, flags, text, status):
     )
     assert done.returncode == status and "Ann" not in done.stdout + done.stderr
     assert not any(b"Ann" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("header", "accepted"), [("name,age,smoker", True), (",2020,smoker", False)]
+)
+def test_with_no_hash_only_a_header_that_passed_before_may_be_named(tmp_path, header, accepted):
+    path = tmp_path / "data.csv"
+    path.write_text(f"{header}\n" + "Bo,31,no\n" * 5)
+    settings = InputSettings(label="smoker", columns=tuple(header.split(",")))
+    ledger = Ledger({"": 3}, {"": FileEntry(Framing("auto", None, None, False))})
+    with closing(FileSource(str(path), settings, expected=["smoker"], stored=True)) as source:
+        if accepted:
+            source.start(ledger, None)
+            assert [offset for chunk in drain(source) for offset in chunk.offsets] == [3, 4]
+        else:
+            with pytest.raises(PrivacyError, match="another setting for columns"):
+                source.start(ledger, None)
