@@ -103,9 +103,12 @@ class Run(Output):
             daemon.run(self._intake(daemon, store, recipe))
 
     def publish(self, document):
+        model = codec.decode(document, Document)
+        sums = self._witness.sums_in(model.weights)
+        self._witness.note_confirmed(sums)
         self._die_if("killed before publishing")
-        self.model = codec.decode(document, Document)
-        self._witness.expose(self._witness.sums_in(self.model.weights), self._runs)
+        self.model = model
+        self._witness.expose(sums, self._runs)
 
     def _die_if(self, fate):
         if (self._fate, self._commits_left) == (fate, -1):

@@ -35,6 +35,7 @@ class Witness:
         self._owner_of = owner_of
         self._sums = {}  # by their noisy values
         self._behind = {}  # for a model's weights, the sums that went into them
+        self._confirmed, self._forgotten = set(), set()  # sums, whether or not yet exposed
         self.exposures = []
 
     def note_sum(self, update, group):
@@ -51,12 +52,17 @@ class Witness:
     def sums_in(self, weights):
         return self._behind[weights.tobytes()] if weights.any() else []
 
+    def note_confirmed(self, sums):
+        self._confirmed.update(sums)
+
     def expose(self, sums, runs):
         for total in sums:
             earlier = [e for e in self.exposures if e.total is total]
             if any(e.runs[-1] in runs for e in earlier):
                 continue
-            new = Exposure(total, runs, None if earlier else total.group)
+            new = Exposure(
+                total, runs, None if earlier or total in self._forgotten else total.group
+            )
             for old in self.exposures:
                 shared = old.total.owners & total.owners
                 if shared and old.total is not total and old.must_exclude(new):
@@ -65,6 +71,7 @@ class Witness:
 
     def forget(self, group):
         """The group has lost its offsets. From now on only the states protect those records."""
+        self._forgotten.update(total for total in self._confirmed if total.group == group)
         for exposure in self.exposures:
             if exposure.group == group:
                 exposure.group = None
