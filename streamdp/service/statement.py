@@ -22,9 +22,10 @@ NOT_COVERED = [
     "Timing, and anyone who can read the process's memory or the source itself.",
     "A record that its producer sends twice, and other models trained on the same records.",
     "A file or pipe that is read again under another name, or against copied or restored state, or "
-    "in another order on its first resumption after release 1.0.0. Unpaired quotes in multi-line "
-    "CSV, and an early record that passes for a CSV header. With Kafka, a copied, restored "
-    "or empty state, if the group's offsets are lost or reset, or it is started in another group.",
+    "in another order or from another line on its first resumption after release 1.0.0. Unpaired "
+    "quotes in multi-line CSV, and an early record that passes for a CSV header. With Kafka, a "
+    "copied, restored or empty state, if the group's offsets are lost or reset, or it is started "
+    "in another group.",
 ]
 STATISTICS = {
     "gradient": "learning",

@@ -108,16 +108,15 @@ class Opening:
         return self._settle(header, ended=False)
 
     def _settle(self, header: Header, *, ended: bool) -> Dialect | None:
-        dialect = Dialect(
-            CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
-            _WHITESPACE + b'"' + header.delimiter.encode(),
-            frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
-        )
         if header.in_doubt and self._search:
             if len(self._texts) <= LINES_BELOW and not ended:
                 return None
             self._search.settle(header, self._texts[1:])
-        return dialect
+        return Dialect(
+            CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
+            _WHITESPACE + b'"' + header.delimiter.encode(),
+            frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
+        )
 
     @staticmethod
     def _refuse_json_document(first: bytes, second: bytes) -> None:
