@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 
 if TYPE_CHECKING:
-    from streamdp.learning.local import local_report
-    from streamdp.learning.model import Model
     from streamdp.river.classifier import DPClassifier
     from streamdp.river.pipelines import check_pipeline
+    from streamdp.scoring.model import Model
+    from streamdp.sensitive.local import local_report
 
 __all__ = [
     "DPClassifier",
@@ -27,9 +27,9 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy or River.
 _HOMES = {
     "DPClassifier": "river.classifier",
-    "Model": "learning.model",
+    "Model": "scoring.model",
     "check_pipeline": "river.pipelines",
-    "local_report": "learning.local",
+    "local_report": "sensitive.local",
 }
 
 

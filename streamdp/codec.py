@@ -1,4 +1,4 @@
-"""Strict JSON for structs that hold NumPy arrays."""
+"""Strict JSON for structs that hold NumPy arrays, or objects that give their own JSON value."""
 
 from typing import Any, TypeVar
 
@@ -8,23 +8,25 @@ import numpy as np
 T = TypeVar("T")
 
 
-def _array_to_list(array: Any) -> Any:
-    return array.tolist()
+def _to_json_value(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value.to_json_value()
 
 
-def _list_to_array(kind: type, values: Any) -> Any:
-    array = np.array(values, np.float64)
+def _from_json_value(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "from_json_value"):
+        return kind.from_json_value(value)
+    array = np.array(value, np.float64)
     if not np.isfinite(array).all():
         raise ValueError("expected finite numbers")
     return array
 
 
-encode = msgspec.json.Encoder(enc_hook=_array_to_list).encode
+encode = msgspec.json.Encoder(enc_hook=_to_json_value).encode
 
 
 def decode(data: bytes | str, kind: type[T]) -> T:
     """Raises ValueError for anything that is not a `kind`."""
     try:
-        return msgspec.json.decode(data, type=kind, dec_hook=_list_to_array)
+        return msgspec.json.decode(data, type=kind, dec_hook=_from_json_value)
     except (msgspec.DecodeError, RecursionError, OverflowError) as error:
         raise ValueError(str(error)) from None

@@ -13,7 +13,8 @@ import msgspec
 
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
-from streamdp.records.values import match_key
+from streamdp.schema.fields import KINDS
+from streamdp.schema.values import match_key
 from streamdp.settings import Bounds, Feature, InputSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
@@ -22,7 +23,7 @@ TABLE_TYPES = {
     name: kind for name, kind in typing.get_type_hints(Settings).items() if name != "features"
 }
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
-FEATURE_WORDS = ("raw", "number", "category")
+FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
 
 def read_toml(path: str | Path) -> Tables:
@@ -140,7 +141,7 @@ def _features(table: Any) -> dict[str, Feature]:
 
 def _feature(name: str, value: Any) -> Feature:
     if isinstance(value, str) and value in FEATURE_WORDS:
-        return typing.cast(Feature, value)
+        return value
     if isinstance(value, list | tuple) and value:
         return _distinct(f"the categories of {name!r}", tuple(map(_text, value)))
     if isinstance(value, Mapping) and value.keys() == {"min", "max"}:
@@ -151,8 +152,9 @@ def _feature(name: str, value: Any) -> Feature:
         if not 0 < bounds.max - bounds.min < math.inf:
             raise SettingsError(f"the bounds of {name!r} must be finite, with min below max")
         return bounds
+    words = ", ".join(f'"{word}"' for word in FEATURE_WORDS)
     raise SettingsError(
-        f'feature {name!r} must be "raw", "number", "category", a list of categories '
+        f"feature {name!r} must be {words}, a list of categories "
         f"or {{min = …, max = …}}{suggest(str(value), FEATURE_WORDS)}"
     )
 

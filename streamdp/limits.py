@@ -4,6 +4,7 @@ MAX_RECORD_BYTES = 1 << 20
 MAX_NESTING = 32
 MAX_FIELDS = 4096
 MAX_NAME_LENGTH = 256
+MAX_ITEMS = 1024  # read from one field of one record; no built-in kind holds more than one
 MAX_CLASSES = 256
 MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20

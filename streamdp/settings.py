@@ -21,7 +21,8 @@ class Bounds(Table, frozen=True):
     max: float
 
 
-Feature = Literal["raw", "number", "category"] | Bounds | tuple[str, ...]
+# How a field is declared: by the word for its kind, by its bounds, or by its categories.
+Feature = str | Bounds | tuple[str, ...]
 
 
 class PrivacySettings(Table, frozen=True):

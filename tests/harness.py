@@ -3,41 +3,42 @@
 import numpy as np
 
 from streamdp import codec
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.learning.learner import Learner
-from streamdp.learning.model import Model
-from streamdp.learning.recipe import Recipe
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.pipeline import WorkerPipeline, memory_pipeline
 from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.people import Cap, CountsInMemory
-from streamdp.records.mappings import MappingDecoder
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.model import Model
+from streamdp.scoring.predictor import Predictor
 from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.learner import Learner
 
 
 class Run:
     def __init__(self, decoder=None, header=None, keep=False, **settings):
-        self.recipe = Recipe(make_settings(**{"epsilon": 1.0, "label": "y", "seed": 1} | settings))
-        self.learner = Learner(self.recipe)
+        self.spec = ModelSpec(make_settings(**{"epsilon": 1.0, "label": "y", "seed": 1} | settings))
+        self.learner = Learner(self.spec)
         self.learner.state.id = "test"
+        self.pipeline = memory_pipeline(self.learner)
         self.learner.adopt_header(header)
-        limit = self.recipe.plan.max_per_person
-        cap = Cap(limit, CountsInMemory(b"key")) if limit else None
-        entropy = Entropy(self.recipe.settings.privacy.seed)
-        self.intake = RecordIntake(self.recipe, self.learner.brief, entropy, RejectionLog(), cap)
         self.decoder = decoder or MappingDecoder()
         self.keep, self.updates, self.documents = keep, [], []
 
     def feed(self, records, topic=None):
         chunk = Chunk(topic or "", records, range(len(records)), topic)
-        return self._apply(self.intake.feed(chunk, self.decoder))
+        return self._note(self.pipeline.feed(chunk, self.decoder))
 
     def flush(self):
-        return self._apply(self.intake.flush(final=True))
+        return self._note(self.pipeline.flush(final=True))
 
-    def _apply(self, batches):
+    def worker(self, share=1.0, seed=1, clock=SYSTEM_CLOCK):
+        model = self.learner.document
+        return WorkerPipeline(self.spec, model, share, Entropy(seed), RejectionLog(), clock)
+
+    def _note(self, batches):
         for update, _ in batches:
-            self.learner.apply(update)
             if self.keep:
                 self.updates.append(update)
                 self.documents.append(codec.encode(self.learner.document()))
@@ -48,9 +49,29 @@ class Run:
         return Model(self.learner.document())
 
 
+class ManualClock:
+    """Time passes only by `sleep`, which returns at once."""
+
+    def __init__(self):
+        self.now = 1000.0
+
+    def monotonic(self):
+        return self.now
+
+    def time(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+def answers(model, records):
+    return Predictor(model._document).answers(records, MappingDecoder())
+
+
 def accuracy(model, records):
-    answers = model._answers(records, MappingDecoder())
-    return np.mean([a["prediction"] == str(r["y"]) for a, r in zip(answers, records, strict=True)])
+    pairs = zip(answers(model, records), records, strict=True)
+    return np.mean([answer["prediction"] == str(record["y"]) for answer, record in pairs])
 
 
 def raw(dimensions):

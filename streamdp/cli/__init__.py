@@ -1,6 +1,7 @@
-"""Internal. The command line: one file for each command, wiring only.
+"""The command line: one file for each command, wiring only.
 
-Commands import their machinery when they run, so that --help is quick.
+It may import anything, and does so when a command runs, so that --help is quick. predict.py and
+study.py pass raw records on without opening them; no other command holds one.
 """
 
 import logging

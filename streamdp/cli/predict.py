@@ -19,16 +19,17 @@ def predict(file: str | None, path: str, config: str | None, **flags: Any) -> No
         import msgspec
 
         from streamdp.config import make_input_settings, read_toml
-        from streamdp.learning.model import Model
+        from streamdp.scoring.predictor import Predictor, load_document
         from streamdp.sources.file import FileSource
 
-        model = Model.load(path)
+        predictor = Predictor(document := load_document(path))
         settings = make_input_settings(read_toml(config) if config else {}, **flags)
         encode_lines = msgspec.json.Encoder().encode_lines
-        with closing(FileSource(file, settings, expected=model._document.encoder.names)) as source:
+        with closing(FileSource(file, settings, expected=document.encoder.names)) as source:
             while not source.ended:
                 for chunk in source.poll(1.0):
                     decoder = source.decoder()
                     assert decoder is not None
-                    sys.stdout.buffer.write(encode_lines(model._answers(chunk.payloads, decoder)))
+                    answers = predictor.answers(chunk.payloads, decoder)
+                    sys.stdout.buffer.write(encode_lines(answers))
                     sys.stdout.buffer.flush()

@@ -1,1 +1,5 @@
-"""Internal. Everything that speaks to Kafka or a schema registry."""
+"""Kafka as a source of records, and as the home of models, updates and claims.
+
+It sees raw records: it fetches them, orders them by count and unwraps their envelopes. It writes
+only offsets and the bytes that a loop hands it. It may use `sources` and `formats`.
+"""

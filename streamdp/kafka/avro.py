@@ -7,10 +7,10 @@ from typing import Any
 
 import fastavro
 
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.formats.reasons import Unreadable
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
-from streamdp.records import reasons
-from streamdp.records.layout import Rejection
-from streamdp.records.reasons import Unreadable
 
 NOT_AVRO = Rejection("invalid Avro")
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from kafka import codec
 from kafka.record.util import calc_crc32c, decode_varint
 
+from streamdp.formats.base import Rejection
+from streamdp.formats.reasons import TOMBSTONE, TOO_LONG
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.records.layout import Rejection
-from streamdp.records.reasons import TOMBSTONE, TOO_LONG
 
 Value = bytes | Rejection
 

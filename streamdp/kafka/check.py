@@ -3,13 +3,13 @@
 from contextlib import closing
 
 from streamdp.errors import SettingsError, StreamdpError
+from streamdp.formats.base import Decoder
 from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
 from streamdp.kafka.config import client_config
 from streamdp.kafka.group import Group
 from streamdp.kafka.reader import Reader, Truncated
 from streamdp.kafka.topics import NEWEST, OLDEST, Partition, list_partitions, log_offsets
 from streamdp.kafka.values import Preparer, ValueDecoder
-from streamdp.records.layout import Decoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 

@@ -3,7 +3,7 @@
 A claim is written here first, and committed in the group second. The group accepts the commit only
 from the partition's present holder, so whoever holds the partition next will find the claim.
 
-Each tenure (one worker's hold on its share, between two joins) writes under keys of its own.
+Each assignment (one worker's hold on its share, between two joins) writes under keys of its own.
 Otherwise compaction could keep a late, low claim of a former holder instead of the highest.
 """
 
@@ -73,9 +73,9 @@ class ClaimsTopic:
         """As of the last `catch_up`."""
         return list(self._claims.values())
 
-    def write(self, tenure: str, claims: Collection[Claim]) -> None:
+    def write(self, assignment: str, claims: Collection[Claim]) -> None:
         self._journal.append(
-            Entry(f"{c.stream}/{tenure}".encode(), codec.encode(c)) for c in claims
+            Entry(f"{c.stream}/{assignment}".encode(), codec.encode(c)) for c in claims
         )
 
     def retire(self, streams: Collection[str]) -> None:

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import msgspec
 
+from streamdp.formats.base import Rejection
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import RegistryConfig
-from streamdp.records.layout import Rejection
 
 # Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection.
 BodyReader = Callable[[bytes], Any]

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
+from streamdp.formats.base import Decoder
 from streamdp.kafka.claims import Claims
 from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
 from streamdp.kafka.config import client_config
@@ -21,7 +22,6 @@ from streamdp.kafka.topics import NO_EPOCH, list_partitions
 from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.records.layout import Decoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import KafkaEntry, Ledger

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from streamdp.errors import SettingsError
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection, Rows
+from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.mappings import MappingDecoder
 from streamdp.kafka.config import RegistryConfig
 from streamdp.kafka.registry import BodyReader, Registry
-from streamdp.records import reasons
-from streamdp.records.jsonl import JsonDecoder, parse_object
-from streamdp.records.layout import Layout, Rejection, Rows
-from streamdp.records.mappings import MappingDecoder
+from streamdp.schema.layout import Layout
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 

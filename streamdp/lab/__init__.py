@@ -1,1 +1,5 @@
-"""Internal. Experiments and forecasts that drive the real learner."""
+"""The audit, the study, the demo and the forecast, which run the real pipeline in memory.
+
+It sees raw records: made-up ones, River's public ones, or a file given to `streamdp study`.
+Nothing that it prints is private, and no daemon imports it.
+"""

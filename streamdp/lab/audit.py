@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamdp.lab.bounds import best_accuracy, least_accuracy, least_epsilon
 from streamdp.lab.canaries import Design, Traces, collect, footprint
-from streamdp.lab.training import Array
-from streamdp.learning.document import Claim
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Guarantee
 
 # The chance that one attack refutes a true claim. An audit makes at most five attacks.
 RISK = 1e-7
@@ -23,7 +23,7 @@ FEWEST_BATCHES = 200
 
 class Finding(NamedTuple):
     name: str
-    claim: Claim
+    claim: Guarantee
     guesses: int
     right: int
 

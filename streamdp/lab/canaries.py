@@ -13,10 +13,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from streamdp.config import make_settings
-from streamdp.lab.training import Array, Trainer, plain_update
-from streamdp.learning.document import Claim
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.lab.training import Trainer, plain_update
+from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import band_coefficients
-from streamdp.records.mappings import MappingDecoder
+from streamdp.schema.document import Guarantee
 
 # Far past the clip, so that a clip that is too wide shows.
 CANARY_SIZE = 100.0
@@ -53,7 +54,7 @@ class Design(NamedTuple):
 
 
 class Traces(NamedTuple):
-    claim: Claim  # as the model states it
+    claim: Guarantee  # as the model states it
     signs: NDArray[np.int64]  # each canary's secret: 1 or −1
     sums: Array  # canaries × window: what was released on its axis, in units of C
 

@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.errors import SettingsError
-from streamdp.lab.training import Array
+from streamdp.formats.base import REJECTED, Decoder
 from streamdp.limits import MAX_FIELDS
-from streamdp.records.layout import REJECTED, Column, Decoder, Kind, Layout
+from streamdp.privacy.matrix import Array
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.listed import ListedField
+from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
+from streamdp.training.field_statistics import undecided_fields
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +56,7 @@ def read_file(path: str, settings: InputSettings, positive: str | None, limit: i
         log.warning("left out %d records that are unreadable or have no label", (~usable).sum())
 
     names = _field_names(payloads, decoder, label, settings.ignore)
-    kinds = Kind.LENIENT_NUMBER, Kind.TEXT
-    layout = Layout(tuple(Column(name, kind) for kind in kinds for name in names))
+    layout = Layout(tuple(undecided_fields(names, buckets=1)))
     numbers, texts = np.hsplit(decoder.decode(payloads, layout).cells[usable], 2)
     rows = np.hstack([_scaled(numbers), *map(_one_hot, texts.T)])
     if not 0 < rows.shape[1] <= MAX_FIELDS:
@@ -82,7 +85,7 @@ def _read_labels(
 ) -> NDArray[np.int64]:
     if positive is None:
         return decoder.decode(payloads, Layout((), label)).labels
-    layout = Layout((Column(label, Kind.CATEGORY), Column(label, Kind.LISTED, (positive,))))
+    layout = Layout((HashedField(label, buckets=1), ListedField(label, (positive,))))
     present, matches = ~np.isnan(decoder.decode(payloads, layout).cells.T)
     return np.where(present, matches, REJECTED).astype(np.int64)
 

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from streamdp.errors import SettingsError
-from streamdp.learning.discovery import SURVEYED_BATCHES
-from streamdp.learning.learner import Learner
-from streamdp.learning.recipe import Recipe
+from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
+from streamdp.training.discovery import SURVEYED_BATCHES
+from streamdp.training.learner import Learner
+from streamdp.training.tuning import batch_noise, default_batch_size
 
 # A rule of thumb from the benchmark streams: this many default batches for a model of 10 fields
 # and two classes, growing with the fourth root of the number of weights.
@@ -15,17 +16,17 @@ USEFUL_BATCHES = 20
 
 
 def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict[str, Any]:
-    recipe = Recipe(settings)
-    learner = Learner(recipe)
-    for_names = learner.brief().training.stage.length if settings.features is None else 0
+    spec = ModelSpec(settings)
+    learner = Learner(spec)
+    for_names = learner.snapshot().training.stage.length if settings.features is None else 0
     if settings.features is None:
         if fields is None:
             raise SettingsError("give --fields N, or declare the features in --config")
         learner.adopt_header([f"field {i}" for i in range(fields)])
-    plan, encoding, training = recipe.plan, learner.encoding, learner.brief().training
+    plan, encoding, training = spec.plan, learner.encoding, learner.snapshot().training
 
-    usual = recipe.default_batch_size(encoding)
-    width = max(1.0, (len(encoding.names) * recipe.rows / 10) ** 0.25)
+    usual = default_batch_size(spec, encoding)
+    width = max(1.0, (len(encoding.names) * spec.rows / 10) ** 0.25)
     useful = max(math.ceil(USEFUL_BATCHES * width * usual), 3 * training.batch_size) + for_names
     return {
         "epsilon": plan.epsilon,
@@ -33,10 +34,12 @@ def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict
         "fields": len(encoding.names),
         "noise_multiplier": plan.noise_multiplier,
         "batch_size": training.batch_size,
-        "noise_in_mean_gradient": recipe.batch_noise(encoding) / training.batch_size,
+        "noise_in_mean_gradient": batch_noise(spec, encoding) / training.batch_size,
         "records_for_names": for_names,
         "records_to_useful_model": useful,
-        "records_to_end_of_discovery": SURVEYED_BATCHES * usual if training.stage.length else 0,
+        "records_to_end_of_discovery": SURVEYED_BATCHES * usual
+        if training.stage.discovering
+        else 0,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
     }

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from streamdp.lab.study import Curve, Variant
-from streamdp.lab.training import Array
+from streamdp.privacy.matrix import Array
 
 NUMERIC_SETTINGS = ("batch_size", "step_size", "passes")
 MOST_COLUMNS = 6

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdp.config import make_settings
+from streamdp.formats.base import Rows
 from streamdp.lab.datasets import Dataset
-from streamdp.lab.training import Array, Trainer, plain_update
-from streamdp.learning.recipe import Recipe
-from streamdp.records.layout import Layout, Rows
+from streamdp.lab.training import Trainer, plain_update
+from streamdp.privacy.matrix import Array
+from streamdp.schema.layout import Layout
+from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 
 CHECKPOINTS = 20  # in each pass
@@ -69,7 +71,7 @@ class Study(NamedTuple):
     def check(self, variants: Sequence[Variant]) -> None:
         """Raises SettingsError now, and not after an hour of other variants."""
         for variant in variants:
-            Recipe(self._settings(variant, self.seed))
+            ModelSpec(self._settings(variant, self.seed))
 
     def cost(self, variant: Variant) -> float:
         """Of one run, in steps. A step takes about as long as a few hundred records do."""

@@ -1,23 +1,17 @@
 """The daemon's path from records to weights, without its state, clock or outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdp.intake.base import Batch
-from streamdp.intake.records import PassesIntake, RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.learning.learner import Learner
-from streamdp.learning.recipe import Recipe
-from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.people import Cap, CountsInMemory
-from streamdp.records.layout import Decoder
+from streamdp.formats.base import Decoder
+from streamdp.pipeline import memory_pipeline
+from streamdp.privacy.matrix import Array
+from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
-
-Array = NDArray[np.float64]
+from streamdp.training.learner import Learner
 
 
 def plain_update(names: Sequence[str]) -> dict[str, Any]:
@@ -36,16 +30,8 @@ class Trainer:
     """For two classes. `feed` and `finish` give the published weights after each step."""
 
     def __init__(self, settings: Settings, decoder: Decoder) -> None:
-        recipe = Recipe(settings)
-        self.learner = Learner(recipe)
-        self._decoder = decoder
-        entropy = Entropy(settings.privacy.seed)
-        limit = recipe.plan.max_per_person
-        # The key need not be secret: these people are made up, and their counts are not stored.
-        cap = None if limit is None else Cap(limit, CountsInMemory(b"lab"))
-        self._intake = PassesIntake(
-            lambda: RecordIntake(recipe, self.learner.brief, entropy, RejectionLog(), cap)
-        )
+        self.learner = Learner(ModelSpec(settings))
+        self._decoder, self._pipeline = decoder, memory_pipeline(self.learner)
 
     @property
     def weights(self) -> Array:
@@ -53,14 +39,7 @@ class Trainer:
 
     def feed(self, payloads: Sequence[Any], pass_number: int = 0) -> list[Array]:
         chunk = Chunk(str(pass_number), payloads, range(len(payloads)))
-        return self._apply(self._intake.feed(chunk, self._decoder))
+        return [self.weights for _ in self._pipeline.feed(chunk, self._decoder)]
 
     def finish(self) -> list[Array]:
-        return self._apply(self._intake.flush(final=True))
-
-    def _apply(self, batches: Iterator[Batch]) -> list[Array]:
-        published = []
-        for update, _ in batches:
-            self.learner.apply(update)
-            published.append(self.weights)
-        return published
+        return [self.weights for _ in self._pipeline.flush(final=True)]

@@ -1,1 +1,1 @@
-"""Internal. The two sides of the privacy line: lane.py sees records, learner.py never does."""
+"""Only the name under which release 1.0.0 pickled a Model. Nothing may import it."""

@@ -15,11 +15,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamdp.errors import SettingsError
-from streamdp.privacy.clipping import GRID, Floats, clipped_sum
+from streamdp.privacy.clipping import GRID, clipped_sum
 from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.matrix import Floats, Integers, Matrix
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.plan import Plan, Share
-from streamdp.privacy.samplers import Integers
 
 # One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
 ONE = 2**16
@@ -78,7 +78,7 @@ class ClippedSum(Secret):
         self._shape = self._shape[0], len(sources)
         self._newest_noise = Noise(share, self._entropy, self._sensitivity)
 
-    def add(self, left: Floats, right: Floats, clip: float) -> NDArray[np.bool_]:
+    def add(self, left: Floats, right: Matrix, clip: float) -> NDArray[np.bool_]:
         """Tells which records were clipped, which is as secret as they are."""
         total, clipped = clipped_sum(left, right, clip)
         if total.shape != self._shape:  # broadcasting would count a term several times

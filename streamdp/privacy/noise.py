@@ -7,8 +7,8 @@ import numpy as np
 
 from streamdp.privacy import samplers
 from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.matrix import Integers
 from streamdp.privacy.plan import Share
-from streamdp.privacy.samplers import Integers
 
 POOL_SIZE = 2048
 

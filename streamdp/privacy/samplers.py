@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.matrix import Integers
 
-Integers = NDArray[np.int64]
 # −log of a density at |z|/scale. It must work on arrays and on exact fractions.
 Energy = Callable[[Any], Any]
 

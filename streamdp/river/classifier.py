@@ -9,13 +9,13 @@ from river.utils import dataframe
 
 from streamdp.config import make_settings
 from streamdp.errors import PrivacyError
-from streamdp.learning.model import Model
+from streamdp.formats.base import Rejection
+from streamdp.formats.frames import FrameRow, frame_decoder
+from streamdp.formats.mappings import LABEL, labelled
 from streamdp.privacy.entropy import warn_if_seeded
-from streamdp.records.frames import FrameRow, RowPicker
-from streamdp.records.layout import Rejection
-from streamdp.records.mappings import LABEL, MappingDecoder, labelled
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
+from streamdp.scoring.model import Model
 from streamdp.settings import Settings
 
 
@@ -186,7 +186,7 @@ class DPClassifier(base.MiniBatchClassifier):
         scorer, weights = self._core.prepare_scoring()
         blank = list(scorer.one({}, weights))
         rows = list(map(FrameRow, split_rows(X)))
-        results = scorer.many(rows, MappingDecoder(RowPicker), weights)
+        results = scorer.many(rows, frame_decoder(), weights)
         return [blank if isinstance(result, Rejection) else result for result in results]
 
 

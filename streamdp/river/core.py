@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -11,40 +10,34 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.errors import PrivacyError
-from streamdp.intake.base import Batch
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.learning.encoder import Array
-from streamdp.learning.learner import Learner, LearnerState
-from streamdp.learning.model import Model
-from streamdp.learning.recipe import Recipe
-from streamdp.learning.scorer import Scorer
-from streamdp.privacy.entropy import Entropy, forget_on_fork
-from streamdp.privacy.people import Cap, CountsInMemory
-from streamdp.records.frames import RowPicker
-from streamdp.records.mappings import MappingDecoder
+from streamdp.formats.frames import frame_decoder
+from streamdp.pipeline import memory_pipeline
+from streamdp.privacy.entropy import forget_on_fork
+from streamdp.privacy.matrix import Array
 from streamdp.river.frames import ColumnWatch, Row
+from streamdp.schema.fixed import differences
+from streamdp.schema.messages import Batch
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.model import Model
+from streamdp.scoring.scorer import Scorer
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
+from streamdp.training.learner import Learner, LearnerState
 
 
 class _Secrets:
     def __init__(self, learner: Learner) -> None:
-        recipe = learner.recipe
-        limit = recipe.plan.max_per_person
-        cap = None if limit is None else Cap(limit, CountsInMemory(os.urandom(32)))
-        entropy = Entropy(recipe.settings.privacy.seed, learner.state.step)
-        self.intake = RecordIntake(recipe, learner.brief, entropy, RejectionLog(), cap)
-        self.decoder = MappingDecoder(RowPicker)
+        self.pipeline = memory_pipeline(learner)
+        self.decoder = frame_decoder()
         self.columns = ColumnWatch()
         self.waiting: list[Any] = []
         self.offset = learner.state.records
-        self.room = self.intake.room()
+        self.room = self.pipeline.batcher.room()
 
 
 class Core:
     def __init__(self, settings: Settings, state: LearnerState | None = None) -> None:
-        self.learner = Learner(Recipe(settings), state)
+        self.learner = Learner(ModelSpec(settings), state)
         self.learner.adopt_header(None)
         # Copies go their own ways, so a model is named by its content when it is exported.
         self.learner.state.id = "unnamed"
@@ -56,7 +49,7 @@ class Core:
 
     @property
     def settings(self) -> Settings:
-        return self.learner.recipe.settings
+        return self.learner.spec.settings
 
     @property
     def is_unused(self) -> bool:
@@ -73,7 +66,7 @@ class Core:
         settings, learner = self.settings, self.learner
         with self._lock:
             settled = None
-            if settings.features is None and not learner.state.discovery.stage.length:
+            if settings.features is None and not learner.state.discovery.stage.discovering:
                 person = settings.privacy.person or ""
                 settled = [*learner.encoding.names, *settings.input.ignore, person]
             (self._secrets or self._begin()).columns.note(row, settled)
@@ -82,7 +75,7 @@ class Core:
         """A copy that goes on under other settings, as a restart of the daemon may."""
         if not self.learner.state.records:
             return Core(settings)
-        if changed := Recipe(settings).differences(self.learner.recipe.fixed):
+        if changed := differences(ModelSpec(settings).fixed, self.learner.spec.fixed):
             raise PrivacyError(
                 f"this model has learned with other settings for {changed}. Clone it without its "
                 "attributes, and give the clone records that this one has not seen"
@@ -93,7 +86,7 @@ class Core:
         with self._lock:
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
-                self._apply(secrets, secrets.intake.flush(final=False))
+                self._run(secrets, secrets.pipeline.flush(final=False))
 
     def prepare_scoring(self) -> tuple[Scorer, Array]:
         with self._lock:
@@ -113,7 +106,7 @@ class Core:
         self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:
-        if self.learner.recipe.plan.max_per_person is not None and self.learner.state.records:
+        if self.learner.spec.plan.max_per_person is not None and self.learner.state.records:
             raise PrivacyError(
                 "this model was copied, unpickled or forked, so it no longer knows how many of "
                 "each person's records it has used. It can predict, but not learn"
@@ -125,17 +118,16 @@ class Core:
         records, secrets.waiting = secrets.waiting, []
         chunk = Chunk("", records, range(secrets.offset, secrets.offset + len(records)))
         secrets.offset += len(records)
-        self._apply(secrets, secrets.intake.feed(chunk, secrets.decoder))
+        self._run(secrets, secrets.pipeline.feed(chunk, secrets.decoder))
 
-    def _apply(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
+    def _run(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
         try:
-            for update, _ in batches:
+            for _ in batches:
                 self.scoring = None
-                self.learner.apply(update)
-            secrets.room = secrets.intake.room()
+            secrets.room = secrets.pipeline.batcher.room()
         except BaseException:
             # Ctrl-C in a notebook can land between adding noise and clearing a sum.
-            self._secrets = None
+            self._secrets = self.scoring = None
             raise
 
     def __reduce__(self) -> tuple[Any, ...]:

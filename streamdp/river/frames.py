@@ -1,4 +1,4 @@
-"""Cuts a pandas, polars or pyarrow frame into rows. records/frames.py reads them."""
+"""Cuts a pandas, polars or pyarrow frame into rows. formats/frames.py reads them."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from river.utils import dataframe
 
+from streamdp.formats.frames import is_filler
 from streamdp.privacy.entropy import Secret
-from streamdp.records.frames import is_filler
 
 log = logging.getLogger(__name__)
 

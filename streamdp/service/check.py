@@ -2,20 +2,19 @@
 
 import logging
 import sys
-import time
 from contextlib import closing
 
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.errors import StreamdpError
-from streamdp.intake.rejections import RejectionLog
-from streamdp.intake.reports import ReportIntake
-from streamdp.learning.lane import problems
-from streamdp.learning.learner import Learner
-from streamdp.learning.recipe import Recipe
-from streamdp.records.layout import Decoder
+from streamdp.formats.base import Decoder
+from streamdp.remote.reports import ReportBatcher
+from streamdp.schema.spec import ModelSpec
 from streamdp.service.http import parse_address
-from streamdp.service.job import FileInput, check_input, open_file
+from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +25,8 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
     check_input(settings, FileInput(path))
     if settings.service.listen:
         parse_address(settings.service.listen)
-    learner = Learner(recipe := Recipe(settings))
-    log.info("the settings are valid: ε = %g, δ = %g", recipe.plan.epsilon, recipe.plan.delta)
+    learner = Learner(spec := ModelSpec(settings))
+    log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
     if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
         return
 
@@ -53,13 +52,13 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
 
 
 def _try(learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog) -> None:
-    recipe = learner.recipe
-    if recipe.local:
-        for _ in ReportIntake(recipe, learner.brief, rejections).feed(chunk, decoder):
+    spec = learner.spec
+    if spec.local:
+        for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
             pass
         return
-    rows = decoder.decode(chunk.payloads, recipe.layout_for(learner.encoding))
-    rejections.note(chunk, 0, len(chunk.payloads), problems(rows))
+    rows = decoder.decode(chunk.payloads, spec.layout_for(learner.encoding))
+    rejections.note(chunk, 0, len(chunk.payloads), rows.problems)
 
 
 def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder | None, list[Chunk]]:
@@ -70,10 +69,10 @@ def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder |
         log.info("Kafka answers, and the topics exist")
         return found
     chunks: list[Chunk] = []
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = SYSTEM_CLOCK.monotonic() + PATIENCE_SECONDS
     with closing(open_file(settings, path)) as source:
         while not source.ended and sum(len(chunk.payloads) for chunk in chunks) < count:
-            if time.monotonic() > deadline:
+            if SYSTEM_CLOCK.monotonic() > deadline:
                 break
             chunks += source.poll(0.2)
         return source.decoder(), chunks

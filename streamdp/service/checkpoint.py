@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from streamdp import codec
-from streamdp.learning.learner import LearnerState
 from streamdp.settings import Settings
 from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry, Ledger
+from streamdp.training.learner import LearnerState
 
 _FRAMING_KEY = "framing of "
 

@@ -1,7 +1,6 @@
 """The loop: read, learn, make it durable, and only then publish."""
 
 import logging
-import time
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,15 +9,17 @@ import msgspec
 from msgspec.structs import replace
 
 from streamdp import codec
-from streamdp.intake.base import Batch, Intake
-from streamdp.learning.learner import Learner
-from streamdp.service.board import Board, Publication
+from streamdp.clock import Clock
+from streamdp.pipeline import Batcher, Pipeline
+from streamdp.schema.messages import Batch
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.outputs import Output
 from streamdp.service.recovery import recover
+from streamdp.service.status import DaemonStatus, Publication
 from streamdp.service.store import Store
 from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger
+from streamdp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +31,15 @@ DRAIN_SECONDS = 0.7
 class Stop:
     """Set from a signal handler."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._at: float | None = None
 
     def request(self) -> None:
-        self._at = self._at or time.monotonic()
+        self._at = self._at or self._clock.monotonic()
 
     def older_than(self, seconds: float) -> bool:
-        return self._at is not None and time.monotonic() - self._at >= seconds
+        return self._at is not None and self._clock.monotonic() - self._at >= seconds
 
     @property
     def requested(self) -> bool:
@@ -50,32 +52,38 @@ class _Stopped(Exception):
 
 class Daemon:
     def __init__(
-        self, store: Store, board: Board, outputs: Sequence[Output], source: Source, stop: Stop
+        self,
+        store: Store,
+        status: DaemonStatus,
+        outputs: Sequence[Output],
+        source: Source,
+        stop: Stop,
+        clock: Clock,
     ) -> None:
-        self._store, self._board, self._outputs = store, board, outputs
-        self._source, self._stop = source, stop
-        self._settings = board.recipe.settings.service
-        self._workers_wait = board.recipe.settings.kafka.updates_topic is not None
+        self._store, self._status, self._outputs = store, status, outputs
+        self._source, self._stop, self._clock = source, stop, clock
+        self._settings = status.spec.settings.service
+        self._workers_wait = status.spec.settings.kafka.updates_topic is not None
         self._published_at = -float("inf")
         self._published_step: int | None = None
-        recovered = recover(store, source, board.recipe)
+        recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
         self._ledger, self._stored = recovered.ledger, recovered.stored
         self.offsets = dict(recovered.ledger.offsets)
         self._updated_at = recovered.updated_at
         self._unchanged_document = recovered.document
-        board.health = source.health
+        status.health = source.health
 
-    def run(self, intake: Intake) -> None:
+    def run(self, pipeline: Pipeline[Batcher]) -> None:
         """Until the source ends or a stop is requested."""
         with suppress(_Stopped):
             self._publish()
-            self._read(intake)
+            self._read(pipeline)
             self._publish()
 
-    def _read(self, intake: Intake) -> None:
+    def _read(self, pipeline: Pipeline[Batcher]) -> None:
         source, flush_after = self._source, self._settings.flush_after
-        arrived_at = time.monotonic()
+        arrived_at = self._clock.monotonic()
         # A backlog is left at a batch's end. Flushing it where a read happened to end would
         # publish a byte position, in the number of records.
         while not self._stop.older_than(DRAIN_SECONDS):
@@ -86,17 +94,18 @@ class Daemon:
                 if chunks or decoder.header is None:
                     self.learner.adopt_header(decoder.header)
                 for chunk in chunks:
-                    self._learn(intake.feed(chunk, decoder))
-            now = self._board.turned_at = time.monotonic()
-            self._board.health = source.health
+                    self._advance(pipeline.feed(chunk, decoder))
+            self._status.note_alive()
+            now = self._clock.monotonic()
+            self._status.health = source.health
             quiet = not (chunks or source.health.held_up)
             if source.ended or (stopping and quiet):
-                self._learn(intake.flush(final=True))
+                self._advance(pipeline.flush(final=True))
                 return
             if not quiet:
                 arrived_at = now
             elif flush_after is not None and now - arrived_at >= flush_after:
-                self._learn(intake.flush(final=False))
+                self._advance(pipeline.flush(final=False))
             for output in self._outputs:
                 output.check()
             if self._workers_wait:
@@ -105,30 +114,29 @@ class Daemon:
                 self._publish_if_due()
 
     def _poll_seconds(self) -> float:
-        due_in = self._published_at + self._settings.publish_interval - time.monotonic()
+        due_in = self._published_at + self._settings.publish_interval - self._clock.monotonic()
         return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
 
-    def _learn(self, batches: Iterable[Batch]) -> None:
-        for update, spans in batches:
-            self.learner.apply(update)
+    def _advance(self, batches: Iterable[Batch]) -> None:
+        for _, spans in batches:
             for stream, (_, end) in spans.items():
                 self.offsets[stream] = end
                 self._source.note_used(stream, end)
-            self._updated_at = time.time()
-            self._board.turned_at = time.monotonic()
+            self._updated_at = self._clock.time()
+            self._status.note_alive()
             self._publish_if_due()
             if self._stop.older_than(DRAIN_SECONDS):
                 self._publish()
                 raise _Stopped
 
     def _publish_if_due(self) -> None:
-        if time.monotonic() - self._published_at >= self._settings.publish_interval:
+        if self._clock.monotonic() - self._published_at >= self._settings.publish_interval:
             self._publish()
 
     def _publish(self) -> None:
         if self.learner.state.step == self._published_step:
             return
-        began = time.monotonic()
+        began = self._clock.monotonic()
         document = self._unchanged_document or codec.encode(
             replace(self.learner.document(), offsets=self.offsets)
         )
@@ -138,10 +146,10 @@ class Daemon:
         self._published_step = self.learner.state.step
         for output in self._outputs:
             output.publish(document)
-        self._board.publication = Publication(document, self._updated_at)
-        self._published_at = time.monotonic()
-        self._board.publications += 1
-        self._board.publishing_seconds += self._published_at - began
+        self._status.publication = Publication(document, self._updated_at)
+        self._published_at = self._clock.monotonic()
+        self._status.publications += 1
+        self._status.publishing_seconds += self._published_at - began
 
     def _commit(self, document: bytes) -> None:
         ledger = self._source.annotate(replace(self._ledger, offsets=dict(self.offsets)))
@@ -149,7 +157,7 @@ class Daemon:
             self._claim(ledger)
             return
         self._ledger = ledger = replace(ledger, token=uuid.uuid4().hex)
-        fixed, state = self._board.recipe.fixed, self.learner.state
+        fixed, state = self._status.spec.fixed, self.learner.state
         checkpoint = Checkpoint(fixed, state, ledger, msgspec.Raw(document), self._updated_at)
         self._store.save(checkpoint, confirmed=False)
         self._claim(ledger)
@@ -158,11 +166,11 @@ class Daemon:
     def _claim(self, ledger: Ledger) -> None:
         # Nothing is read meanwhile: new counts of people must not slip into this commit.
         while not self._source.confirm(ledger):
-            self._board.paused = "waiting for Kafka to acknowledge the offsets"
-            self._board.health = self._source.health
-            self._board.turned_at = time.monotonic()
+            self._status.paused = "waiting for Kafka to acknowledge the offsets"
+            self._status.health = self._source.health
+            self._status.note_alive()
             if self._stop.requested:
                 log.warning("stopping before Kafka acknowledged the last steps; they are stored")
                 raise _Stopped
-            time.sleep(POLL_SECONDS)
-        self._board.paused = None
+            self._clock.sleep(POLL_SECONDS)
+        self._status.paused = None

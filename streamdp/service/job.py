@@ -2,29 +2,25 @@
 
 import logging
 import shlex
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
+from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
-from streamdp.intake.base import Intake
-from streamdp.intake.records import PassesIntake, RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.intake.reports import ReportIntake
-from streamdp.intake.updates import UpdateIntake
-from streamdp.learning.recipe import Recipe
-from streamdp.privacy.entropy import Entropy, warn_if_seeded
-from streamdp.privacy.people import Cap
-from streamdp.service.board import Board
+from streamdp.pipeline import daemon_pipeline
+from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.schema.spec import ModelSpec
 from streamdp.service.daemon import Daemon, Stop
+from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.service.outputs import EveryModelPrinted, ModelFile, Output, print_document
-from streamdp.service.passes import PassesSource
+from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
-from streamdp.sources.file import FileSource
+from streamdp.sources.passes import PassesSource
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.tuning import default_batch_size
 
 log = logging.getLogger(__name__)
 
@@ -32,55 +28,21 @@ log = logging.getLogger(__name__)
 UNNAMED, APPENDED = "input/", "append/"
 
 
-class FileInput(NamedTuple):
-    path: str | None = None
-    resume: bool = False
-    append: str | None = None
-
-
 @contextmanager
-def open_job(settings: Settings, file: FileInput) -> Iterator["Job"]:
+def open_job(settings: Settings, file: FileInput, clock: Clock = SYSTEM_CLOCK) -> Iterator["Job"]:
     check_input(settings, file)
     if settings.kafka.servers and not (settings.service.state and settings.kafka.group):
         raise SettingsError("Kafka needs --state and --group, so that no record is used twice")
     with ExitStack() as stack:
-        yield Job(Recipe(settings), file, stack)
-
-
-def check_input(settings: Settings, file: FileInput) -> None:
-    kafka = settings.kafka
-    if kafka.servers and kafka.updates_topic:
-        from streamdp.workers.roles import check_scale_out
-
-        check_scale_out(settings)
-    if settings.input.label is None and settings.input.format != "reports":
-        raise SettingsError("name the field to predict with --label, or under [input]")
-    if file.resume and file.append is not None:
-        raise SettingsError("use either --resume or --append, not both")
-    if settings.privacy.passes > 1 and not (file.path and Path(file.path).is_file()):
-        raise SettingsError("--passes needs a FILE that can be read again, not a pipe or a topic")
-    if kafka.servers is None:
-        if kafka.topics or kafka.model_topic or kafka.updates_topic or kafka.group:
-            raise SettingsError("topics and groups need --kafka HOSTS")
-    elif file.path or file.append is not None:
-        raise SettingsError("read either a file or Kafka, not both")
-    elif not (kafka.topics or kafka.updates_topic):
-        raise SettingsError("--kafka needs --topic")
-
-
-def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
-    names = [settings.input.label, settings.privacy.person, *(settings.features or ())]
-    expected = [name for name in names if name is not None]
-    stored = settings.service.state is not None
-    return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)
+        yield Job(ModelSpec(settings), file, stack, clock)
 
 
 class Job:
-    def __init__(self, recipe: Recipe, file: FileInput, stack: ExitStack) -> None:
-        self.stop = Stop()
-        self._recipe, self._settings = recipe, recipe.settings
-        self._board = Board(recipe)
-        self._rejections = RejectionLog()
+    def __init__(self, spec: ModelSpec, file: FileInput, stack: ExitStack, clock: Clock) -> None:
+        self.stop, self._clock = Stop(clock), clock
+        self._spec, self._settings = spec, spec.settings
+        self._status = DaemonStatus(spec, clock=clock)
+        self._rejections = RejectionLog(clock)
         service = self._settings.service
         warn_if_seeded(self._settings.privacy.seed)
 
@@ -92,18 +54,18 @@ class Job:
             from streamdp.service.http import serve
             from streamdp.service.routes import daemon_routes
 
-            url = stack.enter_context(serve(service.listen, daemon_routes(self._board)))
+            url = stack.enter_context(serve(service.listen, daemon_routes(self._status)))
             log.info("serving %s", url)
         outputs = [stack.enter_context(closing(output)) for output in self._open_outputs(folder)]
-        self._daemon = Daemon(self._store, self._board, outputs, self._source, self.stop)
+        self._daemon = Daemon(self._store, self._status, outputs, self._source, self.stop, clock)
         self._state = self._daemon.learner.state
-        self._began = time.monotonic(), self._state.records
+        self._began = clock.monotonic(), self._state.records
 
     def _open_source(self, file: FileInput) -> Source:
         settings = self._settings
         if settings.kafka.servers:
             from streamdp.kafka.source import KafkaSource
-            from streamdp.workers.sources import UpdatesSource
+            from streamdp.kafka.updates import UpdatesSource
 
             return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append
@@ -142,35 +104,22 @@ class Job:
             from streamdp.kafka.models import ModelTopic
 
             topic = ModelTopic(self._settings.kafka)
-            self._board.model_topic_outage = lambda: topic.outage
+            self._status.model_topic_outage = lambda: topic.outage
             yield topic
         if self._settings.service.stdout == "all":
             yield EveryModelPrinted()
 
-    def _open_intake(self) -> Intake:
-        recipe, brief = self._recipe, self._daemon.learner.brief
-        if self._settings.kafka.updates_topic:
-            return UpdateIntake(self._daemon.learner, self._daemon.offsets, self._rejections)
-        if recipe.local:
-            return ReportIntake(recipe, brief, self._rejections)
-        entropy = Entropy(self._settings.privacy.seed, self._state.step)
-        limit = recipe.plan.max_per_person
-        cap = None if limit is None else Cap(limit, self._store)
-
-        def new_intake() -> Intake:
-            return RecordIntake(recipe, brief, entropy, self._rejections, cap)
-
-        return PassesIntake(new_intake) if recipe.plan.passes > 1 else new_intake()
-
     def run(self) -> None:
-        self._daemon.run(self._open_intake())
+        daemon = self._daemon
+        daemon.run(daemon_pipeline(daemon.learner, self._rejections, self._store, daemon.offsets))
 
     def progress(self) -> str:
-        if (publication := self._board.publication) is None:
+        if (publication := self._status.publication) is None:
             return "starting"
-        document = publication.model._document
-        rate = (document.records - self._began[1]) / (time.monotonic() - self._began[0])
-        text = f"{self._board.phase}: {document.records:,} records, {rate:,.0f}/s"
+        document = publication.model
+        seconds = self._clock.monotonic() - self._began[0]
+        rate = (document.records - self._began[1]) / seconds
+        text = f"{self._status.phase}: {document.records:,} records, {rate:,.0f}/s"
         text += f", step {document.step:,}, ε = {document.privacy.epsilon:g}"
         if document.quality and (accuracy := document.quality.estimates.get("accuracy")):
             text += f", accuracy {accuracy.value:.1%} ± {accuracy.std:.1%}"
@@ -180,16 +129,16 @@ class Job:
         state, rejections = self._state, self._rejections
         rejections.summarise()
         ended = self._source.ended
-        if ended and not state.records and not self._recipe.local:
+        if ended and not state.records and not self._spec.local:
             raise StreamdpError("the input holds no records")
         # The model is printed whatever was rejected: only the exit status may tell.
-        if self._settings.service.stdout == "last" and self._board.publication:
-            print_document(self._board.publication.document)
+        if self._settings.service.stdout == "last" and self._status.publication:
+            print_document(self._status.publication.document)
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
         log.info("%s records used, in %s steps", f"{state.records:,}", f"{state.step:,}")
-        usual_batch = self._recipe.default_batch_size(state.basis.encoding)
-        if ended and state.records and not state.basis.iterates.steps:
+        usual_batch = default_batch_size(self._spec, state.parameters.encoding)
+        if ended and state.records and not state.parameters.iterates.steps:
             log.warning(
                 "the input ended before anything could be learned: field names were still being "
                 "discovered. Send more records, or declare the features"

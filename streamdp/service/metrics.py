@@ -6,9 +6,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdp.learning.document import Document
-from streamdp.learning.quality import Quality
-from streamdp.service.board import Board
+from streamdp.schema.document import Document
+from streamdp.schema.quality import Quality
+from streamdp.service.status import DaemonStatus
 from streamdp.sources.base import Health
 
 PHASES = ("starting", "discovering", "learning", "paused")
@@ -42,30 +42,30 @@ def source_metrics(health: Health) -> Iterator[Metric]:
     yield counter("skipped_records", "Offsets passed over unread.", health.skipped)
 
 
-class BoardCollector(Collector):
-    def __init__(self, board: Board) -> None:
-        self._board = board
+class DaemonCollector(Collector):
+    def __init__(self, status: DaemonStatus) -> None:
+        self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        board, phase = self._board, self._board.phase
-        plan, seed = board.recipe.plan, board.recipe.settings.privacy.seed
+        status, phase = self._status, self._status.phase
+        plan, seed = status.spec.plan, status.spec.settings.privacy.seed
         yield gauge("privacy_epsilon", "The fixed epsilon of all that is published.", plan.epsilon)
         yield gauge("privacy_delta", "The fixed delta of all that is published.", plan.delta)
         yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
         yield gauges("phase", "1 for the current phase.", "phase", {p: p == phase for p in PHASES})
-        yield from source_metrics(board.health)
-        failing = board.model_topic_outage() is not None
+        yield from source_metrics(status.health)
+        failing = status.model_topic_outage() is not None
         yield gauge("model_topic_failing", "1 while models cannot reach their topic.", failing)
         yield SummaryMetricFamily(
             "streamdp_publish_duration_seconds",
             "Time spent committing and publishing models.",
-            board.publications,
-            board.publishing_seconds,
+            status.publications,
+            status.publishing_seconds,
         )
-        if publication := board.publication:
+        if publication := status.publication:
             text = "When the published model last changed, in Unix time."
             yield gauge("last_update_timestamp_seconds", text, publication.updated_at)
-            yield from _model_metrics(publication.model._document)
+            yield from _model_metrics(publication.model)
 
 
 def _model_metrics(document: Document) -> Iterator[Metric]:

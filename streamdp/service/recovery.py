@@ -1,21 +1,22 @@
 """Decides at start-up what may be kept. In doubt it loses learning and keeps privacy."""
 
 import logging
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
-from streamdp.learning.learner import Learner
-from streamdp.learning.model import Model
-from streamdp.learning.recipe import Recipe
+from streamdp.schema.document import Document
+from streamdp.schema.fixed import differences
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.predictor import load_document
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import damaged
 from streamdp.service.store import Store
 from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger, surviving
+from streamdp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,10 @@ class Recovered(NamedTuple):
     stored: Ledger | None = None  # the stored ledger, if that document is confirmed with it
 
 
-def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
+def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recovered:
     confirmed, unconfirmed = store.load(confirmed=True), store.load(confirmed=False)
     if newest := unconfirmed or confirmed:
-        changed = recipe.differences(newest.fixed)
+        changed = differences(spec.fixed, newest.fixed)
         if changed and _is_binding(newest):
             raise PrivacyError(
                 f"the state in {store.folder} was made with other settings for {changed}. "
@@ -54,18 +55,18 @@ def recover(store: Store, source: Source, recipe: Recipe) -> Recovered:
     kept = newest if start.keep_unconfirmed else confirmed
     if published and not start.rolled_back and _is_ahead(published, kept):
         raise damaged(store.folder, "model.json is newer than the database")
-    if start.rolled_back and recipe.plan.max_per_person is not None:
+    if start.rolled_back and spec.plan.max_per_person is not None:
         if kept:
             store.save(replace(kept, counts_lost=True), confirmed=kept is confirmed)
         raise PrivacyError(COUNTS_LOST)
 
     before = surviving(*ledgers, start.keep_unconfirmed)
-    with_workers = recipe.settings.kafka.updates_topic is not None
+    with_workers = spec.settings.kafka.updates_topic is not None
     ledger = replace(before, offsets=before.offsets | start.offsets, with_workers=with_workers)
-    if kept is None or recipe.differences(kept.fixed):
-        return Recovered(Learner(recipe), ledger, time.time())
+    if kept is None or differences(spec.fixed, kept.fixed):
+        return Recovered(Learner(spec), ledger, now)
 
-    learner = Learner(recipe, kept.learner)
+    learner = Learner(spec, kept.learner)
     if start.rolled_back:
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
     # A learner and one process watch different groups, so neither sees the other's rollback.
@@ -82,12 +83,12 @@ def _is_binding(checkpoint: Checkpoint) -> bool:
     return bool(checkpoint.learner.records or checkpoint.learner.lost or answered)
 
 
-def _published(folder: Path | None) -> Model | None:
+def _published(folder: Path | None) -> Document | None:
     """SQLite silently forgets commits if its log is lost or cut. model.json would show it."""
     if folder is None or not (path := folder / "model.json").exists():
         return None
     try:
-        return Model.load(path)
+        return load_document(path)
     except SettingsError:
         raise StreamdpError(
             f"the state in {folder} is damaged (model.json cannot be read, so it cannot show that "
@@ -96,7 +97,7 @@ def _published(folder: Path | None) -> Model | None:
         ) from None
 
 
-def _is_ahead(published: Model, kept: Checkpoint | None) -> bool:
-    if kept is None or published._document.records > kept.learner.records:
+def _is_ahead(published: Document, kept: Checkpoint | None) -> bool:
+    if kept is None or published.records > kept.learner.records:
         return True
     return published.id == kept.learner.id and published.step > kept.learner.step

@@ -1,6 +1,5 @@
-"""What each HTTP route answers. Every answer comes from the board."""
+"""What each HTTP route answers. Every answer comes from the status."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -10,36 +9,38 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
 from streamdp import codec
-from streamdp.records.jsonl import JsonDecoder
-from streamdp.service.board import Board, Publication
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.service.http import Request, Response, Routes, refusal
-from streamdp.service.metrics import BoardCollector
+from streamdp.service.metrics import DaemonCollector
 from streamdp.service.statement import make_statement
+from streamdp.service.status import DaemonStatus, Publication
 
 STALLED_SECONDS = 60
 MAX_RECORDS_IN_BODY = 10_000
 
 
-def daemon_routes(board: Board) -> Routes:
+def daemon_routes(status: DaemonStatus) -> Routes:
     def with_model(route: Callable[[Publication, Request], Response], request: Request) -> Response:
-        if board.publication is None:
+        if status.publication is None:
             return refusal(503, "no model has been published yet")
-        return route(board.publication, request)
+        return route(status.publication, request)
 
     def privacy(publication: Publication, request: Request) -> Response:
-        return _json(make_statement(board.recipe, publication.model._document))
+        return _json(make_statement(status.spec, publication.model))
 
     return {
-        **monitoring_routes(BoardCollector(board), lambda: board.turned_at),
+        **monitoring_routes(
+            DaemonCollector(status), lambda: status.clock.monotonic() - status.alive_at
+        ),
         ("GET", "/readyz"): partial(with_model, lambda *_: _json({"ready": True})),
         ("GET", "/v1/model"): partial(with_model, _model),
         ("GET", "/v1/privacy"): partial(with_model, privacy),
-        ("GET", "/v1/status"): lambda _: _status(board),
+        ("GET", "/v1/status"): lambda _: _status(status),
         ("POST", "/v1/predict"): partial(with_model, _predict),
     }
 
 
-def monitoring_routes(collector: Collector, turned_at: Callable[[], float]) -> Routes:
+def monitoring_routes(collector: Collector, idle_seconds: Callable[[], float]) -> Routes:
     registry = CollectorRegistry()
     registry.register(collector)
 
@@ -47,7 +48,7 @@ def monitoring_routes(collector: Collector, turned_at: Callable[[], float]) -> R
         return Response(200, generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4)
 
     def live(request: Request) -> Response:
-        if time.monotonic() - turned_at() > STALLED_SECONDS:
+        if idle_seconds() > STALLED_SECONDS:
             return refusal(503, f"the loop has not turned for {STALLED_SECONDS} seconds")
         return _json({"live": True})
 
@@ -66,13 +67,13 @@ def _model(publication: Publication, request: Request) -> Response:
     return Response(200, publication.document + b"\n", headers=headers)
 
 
-def _status(board: Board) -> Response:
-    model = board.publication.model if board.publication else None
+def _status(status: DaemonStatus) -> Response:
+    model = status.publication.model if status.publication else None
     return _json(
         {
-            "phase": board.phase,
-            "reason": board.reason,
-            "source": {"up": board.health.up, "lag": sum(dict(board.health.lag).values())},
+            "phase": status.phase,
+            "reason": status.reason,
+            "source": {"up": status.health.up, "lag": sum(dict(status.health.lag).values())},
             "id": model and model.id,
             "step": model and model.step,
             "records": model and model.records,
@@ -83,7 +84,7 @@ def _status(board: Board) -> Response:
 def _predict(publication: Publication, request: Request) -> Response:
     body = request.body.removeprefix(b"\xef\xbb\xbf").strip()
     if not body.startswith(b"["):
-        (answer,) = publication.model._answers([body], JsonDecoder())
+        (answer,) = publication.predictor.answers([body], JsonDecoder())
         return _json(answer, 400 if "error" in answer else 200)
     try:
         records = codec.decode(body, list[msgspec.Raw])
@@ -91,4 +92,4 @@ def _predict(publication: Publication, request: Request) -> Response:
         return refusal(400, "send one JSON object, or an array of them")
     if len(records) > MAX_RECORDS_IN_BODY:
         return refusal(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
-    return _json(publication.model._answers(list(map(bytes, records)), JsonDecoder()))
+    return _json(publication.predictor.answers(list(map(bytes, records)), JsonDecoder()))

@@ -3,9 +3,9 @@
 import textwrap
 from typing import Any
 
-from streamdp.learning.document import Document, make_claim
-from streamdp.learning.recipe import Recipe
-from streamdp.learning.surveyor import stage_fractions
+from streamdp.schema.budget import stage_fractions
+from streamdp.schema.document import Document, guarantee_of
+from streamdp.schema.spec import ModelSpec
 
 DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
@@ -37,41 +37,41 @@ STATISTICS = {
 }
 
 
-def make_statement(recipe: Recipe, document: Document) -> dict[str, Any]:
-    plan, claim = recipe.plan, make_claim(recipe)
-    fractions = stage_fractions(recipe, document.training.stage, document.encoder)
+def make_statement(spec: ModelSpec, document: Document) -> dict[str, Any]:
+    plan, guarantee = spec.plan, guarantee_of(spec)
+    fractions = stage_fractions(spec, document.training.stage, document.encoder)
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
-        "private": claim.private,
-        "epsilon": claim.epsilon,
-        "delta": claim.delta,
-        "unit": claim.unit,
-        "max_per_person": claim.max_per_person,
-        "protected": _protected(recipe),
-        "mechanism": _mechanism(recipe),
+        "private": guarantee.private,
+        "epsilon": guarantee.epsilon,
+        "delta": guarantee.delta,
+        "unit": guarantee.unit,
+        "max_per_person": guarantee.max_per_person,
+        "protected": _protected(spec),
+        "mechanism": _mechanism(spec),
         "budget": {
-            "rho": None if recipe.local else plan.rho,
+            "rho": None if spec.local else plan.rho,
             "delta_for_field_names": plan.names_delta,
             "passes": plan.passes,
             "topic_epsilon": dict(plan.topic_epsilon),
             "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
         },
-        "published": _published(recipe),
-        "not_covered": [_person_gap(recipe), *NOT_COVERED],
+        "published": _published(spec),
+        "not_covered": [_person_gap(spec), *NOT_COVERED],
         "deletion": DELETION,
     }
 
 
-def _protected(recipe: Recipe) -> str:
-    privacy = recipe.settings.privacy
-    if recipe.local:
+def _protected(spec: ModelSpec) -> str:
+    privacy = spec.settings.privacy
+    if spec.local:
         return (
             "Each record, per report. Its owner adds the noise, so the daemon never sees it. "
             "Owners choose their own budget; reports that state a larger one than this are unused."
         )
     if privacy.person is not None:
         return (
-            f"Each person, named by the field {privacy.person!r}. At most {recipe.plan.cap} of a "
+            f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
             "person's records are used. Replacing the contents of all of them changes the odds "
             "of anything published by at most the bound above."
         )
@@ -81,8 +81,8 @@ def _protected(recipe: Recipe) -> str:
     )
 
 
-def _person_gap(recipe: Recipe) -> str:
-    if recipe.plan.max_per_person is None:
+def _person_gap(spec: ModelSpec) -> str:
+    if spec.plan.max_per_person is None:
         return "People. One with k records is protected only as a group of k, which is weaker."
     return (
         "Whether a person is present, their number of records, and which of those can be parsed. "
@@ -90,33 +90,33 @@ def _person_gap(recipe: Recipe) -> str:
     )
 
 
-def _mechanism(recipe: Recipe) -> str:
+def _mechanism(spec: ModelSpec) -> str:
     clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
-    if recipe.local:
+    if spec.local:
         return (
             "The owner clips one gradient and adds independent noise: of density "
             "∝ exp(−ε‖z‖/2C) if their δ is 0, and discrete Gaussian otherwise."
         )
-    if recipe.plan.pure:
+    if spec.plan.pure:
         return clipping + (
             "Each sum gets independent noise of density ∝ exp(−ε‖z‖/2C) (Song, Chaudhuri and "
             "Sarwate, 2013), and counts get discrete Laplace noise. This is ε-DP in exact "
             "arithmetic, hardened against known floating-point attacks."
         )
-    across = f"correlated across {recipe.bands} batches" if recipe.bands > 1 else "independent"
+    across = f"correlated across {spec.bands} batches" if spec.bands > 1 else "independent"
     return clipping + (
         f"The sums get exact discrete Gaussian noise, {across}. This is ρ-zCDP, converted to "
         "(ε, δ) (Canonne, Kamath and Steinke, 2020)."
     )
 
 
-def _published(recipe: Recipe) -> list[str]:
+def _published(spec: ModelSpec) -> list[str]:
     items = ["Every model: its weights, its encoder and its training state."]
-    if recipe.settings.features is None:
+    if spec.settings.features is None:
         items.append("The names of common fields, and noisy centres and scales of the numbers.")
-    elif "number" in recipe.settings.features.values():
+    elif spec.declared.names_to_scale:
         items.append("Noisy centres and scales of the numbers.")
-    if recipe.settings.privacy.quality_share and not recipe.local:
+    if spec.settings.privacy.quality_share and not spec.local:
         items.append("Noised accuracy, loss, field deviations and shares of odd records.")
     return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]
 

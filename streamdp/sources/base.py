@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from streamdp.records.layout import Decoder
+from streamdp.formats.base import Decoder
 from streamdp.sources.ledger import Ledger
 
 
@@ -16,6 +16,11 @@ class Chunk(NamedTuple):
     offsets: Sequence[int]
     topic: str | None = None
     lines: Sequence[int] | None = None  # line numbers, for the log
+
+    def extend(self, spans: dict[str, tuple[int, int]], start: int, stop: int) -> None:
+        """Widens a batch's span of this stream over the records from `start` to `stop`."""
+        first = spans[self.stream][0] if self.stream in spans else self.offsets[start]
+        spans[self.stream] = first, self.offsets[stop - 1] + 1
 
 
 class Start(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from streamdp.errors import PrivacyError
+from streamdp.formats import reasons
+from streamdp.formats.base import Decoder
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.records import reasons
-from streamdp.records.layout import Decoder
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.fingerprint import Fingerprint

@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
+from streamdp.formats.base import Rejection
+from streamdp.formats.cells import name_key, split_cells
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
-from streamdp.records.cells import name_key, split_cells
-from streamdp.records.layout import Rejection
 from streamdp.settings import InputSettings
 from streamdp.sources.header_rule import HeaderRule, Split, Verdict, filled, is_number
 

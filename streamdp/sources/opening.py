@@ -7,9 +7,9 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
-from streamdp.records.delimited import CsvDecoder
-from streamdp.records.jsonl import JsonDecoder
-from streamdp.records.layout import Decoder
+from streamdp.formats.base import Decoder
+from streamdp.formats.delimited import CsvDecoder
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.settings import InputSettings
 from streamdp.sources.header import Header, HeaderSearch
 from streamdp.sources.header_rule import LINES_BELOW

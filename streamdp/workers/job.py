@@ -1,21 +1,20 @@
 """Assembles one `streamdp worker` from its settings."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.errors import SettingsError
-from streamdp.intake.rejections import RejectionLog
-from streamdp.learning.recipe import Recipe
 from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.schema.spec import ModelSpec
 from streamdp.service.daemon import POLL_SECONDS, Stop
 from streamdp.service.http import serve
-from streamdp.service.job import FileInput, check_input
+from streamdp.service.inputs import FileInput, check_input, check_scale_out
 from streamdp.settings import Settings
+from streamdp.sources.rejections import RejectionLog
 from streamdp.workers.monitoring import worker_routes
-from streamdp.workers.roles import check_scale_out
-from streamdp.workers.status import Status
+from streamdp.workers.status import WorkerStatus
 from streamdp.workers.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -25,30 +24,30 @@ _STOP_SECONDS = 3
 
 
 @contextmanager
-def open_worker(settings: Settings) -> Iterator["WorkerJob"]:
+def open_worker(settings: Settings, clock: Clock = SYSTEM_CLOCK) -> Iterator["WorkerJob"]:
     check_scale_out(settings)
     check_input(settings, FileInput())
     if not settings.kafka.topics:
         raise SettingsError("a worker needs --topic")
     warn_if_seeded(settings.privacy.seed)
-    status = Status()
+    status = WorkerStatus(clock)
     with ExitStack() as stack:
         if listen := settings.service.listen:
             log.info("serving %s", stack.enter_context(serve(listen, worker_routes(status))))
-        yield WorkerJob(Recipe(settings), status)
+        yield WorkerJob(ModelSpec(settings), status, clock)
 
 
 class WorkerJob:
-    def __init__(self, recipe: Recipe, status: Status) -> None:
-        self.stop = Stop()
-        self._status, self._rejections = status, RejectionLog()
-        self._background = Worker(recipe, status, self._rejections).background
+    def __init__(self, spec: ModelSpec, status: WorkerStatus, clock: Clock) -> None:
+        self.stop, self._clock = Stop(clock), clock
+        self._status, self._rejections = status, RejectionLog(clock)
+        self._background = Worker(spec, status, self._rejections, clock).background
 
     def run(self) -> None:
         """The work is done on a thread, so that a broker that hangs cannot hold up a stop."""
         self._background.start()
         while not self.stop.requested and self._background.failure is None:
-            time.sleep(POLL_SECONDS)
+            self._clock.sleep(POLL_SECONDS)
         self._background.stop(_STOP_SECONDS)
         self._background.raise_failure()
         self._rejections.summarise()

@@ -1,30 +1,28 @@
 """A worker's link to the learner: sums go out, models come back."""
 
-import time
 from typing import NamedTuple
 
 from streamdp import codec
+from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
-from streamdp.intake.updates import NO_STAGE
 from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.journal import MAX_VALUE_BYTES, Entry, Journal
-from streamdp.learning.document import DOCUMENT_FORMAT, Document
-from streamdp.learning.messages import Message, Spans, Update
-from streamdp.learning.recipe import Recipe
+from streamdp.kafka.journal import Entry, Journal
+from streamdp.kafka.updates import UPDATES_CONFIG
+from streamdp.schema.document import DOCUMENT_FORMAT, Document
+from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
+from streamdp.schema.spec import ModelSpec
 from streamdp.sources.ledger import stream_name, topic_of
-
-UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
 
 _RETENTION_CHECK_SECONDS = 2
 
 
-def seal(recipe: Recipe, model_id: str, update: Update, spans: Spans) -> bytes:
+def seal(spec: ModelSpec, model_id: str, update: Update, spans: Spans) -> bytes:
     """A round may mix topics, so it states the largest ε among them."""
-    plan = recipe.plan
+    plan = spec.plan
     epsilons = [plan.for_topic(topic_of(stream)).epsilon for stream in spans]
     message = Message(
         model=model_id,
-        settings_digest=recipe.digest,
+        settings_digest=spec.digest,
         epsilon=max(epsilons, default=plan.epsilon),
         delta=plan.delta,
         update=update,
@@ -41,14 +39,14 @@ class _Sent(NamedTuple):
 class Link:
     model: Document  # the newest seen; there once `find_model` has succeeded
 
-    def __init__(self, cluster: Cluster, recipe: Recipe) -> None:
-        kafka = recipe.settings.kafka
+    def __init__(self, cluster: Cluster, spec: ModelSpec, clock: Clock) -> None:
+        kafka = spec.settings.kafka
         assert kafka.model_topic and kafka.updates_topic and kafka.group
-        self._recipe, self._key = recipe, kafka.group.encode()
+        self._spec, self._key = spec, kafka.group.encode()
         self._models = Journal(cluster, kafka.model_topic, None)
         self._updates = Journal(cluster, kafka.updates_topic, UPDATES_CONFIG)
         self._unanswered: _Sent | None = None
-        self._asked_at = 0.0
+        self._clock, self._asked_at = clock, 0.0
 
     @property
     def answered(self) -> bool:
@@ -79,12 +77,12 @@ class Link:
         return newest is not None
 
     def seal(self, update: Update, spans: Spans) -> bytes:
-        return seal(self._recipe, self.model.id, update, spans)
+        return seal(self._spec, self.model.id, update, spans)
 
     def send(self, message: bytes, spans: Spans) -> int:
         """Gives the message's offset."""
         offset = self._updates.append([Entry(None, message)])
-        self._unanswered, self._asked_at = _Sent(offset, spans), time.monotonic()
+        self._unanswered, self._asked_at = _Sent(offset, spans), self._clock.monotonic()
         return offset
 
     def announce(self, offsets: dict[str, int]) -> int:
@@ -104,7 +102,7 @@ class Link:
             model = None
         if model is None or model.format != DOCUMENT_FORMAT:
             raise StreamdpError(f"the topic {topic!r} holds a model that this streamdp cannot read")
-        if model.training.settings_digest != self._recipe.digest:
+        if model.training.settings_digest != self._spec.digest:
             raise PrivacyError(
                 f"the model in {topic!r} was made with other privacy, input or feature settings. "
                 "Give the workers the same settings as `streamdp run`"
@@ -119,7 +117,7 @@ class Link:
 
     def _was_deleted(self, sent: _Sent) -> bool:
         """No answer will come for a sum that retention deleted while the learner was away."""
-        if time.monotonic() - self._asked_at < _RETENTION_CHECK_SECONDS:
+        if self._clock.monotonic() - self._asked_at < _RETENTION_CHECK_SECONDS:
             return False
-        self._asked_at = time.monotonic()
+        self._asked_at = self._clock.monotonic()
         return sent.offset not in self._updates.offsets()

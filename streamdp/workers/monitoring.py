@@ -8,11 +8,11 @@ from prometheus_client.registry import Collector
 from streamdp.service.http import Request, Response, Routes, refusal
 from streamdp.service.metrics import counter, gauge, source_metrics
 from streamdp.service.routes import monitoring_routes
-from streamdp.workers.status import Status
+from streamdp.workers.status import WorkerStatus
 
 
-class StatusCollector(Collector):
-    def __init__(self, status: Status) -> None:
+class WorkerCollector(Collector):
+    def __init__(self, status: WorkerStatus) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
@@ -20,20 +20,24 @@ class StatusCollector(Collector):
         yield from source_metrics(status.health)
         yield counter("worker_records", "Slots in the sums that were sent.", status.records)
         yield counter("worker_sums", "Noisy sums sent to the learner.", status.sums)
-        yield counter("worker_assignments", "Shares of the partitions taken up.", status.tenures)
+        yield counter(
+            "worker_assignments", "Shares of the partitions taken up.", status.assignments
+        )
         yield gauge("worker_partitions", "Partitions held now.", status.partitions)
         yield gauge("worker_paused", "1 while the learner's answer is overdue.", status.paused)
         text = "Time spent waiting for a newer model."
         yield counter("worker_waiting_seconds", text, status.waited_seconds)
 
 
-def worker_routes(status: Status) -> Routes:
+def worker_routes(status: WorkerStatus) -> Routes:
     def ready(request: Request) -> Response:
-        if status.tenures and status.health.up:
+        if status.assignments and status.health.up:
             return Response(200, b'{"ready":true}\n')
         return refusal(503, status.health.reason or "the worker has not joined its group yet")
 
     return {
-        **monitoring_routes(StatusCollector(status), lambda: status.turned_at),
+        **monitoring_routes(
+            WorkerCollector(status), lambda: status.clock.monotonic() - status.alive_at
+        ),
         ("GET", "/readyz"): ready,
     }

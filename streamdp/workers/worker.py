@@ -1,16 +1,13 @@
 """A worker's loop: read, noise, claim, and only then send."""
 
 import logging
-import time
 import uuid
 from collections.abc import Iterable
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from streamdp.intake.base import Batch
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
+from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic, require_same_logs
 from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, Missing, patiently
@@ -21,15 +18,16 @@ from streamdp.kafka.reader import Reader, Truncated
 from streamdp.kafka.topics import Partition, list_partitions
 from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
-from streamdp.learning.messages import Spans, Update
-from streamdp.learning.recipe import Recipe
+from streamdp.pipeline import WorkerPipeline
 from streamdp.privacy.entropy import Entropy
+from streamdp.schema.messages import Batch, Spans, Update
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.lead import DiscoveryLead
 from streamdp.workers.link import Link
 from streamdp.workers.membership import WorkerGroup
-from streamdp.workers.rounds import Rounds
 from streamdp.workers.starts import opening_claims, truncated
-from streamdp.workers.status import Status
-from streamdp.workers.turns import Turn
+from streamdp.workers.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
@@ -43,29 +41,31 @@ class _Stopped(Exception):
 
 
 class Worker:
-    """Serves one tenure after another: each is a hold on a share of the partitions.
+    """Serves one assignment after another: each is a hold on some of the partitions.
 
-    Whatever interrupts a tenure ends it, and its intake goes with it. The intake's correlated
-    noise, surveys and quality tallies hold exact sums of records that may not have been claimed.
+    Whatever interrupts an assignment ends it, and its pipeline goes with it. The pipeline's
+    correlated noise, surveys and tallies hold exact sums of records that may not have been claimed.
     """
 
-    # These belong to the present tenure.
-    _tenure: str
+    # These belong to the present assignment.
+    _assignment: str
     _model_id: str
     _partitions: dict[str, Partition]
     _claimed: dict[str, Claim]
-    _turn: Turn
+    _lead: DiscoveryLead
 
-    def __init__(self, recipe: Recipe, status: Status, rejections: RejectionLog) -> None:
-        settings = recipe.settings
+    def __init__(
+        self, spec: ModelSpec, status: WorkerStatus, rejections: RejectionLog, clock: Clock
+    ) -> None:
+        settings = spec.settings
         assert settings.kafka.group
-        self._recipe, self._kafka = recipe, settings.kafka
-        self._status, self._rejections = status, rejections
+        self._spec, self._kafka = spec, settings.kafka
+        self._status, self._rejections, self._clock = status, rejections, clock
         self._cluster = Cluster(client_config(settings.kafka))
         self._preparer = Preparer(settings, self._cluster.config.registry)
         self._group = WorkerGroup(self._cluster, settings.kafka.group)
         self._claims = ClaimsTopic(self._cluster, settings.kafka.group, create=True)
-        self._link = Link(self._cluster, recipe)
+        self._link = Link(self._cluster, spec, clock)
         # Even with a seed, no two workers share their noise.
         self._entropy = Entropy(settings.privacy.seed, uuid.uuid4().int)
         self._connected = False
@@ -86,7 +86,7 @@ class Worker:
             self._status.note_trouble(str(outage))
             raise
         finally:
-            self._status.end_tenure()
+            self._status.end_assignment()
 
     def _finish(self) -> None:
         with closing(self._cluster):
@@ -103,7 +103,7 @@ class Worker:
         require_same_logs(self._claims.standing, ids, self._kafka.accept_new_log)
         share = self._group.share(self._partitions)
         if share:
-            self._open_tenure(share)
+            self._open_assignment(share)
         return share
 
     def _find_model(self) -> None:
@@ -117,7 +117,7 @@ class Worker:
             f"{self._kafka.group!r} yet; start `streamdp run --updates-topic`"
         )
 
-    def _open_tenure(self, share: dict[str, Partition]) -> None:
+    def _open_assignment(self, share: dict[str, Partition]) -> None:
         link = self._link
         self._hear_from_learner()
         commits = self._group.offsets()
@@ -131,7 +131,7 @@ class Worker:
             learned=link.model.offsets,
             from_beginning=self._kafka.from_beginning,
         )
-        self._tenure, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
+        self._assignment, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
         self._claim(opening)
         self._claims.retire(share)
         # This lets the learner count what a former holder lost, even if no more records come.
@@ -149,7 +149,7 @@ class Worker:
                 return
 
     def _serve(self, share: dict[str, Partition]) -> None:
-        self._status.begin_tenure(list(share))
+        self._status.begin_assignment(list(share))
         while not share:
             self.background.stopping.wait(_POLL_SECONDS)
             self._keep_up()
@@ -164,27 +164,29 @@ class Worker:
 
     def _read(self, feed: Feed) -> None:
         link, decoder, streams = self._link, ValueDecoder(), list(self._partitions)
-        rounds = Rounds(self._recipe, lambda: link.model, len(self._claimed) / len(streams))
-        intake = RecordIntake(self._recipe, rounds.brief, self._entropy, self._rejections)
-        self._turn = Turn(rank=min(map(streams.index, self._claimed)))
-        flush_after = self._recipe.settings.service.flush_after
-        busy_at = time.monotonic()
+        share, clock = len(self._claimed) / len(streams), self._clock
+        pipeline = WorkerPipeline(
+            self._spec, lambda: link.model, share, self._entropy, self._rejections, clock
+        )
+        rounds = pipeline.rounds
+        self._lead = DiscoveryLead(rank=min(map(streams.index, self._claimed)), clock=clock)
+        flush_after = self._spec.settings.service.flush_after
+        busy_at = self._clock.monotonic()
         while True:
             between_turns = not feed.inside_turn
             chunks = feed.take(_POLL_SECONDS)
             self._keep_reading(feed)
             # A round may end between turns only: a place inside one is a byte position.
-            while chunks and between_turns and not self._turn.is_mine(link.model):
+            while chunks and between_turns and not self._lead.is_mine(link.model):
                 self._deliver(rounds.end())
                 link.follow(_POLL_SECONDS)
                 self._keep_reading(feed)
             for chunk in chunks:
-                self._deliver(rounds.add(intake.feed(chunk, decoder)))
+                self._deliver(pipeline.feed(chunk, decoder))
             if chunks or feed.held_up:
-                busy_at = time.monotonic()
-            elif flush_after is not None and time.monotonic() - busy_at >= flush_after:
-                self._deliver(rounds.add(intake.flush(final=False)))
-                self._deliver(rounds.end())
+                busy_at = self._clock.monotonic()
+            elif flush_after is not None and self._clock.monotonic() - busy_at >= flush_after:
+                self._deliver(pipeline.flush())
             if rounds.due and not feed.inside_turn:
                 self._deliver(rounds.end())
 
@@ -198,7 +200,7 @@ class Worker:
             self._keep_up()  # after a long freeze, this finds out before the batch is claimed
             self._require_same_model()
             self._claim_and_send(update, spans)
-            self._turn.note_own(update.records)
+            self._lead.note_own(update.records)
             self._wait_for_learner()
             self._require_same_model()
 
@@ -213,13 +215,13 @@ class Worker:
                 break
             except Outage as outage:
                 self._status.note_trouble(str(outage))
-                time.sleep(RETRY_SECONDS)
+                self._clock.sleep(RETRY_SECONDS)
         self._status.note_sum(update.records)
 
     def _claim(self, claims: dict[str, Claim]) -> None:
-        self._claims.write(self._tenure, claims.values())
+        self._claims.write(self._assignment, claims.values())
         offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
-        self._group.commit(offsets, self._tenure)
+        self._group.commit(offsets, self._assignment)
         self._claimed |= claims
 
     def _require_same_model(self) -> None:
@@ -237,8 +239,8 @@ class Worker:
         """Raises Rebalance if the partitions must be divided anew."""
         if self.background.stopping.is_set():
             raise _Stopped
-        now = time.monotonic()
-        self._status.note_turn()
+        now = self._clock.monotonic()
+        self._status.note_alive()
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + _HEARTBEAT_SECONDS
             self._group.heartbeat()

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.record import MemoryRecordsBuilder
 
+from streamdp.formats import reasons
 from streamdp.kafka.batches import Damaged, read_runs
-from streamdp.records import reasons
 
 sizes = st.sampled_from([0, 1, 63, 64, 8191, 8192, 300_000])
 blobs = st.none() | st.binary(max_size=80) | sizes.map(lambda size: b"\xff" * size)

@@ -9,13 +9,13 @@ from confluent_kafka.admin import ConfigResource
 
 from streamdp.config import make_settings
 from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.formats import reasons
 from streamdp.kafka.check import sample
 from streamdp.kafka.models import ModelTopic
 from streamdp.kafka.reader import TURN_RECORDS
-from streamdp.learning.recipe import Recipe
-from streamdp.records import reasons
-from streamdp.service.board import Board
-from streamdp.service.metrics import BoardCollector
+from streamdp.schema.spec import ModelSpec
+from streamdp.service.metrics import DaemonCollector
+from streamdp.service.status import DaemonStatus
 from streamdp.sources.ledger import Ledger, surviving
 from tests.support import wait_for
 
@@ -187,10 +187,10 @@ def test_a_model_that_its_topic_cannot_hold_is_an_error(pipeline):
 def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, broker):
     settings = make_settings(epsilon=1, servers=broker.address, model_topic=pipeline.model_topic)
     models = ModelTopic(settings.kafka)
-    board = Board(Recipe(settings), model_topic_outage=lambda: models.outage)
+    status = DaemonStatus(ModelSpec(settings), model_topic_outage=lambda: models.outage)
 
     def failing():
-        metrics = {metric.name: metric for metric in BoardCollector(board).collect()}
+        metrics = {metric.name: metric for metric in DaemonCollector(status).collect()}
         return metrics["streamdp_model_topic_failing"].samples[0].value
 
     assert not failing()

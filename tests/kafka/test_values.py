@@ -6,18 +6,19 @@ from decimal import Decimal
 import pytest
 
 from streamdp.errors import SettingsError
+from streamdp.formats import reasons
 from streamdp.kafka import values
 from streamdp.kafka.avro import NOT_AVRO
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import client_config
 from streamdp.kafka.registry import UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
-from streamdp.records import reasons
-from streamdp.records.layout import Column, Kind, Layout
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings, KafkaSettings, Settings
 from streamdp.sources.base import Chunk
 from tests.kafka.schema_registry import avro, framed, record_schema
 
-LAYOUT = Layout((Column("x", Kind.NUMBER),), label="y")
+LAYOUT = Layout((RawField("x"),), label="y")
 ROW = record_schema("Row", x=["null", "double"], y="int")
 GOOD = framed(1, avro(ROW, {"x": 2.0, "y": 1}))
 

@@ -15,8 +15,8 @@ def test_the_plan_is_what_a_run_then_does():
     facts = plan("--epsilon", 1, "--delta", 1e-6, "--fields", 10, "--rate", 2)
     records, unseen = sphere(facts["records_to_useful_model"], 10), sphere(2000, 10, seed=1)
     runs = [Run(delta=1e-6, seed=seed).feed(records) for seed in range(20)]
-    assert facts["noise_multiplier"] == runs[0].recipe.plan.noise_multiplier
-    assert facts["batch_size"] == runs[0].learner.brief().training.batch_size
+    assert facts["noise_multiplier"] == runs[0].spec.plan.noise_multiplier
+    assert facts["batch_size"] == runs[0].learner.snapshot().training.batch_size
     assert facts["seconds_to_useful_model"] == facts["records_to_useful_model"] / 2
     assert statistics.mean(accuracy(run.model, unseen) for run in runs) > 0.8
 

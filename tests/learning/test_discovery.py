@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
 from tests.harness import Run, accuracy
 
 SCALES = {"tiny": (0, 1e-6), "huge": (3e12, 1e12), "year": (2005, 8), "kelvin": (293, 4)}
@@ -24,8 +26,11 @@ def discovered():
 
 def test_types_centres_and_scales_are_found(discovered):
     encoding = discovered.learner.encoding
-    assert {field.name: field.muted for field in encoding.hashed} == {"id": True, "ward": False}
-    numbers = {field.name: field for field in encoding.numbers}
+    assert {field.name: field.muted for field in encoding.of(HashedField)} == {
+        "id": True,
+        "ward": False,
+    }
+    numbers = {field.name: field for field in encoding.of(NumberField)}
     assert sorted(numbers) == sorted([*SCALES, "income", "gain", "time"])
     for name, (centre, spread) in SCALES.items():
         assert abs(numbers[name].centre - centre) < 0.3 * spread
@@ -71,14 +76,14 @@ def test_a_field_with_hundreds_of_categories_is_not_taken_for_an_id():
     shops = np.random.default_rng(0).integers(200, size=50_000).tolist()
     run = Run(header=["shop", "y"]).feed([{"shop": f"s{i}", "y": i % 2} for i in shops])
     assert run.learner.document().phase == "learning"
-    assert not run.learner.encoding.hashed[0].muted
+    assert not run.learner.encoding.of(HashedField)[0].muted
 
 
 def test_discovery_waits_out_a_long_run_of_rejected_records():
     run = Run(header=["kelvin", "y"], epsilon=3).feed([{"y": "junk"}] * 30_000)
     assert run.learner.document().phase == "discovering"
     run.feed(list(awkward(25_000)))
-    assert run.learner.encoding.numbers[0].centre == pytest.approx(293, abs=2)
+    assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=2)
 
 
 def test_short_inputs_add_up_to_a_survey():
@@ -86,7 +91,7 @@ def test_short_inputs_add_up_to_a_survey():
     records = list(awkward(8000))
     for start in range(0, 8000, 200):
         run.feed(records[start : start + 200]).flush()
-    assert run.learner.encoding.numbers[0].centre == pytest.approx(293, abs=2)
+    assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=2)
 
 
 def test_a_noisier_topic_is_batched_apart_and_weighted_down():
@@ -96,6 +101,8 @@ def test_a_noisier_topic_is_batched_apart_and_weighted_down():
     first, second = run.updates
     assert (first.topic, second.topic) == (None, "strict")
     ratio = second.gradient.std / first.gradient.std
-    assert ratio == pytest.approx(run.recipe.noisiness("strict"), rel=1e-3) and ratio > 15
+    assert ratio == pytest.approx(run.spec.noisiness("strict"), rel=1e-3) and ratio > 15
     total = first.gradient.values + second.gradient.values / ratio**2.5
-    assert run.learner.state.basis.iterates.current == pytest.approx(-4 * total / 100, rel=1e-3)
+    assert run.learner.state.parameters.iterates.current == pytest.approx(
+        -4 * total / 100, rel=1e-3
+    )

@@ -5,15 +5,15 @@ import pytest
 from scipy import stats
 
 from streamdp import Model, SettingsError, local_report
-from streamdp.intake.rejections import RejectionLog
-from streamdp.intake.reports import ReportIntake
+from streamdp.pipeline import daemon_pipeline
+from streamdp.sources.rejections import RejectionLog
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere, streamdp, train
 
 
 def server(**options):
     run = Run(**{"epsilon": 2, "delta": 0, "format": "reports", "features": raw(5)} | options)
-    run.intake = ReportIntake(run.recipe, run.learner.brief, RejectionLog())
+    run.pipeline = daemon_pipeline(run.learner, RejectionLog(), None, {})
     return run
 
 
@@ -58,7 +58,7 @@ def test_an_outsized_report_has_bounded_effect(std):
     assert run.learner.state.records == 1
     assert (
         np.linalg.norm(run.updates[0].gradient.values)
-        <= 1 + 3 * run.recipe.report_noise * 6**0.5 + 1e-9
+        <= 1 + 3 * run.spec.report_noise * 6**0.5 + 1e-9
     )
 
 

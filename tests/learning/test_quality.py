@@ -77,6 +77,6 @@ def test_accuracy_comes_back_after_a_change_of_concept():
     old, new = np.ones(5) * 3, np.array([-3, 3, -3, -3, 0])
     run = Run(delta=1e-6).feed(stream(100_000, old) * 3)
     before = accuracy(run.model, stream(10_000, old, seed=1))
-    assert run.learner.brief().training.batch_size > 1000
+    assert run.learner.snapshot().training.batch_size > 1000
     run.feed(stream(60_000, new, seed=2))
     assert accuracy(run.model, stream(10_000, new, seed=1)) > before - 0.02 > 0.9

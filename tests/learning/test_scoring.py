@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from streamdp import Model, SettingsError
-from streamdp.records.mappings import MappingDecoder
-from tests.harness import Run
+from tests.harness import Run, answers
 
 MIXED = {"r": "raw", "n": "number", "b": {"min": 0, "max": 10}, "l": ["x", "y"], "Cat": "category"}
 FEATURES = [MIXED, {"n": "number", "m": "number"}, {"b": MIXED["b"]}, {"Cat": "category"}, None]
@@ -61,7 +60,7 @@ def test_the_three_ways_agree(features, options):
     text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     tried = [*records(30), {}, {"n": 1e300, "b": -math.inf, "r": 1e200, "m": math.inf}]
-    for record, answer in zip(tried, model._answers(tried, MappingDecoder()), strict=True):
+    for record, answer in zip(tried, answers(model, tried), strict=True):
         expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
         assert list(answer["probabilities"].values()) == expected
         assert list(model.predict_proba_one(record).values()) == expected

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 from scipy import stats
 
-from streamdp.learning.surveyor import stage_fractions
 from streamdp.privacy.plan import NAMES_DELTA_SHARE, largest_rho
+from streamdp.schema.budget import stage_fractions
 
 LONE_NAMES = "lone names"
 
@@ -22,11 +22,11 @@ class Bill:
     The shares come from the settings and the fractions, never from what scaled the noise.
     """
 
-    def __init__(self, tape, recipe, slots):
-        self._recipe, self._all_batches = recipe, tape.batches
+    def __init__(self, tape, spec, slots):
+        self._spec, self._all_batches = spec, tape.batches
         self.batches = [next(b for b in tape.batches if slot in b.slots) for slot in slots]
         (topic,) = {batch.topic for batch in self.batches}
-        self.budget, names_delta = _budget(recipe.settings, topic)
+        self.budget, names_delta = _budget(spec.settings, topic)
 
         self.shares = Counter()
         for batch in self.batches:
@@ -59,7 +59,7 @@ class Bill:
             raise Overspend(f"total cost {self.total:.6g}, with a budget of {self.budget:.6g}")
 
     def _fractions(self, batch):
-        return stage_fractions(self._recipe, batch.stage, batch.encoding)
+        return stage_fractions(self._spec, batch.stage, batch.encoding)
 
 
 def _budget(settings, topic):

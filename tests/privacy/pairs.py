@@ -7,10 +7,11 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from streamdp.learning import discovery
-from streamdp.learning.scales import FIRST_EDGES, FIRST_NUMBER_BIN
 from streamdp.privacy.clipping import GRID
 from streamdp.privacy.mechanisms import ONE
+from streamdp.schema.fields.base import FIRST_NUMBER_BIN
+from streamdp.training import discovery
+from streamdp.training.sketch import FIRST_EDGES
 from tests.harness import Run
 from tests.privacy import drivers
 from tests.privacy.costs import Bill
@@ -103,10 +104,10 @@ class Scene:
         length = self._length_for(max(pairs))
         sides = [{slot: pair[side] for slot, pair in pairs.items()} for side in (0, 1)]
         tape, (one, other) = self._play([self._stream(changes, length) for changes in sides])
-        recipe = Run(**self._settings).recipe
-        passes = range(recipe.plan.passes)
+        spec = Run(**self._settings).spec
+        passes = range(spec.plan.passes)
         slots = [slot + length * p for slot in sorted(pairs)[: self._cap] for p in passes]
-        bill = Bill(tape, recipe, slots)
+        bill = Bill(tape, spec, slots)
         bill.check()
         assert one == other, "what is published depends on more than the noisy values"
         return bill
@@ -165,9 +166,9 @@ def opposite(scene, kind):
     """At the end of the last such stage, when the rows are centred. Its band runs into the next."""
     scene = scene.scripted(late_votes=kind == "late names")
     starts = scene.starts(kind)[-1]
-    # Until the surveys have left its lane's band, the final stage has their larger noise.
-    lanes = 2 if scene.drive is drivers.workers else 1
-    return scene.spend(OPPOSITE, starts[lanes * BANDS if kind == "final" else -1])
+    # Until the surveys have left its privatizer's band, the final stage has their larger noise.
+    privatizers = 2 if scene.drive is drivers.workers else 1
+    return scene.spend(OPPOSITE, starts[privatizers * BANDS if kind == "final" else -1])
 
 
 def surprising(scene, kind):

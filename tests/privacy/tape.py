@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdp.learning.encoding import Encoding
-from streamdp.learning.lane import Lane
-from streamdp.learning.messages import Stage
 from streamdp.privacy.mechanisms import ONE, Votes
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.plan import Plan, Share
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.messages import Stage
+from streamdp.sensitive.privatizer import Privatizer
 
 
 @dataclass(frozen=True)
@@ -71,24 +71,24 @@ class Tape:
         patch.setattr(Noise, "__init__", named_noise)
 
     def _follow_batches(self, patch):
-        room, close, opened_with = Lane.room, Lane.close, {}
+        room, close, opened_with = Privatizer.room, Privatizer.close, {}
 
-        def noted_room(lane, brief):
-            if not lane.pending:
-                opened_with[lane] = brief
-            return room(lane, brief)
+        def noted_room(privatizer, snapshot):
+            if not privatizer.pending:
+                opened_with[privatizer] = snapshot
+            return room(privatizer, snapshot)
 
-        def noted_close(lane, *args, **options):
-            brief = opened_with[lane]
-            self._stage = brief.training.stage
-            update = close(lane, *args, **options)
+        def noted_close(privatizer, *args, **options):
+            snapshot = opened_with[privatizer]
+            self._stage = snapshot.training.stage
+            update = close(privatizer, *args, **options)
             start = self.batches[-1].slots.stop if self.batches else 0
             slots = range(start, start + update.records)
-            self.batches.append(Batch(slots, self._stage, brief.encoding, update.topic))
+            self.batches.append(Batch(slots, self._stage, snapshot.encoding, update.topic))
             return update
 
-        patch.setattr(Lane, "room", noted_room)
-        patch.setattr(Lane, "close", noted_close)
+        patch.setattr(Privatizer, "room", noted_room)
+        patch.setattr(Privatizer, "close", noted_close)
 
     def _hold_noise(self, patch):
         add, release_votes = Noise.add, Votes.release

@@ -12,6 +12,7 @@ from scipy import stats
 
 from streamdp.privacy.clipping import GRID, clipped_sum
 from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.matrix import Matrix
 from streamdp.privacy.mechanisms import ClippedSum, Histograms, Tally, Votes, band_coefficients
 from streamdp.privacy.people import Cap, CountsInMemory
 from streamdp.privacy.plan import Plan
@@ -26,21 +27,23 @@ def whole(plan):
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(arrays(float, (1, 3)), arrays(float, (1, 4)), st.floats(1e-9, 1e9))
 def test_no_term_passes_the_clip(left, right, clip):
-    total, _ = clipped_sum(left, right, clip)
+    total, _ = clipped_sum(left, Matrix.of(right), clip)
     assert sum(int(value) ** 2 for value in total.ravel()) <= GRID**2
 
 
 def test_small_terms_are_kept_and_large_ones_are_scaled():
     right = np.array([[0.3, -0.4], [3e200, 4e200], [np.nan, 1], [np.inf, 1]])
     for row, expected in zip(right, [[0.15, -0.2], [1.2, 1.6], [0, 0], [0, 0]], strict=True):
-        total, _ = clipped_sum(np.array([[0.5]]), row[None], 2.0)
+        total, _ = clipped_sum(np.array([[0.5]]), Matrix.of(row[None]), 2.0)
         assert total[0] * 2 / GRID == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_sum_is_exactly_the_sum_of_its_terms():
     left, right = np.random.default_rng(0).standard_normal((2, 3000, 4))
-    alone = sum(clipped_sum(left[i : i + 1], right[i : i + 1], 1.0)[0] for i in range(3000))
-    assert np.array_equal(clipped_sum(left, right, 1.0)[0], alone)
+    alone = sum(
+        clipped_sum(left[i : i + 1], Matrix.of(right[i : i + 1]), 1.0)[0] for i in range(3000)
+    )
+    assert np.array_equal(clipped_sum(left, Matrix.of(right), 1.0)[0], alone)
 
 
 def test_correlated_noise_is_white_at_the_scale_of_the_whole_band():
@@ -56,7 +59,7 @@ def test_correlated_noise_is_white_at_the_scale_of_the_whole_band():
 def test_correlated_sums_are_recovered_batch_by_batch():
     total = ClippedSum(whole(Plan(1e15, 1e-6)), Entropy(1), (1, 2), bands=4)
     for row in np.random.default_rng(0).uniform(-0.7, 0.7, (20, 1, 2)):
-        total.add(np.ones((1, 1)), row, 1.0)
+        total.add(np.ones((1, 1)), Matrix.of(row), 1.0)
         assert total.release(1.0).values == pytest.approx(row, abs=1e-4)
 
 
@@ -74,10 +77,10 @@ def test_noise_rises_at_once_and_falls_only_when_the_band_has_passed():
 def test_a_segment_goes_on_over_other_columns_but_never_repeats_one():
     share = whole(Plan(1e15, 1e-6))
     total = ClippedSum(share, Entropy(1), (2, 3), bands=4)
-    total.add(np.array([[0.6, 0.8]]), np.array([[0.1, 0.2, 0.3]]), 1.0)
+    total.add(np.array([[0.6, 0.8]]), Matrix.of(np.array([[0.1, 0.2, 0.3]])), 1.0)
     total.release(1.0)
     total.go_on(share, np.array([2, -1]))
-    total.add(np.array([[1.0, 0.0]]), np.array([[0.5, 0.4]]), 1.0)
+    total.add(np.array([[1.0, 0.0]]), Matrix.of(np.array([[0.5, 0.4]])), 1.0)
     assert total.release(1.0).values.ravel() == pytest.approx([0.5, 0.4, 0, 0], abs=1e-4)
     with pytest.raises(ValueError, match="repeated"):
         total.go_on(share, np.array([0, 0]))

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, generate_latest
 
 from streamdp import codec
-from streamdp.learning import discovery
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.privacy.clipping import GRID
-from streamdp.records.jsonl import JsonDecoder
-from streamdp.service.board import Board, Publication
-from streamdp.service.metrics import BoardCollector
+from streamdp.service.metrics import DaemonCollector
 from streamdp.service.statement import make_statement
+from streamdp.service.status import DaemonStatus, Publication
+from streamdp.training import discovery
 from tests.harness import Run, raw
 from tests.privacy import drivers
 from tests.privacy.costs import Bill
@@ -68,10 +68,10 @@ def patients(count):
 
 def everything_published(run):
     for document in run.documents:
-        board = Board(run.recipe, Publication(document, updated_at=0.0))
+        status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
         registry = CollectorRegistry()
-        registry.register(BoardCollector(board))
-        statement = make_statement(run.recipe, board.publication.model._document)
+        registry.register(DaemonCollector(status))
+        statement = make_statement(run.spec, status.publication.model)
         yield document + generate_latest(registry) + codec.encode(statement)
     yield codec.encode([run.updates, run.learner.state])
 
@@ -106,8 +106,8 @@ def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
     assert "accuracy" in final["quality"]["estimates"]
     assert math.isclose(final["encoder"]["numbers"][0]["centre"], 50, abs_tol=8)
     assert list(everything_published(first)) == list(everything_published(second))
-    plan = first.recipe.plan
-    bill = Bill(tape, first.recipe, changed)
+    plan = first.spec.plan
+    bill = Bill(tape, first.spec, changed)
     assert 0 < bill.total <= (plan.rho or plan.epsilon)
     bill.check()
 
@@ -123,6 +123,6 @@ def test_workers_messages_depend_on_noisy_values_alone(place, monkeypatch):
         sent.append(drivers.workers(stream, options))
     assert sent[0] == sent[1]
     assert any(b'"midway"' in message for message in sent[0])  # a round of several batches
-    bill = Bill(tape, Run(**options).recipe, [place])
+    bill = Bill(tape, Run(**options).spec, [place])
     assert bill.total > 0
     bill.check()

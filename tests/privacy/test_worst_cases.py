@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamdp.learning.recipe import BANDS as DEFAULT_BANDS
 from streamdp.privacy.mechanisms import band_coefficients
+from streamdp.schema.spec import BANDS as DEFAULT_BANDS
 from tests.harness import raw
 from tests.privacy import drivers
 from tests.privacy.costs import LONE_NAMES
@@ -122,15 +122,15 @@ def test_the_first_mean_is_not_yet_centred():
 
 
 @pytest.mark.parametrize(
-    ("drive", "settings", "lanes"),
+    ("drive", "settings", "privatizers"),
     [(drivers.one_process, {}, 1), (drivers.workers, {"updates_topic": "u"}, 2)],
 )
-def test_correlated_noise_is_paid_for_over_its_whole_band(drive, settings, lanes):
+def test_correlated_noise_is_paid_for_over_its_whole_band(drive, settings, privatizers):
     settings = settings | {"features": raw(3), "bands": DEFAULT_BANDS, "quality_share": 0}
     squares = band_coefficients(DEFAULT_BANDS) ** 2
 
     def spent(batches):
-        scene = Scene(settings, drive, length=64 * batches * lanes, tail=None)
+        scene = Scene(settings, drive, length=64 * batches * privatizers, tail=None)
         return scene.spend(RELABELLED, 0).spent["total"]
 
     assert spent(DEFAULT_BANDS + 4) == exactly(1)

@@ -3,15 +3,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from streamdp.records.layout import Column, Kind, Layout, Rejection, Rows
+from streamdp.formats.base import Rejection, Rows
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import Ledger
 
-LAYOUT = Layout(
-    (Column("age", Kind.NUMBER), Column("city", Kind.CATEGORY)), label="y", list_unknown=True
-)
+LAYOUT = Layout((RawField("age"), HashedField("city", 8)), label="y", list_unknown=True)
 
 
 def slots(rows: Rows) -> list[Any]:

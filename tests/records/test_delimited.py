@@ -1,9 +1,11 @@
 import pytest
 
-from streamdp.records import reasons
-from streamdp.records.delimited import CsvDecoder
-from streamdp.records.layout import Column, Kind, Layout, Rejection
-from streamdp.records.values import category_code
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.formats.delimited import CsvDecoder
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
+from streamdp.schema.values import category_code
 from tests.records.helpers import LAYOUT, outcomes
 
 COLUMNS = ("age", "city", "y")
@@ -91,13 +93,13 @@ def test_a_bad_line_alone_is_rejected(line, rejection):
     ],
 )
 def test_a_records_own_numbers_show_its_decimal_mark(delimiter, line, cells):
-    layout = Layout((Column("a", Kind.NUMBER), Column("b", Kind.NUMBER)))
+    layout = Layout((RawField("a"), RawField("b")))
     assert outcomes(CsvDecoder("ab", delimiter).decode([line], layout)) == [[*cells, 0]]
 
 
 def test_columns_match_in_any_case_and_the_rest_are_unknown():
     layout = Layout(
-        (Column("age", Kind.NUMBER), Column("absent", Kind.NUMBER)),
+        (RawField("age"), RawField("absent")),
         ignored=frozenset({"id"}),
         list_unknown=True,
     )

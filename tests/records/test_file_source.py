@@ -9,9 +9,9 @@ import zlib
 import pytest
 
 from streamdp.errors import SettingsError, StreamdpError
+from streamdp.formats import reasons
 from streamdp.limits import MAX_FIELDS
-from streamdp.records import reasons
-from streamdp.records.values import category_code
+from streamdp.schema.values import category_code
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import Ledger

@@ -2,10 +2,11 @@ import math
 
 import pytest
 
+from streamdp.formats import reasons
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.records import reasons
-from streamdp.records.jsonl import JsonDecoder
-from streamdp.records.layout import Column, Kind, Layout
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
 from tests.records.helpers import LAYOUT, outcomes
 
 GOOD = b'{"age": 31, "y": 1}'
@@ -58,7 +59,7 @@ def test_long_ids_stay_apart():
 
 
 def test_a_record_lists_its_own_unknown_fields_whatever_shape_came_before():
-    layout = Layout((Column("v.a", Kind.NUMBER),), list_unknown=True)
+    layout = Layout((RawField("v.a"),), list_unknown=True)
     usual = [b'{"v": {"a": 1, "b": [2]}}'] * 30
     others = [b'{"v": {"a": 1, "b": []}}', b'{"v": {"b": [2, 3]}}', b'{"v.a": 1, "c": 2}']
     rows = JsonDecoder().decode(usual + others, layout)

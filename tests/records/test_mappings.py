@@ -9,11 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.formats.single import RowReader
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
-from streamdp.records import reasons
-from streamdp.records.layout import Column, Kind, Layout, Rejection
-from streamdp.records.mappings import MappingDecoder, RowReader
-from streamdp.records.values import category_code
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.listed import ListedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
+from streamdp.schema.values import category_code
 from tests.records.helpers import LAYOUT, outcomes
 
 
@@ -47,8 +53,8 @@ def test_text_in_a_number_field_is_rejected_by_the_fields_name(age):
 
 
 def test_each_kind_of_column():
-    kinds = (Kind.LENIENT_NUMBER, Kind.TEXT, Kind.CATEGORY)
-    layout = Layout((*(Column("x", kind) for kind in kinds), Column("x", Kind.LISTED, ("NA", "7"))))
+    hashed = HashedField("x", 8, text_only=True), HashedField("x", 8)
+    layout = Layout((NumberField("x"), *hashed, ListedField("x", ("NA", "7"))))
     assert outcomes(decode({"x": 7.0}, {"x": "icu"}, {"x": "na"}, {}, layout=layout)) == [
         [7, None, category_code("7"), 1, 0],
         [None, category_code("icu"), category_code("icu"), None, 0],
@@ -78,7 +84,7 @@ def test_declared_classes_win_and_others_are_rejected():
 
 def test_objects_and_arrays_give_dotted_names():
     layout = Layout(
-        (Column("a.b", Kind.NUMBER), Column("v.1", Kind.NUMBER), Column("3", Kind.NUMBER)),
+        (RawField("a.b"), RawField("v.1"), RawField("3")),
         label="meta.y",
         ignored=frozenset({"meta", "blob"}),
         list_unknown=True,

@@ -8,11 +8,17 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamdp.records.delimited import CsvDecoder
-from streamdp.records.jsonl import JsonDecoder, parse_object
-from streamdp.records.layout import REJECTED, Column, Kind, Layout, Rejection
-from streamdp.records.mappings import MappingDecoder, RowReader
-from streamdp.records.numeric import NumericBlock
+from streamdp.formats.base import REJECTED, Rejection
+from streamdp.formats.delimited import CsvDecoder
+from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.formats.single import RowReader
+from streamdp.formats.two_speed import TwoSpeedReader
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.listed import ListedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
 from streamdp.sources.lines import LineSplitter
 from tests.records.helpers import outcomes, slots
 
@@ -32,17 +38,21 @@ values = scalars | st.lists(scalars, max_size=2) | st.dictionaries(keys, scalars
 objects = st.dictionaries(keys, values, max_size=5) | st.dictionaries(keys, scalars, max_size=5)
 json_lines = objects.map(lambda record: json.dumps(record).encode()) | st.binary(max_size=20)
 
+fields = st.builds(
+    lambda name, make: make(name),
+    st.sampled_from(NAMES),
+    st.sampled_from(
+        [
+            *[RawField, NumberField] * 2,
+            lambda name: HashedField(name, 8),
+            lambda name: HashedField(name, 8, text_only=True),
+            lambda name: ListedField(name, ("x", "1", "NA")),
+        ]
+    ),
+)
 layouts = st.builds(
     Layout,
-    st.lists(
-        st.builds(
-            Column,
-            st.sampled_from(NAMES),
-            st.sampled_from([Kind.NUMBER, Kind.LENIENT_NUMBER, *Kind]),
-            st.just(("x", "1", "NA")),
-        ),
-        max_size=4,
-    ).map(tuple),
+    st.lists(fields, max_size=4).map(tuple),
     label=st.sampled_from([None, None, "y"]),
     person=st.sampled_from([None, "c"]),
     ignored=st.frozensets(st.sampled_from(["n", "z", "b"])),
@@ -67,8 +77,12 @@ def csv_inputs(draw):
     return (columns, delimiter, draw(st.sampled_from([None, ".", ","]))), lines
 
 
+def plain_readers_only():
+    return mock.patch.object(TwoSpeedReader, "_read_fast")
+
+
 def assert_one_result_for_each_slot(rows, count, layout):
-    assert rows.cells.shape == (count, len(layout.columns))
+    assert rows.cells.shape == (count, len(layout.fields))
     assert len(rows.labels) == len(rows.unknown) == count
     for cells, label, rejection, unknown, _ in slots(rows):
         assert (label == REJECTED) == (rejection is not None)
@@ -83,7 +97,7 @@ def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, o
     lines = [usual] * 10 + others  # enough for the fast path to take the first one's shape
     rows = JsonDecoder().decode(lines, layout)
     assert_one_result_for_each_slot(rows, len(lines), layout)
-    with mock.patch("streamdp.records.columns._read_plain_numbers", side_effect=ValueError):
+    with mock.patch("streamdp.formats.columns._read_plain_numbers", side_effect=ValueError):
         alone = [slots(MappingDecoder().decode([parse_object(x)], layout))[0] for x in lines]
     assert slots(rows) == alone
 
@@ -92,13 +106,12 @@ def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, o
 @given(layouts, csv_inputs())
 def test_csv_is_read_as_the_plain_path_reads_each_record_alone(layout, csv_input):
     dialect, lines = csv_input
-    layout = replace(layout, columns=tuple(c for c in layout.columns if c.name in dialect[0]))
+    layout = replace(layout, fields=tuple(c for c in layout.fields if c.name in dialect[0]))
     rows = CsvDecoder(*dialect).decode(lines, layout)
     assert_one_result_for_each_slot(rows, len(lines), layout)
     with (
-        mock.patch("streamdp.records.delimited.FastLines", return_value=None),
-        mock.patch.object(NumericBlock, "fits", return_value=False),
-        mock.patch("streamdp.records.columns._read_plain_numbers", side_effect=ValueError),
+        plain_readers_only(),
+        mock.patch("streamdp.formats.columns._read_plain_numbers", side_effect=ValueError),
     ):
         alone = [slots(CsvDecoder(*dialect).decode([line], layout))[0] for line in lines]
     assert slots(rows) == alone
@@ -143,14 +156,14 @@ mostly_labels = st.one_of(*[st.sampled_from("01")] * 5, bare_cells)
 @seeded
 @given(st.lists(st.tuples(mostly_numbers, mostly_labels, mostly_numbers), max_size=3))
 def test_blocks_of_numbers_are_read_as_the_plain_path_reads_them(records):
-    columns = (Column("b", Kind.NUMBER), Column("a", Kind.LENIENT_NUMBER))
+    columns = (RawField("b"), NumberField("a"))
     layout = Layout(columns, label="y", list_unknown=True)
     for make, form in [
         (JsonDecoder, '{"a": %s, "y": %s, "b": %s}'),
         (lambda: CsvDecoder(["a", "y", "b"]), "%s,%s,%s"),
     ]:
         lines = [(form % record).encode() for record in records]
-        with mock.patch.object(NumericBlock, "fits", return_value=False):
+        with plain_readers_only():
             plain = slots(make().decode(lines, layout))
         assert slots(make().decode(lines, layout)) == plain
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamdp.records.caches import Memo
-from streamdp.records.values import (
+from streamdp.formats.caches import BoundedCache
+from streamdp.schema.values import (
     canonical_text,
     category_code,
     class_indices,
@@ -71,7 +71,7 @@ def test_yes_and_no_stand_for_digits_only_where_that_is_clear():
 
 
 def test_a_memo_stays_within_its_size():
-    memo = Memo(len, max_bytes=10_000)
+    memo = BoundedCache(len, max_bytes=10_000)
     assert [memo["x" * size] for size in range(0, 20_000, 50)] == list(range(0, 20_000, 50))
     assert sum(map(len, memo)) <= 10_000
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.kafka.group import Use
 from streamdp.kafka.resume import as_reader, resume
 from streamdp.kafka.topics import OLDEST, Partition
-from streamdp.records.jsonl import JsonDecoder
 from streamdp.sources.base import Chunk, Health
 
 

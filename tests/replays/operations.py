@@ -15,21 +15,23 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from msgspec.structs import replace
 
 from streamdp import PrivacyError, codec
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.intake.updates import NO_STAGE, UpdateIntake
-from streamdp.learning.document import Document
-from streamdp.learning.messages import Update
-from streamdp.learning.recipe import Recipe
+from streamdp.formats.jsonl import JsonDecoder
+from streamdp.pipeline import Pipeline
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.people import Cap
-from streamdp.records.jsonl import JsonDecoder
-from streamdp.service.board import Board
+from streamdp.remote.updates import UpdateBatcher
+from streamdp.schema.document import Document
+from streamdp.schema.messages import NO_STAGE, Update
+from streamdp.schema.spec import ModelSpec
+from streamdp.sensitive.batching import RecordBatcher
 from streamdp.service.daemon import Daemon, Stop
 from streamdp.service.outputs import ModelFile, Output
+from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.sources.file import FileSource
+from streamdp.sources.rejections import RejectionLog
 from streamdp.workers.link import seal
 from streamdp.workers.starts import opening_claims
 from tests.harness import raw
@@ -69,13 +71,13 @@ def records(name):
 
 
 @cache
-def recipe_for(capped, group=None, topics=(), workers=False):
+def spec_for(capped, group=None, topics=(), workers=False):
     settings = {"epsilon": 1e8, "delta": 0, "quality_share": 0, "label": "y", "intercept": False}
     settings |= {"batch_size": 1, "step_size": 1e-3, "momentum": 0, "averaging": "none"}
     settings |= {"person": "id", "max_per_person": 1} if capped else {}
     settings |= {"updates_topic": f"{group}-updates"} if workers else {}
     settings |= {"group": group, "topics": topics, "from_beginning": True, "publish_interval": 0}
-    return Recipe(make_settings(features=raw(len(INPUTS) * LENGTH), **settings))
+    return ModelSpec(make_settings(features=raw(len(INPUTS) * LENGTH), **settings))
 
 
 class Run(Output):
@@ -86,7 +88,7 @@ class Run(Output):
         self._fate, self._commits_left = ending or (None, -1)
         self.model = None
 
-    def play(self, folder, source, recipe):
+    def play(self, folder, source, spec):
         confirm = source.confirm
 
         def confirm_or_die(ledger):
@@ -98,9 +100,10 @@ class Run(Output):
 
         source.confirm = confirm_or_die
         with closing(source), closing(Store(folder)) as store, suppress(Killed, PrivacyError):
-            daemon = Daemon(store, Board(recipe), [self, ModelFile(folder)], source, Stop())
+            outputs, clock = [self, ModelFile(folder)], SYSTEM_CLOCK
+            daemon = Daemon(store, DaemonStatus(spec), outputs, source, Stop(clock), clock)
             self._watch(daemon.learner)
-            daemon.run(self._intake(daemon, store, recipe))
+            daemon.run(Pipeline(self._batcher(daemon, store, spec), daemon.learner))
 
     def publish(self, document):
         model = codec.decode(document, Document)
@@ -115,7 +118,7 @@ class Run(Output):
             raise Killed
 
     def _watch(self, learner):
-        apply, kafka = learner.apply, learner.recipe.settings.kafka
+        apply, kafka = learner.apply, learner.spec.settings.kafka
 
         def watched(update):
             if not kafka.updates_topic:
@@ -126,12 +129,12 @@ class Run(Output):
 
         learner.apply = watched
 
-    def _intake(self, daemon, store, recipe):
-        if recipe.settings.kafka.updates_topic:
-            return UpdateIntake(daemon.learner, daemon.offsets, RejectionLog())
-        cap = recipe.plan.max_per_person and Cap(1, store)
+    def _batcher(self, daemon, store, spec):
+        if spec.settings.kafka.updates_topic:
+            return UpdateBatcher(daemon.learner, daemon.offsets, RejectionLog())
+        cap = spec.plan.max_per_person and Cap(1, store)
         entropy = Entropy(self._runs[-1])
-        return RecordIntake(recipe, daemon.learner.brief, entropy, RejectionLog(), cap)
+        return RecordBatcher(spec, daemon.learner.snapshot, entropy, RejectionLog(), cap)
 
 
 class Operator(RuleBasedStateMachine):
@@ -157,8 +160,8 @@ class Operator(RuleBasedStateMachine):
 
     @rule(state=states, group=groups, topics=topics, ending=endings)
     def run_on_kafka(self, state, group, topics, ending):
-        recipe = recipe_for(self.capped, group, topics)
-        self._run(state, MemorySource(self.brokers, recipe.settings, 1), recipe, ending)
+        spec = spec_for(self.capped, group, topics)
+        self._run(state, MemorySource(self.brokers, spec.settings, 1), spec, ending)
 
     @rule(group=groups, topics=topics, ending=endings)
     def fail_over(self, group, topics, ending):
@@ -170,22 +173,22 @@ class Operator(RuleBasedStateMachine):
         self.exported += 1
         lines, path = records("file")[: self.exported], self.home / "export.jsonl"
         path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
-        recipe = recipe_for(self.capped)
-        source = FileSource(str(path), recipe.settings.input, stream="append/x", stored=True)
-        self._run(state, source, recipe, ending)
+        spec = spec_for(self.capped)
+        source = FileSource(str(path), spec.settings.input, stream="append/x", stored=True)
+        self._run(state, source, spec, ending)
 
     @precondition(lambda self: not self.capped)
     @rule(state=states, group=groups, topics=topics, ending=endings, heard=booleans)
     def run_with_a_worker(self, state, group, topics, ending, heard):
         """Unless it is `heard`, the worker's sums come after the learner has stopped."""
-        recipe = recipe_for(False, group, topics, workers=True)
+        spec = spec_for(False, group, topics, workers=True)
 
         def learn(ending):
-            source = MemorySource(self.brokers, recipe.settings, 1000)
-            return self._run(state, source, recipe, ending)
+            source = MemorySource(self.brokers, spec.settings, 1000)
+            return self._run(state, source, spec, ending)
 
         if model := learn(None if heard else ending).model:
-            self._work(recipe, model, self.runs[state])
+            self._work(spec, model, self.runs[state])
         if heard:
             learn(ending)
 
@@ -209,18 +212,18 @@ class Operator(RuleBasedStateMachine):
         shutil.copytree(self.home / source, self.home / target)
         self.runs[target] = self.runs[source]
 
-    def _run(self, state, source, recipe, ending):
+    def _run(self, state, source, spec, ending):
         self.runs[state] += (next(self.numbers),)
         run = Run(self.witness, self.runs[state], ending)
-        run.play(self.home / state, source, recipe)
-        if run.model and (group := recipe.settings.kafka.group):
+        run.play(self.home / state, source, spec)
+        if run.model and (group := spec.settings.kafka.group):
             self.groups[state] = group
         return run
 
-    def _work(self, recipe, model, runs):
-        """A worker's tenure, with one sum from each partition."""
-        kafka, brokers = recipe.settings.kafka, self.brokers
-        partitions, tenure = brokers.partitions(kafka.topics), uuid.uuid4().hex
+    def _work(self, spec, model, runs):
+        """A worker's assignment, with one sum from each partition."""
+        kafka, brokers = spec.settings.kafka, self.brokers
+        partitions, assignment = brokers.partitions(kafka.topics), uuid.uuid4().hex
         opening = opening_claims(
             brokers,
             partitions,
@@ -234,14 +237,14 @@ class Operator(RuleBasedStateMachine):
         def claim_and_send(update, spans):
             ends = {stream: end for stream, (_, end) in spans.items()}
             brokers.claimed[kafka.group] += [replace(opening[s], offset=ends[s]) for s in ends]
-            brokers.commit(kafka.group, ends, tenure)
-            brokers.logs[kafka.updates_topic].append(seal(recipe, model.id, update, spans))
+            brokers.commit(kafka.group, ends, assignment)
+            brokers.logs[kafka.updates_topic].append(seal(spec, model.id, update, spans))
 
         starts = {stream: (claim.offset, claim.offset) for stream, claim in opening.items()}
         claim_and_send(Update(0, NO_STAGE, model.step), starts)
-        intake = RecordIntake(recipe, model.brief, Entropy(next(self.numbers)), RejectionLog())
+        batcher = RecordBatcher(spec, model.snapshot, Entropy(next(self.numbers)), RejectionLog())
         for stream, partition in partitions.items():
             chunk = brokers.read(partition, opening[stream].offset, 1)
-            for update, spans in intake.feed(chunk, JsonDecoder()):
+            for update, spans in batcher.feed(chunk, JsonDecoder()):
                 claim_and_send(update, spans)
                 self.witness.expose([self.witness.note_sum(update, kafka.group)], runs)

@@ -7,15 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from streamdp import PrivacyError
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.learning.messages import Update
-from streamdp.learning.recipe import Recipe
-from streamdp.privacy.entropy import Entropy
-from streamdp.records.mappings import MappingDecoder
-from streamdp.service.board import Board
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.pipeline import memory_pipeline
+from streamdp.schema.messages import Update
+from streamdp.schema.spec import ModelSpec
 from streamdp.service.daemon import Daemon, Stop
+from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store, read_checkpoint
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry
@@ -55,12 +54,12 @@ class Script:
 
 def run(folder, source, greeted=False, **options):
     settings = {"epsilon": 1, "label": "y", "features": raw(3), "batch_size": 10} | options
-    board = Board(Recipe(make_settings(**settings)))
+    status = DaemonStatus(ModelSpec(make_settings(**settings)))
     with closing(Store(folder)) as store:
-        daemon = Daemon(store, board, [], source, Stop())
+        daemon = Daemon(store, status, [], source, Stop(SYSTEM_CLOCK), SYSTEM_CLOCK)
         if greeted:
             daemon.learner.apply(Update(0, -1, 0))
-        daemon.run(RecordIntake(board.recipe, daemon.learner.brief, Entropy(), RejectionLog()))
+        daemon.run(memory_pipeline(daemon.learner))
     return daemon.learner.state
 
 

@@ -4,16 +4,17 @@ from contextlib import contextmanager
 
 import pytest
 
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings, read_toml
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
 from streamdp.kafka.background import Outage
 from streamdp.kafka.group import Group
 from streamdp.kafka.journal import Journal
-from streamdp.learning.recipe import Recipe
+from streamdp.pipeline import WorkerPipeline
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.rejections import RejectionLog
 from streamdp.workers import worker
 from streamdp.workers.link import Link
-from streamdp.workers.status import Status
+from streamdp.workers.status import WorkerStatus
 from tests.workers.fleet import account
 
 
@@ -28,7 +29,8 @@ def working(fleet):
         updates_topic=fleet.updates_topic,
         from_beginning=True,
     )
-    background = worker.Worker(Recipe(settings), Status(), RejectionLog()).background
+    status = WorkerStatus(SYSTEM_CLOCK)
+    background = worker.Worker(ModelSpec(settings), status, RejectionLog(), SYSTEM_CLOCK).background
     background.start()
     try:
         yield background
@@ -37,8 +39,8 @@ def working(fleet):
 
 
 @pytest.mark.parametrize("landed", [True, False])
-def test_a_claim_in_doubt_loses_its_batch_and_the_intake(fleet, monkeypatch, landed):
-    commit, intakes, doubted = Group.commit, [], []
+def test_a_claim_in_doubt_loses_its_batch_and_the_pipeline(fleet, monkeypatch, landed):
+    commit, pipelines, doubted = Group.commit, [], []
 
     def doubtful_commit(group, offsets, token):
         if list(offsets.values()) != [30] or doubted:
@@ -48,19 +50,19 @@ def test_a_claim_in_doubt_loses_its_batch_and_the_intake(fleet, monkeypatch, lan
             commit(group, offsets, token)
         raise Outage("no answer")
 
-    def new_intake(*arguments):
-        intakes.append(RecordIntake(*arguments))
-        return intakes[-1]
+    def new_pipeline(*arguments):
+        pipelines.append(WorkerPipeline(*arguments))
+        return pipelines[-1]
 
     monkeypatch.setattr(Group, "commit", doubtful_commit)
-    monkeypatch.setattr(worker, "RecordIntake", new_intake)
+    monkeypatch.setattr(worker, "WorkerPipeline", new_pipeline)
     fleet.create()
     fleet.produce(50)
     learner = fleet.learner()
     with working(fleet):
         assert account(learner, 50)["lost"] == 10
     assert fleet.spans() == {0: [(0, 10), (10, 20), (30, 40), (40, 50)]}
-    assert len(intakes) == 2
+    assert len(pipelines) == 2
     standing = {message.key(): message.value() for message in fleet.read(fleet.claims_topic)}
     assert sum(value is not None for value in standing.values()) == 1
 

@@ -1,26 +1,21 @@
-"""Rounds and turns, with no broker."""
+"""Rounds and the lead in discovery, with no broker."""
 
 import json
 
 import numpy as np
 import pytest
 
-from streamdp.intake.records import RecordIntake
-from streamdp.intake.rejections import RejectionLog
-from streamdp.privacy.entropy import Entropy
 from streamdp.sources.base import Chunk
-from streamdp.workers import turns
+from streamdp.training.lead import SILENCE_SECONDS, DiscoveryLead
 from streamdp.workers.link import Link
-from streamdp.workers.rounds import Rounds
-from tests.harness import Run, accuracy, raw
+from tests.harness import ManualClock, Run, accuracy, raw
 from tests.support import sphere
 
 
 def messages(run, records, share, seed):
-    rounds = Rounds(run.recipe, run.learner.document, share)
-    intake = RecordIntake(run.recipe, rounds.brief, Entropy(seed), RejectionLog())
-    yield from rounds.add(intake.feed(Chunk("a", records, range(len(records))), run.decoder))
-    yield from rounds.end()
+    pipeline = run.worker(share, seed)
+    yield from pipeline.feed(Chunk("a", records, range(len(records))), run.decoder)
+    yield from pipeline.rounds.end()
 
 
 def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
@@ -35,8 +30,8 @@ def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
     assert (
         learner.state.records == alone.state.records and learner.state.step < alone.state.step / 4
     )
-    assert learner.brief().training.weights == pytest.approx(
-        alone.brief().training.weights, abs=1e-3
+    assert learner.snapshot().training.weights == pytest.approx(
+        alone.snapshot().training.weights, abs=1e-3
     )
     assert learner.document().quality.records >= alone.document().quality.records
 
@@ -44,13 +39,12 @@ def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
 def test_a_round_that_mixes_two_topics_states_the_larger_epsilon():
     kafka = {"topics": ["open", "strict"], "group": "g", "model_topic": "m", "updates_topic": "u"}
     run = Run(epsilon=2, topic_epsilon={"strict": 1}, features={"x0": "number"}, **kafka)
-    rounds, link = Rounds(run.recipe, run.learner.document, 1.0), Link(None, run.recipe)
-    intake = RecordIntake(run.recipe, rounds.brief, Entropy(1), RejectionLog())
+    pipeline, link = run.worker(), Link(None, run.spec, ManualClock())
     link.model, records, sent = run.learner.document(), sphere(64), []
     for turn in range(300):
         topic = "strict" if turn % 5 else "open"
         chunk = Chunk(f"{topic}:0", records, range(64 * turn, 64 * turn + 64), topic)
-        for update, spans in rounds.add(intake.feed(chunk, run.decoder)):
+        for update, spans in pipeline.feed(chunk, run.decoder):
             run.learner.apply(update)
             sent.append((update.topic, set(spans), json.loads(link.seal(update, spans))["epsilon"]))
     assert any(topic == "strict" and len(streams) == 2 for topic, streams, _ in sent)
@@ -68,16 +62,16 @@ def test_many_workers_in_step_do_not_overshoot():
     assert accuracy(run.model, sphere(2000, seed=99)) > 0.97
 
 
-def test_a_worker_takes_the_turn_after_silence_and_yields_it_to_another(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(turns.time, "monotonic", lambda: now[0])
-    learner, turn = Run().learner, turns.Turn(rank=2)
-    assert turns.Turn(rank=0).is_mine(learner.document()) and not turn.is_mine(learner.document())
-    now[0] += 2 * turns.SILENCE_SECONDS
+def test_a_worker_takes_the_lead_after_silence_and_yields_it_to_another():
+    clock = ManualClock()
+    learner, lead = Run().learner, DiscoveryLead(2, clock)
+    assert DiscoveryLead(0, clock).is_mine(learner.document())
+    assert not lead.is_mine(learner.document())
+    clock.sleep(2 * SILENCE_SECONDS)
     learner.state.records += 100
-    turn.note_own(100)
-    assert turn.is_mine(learner.document())
+    lead.note_own(100)
+    assert lead.is_mine(learner.document())
     learner.state.records += 100
-    assert not turn.is_mine(learner.document())
+    assert not lead.is_mine(learner.document())
     learner.state.records += 10**7  # a discovery that never ends does not starve the others
-    assert turn.is_mine(learner.document())
+    assert lead.is_mine(learner.document())

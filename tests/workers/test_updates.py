@@ -5,10 +5,10 @@ import json
 import pytest
 
 from streamdp import codec
-from streamdp.intake.rejections import RejectionLog
-from streamdp.intake.updates import UpdateIntake
-from streamdp.learning.messages import Message
+from streamdp.remote.updates import UpdateBatcher
+from streamdp.schema.messages import Message
 from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
 from tests.harness import Run, raw
 from tests.support import sphere, streamdp
 
@@ -18,15 +18,15 @@ class Receiver:
         self.sender = Run(keep=True, batch_size=10, **settings)
         self.learner = Run(batch_size=10, **settings).learner
         self.offsets, self.rejections = {}, RejectionLog()
-        self.intake = UpdateIntake(self.learner, self.offsets, self.rejections)
+        self.batcher = UpdateBatcher(self.learner, self.offsets, self.rejections)
 
     def message(self, update, spans):
-        recipe = self.sender.recipe
+        spec = self.sender.spec
         message = Message(
             model="test",
-            settings_digest=recipe.digest,
-            epsilon=recipe.plan.epsilon,
-            delta=recipe.plan.delta,
+            settings_digest=spec.digest,
+            epsilon=spec.plan.epsilon,
+            delta=spec.plan.delta,
             update=update,
             spans=spans,
         )
@@ -38,7 +38,7 @@ class Receiver:
     def take(self, *messages):
         payloads = [m if isinstance(m, bytes) else json.dumps(m).encode() for m in messages]
         chunk = Chunk("updates:0", payloads, range(len(payloads)), "updates")
-        for update, spans in self.intake.feed(chunk, None):
+        for update, spans in self.batcher.feed(chunk, None):
             self.learner.apply(update)
             self.offsets.update({stream: end for stream, (_, end) in spans.items()})
         return self.learner.state
@@ -93,7 +93,11 @@ def gradient(values, std=1.0):
 def test_a_malformed_message_is_rejected_alone(receiver, change):
     good = receiver.batch(a=(0, 10))
     state = receiver.take(good | change, b"\xff{", good)
-    assert (state.basis.iterates.steps, state.records, receiver.rejections.rejected) == (1, 10, 2)
+    assert (state.parameters.iterates.steps, state.records, receiver.rejections.rejected) == (
+        1,
+        10,
+        2,
+    )
     assert state.step == 3  # a rejected message is answered too
 
 

@@ -1,0 +1,72 @@
+"""What every format gives: one row, or one value-free rejection, for each slot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.layout import Layout
+
+REJECTED = -1
+
+
+class Rejection(NamedTuple):
+    reason: str  # a fixed code
+    field: str | None = None  # a name from the layout, never one from the record
+
+    def __str__(self) -> str:
+        return f"{self.reason} in field {self.field!r}" if self.field else self.reason
+
+
+NO_PERSON = Rejection("missing person key")
+
+
+@dataclass
+class Rows:
+    """Secret. One row for each slot, in order; a rejected slot's cells are all NaN."""
+
+    cells: Array  # slots × fields; NaN if missing, and perhaps ±inf
+    labels: Integers  # the index of the class, or REJECTED
+    rejections: dict[int, Rejection]  # by slot
+    # For each slot, with `Layout.list_unknown`: the sorted names of the fields that are not in
+    # the layout, the label, the person or ignored. Empty for a rejected slot. Otherwise None.
+    unknown: list[tuple[str, ...]] | None = None
+    # For each slot, with `Layout.person`: the canonical key, even if the slot is rejected.
+    people: list[str | None] | None = None
+    # By the index of each field that holds many items: every slot's items, end to end. Such a
+    # field's cell is the number of its items.
+    items: dict[int, Array] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Without the rejections, which were logged when each part was read."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.cells for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            {},
+            parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
+            parts[0].people and list(chain.from_iterable(part.people or () for part in parts)),
+            {i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
+        )
+
+    @property
+    def problems(self) -> Mapping[int, Rejection]:
+        """Why slots add nothing, apart from the cap."""
+        keyless = {slot: NO_PERSON for slot, key in enumerate(self.people or ()) if key is None}
+        return keyless | self.rejections
+
+
+class Decoder(Protocol):
+    """Reads each payload alone, so that no record can change how another is read."""
+
+    @property
+    def header(self) -> tuple[str, ...] | None:
+        """The field names, if the format makes them public."""
+
+    def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
+        """One row for each payload. A payload that is a Rejection is passed on as one."""

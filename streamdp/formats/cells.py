@@ -1,0 +1,64 @@
+"""Splits one line of a delimited file into its cells."""
+
+import codecs
+import csv
+import re
+from functools import lru_cache
+
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.schema.values import tidy
+
+# Windows-1252, with its five unassigned bytes read as in Latin-1, as Windows does.
+_WINDOWS_1252 = "".join(
+    bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)
+)
+
+
+def split_cells(line: bytes, delimiter: str) -> list[str] | Rejection:
+    """The cells, without their quotes but not trimmed."""
+    text = _line_text(line)
+    if '"' not in text:
+        return text.split(delimiter)
+    if text.count('"') % 2:
+        return reasons.STRAY_QUOTE
+    if '="' not in text and delimiter != " ":
+        try:
+            return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+        except csv.Error:
+            pass
+    return _split_padded(text, delimiter)
+
+
+def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
+    """Slower than csv, but it takes spaces after a closing quote, and cells of any length."""
+    pattern, text = _cell_pattern(delimiter), text + delimiter
+    cells, position = [], 0
+    while position < len(text):
+        cell = pattern.match(text, position)
+        if cell is None:
+            return reasons.STRAY_QUOTE
+        cells.append(cell[2] if cell[1] is None else cell[1].replace('""', '"'))
+        position = cell.end()
+    return cells
+
+
+def name_key(name: str) -> str:
+    """What a column is matched by when no name is spelled exactly alike."""
+    return re.sub(r"[\s_-]+", " ", tidy(name).casefold()).strip()
+
+
+def _line_text(line: bytes) -> str:
+    line = line.removeprefix(codecs.BOM_UTF8)
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("latin-1").translate(_WINDOWS_1252)
+
+
+@lru_cache(maxsize=16)
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    end = re.escape(delimiter)
+    padding = rf"[^\S{end}]*+"
+    quoted = rf'=?"((?:[^"]++|"")*+)"{padding}'  # ="007" is how exports keep zeros from Excel
+    return re.compile(rf'{padding}(?:{quoted}|(?!")([^{end}]*+)){end}')

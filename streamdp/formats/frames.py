@@ -1,0 +1,127 @@
+"""Reads the rows of data frames, so that what one row does to its frame does not reach the others.
+
+One row can add a column, which the others then fill with NaN, None or 0. It can also widen a
+column's dtype. So a filler never counts as holding its column's name, and a value reads the same
+in each dtype that it could have been given.
+"""
+
+import datetime
+import logging
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.formats.mappings import FieldPicker, MappingDecoder, items_inside
+from streamdp.formats.reasons import Unreadable
+from streamdp.formats.rows import Picked
+from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.schema.layout import Layout
+from streamdp.schema.values import EXACT_IN_FLOAT, canonical_text
+
+log = logging.getLogger(__name__)
+
+ROUNDED_CATEGORY = (
+    "the category %r holds whole numbers beyond 2^53. In a frame they are read as floats, and so "
+    "differ from the same numbers in a dict: give them as text"
+)
+_PLAIN_TYPES = frozenset({float, int, str, bool})
+
+
+class FrameRow(NamedTuple):
+    cells: Any  # a dict, or why there is none
+
+
+def is_filler(value: Any) -> bool:
+    """Whether a frame may have put it where its row had nothing: it is missing, zero or false."""
+    if type(value) in (float, int, bool):
+        return not value or value != value
+    return canonical_text(value) in (None, "0")
+
+
+def frame_decoder() -> MappingDecoder:
+    return MappingDecoder(partial(RowPicker, set()))
+
+
+class RowPicker(FieldPicker):
+    """Takes FrameRows, and dicts too.
+
+    A dict holds each of its names, unless the value is None or NaN, as `iter_pandas` hands out.
+    """
+
+    def __init__(self, warned: set[str], layout: Layout) -> None:
+        super().__init__(layout)
+        self._exact = {layout.label, layout.person}
+        self._warned = warned
+        self._categories = {f.name for f in layout.fields if not (f.numeric or f.skips_numbers)}
+
+    def pick(self, record: Any) -> Picked:
+        if in_frame := type(record) is FrameRow:
+            record = record.cells
+        else:
+            picked = values, unknown = FieldPicker.pick(self, record)
+            if not unknown and type(values) is not Rejection:
+                return picked
+        try:
+            allowance = iter(range(MAX_FIELDS * MAX_NESTING))
+            held = self._held(record.items(), "", 1, allowance, in_frame)
+        except Unreadable as error:
+            return error.rejection, ()
+        except Exception:  # a caller's own mapping or key may raise anything
+            return reasons.NOT_AN_OBJECT, ()
+        return FieldPicker.pick(self, held)
+
+    def _held(
+        self,
+        items: Iterable[tuple[Any, Any]],
+        prefix: str,
+        depth: int,
+        allowance: Iterator[int],
+        in_frame: bool,
+    ) -> dict[Any, Any]:
+        """Without the fillers, apart from a known field's zero, which is a value like any other."""
+        if depth > MAX_NESTING:
+            raise Unreadable(reasons.TOO_DEEP)
+        zeros, held = {}, {}
+        for key, value in items:
+            name, kind = prefix + (key if isinstance(key, str) else str(key)), type(value)
+            if value is None or name in self._unread:
+                continue
+            if kind not in _PLAIN_TYPES and (inner := items_inside(value)) is not None:
+                if next(allowance, None) is None:
+                    raise Unreadable(reasons.TOO_MANY_FIELDS)
+                held[key] = self._held(inner, f"{name}.", depth + 1, allowance, in_frame)
+            elif _is_missing(value):
+                continue
+            elif not in_frame or not is_filler(value := self._in_any_dtype(name, value)):
+                held[key] = value
+            elif name in self._wanted:
+                zeros[key] = value
+        return zeros | held  # of two columns that spell one name, the later counts
+
+    def _in_any_dtype(self, name: str, value: Any) -> Any:
+        """One form for a value, whether or not another row has widened its column."""
+        if isinstance(value, float | str) or name in self._exact:
+            return value
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            value = value.astype(f"{value.dtype.kind}8[us]").item()
+        if isinstance(value, datetime.timedelta):
+            return datetime.timedelta.__str__(value)  # pandas' subclass prints another way
+        if isinstance(value, complex) and not value.imag:
+            return value.real
+        if isinstance(value, int | np.integer) and EXACT_IN_FLOAT < abs(int(value)) < 2**128:
+            if name in self._categories and name not in self._warned:
+                self._warned.add(name)
+                log.warning(ROUNDED_CATEGORY, name)
+            return float(value)
+        return value
+
+
+def _is_missing(value: Any) -> bool:
+    """Text is kept, since a class or a listed category may be spelled like a missing value."""
+    if type(value) in _PLAIN_TYPES:
+        return bool(value != value)
+    return not isinstance(value, str | bytes) and canonical_text(value) is None

@@ -1,0 +1,155 @@
+"""Reads Python dicts: River's, Avro's, or parsed JSON.
+
+The plain reader flattens a record before it picks the fields. The fast one skips that step for
+a record that is flat already.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import filterfalse, islice
+from typing import Any
+
+import numpy as np
+
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection, Rows
+from streamdp.formats.caches import BoundedCache, PerLayout
+from streamdp.formats.reasons import Unreadable
+from streamdp.formats.rows import Picked, RowBuilder, tuple_getter
+from streamdp.limits import MAX_FIELDS, MAX_ITEMS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.schema.layout import Layout
+from streamdp.schema.values import to_scalar
+
+# Values of these types need no conversion: if two are equal, they give the same cell.
+SCALAR_TYPES = frozenset(
+    {float, int, str, bool, type(None), np.float64, np.float32, np.int64, np.int32}
+)
+LABEL = "(label)"
+_CACHE_BYTES = 2 << 20
+
+
+class MappingDecoder:
+    """A Decoder whose payloads are dicts."""
+
+    header = None
+
+    def __init__(self, picker: "Callable[[Layout], FieldPicker] | None" = None) -> None:
+        self._picker = PerLayout(picker or FieldPicker)
+
+    def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
+        picker = self._picker(layout)
+        picked = list(map(picker.pick, payloads))
+        return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
+
+
+def labelled(x: Any, y: Any) -> Any:
+    """A payload for a layout whose label is LABEL. Later changes to `x` do not reach it."""
+    try:
+        record = {**x, LABEL: y}
+        if SCALAR_TYPES.issuperset(map(type, record.values())):
+            return record
+        return copy.deepcopy(record)
+    except Exception:  # a caller's own mapping may raise anything
+        return reasons.NOT_AN_OBJECT
+
+
+class FieldPicker:
+    """Finds a layout's fields in a mapping."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.names = layout.names
+        places = {name: place for place, name in enumerate(self.names)}
+        self.builder = RowBuilder(layout, places, len(places))
+        self._wanted = frozenset(self.names)
+        self._get_all = tuple_getter(self.names)
+        self._lists, self._ignores = layout.list_names, layout.ignores
+        self._unread = {
+            ignored
+            for ignored in layout.ignored - self._wanted
+            if not any(name.startswith(f"{ignored}.") for name in self._wanted)
+        }
+        self._strict_numbers = {field.name for field in layout.fields if field.rejects_text}
+        self._unknown = BoundedCache(self._unknown_among, _CACHE_BYTES)
+
+    def pick(self, record: Any) -> Picked:
+        """The values in the order of `names`, and the names of the unknown fields."""
+        if type(record) is Rejection:
+            return record, ()
+        try:
+            flat = type(record) is dict and SCALAR_TYPES.issuperset(map(type, record.values()))
+            if flat and len(record) <= MAX_FIELDS and (picked := self._pick_flat(record)):
+                return picked
+            return self._pick_flat(self._flatten(record)) or (reasons.BAD_NAME, ())
+        except Unreadable as error:
+            return error.rejection, ()
+        except Exception:  # a caller's own mapping or key may raise anything
+            return reasons.NOT_AN_OBJECT, ()
+
+    def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
+        if len(record) == len(self.names):
+            try:
+                return self._get_all(record), ()
+            except KeyError:
+                pass
+        unknown = self._unknown[tuple(filterfalse(self._wanted.__contains__, record))]
+        return None if unknown is None else (tuple(map(record.get, self.names)), unknown)
+
+    def _unknown_among(self, keys: tuple[Any, ...]) -> tuple[str, ...] | None:
+        """None if a key cannot serve as a name as it is."""
+        # Equal keys share this answer, so it must not depend on how a subclass of str prints.
+        if not all(isinstance(key, str) and is_valid_name(key) for key in keys):
+            return None
+        return tuple(sorted(str.__str__(key) for key in keys if not self._ignores(key)))
+
+    def _flatten(self, record: Any) -> dict[str, Any]:
+        if record is None:
+            raise Unreadable(reasons.TOMBSTONE)
+        flat: dict[str, Any] = {}
+        self._add_fields(flat, "", record.items(), 1, MAX_FIELDS * MAX_NESTING)
+        return flat
+
+    def _add_fields(
+        self,
+        flat: dict[str, Any],
+        prefix: str,
+        items: Iterable[tuple[Any, Any]],
+        depth: int,
+        allowance: int,
+    ) -> int:
+        """Returns what is left of `allowance`, which bounds the work on shared empty objects."""
+        if depth > MAX_NESTING:
+            raise Unreadable(reasons.TOO_DEEP)
+        for key, value in items:
+            name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
+            if len(name) > MAX_NAME_LENGTH:
+                raise Unreadable(reasons.BAD_NAME)
+            if type(value) in SCALAR_TYPES:
+                flat[name] = value
+            elif name in self._unread:
+                pass
+            elif (inner := items_inside(value)) is None:
+                flat[name] = to_scalar(value)
+            elif name in self._lists:
+                items = (item for _, item in islice(inner, MAX_ITEMS))
+                flat[name] = tuple(to_scalar(x) for x in items if items_inside(x) is None)
+            else:
+                allowance = self._add_fields(flat, f"{name}.", inner, depth + 1, allowance)
+                if name in self._strict_numbers:
+                    flat[name] = "not a number"
+            allowance -= 1
+            if len(flat) > MAX_FIELDS or allowance < 0:
+                raise Unreadable(reasons.TOO_MANY_FIELDS)
+        return allowance
+
+
+def is_valid_name(name: str) -> bool:
+    """A lone surrogate is not valid: a model that held one could not be written."""
+    return len(name) <= MAX_NAME_LENGTH and name.encode(errors="replace").decode() == name
+
+
+def items_inside(value: object) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, dict | Mapping):
+        return value.items()
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return enumerate(value)
+    return None

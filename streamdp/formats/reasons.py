@@ -1,0 +1,31 @@
+"""Why a record is rejected. Each text is fixed, so it can hold nothing of the record."""
+
+from streamdp.formats.base import Rejection
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, MAX_RECORD_BYTES
+
+TOO_LONG = Rejection(f"longer than {MAX_RECORD_BYTES >> 20} MiB")
+TOO_DEEP = Rejection(f"nested more than {MAX_NESTING} deep")
+TOO_MANY_FIELDS = Rejection(f"more than {MAX_FIELDS} fields")
+BAD_NAME = Rejection(f"a field name is not Unicode text of at most {MAX_NAME_LENGTH} characters")
+TOMBSTONE = Rejection("tombstone")
+NOT_UTF8 = Rejection("invalid UTF-8")
+NOT_JSON = Rejection("invalid JSON")
+NOT_AN_OBJECT = Rejection("not an object")
+STRAY_QUOTE = Rejection("stray quote (if cells hold line breaks, set multiline)")
+TOO_FEW_CELLS = Rejection("fewer cells than columns")
+TOO_MANY_CELLS = Rejection("more cells than columns")
+
+# These come with the name of a declared field.
+NOT_A_NUMBER = "not a number"
+AMBIGUOUS_NUMBER = "ambiguous comma (set decimal to '.' or ',')"
+MISSING_LABEL = "missing label"
+UNDECLARED_LABEL = "undeclared label"
+ROUNDED_KEY = "a key that may have lost digits as a float (give keys as text or integers)"
+
+
+class Unreadable(Exception):
+    """Carries a rejection out of the reading of one record."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        super().__init__(rejection)
+        self.rejection = rejection

@@ -1,0 +1,153 @@
+"""Turns the values picked from records into rows. Every format ends here."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, compress, islice, starmap
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from streamdp.formats import reasons
+from streamdp.formats.base import REJECTED, Rejection, Rows
+from streamdp.formats.caches import BoundedCache
+from streamdp.formats.columns import holds_text, read_numbers
+from streamdp.limits import MAX_ITEMS
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import Field
+from streamdp.schema.layout import Layout
+from streamdp.schema.notation import Notation, look_up
+from streamdp.schema.values import canonical_text, class_indices, may_have_lost_digits
+
+# One record's scalars, each at the place that its RowBuilder was told, or why there are none.
+# Under one of `Layout.list_names`, a tuple of scalars may stand for a scalar.
+Values = Sequence[Any] | Rejection
+# The values, and the sorted names of the record's unknown fields.
+Picked = tuple[Values, tuple[str, ...]]
+
+_CACHE_BYTES = 8 << 20  # shared among a layout's fields
+
+
+def tuple_getter(
+    keys: Sequence[Any], getter: Callable[..., Any] = itemgetter
+) -> Callable[[Any], tuple[Any, ...]]:
+    """Like itemgetter or attrgetter, but it gives a tuple for no key or one key too."""
+    if len(keys) > 1:
+        return getter(*keys)  # type: ignore[no-any-return]
+    getters = [getter(key) for key in keys]
+    return lambda source: tuple([get(source) for get in getters])
+
+
+class RowBuilder:
+    """A record is `width` scalars; `places` says where each of the layout's names is among them."""
+
+    def __init__(
+        self, layout: Layout, places: dict[str, int], width: int, notation: Notation | None = None
+    ) -> None:
+        self._layout = layout
+        self._places = places
+        self._notation = notation
+        fields = list(enumerate(layout.fields))
+        self._numbers = [(i, field) for i, field in fields if field.numeric]
+        cache_bytes = _CACHE_BYTES // (len(fields) - len(self._numbers) + 1)
+        self._others = [
+            (i, field, BoundedCache(field.reader(notation), cache_bytes))
+            for i, field in fields
+            if not field.numeric
+        ]
+        read_label = partial(look_up, class_indices(layout.classes), REJECTED, notation)
+        self._classes = BoundedCache(read_label, cache_bytes)
+
+        # Packing is the quickest way into an array. "?" takes any value, and is then not read.
+        packed = {places[field.name] for _, field in self._numbers}
+        codes = "".join("d" if place in packed else "?7x" for place in range(width))
+        self._pack = struct.Struct(codes).pack
+        self._field_places = np.array([places[field.name] for _, field in fields], np.intp)
+        self._blank = tuple(math.nan if place in packed else None for place in range(width))
+
+    def rows(self, records: list[Values], unknown: list[tuple[str, ...]]) -> Rows:
+        """Takes both lists over."""
+        layout, slots = self._layout, len(records)
+        rejections: dict[int, Rejection] = {}
+        if Rejection in map(type, records):
+            rejections = {slot: r for slot, r in enumerate(records) if isinstance(r, Rejection)}
+            for slot in rejections:
+                records[slot] = self._blank
+
+        cells = self._read_numbers(records, rejections)
+        labels = self._read_labels(records, rejections)
+        people = self._read_people(records, rejections)
+        items = {}
+        for index, field, read in self._others:
+            values = list(map(itemgetter(self._places[field.name]), records))
+            if field.many:
+                held = [
+                    () if slot in rejections else _read_items(field, read.__getitem__, value)
+                    for slot, value in enumerate(values)
+                ]
+                cells[:, index] = [len(found) or math.nan for found in held]
+                items[index] = np.fromiter(chain.from_iterable(held), np.float64)
+            elif field.skips_numbers and not holds_text(values, self._notation):
+                cells[:, index] = math.nan
+            else:
+                cells[:, index] = np.fromiter(map(read.__getitem__, values), np.float64, slots)
+
+        for slot in rejections:
+            cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
+        in_order = dict(sorted(rejections.items()))
+        return Rows(
+            cells, labels, in_order, unknown if layout.list_unknown else None, people, items
+        )
+
+    def _read_numbers(self, records: list[Values], rejections: dict[int, Rejection]) -> Array:
+        try:
+            packed = np.frombuffer(b"".join(starmap(self._pack, records)))
+            return packed.reshape(len(records), len(self._blank)).take(self._field_places, axis=1)
+        except struct.error:
+            pass
+        cells = np.empty((len(records), len(self._field_places)))
+        by_place = list(zip(*records, strict=True))
+        pack = struct.Struct(f"{len(records)}d").pack
+        for index, field in self._numbers:
+            values = by_place[self._places[field.name]]
+            try:
+                numbers = pack(*values)
+            except struct.error:
+                converted, rejected = read_numbers(values, field, self._notation)
+                numbers = pack(*converted)
+                rejections |= rejected | rejections  # a slot keeps its first reason
+            cells[:, index] = np.frombuffer(numbers)
+        return cells
+
+    def _read_people(
+        self, records: list[Values], rejections: dict[int, Rejection]
+    ) -> list[str | None] | None:
+        if (name := self._layout.person) is None:
+            return None
+        keys = list(map(itemgetter(self._places[name]), records))
+        # Beside its exact spelling, a rounded key would give its person a second cap.
+        for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
+            keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
+        return list(map(canonical_text, keys))
+
+    def _read_labels(self, records: list[Values], rejections: dict[int, Rejection]) -> Integers:
+        name = self._layout.label
+        if name is None:
+            return np.zeros(len(records), np.int64)
+        get = itemgetter(self._places[name])
+        labels = list(map(self._classes.__getitem__, map(get, records)))
+        if REJECTED in labels:
+            for slot, label in enumerate(labels):
+                if label == REJECTED and slot not in rejections:
+                    missing = canonical_text(get(records[slot])) is None
+                    reason = reasons.MISSING_LABEL if missing else reasons.UNDECLARED_LABEL
+                    rejections[slot] = Rejection(reason, name)
+        return np.array(labels, np.int64)
+
+
+def _read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:
+    parts = value if type(value) is tuple else (value,)
+    items = chain.from_iterable(map(field.split, islice(parts, MAX_ITEMS)))
+    return [cell for cell in map(read, islice(items, MAX_ITEMS)) if cell == cell]

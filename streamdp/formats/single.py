@@ -1,0 +1,72 @@
+"""Reads one dict for scoring, without NumPy, whose calls would cost more than the work."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.formats.caches import BoundedCache
+from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
+from streamdp.formats.rows import tuple_getter
+from streamdp.schema.layout import Layout
+from streamdp.schema.values import to_number
+
+_CACHE_BYTES = 2 << 20
+
+
+class RowReader:
+    """It looks at no label and no person, and is not for fields that hold many items."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = replace(layout, label=None, person=None, list_unknown=False)
+        self._picker = FieldPicker(self._layout)
+        fields = layout.fields
+        self._get = tuple_getter([field.name for field in fields])
+        self._packer = struct.Struct(f"{len(fields)}d")
+        self._readers = [
+            (index, BoundedCache(field.reader(None), _CACHE_BYTES // len(fields)))
+            for index, field in enumerate(fields)
+            if not field.numeric
+        ]
+        self._numbers = [(index, field) for index, field in enumerate(fields) if field.numeric]
+        places = {name: place for place, name in enumerate(self._picker.names)}
+        self._by_field = tuple_getter([places[field.name] for field in fields])
+
+    def cells(self, mapping: object) -> Sequence[float] | Rejection:
+        if type(mapping) is dict:
+            try:
+                cells: Sequence[Any] = self._get(mapping)
+                if self._readers:
+                    cells = self._read_others(cells)
+                if type(sum(cells, 0.0)) is float:  # so each is a built-in number
+                    return cells
+                return self._packer.unpack(self._packer.pack(*cells))
+            except Exception:  # a field is absent, nested or not plain
+                pass
+        picked, _ = self._picker.pick(mapping)
+        return picked if isinstance(picked, Rejection) else self._convert(picked)
+
+    def _convert(self, picked: Sequence[Any]) -> Sequence[float] | Rejection:
+        cells = self._read_others(self._by_field(picked))
+        for index, field in self._numbers:
+            if type(cells[index]) is not float:
+                number = to_number(cells[index])
+                if number is None and field.rejects_text:
+                    return Rejection(reasons.NOT_A_NUMBER, field.name)
+                cells[index] = math.nan if number is None else number
+        return cells
+
+    def _read_others(self, values: Sequence[Any]) -> list[Any]:
+        cells = list(values)
+        for index, read in self._readers:
+            if type(cells[index]) not in SCALAR_TYPES:
+                raise TypeError
+            cells[index] = read[cells[index]]
+        return cells
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its caches remember values from records.
+        return RowReader, (self._layout,)

@@ -1,1 +1,0 @@
-"""Internal. Chunks from a source in; noisy updates, with the offsets behind them, out."""

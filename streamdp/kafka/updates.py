@@ -1,0 +1,34 @@
+"""The learner's source: the topic of its workers' sums."""
+
+from contextlib import closing
+
+from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
+from streamdp.kafka.journal import MAX_VALUE_BYTES, Journal
+from streamdp.kafka.source import KafkaSource
+from streamdp.kafka.topics import list_partitions
+from streamdp.settings import InputSettings, Settings
+from streamdp.sources.base import Start
+from streamdp.sources.ledger import Ledger
+
+UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
+
+
+class UpdatesSource(KafkaSource):
+    """Reads the updates topic alone. The offsets of the records are the workers' to claim."""
+
+    largest_value = MAX_VALUE_BYTES
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(Settings(input=InputSettings(format="reports"), kafka=settings.kafka))
+
+    def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+        patiently(self._look_at_topics, CONNECT_SECONDS)
+        return super()._take_hold(confirmed, unconfirmed)
+
+    def _look_at_topics(self) -> None:
+        kafka = self._settings.kafka
+        assert kafka.updates_topic
+        with closing(Cluster(self._config)) as cluster:
+            if kafka.topics:
+                list_partitions(cluster, kafka.topics)
+            Journal(cluster, kafka.updates_topic, UPDATES_CONFIG).locate()

@@ -1,0 +1,101 @@
+"""The one place that joins the two sides of the privacy line.
+
+Snapshots of the public model go to the sensitive side, and noisy updates come back to the
+training side. The daemon, the worker, River and the lab all get their pipeline here.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, Protocol, TypeVar
+
+from streamdp.clock import Clock
+from streamdp.formats.base import Decoder
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.people import Cap, Counts, CountsInMemory
+from streamdp.remote.reports import ReportBatcher
+from streamdp.remote.updates import UpdateBatcher
+from streamdp.schema.document import Document
+from streamdp.schema.messages import Batch
+from streamdp.schema.spec import ModelSpec
+from streamdp.sensitive.batching import RecordBatcher
+from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.learner import Learner
+from streamdp.training.rounds import Rounds
+
+
+class Batcher(Protocol):
+    """Batches are yielded one by one, so that each is measured against the newest model."""
+
+    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]: ...
+
+    def flush(self, *, final: bool) -> Iterator[Batch]: ...
+
+
+B = TypeVar("B", bound=Batcher, covariant=True)
+
+
+class Pipeline(Generic[B]):
+    """Yields each batch after the learner has applied it."""
+
+    def __init__(self, batcher: B, learner: Learner) -> None:
+        self.batcher, self._learner = batcher, learner
+
+    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
+        return self._apply(self.batcher.feed(chunk, decoder))
+
+    def flush(self, *, final: bool) -> Iterator[Batch]:
+        return self._apply(self.batcher.flush(final=final))
+
+    def _apply(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for update, spans in batches:
+            self._learner.apply(update)
+            yield update, spans
+
+
+def memory_pipeline(learner: Learner) -> Pipeline[RecordBatcher]:
+    """Its counts of people start at zero, so with a cap the learner must not have met a record."""
+    return _record_pipeline(learner, RejectionLog(), CountsInMemory(os.urandom(32)))
+
+
+def daemon_pipeline(
+    learner: Learner, rejections: RejectionLog, counts: Counts, offsets: Mapping[str, int]
+) -> Pipeline[Batcher]:
+    """It takes workers' sums, owners' reports or raw records, as the settings say."""
+    if learner.spec.settings.kafka.updates_topic:
+        return Pipeline(UpdateBatcher(learner, offsets, rejections), learner)
+    if learner.spec.local:
+        return Pipeline(ReportBatcher(learner.spec, learner.snapshot, rejections), learner)
+    return _record_pipeline(learner, rejections, counts)
+
+
+def _record_pipeline(
+    learner: Learner, rejections: RejectionLog, counts: Counts
+) -> Pipeline[RecordBatcher]:
+    spec = learner.spec
+    entropy = Entropy(spec.settings.privacy.seed, learner.state.step)
+    cap = None if spec.plan.max_per_person is None else Cap(spec.plan.max_per_person, counts)
+    return Pipeline(RecordBatcher(spec, learner.snapshot, entropy, rejections, cap), learner)
+
+
+class WorkerPipeline:
+    """Yields rounds for a learner in another process, whose newest document `model` gives."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        model: Callable[[], Document],
+        share: float,
+        entropy: Entropy,
+        rejections: RejectionLog,
+        clock: Clock,
+    ) -> None:
+        self.rounds = Rounds(spec, model, share, clock)
+        self._batcher = RecordBatcher(spec, self.rounds.snapshot, entropy, rejections)
+
+    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
+        return self.rounds.add(self._batcher.feed(chunk, decoder))
+
+    def flush(self) -> Iterator[Batch]:
+        yield from self.rounds.add(self._batcher.flush(final=False))
+        yield from self.rounds.end()

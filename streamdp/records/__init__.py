@@ -1,1 +1,0 @@
-"""Internal. Bytes or dicts in; one row or one value-free rejection out, for each slot."""

@@ -1,0 +1,57 @@
+"""The model document: everything that is published about a model. docs/model.md describes it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from streamdp.privacy.matrix import Array
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.messages import Snapshot, Training
+from streamdp.schema.quality import Quality
+from streamdp.schema.spec import ModelSpec
+
+DOCUMENT_FORMAT = 1
+
+
+class Guarantee(Struct, frozen=True):
+    epsilon: float
+    delta: float
+    unit: Literal["record", "person"]
+    private: bool
+    max_per_person: int | None
+    local: bool
+
+
+class Document(Struct, frozen=True, kw_only=True):
+    format: int = DOCUMENT_FORMAT
+    id: str
+    step: int
+    records: int
+    lost: int
+    privacy: Guarantee
+    quality: Quality | None
+    classes: tuple[str, ...]
+    terms: list[str]
+    weights: Array
+    encoder: Encoding
+    training: Training
+    offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used
+
+    @property
+    def phase(self) -> str:
+        return "discovering" if self.training.stage.discovering else "learning"
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.step, self.encoder, self.weights, self.training)
+
+
+def guarantee_of(spec: ModelSpec) -> Guarantee:
+    plan = spec.plan
+    return Guarantee(
+        plan.epsilon,
+        plan.delta,
+        "record" if plan.max_per_person is None else "person",
+        spec.settings.privacy.seed is None,
+        plan.max_per_person,
+        spec.local,
+    )

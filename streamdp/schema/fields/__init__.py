@@ -1,0 +1,16 @@
+"""The kinds of field, one in each file. base.py has their interface.
+
+A kind is a set of formulas. Other packages apply them to raw values, but a kind keeps no value
+and knows of no record. docs/development.md shows how to add one.
+"""
+
+from streamdp.schema.fields import hashed, listed, numbers, raw
+from streamdp.schema.fields.base import Field
+
+# Terms follow this order, so a new kind goes last.
+KINDS: tuple[type[Field], ...] = (
+    raw.RawField,
+    numbers.NumberField,
+    listed.ListedField,
+    hashed.HashedField,
+)

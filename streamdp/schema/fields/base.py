@@ -1,0 +1,121 @@
+"""The interface of a kind of field.
+
+A field's value is read as a cell, which is one float, and cells become terms, which are the
+columns of the weights. An instance describes one field. The class methods take all of a model's
+fields of the kind at once, so that NumPy is called once for the kind and not for each field.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import msgspec
+
+from streamdp.privacy.matrix import Array, Floats, Integers
+from streamdp.schema.notation import Notation
+from streamdp.schema.values import Scalar
+from streamdp.settings import Feature
+
+# A field's histogram opens with these two bins, and the bins between its edges follow.
+TEXT_BIN, MISSING_BIN, FIRST_NUMBER_BIN = 0, 1, 2
+
+# One record's cells of one kind → their part of the logit.
+QuickFormula = Callable[[Sequence[float]], float]
+
+
+class Field(msgspec.Struct, frozen=True):
+    """All that it holds is published: it is declared, or comes from noisy statistics."""
+
+    key: ClassVar[str]  # in the `encoder` of a model document
+    word: ClassVar[str | None] = None  # that declares it under [features]
+    numeric: ClassVar[bool] = False  # the cell is the value's number, which readers parse in bulk
+    many: ClassVar[bool] = False  # a value is a list of items, and each item is read as a cell
+    unscaled: ClassVar[bool] = False  # its terms may be of any size, and not only within ±1
+
+    name: str
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        """The field, if the setting asks for this kind. `buckets` suits the budget's noise."""
+        return cls(name) if feature == cls.word else None
+
+    # Reading
+
+    @property
+    def rejects_text(self) -> bool:
+        """Of a numeric field: text rejects the record, where it would otherwise be missing."""
+        return False
+
+    @property
+    def skips_numbers(self) -> bool:
+        """Every number is missing, so readers need not ask about a column of numbers."""
+        return False
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        """Unless `numeric`: value → cell, or NaN if it is missing. No value may make it raise."""
+        raise NotImplementedError
+
+    def split(self, value: Scalar) -> Iterable[Scalar]:
+        """With `many`: the items in one value, or in one element of a list."""
+        return (value,)
+
+    # Surveying
+
+    def bins(self, cells: Array, edges: Array) -> Integers:
+        """For each cell, its bin in the field's histogram."""
+        return FIRST_NUMBER_BIN + edges[1:-1].searchsorted(cells, "right")
+
+    # Giving terms. DenseField and SparseField each add `formula`.
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        """They are distinct, since a term keeps its weight by its name when fields change."""
+        raise NotImplementedError
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula | None:
+        """Optional: `formula` times `weights`, for one record, without NumPy's overhead."""
+        return None
+
+    # Describing itself
+
+    @classmethod
+    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
+        return {cls.key: fields}
+
+    @classmethod
+    def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:
+        return [msgspec.convert(stored, cls) for stored in encoder.get(cls.key, ())]
+
+
+class DenseField(Field, frozen=True):
+    """Each record has a value for every one of its few terms."""
+
+    # The ending of each term's name, and the term's first gain: how fast it learns.
+    gains: ClassVar[dict[str, float]]
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return [field.name + ending for ending in cls.gains for field in fields]
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
+        """It takes records × fields of cells, and fills terms × fields × records. NaN gives 0."""
+        raise NotImplementedError
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether discovery should survey its cells, and call `fitted`."""
+        return False
+
+    def fitted(self, quantiles: Array) -> Self | None:
+        """The field that suits these noisy, evenly spaced quantiles, if they tell enough."""
+        return None
+
+
+class SparseField(Field, frozen=True):
+    """Each cell picks one of its many terms, and adds 1 to it. Of n items, each adds 1/√n."""
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
+        """It takes cells, after the index of each one's field, and gives their terms or −1."""
+        raise NotImplementedError

@@ -1,0 +1,97 @@
+"""A category whose values stay unknown: each is hashed to a bucket, which all such fields share."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Self
+
+import msgspec
+import numpy as np
+
+from streamdp.limits import MAX_WEIGHTS
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import TEXT_BIN, Field, QuickFormula, SparseField
+from streamdp.schema.notation import Notation, read_number
+from streamdp.schema.values import Scalar, category_code
+from streamdp.settings import Feature
+
+# Hashes are binned modulo a prime: the bits of a CRC spread similar texts too evenly.
+CODE_MODULUS = 1021
+
+
+class HashedField(SparseField, frozen=True):
+    key, word = "hashed", "category"
+
+    buckets: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)]
+    text_only: bool = False  # its numbers belong to a NumberField of the same name
+    muted: bool = False  # its values hardly repeat, as in an id, so it adds nothing
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        return cls(name, buckets) if feature == cls.word else None
+
+    @property
+    def skips_numbers(self) -> bool:
+        return self.text_only
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        """The cell is the CRC-32 of the value's canonical text."""
+        return partial(_read_text if self.text_only else _read_category, notation)
+
+    def bins(self, cells: Array, edges: Array) -> Integers:
+        if self.text_only:
+            return np.full(len(cells), TEXT_BIN)
+        return Field.bins(self, cells % CODE_MODULUS, edges)
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return [f"#{bucket}" for bucket in range(fields[0].buckets)]
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
+        salts = np.array([field._salt for field in fields], np.uint64)
+        muted, buckets = np.array([field.muted for field in fields]), fields[0].buckets
+
+        def terms(owners: Integers, cells: Array) -> Integers:
+            chosen = _bucket(cells.astype(np.uint64) ^ salts[owners], buckets)
+            return np.where(muted[owners], -1, chosen.astype(np.int64))
+
+        return terms
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        row, buckets = weights.tolist(), fields[0].buckets
+        heard = [(i, field._salt) for i, field in enumerate(fields) if buckets and not field.muted]
+        return lambda cells: sum(
+            [row[_bucket(int(x) ^ salt, buckets)] for i, salt in heard if (x := cells[i]) == x]
+        )
+
+    @classmethod
+    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
+        stored = [{"name": f.name, "text_only": f.text_only, "muted": f.muted} for f in fields]
+        return {cls.key: stored, "buckets": fields[0].buckets if fields else 0}
+
+    @classmethod
+    def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:
+        shared = {"buckets": encoder.get("buckets")}
+        return [msgspec.convert(stored | shared, cls) for stored in encoder.get(cls.key, ())]
+
+    @property
+    def _salt(self) -> int:
+        return zlib.crc32(self.name.lower().encode())
+
+
+def _bucket(code: Any, buckets: int) -> Any:
+    """Knuth's multiplicative hash, of a Python integer or of an array."""
+    return (code * 2654435761 & 0xFFFFFFFF) * buckets >> 32
+
+
+def _read_text(notation: Notation | None, value: Scalar) -> float:
+    return category_code(value) if read_number(value, notation) is None else math.nan
+
+
+def _read_category(notation: Notation | None, value: Scalar) -> float:
+    if notation and notation.writes_decimal_comma and isinstance(value, str) and "," in value:
+        value = notation.plain(value)
+    return category_code(value)

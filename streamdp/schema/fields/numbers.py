@@ -1,0 +1,119 @@
+"""A number, as a trend and four curves around its centre. docs/model.md gives the formulas."""
+
+from collections.abc import Callable, Sequence
+from math import sqrt
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp.privacy.matrix import Array, Floats
+from streamdp.schema.fields.base import DenseField, QuickFormula
+from streamdp.settings import Bounds, Feature
+
+LARGEST_DEVIATION = 1e9
+TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre
+SPREAD_LEVEL = 0.75  # the scale is this quantile of the distance from the centre
+POINT_MASS = 1e-3  # of the distance to the 5th or 95th percentile
+
+# The Chebyshev polynomials T2 to T5: column by column, their coefficients of 1 to u⁵.
+_POWERS = np.array(
+    [[-1, 0, 2, 0, 0, 0], [0, -3, 0, 4, 0, 0], [1, 0, -8, 0, 8, 0], [0, 5, 0, -20, 0, 16]]
+).T
+
+
+class NumberField(DenseField, frozen=True):
+    key, word = "numbers", "number"
+    numeric = True
+    # Higher curves learn more slowly.
+    gains: ClassVar = {":trend": 1.6, ":T2": 0.5, ":T3": 0.4, ":T4": 0.3, ":T5": 0.25}
+
+    centre: float = 0.0
+    scale: float = 1.0
+    bounded: bool = False  # centre ± scale are declared bounds
+    declared: bool = False
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        if isinstance(feature, Bounds):
+            half = (feature.max - feature.min) / 2
+            return cls(name, feature.min + half, half, bounded=True, declared=True)
+        return cls(name, declared=True) if feature == cls.word else None
+
+    @property
+    def rejects_text(self) -> bool:
+        return self.declared
+
+    @property
+    def needs_scale(self) -> bool:
+        return not self.bounded
+
+    def fitted(self, quantiles: Array) -> Self | None:
+        count = len(quantiles)
+        centre = float(quantiles[count // 2])
+        distances = np.abs(quantiles - centre)
+        # A field that mostly holds one value, such as 0 or −1, is scaled by its other values.
+        apart = distances > POINT_MASS * distances[[count // 20, -count // 20]].max()
+        if not len(distances := np.sort(distances[apart])):
+            return None
+        scale = float(distances[int(SPREAD_LEVEL * len(distances))])
+        return replace(self, centre=centre, scale=scale)
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
+        centres, scales = np.array([(field.centre, field.scale) for field in fields]).T.copy()
+        bounded = np.flatnonzero([field.bounded for field in fields])
+
+        def fill(cells: Array, out: Floats) -> None:
+            with np.errstate(over="ignore"):
+                deviations = cells - centres
+                deviations /= scales
+                d = np.array(deviations.T, out.dtype, order="C")
+            d.clip(-LARGEST_DEVIATION, LARGEST_DEVIATION, out=d)
+            missing = np.isnan(d)
+            squares = d * d
+            u = d / np.sqrt(squares + 1)
+            np.divide(d, np.sqrt(squares + TREND_REACH**2), out=out[0])
+            if len(bounded):
+                u[bounded] = out[0, bounded] = d[bounded].clip(-1, 1)
+            before: Any = 1
+            last, twice = u, u + u
+            for curve in out[1:]:
+                np.multiply(twice, last, out=curve)
+                curve -= before
+                before, last = last, curve
+            if missing.any():
+                np.copyto(out, 0, where=missing)
+
+        return fill
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        by_term = weights.reshape(len(cls.gains), -1)
+        constants, *powers = _POWERS @ by_term[1:]
+        centres, scales, bounded = np.array([(f.centre, f.scale, f.bounded) for f in fields]).T
+        near = np.minimum(scales, 1e100) ** 2
+        # Past its limit, a number is as good as clipped. A bounded one always is.
+        limits = np.where(bounded, -1, LARGEST_DEVIATION**2 * near)
+        table = [centres, limits, near, TREND_REACH**2 * near, by_term[0], *powers]
+        rare = zip(scales.tolist(), constants.tolist(), strict=True)
+        curves = list(zip(*np.array(table).tolist(), rare, strict=True))
+        base = float(constants.sum())
+
+        def logit(cells: Sequence[float]) -> float:
+            total = base
+            for x, (centre, limit, near, far, trend, a, b, c, d, e, rare) in zip(cells, curves):  # noqa: B905
+                x -= centre
+                square = x * x
+                if square < limit:
+                    u, t = x / sqrt(square + near), x / sqrt(square + far)
+                elif x == x:
+                    x /= rare[0]
+                    u = t = 1.0 if x > 1.0 else -1.0 if x < -1.0 else x
+                else:
+                    total -= rare[1]
+                    continue
+                total += trend * t + u * (a + u * (b + u * (c + u * (d + u * e))))
+            return total
+
+        return logit

@@ -1,0 +1,41 @@
+"""The settings that a state can never change, and that workers must share with their learner."""
+
+import hashlib
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from streamdp.settings import InputSettings, LearningSettings, Settings
+
+
+def fixed_settings(settings: Settings, bands: int) -> Settings:
+    """They are stored, so they hold no seed and no password."""
+    privacy, source = settings.privacy, settings.input
+    return Settings(
+        privacy=replace(privacy, seed=None if privacy.seed is None else 0),
+        input=InputSettings(
+            label=source.label,
+            classes=source.classes,
+            ignore=tuple(sorted(source.ignore)),
+            format="reports" if source.format == "reports" else "auto",
+        ),
+        features=settings.features,
+        learning=LearningSettings(bands=bands, intercept=settings.learning.intercept),
+    )
+
+
+def settings_digest(fixed: Settings) -> str:
+    """A setting that is unset is left out, so that a release can add settings."""
+    plain = msgspec.to_builtins(fixed)
+    tables = [plain[name] or {} for name in ("privacy", "input", "learning", "features")]
+    given = [{key: v for key, v in table.items() if v is not None} for table in tables]
+    return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:16]
+
+
+def differences(fixed: Settings, stored: Settings) -> str:
+    """The names of the fixed settings that differ from the stored ones."""
+    names = [] if stored.features == fixed.features else ["features"]
+    for table in "privacy", "input", "learning":
+        ours = asdict(getattr(fixed, table))
+        names += [key for key in ours if getattr(getattr(stored, table), key) != ours[key]]
+    return ", ".join(names)

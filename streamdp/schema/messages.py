@@ -1,0 +1,130 @@
+"""What crosses the privacy line: a public snapshot one way, noisy updates the other.
+
+These structs are stored and sent as they are, so their keys keep the spelling of format 1.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamdp.limits import MAX_FIELDS
+from streamdp.privacy.matrix import Array
+from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import FIRST_NUMBER_BIN
+
+# Bin k counts the records that hold more than 2^(k−1) unknown names, and at most 2^k.
+UNKNOWN_BINS = MAX_FIELDS.bit_length()
+MESSAGE_FORMAT = 1
+
+NO_STAGE = -1  # of a message that has nothing to teach
+
+# For each stream: the first offset of a batch, and the one after its last.
+Spans = dict[str, tuple[int, int]]
+
+
+class Stage(Struct, frozen=True):
+    """What is measured on each record. The encoding and preconditioner change only with it."""
+
+    number: int = 0
+    length: int = 0  # records in one survey
+    vote_shapes: bool = False  # each record votes for its whole list of names
+    vote_names: int = 0  # how many unknown names a record may vote for
+    count_unknown: bool = False
+    edges: dict[str, Array] = {}  # of each surveyed field's histogram
+    find_mean: bool = False
+
+    @property
+    def discovering(self) -> bool:
+        return self.length > 0
+
+    @property
+    def ballot(self) -> int:
+        """How many votes a record has."""
+        return 1 if self.vote_shapes else self.vote_names
+
+    @property
+    def histograms_shape(self) -> tuple[int, int]:
+        return len(self.edges), FIRST_NUMBER_BIN + max(map(len, self.edges.values())) - 1
+
+
+class Preconditioner(Struct, frozen=True):
+    """Gradients are taken over (terms − mean)·gain, where a clipped one carries more signal.
+
+    The weights always apply to the plain terms.
+    """
+
+    mean: Array
+    gain: Array
+
+
+class WorkerStep(Struct, frozen=True):
+    """How a worker steps on its own noisy sums, between two models."""
+
+    rate: float  # how far the weights move for a sum of gradients of length 1
+    momentum: float
+
+
+_STORED_KEYS = {"preconditioner": "shaping", "worker_step": "stride"}
+
+
+class Training(Struct, frozen=True, omit_defaults=True, rename=_STORED_KEYS):
+    stage: Stage
+    batch_size: int
+    clip: float
+    weights: Array  # the newest iterate, where gradients are taken
+    preconditioner: Preconditioner | None
+    settings_digest: str
+    worker_step: WorkerStep | None = None  # if there are workers, and they may join their batches
+
+
+class Snapshot(NamedTuple):
+    """All that the sensitive side knows of the model."""
+
+    step: int
+    encoding: Encoding
+    weights: Array  # the published ones, whose quality is measured
+    training: Training
+
+
+class Update(Struct, frozen=True, omit_defaults=True):
+    """Noisy sums over one batch. A survey or a quality window rides on the batch that ends it."""
+
+    records: int
+    stage: int
+    step: int  # of the weights at which the gradient was taken
+    topic: str | None = None  # if it has a budget of its own
+    gradient: Noisy | None = None
+    survey: "Survey | None" = None
+    quality: "QualityWindow | None" = None
+    lost: int = 0  # offsets before this batch that a worker claimed and never sent
+    midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
+
+
+Batch = tuple[Update, Spans]
+
+
+class Survey(Struct, frozen=True):
+    """The noisy statistics of one stage, from which discovery learns what the fields are."""
+
+    records: int
+    sums: dict[str, Noisy]
+    names: tuple[str, ...] = ()
+
+
+class QualityWindow(Struct, frozen=True):
+    records: int
+    sums: Noisy
+    fields: tuple[str, ...]
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    """An update on the wire, from a worker or from a record's owner."""
+
+    format: int = MESSAGE_FORMAT
+    model: str
+    settings_digest: str
+    epsilon: float
+    delta: float
+    update: Update
+    spans: Spans = {}

@@ -1,0 +1,85 @@
+"""What both sides of the privacy line derive from the settings: the plan and the model's shape."""
+
+import math
+from functools import cached_property
+
+from streamdp.errors import SettingsError
+from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
+from streamdp.privacy.plan import Plan
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields import KINDS
+from streamdp.schema.fixed import fixed_settings, settings_digest
+from streamdp.schema.layout import Layout
+from streamdp.settings import Settings
+
+BUCKETS = 512
+PURE_BUCKETS = 64  # with δ = 0 the noise grows with the number of terms
+BANDS = 64  # how many batches share their noise
+
+
+class ModelSpec:
+    def __init__(self, settings: Settings) -> None:
+        privacy, learning = settings.privacy, settings.learning
+        assert privacy.epsilon is not None
+        self.settings = settings
+        self.plan = Plan(
+            privacy.epsilon,
+            privacy.delta,
+            privacy.max_per_person,
+            privacy.passes,
+            finds_names=settings.features is None and privacy.delta > 0,
+            topic_epsilon=privacy.topic_epsilon,
+        )
+        self.local = settings.input.format == "reports"
+        self.classes = settings.input.classes or ("0", "1")
+        self.rows = 1 if len(self.classes) == 2 else len(self.classes)  # of the weights
+        self.bands = 1 if self.plan.pure or self.local else learning.bands or BANDS
+        self.clip = privacy.clip or 1.0
+        self.buckets = PURE_BUCKETS if self.plan.pure else BUCKETS
+        self.fixed = fixed_settings(settings, self.bands)
+        self.digest = settings_digest(self.fixed)
+        features = (settings.features or {}).items()
+        fields = [kind.declare(*feature, self.buckets) for feature in features for kind in KINDS]
+        self.declared = Encoding(filter(None, fields), learning.intercept)
+        self._check()
+
+    def _check(self) -> None:
+        if (weights := self.rows * self.declared.size) > MAX_WEIGHTS:
+            raise SettingsError(
+                f"the model would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}: "
+                "use fewer fields or classes"
+            )
+        if not self.local:
+            return
+        if self.settings.features is None or self.declared.names_to_scale:
+            raise SettingsError(
+                "reports cannot discover anything: declare every feature, numbers as raw or bounded"
+            )
+        if self.plan.max_per_person or self.plan.passes > 1 or self.plan.topic_epsilon:
+            raise SettingsError("reports cannot be combined with a person, passes or topic_epsilon")
+
+    def layout_for(self, encoding: Encoding) -> Layout:
+        source = self.settings.input
+        return Layout(
+            encoding.fields,
+            source.label,
+            source.classes,
+            self.settings.privacy.person,
+            frozenset(source.ignore),
+            list_unknown=self.settings.features is None,
+        )
+
+    @cached_property
+    def report_noise(self) -> float:
+        """The least noise in a value of a report that keeps within the stated budget."""
+        pure = math.sqrt(self.rows * self.declared.size + 1) / self.plan.epsilon
+        return 2 * self.clip * (pure if self.plan.pure else min(pure, self.plan.noise_multiplier))
+
+    def noisiness(self, topic: str | None) -> float:
+        """A topic's noise, as a multiple of the noise at the stated ε."""
+        return self.plan.for_topic(topic).noise_multiplier / self.plan.noise_multiplier
+
+    def topic_batch_size(self, usual: int, topic: str | None) -> int:
+        if topic is None or self.settings.learning.batch_size:
+            return usual
+        return min(MAX_BATCH_SIZE, math.ceil(usual * self.noisiness(topic)))

@@ -1,0 +1,81 @@
+"""Cells → terms, by the formula of each kind of field."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamdp.formats.base import Rows
+from streamdp.limits import MAX_ITEMS
+from streamdp.privacy.matrix import NO_ENTRIES, Entries, Floats, Integers, Matrix
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import DenseField, SparseField
+
+# A slice of records holds at most about this many dense terms, and sparse entries for all classes.
+SLICE_TERMS, SLICE_ENTRIES = 400_000, 2_000_000
+LONGEST_SLICE = 2048
+
+
+class Encoder:
+    """The terms of dense kinds, the intercept and any `centred` terms make the dense block."""
+
+    def __init__(self, encoding: Encoding, centred: Integers = NO_ENTRIES.columns) -> None:
+        self._encoding = encoding
+        self._dense = [(s, s.kind.formula(s.fields)) for s in encoding.sections(DenseField)]
+        self._sparse = [(s, s.kind.formula(s.fields)) for s in encoding.sections(SparseField)]
+        self._unscaled = any(field.unscaled for field in encoding.fields)
+        is_dense = np.zeros(encoding.size, np.bool_)
+        for section, _ in self._dense:
+            is_dense[section.terms] = True
+        counted = np.flatnonzero(~is_dense)
+        is_dense[centred] = is_dense[encoding.size - encoding.intercept :] = True
+        self._columns = np.flatnonzero(is_dense)
+        self._places = np.where(is_dense, np.cumsum(is_dense) - 1, -1)  # in the dense block
+        self._counted = self._places[counted[is_dense[counted]]]
+
+    def slice_length(self, weight_rows: int) -> int:
+        """How many records to encode at a time. It bounds memory, and depends on no record."""
+        entries = sum(MAX_ITEMS if field.many else 1 for field in self._encoding.of(SparseField))
+        by_terms = SLICE_TERMS // (len(self._columns) + 1)
+        return min(LONGEST_SLICE, 1 + min(by_terms, SLICE_ENTRIES // (entries * weight_rows + 1)))
+
+    def encode(self, rows: Rows, *, rough: bool = False) -> Matrix:
+        """`rough` allows single precision, for speed."""
+        count = len(rows.cells)
+        # Built term by term, so that each step runs over contiguous memory.
+        dtype = np.float32 if rough and not self._unscaled else np.float64
+        dense = np.empty((len(self._columns), count), dtype)
+        for (_, fields, cells, terms), fill in self._dense:
+            out = dense[self._places[terms.start] :][: terms.stop - terms.start]
+            fill(rows.cells[:, cells], out.reshape(-1, len(fields), count))
+        dense[self._counted] = 0
+        if self._encoding.intercept:
+            dense[-1] = 1
+        sparse = NO_ENTRIES
+        if self._sparse:
+            slots, columns, values = map(np.concatenate, zip(*self._entries(rows), strict=True))
+            places = self._places[columns]
+            rare, common = places < 0, places >= 0
+            flat = (places * count + slots)[common]
+            np.add.at(dense.reshape(-1), flat, values[common].astype(dtype))
+            sparse = Entries(slots[rare], columns[rare], values[rare])
+        return Matrix(self._encoding.size, self._columns, dense.T, sparse)
+
+    def first_terms(self, terms: Matrix, kind: type[DenseField]) -> Floats:
+        """Records × fields: the first term of each field of this kind."""
+        for section in self._encoding.sections(kind):
+            return terms.dense[:, self._places[section.terms.start] :][:, : len(section.fields)]
+        return terms.dense[:, :0]
+
+    def _entries(self, rows: Rows) -> Iterator[Entries]:
+        for (kind, _, at, terms), formula in self._sparse:
+            cells = rows.cells[:, at].T
+            owners, slots = np.nonzero(cells == cells)
+            held, values = cells[owners, slots], np.ones(len(slots))
+            if kind.many:
+                counts = held.astype(np.int64)
+                owners, slots = owners.repeat(counts), slots.repeat(counts)
+                values = (values / np.sqrt(held)).repeat(counts)
+                held = np.concatenate([rows.items[index] for index in range(at.start, at.stop)])
+            columns = terms.start + formula(owners, held)
+            known = (columns >= terms.start) & (columns < terms.stop)
+            yield Entries(slots[known], columns[known], values[known])

@@ -1,0 +1,162 @@
+"""Records in, noisy updates out: the one path by which a record reaches a mechanism in a batch."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.formats.base import REJECTED, Decoder, Rejection, Rows
+from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.mechanisms import ClippedSum
+from streamdp.privacy.people import Cap
+from streamdp.schema.budget import stage_fractions
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.messages import Snapshot, Update
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.logistic import predict
+from streamdp.sensitive.gradients import gradient_factors, training_encoder
+from streamdp.sensitive.quality import QualityAccumulator
+from streamdp.sensitive.survey import SurveyAccumulator
+
+# Freeing one large block makes glibc keep later ones, where it would map and fault in fresh
+# pages for each slice. That halves the cost of measuring.
+np.empty(16 << 20, np.uint8)
+
+
+class Privatizer(Secret):
+    """Turns the records of one budget into updates, one batch at a time.
+
+    Rows are measured in slices counted from the batch's start. That bounds memory, and makes the
+    result the same however the input was cut into reads.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, entropy: Entropy, cap: Cap | None = None, topic: str | None = None
+    ) -> None:
+        if (cap is None) != (spec.plan.max_per_person is None):
+            raise ValueError("a person field needs a cap, and a cap needs a person field")
+        self._spec, self._entropy, self._cap, self._topic = spec, entropy, cap, topic
+        self._stage = -1
+        self._encoding = Encoding()
+        self._gradient: ClippedSum | None = None
+        self._quality: QualityAccumulator | None = None
+        self._unmeasured: list[Rows] = []
+        self._charges: Counter[int] = Counter()
+        self._size = self.pending = 0
+
+    @property
+    def full(self) -> bool:
+        return self.pending == self._size
+
+    def room(self, snapshot: Snapshot) -> int:
+        """How many records `add` takes next. It opens a batch if none is open."""
+        if not self.pending:
+            self._open(snapshot)
+        return min(self._size - self.pending, self._slice - self.pending % self._slice)
+
+    def add(
+        self, payloads: Sequence[Any], decoder: Decoder, snapshot: Snapshot
+    ) -> Mapping[int, Rejection]:
+        """The rejections that it returns are for the operator's log alone."""
+        if len(payloads) > self.room(snapshot):
+            raise ValueError("more records than there is room for")
+        rows = decoder.decode(payloads, self._layout)
+        self._unmeasured.append(rows)
+        self.pending += len(payloads)
+        if self.pending % self._slice == 0:
+            self._measure(snapshot)
+        return rows.problems
+
+    def close(self, snapshot: Snapshot, *, final: bool = False) -> Update:
+        """`final` also releases a survey or quality window that is not yet full."""
+        self._measure(snapshot)
+        if self._cap is not None:
+            self._cap.settle(self._charges)
+            self._charges = Counter()
+        records, self.pending = self.pending, 0
+        survey = self._survey.release_if_due(last_chance=final)
+        return Update(
+            records,
+            self._stage,
+            self._snapshot.step,
+            self._topic,
+            gradient=self._gradient.release(self._spec.clip) if self._gradient else None,
+            survey=survey,
+            quality=self._quality.release_if_due(last_chance=final) if self._quality else None,
+        )
+
+    def _open(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        if snapshot.training.stage.number != self._stage:
+            self._enter_stage(snapshot)
+        self._size = self._spec.topic_batch_size(snapshot.training.batch_size, self._topic)
+        if self._gradient is None:
+            self._size = min(self._size, self._survey.missing)
+
+    def _enter_stage(self, snapshot: Snapshot) -> None:
+        spec, stage = self._spec, snapshot.training.stage
+        self._stage = stage.number
+        encoding, plan = snapshot.encoding, spec.plan.for_topic(self._topic)
+        shares = plan.divide(stage_fractions(spec, stage, encoding))
+        length = round(stage.length * spec.noisiness(self._topic))
+        self._survey = SurveyAccumulator(plan, shares, self._entropy, stage, encoding, length)
+        self._layout = spec.layout_for(encoding)
+        self._encoder = training_encoder(encoding, snapshot.training)
+        self._slice = self._encoder.slice_length(spec.rows)
+
+        # Ending a segment would leave its noise uncancelled, so it goes on across stages.
+        if (share := shares.get("gradient")) is None:
+            self._gradient = None
+        elif self._gradient is None:
+            shape = spec.rows, encoding.size
+            self._gradient = ClippedSum(share, self._entropy, shape, spec.bands)
+        else:
+            self._gradient.go_on(share, encoding.sources_in(self._encoding))
+        self._encoding = encoding
+
+        fields = () if stage.discovering else tuple(f.name for f in encoding.of(NumberField))
+        if "quality" in shares and (self._quality is None or self._quality.fields != fields):
+            self._quality = QualityAccumulator(shares["quality"], self._entropy, fields)
+
+    def _measure(self, snapshot: Snapshot) -> None:
+        if not self._unmeasured:
+            return
+        if snapshot.training.stage.number == self._stage:
+            self._snapshot = snapshot
+        rows, self._unmeasured = Rows.joined(self._unmeasured), []
+        counted = self._admit(rows)
+        usable = counted & (rows.labels != REJECTED)
+        terms = preconditioned = self._encoder.encode(rows, rough=True)
+        clipped = np.zeros(len(usable), np.bool_)
+        if self._gradient is not None:
+            training = self._snapshot.training
+            errors, preconditioned = gradient_factors(terms, rows.labels, usable, training)
+            clipped = self._gradient.add(errors, preconditioned, self._spec.clip)
+        self._survey.add(rows, usable, preconditioned)
+        if self._quality is not None:
+            self._quality.add(
+                usable=usable,
+                rejected=counted & ~usable,
+                labels=rows.labels,
+                chances=predict(terms, self._snapshot.weights, rough=True),
+                clipped=clipped,
+                unknown=_has_unknown(rows),
+                trends=self._encoder.first_terms(terms, NumberField)[
+                    :, : len(self._quality.fields)
+                ],
+            )
+
+    def _admit(self, rows: Rows) -> NDArray[np.bool_]:
+        if self._cap is None:
+            return np.ones(len(rows.labels), np.bool_)
+        assert rows.people is not None
+        return self._cap.admit(rows.people, self._charges)
+
+
+def _has_unknown(rows: Rows) -> NDArray[np.bool_]:
+    if rows.unknown and any(rows.unknown):
+        return np.fromiter(map(bool, rows.unknown), np.bool_)
+    return np.zeros(len(rows.labels), np.bool_)

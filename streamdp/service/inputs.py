@@ -1,0 +1,66 @@
+"""Checks that the settings name one input, and what workers and their learner both require."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from streamdp.errors import SettingsError
+from streamdp.settings import Settings
+from streamdp.sources.base import Source
+from streamdp.sources.file import FileSource
+
+
+class FileInput(NamedTuple):
+    path: str | None = None
+    resume: bool = False
+    append: str | None = None
+
+
+def check_input(settings: Settings, file: FileInput) -> None:
+    kafka = settings.kafka
+    if kafka.servers and kafka.updates_topic:
+        check_scale_out(settings)
+    if settings.input.label is None and settings.input.format != "reports":
+        raise SettingsError("name the field to predict with --label, or under [input]")
+    if file.resume and file.append is not None:
+        raise SettingsError("use either --resume or --append, not both")
+    if settings.privacy.passes > 1 and not (file.path and Path(file.path).is_file()):
+        raise SettingsError("--passes needs a FILE that can be read again, not a pipe or a topic")
+    if kafka.servers is None:
+        if kafka.topics or kafka.model_topic or kafka.updates_topic or kafka.group:
+            raise SettingsError("topics and groups need --kafka HOSTS")
+    elif file.path or file.append is not None:
+        raise SettingsError("read either a file or Kafka, not both")
+    elif not (kafka.topics or kafka.updates_topic):
+        raise SettingsError("--kafka needs --topic")
+
+
+def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
+    names = [settings.input.label, settings.privacy.person, *(settings.features or ())]
+    expected = [name for name in names if name is not None]
+    stored = settings.service.state is not None
+    return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)
+
+
+def check_scale_out(settings: Settings) -> None:
+    from streamdp.kafka.claims_topic import claims_topic  # Kafka's client is slow to import
+
+    kafka = settings.kafka
+    if settings.privacy.person is not None:
+        raise SettingsError(
+            "--person cannot be combined with workers: each would count a person's records "
+            "apart, and the cap would not hold. Use one `streamdp run` without --updates-topic"
+        )
+    if settings.privacy.passes > 1:
+        raise SettingsError("--passes cannot be combined with workers, which read a record once")
+    if settings.input.format == "reports":
+        raise SettingsError("reports are noisy already: read them without workers")
+    if not (kafka.servers and kafka.group and kafka.model_topic and kafka.updates_topic):
+        raise SettingsError(
+            "workers and their learner need --kafka, --group, --model-topic and --updates-topic"
+        )
+    own = {kafka.model_topic, kafka.updates_topic, claims_topic(kafka.group)}
+    if len(own - set(kafka.topics)) < 3:
+        raise SettingsError(
+            f"the records, the models, the updates and the claims ({claims_topic(kafka.group)}) "
+            "each need a topic of their own"
+        )

@@ -1,0 +1,59 @@
+"""What the HTTP threads may see: the exposed model, and facts that no record's content affects."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from streamdp.clock import SYSTEM_CLOCK, Clock
+from streamdp.schema.document import Document
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.predictor import Predictor, parse_document
+from streamdp.sources.base import Health
+
+
+@dataclass(frozen=True)
+class Publication:
+    document: bytes
+    updated_at: float
+
+    @cached_property
+    def model(self) -> Document:
+        return parse_document(self.document)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.model)
+
+    @cached_property
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(self.document).hexdigest()[:32]}"'
+
+
+@dataclass
+class DaemonStatus:
+    spec: ModelSpec
+    publication: Publication | None = None
+    health: Health = field(default_factory=Health)
+    paused: str | None = None
+    model_topic_outage: Callable[[], str | None] = lambda: None
+    publications: int = 0
+    publishing_seconds: float = 0.0
+    clock: Clock = SYSTEM_CLOCK
+    alive_at: float = field(init=False)  # when the loop last came round
+
+    def __post_init__(self) -> None:
+        self.note_alive()
+
+    def note_alive(self) -> None:
+        self.alive_at = self.clock.monotonic()
+
+    @property
+    def reason(self) -> str | None:
+        return self.health.reason or self.paused
+
+    @property
+    def phase(self) -> str:
+        if self.reason:
+            return "paused"
+        return self.publication.model.phase if self.publication else "starting"

@@ -1,0 +1,61 @@
+"""Tells the operator about rejected records. These exact counts go to the log and nowhere else."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from streamdp.clock import SYSTEM_CLOCK, Clock
+from streamdp.formats.base import Rejection
+from streamdp.sources.base import Chunk
+
+log = logging.getLogger(__name__)
+
+SHOWN_ONE_BY_ONE = 20
+SUMMARY_SECONDS = 60
+SUSPICIOUS_RUN = 20
+
+
+def place(chunk: Chunk, index: int) -> str:
+    if chunk.topic is not None:
+        return f"offset {chunk.offsets[index]} of {chunk.stream}"
+    line = f" (line {chunk.lines[index]})" if chunk.lines is not None else ""
+    return f"record {chunk.offsets[index] + 1}{line}"
+
+
+class RejectionLog:
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
+        self.seen = 0
+        self._reasons: Counter[Rejection] = Counter()
+        self._shown = 0
+        self._summarised_at = self._clock.monotonic()
+
+    @property
+    def rejected(self) -> int:
+        return self._reasons.total()
+
+    def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
+        """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
+        before, self.seen = self.seen, self.seen + count
+        if not found:
+            return
+        self._reasons.update(found.values())
+        for slot in sorted(found)[: SHOWN_ONE_BY_ONE - self._shown]:
+            log.warning("rejected %s: %s", place(chunk, start + slot), found[slot])
+            self._shown += 1
+        if before < SUSPICIOUS_RUN <= self.seen == self.rejected:
+            log.warning("every record so far was rejected: %s", self.advice())
+        if self._clock.monotonic() - self._summarised_at > SUMMARY_SECONDS:
+            self.summarise()
+
+    def summarise(self) -> None:
+        self._shown, self._summarised_at = 0, self._clock.monotonic()
+        if self._reasons:
+            reasons = "; ".join(f"{n:,} {reason}" for reason, n in self._reasons.most_common(5))
+            log.warning(
+                "%s of %s records rejected: %s", f"{self.rejected:,}", f"{self.seen:,}", reasons
+            )
+
+    def advice(self) -> str:
+        commonest = self._reasons.most_common(1)[0][0]
+        return f"mostly {commonest}. Check the label, the classes, the features and the format"

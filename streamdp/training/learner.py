@@ -1,0 +1,158 @@
+"""Applies noisy updates, and gives the snapshot and the document that follow from them."""
+
+import uuid
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamdp.errors import SettingsError
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Document, guarantee_of
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
+from streamdp.schema.spec import ModelSpec
+from streamdp.training import quality
+from streamdp.training.discovery import Discovery, room_for_fields
+from streamdp.training.optimiser import Hyperparameters, Iterates, descend, loosen
+from streamdp.training.parameters import Parameters
+from streamdp.training.preconditioning import plain_direction
+from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
+
+
+class LearnerState(Struct, rename={"parameters": "basis"}):
+    """Public and noisy values only, so it may be stored or pickled."""
+
+    id: str
+    parameters: Parameters
+    discovery: Discovery
+    step: int = 0
+    records: int = 0
+    lost: int = 0
+    windows: tuple[QualityWindow, ...] = ()
+
+
+class Learner:
+    def __init__(self, spec: ModelSpec, state: LearnerState | None = None) -> None:
+        self.spec, self._in_rounds = spec, uses_rounds(spec.settings)
+        if state is None:
+            parameters = Parameters.blank(spec.declared, spec.rows)
+            state = LearnerState(uuid.uuid4().hex, parameters, Discovery.begin(spec, parameters))
+        self.state = state
+        self._tune()
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.state.parameters.encoding
+
+    @property
+    def weights(self) -> Array:
+        return self.state.parameters.iterates.average
+
+    def take_new_id(self) -> None:
+        self.state.id = uuid.uuid4().hex
+
+    def adopt_header(self, header: Sequence[str] | None) -> None:
+        """Take the field names from a header, if there is one and no names are known yet."""
+        if self.encoding.fields:
+            return
+        if header is None:
+            if self.spec.plan.pure:
+                raise SettingsError(
+                    "with delta = 0, field names must be declared or come from a CSV header"
+                )
+            return
+        state, layout = self.state, self.spec.layout_for(self.encoding)
+        roles = (layout.label, layout.person, "")
+        names = [n for n in header if n not in roles and not layout.ignores(n)]
+        if not 0 < len(names) <= (room := room_for_fields(self.spec, self.encoding)):
+            raise SettingsError(
+                f"the header has {len(names):,} fields to learn from; with "
+                f"{len(self.spec.classes)} classes it must have 1 to {room:,}"
+            )
+        state.parameters = state.discovery.adopt(self.spec, state.parameters, names)
+        state.step += 1  # the model has changed
+        self._tune()
+
+    def snapshot(self) -> Snapshot:
+        state, parameters = self.state, self.state.parameters
+        training = Training(
+            state.discovery.stage,
+            self._hyper.batch_size,
+            self.spec.clip,
+            parameters.iterates.current,
+            parameters.preconditioner,
+            self.spec.digest,
+            self._hyper.worker_step() if self._in_rounds else None,
+        )
+        return Snapshot(state.step, parameters.encoding, self.weights, training)
+
+    def apply(self, update: Update) -> None:
+        state = self.state
+        state.step += 1
+        state.records += update.records
+        state.lost += update.lost
+        if update.quality:
+            self._note_quality(update.quality)
+        # A worker or a slower topic may still send sums over terms that have since changed.
+        if update.stage != state.discovery.stage.number:
+            return
+        if update.gradient and self._in_rounds:
+            self._follow_round(update.gradient.values, update.midway, update.records)
+        elif update.gradient:
+            self._descend(update.gradient.values, update.topic)
+        if update.survey:
+            noisiness = self.spec.noisiness(update.topic)
+            state.parameters = state.discovery.absorb(
+                self.spec, state.parameters, update.survey, noisiness
+            )
+        self._tune()
+
+    def document(self) -> Document:
+        state = self.state
+        return Document(
+            id=state.id,
+            step=state.step,
+            records=state.records,
+            classes=self.spec.classes,
+            terms=self.encoding.terms,
+            weights=self.weights,
+            encoder=self.encoding,
+            privacy=guarantee_of(self.spec),
+            quality=quality.summarise(state.windows),
+            lost=state.lost,
+            training=self.snapshot().training,
+        )
+
+    def _note_quality(self, window: QualityWindow) -> None:
+        state = self.state
+        if is_self_tuning(self.spec.settings) and quality.accuracy_fell(state.windows, window):
+            state.parameters = replace(state.parameters, iterates=loosen(state.parameters.iterates))
+        state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
+
+    def _tune(self) -> None:
+        self._hyper = hyperparameters(self.spec, self.encoding, self.state.records)
+
+    def _descend(self, total: Array, topic: str | None) -> None:
+        spec, usual = self.spec, self._hyper.batch_size
+        # The divisor is the full batch size, so a partial batch makes a smaller step. A noisier
+        # topic's mean is weighted by the inverse of its variance; and by less again, since its
+        # batches are too rare for its correlated noise to cancel as the others' does.
+        size = spec.topic_batch_size(usual, topic)
+        noisiness = spec.noisiness(topic)
+        gradient = total * (min(1.0, size / usual / noisiness) ** 2 / noisiness**0.5 / size)
+        iterates = self._stepped(gradient, self._hyper)
+        self.state.parameters = replace(self.state.parameters, iterates=iterates)
+
+    def _follow_round(self, total: Array, midway: Array | None, records: int) -> None:
+        """The iterate moves to the round's end. The average takes its mean, which is less noisy."""
+        hyper, scale = self._hyper.for_round(records), self._hyper.growth / self._hyper.batch_size
+        iterates = self._stepped(total * scale, hyper)
+        if midway is not None:
+            iterates = replace(iterates, average=self._stepped(midway * scale, hyper).average)
+        self.state.parameters = replace(self.state.parameters, iterates=iterates)
+
+    def _stepped(self, gradient: Array, hyper: Hyperparameters) -> Iterates:
+        parameters = self.state.parameters
+        direction = plain_direction(gradient, parameters.preconditioner)
+        return descend(parameters.iterates, direction, hyper, self.spec.settings.learning)

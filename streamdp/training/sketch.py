@@ -1,0 +1,53 @@
+"""A field's quantiles, from noisy histograms whose bins narrow in on its values."""
+
+import numpy as np
+from msgspec import Struct
+
+from streamdp.privacy.matrix import Array
+
+# From 2e-8 to 1e14. The factor keeps round numbers off the edges. The middle bin means zero.
+_POWERS = 1.5 * 4.0 ** np.arange(-13, 24)
+FIRST_EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
+# How many standard deviations of noise a bin must pass: anywhere, and where mass is expected.
+NEW_BIN, NEAR_BIN = 4.4, 2.7
+LEAST_MASS = 1e-3
+PIECES = 16  # that a bin with all of the mass is cut into
+NARROWEST = 1e-11  # of a bin, relative to its edges
+_LEVELS = (np.arange(256) + 0.5) / 256
+
+
+class Sketch(Struct, frozen=True):
+    """An estimate of how one field's numbers are spread."""
+
+    edges: Array
+    mass: Array  # as a share of all slots
+    surveys: int = 0
+
+    @classmethod
+    def blank(cls) -> "Sketch":
+        return cls(FIRST_EDGES, np.zeros(len(FIRST_EDGES) - 1))
+
+    def refined(self, seen: Array, others: float, std: float) -> "Sketch":
+        """`seen` is the noisy share in each bin, and `others` the share that is not a number."""
+        edges = self.edges
+        zero = (edges[:-1] < 0) & (edges[1:] > 0)
+        sure = seen > NEW_BIN * std + LEAST_MASS
+        expected = (self.mass > 0) | zero | (np.convolve(sure, [1, 1, 1], "same") > 0)
+        sure |= expected & (seen > NEAR_BIN * std + LEAST_MASS)
+        # An unsure bin keeps what it had, as far as this survey allows.
+        rest = np.where(sure, 0, np.clip(seen + 2 * std, 0, self.mass))
+        room = max(0.0, 1 - others - seen[sure].sum())
+        mass = np.where(sure, seen, rest * min(1.0, room / (rest.sum() + 1e-12)))
+        if not mass.any():
+            return Sketch(edges, self.mass, self.surveys + 1)
+
+        whole = zero | (np.diff(edges) < NARROWEST * np.abs(edges[1:]))
+        pieces = np.where(whole, 1, np.ceil(PIECES * mass / mass.sum()).clip(1)).astype(int)
+        cuts = np.append(0, np.cumsum(np.repeat(1 / pieces, pieces)))
+        finer = np.interp(cuts, np.arange(len(edges)), edges)
+        return Sketch(finer, np.repeat(mass / pieces, pieces), self.surveys + 1)
+
+    def quantiles(self) -> Array:
+        shares = np.append(0, np.cumsum(self.mass)) / self.mass.sum()
+        values = np.interp(_LEVELS, shares, self.edges)
+        return np.where(np.abs(values) <= _POWERS[0], 0.0, values)
