@@ -4,6 +4,7 @@ It may import anything, and does so when a command runs, so that --help is quick
 study.py pass raw records on without opening them; no other command holds one.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -57,10 +58,14 @@ def _silence(descriptor: int) -> None:
 def main() -> None:
     # The matrices are small: more threads only burn CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A slice of records is a few thousand short-lived tuples, which need no collecting.
+    gc.set_threshold(20_000)
     log.addHandler(_StandardError())
     log.setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_: log.warning("%s", message)
-    sys.exit(_run())
+    status = _run()
+    gc.freeze()  # or else Python walks every object several times on its way out
+    sys.exit(status)
 
 
 def _run() -> int:

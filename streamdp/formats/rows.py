@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain, compress, islice, starmap
 from operator import itemgetter
@@ -62,10 +62,31 @@ class RowBuilder:
 
         # Packing is the quickest way into an array. "?" takes any value, and is then not read.
         packed = {places[field.name] for _, field in self._numbers}
-        codes = "".join("d" if place in packed else "?7x" for place in range(width))
-        self._pack = struct.Struct(codes).pack
+        codes = ["d" if place in packed else "?7x" for place in range(width)]
+        self._pack = struct.Struct("".join(codes)).pack
         self._field_places = np.array([places[field.name] for _, field in fields], np.intp)
         self._blank = tuple(math.nan if place in packed else None for place in range(width))
+        self._label_place = -1 if layout.label is None else places[layout.label]
+        self.only_numbers = not (
+            self._others or layout.person is not None or self._label_place in {-1, *packed}
+        )
+        if self.only_numbers:
+            codes[self._label_place] = "q"
+        self._pack_with_label = struct.Struct("".join(codes)).pack
+
+    def rows_of_numbers(self, records: Iterable[Values], unknown: tuple[str, ...]) -> Rows:
+        """With `only_numbers`: what `rows` gives, but quicker, since it keeps no record.
+
+        Raises ValueError or struct.error unless all values are numbers, and all labels classes.
+        """
+        packed = b"".join(starmap(self._pack_with_label, records))
+        table = np.frombuffer(packed).reshape(-1, len(self._blank))
+        written = table.view(np.int64)[:, self._label_place].tolist()
+        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, len(table))
+        if labels.min() == REJECTED:
+            raise ValueError
+        names = [unknown] * len(table) if self._layout.list_unknown else None
+        return Rows(table[:, self._field_places], labels, {}, names)
 
     def rows(self, records: list[Values], unknown: list[tuple[str, ...]]) -> Rows:
         """Takes both lists over."""
@@ -104,7 +125,7 @@ class RowBuilder:
     def _read_numbers(self, records: list[Values], rejections: dict[int, Rejection]) -> Array:
         try:
             packed = np.frombuffer(b"".join(starmap(self._pack, records)))
-            return packed.reshape(len(records), len(self._blank)).take(self._field_places, axis=1)
+            return packed.reshape(len(records), len(self._blank))[:, self._field_places]
         except struct.error:
             pass
         cells = np.empty((len(records), len(self._field_places)))
@@ -136,15 +157,15 @@ class RowBuilder:
         name = self._layout.label
         if name is None:
             return np.zeros(len(records), np.int64)
-        get = itemgetter(self._places[name])
-        labels = list(map(self._classes.__getitem__, map(get, records)))
-        if REJECTED in labels:
-            for slot, label in enumerate(labels):
-                if label == REJECTED and slot not in rejections:
-                    missing = canonical_text(get(records[slot])) is None
-                    reason = reasons.MISSING_LABEL if missing else reasons.UNDECLARED_LABEL
-                    rejections[slot] = Rejection(reason, name)
-        return np.array(labels, np.int64)
+        get = itemgetter(self._label_place)
+        indices = map(self._classes.__getitem__, map(get, records))
+        labels = np.fromiter(indices, np.int64, len(records))
+        for slot in (labels == REJECTED).nonzero()[0].tolist():
+            if slot not in rejections:
+                missing = canonical_text(get(records[slot])) is None
+                reason = reasons.MISSING_LABEL if missing else reasons.UNDECLARED_LABEL
+                rejections[slot] = Rejection(reason, name)
+        return labels
 
 
 def _read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:

@@ -4,12 +4,14 @@ The plain reader defines the format. A fast reader is made for records like one 
 just what the plain one would, or raises. So the sample can change the speed, and nothing else.
 """
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.rows import Picked, RowBuilder, Values
@@ -17,6 +19,7 @@ from streamdp.limits import MAX_RECORD_BYTES
 
 _PATIENCE = 8  # misses of a fast reader, beyond its hits, before it is changed or given up
 MISFIT = b"?"  # no fast reader takes it
+_MISSES = ValueError, TypeError, msgspec.DecodeError
 
 
 class FastReader(NamedTuple):
@@ -36,8 +39,12 @@ class TwoSpeedReader:
         self._builder, self._plain, self._fast_like = builder, plain, fast_like
         self._fast = fast_like(None, ())
         self._credit = _PATIENCE
+        self._had_only_numbers = builder.only_numbers
 
     def rows(self, payloads: Sequence[Any]) -> Rows:
+        if self._had_only_numbers and (fast := self._fast):
+            with suppress(*_MISSES, struct.error):
+                return self._builder.rows_of_numbers(fast.read(_screened(payloads)), fast.unknown)
         records: list[Values] = []
         unknown: list[tuple[str, ...]] = []
         self._read_fast(payloads, records, unknown)
@@ -51,7 +58,9 @@ class TwoSpeedReader:
                 self._fast = self._fast_like(payload, names)
                 self._credit, may_refit = _PATIENCE, False
                 self._read_fast(payloads, records, unknown)
-        return self._builder.rows(records, unknown)
+        rows = self._builder.rows(records, unknown)
+        self._had_only_numbers = self._builder.only_numbers and not np.isnan(rows.cells).any()
+        return rows
 
     def _read_fast(
         self, payloads: Sequence[Any], records: list[Values], unknown: list[tuple[str, ...]]
@@ -60,12 +69,10 @@ class TwoSpeedReader:
         fast, credit = self._fast, self._credit  # read once, as another thread may change them
         if not (fast and credit and (rest := payloads[len(records) :])):
             return
-        if set(map(type, rest)) != {bytes} or max(map(len, rest)) > MAX_RECORD_BYTES:
-            rest = [p if type(p) is bytes and len(p) <= MAX_RECORD_BYTES else MISFIT for p in rest]
-        parsed = fast.read(rest)
+        parsed = fast.read(_screened(rest))
         while credit and len(records) < len(payloads):
             # At a miss, extend keeps the records before it, and `parsed` is just past it.
-            with suppress(ValueError, TypeError, msgspec.DecodeError):
+            with suppress(*_MISSES):
                 records.extend(parsed)
             hits = len(records) - len(unknown)
             unknown.extend(repeat(fast.unknown, hits))
@@ -76,3 +83,9 @@ class TwoSpeedReader:
                 unknown.append(names)
                 credit -= 1
         self._credit = credit
+
+
+def _screened(payloads: Sequence[Any]) -> Sequence[bytes]:
+    if set(map(type, payloads)) == {bytes} and sum(map(len, payloads)) <= MAX_RECORD_BYTES:
+        return payloads
+    return [p if type(p) is bytes and len(p) <= MAX_RECORD_BYTES else MISFIT for p in payloads]

@@ -13,7 +13,7 @@ from streamdp.formats.delimited import CsvDecoder
 from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.formats.single import RowReader
-from streamdp.formats.two_speed import TwoSpeedReader
+from streamdp.formats.two_speed import MISFIT
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
@@ -78,7 +78,7 @@ def csv_inputs(draw):
 
 
 def plain_readers_only():
-    return mock.patch.object(TwoSpeedReader, "_read_fast")
+    return mock.patch("streamdp.formats.two_speed._screened", lambda lines: [MISFIT] * len(lines))
 
 
 def assert_one_result_for_each_slot(rows, count, layout):

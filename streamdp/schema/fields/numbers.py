@@ -106,14 +106,15 @@ class NumberField(DenseField, frozen=True):
                 x -= centre
                 square = x * x
                 if square < limit:
-                    u, t = x / sqrt(square + near), x / sqrt(square + far)
+                    u = x / sqrt(square + near)
+                    x /= sqrt(square + far)
                 elif x == x:
                     x /= rare[0]
-                    u = t = 1.0 if x > 1.0 else -1.0 if x < -1.0 else x
+                    u = x = 1.0 if x > 1.0 else -1.0 if x < -1.0 else x
                 else:
                     total -= rare[1]
                     continue
-                total += trend * t + u * (a + u * (b + u * (c + u * (d + u * e))))
+                total += trend * x + u * (a + u * (b + u * (c + u * (d + u * e))))
             return total
 
         return logit
