@@ -1,6 +1,7 @@
 """What a release wrote must open, whole, in every later one. Never rewrite these fixtures."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -60,3 +61,14 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
     unchecked = streamdp("run", *flags, stdin=jsonl(visits(range(3100))))
     assert unchecked.returncode == 0 and "cannot check" in unchecked.stderr
     assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3
+
+
+def test_what_release_1_0_0_pickled_predicts_as_it_did_and_learns_on():
+    pickled = (FORMATS[0].parent / "release-1.0.0.pickle").read_bytes()
+    classifier, model, record, chances = pickle.loads(pickled)
+    assert classifier.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    assert model.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    for visit in visits(range(3000, 6000)):
+        classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
+    assert classifier.to_model().records > model.records
+    assert classifier.predict_one({"kelvin": 307}) == "high"

@@ -5,6 +5,8 @@ import math
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +22,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.layout import Layout
 from streamdp.sources.lines import LineSplitter
+from tests.example_kind import TagsField
 from tests.records.helpers import outcomes, slots
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
@@ -172,3 +175,35 @@ def test_a_newline_inside_a_record_does_not_change_how_lines_end():
     splitter = LineSplitter()
     texts = splitter.feed(b'a,y\r"two\nlines",1\r3,0').texts + splitter.finish().texts
     assert texts == [b"a,y", b'"two lines",1', b"3,0"]
+
+
+def items_by_slot(rows, index):
+    counts = np.nan_to_num(rows.cells[:, index]).astype(int)
+    assert counts.sum() == len(rows.items[index])
+    return [part.tolist() for part in np.split(rows.items[index], counts.cumsum()[:-1])]
+
+
+@seeded
+@given(layouts, json_lines, st.lists(json_lines, max_size=6))
+def test_a_record_keeps_its_own_items_whatever_the_others_hold(layout, usual, others):
+    layout, lines = replace(layout, fields=(TagsField("a"), *layout.fields)), [usual] * 10 + others
+    rows = JsonDecoder().decode(lines, layout)
+    alone = [MappingDecoder().decode([parse_object(line)], layout) for line in lines]
+    assert slots(rows) == [slots(row)[0] for row in alone]
+    assert items_by_slot(rows, 0) == [row.items[0].tolist() for row in alone]
+
+
+@pytest.mark.parametrize("classes", [None, ("0", "1", "2"), ("true", "false"), ("01", str(2**53))])
+@pytest.mark.parametrize(
+    "label", ["0", "-0", "1", "-1", "2", "1.0", "01", "true", str(2**53), str(2**53 + 1), "9" * 25]
+)
+def test_a_label_among_numbers_is_read_as_the_plain_path_reads_it(classes, label):
+    layout = Layout((NumberField("a"),), label="y", classes=classes, list_unknown=True)
+    for make, form in [
+        (JsonDecoder, '{"a": 2.5, "y": %s}'),
+        (lambda: CsvDecoder(["a", "y", "z"]), "2.5,%s,x"),
+    ]:
+        lines = [(form % label).encode()] * 2
+        with plain_readers_only():
+            plain = slots(make().decode(lines, layout))
+        assert slots(make().decode(lines, layout)) == plain

@@ -1,0 +1,93 @@
+"""What must hold of every kind in KINDS, those added later included."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from streamdp import codec
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields import KINDS
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.layout import Layout
+from streamdp.scoring.encoder import Encoder
+from streamdp.settings import Bounds
+
+seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
+
+NAMES = ["a", "B", "c"]
+FEATURES = [*(kind.word for kind in KINDS if kind.word), Bounds(-2, 5), ("x", "1"), ("y",)]
+numbers = st.floats() | st.floats(-9, 9) | st.integers(-2, 2)
+values = st.none() | numbers | numbers | st.sampled_from(["x", "y", "é", True])
+records = st.lists(st.fixed_dictionaries(dict.fromkeys(NAMES, values)), min_size=1, max_size=4)
+
+
+@st.composite
+def fields_of(draw, kind):
+    fields = []
+    for name in NAMES[: draw(st.integers(1, len(NAMES)))]:
+        declared = [kind.declare(name, feature, 16) for feature in FEATURES]
+        field = draw(st.sampled_from([field for field in declared if field is not None]))
+        # What discovery may make of it.
+        if kind is NumberField:
+            field = replace(
+                field, centre=draw(st.floats(-1e6, 1e6)), scale=draw(st.floats(1e-9, 1e9))
+            )
+        elif kind is HashedField:
+            field = replace(field, text_only=draw(st.booleans()), muted=draw(st.booleans()))
+        fields.append(field)
+    return tuple(fields)
+
+
+def in_full(matrix):
+    full = np.zeros((len(matrix.dense), matrix.width))
+    full[:, matrix.columns] = matrix.dense
+    np.add.at(full, matrix.sparse[:2], matrix.sparse.values)
+    return full
+
+
+def encoded(fields, records, **options):
+    rows = MappingDecoder().decode(records, Layout(fields))
+    return rows.cells, in_full(Encoder(Encoding(fields, intercept=False), **options).encode(rows))
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k in KINDS if k.quick_formula.__func__ is not Field.quick_formula.__func__]
+)
+@seeded
+@given(st.data(), records)
+def test_the_quick_formula_equals_the_formula(kind, data, records):
+    fields = data.draw(fields_of(kind))
+    cells, terms = encoded(fields, records)
+    weights = np.random.default_rng(data.draw(st.integers(0, 9))).standard_normal(terms.shape[1])
+    quick = kind.quick_formula(fields, weights)
+    for record_cells, record_terms in zip(cells.tolist(), terms, strict=True):
+        rounding = 1e-9 * (1 + np.abs(record_terms).sum())
+        assert quick(record_cells) == pytest.approx(record_terms @ weights, abs=rounding)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@seeded
+@given(st.data(), records)
+def test_terms_are_finite_and_the_same_alone_and_in_either_block(kind, data, records):
+    fields = data.draw(fields_of(kind))
+    _, terms = encoded(fields, records)
+    assert np.isfinite(terms).all()
+    assert np.array_equal(terms, [encoded(fields, [record])[1][0] for record in records])
+    centred = np.arange(0, terms.shape[1], 2)
+    assert encoded(fields, records, centred=centred)[1] == pytest.approx(terms)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@seeded
+@given(st.data())
+def test_fields_come_back_from_a_document_and_name_their_terms_apart(kind, data):
+    encoding = Encoding(data.draw(fields_of(kind)))
+    assert Encoding.from_json_value(json.loads(codec.encode(encoding))).fields == encoding.fields
+    assert len(set(encoding.terms)) == encoding.size
