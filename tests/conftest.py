@@ -11,6 +11,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """In parallel, the broker tests keep to two processes, and so to two brokers."""
+    for item in items:
+        if {"shared_broker", "program"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
     on_broker = [item for item in items if "shared_broker" in item.fixturenames]
     for item in on_broker:
         group = "kafka" if item.path.parent.name == "kafka" else "fleet"

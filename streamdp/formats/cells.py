@@ -1,4 +1,4 @@
-"""Splits one line of a delimited file into its cells."""
+"""Splits one line of a delimited file into the texts of its columns."""
 
 import codecs
 import csv

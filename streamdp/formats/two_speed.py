@@ -38,7 +38,7 @@ class TwoSpeedReader:
     ) -> None:
         self._builder, self._plain, self._fast_like = builder, plain, fast_like
         self._fast = fast_like(None, ())
-        self._credit = _PATIENCE
+        self._credit = _PATIENCE  # a hit adds one, and a miss takes one
         self._had_only_numbers = builder.only_numbers
 
     def rows(self, payloads: Sequence[Any]) -> Rows:

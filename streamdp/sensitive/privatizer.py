@@ -107,7 +107,7 @@ class Privatizer(Secret):
         self._encoder = training_encoder(encoding, snapshot.training)
         self._slice = self._encoder.slice_length(spec.rows)
 
-        # Ending a segment would leave its noise uncancelled, so it goes on across stages.
+        # Later batches cancel part of earlier ones' noise, so one ClippedSum serves all stages.
         if (share := shares.get("gradient")) is None:
             self._gradient = None
         elif self._gradient is None:

@@ -1,4 +1,4 @@
-"""What each HTTP route answers. Every answer comes from the status."""
+"""What each HTTP route answers. Each uses the status alone, and a prediction its request too."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,5 +1,6 @@
 """Files and pipes as chunks of records, and what any source shares: ledger and rejection log.
 
-It sees raw records, as bytes, and cuts them apart; `formats` reads them. It publishes nothing.
-Its log may name a position and a reason, and never a value.
+It sees raw records: it cuts them apart for `formats`, looks into the first lines to find a header,
+and keeps a keyed hash of those used. Only a header that passes header_rule.py becomes public. Its
+log may name a position and a reason, and never a value.
 """

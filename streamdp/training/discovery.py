@@ -179,7 +179,10 @@ def _histogram_noise(spec: ModelSpec, stage: Stage, encoding: Encoding) -> float
 
 
 def _void_share(counts: Noisy, records: int) -> float:
-    """Every usable record is in one bin of each histogram, so each one's total counts them."""
+    """The part of the slots that were rejected or over their cap, if it is clearly above half.
+
+    Every usable record is in one bin of each histogram, so each one's total counts them.
+    """
     fields, bins = counts.values.shape
     usable = counts.values.sum() / fields / records
     doubt = NEAR_BIN * counts.std * math.sqrt(bins / fields) / records

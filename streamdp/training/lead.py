@@ -17,7 +17,7 @@ def needs_leader(model: Document) -> bool:
 
 
 class DiscoveryLead:
-    """A worker takes the lead once the model has stood still for as many silences as its rank."""
+    """A worker takes the lead once the model has stood still for `rank` × SILENCE_SECONDS."""
 
     def __init__(self, rank: int, clock: Clock) -> None:
         self._patience, self._clock = rank * SILENCE_SECONDS, clock

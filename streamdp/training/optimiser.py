@@ -22,7 +22,7 @@ class Hyperparameters(NamedTuple):
     batch_size: int
     step_size: float
     momentum: float
-    growth: int  # how many of the first batches this one stands for
+    growth: int  # the batch size, as a multiple of the first one
 
     def worker_step(self) -> WorkerStep:
         return WorkerStep(self.step_size * self.growth / self.batch_size, self.momentum)

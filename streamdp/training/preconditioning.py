@@ -11,7 +11,7 @@ from streamdp.schema.messages import Preconditioner
 
 CATEGORY_GAIN = 1.1  # of any sparse term; a dense kind has its own
 INTERCEPT_GAIN = 0.25
-FIELD_LENGTH = 0.65  # of one field's terms, after their gains
+FIELD_LENGTH = 0.65  # the usual norm of one field's terms, after their gains
 # How many standard deviations of noise a category's mean must pass: at first, and once known.
 NEW_CATEGORY, KNOWN_CATEGORY = 4.4, 2.0
 # Once a survey can see categories this common, the rarer ones get larger gains.

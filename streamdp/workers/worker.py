@@ -176,7 +176,8 @@ class Worker:
             between_turns = not feed.inside_turn
             chunks = feed.take(_POLL_SECONDS)
             self._keep_reading(feed)
-            # A round may end between turns only: a place inside one is a byte position.
+            # A round may end only between the reader's turns, which are counted in records. A
+            # place inside one would tell where a fetch ended, and so how long records are.
             while chunks and between_turns and not self._lead.is_mine(link.model):
                 self._deliver(rounds.end())
                 link.follow(_POLL_SECONDS)

@@ -29,7 +29,7 @@ def test_the_demonstration(program, broker, tmp_path, name):
             assert http(port, "/livez")[0] == 200
 
         stack.produce(RECORDS)
-        stack.expect(f"streamdp.formats.total > {RECORDS - 2000}")
+        stack.expect(f"streamdp_records_total > {RECORDS - 2000}")
         assert_learned(Model.load(pipeline.folder / "state/model.json"))
         assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
         for rule in shipped.alerts().values():

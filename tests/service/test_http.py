@@ -85,7 +85,7 @@ def test_metrics_are_clean_and_the_same_when_scraped_twice(daemon, program):
     port, _ = daemon
     text = http(port, "/metrics")[1]
     assert text == http(port, "/metrics")[1]
-    assert b"streamdp.formats.total 12001.0" in text and b"streamdp_accuracy_ratio 0.9" in text
+    assert b"streamdp_records_total 12001.0" in text and b"streamdp_accuracy_ratio 0.9" in text
     done = subprocess.run(
         [program("promtool"), "check", "metrics"], input=text, capture_output=True
     )

@@ -90,7 +90,8 @@ class Field(msgspec.Struct, frozen=True):
 class DenseField(Field, frozen=True):
     """Each record has a value for every one of its few terms."""
 
-    # The ending of each term's name, and the term's first gain: how fast it learns.
+    # The ending of each term's name, and the term's first gain: how fast it learns. About 1 suits
+    # a term that ranges over ±1.
     gains: ClassVar[dict[str, float]]
 
     @classmethod
@@ -99,7 +100,10 @@ class DenseField(Field, frozen=True):
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
-        """It takes records × fields of cells, and fills terms × fields × records. NaN gives 0."""
+        """A function that takes records × fields of cells, and fills terms × fields × records.
+
+        Its terms must be finite for a cell of ±inf, and 0 for NaN, which is a missing value.
+        """
         raise NotImplementedError
 
     @property
@@ -117,5 +121,8 @@ class SparseField(Field, frozen=True):
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
-        """It takes cells, after the index of each one's field, and gives their terms or −1."""
+        """A function of (owners, cells) that gives the index of each cell's term, or −1 for none.
+
+        Cell i belongs to fields[owners[i]], and is never NaN.
+        """
         raise NotImplementedError
