@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from streamdp.schema.layout import Layout
+from streamdp.schema.values import Scalar, to_scalar
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,17 @@ class BoundedCache(dict[Any, Result]):
             self[key] = result
             self._bytes += size
         return result
+
+
+def cached_reader(read: Callable[[Scalar], float], max_bytes: int) -> BoundedCache[float]:
+    """1, 1.0 and True share an entry, so `read` is not shown which of them came first."""
+
+    def compute(value: Any) -> float:
+        scalar = to_scalar(value)
+        whole = isinstance(scalar, int | float) and scalar % 1 == 0
+        return read(int(scalar or 0) if whole else scalar)
+
+    return BoundedCache(compute, max_bytes)
 
 
 class PerLayout(Generic[Result]):

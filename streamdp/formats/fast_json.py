@@ -65,7 +65,7 @@ class _StructMaker:
             attribute, name = f"f{place}", f"{prefix}{key}"
             self._note(name, path + attribute)
             keys[attribute] = str(key)
-            if name in self._lists or not isinstance(value, dict | list):
+            if not isinstance(value, dict if name in self._lists else dict | list):
                 fields.append((attribute, *self._scalar_field(name, is_array)))
             elif name in self._wanted:
                 raise _Unsuitable

@@ -7,8 +7,9 @@ in each dtype that it could have been given.
 
 import datetime
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from streamdp.formats.base import Rejection
 from streamdp.formats.mappings import FieldPicker, MappingDecoder, items_inside
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked
-from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_ITEMS, MAX_NESTING
 from streamdp.schema.layout import Layout
 from streamdp.schema.values import EXACT_IN_FLOAT, canonical_text
 
@@ -93,7 +94,11 @@ class RowPicker(FieldPicker):
             if kind not in _PLAIN_TYPES and (inner := items_inside(value)) is not None:
                 if next(allowance, None) is None:
                     raise Unreadable(reasons.TOO_MANY_FIELDS)
-                held[key] = self._held(inner, f"{name}.", depth + 1, allowance, in_frame)
+                if name not in self._lists or isinstance(value, Mapping):
+                    value = self._held(inner, f"{name}.", depth + 1, allowance, in_frame)
+                elif in_frame:  # a frame may widen a list's items, but adds none
+                    value = [self._in_any_dtype(name, x) for _, x in islice(inner, MAX_ITEMS)]
+                held[key] = value
             elif _is_missing(value):
                 continue
             elif not in_frame or not is_filler(value := self._in_any_dtype(name, value)):

@@ -129,7 +129,7 @@ class FieldPicker:
                 pass
             elif (inner := items_inside(value)) is None:
                 flat[name] = to_scalar(value)
-            elif name in self._lists:
+            elif name in self._lists and not isinstance(value, Mapping):
                 items = (item for _, item in islice(inner, MAX_ITEMS))
                 flat[name] = tuple(to_scalar(x) for x in items if items_inside(x) is None)
             else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamdp.formats import reasons
 from streamdp.formats.base import REJECTED, Rejection, Rows
-from streamdp.formats.caches import BoundedCache
+from streamdp.formats.caches import BoundedCache, cached_reader
 from streamdp.formats.columns import holds_text, read_numbers
 from streamdp.limits import MAX_ITEMS
 from streamdp.privacy.matrix import Array, Integers
@@ -53,7 +53,7 @@ class RowBuilder:
         self._numbers = [(i, field) for i, field in fields if field.numeric]
         cache_bytes = _CACHE_BYTES // (len(fields) - len(self._numbers) + 1)
         self._others = [
-            (i, field, BoundedCache(field.reader(notation), cache_bytes))
+            (i, field, cached_reader(field.reader(notation), cache_bytes))
             for i, field in fields
             if not field.numeric
         ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.formats.caches import BoundedCache
+from streamdp.formats.caches import cached_reader
 from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
 from streamdp.formats.rows import tuple_getter
 from streamdp.schema.layout import Layout
@@ -27,7 +27,7 @@ class RowReader:
         self._get = tuple_getter([field.name for field in fields])
         self._packer = struct.Struct(f"{len(fields)}d")
         self._readers = [
-            (index, BoundedCache(field.reader(None), _CACHE_BYTES // len(fields)))
+            (index, cached_reader(field.reader(None), _CACHE_BYTES // len(fields)))
             for index, field in enumerate(fields)
             if not field.numeric
         ]

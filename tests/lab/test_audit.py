@@ -9,6 +9,8 @@ from streamdp.lab.canaries import collect, footprint
 from tests.lab import faults
 from tests.support import streamdp
 
+pytestmark = pytest.mark.slow
+
 DELTA = 1e-8
 # A larger ε shows a fault with far fewer canaries.
 QUICK_EPSILON = {"pure noise": 2.0, "pure person cap": 2.0}

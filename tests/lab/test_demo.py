@@ -6,6 +6,7 @@ from streamdp.lab.demo import score
 from tests.support import streamdp
 
 
+@pytest.mark.slow
 def test_the_private_model_beats_the_majority_class():
     done = streamdp("demo", "--epsilon", 8)  # so little noise that chance cannot fail the test
     assert (done.returncode, done.stderr) == (0, "")

@@ -75,7 +75,7 @@ def test_the_quick_formula_equals_the_formula(kind, data, records):
 @pytest.mark.parametrize("kind", KINDS)
 @seeded
 @given(st.data(), records)
-def test_terms_are_finite_zero_if_missing_and_the_same_alone_or_in_either_block(kind, data, records):
+def test_terms_are_finite_zero_if_missing_and_alike_alone_or_in_either_block(kind, data, records):
     fields = data.draw(fields_of(kind))
     _, terms = encoded(fields, records)
     assert np.isfinite(terms).all() and not encoded(fields, [{}])[1].any()

@@ -11,6 +11,7 @@ import pytest
 
 import streamdp as package
 from streamdp import DPClassifier, config
+from streamdp.formats.frames import FrameRow, frame_decoder
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.limits import MAX_ITEMS
 from streamdp.schema import encoding, spec
@@ -78,3 +79,21 @@ def test_cost_follows_the_items_of_a_record_up_to_a_limit(listed):
     assert terms.dense.shape == (4, 1)
     assert np.bincount(terms.sparse.rows).tolist() == [4, 0, MAX_ITEMS, 1]
     assert sorted(terms.merged().sparse.values) == pytest.approx([0.5, 1, 1.5, MAX_ITEMS**0.5])
+
+
+def test_a_zero_in_a_list_is_an_item_in_a_frame_too():
+    layout, record = Layout((TagsField("a"),)), {"a": [0, 5, None, False]}
+    in_dict, in_frame = (frame_decoder().decode([r], layout) for r in (record, FrameRow(record)))
+    assert len(in_dict.items[0]) == 3 and in_frame.items[0].tolist() == in_dict.items[0].tolist()
+
+
+@pytest.mark.parametrize("first", [7, True, 1.0, np.float32(1), -0.0, False, np.nan, np.inf])
+def test_no_reader_can_carry_one_records_spelling_over_to_the_next(first):
+    class Length(TagsField, frozen=True):
+        many = False
+
+        def reader(self, notation):
+            return lambda value: float(len(str(value)))
+
+    rows = MappingDecoder().decode([{"a": first}, {"a": 1}, {"a": 0}], Layout((Length("a"),)))
+    assert rows.cells[1:, 0].tolist() == [1, 1]

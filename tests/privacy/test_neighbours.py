@@ -88,6 +88,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("place", [2, 150, 700, 5900])
 def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):

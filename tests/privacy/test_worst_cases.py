@@ -50,6 +50,7 @@ def assert_tight(bill, statistics):
     assert all(TIGHT <= spent[name] <= 1 for name in [*statistics, "total"]), spent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "kind"), CASES)
 def test_opposite_records_spend_every_share_of_their_stage(scene, kind):
     bill = opposite(SCENES[scene], kind)

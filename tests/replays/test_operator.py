@@ -13,6 +13,8 @@ from streamdp.sources.ledger import topic_of
 from tests.replays.operations import Operator
 from tests.replays.witness import UsedTwice
 
+pytestmark = pytest.mark.slow
+
 SEQUENCES = 3000 if os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1" else 300
 
 

@@ -37,6 +37,7 @@ def without_zeros(example):
     return {name: value or 0.25 for name, value in x.items()}, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_rivers_checks_pass_with_no_skips(name):
     model = DPClassifier(**CONFIGURATIONS[name])

@@ -158,6 +158,7 @@ ODD_ROWS = [{"v": value} for value in ODD_VALUES]
 ODD_ROWS += [{}, {"v.a": 1}, {2.5: 1}, {"n" * 300: 1}, dict.fromkeys(map(str, range(5000)), 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", COLUMNS)
 @pytest.mark.parametrize("kind", ["category", "number"])
 def test_a_row_that_widens_a_dtype_or_adds_columns_changes_no_other_row(column, kind):

@@ -22,6 +22,8 @@ from tests.support import (
     wait_for,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def uses(model, batch_size=10):
     """How often a record {x_i: 1, y: 1} was used, for each i, when the noise is negligible."""

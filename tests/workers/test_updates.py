@@ -101,6 +101,7 @@ def test_a_malformed_message_is_rejected_alone(receiver, change):
     assert state.step == 3  # a rejected message is answered too
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["worker", "run"])
 @pytest.mark.parametrize(
     ("flags", "words"),

@@ -51,7 +51,10 @@ class Field(msgspec.Struct, frozen=True):
         return False
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
-        """Unless `numeric`: value → cell, or NaN if it is missing. No value may make it raise."""
+        """Unless `numeric`: value → cell, or NaN if it is missing. No value may make it raise.
+
+        It is cached, and is given True, 1.0 and any other whole number as an int.
+        """
         raise NotImplementedError
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
