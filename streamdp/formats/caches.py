@@ -38,8 +38,9 @@ def cached_reader(read: Callable[[Scalar], float], max_bytes: int) -> BoundedCac
 
     def compute(value: Any) -> float:
         scalar = to_scalar(value)
-        whole = isinstance(scalar, int | float) and scalar % 1 == 0
-        return read(int(scalar or 0) if whole else scalar)
+        if isinstance(scalar, int | float) and scalar % 1 == 0:
+            scalar = int(scalar)
+        return read(scalar)
 
     return BoundedCache(compute, max_bytes)
 
