@@ -58,6 +58,7 @@ class LearningSettings(Table, frozen=True):
     averaging: Literal["none", "polyak", "recent"] = "recent"
     bands: Annotated[int, Meta(ge=1, le=MAX_BANDS)] | None = None
     intercept: bool = True
+    model_format: Literal[1, 2] | None = None
 
 
 class ServiceSettings(Table, frozen=True):

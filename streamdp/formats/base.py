@@ -39,6 +39,7 @@ class Rows:
     # By the index of each field that holds many items: every slot's items, end to end. Such a
     # field's cell is the number of its items.
     items: dict[int, Array] = field(default_factory=dict)
+    weights: Array | None = None  # how much each slot counts in the gradient, if not 1
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -52,7 +53,12 @@ class Rows:
             parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
             parts[0].people and list(chain.from_iterable(part.people or () for part in parts)),
             {i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
+            np.concatenate([part.each_weight for part in parts]),
         )
+
+    @property
+    def each_weight(self) -> Array:
+        return np.ones(len(self.labels)) if self.weights is None else self.weights
 
     @property
     def problems(self) -> Mapping[int, Rejection]:

@@ -6,6 +6,7 @@ Each gathers records with `add`. `release` noises what was gathered and starts a
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from statistics import NormalDist
 from typing import Any
@@ -24,6 +25,8 @@ from streamdp.privacy.plan import Plan, Share
 # One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
 ONE = 2**16
 FIRST_COEFFICIENT = 128
+# At a segment's end, so many empty batches cancel the noise of so many before them.
+LONGEST_TAIL, LONGEST_MEMORY = 24, 256
 
 
 class Noisy(Struct, frozen=True):
@@ -57,7 +60,11 @@ class ClippedSum(Secret):
         # Rings: row t mod B holds batch t's exact sum, and the noisy estimate of it.
         self._exact = np.zeros((bands, shape[0] * shape[1]), np.int64)
         self._estimates = np.zeros(self._exact.shape)
-        self._now = 0
+        self._released = 0
+
+    @property
+    def _now(self) -> int:
+        return self._released % len(self._coefficients)
 
     def go_on(self, share: Share, sources: Integers) -> None:
         """Between batches: change the share, and the right factor's columns, in the same segment.
@@ -92,7 +99,7 @@ class ClippedSum(Secret):
         self._owed.append(self._newest_noise)
         noise = max(self._owed, key=attrgetter("scale"))
         noisy = noise.add(np.einsum("k,kj->j", by_row, self._exact))
-        self._now = (now + 1) % bands
+        self._released += 1
         self._exact[self._now] = 0
 
         # From here on it is post-processing: solve for this batch's sum.
@@ -102,6 +109,27 @@ class ClippedSum(Secret):
         unit = clip / GRID
         std = noise.std(noisy.size) / first * unit
         return Noisy((self._estimates[now] * unit).reshape(self._shape), std)
+
+    def finish(self, last: Noisy, clip: float) -> Noisy:
+        """Improves the last release, by cancelling noise that no later batch will.
+
+        Batches without records are released. Their sums are known to be 0, so their estimates
+        are pure noise, which tells about the noise in the estimates before them.
+        """
+        weights = _tail_weights(len(self._coefficients), min(self._released, LONGEST_MEMORY))
+        values = last.values - sum(weight * self.release(clip).values for weight in weights)
+        return Noisy(values, last.std)
+
+
+@lru_cache(maxsize=8)
+def _tail_weights(bands: int, batches: int) -> list[float]:
+    """Least squares: the noise in the sum of the batches, from that of the empty ones after."""
+    size = batches + min(bands - 1, LONGEST_TAIL)
+    lags = np.subtract.outer(np.arange(size), np.arange(size))
+    band = np.where((lags >= 0) & (lags < bands), band_coefficients(bands)[lags % bands], 0)
+    errors = np.linalg.inv(band)
+    weights = np.linalg.lstsq(errors[batches:].T, errors[:batches].sum(axis=0))[0]
+    return [float(weight) for weight in weights]
 
 
 class Histograms(Secret):

@@ -11,6 +11,7 @@ from streamdp import codec
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.feedback import COLUMNS as FEEDBACK_COLUMNS
 from streamdp.schema.messages import MESSAGE_FORMAT, NO_STAGE, Batch, Message, Update
 from streamdp.schema.quality import COLUMNS
 from streamdp.sources.base import Chunk
@@ -77,14 +78,21 @@ class UpdateBatcher:
             quality.records > 0 and _is_sum(quality.sums, (len(COLUMNS) + len(quality.fields),))
         ):
             return False
-        if update.stage != self._learner.state.discovery.stage.number:
+        if (feedback := update.feedback) and not (
+            0 < feedback.records < 2**63 and _is_sum(feedback.sums, (len(FEEDBACK_COLUMNS),))
+        ):
+            return False
+        current = update.stage == self._learner.state.discovery.stage.number
+        if not (current or self._learner.takes(update)):
             return True
+        if not 1 / _LARGEST < update.share <= 1:
+            return False
         shape = self._learner.weights.shape
         if gradient and not _is_sum(gradient, shape):
             return False
         if update.midway is not None and not _is_bounded(update.midway, shape):
             return False
-        return survey is None or self._can_apply(update)
+        return survey is None or not current or self._can_apply(update)
 
     def _can_apply(self, update: Update) -> bool:
         """A survey's shape depends on the stage, and surveys are few, so a copy tries it."""

@@ -12,7 +12,10 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
     if encoding.names:
         parts = {
             "histograms": 0.2 * bool(stage.edges),
-            "mean": 0.06 * stage.find_mean,
+            "mean": (0.04 if stage.settled else 0.06) * stage.find_mean,
+            "correlations": 0.04 * stage.find_correlations,
+            "pairs": 0.08 * bool(stage.candidates),
+            "feedback": 0.02 * stage.feedback,
             "names": 0.25 * voting,
             "unknown": 0.02 * stage.count_unknown,
         }
@@ -21,3 +24,15 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
         parts = {"names": 1.0 * voting, "unknown": 1.0 * (not voting)}
     quality = spec.settings.privacy.quality_share
     return {name: part * (1 - quality) for name, part in parts.items()} | {"quality": quality}
+
+
+def sum_shapes(stage: Stage, encoding: Encoding, rows: int) -> dict[str, tuple[int, int]]:
+    """Of the clipped sums in a stage's survey. `rows` is that of the weights."""
+    shapes = {}
+    if stage.find_mean:
+        shapes["mean"] = 1, encoding.size - 1
+    if stage.find_correlations:
+        shapes["correlations"] = len(encoding.trends), len(encoding.trends)
+    if stage.candidates:
+        shapes["pairs"] = rows * len(stage.candidates.terms), len(stage.candidates.terms)
+    return shapes

@@ -10,7 +10,7 @@ from streamdp.schema.messages import Snapshot, Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
 
-DOCUMENT_FORMAT = 1
+DOCUMENT_FORMAT = 2  # the newest
 
 
 class Guarantee(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Guarantee(Struct, frozen=True):
 
 
 class Document(Struct, frozen=True, kw_only=True):
-    format: int = DOCUMENT_FORMAT
+    format: int = 1
     id: str
     step: int
     records: int

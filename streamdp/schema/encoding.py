@@ -1,6 +1,7 @@
 """Which fields a model reads, and the terms that it makes of them."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -8,7 +9,8 @@ import numpy as np
 
 from streamdp.privacy.matrix import Integers
 from streamdp.schema.fields import KINDS
-from streamdp.schema.fields.base import DenseField, Field
+from streamdp.schema.fields.base import DenseField, Field, SparseField
+from streamdp.schema.fields.numbers import NumberField
 
 F = TypeVar("F", bound=Field)
 
@@ -22,29 +24,78 @@ class Section(NamedTuple, Generic[F]):
     terms: slice
 
 
+class Pair(msgspec.Struct, frozen=True):
+    """A term that is the product of two fields' terms, each less its centre."""
+
+    terms: tuple[str, str]
+    centres: tuple[float, float]
+
+    @property
+    def name(self) -> str:
+        return "*".join(self.terms)
+
+
 class Encoding:
     """Public: declared, or learned from noisy statistics. Two fields may share a name."""
 
-    def __init__(self, fields: Iterable[Field] = (), intercept: bool = True) -> None:
+    def __init__(
+        self, fields: Iterable[Field] = (), intercept: bool = True, pairs: Iterable[Pair] = ()
+    ) -> None:
+        """A pair is left out unless both of its terms are there."""
         self.fields = tuple(sorted(fields, key=lambda field: KINDS.index(type(field))))
         self.intercept = intercept
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         self.terms: list[str] = []
         self._sections: list[Section[Any]] = []
+        self._terms_of: dict[Field, Integers] = {}
         first_cell = 0
         for kind in KINDS:
-            if alike := self.of(kind):
+            if alike := self._exactly(kind):
                 first_term = len(self.terms)
                 self.terms += kind.term_names(alike)
                 cells = slice(first_cell, first_cell := first_cell + len(alike))
                 self._sections.append(
                     Section(kind, alike, cells, slice(first_term, len(self.terms)))
                 )
-        self.terms += ["(intercept)"] * intercept
+        self.index = {term: index for index, term in enumerate(self.terms)}  # of fields' terms
+        self.pairs = tuple(pair for pair in pairs if set(pair.terms) <= self.index.keys())
+        self.pair_terms = slice(len(self.terms), len(self.terms) + len(self.pairs))
+        self.terms += [pair.name for pair in self.pairs] + ["(intercept)"] * intercept
         self.size = len(self.terms)
+
+    @property
+    def model_format(self) -> int:
+        """The first format whose rules give every term."""
+        return 2 if self.pairs else max((field.model_format for field in self.fields), default=1)
+
+    @cached_property
+    def factors(self) -> Integers:
+        """Pairs × 2: the terms that each pair multiplies."""
+        places = [self.index[term] for pair in self.pairs for term in pair.terms]
+        return np.array(places, np.int64).reshape(-1, 2)
+
+    @cached_property
+    def trends(self) -> Integers:
+        """The first term of each number."""
+        return np.array([self.terms_of(field)[0] for field in self.of(NumberField)], np.int64)
+
+    @cached_property
+    def value_sets(self) -> list[Integers]:
+        """The terms of each sparse field. Buckets that fields share come once."""
+        sets = map(self.terms_of, self.of(SparseField))
+        return list({terms[0]: terms for terms in sets if len(terms)}.values())
+
+    def terms_of(self, field: Field) -> Integers:
+        if field not in self._terms_of:
+            names = field.term_names([field])
+            self._terms_of[field] = np.array([self.index[name] for name in names], np.int64)
+        return self._terms_of[field]
 
     def of(self, kind: type[F]) -> tuple[F, ...]:
         return tuple(field for field in self.fields if isinstance(field, kind))
+
+    def _exactly(self, kind: type[F]) -> tuple[F, ...]:
+        return tuple(field for field in self.of(kind) if type(field) is kind)
 
     def sections(self, kind: type[F]) -> Iterator[Section[F]]:
         """Of this kind, or of the kinds below it."""
@@ -60,14 +111,18 @@ class Encoding:
         return np.array([before.pop(term, -1) for term in self.terms], np.int64)
 
     def to_json_value(self) -> dict[str, Any]:
-        parts = [kind.dump(self.of(kind)) for kind in KINDS] + [{"intercept": self.intercept}]
+        """The keys of later formats are left out while they would be empty."""
+        kinds = [kind for kind in KINDS if kind.model_format == 1 or self._exactly(kind)]
+        parts = [kind.dump(self._exactly(kind)) for kind in kinds]
+        parts += [{"pairs": self.pairs} if self.pairs else {}, {"intercept": self.intercept}]
         return {key: value for part in parts for key, value in part.items()}
 
     @classmethod
     def from_json_value(cls, value: Any) -> "Encoding":
         stored = msgspec.convert(value, dict[str, Any])
         fields = [field for kind in KINDS for field in kind.load(stored)]
-        return cls(fields, msgspec.convert(stored.get("intercept", True), bool))
+        pairs = msgspec.convert(stored.get("pairs", ()), tuple[Pair, ...])
+        return cls(fields, msgspec.convert(stored.get("intercept", True), bool), pairs)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Encoding) and self.to_json_value() == other.to_json_value()

@@ -3,12 +3,14 @@
 These structs are stored and sent as they are, so their keys keep the spelling of format 1.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from streamdp.limits import MAX_FIELDS
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN
@@ -33,10 +35,14 @@ class Stage(Struct, frozen=True):
     count_unknown: bool = False
     edges: dict[str, Array] = {}  # of each surveyed field's histogram
     find_mean: bool = False
+    find_correlations: bool = False  # of the numbers' trends
+    candidates: "Candidates | None" = None
+    feedback: bool = False
+    settled: bool = False  # the fields are known, and surveys only refine what is made of them
 
     @property
     def discovering(self) -> bool:
-        return self.length > 0
+        return self.length > 0 and not self.settled
 
     @property
     def ballot(self) -> int:
@@ -48,21 +54,45 @@ class Stage(Struct, frozen=True):
         return len(self.edges), FIRST_NUMBER_BIN + max(map(len, self.edges.values())) - 1
 
 
-class Preconditioner(Struct, frozen=True):
-    """Gradients are taken over (terms − mean)·gain, where a clipped one carries more signal.
+class Candidates(Struct, frozen=True):
+    """The terms whose products are surveyed, and what makes each one's field vary by about 1."""
+
+    terms: tuple[int, ...]
+    scales: Array
+
+
+class Whitening(Struct, frozen=True, dict=True):
+    """Replaces some dense terms by the matrix times those terms, which makes them less alike."""
+
+    terms: tuple[int, ...]
+    matrix: Array
+
+    @cached_property
+    def places(self) -> Integers:
+        return np.array(self.terms)
+
+    @cached_property
+    def inverse(self) -> Array:
+        return np.linalg.inv(self.matrix).astype(np.float64)
+
+
+class Preconditioner(Struct, frozen=True, omit_defaults=True):
+    """Gradients are taken over (terms − mean)·gain, whitened. There a clipped one carries more.
 
     The weights always apply to the plain terms.
     """
 
     mean: Array
     gain: Array
+    whitening: Whitening | None = None
 
 
-class WorkerStep(Struct, frozen=True):
+class WorkerStep(Struct, frozen=True, omit_defaults=True):
     """How a worker steps on its own noisy sums, between two models."""
 
     rate: float  # how far the weights move for a sum of gradients of length 1
     momentum: float
+    term_steps: Array | None = None  # a factor on the rate, for each preconditioned term
 
 
 _STORED_KEYS = {"preconditioner": "shaping", "worker_step": "stride"}
@@ -88,7 +118,7 @@ class Snapshot(NamedTuple):
 
 
 class Update(Struct, frozen=True, omit_defaults=True):
-    """Noisy sums over one batch. A survey or a quality window rides on the batch that ends it."""
+    """Noisy sums over one batch. A survey or a window rides on the batch that ends it."""
 
     records: int
     stage: int
@@ -99,6 +129,13 @@ class Update(Struct, frozen=True, omit_defaults=True):
     quality: "QualityWindow | None" = None
     lost: int = 0  # offsets before this batch that a worker claimed and never sent
     midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
+    feedback: "Feedback | None" = None
+    share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
+
+    def suits(self, stage: Stage, weights: Array) -> bool:
+        """Once fields are settled, a sum from the stage before counts too: its noise must cancel."""
+        fits = self.gradient is not None and self.gradient.values.shape == weights.shape
+        return fits and 0 <= stage.number - self.stage <= stage.settled
 
 
 Batch = tuple[Update, Spans]
@@ -116,6 +153,13 @@ class QualityWindow(Struct, frozen=True):
     records: int
     sums: Noisy
     fields: tuple[str, ...]
+
+
+class Feedback(Struct, frozen=True):
+    """How a window of records met the model. schema/feedback.py has the columns."""
+
+    records: int
+    sums: Noisy
 
 
 class Message(Struct, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ LONGEST_SLICE = 2048
 
 
 class Encoder:
-    """The terms of dense kinds, the intercept and any `centred` terms make the dense block."""
+    """The dense block has dense kinds, pairs, their factors, the intercept and `centred` terms."""
 
     def __init__(self, encoding: Encoding, centred: Integers = NO_ENTRIES.columns) -> None:
         self._encoding = encoding
@@ -26,11 +26,14 @@ class Encoder:
         is_dense = np.zeros(encoding.size, np.bool_)
         for section, _ in self._dense:
             is_dense[section.terms] = True
+        is_dense[encoding.pair_terms] = True
         counted = np.flatnonzero(~is_dense)
+        is_dense[encoding.factors] = True
         is_dense[centred] = is_dense[encoding.size - encoding.intercept :] = True
         self._columns = np.flatnonzero(is_dense)
         self._places = np.where(is_dense, np.cumsum(is_dense) - 1, -1)  # in the dense block
         self._counted = self._places[counted[is_dense[counted]]]
+        self._centres = np.array([pair.centres for pair in encoding.pairs]).reshape(-1, 2, 1)
 
     def slice_length(self, weight_rows: int) -> int:
         """How many records to encode at a time. It bounds memory, and depends on no record."""
@@ -58,6 +61,9 @@ class Encoder:
             flat = (places * count + slots)[common]
             np.add.at(dense.reshape(-1), flat, values[common].astype(dtype))
             sparse = Entries(slots[rare], columns[rare], values[rare])
+        if self._encoding.pairs:
+            factors = dense[self._places[self._encoding.factors]] - self._centres.astype(dtype)
+            dense[self._places[self._encoding.pair_terms]] = factors[:, 0] * factors[:, 1]
         return Matrix(self._encoding.size, self._columns, dense.T, sparse)
 
     def first_terms(self, terms: Matrix, kind: type[DenseField]) -> Floats:

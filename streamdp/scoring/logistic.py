@@ -8,7 +8,13 @@ _SIGNS = np.array([[-0.5], [0.5]])
 
 
 def predict(terms: Matrix, weights: Array, *, rough: bool = False) -> Array:
-    """Records × classes. With `rough`, BLAS may round a row differently by its position."""
+    """Records × classes."""
+    return probabilities(logits_of(terms, weights, rough=rough))
+
+
+def logits_of(terms: Matrix, weights: Array, *, rough: bool = False) -> Floats:
+    """With `rough`, BLAS may round a row differently by its position."""
+    logits: Floats
     dense_weights = weights.take(terms.columns, axis=1).astype(terms.dense.dtype)
     if rough:
         logits = terms.dense @ dense_weights.T
@@ -17,10 +23,10 @@ def predict(terms: Matrix, weights: Array, *, rough: bool = False) -> Array:
     slots, columns, values = terms.sparse
     if len(slots):
         logits += add_up(slots, weights.T[columns] * values[:, None], len(logits))
-    return _probabilities(logits)
+    return logits
 
 
-def _probabilities(logits: Floats) -> Array:
+def probabilities(logits: Floats) -> Array:
     if logits.shape[1] == 1:
         # Class by class in memory, because NumPy is slow along rows of two.
         chances: Array = 0.5 + np.tanh(logits.T * 0.5) * _SIGNS

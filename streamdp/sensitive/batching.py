@@ -54,7 +54,7 @@ class RecordBatcher:
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
         for privatizer, spans in self._by_topic.values():
-            if privatizer.pending:
+            if privatizer.pending or (final and privatizer.unfinished):
                 yield self._close(privatizer, spans, final=final)
 
     def _begin_pass(self) -> None:

@@ -1,13 +1,14 @@
 """Each record's gradient of the log loss, as the two factors that the clipped sum takes."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
-from streamdp.privacy.matrix import Array, Integers, Matrix
+import numpy as np
+
+from streamdp.privacy.matrix import Array, Floats, Integers, Matrix
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.messages import Preconditioner, Training
+from streamdp.schema.messages import Preconditioner, Training, Whitening
 from streamdp.scoring.encoder import Encoder
-from streamdp.scoring.logistic import predict
+from streamdp.scoring.logistic import logits_of, probabilities
 
 # With a preconditioner and many classes, an error of this length is a full-sized gradient.
 SOFTMAX_ERROR = 0.7
@@ -20,25 +21,50 @@ def training_encoder(encoding: Encoding, training: Training) -> Encoder:
     return Encoder(encoding, centred=np.flatnonzero(training.preconditioner.mean))
 
 
-def gradient_factors(
-    terms: Matrix, labels: Integers, usable: NDArray[np.bool_], training: Training
-) -> tuple[Array, Matrix]:
-    """A record's gradient is its row of the first result, times its row of the second."""
-    chances = predict(terms, training.weights, rough=True)
-    binary = len(training.weights) == 1
-    classes = np.arange(1, 2) if binary else np.arange(len(training.weights))
-    errors = np.where(usable, chances.T[classes] - (labels == classes[:, None]), 0.0).T
+class Gradients(NamedTuple):
+    """Secret. A record's gradient is its row of `left`, times its row of `right`."""
+
+    left: Array
+    right: Matrix
+    centred: Matrix  # `right`, before it is whitened
+    logits: Floats  # of the newest iterate
+
+
+def gradients_of(terms: Matrix, labels: Integers, weights: Array, training: Training) -> Gradients:
+    """`weights` are the records' own, and 0 for a record that is not usable."""
+    logits = logits_of(terms, training.weights, rough=True)
+    chances = probabilities(logits)
     if training.preconditioner is None:
-        return errors, terms
+        return Gradients(errors_of(chances, labels, weights), terms, terms, logits)
 
-    # Every record is weighted so that its worst gradient just fills the clip. For two classes
-    # the weight does not depend on the label, so the probabilities stay unbiased.
-    rows = _preconditioned(terms.merged(), training.preconditioner)
-    worst = np.maximum(chances[:, 0], chances[:, 1]) if binary else SOFTMAX_ERROR
-    return errors / (worst * np.sqrt(rows.squares()) + 1e-12)[:, None], rows
+    # Every record is weighted so that its worst gradient just fills the clip.
+    centred = _centred(terms.merged(), training.preconditioner)
+    rows = _whitened(centred, training.preconditioner.whitening)
+    scale = weights / (worst_errors(chances) * np.sqrt(rows.squares()) + 1e-12)
+    return Gradients(errors_of(chances, labels, scale), rows, centred, logits)
 
 
-def _preconditioned(terms: Matrix, by: Preconditioner) -> Matrix:
+def errors_of(chances: Array, labels: Integers, weights: Array) -> Array:
+    """Records × rows of the model: the probability less the label, times the record's weight."""
+    classes = np.arange(1, 2) if chances.shape[1] == 2 else np.arange(chances.shape[1])
+    errors = (chances.T[classes] - (labels == classes[:, None])) * weights
+    return np.where(weights > 0, errors, 0.0).T
+
+
+def worst_errors(chances: Array) -> Array | float:
+    """It does not depend on the label, so dividing by it leaves the probabilities unbiased."""
+    return np.maximum(chances[:, 0], chances[:, 1]) if chances.shape[1] == 2 else SOFTMAX_ERROR
+
+
+def _whitened(centred: Matrix, whitening: Whitening | None) -> Matrix:
+    if whitening is None:
+        return centred
+    by_term, places = centred.dense.T.copy(), centred.columns.searchsorted(whitening.places)
+    by_term[places] = whitening.matrix.astype(by_term.dtype) @ by_term[places]
+    return centred._replace(dense=by_term.T)
+
+
+def _centred(terms: Matrix, by: Preconditioner) -> Matrix:
     width, columns, dense, sparse = terms
     dense = dense - by.mean[columns].astype(dense.dtype)
     dense *= by.gain[columns].astype(dense.dtype)

@@ -18,7 +18,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
 from streamdp.schema.messages import Message, Update
 from streamdp.scoring.model import Model, document_of
-from streamdp.sensitive.gradients import gradient_factors, training_encoder
+from streamdp.sensitive.gradients import gradients_of, training_encoder
 
 
 @lru_cache(maxsize=4)
@@ -47,8 +47,8 @@ def local_report(
         decoder, layout = _reader(document.encoder, document.classes)
         rows = decoder.decode([labelled(x, y)], layout)
         terms = training_encoder(document.encoder, training).encode(rows)
-        factors = gradient_factors(terms, rows.labels, rows.labels != REJECTED, training)
-        total.add(*factors, training.clip)
+        gradients = gradients_of(terms, rows.labels, 1.0 * (rows.labels != REJECTED), training)
+        total.add(gradients.left, gradients.right, training.clip)
     message = Message(
         model=document.id,
         settings_digest=training.settings_digest,

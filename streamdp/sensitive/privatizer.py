@@ -16,8 +16,9 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Snapshot, Update
 from streamdp.schema.spec import ModelSpec
-from streamdp.scoring.logistic import predict
-from streamdp.sensitive.gradients import gradient_factors, training_encoder
+from streamdp.scoring.logistic import logits_of, probabilities
+from streamdp.sensitive.feedback import FeedbackAccumulator
+from streamdp.sensitive.gradients import gradients_of, training_encoder
 from streamdp.sensitive.quality import QualityAccumulator
 from streamdp.sensitive.survey import SurveyAccumulator
 
@@ -43,9 +44,11 @@ class Privatizer(Secret):
         self._encoding = Encoding()
         self._gradient: ClippedSum | None = None
         self._quality: QualityAccumulator | None = None
+        self._feedback: FeedbackAccumulator | None = None
         self._unmeasured: list[Rows] = []
         self._charges: Counter[int] = Counter()
         self._size = self.pending = 0
+        self.unfinished = False  # a final batch would cancel noise, even without records
 
     @property
     def full(self) -> bool:
@@ -71,21 +74,29 @@ class Privatizer(Secret):
         return rows.problems
 
     def close(self, snapshot: Snapshot, *, final: bool = False) -> Update:
-        """`final` also releases a survey or quality window that is not yet full."""
+        """`final` ends the segment, and releases a survey or quality window that is not full."""
+        if not self.pending:
+            self._open(snapshot)
         self._measure(snapshot)
         if self._cap is not None:
             self._cap.settle(self._charges)
             self._charges = Counter()
         records, self.pending = self.pending, 0
         survey = self._survey.release_if_due(last_chance=final)
+        gradient = self._gradient.release(self._spec.clip) if self._gradient else None
+        if final and self._gradient and gradient and self._feedback:
+            gradient = self._gradient.finish(gradient, self._spec.clip)
+        self.unfinished = not final and self._feedback is not None
         return Update(
             records,
             self._stage,
             self._snapshot.step,
             self._topic,
-            gradient=self._gradient.release(self._spec.clip) if self._gradient else None,
+            gradient=gradient,
             survey=survey,
             quality=self._quality.release_if_due(last_chance=final) if self._quality else None,
+            feedback=self._feedback
+            and self._feedback.release_if_due(self._size, last_chance=final),
         )
 
     def _open(self, snapshot: Snapshot) -> None:
@@ -102,7 +113,9 @@ class Privatizer(Secret):
         encoding, plan = snapshot.encoding, spec.plan.for_topic(self._topic)
         shares = plan.divide(stage_fractions(spec, stage, encoding))
         length = round(stage.length * spec.noisiness(self._topic))
-        self._survey = SurveyAccumulator(plan, shares, self._entropy, stage, encoding, length)
+        self._survey = SurveyAccumulator(
+            plan, shares, self._entropy, stage, encoding, length, spec.rows
+        )
         self._layout = spec.layout_for(encoding)
         self._encoder = training_encoder(encoding, snapshot.training)
         self._slice = self._encoder.slice_length(spec.rows)
@@ -120,6 +133,10 @@ class Privatizer(Secret):
         fields = () if stage.discovering else tuple(f.name for f in encoding.of(NumberField))
         if "quality" in shares and (self._quality is None or self._quality.fields != fields):
             self._quality = QualityAccumulator(shares["quality"], self._entropy, fields)
+        if "feedback" not in shares:
+            self._feedback = None
+        elif self._feedback is None:
+            self._feedback = FeedbackAccumulator(shares["feedback"], self._entropy)
 
     def _measure(self, snapshot: Snapshot) -> None:
         if not self._unmeasured:
@@ -129,19 +146,22 @@ class Privatizer(Secret):
         rows, self._unmeasured = Rows.joined(self._unmeasured), []
         counted = self._admit(rows)
         usable = counted & (rows.labels != REJECTED)
-        terms = preconditioned = self._encoder.encode(rows, rough=True)
-        clipped = np.zeros(len(usable), np.bool_)
+        weights = np.where(usable, rows.each_weight, 0.0)
+        terms = self._encoder.encode(rows, rough=True)
+        published = logits_of(terms, self._snapshot.weights, rough=True)
+        clipped, gradients = np.zeros(len(usable), np.bool_), None
         if self._gradient is not None:
-            training = self._snapshot.training
-            errors, preconditioned = gradient_factors(terms, rows.labels, usable, training)
-            clipped = self._gradient.add(errors, preconditioned, self._spec.clip)
-        self._survey.add(rows, usable, preconditioned)
+            gradients = gradients_of(terms, rows.labels, weights, self._snapshot.training)
+            clipped = self._gradient.add(gradients.left, gradients.right, self._spec.clip)
+            if self._feedback is not None:
+                self._feedback.add(weights, gradients.logits)
+        self._survey.add(rows, weights, gradients)
         if self._quality is not None:
             self._quality.add(
                 usable=usable,
                 rejected=counted & ~usable,
                 labels=rows.labels,
-                chances=predict(terms, self._snapshot.weights, rough=True),
+                chances=probabilities(published),
                 clipped=clipped,
                 unknown=_has_unknown(rows),
                 trends=self._encoder.first_terms(terms, NumberField)[

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
+from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
@@ -16,8 +17,12 @@ from streamdp.training import quality
 from streamdp.training.discovery import Discovery, room_for_fields
 from streamdp.training.optimiser import Hyperparameters, Iterates, descend, loosen
 from streamdp.training.parameters import Parameters
-from streamdp.training.preconditioning import plain_direction
+from streamdp.training.preconditioning import plain_weights
+from streamdp.training.steps import Steps
 from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
+
+# After a change of concept the average is as short as that of a model this many slots old.
+AGE_AFTER_CHANGE = 1000
 
 
 class LearnerState(Struct, rename={"parameters": "basis"}):
@@ -36,9 +41,15 @@ class Learner:
     def __init__(self, spec: ModelSpec, state: LearnerState | None = None) -> None:
         self.spec, self._in_rounds = spec, uses_rounds(spec.settings)
         if state is None:
-            parameters = Parameters.blank(spec.declared, spec.rows)
-            state = LearnerState(uuid.uuid4().hex, parameters, Discovery.begin(spec, parameters))
+            discovery, parameters = Discovery.begin(
+                spec, Parameters.blank(spec.declared, spec.rows)
+            )
+            state = LearnerState(uuid.uuid4().hex, parameters, discovery)
+        else:
+            state.parameters = state.discovery.resume(spec, state.parameters, state.records)
         self.state = state
+        self._steps: Steps | None = None  # if the learner sets its own pace
+        self._steps_taken = 0  # since the restart
         self._tune()
 
     @property
@@ -47,7 +58,9 @@ class Learner:
 
     @property
     def weights(self) -> Array:
-        return self.state.parameters.iterates.average
+        if self._published is None:
+            self._published = self.state.parameters.published()
+        return self._published
 
     def take_new_id(self) -> None:
         self.state.id = uuid.uuid4().hex
@@ -72,6 +85,7 @@ class Learner:
             )
         state.parameters = state.discovery.adopt(self.spec, state.parameters, names)
         state.step += 1  # the model has changed
+        self._steps = None
         self._tune()
 
     def snapshot(self) -> Snapshot:
@@ -83,9 +97,13 @@ class Learner:
             parameters.iterates.current,
             parameters.preconditioner,
             self.spec.digest,
-            self._hyper.worker_step() if self._in_rounds else None,
+            (self._steps or self._hyper).worker_step() if self._in_rounds else None,
         )
         return Snapshot(state.step, parameters.encoding, self.weights, training)
+
+    def takes(self, update: Update) -> bool:
+        """A worker or a slower topic may still send sums over terms that have since changed."""
+        return update.suits(self.state.discovery.stage, self.state.parameters.iterates.current)
 
     def apply(self, update: Update) -> None:
         state = self.state
@@ -94,23 +112,17 @@ class Learner:
         state.lost += update.lost
         if update.quality:
             self._note_quality(update.quality)
-        # A worker or a slower topic may still send sums over terms that have since changed.
-        if update.stage != state.discovery.stage.number:
-            return
-        if update.gradient and self._in_rounds:
-            self._follow_round(update.gradient.values, update.midway, update.records)
-        elif update.gradient:
-            self._descend(update.gradient.values, update.topic)
-        if update.survey:
-            noisiness = self.spec.noisiness(update.topic)
-            state.parameters = state.discovery.absorb(
-                self.spec, state.parameters, update.survey, noisiness
-            )
+        if update.gradient and self.takes(update):
+            self._step(update, update.gradient)
+        if update.stage == state.discovery.stage.number and (update.survey or update.feedback):
+            state.parameters = state.discovery.absorb(self.spec, state.parameters, update)
+            self._steps = None
         self._tune()
 
     def document(self) -> Document:
         state = self.state
         return Document(
+            format=self.encoding.model_format,
             id=state.id,
             step=state.step,
             records=state.records,
@@ -128,20 +140,39 @@ class Learner:
         state = self.state
         if is_self_tuning(self.spec.settings) and quality.accuracy_fell(state.windows, window):
             state.parameters = replace(state.parameters, iterates=loosen(state.parameters.iterates))
+            state.discovery.pace.forget_all_but(AGE_AFTER_CHANGE)
         state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
 
     def _tune(self) -> None:
-        self._hyper = hyperparameters(self.spec, self.encoding, self.state.records)
+        state, self._published = self.state, None
+        if not state.discovery.stage.feedback:
+            self._hyper = hyperparameters(self.spec, self.encoding, state.records)
+            return
+        if self._steps is None or self._steps.is_outgrown(state.parameters):
+            self._steps = Steps(self.spec, state.parameters, state.discovery.pace)
+        self._hyper = self._steps.hyper
 
-    def _descend(self, total: Array, topic: str | None) -> None:
-        spec, usual = self.spec, self._hyper.batch_size
-        # The divisor is the full batch size, so a partial batch makes a smaller step. A noisier
-        # topic's mean is weighted by the inverse of its variance; and by less again, since its
-        # batches are too rare for its correlated noise to cancel as the others' does.
-        size = spec.topic_batch_size(usual, topic)
-        noisiness = spec.noisiness(topic)
-        gradient = total * (min(1.0, size / usual / noisiness) ** 2 / noisiness**0.5 / size)
-        iterates = self._stepped(gradient, self._hyper)
+    def _step(self, update: Update, total: Noisy) -> None:
+        state = self.state
+        if self._steps is None and self._in_rounds:
+            self._follow_round(total.values, update.midway, update.records)
+        elif self._steps is None:
+            self._descend(total.values * self._topic_weight(update.topic))
+        elif not state.discovery.pace.paused:
+            weight = 1.0 if self._in_rounds else self._topic_weight(update.topic)
+            self._steps_taken += 1
+            state.parameters = self._steps.take(state.parameters, update, weight, self._steps_taken)
+
+    def _topic_weight(self, topic: str | None) -> float:
+        """A noisier topic's mean is weighted by the inverse of its variance; and by less again,
+        since its batches are too rare for its correlated noise to cancel as the others' does."""
+        usual, noisiness = self._hyper.batch_size, self.spec.noisiness(topic)
+        size = self.spec.topic_batch_size(usual, topic)
+        return float(min(1.0, size / usual / noisiness) ** 2 / noisiness**0.5 * usual / size)
+
+    def _descend(self, total: Array) -> None:
+        # The divisor is the full batch size, so a partial batch makes a smaller step.
+        iterates = self._stepped(total / self._hyper.batch_size, self._hyper)
         self.state.parameters = replace(self.state.parameters, iterates=iterates)
 
     def _follow_round(self, total: Array, midway: Array | None, records: int) -> None:
@@ -154,5 +185,5 @@ class Learner:
 
     def _stepped(self, gradient: Array, hyper: Hyperparameters) -> Iterates:
         parameters = self.state.parameters
-        direction = plain_direction(gradient, parameters.preconditioner)
+        direction = plain_weights(gradient, parameters.preconditioner)
         return descend(parameters.iterates, direction, hyper, self.spec.settings.learning)

@@ -45,8 +45,13 @@ class Iterates(Struct, frozen=True):
 
 
 def descend(
-    before: Iterates, gradient: Array, hyper: Hyperparameters, settings: LearningSettings
+    before: Iterates,
+    gradient: Array,
+    hyper: Hyperparameters,
+    settings: LearningSettings,
+    newest: float | None = None,
 ) -> Iterates:
+    """`newest` is the new iterate's weight in the average, if the learner sets its own pace."""
     t = before.steps + 1
     rate = hyper.step_size / {"constant": 1, "1/sqrt(t)": math.sqrt(t), "1/t": t}[settings.schedule]
     velocity = hyper.momentum * before.velocity + gradient + settings.l2 * before.current
@@ -56,7 +61,8 @@ def descend(
         current *= settings.radius / norm
     floor = min(hyper.growth / REMEMBERED_BATCHES, hyper.batch_size / REMEMBERED_RECORDS)
     recent = max(RECENT_STEPS / (t + RECENT_STEPS - 1), floor)
-    newest = {"none": 1.0, "polyak": 1 / t, "recent": recent}[settings.averaging]
+    if newest is None:
+        newest = {"none": 1.0, "polyak": 1 / t, "recent": recent}[settings.averaging]
     return Iterates(current, velocity, (1 - newest) * before.average + newest * current, t)
 
 

@@ -4,38 +4,116 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from streamdp.privacy.matrix import Array
-from streamdp.schema.encoding import Encoding
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.base import DenseField, Field
+from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.messages import Preconditioner
+from streamdp.training.moments import Moments, Occupancy, occupancy
 from streamdp.training.optimiser import Iterates
-from streamdp.training.preconditioning import first_preconditioner, row_length
+from streamdp.training.pairs import PAIR_LENGTH
+from streamdp.training.preconditioning import (
+    first_preconditioner,
+    plain_weights,
+    preconditioned_weights,
+    row_length,
+)
+from streamdp.training.shrinkage import Uncertainty
 
 # A field whose terms vary little gets a larger gain, by this power of their variance.
 EQUALISING_POWER = -0.45
 LEAST_VARIANCE = 0.05
+SURVEYED_GAIN = 1.25  # a field with a known scale is worth more of the clip than one without
 RIDGE = 0.003  # keeps weights small when they are carried to terms that are nearly alike
+UNSEEN = np.array([[0.0], [1.0]])  # a share that no survey has measured, and its noise
 
 
 class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
     encoding: Encoding
     preconditioner: Preconditioner | None
     iterates: Iterates
+    # Only a learner that sets its own pace has the rest.
+    moments: Moments = Moments()
+    shares: Array | None = (
+        None  # 2 × terms: how often a sparse term was seen, and the noise in that
+    )
+    uncertainty: Uncertainty | None = None
 
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Parameters":
         return cls(encoding, first_preconditioner(encoding), Iterates.zeros(rows, encoding.size))
 
-    def with_fields(self, fields: Iterable[Field]) -> "Parameters":
-        """Terms that stay keep their weights, their means and their gains."""
-        encoding = Encoding(fields, self.encoding.intercept)
+    @property
+    def category_shares(self) -> Array:
+        return np.multiply(*self.occupancy)
+
+    @property
+    def occupancy(self) -> Occupancy:
+        seen = UNSEEN * np.ones(self.encoding.size) if self.shares is None else self.shares
+        return occupancy(self.encoding, *seen)
+
+    @property
+    def plain_variances(self) -> Array:
+        return self.moments.plain_variances(self.encoding, self.category_shares)
+
+    def variances(self, shares: Array) -> Array:
+        """Of each preconditioned term. `shares` is how often each sparse term is 1."""
+        assert self.preconditioner is not None
+        return self.moments.variances(self.encoding, self.preconditioner, shares)
+
+    def judged(self) -> "Parameters":
+        """With a new verdict on how much of each weight to publish."""
+        if self.uncertainty is None or self.preconditioner is None:
+            return self
+        weights = preconditioned_weights(self.iterates.average, self.preconditioner)
+        uncertainty = self.uncertainty.judged(self.encoding, weights, self.occupancy)
+        return replace(self, uncertainty=uncertainty)
+
+    def published(self) -> Array:
+        by = self.preconditioner
+        if self.uncertainty is None or by is None:
+            return self.iterates.average
+        weights = preconditioned_weights(self.iterates.average, by)
+        return plain_weights(weights * self.uncertainty.kept, by)
+
+    def whitened(self) -> "Parameters":
+        """With the whitening that suits the present moments."""
+        assert self.preconditioner is not None
+        whitening = self.moments.whitening(self.encoding)
+        return replace(self, preconditioner=replace(self.preconditioner, whitening=whitening))
+
+    def unwhitened(self) -> "Parameters":
+        return replace(self, moments=replace(self.moments, trends=None)).whitened()
+
+    def with_pairs(self, kept: Iterable[Pair], found: Mapping[Pair, float]) -> "Parameters":
+        """`found` gives the spread of each new pair's fields, which sets its gain."""
+        wider = self.with_fields(self.encoding.fields, [*kept, *found])
+        assert wider.preconditioner is not None
+        gain, end = wider.preconditioner.gain.copy(), wider.encoding.pair_terms.stop
+        spreads = np.array(list(found.values()))
+        gain[end - len(found) : end] = PAIR_LENGTH / row_length(wider.encoding) / spreads
+        return replace(wider, preconditioner=replace(wider.preconditioner, gain=gain))
+
+    def with_fields(
+        self, fields: Iterable[Field], pairs: Iterable[Pair] | None = None
+    ) -> "Parameters":
+        """Terms that stay keep their weights, their means and their gains. Whitening is dropped."""
+        pairs = self.encoding.pairs if pairs is None else pairs
+        encoding = Encoding(fields, self.encoding.intercept, pairs)
         if (encoding.names, encoding.terms) == (self.encoding.names, self.encoding.terms):
             return replace(self, encoding=encoding)
         sources = encoding.sources_in(self.encoding)
 
-        def move(values: Array, fresh: Array) -> Array:
+        # A field that leaves the shared buckets takes a copy of their weights.
+        copied = sources.copy()
+        for field in encoding.of(CategoryField):
+            terms, shared = encoding.terms_of(field), self.encoding.index.get("#0")
+            if shared is not None and sources[terms[0]] < 0:
+                copied[terms] = shared + np.arange(len(terms))
+
+        def move(values: Array, fresh: Array, sources: Integers = sources) -> Array:
             return np.where(sources >= 0, values[..., sources], fresh) if values.size else fresh
 
         blank, old = Parameters.blank(encoding, len(self.iterates.current)), self.iterates
@@ -46,9 +124,16 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
                 gain[-1] = after.gain[-1]
             after = Preconditioner(move(before.mean, after.mean), move(gain, after.gain))
         current, velocity, average = (
-            move(w, zeros) for w in (old.current, old.velocity, old.average)
+            move(w, zeros, copied) for w in (old.current, old.velocity, old.average)
         )
-        return Parameters(encoding, after, Iterates(current, velocity, average, old.steps))
+        iterates = Iterates(current, velocity, average, old.steps)
+        shares = None if self.shares is None else move(self.shares, UNSEEN * np.ones(encoding.size))
+        if uncertainty := self.uncertainty:
+            parts = zip(
+                astuple(uncertainty), astuple(Uncertainty.blank(encoding.size)), strict=True
+            )
+            uncertainty = Uncertainty(*(move(part, fresh, copied) for part, fresh in parts))
+        return Parameters(encoding, after, iterates, self.moments, shares, uncertainty)
 
     def with_scales(self, surveyed: Mapping[str, tuple[Array, float]]) -> "Parameters":
         """Fits dense fields to their quantiles, given the share of records that hold each.
@@ -59,6 +144,7 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         assert self.preconditioner is not None
         fields, length = list(encoding.fields), row_length(encoding)
         mean, gain = self.preconditioner.mean.copy(), self.preconditioner.gain.copy()
+        curves = dict(self.moments.curves)
         weights = np.array([old.current, old.velocity, old.average])
         for kind, alike, cells, terms in encoding.sections(DenseField):
             gains = np.array(list(kind.gains.values()))
@@ -80,10 +166,15 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
                 weights[..., at], fields[cells.start + index] = moved, fitted
                 variance = new_terms.var(axis=1) @ gains**2
                 gain[at] = gains / length * (variance + LEAST_VARIANCE) ** EQUALISING_POWER
-        return Parameters(
-            Encoding(fields, encoding.intercept),
-            Preconditioner(mean, gain),
-            Iterates(weights[0], weights[1], weights[2], old.steps),
+                gain[at] *= SURVEYED_GAIN
+                missing = (1 - present) * np.outer(new_means, new_means)
+                curves[field.name] = present * (np.cov(new_terms, bias=True) + missing)
+        return replace(
+            self,
+            encoding=Encoding(fields, encoding.intercept, encoding.pairs),
+            preconditioner=Preconditioner(mean, gain),
+            iterates=Iterates(weights[0], weights[1], weights[2], old.steps),
+            moments=replace(self.moments, curves=curves),
         )
 
 

@@ -10,21 +10,34 @@ from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.messages import Preconditioner
 
 CATEGORY_GAIN = 1.1  # of any sparse term; a dense kind has its own
-INTERCEPT_GAIN = 0.25
+INTERCEPT_GAIN = 0.35
 FIELD_LENGTH = 0.65  # the usual norm of one field's terms, after their gains
 # How many standard deviations of noise a category's mean must pass: at first, and once known.
 NEW_CATEGORY, KNOWN_CATEGORY = 4.4, 2.0
 # Once a survey can see categories this common, the rarer ones get larger gains.
+LEAST_CENTRED = 0.02  # a centred term is dense, which a rarer one is not worth
 VISIBLE_SHARE, USUAL_SHARE, LEAST_SHARE = 0.3, 0.2, 0.05
 
 
-def plain_direction(gradient: Array, preconditioner: Preconditioner | None) -> Array:
-    """The change in plain weights that equals a step along a gradient over preconditioned rows."""
-    if preconditioner is None:
-        return gradient
-    direction = gradient * preconditioner.gain
-    direction[:, -1] -= direction @ preconditioner.mean  # without an intercept, the mean stays 0
-    return direction
+def plain_weights(weights: Array, by: Preconditioner | None) -> Array:
+    """Over plain terms, the weights that give the same logits as these over preconditioned ones."""
+    if by is None:
+        return weights
+    plain = weights * by.gain
+    if whitening := by.whitening:
+        trends = whitening.places
+        plain[:, trends] = weights[:, trends] @ whitening.matrix * by.gain[trends]
+    plain[:, -1] -= plain @ by.mean  # without an intercept, the mean stays 0
+    return plain
+
+
+def preconditioned_weights(plain: Array, by: Preconditioner) -> Array:
+    """The inverse of `plain_weights`."""
+    weights = plain / by.gain
+    weights[:, -1] += plain @ by.mean / by.gain[-1]
+    if whitening := by.whitening:
+        weights[:, whitening.places] = weights[:, whitening.places] @ whitening.inverse
+    return weights
 
 
 def row_length(encoding: Encoding) -> float:
@@ -53,7 +66,7 @@ def recentred(old: Preconditioner, encoding: Encoding, offset: Array, std: float
 
     for *_, part in encoding.sections(SparseField):
         bar = np.where(old.mean[part] > 0, KNOWN_CATEGORY, NEW_CATEGORY) * std / old.gain[part]
-        mean[part] = np.minimum(mean[part], 1) * (mean[part] > bar)
+        mean[part] = np.minimum(mean[part], 1) * (mean[part] > np.maximum(bar, LEAST_CENTRED))
         rarity = np.sqrt(USUAL_SHARE / (np.maximum(mean[part], bar / 2) + LEAST_SHARE))
         gain[part] = CATEGORY_GAIN / row_length(encoding) * np.where(bar < VISIBLE_SHARE, rarity, 1)
     return Preconditioner(mean, gain)

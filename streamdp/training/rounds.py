@@ -14,10 +14,18 @@ from streamdp.clock import Clock
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document
-from streamdp.schema.messages import Batch, QualityWindow, Snapshot, Spans, Update, WorkerStep
+from streamdp.schema.messages import (
+    Batch,
+    Feedback,
+    QualityWindow,
+    Snapshot,
+    Spans,
+    Update,
+    WorkerStep,
+)
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.lead import SILENCE_SECONDS, needs_leader
-from streamdp.training.preconditioning import plain_direction
+from streamdp.training.preconditioning import plain_weights
 
 # One round of every worker adds about this part to the records that the model has seen.
 GROWTH = 0.5
@@ -42,7 +50,7 @@ class Rounds:
 
     @property
     def due(self) -> bool:
-        """The open round is old, or the learner has left its stage and will ignore its sum."""
+        """The open round is old, or the learner has left its stage and may ignore its sum."""
         if self._round is None:
             return False
         base, age = self._round.base, self._clock.monotonic() - self._round.opened_at
@@ -62,7 +70,7 @@ class Rounds:
                 self._stage, self._velocity = update.stage, 0.0
             self._round = self._round or _Round(base, self._clock.monotonic())
             self._round.count(update, spans)
-            if update.gradient and update.stage == base.training.stage.number:
+            if update.gradient and update.suits(base.training.stage, base.weights):
                 self._round.step(self._push(update, update.gradient, worker_step), worker_step)
             share = 1.0 if needs_leader(base) else self._share
             length = min(LONGEST_ROUND, GROWTH * share * base.records)
@@ -108,6 +116,7 @@ class _Round:
         self._running_sums: Array | float = 0.0
         self._steps = 0
         self._quality: QualityWindow | None = None
+        self._feedback: Feedback | None = None
         self._surveyed: Update | None = None
 
     def count(self, update: Update, spans: Spans) -> None:
@@ -116,6 +125,8 @@ class _Round:
             self.spans[stream] = self.spans.get(stream, (start, end))[0], end
         if update.quality:
             self._quality = _joined(self._quality, update.quality)
+        if update.feedback:
+            self._feedback = _pooled(self._feedback, update.feedback)
         if update.survey and update.stage == self.base.training.stage.number:
             self._surveyed = update
 
@@ -124,7 +135,8 @@ class _Round:
         self._running_sums += self._sum.values
         self._steps += 1
         training = self.base.training
-        move = plain_direction(self._sum.values * worker_step.rate, training.preconditioner)
+        rates = worker_step.rate * (1 if worker_step.term_steps is None else worker_step.term_steps)
+        move = plain_weights(self._sum.values * rates, training.preconditioner)
         self.snapshot = self.snapshot._replace(
             training=replace(training, weights=training.weights - move)
         )
@@ -142,11 +154,19 @@ class _Round:
             midway=np.multiply(self._running_sums, share / self._steps)
             if self._steps > 1
             else None,
+            feedback=self._feedback,
+            share=share,
         )
 
 
 def _added(one: Noisy, other: Noisy) -> Noisy:
     return Noisy(one.values + other.values, math.hypot(one.std, other.std))
+
+
+def _pooled(earlier: Feedback | None, window: Feedback) -> Feedback:
+    if earlier is None:
+        return window
+    return Feedback(earlier.records + window.records, _added(earlier.sums, window.sums))
 
 
 def _joined(earlier: QualityWindow | None, window: QualityWindow) -> QualityWindow:

@@ -7,6 +7,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.training.optimiser import Hyperparameters
+from streamdp.training.pace import Pace
 
 STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
@@ -15,6 +16,8 @@ SMALLEST_DEFAULT_BATCH = 64
 RECORDS_BEFORE_GROWTH, BATCHES_BEFORE_GROWTH = 50_000, 256
 GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
+# At its own pace: the maturity at which the batch begins to grow, and how far it grows.
+FIRST_DOUBLING, PACED_GROWTH = 64, 32
 
 
 def is_self_tuning(settings: Settings) -> bool:
@@ -22,6 +25,12 @@ def is_self_tuning(settings: Settings) -> bool:
     learning = settings.learning
     choices = learning.step_size, learning.momentum, learning.schedule, learning.averaging
     return choices == (None, None, "constant", "recent")
+
+
+def sets_own_pace(spec: ModelSpec, encoding: Encoding) -> bool:
+    """That takes feedback, and centred terms. Reports give neither, nor do raw features alone."""
+    centred = encoding.intercept and not all(field.unscaled for field in encoding.fields)
+    return is_self_tuning(spec.settings) and centred and not spec.local
 
 
 def uses_rounds(settings: Settings) -> bool:
@@ -43,6 +52,25 @@ def default_batch_size(spec: ModelSpec, encoding: Encoding) -> int:
     else:
         size = SIGNAL_TO_NOISE * batch_noise(spec, encoding)
     return min(MAX_BATCH_SIZE, max(SMALLEST_DEFAULT_BATCH, math.ceil(size)))
+
+
+def maturity(spec: ModelSpec, encoding: Encoding, slots: float) -> float:
+    """How many default batches each row of the weights has had."""
+    return slots / default_batch_size(spec, encoding) / spec.rows
+
+
+def paced_hyperparameters(
+    spec: ModelSpec, encoding: Encoding, pace: Pace, rivals: int
+) -> Hyperparameters:
+    """The batch doubles with the stream. The step follows it for as long as that is stable."""
+    usual = default_batch_size(spec, encoding)
+    grown = 0 if pace.drifting else maturity(spec, encoding, pace.age)
+    doublings = math.log2(max(1, grown / FIRST_DOUBLING))
+    growth = max(1, min(2 ** int(doublings), PACED_GROWTH, LARGEST_GROWN_BATCH // usual))
+    batch_size = spec.settings.learning.batch_size or usual * growth
+    stable = STEP_SIZE * max(1, rivals / pace.firmness)
+    step_size = min(STEP_SIZE * batch_size / usual * rivals**0.25, stable)
+    return Hyperparameters(batch_size, step_size / spec.clip, 0.0, 1)
 
 
 def hyperparameters(spec: ModelSpec, encoding: Encoding, records: int) -> Hyperparameters:

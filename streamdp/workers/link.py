@@ -100,7 +100,7 @@ class Link:
             model = codec.decode(value, Document)
         except ValueError:
             model = None
-        if model is None or model.format != DOCUMENT_FORMAT:
+        if model is None or model.format > DOCUMENT_FORMAT:
             raise StreamdpError(f"the topic {topic!r} holds a model that this streamdp cannot read")
         if model.training.settings_digest != self._spec.digest:
             raise PrivacyError(

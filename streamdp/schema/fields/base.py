@@ -26,6 +26,7 @@ class Field(msgspec.Struct, frozen=True):
     """All that it holds is published: it is declared, or comes from noisy statistics."""
 
     key: ClassVar[str]  # in the `encoder` of a model document
+    model_format: ClassVar[int] = 2  # the first format of the model document that has the kind
     word: ClassVar[str | None] = None  # that declares it under [features]
     numeric: ClassVar[bool] = False  # the cell is the value's number, which readers parse in bulk
     many: ClassVar[bool] = False  # a value is a list of items, and each item is read as a cell

@@ -22,6 +22,7 @@ CODE_MODULUS = 1021
 
 class HashedField(SparseField, frozen=True):
     key, word = "hashed", "category"
+    model_format = 1
 
     buckets: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)]
     text_only: bool = False  # its numbers belong to a NumberField of the same name
@@ -49,22 +50,36 @@ class HashedField(SparseField, frozen=True):
         return [f"#{bucket}" for bucket in range(fields[0].buckets)]
 
     @classmethod
+    def first_terms(cls, fields: Sequence[Self]) -> Integers:
+        """Where each field's buckets begin."""
+        return np.zeros(len(fields), np.int64)
+
+    @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
         salts = np.array([field._salt for field in fields], np.uint64)
-        muted, buckets = np.array([field.muted for field in fields]), fields[0].buckets
+        muted, starts = np.array([field.muted for field in fields]), cls.first_terms(fields)
+        buckets = np.array([field.buckets for field in fields], np.uint64)
 
         def terms(owners: Integers, cells: Array) -> Integers:
-            chosen = _bucket(cells.astype(np.uint64) ^ salts[owners], buckets)
-            return np.where(muted[owners], -1, chosen.astype(np.int64))
+            chosen = _bucket(cells.astype(np.uint64) ^ salts[owners], buckets[owners])
+            return np.where(muted[owners], -1, starts[owners] + chosen.astype(np.int64))
 
         return terms
 
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
-        row, buckets = weights.tolist(), fields[0].buckets
-        heard = [(i, field._salt) for i, field in enumerate(fields) if buckets and not field.muted]
+        row, starts = weights.tolist(), cls.first_terms(fields).tolist()
+        heard = [
+            (i, starts[i], field._salt, field.buckets)
+            for i, field in enumerate(fields)
+            if field.buckets and not field.muted
+        ]
         return lambda cells: sum(
-            [row[_bucket(int(x) ^ salt, buckets)] for i, salt in heard if (x := cells[i]) == x]
+            [
+                row[start + _bucket(int(x) ^ salt, buckets)]
+                for i, start, salt, buckets in heard
+                if (x := cells[i]) == x
+            ]
         )
 
     @classmethod
@@ -82,7 +97,7 @@ class HashedField(SparseField, frozen=True):
         return zlib.crc32(self.name.lower().encode())
 
 
-def _bucket(code: Any, buckets: int) -> Any:
+def _bucket(code: Any, buckets: Any) -> Any:
     """Knuth's multiplicative hash, of a Python integer or of an array."""
     return (code * 2654435761 & 0xFFFFFFFF) * buckets >> 32
 

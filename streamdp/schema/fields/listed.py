@@ -16,6 +16,7 @@ from streamdp.settings import Feature
 
 class ListedField(SparseField, frozen=True):
     key = "listed"
+    model_format = 1
 
     values: tuple[str, ...]
 

@@ -25,6 +25,7 @@ _POWERS = np.array(
 class NumberField(DenseField, frozen=True):
     key, word = "numbers", "number"
     numeric = True
+    model_format = 1
     # Higher curves learn more slowly.
     gains: ClassVar = {":trend": 1.6, ":T2": 0.5, ":T3": 0.4, ":T4": 0.3, ":T5": 0.25}
 

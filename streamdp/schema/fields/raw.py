@@ -15,6 +15,7 @@ LARGEST = 1e100
 class RawField(DenseField, frozen=True):
     key = word = "raw"
     numeric = unscaled = True
+    model_format = 1
     gains: ClassVar = {"": 0.65}
 
     @property

@@ -1,0 +1,38 @@
+"""A hashed category with buckets of its own, so that no other field's values can blur it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from streamdp.privacy.matrix import Integers
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.settings import Feature
+
+
+class CategoryField(HashedField, frozen=True):
+    """The learner makes one from a HashedField, where the model has room for it."""
+
+    key, word = "categories", None
+    model_format = 2
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        return None
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return [f"{field.name}#{bucket}" for field in fields for bucket in range(field.buckets)]
+
+    @classmethod
+    def first_terms(cls, fields: Sequence[Self]) -> Integers:
+        return np.cumsum([0, *(field.buckets for field in fields[:-1])])
+
+    @classmethod
+    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
+        return {cls.key: fields}
+
+    @classmethod
+    def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:
+        return [msgspec.convert(stored, cls) for stored in encoder.get(cls.key, ())]

@@ -1,0 +1,109 @@
+"""What the learner has seen of its stream: whether to step, how far, and how long to remember."""
+
+import math
+
+from msgspec import Struct
+
+from streamdp.schema.feedback import COLUMNS
+from streamdp.schema.messages import Feedback
+from streamdp.training.optimiser import RECENT_STEPS
+
+CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
+USABLE_MEMORY, CURVATURE_MEMORY, UNREST_MEMORY = 0.97, 0.85, 0.9
+FIRST_FIRMNESS = 0.6  # about that of a balanced label that is learned fairly well
+USUAL_WORST_ERROR = 0.7  # by which a record's gradient is divided
+# The newest iterate's weight in the average: for each unit of unrest above 1, and at the most.
+FOLLOWING, MOST_FOLLOWING = 0.3, 0.4
+CALM, WILD = 0.9, 4.0  # the unrest below which drift has ended, and above which none counts
+LEAST_FIRMNESS_TO_FOLLOW = 0.2  # with a rarer label, a short memory would hold little but noise
+
+
+class Rate(Struct, frozen=True):
+    """A noisy total for each slot, pooled over windows until it plainly changes."""
+
+    total: float = 0.0
+    variance: float = 0.0
+    slots: float = 0.0
+
+    @property
+    def value(self) -> float:
+        return self.total / self.slots
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.variance) / self.slots
+
+    def joined(self, newest: "Rate", memory: float) -> "Rate":
+        if not self.slots:
+            return newest
+        if abs(newest.value - self.value) > CHANGE * math.hypot(newest.std, self.std):
+            return newest
+        return Rate(
+            memory * self.total + newest.total,
+            memory**2 * self.variance + newest.variance,
+            memory * self.slots + newest.slots,
+        )
+
+
+class Pace(Struct):
+    usable: Rate = Rate()
+    curvature: Rate = Rate()
+    age: float = 0.0  # the slots that were learned from, since the concept last changed
+    restarts: int = 0  # during those slots
+    # How far the iterate has lately been from the average, over what noise explains.
+    unrest: float = 0.0
+    shifting: bool = False  # the last survey found that the numbers' means had moved
+    drifting: bool = False
+
+    @property
+    def paused(self) -> bool:
+        """No record is usable, as far as can be told, so a step would add nothing but noise."""
+        return bool(self.usable.slots) and self.usable.value < min(0.5, PRESENCE * self.usable.std)
+
+    @property
+    def usable_share(self) -> float:
+        """1, unless it is plainly less."""
+        if not self.usable.slots or self.usable.value + PRESENCE * self.usable.std >= 1:
+            return 1.0
+        return max(self.usable.value, self.usable.std)
+
+    @property
+    def firmness(self) -> float:
+        """The curvature for each slot, on the high side. A rare label makes it small."""
+        if not self.curvature.slots:
+            return FIRST_FIRMNESS
+        return min(1.0, max(0.0, self.curvature.value) + self.curvature.std)
+
+    def curvature_of(self, rows: int) -> float:
+        """For each slot and each row of the weights, along a term that fills the record's row."""
+        return self.firmness / 2 if rows == 1 else self.firmness / USUAL_WORST_ERROR / rows
+
+    def squared_error(self, rows: int) -> float:
+        """Likewise. For a calibrated model it is the curvature, scaled once more."""
+        return self.curvature_of(rows) / USUAL_WORST_ERROR
+
+    def newest_weight(self, slots: int) -> float:
+        """In the average, of the iterate after so many more slots."""
+        following = MOST_FOLLOWING if self.drifting else FOLLOWING * (self.unrest - 1)
+        return max(slots / (slots + self.age / RECENT_STEPS), min(MOST_FOLLOWING, following))
+
+    def note(self, feedback: Feedback) -> None:
+        usable, curvature = (
+            Rate(total, (feedback.sums.std / weight) ** 2, feedback.records)
+            for total, weight in zip(feedback.sums.values.tolist(), COLUMNS.values(), strict=True)
+        )
+        self.usable = self.usable.joined(usable, USABLE_MEMORY)
+        if not self.paused:
+            self.curvature = self.curvature.joined(curvature, CURVATURE_MEMORY)
+
+    def note_step(self, slots: int, unrest: float, *, restarted: bool) -> None:
+        self.age += slots
+        self.restarts += restarted
+        self.unrest = UNREST_MEMORY * self.unrest + (1 - UNREST_MEMORY) * min(unrest, WILD)
+        # Unrest alone also comes of plain progress, and shifting alone of a field such as a date.
+        restless = self.unrest > (CALM if self.drifting else 1)
+        self.drifting = restless and self.shifting and self.firmness > LEAST_FIRMNESS_TO_FOLLOW
+
+    def forget_all_but(self, slots: float) -> None:
+        if self.age > slots:
+            self.age, self.restarts = slots, 0
