@@ -48,6 +48,9 @@ RECORDS = [
     Flag("--ignore", "A,B", "Fields to leave out, such as ids."),
     Flag("--seed", "N", "Repeatable, and NOT private."),
 ]
+TERMS = [
+    Flag("--model-format", "1|2", "1 keeps the model to the terms of the first document format."),
+]
 KAFKA = [
     Flag("--kafka", "HOSTS", "Bootstrap servers.", "servers"),
     Flag("--topic", "A,B", "Topics of records.", "topics"),
@@ -72,7 +75,7 @@ PUBLISHING = [
     Flag("--publish-interval", "SECONDS", "The least time between publications. Default 1."),
     Flag("--stdout", "last|all|none", "Which models are printed. Default last."),
 ]
-EVERY_FLAG = [*PRIVACY, *RECORDS, *FORMAT, *PUBLISHING, *SERVING, *KAFKA]
+EVERY_FLAG = [*PRIVACY, *RECORDS, *TERMS, *FORMAT, *PUBLISHING, *SERVING, *KAFKA]
 
 
 def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:

@@ -8,6 +8,7 @@ from streamdp.cli.options import (
     PRIVACY,
     RECORDS,
     SERVING,
+    TERMS,
     load_settings,
     settings_flags,
 )
@@ -15,7 +16,7 @@ from streamdp.cli.signals import on_stop_signal, stoppable
 
 
 @click.command()
-@settings_flags([*PRIVACY, *RECORDS, *FORMAT, *SERVING, *KAFKA])
+@settings_flags([*PRIVACY, *RECORDS, *TERMS, *FORMAT, *SERVING, *KAFKA])
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():

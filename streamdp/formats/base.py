@@ -26,7 +26,7 @@ NO_PERSON = Rejection("missing person key")
 
 @dataclass
 class Rows:
-    """Secret. One row for each slot, in order; a rejected slot's cells are all NaN."""
+    """Secret. One row for each slot, in order. An unreadable slot's cells are all NaN."""
 
     cells: Array  # slots × fields; NaN if missing, and perhaps ±inf
     labels: Integers  # the index of the class, or REJECTED

@@ -14,6 +14,7 @@ NOT_AN_OBJECT = Rejection("not an object")
 STRAY_QUOTE = Rejection("stray quote (if cells hold line breaks, set multiline)")
 TOO_FEW_CELLS = Rejection("fewer cells than columns")
 TOO_MANY_CELLS = Rejection("more cells than columns")
+BAD_WEIGHT = Rejection("the weight is not a finite number of 0 or more")
 
 # These come with the name of a declared field.
 NOT_A_NUMBER = "not a number"

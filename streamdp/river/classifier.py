@@ -1,7 +1,7 @@
 """DPClassifier."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
 from river import base
@@ -12,11 +12,14 @@ from streamdp.errors import PrivacyError
 from streamdp.formats.base import Rejection
 from streamdp.formats.frames import FrameRow, frame_decoder
 from streamdp.formats.mappings import LABEL, labelled
+from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
 from streamdp.scoring.model import Model
 from streamdp.settings import Settings
+
+_UNWEIGHTED = 1.0
 
 
 class DPClassifier(base.MiniBatchClassifier):
@@ -76,6 +79,7 @@ class DPClassifier(base.MiniBatchClassifier):
         averaging: str | None = None,
         bands: int | None = None,
         intercept: bool = True,
+        model_format: int | None = None,
         seed: int | None = None,
     ) -> None:
         self.epsilon = epsilon
@@ -96,6 +100,7 @@ class DPClassifier(base.MiniBatchClassifier):
         self.averaging = averaging
         self.bands = bands
         self.intercept = intercept
+        self.model_format = model_format
         self.seed = seed
         self._use(Core(self._settings()))
         warn_if_seeded(seed)
@@ -138,18 +143,22 @@ class DPClassifier(base.MiniBatchClassifier):
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"epsilon": 1.0}
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
-        self._core.learn(labelled(x, y))
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _UNWEIGHTED) -> None:
+        """`w` scales the record's gradient before it is clipped, so it counts in full up to 1."""
+        record = labelled(x, y)
+        self._core.learn(record if w is _UNWEIGHTED else weighted(record, w))
 
-    def learn_many(self, X: Any, y: Any) -> None:
-        rows = split_rows(X, self.person)
-        labels = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """`w` is one weight for all rows, or one for each."""
+        rows, labels = split_rows(X, self.person), _values(y)
+        weights = _values(w) if _is_column(w) else [w] * len(labels)
         if not dataframe.into_frame(X).columns:  # as when no row holds a word: polars has no rows
             rows = [{}] * len(labels)
-        if len(rows) != len(labels):
-            raise ValueError(f"X has {len(rows)} rows, but y has {len(labels)}")
-        for row, label in zip(rows, labels, strict=True):
-            self._core.learn(FrameRow(labelled(row, label)))
+        for name, column in ("y", labels), ("w", weights):
+            if len(rows) != len(column):
+                raise ValueError(f"X has {len(rows)} rows, but {name} has {len(column)}")
+        for row, label, weight in zip(rows, labels, weights, strict=True):
+            self._core.learn(weighted(FrameRow(labelled(row, label)), weight))
         if rows:
             self._core.watch_columns(rows[0])
 
@@ -197,7 +206,8 @@ class _Parameter:
         self._name = name
 
     def __get__(self, model: DPClassifier | None, owner: type) -> Any:
-        return self if model is None else _copied(vars(model)[self._name])
+        """A pickle from an earlier release lacks the newer parameters, whose default is None."""
+        return self if model is None else _copied(vars(model).get(self._name))
 
     def __set__(self, model: DPClassifier, value: Any) -> None:
         if "_core" in vars(model):
@@ -213,6 +223,14 @@ for _name in _PARAMETERS:
 
 def _listed(classes: Sequence[Any] | None) -> Sequence[Any] | None:
     return classes if classes is None or isinstance(classes, str) else list(classes)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Sized) and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
+
+
+def _values(column: Any) -> list[Any]:
+    return list(column.to_pylist() if hasattr(column, "to_pylist") else column)
 
 
 def _copied(value: Any) -> Any:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamdp import codec
 from streamdp.errors import PrivacyError
 from streamdp.formats.frames import frame_decoder
+from streamdp.formats.weights import WeightedDecoder
 from streamdp.pipeline import memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
 from streamdp.privacy.matrix import Array
@@ -28,7 +29,7 @@ from streamdp.training.learner import Learner, LearnerState
 class _Secrets:
     def __init__(self, learner: Learner) -> None:
         self.pipeline = memory_pipeline(learner)
-        self.decoder = frame_decoder()
+        self.decoder = WeightedDecoder(frame_decoder())
         self.columns = ColumnWatch()
         self.waiting: list[Any] = []
         self.offset = learner.state.records

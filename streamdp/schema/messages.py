@@ -133,7 +133,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
 
     def suits(self, stage: Stage, weights: Array) -> bool:
-        """Once fields are settled, a sum from the stage before counts too: its noise must cancel."""
+        """Once fields are settled, a sum from the stage before counts too, so noise cancels."""
         fits = self.gradient is not None and self.gradient.values.shape == weights.shape
         return fits and 0 <= stage.number - self.stage <= stage.settled
 

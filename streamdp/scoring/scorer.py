@@ -11,10 +11,10 @@ from streamdp.formats.mappings import MappingDecoder
 from streamdp.formats.single import RowReader
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import Field, QuickFormula
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import predict
+from streamdp.scoring.quick import QuickLogit, quick_factors
 
 SLICE = 512
 
@@ -27,7 +27,8 @@ class Scorer:
         self._encoder, self._layout = Encoder(encoding), Layout(encoding.fields)
         self._read_one, self._decoder = RowReader(self._layout).cells, MappingDecoder()
         self._holds_items = any(field.many for field in encoding.fields)
-        self._quick: _QuickLogit | None = None
+        self._quick: QuickLogit | None = None
+        self._factors = quick_factors(encoding)
 
     def one(self, record: Mapping[Any, Any], weights: Array) -> Sequence[float]:
         """Raises ValueError for a record that cannot be read."""
@@ -41,7 +42,7 @@ class Scorer:
             raise ValueError(f"cannot score this record: {cells}")
         quick = self._quick
         if quick is None or quick.weights is not weights:
-            quick = self._quick = _QuickLogit(self.encoding, weights)
+            quick = self._quick = QuickLogit(self.encoding, self._factors, weights)
         if quick.parts is None:
             rows = Rows(np.array([cells], np.float64), np.zeros(1, np.int64), {})
             chances: list[float] = predict(self._encoder.encode(rows), weights)[0].tolist()
@@ -63,17 +64,3 @@ class Scorer:
             for slot, rejection in rows.rejections.items():
                 results[start + slot] = rejection
         return results
-
-
-class _QuickLogit:
-    """`parts` is None unless there are two classes, and every kind has a quick formula."""
-
-    def __init__(self, encoding: Encoding, weights: Array) -> None:
-        self.weights = weights
-        self.intercept = float(weights[0, -1]) if encoding.intercept else 0.0
-        self.parts: list[tuple[slice, QuickFormula]] | None = None
-        if len(weights) == 1:
-            sections = list(encoding.sections(Field))
-            formulas = [s.kind.quick_formula(s.fields, weights[0, s.terms]) for s in sections]
-            if None not in formulas:
-                self.parts = [(s.cells, f) for s, f in zip(sections, formulas, strict=True) if f]

@@ -11,7 +11,7 @@ from streamdp.schema.messages import Feedback
 from streamdp.scoring.logistic import probabilities
 from streamdp.sensitive.gradients import worst_errors
 
-# A window holds several batches, and so many slots for each σ of its noise. A last one may hold fewer.
+# A window holds several batches, and so many slots for each σ of its noise. The last may be short.
 LEAST_BATCHES, SLOTS_PER_NOISE, LAST_SLOTS_PER_NOISE = 8, 40, 10
 
 

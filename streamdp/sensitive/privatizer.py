@@ -87,6 +87,9 @@ class Privatizer(Secret):
         if final and self._gradient and gradient and self._feedback:
             gradient = self._gradient.finish(gradient, self._spec.clip)
         self.unfinished = not final and self._feedback is not None
+        feedback = None
+        if self._feedback is not None:
+            feedback = self._feedback.release_if_due(self._size, last_chance=final)
         return Update(
             records,
             self._stage,
@@ -95,8 +98,7 @@ class Privatizer(Secret):
             gradient=gradient,
             survey=survey,
             quality=self._quality.release_if_due(last_chance=final) if self._quality else None,
-            feedback=self._feedback
-            and self._feedback.release_if_due(self._size, last_chance=final),
+            feedback=feedback,
         )
 
     def _open(self, snapshot: Snapshot) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from streamdp.schema.budget import stage_fractions
 from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.spec import ModelSpec
+from streamdp.training.tuning import is_self_tuning
 
 DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
@@ -34,6 +35,9 @@ STATISTICS = {
     "unknown": "counting unknown fields",
     "histograms": "finding types and scales",
     "mean": "centring",
+    "correlations": "finding correlated numbers",
+    "pairs": "finding pairs of fields",
+    "feedback": "setting the pace of learning",
 }
 
 
@@ -116,6 +120,11 @@ def _published(spec: ModelSpec) -> list[str]:
         items.append("The names of common fields, and noisy centres and scales of the numbers.")
     elif spec.declared.names_to_scale:
         items.append("Noisy centres and scales of the numbers.")
+    if is_self_tuning(spec.settings) and not spec.local:
+        items.append(
+            "Noisy means and correlations of the terms, and which pairs of fields interact. Noisy "
+            "sums of how many records were usable, and of how sure the model was of them."
+        )
     if spec.settings.privacy.quality_share and not spec.local:
         items.append("Noised accuracy, loss, field deviations and shares of odd records.")
     return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]
@@ -157,8 +166,8 @@ def _division(budget: dict[str, Any]) -> list[str]:
     )
     whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
     items = [
-        f"A record now gives, of {whole}: {shares}. While fields are discovered, records give "
-        "part of the same budget to that. A record's shares never add up to more than the whole."
+        f"A record now gives, of {whole}: {shares}. The shares change as fields are discovered "
+        "and refined. A record's shares never add up to more than the whole."
     ]
     if budget["delta_for_field_names"]:
         items.append(f"{budget['delta_for_field_names']:g} of δ pays for finding field names.")

@@ -50,6 +50,7 @@ class Learner:
         self.state = state
         self._steps: Steps | None = None  # if the learner sets its own pace
         self._steps_taken = 0  # since the restart
+        self._published: Array | None = None
         self._tune()
 
     @property

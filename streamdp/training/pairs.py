@@ -83,7 +83,7 @@ def find_pairs(
     found = []
     for one, other in blocks:
         block = squares[np.ix_(one, other)]
-        if (sigmas := _sigmas(block.sum(), block.size * len(sums))) < bar:
+        if _sigmas(block.sum(), block.size * len(sums)) < bar:
             continue
         # A strong pair of values must not bring in all the others of its fields.
         for i, j in np.argwhere(block > LEAST_PART * len(sums) * (block.size > 1)):

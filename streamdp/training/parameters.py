@@ -36,9 +36,7 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
     iterates: Iterates
     # Only a learner that sets its own pace has the rest.
     moments: Moments = Moments()
-    shares: Array | None = (
-        None  # 2 × terms: how often a sparse term was seen, and the noise in that
-    )
+    shares: Array | None = None  # 2 × terms: how often a sparse term was seen, and its noise
     uncertainty: Uncertainty | None = None
 
     @classmethod

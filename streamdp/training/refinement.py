@@ -116,7 +116,7 @@ class Refinement(Struct, frozen=True):
         survey: Survey,
         surveyed: int,
     ) -> Parameters:
-        """`before` is what the survey was taken with. `surveyed` counts the slots of all surveys."""
+        """`before` is what the survey was taken with. `surveyed` counts all surveys' slots."""
         batches = surveyed / default_batch_size(self.spec, parameters.encoding)
         self.pace.shifting = batches > CENTRING_BATCHES and _has_shifted(before, survey)
         if self.pace.drifting:  # what varies least in one stretch of time varies in the next

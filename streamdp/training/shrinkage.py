@@ -104,8 +104,9 @@ def _families(encoding: Encoding) -> Iterator[list[Integers]]:
 def _evidence(squares: Array, response: Array, noise: Array, rows: int) -> Array:
     """Sizes × units: the log of how much likelier a unit's weights are if it matters."""
     spread = (SIZES * response) ** 2 + noise
-    each: Array = np.log(noise / spread) + squares * (1 / noise - 1 / spread)
-    return np.multiply(rows / 2, each.sum(axis=2))
+    each = np.log(noise / spread) + squares * (1 / noise - 1 / spread)
+    evidence: Array = rows / 2 * each.sum(axis=2)
+    return evidence
 
 
 def _log_chances(evidence: Array, occupied: Array) -> tuple[Array, Array]:

@@ -80,6 +80,10 @@ class Field(msgspec.Struct, frozen=True):
         """Optional: `formula` times `weights`, for one record, without NumPy's overhead."""
         return None
 
+    def quick_term(self, place: int) -> Callable[[float], float] | None:
+        """Optional, for pairs: one record's cell → the term at this place among the field's own."""
+        return None
+
     # Describing itself
 
     @classmethod

@@ -1,20 +1,21 @@
 """A hashed category with buckets of its own, so that no other field's values can blur it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
 from streamdp.privacy.matrix import Integers
-from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.hashed import HashedField, bucket_of
 from streamdp.settings import Feature
 
 
 class CategoryField(HashedField, frozen=True):
     """The learner makes one from a HashedField, where the model has room for it."""
 
-    key, word = "categories", None
+    key = "categories"
+    word: ClassVar[str | None] = None
     model_format = 2
 
     @classmethod
@@ -28,6 +29,10 @@ class CategoryField(HashedField, frozen=True):
     @classmethod
     def first_terms(cls, fields: Sequence[Self]) -> Integers:
         return np.cumsum([0, *(field.buckets for field in fields[:-1])])
+
+    def quick_term(self, place: int) -> Callable[[float], float]:
+        salt, buckets, heard = self._salt, self.buckets, not self.muted
+        return lambda cell: heard and cell == cell and bucket_of(int(cell) ^ salt, buckets) == place
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -21,7 +21,8 @@ CODE_MODULUS = 1021
 
 
 class HashedField(SparseField, frozen=True):
-    key, word = "hashed", "category"
+    key = "hashed"
+    word: ClassVar[str | None] = "category"
     model_format = 1
 
     buckets: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)]
@@ -61,7 +62,7 @@ class HashedField(SparseField, frozen=True):
         buckets = np.array([field.buckets for field in fields], np.uint64)
 
         def terms(owners: Integers, cells: Array) -> Integers:
-            chosen = _bucket(cells.astype(np.uint64) ^ salts[owners], buckets[owners])
+            chosen = bucket_of(cells.astype(np.uint64) ^ salts[owners], buckets[owners])
             return np.where(muted[owners], -1, starts[owners] + chosen.astype(np.int64))
 
         return terms
@@ -76,7 +77,7 @@ class HashedField(SparseField, frozen=True):
         ]
         return lambda cells: sum(
             [
-                row[start + _bucket(int(x) ^ salt, buckets)]
+                row[start + bucket_of(int(x) ^ salt, buckets)]
                 for i, start, salt, buckets in heard
                 if (x := cells[i]) == x
             ]
@@ -97,7 +98,7 @@ class HashedField(SparseField, frozen=True):
         return zlib.crc32(self.name.lower().encode())
 
 
-def _bucket(code: Any, buckets: Any) -> Any:
+def bucket_of(code: Any, buckets: Any) -> Any:
     """Knuth's multiplicative hash, of a Python integer or of an array."""
     return (code * 2654435761 & 0xFFFFFFFF) * buckets >> 32
 

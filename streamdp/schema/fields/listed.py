@@ -45,6 +45,9 @@ class ListedField(SparseField, frozen=True):
             [row[start + int(x)] for x, start in zip(cells, starts, strict=True) if x == x]
         )
 
+    def quick_term(self, place: int) -> Callable[[float], float]:
+        return lambda cell: cell == place
+
 
 def _first_terms(fields: Sequence[ListedField]) -> Integers:
     return np.cumsum([0, *(len(field.values) for field in fields[:-1])])

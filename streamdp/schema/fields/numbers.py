@@ -119,3 +119,14 @@ class NumberField(DenseField, frozen=True):
             return total
 
         return logit
+
+    def quick_term(self, place: int) -> Callable[[float], float] | None:
+        centre, scale, bounded = self.centre, self.scale, self.bounded
+
+        def trend(cell: float) -> float:
+            d = (cell - centre) / scale
+            if bounded or not -LARGEST_DEVIATION < d < LARGEST_DEVIATION:
+                return max(-1.0, min(1.0, d)) if d == d else 0.0
+            return d / sqrt(d * d + TREND_REACH**2)
+
+        return trend if place == 0 else None
