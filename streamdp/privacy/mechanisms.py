@@ -44,7 +44,7 @@ def band_coefficients(bands: int) -> Integers:
 
 
 class ClippedSum(Secret):
-    """Sums of outer products. One object is one segment of correlated noise."""
+    """Sums of outer products. Their noise is correlated within a segment, which `finish` ends."""
 
     def __init__(
         self, share: Share, entropy: Entropy, shape: tuple[int, int], bands: int = 1
@@ -111,13 +111,14 @@ class ClippedSum(Secret):
         return Noisy((self._estimates[now] * unit).reshape(self._shape), std)
 
     def finish(self, last: Noisy, clip: float) -> Noisy:
-        """Improves the last release, by cancelling noise that no later batch will.
+        """Ends the segment, and improves its last release by cancelling what noise it can.
 
         Batches without records are released. Their sums are known to be 0, so their estimates
         are pure noise, which tells about the noise in the estimates before them.
         """
         weights = _tail_weights(len(self._coefficients), min(self._released, LONGEST_MEMORY))
         values = last.values - sum(weight * self.release(clip).values for weight in weights)
+        self._exact[:], self._estimates[:], self._released = 0, 0, 0
         return Noisy(values, last.std)
 
 

@@ -49,6 +49,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
     void: int = 0  # about how many of them were rejected or over a cap, if most were
     by_vote: bool = False  # the names came from votes, so more may follow
     patience: int = 1  # how much longer than usual the next search for names is
+    holders: float = 0.0  # the share of slots that held names, when a search last counted them
     gathered: Survey | None = None  # parts of the present survey, from inputs that ended early
     model_format: int = 1  # the newest whose terms may be added
     pace: Pace = field(default_factory=Pace)
@@ -83,7 +84,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         reformatted, self.model_format = wanted != self.model_format, wanted
         own_pace = sets_own_pace(spec, parameters.encoding)
         if own_pace and not self.stage.feedback:
-            self.pace = Pace(age=min(records, RECENT_STEPS * REMEMBERED_RECORDS))
+            self.pace = Pace(age=float(min(records, RECENT_STEPS * REMEMBERED_RECORDS)))
             if not self.stage.discovering:  # otherwise the present survey runs to its end
                 self._next_survey(spec, parameters)
         elif self.stage.feedback and not own_pace:
@@ -130,7 +131,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
 
         most, holders = _unknown_names(survey)
         if searching and not survey.names:
-            self._search_again(spec, parameters, most)
+            self._search_again(spec, parameters, most, holders)
             return parameters
         if not searching:
             self.surveyed += self.stage.length
@@ -160,8 +161,14 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         self._next_survey(spec, parameters)
         return parameters
 
-    def _search_again(self, spec: ModelSpec, parameters: Parameters, most: int) -> None:
+    def _search_again(
+        self, spec: ModelSpec, parameters: Parameters, most: int, holders: float
+    ) -> None:
         """Records that share no common shape: count their names, then vote on each name."""
+        if self.stage.count_unknown:
+            if holders > 2 * self.holders:  # a flood of rejected records has ended
+                self.patience = min(self.patience, math.ceil(1 / holders))
+            self.holders = holders
         if self.stage.vote_shapes:
             self._next_search(spec, parameters, Stage(count_unknown=True))
         elif most:

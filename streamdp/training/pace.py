@@ -89,7 +89,7 @@ class Pace(Struct):
 
     def note(self, feedback: Feedback) -> None:
         usable, curvature = (
-            Rate(total, (feedback.sums.std / weight) ** 2, feedback.records)
+            Rate(total, (feedback.sums.std / weight) ** 2, float(feedback.records))
             for total, weight in zip(feedback.sums.values.tolist(), COLUMNS.values(), strict=True)
         )
         self.usable = self.usable.joined(usable, USABLE_MEMORY)
@@ -106,4 +106,4 @@ class Pace(Struct):
 
     def forget_all_but(self, slots: float) -> None:
         if self.age > slots:
-            self.age, self.restarts = slots, 0
+            self.age, self.restarts = float(slots), 0

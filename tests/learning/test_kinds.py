@@ -13,6 +13,7 @@ from streamdp.formats.mappings import MappingDecoder
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
@@ -33,13 +34,14 @@ def fields_of(draw, kind):
     fields = []
     for name in NAMES[: draw(st.integers(1, len(NAMES)))]:
         declared = [kind.declare(name, feature, 16) for feature in FEATURES]
+        declared += [kind(name, 16)] if kind is CategoryField else []  # only discovery makes it
         field = draw(st.sampled_from([field for field in declared if field is not None]))
         # What discovery may make of it.
         if kind is NumberField:
             field = replace(
                 field, centre=draw(st.floats(-1e6, 1e6)), scale=draw(st.floats(1e-9, 1e9))
             )
-        elif kind is HashedField:
+        elif issubclass(kind, HashedField):
             field = replace(field, text_only=draw(st.booleans()), muted=draw(st.booleans()))
         fields.append(field)
     return tuple(fields)

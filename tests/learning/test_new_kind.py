@@ -40,7 +40,7 @@ def listed(monkeypatch):
 def test_one_file_and_its_listing_are_enough_to_learn_resume_and_score(tmp_path):
     fields = shutil.copytree(Path(package.__file__).parent, tmp_path / "streamdp") / "schema/fields"
     (fields / "tags.py").write_text(SOURCE)
-    listing = (fields / "__init__.py").read_text().replace(" import hashed", " import tags, hashed")
+    listing = (fields / "__init__.py").read_text().replace(" import categ", " import tags, categ")
     (fields / "__init__.py").write_text(listing.replace(",\n)", ",\n    tags.TagsField,\n)"))
     (tmp_path / "tags.toml").write_text('[features]\nbasket = "tags"')
     flags = ["--config", "tags.toml", "--epsilon", 2, "--label", "y", "--seed", 1]
