@@ -4,18 +4,23 @@ import math
 from typing import Any
 
 from streamdp.errors import SettingsError
+from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.training.discovery import SURVEYED_BATCHES
 from streamdp.training.learner import Learner
 from streamdp.training.tuning import batch_noise, default_batch_size
 
-# A rule of thumb from the benchmark streams: this many default batches for a model of 10 fields
-# and two classes, growing with the fourth root of the number of weights.
-USEFUL_BATCHES = 20
+# Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
+# records for each σ of a batch's noise, and so many even without noise.
+RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
+RAREST = 1e-9
+MOST_FOR_INDEPENDENT_NOISE = 4  # it piles up while a rare label is waited for
 
 
-def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict[str, Any]:
+def forecast(
+    settings: Settings, fields: int | None, rate: float | None, positives: float | None = None
+) -> dict[str, Any]:
     spec = ModelSpec(settings)
     learner = Learner(spec)
     for_names = learner.snapshot().training.stage.length if settings.features is None else 0
@@ -26,12 +31,12 @@ def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict
     plan, encoding, training = spec.plan, learner.encoding, learner.snapshot().training
 
     usual = default_batch_size(spec, encoding)
-    width = max(1.0, (len(encoding.names) * spec.rows / 10) ** 0.25)
-    useful = max(math.ceil(USEFUL_BATCHES * width * usual), 3 * training.batch_size) + for_names
+    useful = max(_records_to_learn(spec, encoding, positives), 3 * training.batch_size) + for_names
     return {
         "epsilon": plan.epsilon,
         "delta": plan.delta,
         "fields": len(encoding.names),
+        "positives": positives,
         "noise_multiplier": plan.noise_multiplier,
         "batch_size": training.batch_size,
         "noise_in_mean_gradient": batch_noise(spec, encoding) / training.batch_size,
@@ -43,6 +48,19 @@ def forecast(settings: Settings, fields: int | None, rate: float | None) -> dict
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
     }
+
+
+def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
+    """Until the AUC has made nine tenths of its way from 0.5 to the best that is possible."""
+    if positives is not None and spec.rows > 1:
+        raise SettingsError(f"--positives needs two classes, and there are {len(spec.classes)}")
+    if positives is not None and not RAREST <= positives <= 1 - RAREST:
+        raise SettingsError("--positives is a share between 0 and 1: for 0.5%, give 0.005")
+    rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
+    if spec.bands == 1:
+        rarity *= min(rarity, MOST_FOR_INDEPENDENT_NOISE)
+    each = math.hypot(RECORDS_PER_NOISE * batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
+    return math.ceil(each * rarity * len(encoding.names) * math.sqrt(spec.rows))
 
 
 def as_text(facts: dict[str, Any]) -> str:
@@ -59,6 +77,10 @@ def as_text(facts: dict[str, Any]) -> str:
     if facts["records_for_names"]:
         rows["Field names"] = f"{after('records_for_names')}, unless a CSV header gives them"
     rows["First useful model"] = f"about {after('records_to_useful_model')}; weak signals take more"
+    if facts["positives"] is None:
+        rows["Labels"] = "taken as balanced; a rare one takes far longer, so give --positives"
+    else:
+        rows["Labels"] = f"{100 * facts['positives']:g}% positive"
     if facts["records_to_end_of_discovery"]:
         rows["Scales are final"] = f"after about {after('records_to_end_of_discovery')}"
     return "\n".join(f"{title:20}{text}" for title, text in rows.items())

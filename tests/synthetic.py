@@ -1,0 +1,55 @@
+"""Made-up streams whose truth is known, for tests and benchmarks of what is learned."""
+
+import numpy as np
+from scipy import optimize, special
+from sklearn.metrics import roc_auc_score
+
+from tests.harness import answers
+
+
+def labelled(columns, logits, rng):
+    labels = (logits > rng.logistic(size=len(logits))).astype(int)
+    cells = [column.tolist() for column in (*columns.values(), labels)]
+    return [dict(zip([*columns, "y"], row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def words(prefix, numbers):
+    return np.char.add(prefix, numbers.astype(str))
+
+
+def fading(count, fields, positives, seed=0):
+    """Records and their true logits. The k-th field matters 1/k as much as the first."""
+    rng, weights = np.random.default_rng(seed), 1 / np.arange(1, fields + 1)
+    spread = 2 * special.ndtri(np.linspace(0, 1, 10_001)[1:-1])
+    offset = optimize.brentq(lambda b: special.expit(spread + b).mean() - positives, -30, 30)
+    rows = rng.standard_normal((fields, count))
+    logits = 2 * weights @ rows / np.linalg.norm(weights) + offset
+    return labelled({f"x{i}": row for i, row in enumerate(rows)}, logits, rng), logits
+
+
+def shops(count, slope, offset, seed=0, prefix="s"):
+    """`x` holds all the signal, and `shop` none."""
+    rng = np.random.default_rng(seed)
+    x, shop = rng.standard_normal(count), words(prefix, rng.integers(200, size=count))
+    return labelled({"x": x, "shop": shop}, slope * x + offset, rng)
+
+
+def crossed(count, seed=0, strength=1.5):
+    """`a` matters alone, `b` only with `c`, `d` only with `kind`, and `e` not at all."""
+    rng = np.random.default_rng(seed)
+    a, b, c, d, _ = numbers = rng.standard_normal((5, count))
+    kind = rng.integers(3, size=count)
+    columns = dict(zip("abcde", numbers, strict=True)) | {"kind": words("k", kind)}
+    return labelled(columns, a + strength * (b * c + d * (kind - 1)), rng)
+
+
+def chances(model, records):
+    return np.array([answer["probabilities"]["1"] for answer in answers(model, records)])
+
+
+def auc(scores, records):
+    return roc_auc_score([record["y"] for record in records], scores)
+
+
+def auc_of(model, records):
+    return auc(chances(model, records), records)
