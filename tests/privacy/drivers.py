@@ -31,7 +31,7 @@ def one_process(records, settings):
 def workers(records, settings):
     """The first of two discovers alone. Then they alternate, and their rounds overlap."""
     run, lines = Run(**settings), jsonl(records).splitlines()
-    assert uses_rounds(run.spec.settings)
+    assert uses_rounds(run.spec.settings) != ("step_size" in settings)
     pipelines = [run.worker(share=0.5) for _ in range(2)]
     decoder, offsets, sent = JsonDecoder(), [0, 0], []
     for turn, start in enumerate(range(0, len(lines), TURN)):
@@ -45,10 +45,28 @@ def workers(records, settings):
     return [*sent, codec.encode(run.learner.document())]
 
 
-def learn_many(records, settings, make_frame=pd.DataFrame):
+def learn_one(records, settings):
+    """A record's "w" is its weight."""
     model = DPClassifier(**{"seed": 1} | settings)
-    rows = [{name: value for name, value in r.items() if name != "y"} for r in records]
-    model.learn_many(make_frame(rows), pd.Series([record["y"] for record in records]))
+    for record in records:
+        weight = {"w": record["w"]} if "w" in record else {}
+        model.learn_one(_features(record), record["y"], **weight)
+    return _flushed(model)
+
+
+def learn_many(records, settings, make_frame=pd.DataFrame, make_weights=pd.Series):
+    model = DPClassifier(**{"seed": 1} | settings)
+    rows, labels = list(map(_features, records)), [record["y"] for record in records]
+    weights = make_weights([record.get("w", 1) for record in records])
+    model.learn_many(make_frame(rows), pd.Series(labels), weights)
+    return _flushed(model)
+
+
+def _features(record):
+    return {name: value for name, value in record.items() if name not in ("y", "w")}
+
+
+def _flushed(model):
     model.flush()
     return [pickle.dumps(model), codec.encode(model.to_model()._document)]
 

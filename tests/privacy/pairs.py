@@ -33,6 +33,10 @@ def record(x, y, prefix="", names=0):
 OPPOSITE = record(FAR, 1, "a", BALLOT), record(-FAR, 1, "b", 2 * BALLOT)
 # At zero weights, their gradients are exact opposites.
 RELABELLED = record(FAR, 0), record(FAR, 1)
+# Their trends are at right angles.
+ORTHOGONAL = tuple(record(0, 1) | {"x0": FAR, "x1": x1} for x1 in (FAR, -FAR))
+# At zero weights, the first is as usable and as uncertain as a record can be.
+REJECTED = record(FAR, 1), record(FAR, "maybe")
 # To a model that is sure of class 1, they differ in every quality metric that they can.
 SURPRISING = record(FAR, 0, "a", BALLOT), {"y": 1}
 # The other records hold the names of OPPOSITE, which so are not lone, and vote for FIELDS.
@@ -47,6 +51,8 @@ def kind_of(batch):
         return "names" if stage.vote_names else "unknown"
     if stage.vote_names:
         return "late names"
+    if stage.settled:
+        return "settled"
     return "survey" if stage.length else "final"
 
 
@@ -56,6 +62,9 @@ class Script:
 
     late_votes: bool = False  # every other survey then votes on names, in vain
     sure: bool = False  # of class 1; otherwise the weights stay at zero
+    scaled: bool = False  # the numbers get scales, so the longer surveys find correlations
+    refined: bool = False  # those surveys lead to a whitening, and to the pair of x0 and x1
+    paused: bool = False  # feedback says that no record is usable
 
     def __call__(self, release):
         noisy = np.zeros_like(release.exact)
@@ -66,9 +75,19 @@ class Script:
                 noisy[:] = [release.threshold + (name in FIELDS) for name in release.names]
             case "unknown" if self.late_votes or not release.stage.find_mean:
                 noisy[0, (BALLOT - 1).bit_length()] = 10 * (release.scale + ONE)
+            case "histograms" if self.scaled:
+                for counts, edges in zip(noisy, release.stage.edges.values(), strict=True):
+                    bins = FIRST_NUMBER_BIN + edges[1:-1].searchsorted([-1, 0, 1])
+                    counts[bins] = release.exact[0].sum() // 3
             case "histograms":
                 # Nothing is rescaled, so the noisy means centre the rows between those of CROWD.
                 noisy[:, ZERO_BIN] = release.exact.sum(axis=1)
+            case "pairs" if self.refined:
+                noisy[1] = 1000 * release.scale
+            case "correlations" if self.refined:
+                return release.exact
+            case "feedback" if not self.paused:
+                return release.exact
             case "mean" | "quality":
                 return release.exact
         return noisy
@@ -88,6 +107,10 @@ class Scene:
 
     def scripted(self, **choices):
         return replace(self, script=Script(**choices))
+
+    def hand_paced(self):
+        """It takes no feedback, and its surveys end."""
+        return replace(self, settings=self.settings | {"step_size": 4})
 
     def starts(self, kind):
         """For each stage of this kind, the first slot of each batch."""
@@ -162,19 +185,52 @@ SCENES = {
 }
 
 
+def worst_place(scene, kind):
+    """In discovery, the end of the last such stage: rows are centred, and the band runs on.
+
+    After it, a privatizer keeps discovery's larger noise until that has left its band.
+    """
+    workers = scene.drive is drivers.workers
+    if kind == "final":
+        return scene.starts(kind)[0][2 * BANDS if workers else BANDS]
+    if kind == "settled":  # the second worker took no part in discovery, and its survey ends first
+        return scene.starts(kind)[0][BANDS // 2 if workers else BANDS]
+    return scene.starts(kind)[-1][-1]
+
+
 def opposite(scene, kind):
-    """At the end of the last such stage, when the rows are centred. Its band runs into the next."""
-    scene = scene.scripted(late_votes=kind == "late names")
-    starts = scene.starts(kind)[-1]
-    # Until the surveys have left its privatizer's band, the final stage has their larger noise.
-    privatizers = 2 if scene.drive is drivers.workers else 1
-    return scene.spend(OPPOSITE, starts[privatizers * BANDS if kind == "final" else -1])
+    return _at_worst_place(OPPOSITE, scene, kind)
+
+
+def relabelled(scene, kind):
+    return _at_worst_place(RELABELLED, scene, kind, scaled=True)
+
+
+def orthogonal(scene, kind):
+    return _at_worst_place(ORTHOGONAL, scene, kind, scaled=True)
+
+
+def rejected(scene, kind):
+    return _at_worst_place(REJECTED, scene, kind, scaled=True)
+
+
+def _at_worst_place(pair, scene, kind, **choices):
+    scene = scene.scripted(late_votes=kind == "late names", **choices)
+    return scene.spend(pair, worst_place(scene, kind))
+
+
+def at_the_end(scene, last_batch):
+    """Relabels the last record of a stream that stops `last_batch` records into a settled batch."""
+    length = worst_place(scene, "settled") + last_batch
+    copies = scene.settings.get("max_per_person", 1)
+    slots = range(length - copies, length)
+    return replace(scene, length=length, tail=None).spend_each(dict.fromkeys(slots, RELABELLED))
 
 
 def surprising(scene, kind):
-    """In the second such stage, if there is one, since a model needs a step to be sure."""
+    """Never in the first survey, since a model needs a step to be sure."""
     scene = scene.scripted(late_votes=kind == "late names", sure=True)
-    return scene.spend(SURPRISING, scene.starts(kind)[:2][-1][0])
+    return scene.spend(SURPRISING, scene.starts(kind)[1 if kind == "survey" else 0][0])
 
 
 def lone(scene, kind):

@@ -9,7 +9,7 @@ from streamdp.privacy.mechanisms import ONE, Votes
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.plan import Plan, Share
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.messages import Stage
+from streamdp.schema.messages import Preconditioner, Stage
 from streamdp.sensitive.privatizer import Privatizer
 
 
@@ -35,6 +35,7 @@ class Batch(NamedTuple):
     stage: Stage
     encoding: Encoding
     topic: str | None
+    preconditioner: Preconditioner | None
 
 
 class Tape:
@@ -78,13 +79,14 @@ class Tape:
                 opened_with[privatizer] = snapshot
             return room(privatizer, snapshot)
 
-        def noted_close(privatizer, *args, **options):
-            snapshot = opened_with[privatizer]
+        def noted_close(privatizer, newest, **options):
+            snapshot = opened_with[privatizer] if privatizer.pending else newest
             self._stage = snapshot.training.stage
-            update = close(privatizer, *args, **options)
+            update = close(privatizer, newest, **options)
             start = self.batches[-1].slots.stop if self.batches else 0
             slots = range(start, start + update.records)
-            self.batches.append(Batch(slots, self._stage, snapshot.encoding, update.topic))
+            by = snapshot.training.preconditioner
+            self.batches.append(Batch(slots, self._stage, snapshot.encoding, update.topic, by))
             return update
 
         patch.setattr(Privatizer, "room", noted_room)

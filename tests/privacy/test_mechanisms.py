@@ -8,12 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import stats
+from scipy import linalg, stats
 
 from streamdp.privacy.clipping import GRID, clipped_sum
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.matrix import Matrix
-from streamdp.privacy.mechanisms import ClippedSum, Histograms, Tally, Votes, band_coefficients
+from streamdp.privacy.mechanisms import (
+    LONGEST_TAIL,
+    ClippedSum,
+    Histograms,
+    Tally,
+    Votes,
+    band_coefficients,
+)
 from streamdp.privacy.people import Cap, CountsInMemory
 from streamdp.privacy.plan import Plan
 
@@ -61,6 +68,33 @@ def test_correlated_sums_are_recovered_batch_by_batch():
     for row in np.random.default_rng(0).uniform(-0.7, 0.7, (20, 1, 2)):
         total.add(np.ones((1, 1)), Matrix.of(row), 1.0)
         assert total.release(1.0).values == pytest.approx(row, abs=1e-4)
+
+
+@pytest.mark.parametrize(("bands", "batches"), [(8, 1), (8, 40), (64, 40)])
+def test_finishing_is_unbiased_and_lowers_the_error_of_the_total(bands, batches):
+    """Each column has noise of its own, so the columns are so many trials."""
+    trials, records = 2500, 500
+    total = ClippedSum(whole(PLAN), Entropy(1), (1, trials), bands)
+    row, plain = Matrix.of(np.full((records, trials), trials**-0.5)), 0
+    for _ in range(batches):
+        total.add(np.ones((records, 1)), row, 1.0)
+        last = total.release(1.0)
+        plain += last.values[0] - records * trials**-0.5
+    finished = plain - last.values[0] + total.finish(last, 1.0).values[0]
+    assert abs(finished.mean()) < 3 * finished.std() / math.sqrt(trials)
+    assert finished.std() < 0.96 * plain.std()
+
+    # Gauss–Markov: no unbiased linear estimate from the same releases has less error.
+    c = band_coefficients(bands)
+    design = linalg.convolution_matrix(c, batches)[: batches + LONGEST_TAIL]
+    least = c[0] * last.std * math.sqrt(np.linalg.inv(design.T @ design).sum())
+    assert finished.std() == pytest.approx(least, rel=0.04)
+
+
+def test_finishing_independent_noise_changes_nothing():
+    total = ClippedSum(whole(PLAN), Entropy(1), (1, 5))
+    last = total.release(1.0)
+    assert np.array_equal(total.finish(last, 1.0).values, last.values)
 
 
 def test_noise_rises_at_once_and_falls_only_when_the_band_has_passed():

@@ -19,6 +19,7 @@ from streamdp.training import discovery
 from tests.harness import Run, raw
 from tests.privacy import drivers
 from tests.privacy.costs import Bill
+from tests.privacy.pairs import kind_of
 from tests.privacy.tape import Tape
 from tests.support import jsonl, sphere
 
@@ -110,6 +111,7 @@ def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
     plan = first.spec.plan
     bill = Bill(tape, first.spec, changed)
     assert 0 < bill.total <= (plan.rho or plan.epsilon)
+    assert bill.costs["feedback"] > 0 or not any(batch.stage.feedback for batch in bill.batches)
     bill.check()
 
 
@@ -127,3 +129,54 @@ def test_workers_messages_depend_on_noisy_values_alone(place, monkeypatch):
     bill = Bill(tape, Run(**options).spec, [place])
     assert bill.total > 0
     bill.check()
+
+
+def interacting(count):
+    """Height and weight are correlated, and the label follows the product of dose and age."""
+    for i, (dose, age, height, build) in enumerate(
+        np.random.default_rng(0).normal(size=(count, 4))
+    ):
+        body = {"height": 170 + 9 * height, "weight": 70 + 9 * height + 4 * build}
+        body["build"] = "slight" if build < 0 else "sturdy"
+        yield {"id": i, "dose": dose, "age": 50 + 12 * age, **body, "y": int(dose * age > 0)}
+
+
+def every_step(records, options):
+    run = Run(JsonDecoder(), keep=True, **options).feed(jsonl(records).splitlines()).flush()
+    return list(everything_published(run))
+
+
+OUTLIER = {"dose": 1e308, "age": -1e12, "height": "Jane Roe", "build": "Jane Roe", "y": 1}
+ANONYMOUS = {"ignore": ["id"], "epsilon": 8, "delta": 1e-6}
+REFINED = {
+    "one process": (every_step, ANONYMOUS),
+    "people": (every_step, {"person": "id", "max_per_person": 3, "epsilon": 36}),
+    "workers": (drivers.workers, ANONYMOUS | {"updates_topic": "u"}),
+    "learn_many": (drivers.learn_many, ANONYMOUS),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", REFINED)
+@pytest.mark.parametrize(
+    ("place", "kind", "paired"),
+    [(800, "survey", False), (1400, "settled", False), (2700, "settled", True)],
+)
+def test_whitening_and_pairs_depend_on_noisy_values_alone(case, place, kind, paired, monkeypatch):
+    monkeypatch.setattr(discovery, "SURVEYED_BATCHES", 16)
+    (drive, options), records = REFINED[case], list(interacting(4608))
+    changed = [place - 2, place, place + 90] if case == "people" else [place]
+    tape, published = Tape(monkeypatch), []
+    for change in {"id": -1}, OUTLIER | {"id": -1}:
+        tape.rewind()
+        stream = [r | change if i in changed else r for i, r in enumerate(records)]
+        published.append(drive(stream, options))
+
+    assert published[0] == published[1]
+    last = tape.batches[-1]
+    assert "age:trend*dose:trend" in last.encoding.terms and last.preconditioner.whitening
+    bill = Bill(tape, Run(**options).spec, changed)
+    bill.check()
+    assert {(kind_of(b), bool(b.encoding.pairs)) for b in bill.batches} == {(kind, paired)}
+    entered = ["gradient", "feedback", "correlations"] + ["pairs"] * (kind == "settled")
+    assert all(bill.costs[name] > 0 for name in entered), bill.costs

@@ -1,5 +1,6 @@
 """The worst-case pairs can fail: each of these faults makes one overspend."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -9,10 +10,26 @@ from streamdp.privacy.mechanisms import ONE, ClippedSum, Votes
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.people import Cap
 from streamdp.privacy.plan import Plan
+from streamdp.sensitive.feedback import FeedbackAccumulator
 from tests.privacy.costs import LONE_NAMES, Overspend
-from tests.privacy.pairs import SCENES, lone, opposite, surprising
+from tests.privacy.pairs import (
+    SCENES,
+    at_the_end,
+    lone,
+    opposite,
+    orthogonal,
+    rejected,
+    relabelled,
+    surprising,
+)
 
 GAUSSIAN = SCENES["gaussian"]
+WORST_PAIRS = {
+    "quality": surprising,
+    "feedback": rejected,
+    "correlations": orthogonal,
+    "pairs": relabelled,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -25,30 +42,75 @@ def own_stages(monkeypatch):
     ("scene", "statistic", "kind"),
     [
         ("gaussian", "gradient", "final"),
+        ("gaussian", "gradient", "settled"),
+        ("gaussian", "mean", "settled"),
+        ("gaussian", "feedback", "settled"),
+        ("gaussian", "correlations", "survey"),
+        ("gaussian", "correlations", "settled"),
+        ("gaussian", "pairs", "settled"),
         ("gaussian", "names", "names"),
         ("gaussian", "unknown", "unknown"),
         ("gaussian", "quality", "survey"),
+        ("pure", "feedback", "survey"),
         ("pure", "mean", "survey"),
         ("pure", "histograms", "survey"),
     ],
 )
 def test_a_sensitivity_that_is_a_tenth_too_low(scene, statistic, kind, monkeypatch):
     init = Noise.__init__
+    # Correlations are noised for a move of 2, but u⊗u can move by only √2.
+    lowered = 0.9 / math.sqrt(2) if statistic == "correlations" else 0.9
 
     def too_little(noise, share, entropy, l2, l1=None):
-        factor = 0.9 if getattr(share, "statistic", None) == statistic else 1
+        factor = lowered if getattr(share, "statistic", None) == statistic else 1
         init(noise, share, entropy, l2 * factor, l1 and l1 * factor)
 
     monkeypatch.setattr(Noise, "__init__", too_little)
+    scene = SCENES[scene].hand_paced() if kind == "final" else SCENES[scene]
     with pytest.raises(Overspend, match=statistic):
-        (surprising if statistic == "quality" else opposite)(SCENES[scene], kind)
+        WORST_PAIRS.get(statistic, opposite)(scene, kind)
 
 
 def test_a_batch_that_is_added_twice(monkeypatch):
     add = ClippedSum.add
     monkeypatch.setattr(ClippedSum, "add", lambda *args: add(*args) | add(*args))
     with pytest.raises(Overspend, match="gradient"):
-        opposite(GAUSSIAN, "final")
+        opposite(GAUSSIAN.hand_paced(), "final")
+
+
+def test_feedback_that_is_added_twice(monkeypatch):
+    add = FeedbackAccumulator.add
+    monkeypatch.setattr(FeedbackAccumulator, "add", lambda *args: (add(*args), add(*args)))
+    with pytest.raises(Overspend, match="feedback"):
+        rejected(GAUSSIAN, "settled")
+
+
+@pytest.mark.parametrize("last_batch", [10, 64])
+def test_empty_batches_with_a_tenth_less_noise(last_batch, monkeypatch):
+    finish = ClippedSum.finish
+
+    def quieter(total, *args):
+        for noise in {*total._owed}:
+            noise.scale = round(0.9 * noise.scale)
+        return finish(total, *args)
+
+    monkeypatch.setattr(ClippedSum, "finish", quieter)
+    with pytest.raises(Overspend, match="gradient"):
+        at_the_end(GAUSSIAN, last_batch)
+
+
+def test_empty_batches_that_are_drawn_twice(monkeypatch):
+    finish = ClippedSum.finish
+
+    def twice(total, last, clip):
+        exact, released = total._exact.copy(), total._released
+        finish(total, last, clip)
+        total._exact, total._released = exact, released
+        return finish(total, last, clip)
+
+    monkeypatch.setattr(ClippedSum, "finish", twice)
+    with pytest.raises(Overspend, match="gradient"):
+        at_the_end(GAUSSIAN, 10)
 
 
 def test_a_band_that_forgets_the_noise_that_it_owes(monkeypatch):

@@ -1,8 +1,10 @@
-"""Each share is nearly spent by some pair of neighbours. `Scene.spend` fails if any is passed."""
+"""Some pair of neighbours spends all that it can of each share. `Scene.spend` fails on more."""
+
+from dataclasses import replace
 
 import pytest
 
-from streamdp.privacy.mechanisms import band_coefficients
+from streamdp.privacy.mechanisms import LONGEST_TAIL, band_coefficients
 from streamdp.schema.spec import BANDS as DEFAULT_BANDS
 from tests.harness import raw
 from tests.privacy import drivers
@@ -12,15 +14,21 @@ from tests.privacy.pairs import (
     BANDS,
     FAR,
     OPPOSITE,
+    REJECTED,
     RELABELLED,
     SCENES,
     SURPRISING,
     Scene,
+    at_the_end,
     kind_of,
     lone,
     opposite,
+    orthogonal,
     record,
+    rejected,
+    relabelled,
     surprising,
+    worst_place,
 )
 
 TIGHT = 0.9
@@ -31,39 +39,124 @@ STATISTICS = {
     "names": {"names"},
     "survey": SURVEY,
     "late names": SURVEY | {"names"},
+    "settled": {"gradient", "mean"},
     "final": {"gradient"},
 }
 SEARCHES = "shapes", "unknown", "names"
 VOTES = "shapes", "names", "late names"
-# With δ = 0 nobody looks for names.
-CASES = [(s, k) for s in SCENES for k in STATISTICS if s != "pure" or k in ("survey", "final")]
 PURE = {"delta": 0, "bands": 1}
+# With δ = 0 there are no correlations and no pairs.
+GAUSSIAN_SCENES = [scene for scene in SCENES if scene != "pure"]
+
+
+def cases(*kinds):
+    """With δ = 0 nobody looks for names."""
+    return [(s, k) for s in SCENES for k in kinds if s != "pure" or k not in (*SEARCHES, *VOTES)]
 
 
 def exactly(part):
     return pytest.approx(part, abs=1e-3)
 
 
-def assert_tight(bill, statistics):
+def assert_tight(bill, statistics, unmoved=()):
+    """`unmoved` are the other statistics that the records enter, and add the same to."""
     spent = bill.spent
-    assert spent.keys() - {"quality", LONE_NAMES, "total"} == statistics
-    assert all(TIGHT <= spent[name] <= 1 for name in [*statistics, "total"]), spent
+    assert spent.keys() - {"quality", LONE_NAMES, "total"} == {*statistics, *unmoved}
+    assert all(TIGHT <= spent[name] <= 1 for name in statistics), spent
+    assert all(spent[name] == exactly(0) for name in unmoved), spent
+    # Opposite rows have the same products, so the share of the pairs is out of their reach.
+    assert TIGHT * (1 - bill.shares["pairs"] / bill.budget) <= spent["total"] <= 1, spent
+
+
+def statistics_of(bill, scene):
+    statistics = set().union(*(STATISTICS[kind_of(batch)] for batch in bill.batches))
+    return statistics - {"unknown"} if scene == "pure" else statistics
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scene", "kind"), CASES)
-def test_opposite_records_spend_every_share_of_their_stage(scene, kind):
-    bill = opposite(SCENES[scene], kind)
+@pytest.mark.parametrize(("scene", "kind"), cases(*SEARCHES, "survey", "late names", "final"))
+def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
+    bill = opposite(SCENES[scene].hand_paced(), kind)
     assert kind_of(bill.batches[0]) == kind
-    statistics = set().union(*(STATISTICS[kind_of(batch)] for batch in bill.batches))
-    assert_tight(bill, statistics - {"unknown"} if scene == "pure" else statistics)
+    assert_tight(bill, statistics_of(bill, scene))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scene", "kind"),
+    # A search is the same at any pace, but the second pass is not.
+    [("passes", kind) for kind in SEARCHES] + cases("survey", "late names", "settled"),
+)
+def test_opposite_records_spend_every_share_but_those_of_feedback_and_pairs(scene, kind):
+    bill = opposite(SCENES[scene], kind)
+    kinds = list(map(kind_of, bill.batches))
+    assert kinds[0] == kind
+    unmoved = ["feedback"] + ["pairs"] * (kinds[-1] == "settled" and scene != "pure")
+    assert_tight(bill, statistics_of(bill, scene), unmoved)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scene", "kind"), [("gaussian", "late names"), *cases("survey", "settled")]
+)
+def test_a_rejected_record_spends_the_feedback_share(scene, kind):
+    bill = rejected(SCENES[scene], kind)
+    assert kind_of(bill.batches[0]) == kind
+    assert bill.spent["feedback"] == exactly(1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["survey", "settled"])
+@pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
+def test_orthogonal_records_spend_half_the_share_of_correlations(scene, kind):
+    bill = orthogonal(SCENES[scene], kind)
+    assert kind_of(bill.batches[0]) == kind
+    # No pair spends more: ‖u⊗u − v⊗v‖² = 2 − 2(u·v)², and the noise allows for 4.
+    assert bill.spent["correlations"] == exactly(1 / 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
+def test_a_relabelled_record_spends_the_shares_of_pairs_and_gradient(scene):
+    bill = relabelled(SCENES[scene], "settled")
+    assert bill.spent["pairs"] == exactly(1) and bill.spent["gradient"] == exactly(1)
+
+
+def test_a_relabelled_record_spends_nine_tenths_of_a_settled_stage():
+    """The rest is for the mean, correlations and feedback, which take no label."""
+    assert relabelled(Scene({"quality_share": 0}), "settled").spent["total"] == exactly(0.9)
+
+
+def test_the_pairs_of_several_classes_are_clipped_together():
+    bill = relabelled(Scene({"classes": ["0", "1", "2"]}), "settled")
+    # At zero weights, the errors for two of three labels are 120° apart.
+    assert bill.spent["pairs"] == exactly(3 / 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
+def test_whitening_and_pair_terms_stay_within_the_clip(scene):
+    scene = replace(SCENES[scene], length=4352).scripted(scaled=True, refined=True)
+    bill = scene.spend(RELABELLED, scene.starts("settled")[1][1])
+    assert all(batch.encoding.pairs and batch.preconditioner.whitening for batch in bill.batches)
+    assert bill.spent["gradient"] == exactly(1) and bill.spent["pairs"] == exactly(1)
+
+
+def test_a_paused_learners_records_spend_the_same_shares():
+    scene = SCENES["gaussian"].scripted(paused=True)
+    assert not scene.starts("settled")
+    place = scene.starts("survey")[-1][BANDS]
+    assert scene.spend(REJECTED, place).spent["feedback"] == exactly(1)
+    assert scene.spend(RELABELLED, place).spent["gradient"] == exactly(1)
 
 
 @pytest.mark.parametrize(
-    ("scene", "kind"), [(s, k) for s, k in CASES if s == "gaussian" or k in ("survey", "final")]
+    ("scene", "kind"),
+    [("gaussian", kind) for kind in (*SEARCHES, "late names")]
+    + cases("survey", "settled", "final"),
 )
 def test_a_surprising_record_spends_the_quality_share(scene, kind):
-    bill = surprising(SCENES[scene], kind)
+    bill = surprising(SCENES[scene].hand_paced() if kind == "final" else SCENES[scene], kind)
     assert kind_of(bill.batches[0]) == kind
     # In a search there is no model yet: every loss is the same, and nothing is clipped.
     assert bill.spent["quality"] == exactly(9 / 11 if kind in SEARCHES else 1)
@@ -98,7 +191,9 @@ def test_a_rejected_record_is_no_worse_than_a_surprising_one(scene):
 )
 def test_declared_features_spend_their_shares(settings, declared, kind, statistics):
     scene = Scene(settings | declared, length=640)
-    assert_tight(scene.spend(OPPOSITE, scene.starts(kind)[0][0]), statistics)
+    bill = scene.spend(OPPOSITE, scene.starts(kind)[0][0])
+    # Only a model whose terms are centred sets its own pace.
+    assert_tight(bill, statistics, ["feedback"] * ("mean" in statistics))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +207,8 @@ def test_declared_features_spend_their_shares(settings, declared, kind, statisti
 def test_pure_budgets_are_divided_exactly(settings):
     settings = SCENES["pure"].settings | settings | {"epsilon": 48}
     scene = Scene(settings, length=1200, tail=None)
-    assert_tight(scene.spend(OPPOSITE, 600), SURVEY - {"unknown"})
+    assert_tight(scene.spend(OPPOSITE, 600), SURVEY - {"unknown"}, ["feedback"])
+    assert scene.spend(REJECTED, 600).spent["feedback"] == exactly(1)
 
 
 def test_the_first_mean_is_not_yet_centred():
@@ -138,16 +234,46 @@ def test_correlated_noise_is_paid_for_over_its_whole_band(drive, settings, priva
     assert spent(4) == exactly(squares[:4].sum() / squares.sum())
 
 
+@pytest.mark.parametrize("last_batch", [10, 64])
+@pytest.mark.parametrize("scene", ["gaussian", "person", "topic"])
+def test_empty_batches_spend_the_rest_of_the_last_batchs_band(scene, last_batch):
+    assert at_the_end(SCENES[scene], last_batch).spent["gradient"] == exactly(1)
+
+
+def test_empty_batches_end_each_pass():
+    bill = at_the_end(SCENES["passes"], 10)
+    assert len(bill.batches) == 2 and bill.spent["gradient"] == exactly(1)
+
+
+@pytest.mark.parametrize(("last_batch", "releases"), [(10, 1), (64, 2)])
+def test_empty_batches_spend_only_the_start_of_a_long_band(last_batch, releases):
+    """After a full batch, the batch that ends the input is itself empty."""
+    scene = Scene({"bands": DEFAULT_BANDS}, length=64 * (DEFAULT_BANDS + 20), tail=None)
+    scene = replace(scene, length=scene.starts("settled")[-1][-1] + last_batch)
+    squares = band_coefficients(DEFAULT_BANDS) ** 2
+    spent = scene.spend(RELABELLED, scene.length - 1).spent["gradient"]
+    assert spent == exactly(squares[: releases + LONGEST_TAIL].sum() / squares.sum())
+
+
+def test_empty_batches_keep_their_noise_when_the_share_rises():
+    """The input ends with discovery, so they are all in the settled stage."""
+    scene = SCENES["gaussian"]
+    scene = replace(scene, length=scene.starts("settled")[0][0], tail=None)
+    bill = scene.spend(RELABELLED, scene.length - 1)
+    assert kind_of(bill.batches[0]) == "survey" and bill.spent["gradient"] == exactly(1)
+
+
 @pytest.mark.parametrize("kind", ["survey", "late names"])
 def test_a_band_keeps_its_noise_when_the_share_rises(kind):
     scene = SCENES["gaussian"].scripted(late_votes=kind == "late names")
     assert scene.spend(RELABELLED, scene.starts(kind)[-1][-1]).spent["gradient"] == exactly(1)
 
 
-def test_a_band_goes_on_when_columns_are_dropped():
-    scene = SCENES["gaussian"]
+@pytest.mark.parametrize("kind", ["settled", "final"])
+def test_a_band_goes_on_when_columns_are_dropped(kind):
+    scene = SCENES["gaussian"].hand_paced() if kind == "final" else SCENES["gaussian"]
     bill = scene.spend(RELABELLED, scene.starts("survey")[0][0])
-    final = scene.spend(RELABELLED, scene.starts("final")[0][BANDS])
+    final = scene.spend(RELABELLED, worst_place(scene, kind))
     assert bill.batches[0].encoding.size > final.batches[0].encoding.size
     assert bill.spent["gradient"] == exactly(1) and final.spent["gradient"] == exactly(1)
 
