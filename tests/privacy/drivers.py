@@ -45,12 +45,14 @@ def workers(records, settings):
     return [*sent, codec.encode(run.learner.document())]
 
 
-def learn_one(records, settings):
+def learn_one(records, settings, flush_after=()):
     """A record's "w" is its weight."""
     model = DPClassifier(**{"seed": 1} | settings)
-    for record in records:
+    for count, record in enumerate(records, 1):
         weight = {"w": record["w"]} if "w" in record else {}
         model.learn_one(_features(record), record["y"], **weight)
+        for _ in range(flush_after.count(count)):
+            model.flush()
     return _flushed(model)
 
 

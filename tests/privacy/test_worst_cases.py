@@ -1,6 +1,7 @@
 """Some pair of neighbours spends all that it can of each share. `Scene.spend` fails on more."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -235,9 +236,23 @@ def test_correlated_noise_is_paid_for_over_its_whole_band(drive, settings, priva
 
 
 @pytest.mark.parametrize("last_batch", [10, 64])
-@pytest.mark.parametrize("scene", ["gaussian", "person", "topic"])
+@pytest.mark.parametrize("scene", ["gaussian", "person", "topic", "learn_many"])
 def test_empty_batches_spend_the_rest_of_the_last_batchs_band(scene, last_batch):
     assert at_the_end(SCENES[scene], last_batch).spent["gradient"] == exactly(1)
+
+
+@pytest.mark.parametrize("bands", [BANDS, DEFAULT_BANDS])
+def test_learning_on_after_a_flush_spends_no_share_twice(bands):
+    """The first flush ends a segment. A later one only closes a batch."""
+    settings = {"bands": bands, "batch_size": 64}  # a batch that grew would leave the band unfilled
+    scene = Scene(settings, drivers.learn_one, length=5760, tail=None).scripted(scaled=True)
+    end = scene.starts("settled")[-1][-1] + 10
+    drive = partial(drivers.learn_one, flush_after=[end, end, end + 200])
+    scene = replace(scene, drive=drive, length=end + 64 * (bands + 1))
+    before, after = (scene.spend(RELABELLED, place).spent for place in (end - 1, end))
+    squares = band_coefficients(bands) ** 2
+    assert before["gradient"] == exactly(squares[: 1 + LONGEST_TAIL].sum() / squares.sum())
+    assert before["pairs"] == exactly(1) and after["gradient"] == exactly(1)
 
 
 def test_empty_batches_end_each_pass():
