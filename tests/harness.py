@@ -13,12 +13,14 @@ from streamdp.scoring.model import Model
 from streamdp.scoring.predictor import Predictor
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.learner import Learner
+from streamdp.training.lead import needs_leader
+from streamdp.training.learner import Learner, LearnerState
 
 
 class Run:
     def __init__(self, decoder=None, header=None, keep=False, **settings):
-        self.spec = ModelSpec(make_settings(**{"epsilon": 1.0, "label": "y", "seed": 1} | settings))
+        self._settings = {"epsilon": 1.0, "label": "y", "seed": 1} | settings
+        self.spec = ModelSpec(make_settings(**self._settings))
         self.learner = Learner(self.spec)
         self.learner.state.id = "test"
         self.pipeline = memory_pipeline(self.learner)
@@ -33,6 +35,15 @@ class Run:
     def flush(self):
         return self._note(self.pipeline.flush(final=True))
 
+    def restart(self, **changes):
+        """Only the stored state is kept, as when the process ends."""
+        self._settings |= changes
+        self.spec = ModelSpec(make_settings(**self._settings))
+        stored = codec.decode(codec.encode(self.learner.state), LearnerState)
+        self.learner = Learner(self.spec, stored)
+        self.pipeline = memory_pipeline(self.learner)
+        return self
+
     def worker(self, share=1.0, seed=1, clock=SYSTEM_CLOCK):
         model = self.learner.document
         return WorkerPipeline(self.spec, model, share, Entropy(seed), RejectionLog(), clock)
@@ -43,6 +54,24 @@ class Run:
                 self.updates.append(update)
                 self.documents.append(codec.encode(self.learner.document()))
         return self
+
+    def share_out(self, records, workers, turn=200):
+        """Workers take turns, once the first has led the way, and see each new model at once."""
+        pipelines = [self.worker(1 / workers, seed, ManualClock()) for seed in range(workers)]
+        for number, start in enumerate(range(0, len(records), turn)):
+            chosen = pipelines[0 if needs_leader(self.learner.document()) else number % workers]
+            part = records[start : start + turn]
+            self._apply(chosen.feed(Chunk("", part, range(len(part))), self.decoder))
+            for pipeline in pipelines:
+                if pipeline.rounds.due:
+                    self._apply(pipeline.rounds.end())
+        for pipeline in pipelines:
+            self._apply(pipeline.flush())
+        return self
+
+    def _apply(self, batches):
+        for update, _ in batches:
+            self.learner.apply(update)
 
     @property
     def model(self):

@@ -24,7 +24,8 @@ def fading(count, fields, positives, seed=0):
     offset = optimize.brentq(lambda b: special.expit(spread + b).mean() - positives, -30, 30)
     rows = rng.standard_normal((fields, count))
     logits = 2 * weights @ rows / np.linalg.norm(weights) + offset
-    return labelled({f"x{i}": row for i, row in enumerate(rows)}, logits, rng), logits
+    in_units = {f"x{i}": (row + i % 3) * 10.0 ** ((i + 2) % 5 - 1) for i, row in enumerate(rows)}
+    return labelled(in_units, logits, rng), logits
 
 
 def shops(count, slope, offset, seed=0, prefix="s"):

@@ -17,7 +17,9 @@ from streamdp.cli.options import PRIVACY, load_settings, settings_flags
     help="The share of records in the positive class, such as 0.005. Default: a half.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def plan(fields: int | None, rate: float | None, positives: float | None, as_json: bool, **flags: Any) -> None:
+def plan(
+    fields: int | None, rate: float | None, positives: float | None, as_json: bool, **flags: Any
+) -> None:
     """Tell the noise and the time to a useful model, from no data."""
     from streamdp.lab.forecast import as_text, forecast
 

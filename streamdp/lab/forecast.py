@@ -14,6 +14,7 @@ from streamdp.training.tuning import batch_noise, default_batch_size
 # Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
 # records for each σ of a batch's noise, and so many even without noise.
 RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
+SCALING_BATCHES = 8  # until the numbers' scales are roughly known
 RAREST = 1e-9
 MOST_FOR_INDEPENDENT_NOISE = 4  # it piles up while a rare label is waited for
 
@@ -60,7 +61,10 @@ def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | No
     if spec.bands == 1:
         rarity *= min(rarity, MOST_FOR_INDEPENDENT_NOISE)
     each = math.hypot(RECORDS_PER_NOISE * batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
-    return math.ceil(each * rarity * len(encoding.names) * math.sqrt(spec.rows))
+    for_scales = (
+        SCALING_BATCHES * default_batch_size(spec, encoding) * bool(encoding.names_to_scale)
+    )
+    return for_scales + math.ceil(each * rarity * len(encoding.names) * math.sqrt(spec.rows))
 
 
 def as_text(facts: dict[str, Any]) -> str:

@@ -35,6 +35,10 @@ class Noisy(Struct, frozen=True):
     values: NDArray[np.float64]
     std: float
 
+    def plus(self, other: "Noisy") -> "Noisy":
+        """Their noise must be independent."""
+        return Noisy(self.values + other.values, math.hypot(self.std, other.std))
+
 
 def band_coefficients(bands: int) -> Integers:
     """Whole numbers close to a multiple of C(2k, k)/4^k, the square root of a running sum."""

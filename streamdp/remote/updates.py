@@ -11,8 +11,17 @@ from streamdp import codec
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.budget import sum_shapes
 from streamdp.schema.feedback import COLUMNS as FEEDBACK_COLUMNS
-from streamdp.schema.messages import MESSAGE_FORMAT, NO_STAGE, Batch, Message, Update
+from streamdp.schema.messages import (
+    MESSAGE_FORMAT,
+    NO_STAGE,
+    UNKNOWN_BINS,
+    Batch,
+    Message,
+    Survey,
+    Update,
+)
 from streamdp.schema.quality import COLUMNS
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
@@ -92,10 +101,24 @@ class UpdateBatcher:
             return False
         if update.midway is not None and not _is_bounded(update.midway, shape):
             return False
-        return survey is None or not current or self._can_apply(update)
+        return survey is None or not current or (self._suits(survey) and self._can_apply(update))
+
+    def _suits(self, survey: Survey) -> bool:
+        """A survey may be stored and pooled before it is used, so no trial would show these."""
+        learner, stage = self._learner, self._learner.state.discovery.stage
+        shapes = sum_shapes(stage, learner.encoding, learner.spec.rows)
+        if stage.edges:
+            shapes["histograms"] = stage.histograms_shape
+        if stage.count_unknown:
+            shapes["unknown"] = 1, UNKNOWN_BINS
+        return (
+            0 < survey.records < 2**63
+            and survey.sums.keys() == shapes.keys()
+            and all(_is_sum(survey.sums[name], shape) for name, shape in shapes.items())
+        )
 
     def _can_apply(self, update: Update) -> bool:
-        """A survey's shape depends on the stage, and surveys are few, so a copy tries it."""
+        """A survey can change the whole model, so a copy tries it first."""
         trial = Learner(self._learner.spec, copy.deepcopy(self._learner.state))
         try:
             trial.apply(update)
@@ -106,7 +129,7 @@ class UpdateBatcher:
 
 
 def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
-    return 0 < noisy.std < _LARGEST and _is_bounded(noisy.values, shape)
+    return 1 / _LARGEST < noisy.std < _LARGEST and _is_bounded(noisy.values, shape)
 
 
 def _is_bounded(values: Array, shape: tuple[int, ...]) -> bool:

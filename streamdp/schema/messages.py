@@ -161,6 +161,12 @@ class Feedback(Struct, frozen=True):
     records: int
     sums: Noisy
 
+    def after(self, earlier: "Feedback | None") -> "Feedback":
+        """The two windows as one."""
+        if earlier is None:
+            return self
+        return Feedback(earlier.records + self.records, earlier.sums.plus(self.sums))
+
 
 class Message(Struct, frozen=True, kw_only=True):
     """An update on the wire, from a worker or from a record's owner."""

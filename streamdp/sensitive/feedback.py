@@ -12,7 +12,7 @@ from streamdp.scoring.logistic import probabilities
 from streamdp.sensitive.gradients import worst_errors
 
 # A window holds several batches, and so many slots for each σ of its noise. The last may be short.
-LEAST_BATCHES, SLOTS_PER_NOISE, LAST_SLOTS_PER_NOISE = 8, 40, 10
+LEAST_BATCHES, SLOTS_PER_NOISE = 8, 40
 
 
 class FeedbackAccumulator(Secret):
@@ -31,7 +31,7 @@ class FeedbackAccumulator(Secret):
 
     def release_if_due(self, batch_size: int, *, last_chance: bool) -> Feedback | None:
         usual = max(SLOTS_PER_NOISE * self._tally.std, LEAST_BATCHES * batch_size)
-        if self._slots < (LAST_SLOTS_PER_NOISE * self._tally.std if last_chance else usual):
+        if self._slots < (1 if last_chance else usual):
             return None
         slots, self._slots = self._slots, 0
         return Feedback(slots, self._tally.release())

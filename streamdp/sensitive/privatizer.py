@@ -83,9 +83,12 @@ class Privatizer(Secret):
             self._charges = Counter()
         records, self.pending = self.pending, 0
         survey = self._survey.release_if_due(last_chance=final)
-        gradient = self._gradient.release(self._spec.clip) if self._gradient else None
-        if final and self._gradient and gradient and self._feedback:
-            gradient = self._gradient.finish(gradient, self._spec.clip)
+        gradient = None
+        # Independent noise cancels nothing, so a batch without records would only add to it.
+        if self._gradient is not None and (records or self._spec.bands > 1):
+            gradient = self._gradient.release(self._spec.clip)
+            if final and self._feedback is not None:
+                gradient = self._gradient.finish(gradient, self._spec.clip)
         self.unfinished = not final and self._feedback is not None
         feedback = None
         if self._feedback is not None:

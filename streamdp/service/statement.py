@@ -6,7 +6,6 @@ from typing import Any
 from streamdp.schema.budget import stage_fractions
 from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.spec import ModelSpec
-from streamdp.training.tuning import is_self_tuning
 
 DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
@@ -120,10 +119,11 @@ def _published(spec: ModelSpec) -> list[str]:
         items.append("The names of common fields, and noisy centres and scales of the numbers.")
     elif spec.declared.names_to_scale:
         items.append("Noisy centres and scales of the numbers.")
-    if is_self_tuning(spec.settings) and not spec.local:
+    if not spec.local:
         items.append(
-            "Noisy means and correlations of the terms, and which pairs of fields interact. Noisy "
-            "sums of how many records were usable, and of how sure the model was of them."
+            "Where the learner has asked for them: noisy means and correlations of the terms, "
+            "which pairs of fields interact, and noisy sums of how many records were usable and "
+            "how sure the model was of them."
         )
     if spec.settings.privacy.quality_share and not spec.local:
         items.append("Noised accuracy, loss, field deviations and shares of odd records.")

@@ -85,12 +85,14 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         own_pace = sets_own_pace(spec, parameters.encoding)
         if own_pace and not self.stage.feedback:
             self.pace = Pace(age=float(min(records, RECENT_STEPS * REMEMBERED_RECORDS)))
-            if not self.stage.discovering:  # otherwise the present survey runs to its end
-                self._next_survey(spec, parameters)
-        elif self.stage.feedback and not own_pace:
+        if self.stage.feedback and not own_pace:
             parameters = replace(parameters.unwhitened(), uncertainty=None)
             self._next_survey(spec, parameters)
-        elif reformatted and self.stage.settled:
+        elif own_pace and not self.stage.discovering and (reformatted or not self.stage.feedback):
+            # However old the model is, its new terms need surveys soon.
+            soon = SURVEYED_BATCHES * default_batch_size(spec, parameters.encoding)
+            self.surveyed = min(self.surveyed, soon + self.void)
+            parameters = self._with_own_buckets(spec, parameters)
             self._next_survey(spec, parameters)
         return parameters
 
@@ -317,10 +319,5 @@ def _unknown_names(survey: Survey) -> tuple[int, float]:
 def _added(gathered: Survey | None, part: Survey) -> Survey:
     if gathered is None:
         return part
-    sums = {
-        name: Noisy(
-            noisy.values + part.sums[name].values, math.hypot(noisy.std, part.sums[name].std)
-        )
-        for name, noisy in gathered.sums.items()
-    }
+    sums = {name: noisy.plus(part.sums[name]) for name, noisy in gathered.sums.items()}
     return Survey(gathered.records + part.records, sums, (*gathered.names, *part.names))

@@ -10,6 +10,8 @@ from streamdp.training.optimiser import RECENT_STEPS
 
 CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
 USABLE_MEMORY, CURVATURE_MEMORY, UNREST_MEMORY = 0.97, 0.85, 0.9
+LEAST_SLOTS_PER_NOISE = 10
+REVERSAL_MEMORY, MOST_REVERSALS = 0.98, 2.5
 FIRST_FIRMNESS = 0.6  # about that of a balanced label that is learned fairly well
 USUAL_WORST_ERROR = 0.7  # by which a record's gradient is divided
 # The newest iterate's weight in the average: for each unit of unrest above 1, and at the most.
@@ -33,10 +35,15 @@ class Rate(Struct, frozen=True):
     def std(self) -> float:
         return math.sqrt(self.variance) / self.slots
 
-    def joined(self, newest: "Rate", memory: float) -> "Rate":
+    def change_to(self, newest: "Rate") -> int:
+        """1 for a plain rise, −1 for a plain fall, and otherwise 0."""
         if not self.slots:
-            return newest
-        if abs(newest.value - self.value) > CHANGE * math.hypot(newest.std, self.std):
+            return 0
+        rise, bar = newest.value - self.value, CHANGE * math.hypot(newest.std, self.std)
+        return (rise > bar) - (rise < -bar)
+
+    def joined(self, newest: "Rate", memory: float, *, may_jump: bool) -> "Rate":
+        if may_jump and self.change_to(newest):
             return newest
         return Rate(
             memory * self.total + newest.total,
@@ -48,6 +55,9 @@ class Rate(Struct, frozen=True):
 class Pace(Struct):
     usable: Rate = Rate()
     curvature: Rate = Rate()
+    short: Feedback | None = None  # the windows of short runs, until they tell enough together
+    last_change: int = 0  # of the usable rate
+    reversals: float = 0.0  # how often it has lately changed one way, and then the other
     age: float = 0.0  # the slots that were learned from, since the concept last changed
     restarts: int = 0  # during those slots
     # How far the iterate has lately been from the average, over what noise explains.
@@ -87,14 +97,23 @@ class Pace(Struct):
         following = MOST_FOLLOWING if self.drifting else FOLLOWING * (self.unrest - 1)
         return max(slots / (slots + self.age / RECENT_STEPS), min(MOST_FOLLOWING, following))
 
-    def note(self, feedback: Feedback) -> None:
+    def note(self, window: Feedback) -> None:
+        feedback = self.short = window.after(self.short)
+        if feedback.records < LEAST_SLOTS_PER_NOISE * feedback.sums.std:
+            return
+        self.short = None
         usable, curvature = (
             Rate(total, (feedback.sums.std / weight) ** 2, float(feedback.records))
             for total, weight in zip(feedback.sums.values.tolist(), COLUMNS.values(), strict=True)
         )
-        self.usable = self.usable.joined(usable, USABLE_MEMORY)
+        change = self.usable.change_to(usable)
+        self.reversals = REVERSAL_MEMORY * self.reversals + (change * self.last_change < 0)
+        self.last_change = change or self.last_change
+        # Workers or topics that differ take turns, and then only their mean tells anything.
+        alike = self.reversals < MOST_REVERSALS
+        self.usable = self.usable.joined(usable, USABLE_MEMORY, may_jump=alike)
         if not self.paused:
-            self.curvature = self.curvature.joined(curvature, CURVATURE_MEMORY)
+            self.curvature = self.curvature.joined(curvature, CURVATURE_MEMORY, may_jump=alike)
 
     def note_step(self, slots: int, unrest: float, *, restarted: bool) -> None:
         self.age += slots

@@ -4,7 +4,6 @@ Within a round the worker takes its own steps, so no gradient is stale. The lear
 model by the average of its workers' moves, and its cost does not depend on the size of a batch.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -126,12 +125,12 @@ class _Round:
         if update.quality:
             self._quality = _joined(self._quality, update.quality)
         if update.feedback:
-            self._feedback = _pooled(self._feedback, update.feedback)
+            self._feedback = update.feedback.after(self._feedback)
         if update.survey and update.stage == self.base.training.stage.number:
             self._surveyed = update
 
     def step(self, push: Noisy, worker_step: WorkerStep) -> None:
-        self._sum = _added(self._sum, push) if self._sum else push
+        self._sum = self._sum.plus(push) if self._sum else push
         self._running_sums += self._sum.values
         self._steps += 1
         training = self.base.training
@@ -159,18 +158,8 @@ class _Round:
         )
 
 
-def _added(one: Noisy, other: Noisy) -> Noisy:
-    return Noisy(one.values + other.values, math.hypot(one.std, other.std))
-
-
-def _pooled(earlier: Feedback | None, window: Feedback) -> Feedback:
-    if earlier is None:
-        return window
-    return Feedback(earlier.records + window.records, _added(earlier.sums, window.sums))
-
-
 def _joined(earlier: QualityWindow | None, window: QualityWindow) -> QualityWindow:
     if earlier is None or earlier.fields != window.fields:
         return window
-    sums = _added(earlier.sums, window.sums)
+    sums = earlier.sums.plus(window.sums)
     return QualityWindow(earlier.records + window.records, sums, window.fields)

@@ -70,7 +70,10 @@ def paced_hyperparameters(
     batch_size = spec.settings.learning.batch_size or usual * growth
     stable = STEP_SIZE * max(1, rivals / pace.firmness)
     step_size = min(STEP_SIZE * batch_size / usual * rivals**0.25, stable)
-    return Hyperparameters(batch_size, step_size / spec.clip, 0.0, 1)
+    l2 = spec.settings.learning.l2  # a longer step than 1/l2 would carry the weights past 0
+    return Hyperparameters(
+        batch_size, min(step_size / spec.clip, 1 / l2 if l2 else math.inf), 0.0, 1
+    )
 
 
 def hyperparameters(spec: ModelSpec, encoding: Encoding, records: int) -> Hyperparameters:

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from streamdp import Model, SettingsError
+from tests import vectors
 from tests.harness import Run, answers
+from tests.synthetic import crossed
 
 MIXED = {"r": "raw", "n": "number", "b": {"min": 0, "max": 10}, "l": ["x", "y"], "Cat": "category"}
 FEATURES = [MIXED, {"n": "number", "m": "number"}, {"b": MIXED["b"]}, {"Cat": "category"}, None]
@@ -42,13 +44,22 @@ def by_the_docs(document, record):
     for field in encoder["listed"]:
         if record.get(field["name"]) in field["values"]:
             terms[f"{field['name']}={record[field['name']]}"] = 1
-    for field in encoder["hashed"]:
+    for field in encoder["hashed"] + encoder.get("categories", []):
+        prefix, buckets = (
+            (field["name"], field["buckets"]) if "buckets" in field else ("", encoder["buckets"])
+        )
         if isinstance(value := record.get(field["name"]), str) and not field["muted"]:
             code = zlib.crc32(value.encode()) ^ zlib.crc32(field["name"].lower().encode())
-            terms[f"#{code * 2654435761 % 2**32 * encoder['buckets'] // 2**32}"] += 1
+            terms[f"{prefix}#{code * 2654435761 % 2**32 * buckets // 2**32}"] += 1
+    for pair in encoder.get("pairs", []):
+        (one, other), centres = pair["terms"], pair["centres"]
+        terms[f"{one}*{other}"] = (terms[one] - centres[0]) * (terms[other] - centres[1])
     if encoder["intercept"]:
         terms["(intercept)"] = 1
-    logits = [sum(map(float.__mul__, row, terms.values())) for row in document["weights"]]
+    return softmax([sum(map(float.__mul__, row, terms.values())) for row in document["weights"]])
+
+
+def softmax(logits):
     logits = [0, *logits] if len(logits) == 1 else logits
     odds = [math.exp(logit - max(logits)) for logit in logits]
     return [odd / sum(odds) for odd in odds]
@@ -64,6 +75,33 @@ def test_the_three_ways_agree(features, options):
         expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
         assert list(answer["probabilities"].values()) == expected
         assert list(model.predict_proba_one(record).values()) == expected
+
+
+def test_the_three_ways_agree_on_pairs():
+    text = Run(epsilon=10).feed(crossed(20_000)).model.to_json()
+    model, document = Model.from_json(text), json.loads(text)
+    assert {"b:trend*c:trend", "d:trend*kind"} <= {t.partition("#")[0] for t in document["terms"]}
+    tried = [*crossed(30, seed=1), {}, {"b": math.inf, "c": -1e300, "d": 1.0, "kind": "new"}]
+    for record, answer in zip(tried, answers(model, tried), strict=True):
+        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
+        assert list(answer["probabilities"].values()) == expected
+        assert list(model.predict_proba_one(record).values()) == expected
+
+
+@pytest.mark.parametrize("name", vectors.MODELS)
+def test_the_published_test_vectors_hold(name):
+    stored = json.loads((vectors.FOLDER / f"{name}.json").read_text())
+    document, model = stored["model"], Model.from_json(json.dumps(stored["model"]))
+    assert [case["record"] for case in stored["cases"]] == vectors.RECORDS
+    for case in stored["cases"]:
+        (answer,) = answers(model, [case["record"]])
+        assert ("error" in answer) == ("error" in case)
+        if "error" not in case:
+            expected = pytest.approx(case["probabilities"], abs=1e-9)
+            assert list(answer["probabilities"].values()) == expected
+            assert list(model.predict_proba_one(case["record"]).values()) == expected
+            terms = [case["terms"].get(term, 0) for term in document["terms"]]
+            assert softmax(np.dot(document["weights"], terms).tolist()) == expected
 
 
 def test_other_spellings_of_numbers_score_alike():

@@ -9,6 +9,7 @@ from streamdp.remote.updates import UpdateBatcher
 from streamdp.schema.messages import Message
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
+from streamdp.training.learner import LearnerState
 from tests.harness import Run, raw
 from tests.support import sphere, streamdp
 
@@ -99,6 +100,31 @@ def test_a_malformed_message_is_rejected_alone(receiver, change):
         2,
     )
     assert state.step == 3  # a rejected message is answered too
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda update: update["survey"]["sums"].update(other={"values": [1.0], "std": 1.0}),
+        lambda update: update["survey"]["sums"].pop("mean"),
+        lambda update: update["survey"]["sums"]["pairs"].update(values=[[1.0]]),
+        lambda update: update["survey"]["sums"]["mean"].update(std=1e200),
+        lambda update: update["survey"].update(records=-(10**12)),
+        lambda update: update["feedback"]["sums"].update(std=1e-200),
+        lambda update: update["feedback"]["sums"].update(values=[1.0]),
+        lambda update: update.update(share=0.0),
+    ],
+)
+def test_a_malformed_survey_or_feedback_is_rejected_alone(spoil):
+    receiver = Receiver(epsilon=8)
+    sender = receiver.sender.feed(sphere(8500))
+    receiver.learner.state = codec.decode(codec.encode(sender.learner.state), LearnerState)
+    assert receiver.learner.state.discovery.stage.settled
+    last = sender.feed(sphere(5)).flush().updates[-1]
+    bad, good = (receiver.message(last, {"a": (0, 10)}) for _ in range(2))
+    spoil(bad["update"])
+    state = receiver.take(bad, good)
+    assert (state.records, receiver.rejections.rejected) == (8505, 1)
 
 
 @pytest.mark.slow

@@ -1,0 +1,106 @@
+"""Writes docs/test-vectors/: `python -m tests.vectors`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp import codec
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.schema.encoding import Encoding, Pair
+from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.listed import ListedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.raw import RawField
+from streamdp.schema.layout import Layout
+from streamdp.scoring.encoder import Encoder
+from streamdp.scoring.logistic import predict
+from tests.harness import Run
+
+FOLDER = Path(__file__).parents[1] / "docs" / "test-vectors"
+FIRST_FIELDS = [
+    RawField("risk"),
+    NumberField("amount", 42.5, 30.0),
+    NumberField("card.age", 50.0, 50.0, bounded=True, declared=True),
+    ListedField("channel", ("web", "shop", "none")),
+    HashedField("City", 8),
+    HashedField("amount", 8, text_only=True),
+    HashedField("order", 8, muted=True),
+]
+NEWER_FIELDS = [
+    NumberField("size", -1.0, 0.25),
+    CategoryField("Shop", 5),
+    CategoryField("size", 3, text_only=True),
+    CategoryField("session", 2, muted=True),
+]
+PAIRS = [
+    Pair(("amount:trend", "card.age:trend"), (0.125, -0.25)),
+    Pair(("size:trend", "channel=web"), (0.0, 0.5)),
+    *(Pair(("channel=shop", f"Shop#{bucket}"), (0.25, 0.2)) for bucket in range(5)),
+]
+MODELS = {
+    "format-1": (Encoding(FIRST_FIELDS), ["no", "yes"]),
+    "format-2": (Encoding(FIRST_FIELDS + NEWER_FIELDS, pairs=PAIRS), ["no", "yes"]),
+    "format-2-three-classes": (Encoding(FIRST_FIELDS + NEWER_FIELDS, False, PAIRS), [*"abc"]),
+}
+USUAL = {"risk": 0.3, "amount": 99.9, "card": {"age": 31}, "channel": "web", "City": "Oslo"}
+USUAL |= {"order": "A-17", "size": -0.9, "Shop": "bakery", "session": "f00d"}
+RECORDS = [
+    USUAL,
+    USUAL | {"channel": "shop", "Shop": "garage", "amount": -3, "unknown": 1},
+    {},
+    dict.fromkeys(USUAL),
+    {"risk": "N/A", "amount": "", "card.age": "?", "channel": "post", "City": " null", "Shop": "-"},
+    {"risk": True, "amount": " 5.00E+01", "card.age": "007", "channel": "WEB.", "size": "FALSE"},
+    {"amount": 1e300, "card": {"age": 250}, "size": "-inf", "channel": "None"},
+    {"amount": "free", "size": "large", "card": {"age": -5}},
+    {"City": "oslo", "Shop": "Bakery"},
+    {"City": "Zu\u0308rich", "Shop": "\uff21\u00a0\u2019s \u2013 caf\u00e9 "},
+    {"City": 42.0, "Shop": "2.50"},
+    {"City": 1e-5, "Shop": True},
+    {"City": "+007", "Shop": "12345678901234567890"},
+    {"card": {"age": "old"}},
+    {"risk": "high"},
+]
+
+
+def vectors(name):
+    encoding, classes = MODELS[name]
+    blank = Run(classes=classes, features={"risk": "raw"}).learner.document()
+    shape = len(blank.weights), encoding.size
+    weights = np.random.default_rng(0).integers(-99, 100, shape) / 128
+    document = replace(
+        blank,
+        format=encoding.model_format,
+        id=name,
+        terms=encoding.terms,
+        weights=weights,
+        encoder=encoding,
+        training=replace(blank.training, weights=weights),
+    )
+    cases = [_case(record, encoding, weights) for record in RECORDS]
+    return {"model": json.loads(codec.encode(document)), "cases": cases}
+
+
+def _case(record, encoding, weights):
+    rows = MappingDecoder().decode([record], Layout(encoding.fields))
+    if rows.rejections:
+        return {"record": record, "error": True}
+    terms, values = Encoder(encoding).encode(rows), np.zeros(encoding.size)
+    values[terms.columns] = terms.dense[0]
+    np.add.at(values, terms.sparse.columns, terms.sparse.values)
+    return {
+        "record": record,
+        "terms": {name: x for name, x in zip(encoding.terms, values.tolist(), strict=True) if x},
+        "probabilities": predict(terms, weights)[0].tolist(),
+    }
+
+
+if __name__ == "__main__":
+    for name in MODELS:
+        made = vectors(name)
+        cases = ",\n".join(map(json.dumps, made["cases"]))
+        text = f'{{"model": {json.dumps(made["model"])},\n"cases": [\n{cases}\n]}}\n'
+        (FOLDER / f"{name}.json").write_text(text)
