@@ -93,6 +93,7 @@ class WorkerStep(Struct, frozen=True, omit_defaults=True):
     rate: float  # how far the weights move for a sum of gradients of length 1
     momentum: float
     term_steps: Array | None = None  # a factor on the rate, for each preconditioned term
+    rare_label: bool = False
 
 
 _STORED_KEYS = {"preconditioner": "shaping", "worker_step": "stride"}

@@ -1,5 +1,6 @@
 """One worker at a time leads discovery: each survey builds on the last, and outdates other sums.
 
+With a rare label it leads for longer, because each worker's newest noise has yet to cancel.
 This is for accuracy alone. If two workers both take the lead, privacy is the same.
 """
 
@@ -13,7 +14,8 @@ SILENCE_SECONDS = 1.0
 
 def needs_leader(model: Document) -> bool:
     training = model.training
-    return training.stage.discovering and model.records < LED_BATCHES * training.batch_size
+    rare = training.worker_step is not None and training.worker_step.rare_label
+    return (training.stage.discovering or rare) and model.records < LED_BATCHES * training.batch_size
 
 
 class DiscoveryLead:

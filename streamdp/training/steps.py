@@ -22,7 +22,10 @@ LARGEST_WANDER = 1.5
 LASTING_NOISE, PASSING_NOISE, ENDING_NOISE = math.pi / 4, 1.3, 0.5
 RESTART_CAUTION = 16  # steps are shortened as if each restart had left this much noise
 UNREST_SIGMAS = 0.3
-LARGEST_BOOST = 2.0  # over the mean of the workers' moves. More could overshoot without end.
+# A boosted step may undo an error at most twice over; more would overshoot without end. The most
+# firmly held direction is taken to have this part of the hold on all terms.
+MOST_UNDONE, FIRMEST_PART = 2.0, 0.5
+LED_FIRMNESS = 0.1  # with a rarer label, the noise of several workers at once outweighs it for long
 
 
 class Steps:
@@ -50,17 +53,21 @@ class Steps:
         return self.hyper != paced_hyperparameters(spec, encoding, self._pace, self._rivals)
 
     def worker_step(self) -> WorkerStep:
-        return replace(self.hyper.worker_step(), term_steps=self._term_steps)
+        rare = self._pace.firmness < LED_FIRMNESS
+        return replace(self.hyper.worker_step(), term_steps=self._term_steps, rare_label=rare)
 
     def take(self, parameters: Parameters, update: Update, weight: float, place: int) -> Parameters:
         """`weight` is that of the update's topic. `place` counts the steps since a restart."""
         assert update.gradient is not None
         slots, bands = max(1, round(update.records * weight)), self._spec.bands
         newest, restarted = self._pace.newest_weight(slots), place == 1 and self._pace.age > 0
-        rates = self.hyper.worker_step().rate * self._term_steps
+        rate = self.hyper.worker_step().rate
+        rates = rate * self._term_steps
         pull = rates * slots * self._hold + 1e-12
         # Workers that have each come all the way are averaged. Short moves are better added.
-        boost = np.minimum(LARGEST_BOOST, np.expm1(-pull / update.share) / np.expm1(-pull))
+        firmest = FIRMEST_PART * rate * slots * (self._hold @ self._occupied) + 1e-12
+        boost = np.expm1(-pull / update.share) / np.expm1(-pull)
+        boost = np.minimum(boost, MOST_UNDONE / -math.expm1(-firmest))
         ended = averaged = self._descend(
             parameters, weight * boost * update.gradient.values, newest
         )
