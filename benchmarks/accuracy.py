@@ -64,11 +64,12 @@ class Stream:
         return lambda x: list(map(model.predict_proba_one(x).get, self.classes))
 
     def score(self, predict: Callable[[Record], Any]) -> list[float]:
-        """AUC (with two classes), accuracy and log loss."""
+        """AUC (with two classes), accuracy, log loss, and the mean probability over the rate."""
         chances = np.array([predict(x) for x in self.test])
         truth = np.searchsorted(self.classes, self.labels)
         auc = roc_auc_score(truth, chances[:, 1]) if len(self.classes) == 2 else np.nan
-        return [auc, np.mean(chances.argmax(axis=1) == truth), log_loss(truth, chances)]
+        ratio = chances[:, 1].mean() / truth.mean() if len(self.classes) == 2 else np.nan
+        return [auc, np.mean(chances.argmax(axis=1) == truth), log_loss(truth, chances), ratio]
 
     def private_scores(self, epsilon: float, form: str, runs: int) -> Any:
         def train() -> Callable[[Record], Any]:
@@ -123,7 +124,7 @@ def main(
         spread = f" ± {np.std(values):.{digits}f}" if np.ndim(values) else ""
         return "" if np.isnan(values).any() else f"{np.mean(values):.{digits}f}{spread}"
 
-    measures = ["AUC", "accuracy", "log loss"]
+    measures = ["AUC", "accuracy", "log loss", "mean probability / rate"]
     print_head("Stream", "ε", *measures, *(f"River {name}" for name in measures))
     results = {}
     with tempfile.TemporaryDirectory() as name:
@@ -132,12 +133,12 @@ def main(
             if only and train.name.split(".")[0] not in only:
                 continue
             stream = Stream(train, scratch)
-            peer = stream.score(stream.by_river()) if river else [np.nan] * 3
+            peer = stream.score(stream.by_river()) if river else [np.nan] * 4
             private = {}
             for epsilon in epsilons:
                 private[epsilon] = stream.private_scores(epsilon, form, runs)
-                auc, accuracy, loss = private[epsilon].T
-                ours = cell(auc, 4), cell(accuracy, 4), cell(loss.mean())
+                auc, accuracy, loss, ratio = private[epsilon].T
+                ours = cell(auc, 4), cell(accuracy, 4), cell(loss.mean()), cell(ratio, 2)
                 print_row(stream.name, f"{epsilon:g}", *ours, *map(cell, peer))
             results[stream.name] = {"river": peer, "private": private}
     if plot:

@@ -1,4 +1,4 @@
-"""Synthetic scenarios: drift, the local model, two budgets, and many people."""
+"""Synthetic scenarios: drift, new values, the local model, two budgets, and many people."""
 
 import json
 import subprocess
@@ -15,6 +15,7 @@ from benchmarks.processes import measure
 from streamdp import DPClassifier, Model, local_report
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere
+from tests.synthetic import shops
 
 
 def summary(values: Any) -> str:
@@ -49,6 +50,16 @@ def _drift_once(run: int, label_noise: float) -> list[float]:
         quality = json.loads(model.to_model().to_json())["quality"]
         noised.append(quality["estimates"]["accuracy"]["value"])
     return [*true, abs(noised[0] - true[0])]
+
+
+def values(runs: int) -> None:
+    """100,000 records of one number and one useless category, scored on new values of it."""
+    test, scores = shops(50_000, 5.5, 0, seed=runs, prefix="new"), []
+    for run in range(runs):
+        model = Run(delta=1e-6, seed=None).feed(shops(100_000, 5.5, 0, run)).flush().model
+        scores.append(accuracy(model, test))
+    best = np.mean([(record["x"] > 0) == record["y"] for record in test])
+    print(f"New values: {summary(scores)}, where the number alone gives {best:.3f}")
 
 
 def local(runs: int) -> None:
@@ -106,7 +117,7 @@ def people(runs: int) -> None:
 
 
 SCENARIOS: dict[str, Callable[[int], None]] = {
-    scenario.__name__: scenario for scenario in (drift, local, budgets, people)
+    scenario.__name__: scenario for scenario in (drift, values, local, budgets, people)
 }
 
 

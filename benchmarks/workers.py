@@ -86,7 +86,7 @@ def compare_quality(broker: Broker, stream: Stream, counts: Iterable[int], runs:
         return stream.score(lambda x: list(model.predict_proba_one(x).values()))
 
     def report(who: str, scores: Any) -> None:
-        auc, accuracy, _ = np.transpose(scores)
+        auc, accuracy, *_ = np.transpose(scores)
         cells = (
             "" if np.isnan(s).any() else f"{s.mean():.4f} ± {s.std():.4f}" for s in (auc, accuracy)
         )

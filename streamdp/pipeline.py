@@ -97,5 +97,7 @@ class WorkerPipeline:
         return self.rounds.add(self._batcher.feed(chunk, decoder))
 
     def flush(self) -> Iterator[Batch]:
-        yield from self.rounds.add(self._batcher.flush(final=False))
+        # A round without records claims no offset, so the learner would not take its sum.
+        final = self._batcher.may_end()
+        yield from self.rounds.add(self._batcher.flush(final=final, empty_too=False))
         yield from self.rounds.end()

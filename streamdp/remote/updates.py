@@ -28,6 +28,7 @@ from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
 
 _LARGEST = 1e30  # no honest sum comes near it, and its square is still finite
+_MOST_SIGMAS = 100  # of noise, in a sum to which each record adds at most 1
 
 
 class UpdateBatcher:
@@ -91,7 +92,8 @@ class UpdateBatcher:
             0 < feedback.records < 2**63 and _is_sum(feedback.sums, (len(FEEDBACK_COLUMNS),))
         ):
             return False
-        current = update.stage == self._learner.state.discovery.stage.number
+        stage = self._learner.state.discovery.stage
+        current = update.stage == stage.number
         if not (current or self._learner.takes(update)):
             return True
         if not 1 / _LARGEST < update.share <= 1:
@@ -101,7 +103,9 @@ class UpdateBatcher:
             return False
         if update.midway is not None and not _is_bounded(update.midway, shape):
             return False
-        return survey is None or not current or (self._suits(survey) and self._can_apply(update))
+        if survey is None or not current:
+            return True
+        return self._suits(survey) and (stage.settled or self._can_apply(update))
 
     def _suits(self, survey: Survey) -> bool:
         """A survey may be stored and pooled before it is used, so no trial would show these."""
@@ -115,10 +119,14 @@ class UpdateBatcher:
             0 < survey.records < 2**63
             and survey.sums.keys() == shapes.keys()
             and all(_is_sum(survey.sums[name], shape) for name, shape in shapes.items())
+            and all(
+                abs(noisy.values).max() < survey.records + _MOST_SIGMAS * noisy.std
+                for noisy in survey.sums.values()
+            )
         )
 
     def _can_apply(self, update: Update) -> bool:
-        """A survey can change the whole model, so a copy tries it first."""
+        """During discovery a survey can change the whole model, so a copy tries it first."""
         trial = Learner(self._learner.spec, copy.deepcopy(self._learner.state))
         try:
             trial.apply(update)

@@ -32,8 +32,7 @@ class _Secrets:
         self.decoder = WeightedDecoder(frame_decoder())
         self.columns = ColumnWatch()
         self.waiting: list[Any] = []
-        self.start = self.offset = learner.state.records
-        self.given_at_end = 0  # records, when the input was last taken to have ended
+        self.offset = learner.state.records
         self.room = self.pipeline.batcher.room()
 
 
@@ -85,16 +84,10 @@ class Core:
         return Core(settings, copy.deepcopy(self).learner.state)
 
     def flush(self) -> None:
-        """The first flush may be the last, so it ends the input as the daemon would.
-
-        That is costly if it is done often, so later ones do it only when the records have doubled.
-        """
         with self._lock:
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
-                given = secrets.offset - secrets.start
-                if final := given >= 2 * secrets.given_at_end:
-                    secrets.given_at_end = given
+                final = secrets.pipeline.batcher.may_end()
                 self._run(secrets, secrets.pipeline.flush(final=final))
 
     def prepare_scoring(self) -> tuple[Scorer, Array]:

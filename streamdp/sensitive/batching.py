@@ -29,6 +29,7 @@ class RecordBatcher:
         self._spec, self._snapshot, self._entropy = spec, snapshot, entropy
         self._rejections, self._cap = rejections, cap
         self._stream: str | None = None
+        self._given = self._given_at_end = 0
         self._begin_pass()
 
     def room(self) -> int:
@@ -40,6 +41,7 @@ class RecordBatcher:
             yield from self.flush(final=True)
             self._begin_pass()
         self._stream = chunk.stream
+        self._given += len(chunk.payloads)
         privatizer, spans = self._by_topic.get(chunk.topic) or self._by_topic[None]
         start = 0
         while start < len(chunk.payloads):
@@ -52,10 +54,19 @@ class RecordBatcher:
             if privatizer.full:
                 yield self._close(privatizer, spans, final=False)
 
-    def flush(self, *, final: bool) -> Iterator[Batch]:
+    def flush(self, *, final: bool, empty_too: bool = True) -> Iterator[Batch]:
         for privatizer, spans in self._by_topic.values():
-            if privatizer.pending or (final and privatizer.unfinished):
+            if privatizer.pending or (final and empty_too and privatizer.unfinished):
                 yield self._close(privatizer, spans, final=final)
+
+    def may_end(self) -> bool:
+        """Whether to take a pause in the input for its end, which it may be.
+
+        Ending often would be costly, so the answer is yes only when the records have doubled.
+        """
+        if ending := self._given >= 2 * self._given_at_end:
+            self._given_at_end = self._given
+        return ending
 
     def _begin_pass(self) -> None:
         self._by_topic: dict[str | None, tuple[Privatizer, Spans]] = {

@@ -15,7 +15,9 @@ SILENCE_SECONDS = 1.0
 def needs_leader(model: Document) -> bool:
     training = model.training
     rare = training.worker_step is not None and training.worker_step.rare_label
-    return (training.stage.discovering or rare) and model.records < LED_BATCHES * training.batch_size
+    return (
+        training.stage.discovering or rare
+    ) and model.records < LED_BATCHES * training.batch_size
 
 
 class DiscoveryLead:

@@ -77,14 +77,16 @@ def find_pairs(
     by_field: dict[str, list[int]] = {}
     for place, term in enumerate(candidates.terms):
         by_field.setdefault(owners[term], []).append(place)
-    blocks = list(combinations(by_field.values(), 2))
+    starts = [places[0] for places in by_field.values()]  # a field's candidates lie together
+    totals = np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1).tolist()
+    blocks = list(combinations(enumerate(by_field.values()), 2))
     bar = -NormalDist().inv_cdf(FALSE_FINDS / len(blocks))
     known = {frozenset(pair.terms) for pair in encoding.pairs}
     found = []
-    for one, other in blocks:
-        block = squares[np.ix_(one, other)]
-        if _sigmas(block.sum(), block.size * len(sums)) < bar:
+    for (row, one), (column, other) in blocks:
+        if _sigmas(totals[row][column], len(one) * len(other) * len(sums)) < bar:
             continue
+        block = squares[np.ix_(one, other)]
         # A strong pair of values must not bring in all the others of its fields.
         for i, j in np.argwhere(block > LEAST_PART * len(sums) * (block.size > 1)):
             a, b = sorted(terms[[one[i], other[j]]].tolist())

@@ -109,6 +109,7 @@ def test_a_malformed_message_is_rejected_alone(receiver, change):
         lambda update: update["survey"]["sums"].pop("mean"),
         lambda update: update["survey"]["sums"]["pairs"].update(values=[[1.0]]),
         lambda update: update["survey"]["sums"]["mean"].update(std=1e200),
+        lambda update: update["survey"]["sums"]["mean"]["values"][0].__setitem__(0, 1e20),
         lambda update: update["survey"].update(records=-(10**12)),
         lambda update: update["feedback"]["sums"].update(std=1e-200),
         lambda update: update["feedback"]["sums"].update(values=[1.0]),
