@@ -111,7 +111,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         elif self.stage.length > self._refinement(spec).longest_survey(parameters):
             parameters = parameters.unwhitened()
             self._next_survey(spec, parameters)
-        return parameters.judged()
+        return parameters.judged(self.pace.firmness)
 
     def _refinement(self, spec: ModelSpec) -> Refinement:
         return Refinement(spec, self.pace, self.model_format)

@@ -66,6 +66,16 @@ class Moments(Struct, frozen=True):
             variances[encoding.trends] = whitened * variances[encoding.trends].mean()
         return variances
 
+    def likeness(self, encoding: Encoding) -> Array:
+        """For each term, how many fields say the same as its own does, that one included."""
+        likeness = np.ones(encoding.size)
+        if self.trends is not None:
+            covariance = self._covariance(encoding)
+            squares = covariance**2 / np.outer(covariance.diagonal(), covariance.diagonal())
+            for field, count in zip(encoding.of(NumberField), squares.sum(axis=1), strict=True):
+                likeness[encoding.terms_of(field)] = count
+        return likeness
+
     def _covariance(self, encoding: Encoding) -> Array:
         """Of the present numbers' trends. One that was not surveyed is like no other."""
         before = {name: index for index, name in enumerate(self.names)}

@@ -27,6 +27,8 @@ EQUALISING_POWER = -0.45
 LEAST_VARIANCE = 0.05
 SURVEYED_GAIN = 1.25  # a field with a known scale is worth more of the clip than one without
 RIDGE = 0.003  # keeps weights small when they are carried to terms that are nearly alike
+# The commoner the label, the less noise costs, and the smaller the part of a weight that is judged.
+COMMON_FIRMNESS, LEAST_JUDGED = 0.3, 0.3
 UNSEEN = np.array([[0.0], [1.0]])  # a share that no survey has measured, and its noise
 
 
@@ -61,12 +63,14 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         assert self.preconditioner is not None
         return self.moments.variances(self.encoding, self.preconditioner, shares)
 
-    def judged(self) -> "Parameters":
+    def judged(self, firmness: float) -> "Parameters":
         """With a new verdict on how much of each weight to publish."""
         if self.uncertainty is None or self.preconditioner is None:
             return self
         weights = preconditioned_weights(self.iterates.average, self.preconditioner)
-        uncertainty = self.uncertainty.judged(self.encoding, weights, self.occupancy)
+        alone = max(LEAST_JUDGED, 1 - firmness / COMMON_FIRMNESS)
+        parts = alone / self.moments.likeness(self.encoding)
+        uncertainty = self.uncertainty.judged(self.encoding, weights, self.occupancy, parts)
         return replace(self, uncertainty=uncertainty)
 
     def published(self) -> Array:

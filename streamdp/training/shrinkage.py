@@ -3,6 +3,9 @@
 Each preconditioned weight is taken alone, as `response`·truth + noise. The response and the noise
 follow from the steps that were taken. How large true weights tend to be is estimated from each
 family of like terms, and a weight is then replaced by its posterior mean.
+
+Terms that vary together can each look like noise while their sum does not. So only a part of
+each weight, which the caller gives, is judged in this way. The rest is published as it is.
 """
 
 from collections.abc import Iterator
@@ -60,8 +63,10 @@ class Uncertainty(Struct, frozen=True):
             self.kept,
         )
 
-    def judged(self, encoding: Encoding, weights: Array, occupancy: Occupancy) -> "Uncertainty":
-        """`weights` are the preconditioned average."""
+    def judged(
+        self, encoding: Encoding, weights: Array, occupancy: Occupancy, alone: Array
+    ) -> "Uncertainty":
+        """`weights` are the preconditioned average. `alone` is the part of each to judge."""
         squares, rows = (weights**2).mean(axis=0), len(weights)
         response, noise = self.response[1], self.noise[1] + self.passing + 1e-12
         # A bucket's weight counts only when a record falls in it, which suggests that others did.
@@ -85,6 +90,7 @@ class Uncertainty(Struct, frozen=True):
                 gain = SIZES**2 * response[family]
                 factors = np.minimum(1, gain / (gain * response[family] + noise[family]))
                 kept[family] = np.einsum("su,suk->uk", chances, factors)
+        kept += (1 - kept) * (1 - alone) * occupancy.chance
         return replace(self, kept=kept * (kept >= NEGLIGIBLE))
 
 
