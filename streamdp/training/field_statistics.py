@@ -60,6 +60,8 @@ class FieldStatistics(Struct):
         self, parameters: Parameters, seen: Frequencies, std: float, records: int
     ) -> Parameters:
         verdicts = {name: is_identifier(seen[name], std, records) for name in self.categories}
+        # One that is cleared leaves the survey, and the other histograms get less noise.
+        self.categories = tuple(name for name in self.categories if verdicts[name] is not False)
         return parameters.with_fields(
             field if (muted := verdicts.get(field.name)) is None else replace(field, muted=muted)
             for field in parameters.encoding.fields

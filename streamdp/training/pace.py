@@ -16,7 +16,7 @@ FIRST_FIRMNESS = 0.6  # about that of a balanced label that is learned fairly we
 USUAL_WORST_ERROR = 0.7  # by which a record's gradient is divided
 # The newest iterate's weight in the average: for each unit of unrest above 1, and at the most.
 FOLLOWING, MOST_FOLLOWING = 0.3, 0.4
-CALM, WILD = 0.9, 4.0  # the unrest below which drift has ended, and above which none counts
+CALM, WILD = 0.75, 4.0  # the unrest below which drift has ended, and above which none counts
 LEAST_FIRMNESS_TO_FOLLOW = 0.2  # with a rarer label, a short memory would hold little but noise
 
 
@@ -121,7 +121,8 @@ class Pace(Struct):
         self.unrest = UNREST_MEMORY * self.unrest + (1 - UNREST_MEMORY) * min(unrest, WILD)
         # Unrest alone also comes of plain progress, and shifting alone of a field such as a date.
         restless = self.unrest > (CALM if self.drifting else 1)
-        self.drifting = restless and self.shifting and self.firmness > LEAST_FIRMNESS_TO_FOLLOW
+        begins = self.shifting and self.firmness > LEAST_FIRMNESS_TO_FOLLOW
+        self.drifting = restless and (begins or self.drifting)
 
     def forget_all_but(self, slots: float) -> None:
         if self.age > slots:

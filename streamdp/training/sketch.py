@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from streamdp.privacy.matrix import Array
 
@@ -10,6 +11,8 @@ _POWERS = 1.5 * 4.0 ** np.arange(-13, 24)
 FIRST_EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 # How many standard deviations of noise a bin must pass: anywhere, and where mass is expected.
 NEW_BIN, NEAR_BIN = 4.4, 2.7
+LIKELIEST_BINS = 3.2  # and the best two neighbours, if some of the mass is plainly yet to be found
+UNFOUND = 2
 LEAST_MASS = 1e-3
 PIECES = 16  # that a bin with all of the mass is cut into
 NARROWEST = 1e-11  # of a bin, relative to its edges
@@ -22,6 +25,9 @@ class Sketch(Struct, frozen=True):
     edges: Array
     mass: Array  # as a share of all slots
     surveys: int = 0
+    # For bins that have no mass yet: what all surveys together saw there, and 1 / its variance.
+    hints: Array | None = None
+    precision: float = 0.0
 
     @classmethod
     def blank(cls) -> "Sketch":
@@ -32,22 +38,42 @@ class Sketch(Struct, frozen=True):
         edges = self.edges
         zero = (edges[:-1] < 0) & (edges[1:] > 0)
         sure = seen > NEW_BIN * std + LEAST_MASS
-        expected = (self.mass > 0) | zero | (np.convolve(sure, [1, 1, 1], "same") > 0)
+        expected = (self.mass > 0) | zero | _beside(sure & ~zero)
         sure |= expected & (seen > NEAR_BIN * std + LEAST_MASS)
+        precision = self.precision + std**-2
+        earlier = 0 if self.hints is None else self.hints * self.precision
+        hints = np.where(sure | (self.mass > 0), 0, (earlier + seen / std**2) / precision)
         # An unsure bin keeps what it had, as far as this survey allows.
         rest = np.where(sure, 0, np.clip(seen + 2 * std, 0, self.mass))
         room = max(0.0, 1 - others - seen[sure].sum())
         mass = np.where(sure, seen, rest * min(1.0, room / (rest.sum() + 1e-12)))
         if not mass.any():
-            return Sketch(edges, self.mass, self.surveys + 1)
+            return Sketch(edges, self.mass, self.surveys + 1, hints, precision)
+        unfound = 1 - others - mass.sum() > UNFOUND * std
+        mass += hints * _faint_bins(hints, precision**-0.5, unfound=unfound)
 
         whole = zero | (np.diff(edges) < NARROWEST * np.abs(edges[1:]))
         pieces = np.where(whole, 1, np.ceil(PIECES * mass / mass.sum()).clip(1)).astype(int)
         cuts = np.append(0, np.cumsum(np.repeat(1 / pieces, pieces)))
         finer = np.interp(cuts, np.arange(len(edges)), edges)
-        return Sketch(finer, np.repeat(mass / pieces, pieces), self.surveys + 1)
+        mass, hints = np.repeat([mass / pieces, hints * (mass == 0)], pieces, axis=1)
+        return Sketch(finer, mass, self.surveys + 1, hints, precision)
 
     def quantiles(self) -> Array:
         shares = np.append(0, np.cumsum(self.mass)) / self.mass.sum()
         values = np.interp(_LEVELS, shares, self.edges)
         return np.where(np.abs(values) <= _POWERS[0], 0.0, values)
+
+
+def _beside(bins: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.convolve(bins, [1, 1, 1], "same") > 0
+
+
+def _faint_bins(hints: Array, std: float, *, unfound: bool) -> NDArray[np.bool_]:
+    """Such as the few amounts of a field that is mostly 0, which no one survey shows."""
+    found = hints > NEW_BIN * std + LEAST_MASS
+    by_two = np.maximum((hints[:-1] + hints[1:]) / 2**0.5, np.maximum(hints[:-1], hints[1:]))
+    best = by_two.argmax()
+    if unfound and by_two[best] > LIKELIEST_BINS * std + LEAST_MASS:
+        found[best : best + 2] |= hints[best : best + 2] > std
+    return found
