@@ -57,7 +57,8 @@ class Run:
 
     def share_out(self, records, workers, turn=200):
         """Workers take turns, once the first has led the way, and see each new model at once."""
-        pipelines = [self.worker(1 / workers, seed, ManualClock()) for seed in range(workers)]
+        seeds = range(first := workers * self._settings["seed"], first + workers)
+        pipelines = [self.worker(1 / workers, seed, ManualClock()) for seed in seeds]
         for number, start in enumerate(range(0, len(records), turn)):
             chosen = pipelines[0 if needs_leader(self.learner.document()) else number % workers]
             part = records[start : start + turn]
