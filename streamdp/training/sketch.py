@@ -11,8 +11,8 @@ _POWERS = 1.5 * 4.0 ** np.arange(-13, 24)
 FIRST_EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 # How many standard deviations of noise a bin must pass: anywhere, and where mass is expected.
 NEW_BIN, NEAR_BIN = 4.4, 2.7
-LIKELIEST_BINS = 3.2  # and the best two neighbours, if some of the mass is plainly yet to be found
-UNFOUND = 2
+# If the mass that is yet to be found passes the first, the best two bins need only the second.
+UNFOUND, LIKELIEST_BINS = 2, 3.2
 LEAST_MASS = 1e-3
 PIECES = 16  # that a bin with all of the mass is cut into
 NARROWEST = 1e-11  # of a bin, relative to its edges
