@@ -92,19 +92,20 @@ class Occupancy(NamedTuple):
 
     chance: Array  # that records have it
     share: Array  # of the records that have it, if any do
+    seen: Array  # 1 if the term is dense, or a survey has plainly seen it; otherwise 0
 
 
 def occupancy(encoding: Encoding, seen: Array, std: Array) -> Occupancy:
     """From noisy shares. What a field's plain values leave over must be in some other buckets."""
     chance, share = np.ones(encoding.size), np.clip(seen, np.minimum(std, 0.2), 1)
-    sigmas = np.minimum(seen / std, 3 * SEEN)
+    sigmas, plain = np.minimum(seen / std, 3 * SEEN), np.ones(encoding.size)
     ratio = np.exp(np.outer(FAINT, sigmas) - FAINT[:, None] ** 2 / 2).mean(axis=0)
     for terms in encoding.value_sets:
-        sure = sigmas[terms] > SEEN
+        plain[terms] = sure = sigmas[terms] > SEEN
         left = max(1 - share[terms][sure].sum(), 2 * std[terms].mean())
         prior = min(0.99, left / (share[terms][~sure].sum() + 1e-12))
         chance[terms] = prior * ratio[terms] / (prior * ratio[terms] + 1 - prior)
-    return Occupancy(chance, share)
+    return Occupancy(chance, share, plain)
 
 
 def _whitening(covariance: Array) -> Array:

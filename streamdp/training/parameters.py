@@ -47,7 +47,8 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
 
     @property
     def category_shares(self) -> Array:
-        return np.multiply(*self.occupancy)
+        chance, share, _ = self.occupancy
+        return chance * share
 
     @property
     def occupancy(self) -> Occupancy:

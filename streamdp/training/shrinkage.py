@@ -6,6 +6,7 @@ family of like terms, and a weight is then replaced by its posterior mean.
 
 Terms that vary together can each look like noise while their sum does not. So only a part of
 each weight, which the caller gives, is judged in this way. The rest is published as it is.
+A bucket that no survey has plainly seen is judged whole, because new values fall in such buckets.
 """
 
 from collections.abc import Iterator
@@ -90,7 +91,7 @@ class Uncertainty(Struct, frozen=True):
                 gain = SIZES**2 * response[family]
                 factors = np.minimum(1, gain / (gain * response[family] + noise[family]))
                 kept[family] = np.einsum("su,suk->uk", chances, factors)
-        kept += (1 - kept) * (1 - alone) * occupancy.chance
+        kept += (1 - kept) * (1 - alone) * occupancy.seen
         return replace(self, kept=kept * (kept >= NEGLIGIBLE))
 
 

@@ -35,7 +35,7 @@ class Steps:
         self._spec, self._pace = spec, pace
         self._rivals = _rival_classes(parameters)
         self.hyper = hyper = paced_hyperparameters(spec, parameters.encoding, pace, self._rivals)
-        self._occupied, shares = parameters.occupancy
+        self._occupied, shares, _ = parameters.occupancy
         length = math.sqrt(parameters.variances(self._occupied * shares).sum())
         parts = parameters.variances(shares) / length
         # For each slot and term: the pull on a wrong weight, and the labels' own variance.
