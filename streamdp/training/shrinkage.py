@@ -27,6 +27,8 @@ SIZES = np.geomspace(0.03, 30, 8)[:, None, None]
 PLAUSIBILITY = PARTS[:, 0] * np.minimum(SIZES[:, 0, 0], 1.5)
 NEGLIGIBLE = 0.05  # a smaller factor is made 0
 NEW_VALUES = 0.1  # the part of a category's values that may be new when it is scored
+# A bucket that no survey has seen may be empty. Nothing then holds its weight, so it is noisier.
+UNSEEN_NOISE = 1.3
 
 
 class Uncertainty(Struct, frozen=True):
@@ -70,6 +72,7 @@ class Uncertainty(Struct, frozen=True):
         """`weights` are the preconditioned average. `alone` is the part of each to judge."""
         squares, rows = (weights**2).mean(axis=0), len(weights)
         response, noise = self.response[1], self.noise[1] + self.passing + 1e-12
+        noise *= np.where(occupancy.seen, 1, UNSEEN_NOISE)
         # A bucket's weight counts only when a record falls in it, which suggests that others did.
         held = occupancy.chance * occupancy.share
         met = np.ones(encoding.size)
