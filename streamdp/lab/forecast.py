@@ -16,7 +16,7 @@ from streamdp.training.tuning import batch_noise, default_batch_size
 RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
 SCALING_BATCHES = 8  # until the numbers' scales are roughly known
 RAREST = 1e-9
-MOST_FOR_INDEPENDENT_NOISE = 4  # it piles up while a rare label is waited for
+FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels
 
 
 def forecast(
@@ -58,9 +58,9 @@ def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | No
     if positives is not None and not RAREST <= positives <= 1 - RAREST:
         raise SettingsError("--positives is a share between 0 and 1: for 0.5%, give 0.005")
     rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
-    if spec.bands == 1:
-        rarity *= min(rarity, MOST_FOR_INDEPENDENT_NOISE)
     each = math.hypot(RECORDS_PER_NOISE * batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
+    if spec.bands == 1:
+        each *= FOR_INDEPENDENT_NOISE
     for_scales = (
         SCALING_BATCHES * default_batch_size(spec, encoding) * bool(encoding.names_to_scale)
     )

@@ -22,14 +22,17 @@ def test_the_plan_is_what_a_run_then_does():
     assert statistics.mean(accuracy(run.model, unseen) for run in runs) > 0.8
 
 
-@pytest.mark.parametrize(("fields", "positives"), [(10, 0.5), (10, 0.1), (3, 0.02), (3, 0.98)])
-def test_the_forecast_is_within_a_factor_of_three_of_what_runs_need(fields, positives):
-    flags = "--epsilon", 1, "--delta", 1e-6, "--fields", fields, "--positives", positives
+@pytest.mark.parametrize(
+    ("delta", "fields", "positives"),
+    [(1e-6, 10, 0.5), (1e-6, 10, 0.1), (1e-6, 3, 0.02), (1e-6, 3, 0.98), (0, 10, 0.5)],
+)
+def test_the_forecast_is_within_a_factor_of_three_of_what_runs_need(delta, fields, positives):
+    flags = "--epsilon", 1, "--delta", delta, "--fields", fields, "--positives", positives
     said = plan(*flags)["records_to_useful_model"]
     test, logits = fading(10_000, fields, positives)
 
     def progress(count):
-        runs = (Run(header=list(test[0]), delta=1e-6, seed=seed) for seed in range(1, 6))
+        runs = (Run(header=list(test[0]), delta=delta, seed=seed) for seed in range(1, 6))
         streams = (fading(count, fields, positives, seed)[0] for seed in range(1, 6))
         scores = [auc_of(run.feed(s).model, test) for run, s in zip(runs, streams, strict=True)]
         return (statistics.median(scores) - 0.5) / (auc(logits, test) - 0.5)
