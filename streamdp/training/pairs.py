@@ -21,7 +21,7 @@ from streamdp.schema.messages import Candidates, Preconditioner
 
 MOST_FIELDS, MOST_VALUES, MOST_PAIRS = 24, 12, 128
 MOST_CELLS = 16_384  # in the survey's sum
-FALSE_FINDS = 0.01  # the chance that one look at a survey finds a pair by noise alone
+FALSE_FINDS = 0.001  # the chance that one look at a survey finds a pair by noise alone
 PAIR_LENGTH = 0.5  # the usual size of one pair of fields' terms, after their gains
 LEAST_PART = 1.5  # that one pair of terms must have in its fields' evidence, in variances
 
