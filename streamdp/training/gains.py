@@ -10,18 +10,13 @@ from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.training.parameters import Parameters
-from streamdp.training.preconditioning import (
-    INTERCEPT_GAIN,
-    plain_weights,
-    preconditioned_weights,
-    row_length,
-)
+from streamdp.training.preconditioning import plain_weights, preconditioned_weights, row_length
 
 LONGEST_CATEGORY = 1.3  # the norm of one field's terms, after their gains, times the row's length
 # A number's curves begin with this part of their gain, and have all of it at this maturity.
 YOUNG_CURVES, GROWN_CURVES = 0.5, 32
 # Below this firmness a label is rare, and more of each gradient goes to finding how rare.
-RARE_FIRMNESS, LARGEST_INTERCEPT_GAIN = 0.3, 0.6
+RARE_FIRMNESS, LEAST_INTERCEPT_GAIN, LARGEST_INTERCEPT_GAIN = 0.3, 0.25, 0.6
 
 
 def with_balanced_gains(parameters: Parameters, firmness: float, maturity: float) -> Parameters:
@@ -41,7 +36,7 @@ def with_balanced_gains(parameters: Parameters, firmness: float, maturity: float
         gain[terms[1:]] = np.multiply(curves, grown * gain[terms[0]] / trend)
 
     rarity = max(1, RARE_FIRMNESS / firmness)
-    gain[-1] = min(LARGEST_INTERCEPT_GAIN, INTERCEPT_GAIN * math.sqrt(rarity))
+    gain[-1] = min(LARGEST_INTERCEPT_GAIN, LEAST_INTERCEPT_GAIN * math.sqrt(rarity))
     return replace(parameters, preconditioner=replace(parameters.preconditioner, gain=gain))
 
 

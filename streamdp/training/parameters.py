@@ -23,9 +23,8 @@ from streamdp.training.preconditioning import (
 from streamdp.training.shrinkage import Uncertainty
 
 # A field whose terms vary little gets a larger gain, by this power of their variance.
-EQUALISING_POWER = -0.45
+EQUALISING_POWER = -0.3
 LEAST_VARIANCE = 0.05
-SURVEYED_GAIN = 1.25  # a field with a known scale is worth more of the clip than one without
 RIDGE = 0.003  # keeps weights small when they are carried to terms that are nearly alike
 # The commoner the label, the less noise costs, and the smaller the part of a weight that is judged.
 COMMON_FIRMNESS, LEAST_JUDGED = 0.3, 0.3
@@ -169,7 +168,6 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
                 weights[..., at], fields[cells.start + index] = moved, fitted
                 variance = new_terms.var(axis=1) @ gains**2
                 gain[at] = gains / length * (variance + LEAST_VARIANCE) ** EQUALISING_POWER
-                gain[at] *= SURVEYED_GAIN
                 missing = (1 - present) * np.outer(new_means, new_means)
                 curves[field.name] = present * (np.cov(new_terms, bias=True) + missing)
         return replace(

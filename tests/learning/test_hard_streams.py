@@ -99,10 +99,11 @@ def test_a_stream_in_time_order_is_followed():
 
 def test_a_long_stream_keeps_improving():
     test, logits = fading(20_000, 10, 0.25, seed=1)
-    run, errors = Run(header=HEADER, epsilon=0.5), []
+    runs, errors = [Run(header=HEADER, epsilon=0.5, seed=seed) for seed in (1, 2, 3)], []
     for count in 15_000, 60_000, 240_000:
-        run.feed(fading(count, 10, 0.25, seed=count)[0])
-        errors.append(np.mean((chances(run.model, test) - 1 / (1 + np.exp(-logits))) ** 2))
+        records = fading(count, 10, 0.25, seed=count)[0]
+        said = np.array([chances(run.feed(records).model, test) for run in runs])
+        errors.append(np.mean((said - 1 / (1 + np.exp(-logits))) ** 2))
     assert errors[0] > 2 * errors[1] > 4 * errors[2]
 
 

@@ -13,7 +13,7 @@ from streamdp.settings import Bounds, Feature
 
 LARGEST_DEVIATION = 1e9
 TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre
-SPREAD_LEVEL = 0.75  # the scale is this quantile of the distance from the centre
+SPREAD_LEVEL = 0.57  # the scale is this quantile of the distance from the centre
 POINT_MASS = 1e-3  # of the distance to the 5th or 95th percentile
 
 # The Chebyshev polynomials T2 to T5: column by column, their coefficients of 1 to u⁵.
