@@ -39,10 +39,10 @@ def crossed(count, seed=0, strength=1.5):
     """`a` matters alone, `b` only with `c`, `d` only with `kind`, and `e` not at all."""
     rng = np.random.default_rng(seed)
     a, b, c, d, _ = numbers = rng.standard_normal((5, count))
-    kind = rng.integers(2, size=count)
+    kind = rng.integers(4, size=count)
     columns = dict(zip("abcde", numbers, strict=True)) | {"kind": words("k", kind)}
     # `d` is as strong for each kind. Otherwise `a` would truly predict better for one of them.
-    return labelled(columns, a + strength * (b * c + d * (2 * kind - 1)), rng)
+    return labelled(columns, a + strength * (b * c + d * (-1) ** kind), rng)
 
 
 def chances(model, records):
