@@ -47,7 +47,7 @@ class QualityAccumulator:
                 chances[np.arange(len(labels)), labels],
             )
         loss = -np.log(np.maximum(chance, math.exp(-LARGEST_LOSS))) / LARGEST_LOSS
-        deviations = 2 * np.abs(trends.T)  # about 0.4 usually, and 1 or more far from the centre
+        deviations = 2 * np.abs(trends.T)  # about 0.55 usually, and 1 or more far from the centre
         columns = [right, ~right, loss, clipped, unknown, rejected, deviations]
         values = np.vstack(columns, dtype=np.float32).T
         values[~usable] = 0
