@@ -1,5 +1,6 @@
 """Plain values from flags, TOML or keyword arguments → checked, frozen settings."""
 
+import codecs
 import difflib
 import math
 import re
@@ -19,10 +20,12 @@ from streamdp.settings import Bounds, Feature, InputSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
 
+DECLARATIONS = "features", "fields"
 TABLE_TYPES = {
-    name: kind for name, kind in typing.get_type_hints(Settings).items() if name != "features"
+    name: kind for name, kind in typing.get_type_hints(Settings).items() if name not in DECLARATIONS
 }
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
+_SHIFTING_ENCODINGS = re.compile("iso2022|^hz$|utf-7|escape|idna|punycode")
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
 
@@ -36,7 +39,7 @@ def read_toml(path: str | Path) -> Tables:
 
 
 def make_settings(tables: Tables | None = None, /, **overrides: Any) -> Settings:
-    """`overrides` are keys of any table, or `features`. They win, unless they are None."""
+    """`overrides` are keys of any table, `features` or `fields`. They win, unless they are None."""
     settings = _combine(tables or {}, overrides)
     _check_together(settings)
     return settings
@@ -52,6 +55,8 @@ def _combine(tables: Tables, overrides: dict[str, Any]) -> Settings:
     features = tables.pop("features", None)
     if (declared := overrides.pop("features", None)) is not None:
         features = declared
+    fields = _kinds("fields", tables.pop("fields", {}))
+    fields |= _kinds("fields", overrides.pop("fields", None) or {})
     _check_keys(tables)
     merged = {name: dict(tables.get(name, {})) for name in TABLE_TYPES}
     for key, value in overrides.items():
@@ -60,10 +65,24 @@ def _combine(tables: Tables, overrides: dict[str, Any]) -> Settings:
             table[key] = table[key] | value
         elif value is not None:
             table[key] = value
-    return Settings(
-        features=None if features is None else _features(features),
+    settings = Settings(
+        features=None if features is None else _kinds("features", features),
+        fields=fields or None,
         **{name: _table(name, values) for name, values in merged.items()},
     )
+    _check_encoding(settings.input.encoding)
+    return settings
+
+
+def _check_encoding(name: str | None) -> None:
+    try:
+        b"\n".decode(name or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise SettingsError(f"unknown encoding {name!r}; give one such as cp1251") from None
+    if _SHIFTING_ENCODINGS.search(codecs.lookup(name or "utf-8").name):
+        raise SettingsError(
+            f"in {name}, one record can change how the next is read; convert the input to UTF-8"
+        )
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
@@ -76,7 +95,7 @@ def _check_keys(tables: Tables) -> None:
         if name in TABLE_OF_KEY:
             raise SettingsError(f"the setting {name!r} belongs under [{TABLE_OF_KEY[name]}]")
         if name not in TABLE_TYPES:
-            choices = [*TABLE_TYPES, "features", *TABLE_OF_KEY]
+            choices = [*TABLE_TYPES, *DECLARATIONS, *TABLE_OF_KEY]
             raise SettingsError(f"unknown setting {name!r}{suggest(name, choices)}")
         if not isinstance(table, dict):
             raise SettingsError(f"{name!r} must be a table: [{name}]")
@@ -133,9 +152,9 @@ def _flatten(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _features(table: Any) -> dict[str, Feature]:
-    if not isinstance(table, Mapping) or not 0 < len(table) <= MAX_FIELDS:
-        raise SettingsError(f"features must map 1 to {MAX_FIELDS} field names to their kinds")
+def _kinds(key: str, table: Any) -> dict[str, Feature]:
+    if not isinstance(table, Mapping) or not (key == "features") <= len(table) <= MAX_FIELDS:
+        raise SettingsError(f"{key} must map 1 to {MAX_FIELDS} field names to their kinds")
     return {name: _feature(name, value) for name, value in _flatten(table)}
 
 
@@ -154,7 +173,7 @@ def _feature(name: str, value: Any) -> Feature:
         return bounds
     words = ", ".join(f'"{word}"' for word in FEATURE_WORDS)
     raise SettingsError(
-        f"feature {name!r} must be {words}, a list of categories "
+        f"the kind of {name!r} must be {words}, a list of categories "
         f"or {{min = …, max = …}}{suggest(str(value), FEATURE_WORDS)}"
     )
 
@@ -166,7 +185,12 @@ def _distinct(what: str, values: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _check_together(settings: Settings) -> None:
-    privacy, source, features = settings.privacy, settings.input, settings.features or {}
+    privacy, source = settings.privacy, settings.input
+    features = settings.features or settings.fields or {}
+    if settings.features and settings.fields:
+        raise SettingsError(
+            "features lists every field, so move those of --field or [fields] there"
+        )
     if privacy.epsilon is None:
         raise SettingsError("epsilon has no default: set it with --epsilon or under [privacy]")
     if source.classes is not None:

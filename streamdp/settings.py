@@ -10,6 +10,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Name = Annotated[str, Meta(min_length=1)]
+DateOrder = Literal["dmy", "mdy"]
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +47,9 @@ class InputSettings(Table, frozen=True):
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     multiline: bool = False
+    date_order: DateOrder | None = None
+    encoding: Name | None = None
+    escape: Literal["backslash"] | None = None
 
 
 class LearningSettings(Table, frozen=True):
@@ -91,3 +95,4 @@ class Settings(Table, frozen=True):
     learning: LearningSettings = LearningSettings()
     service: ServiceSettings = ServiceSettings()
     kafka: KafkaSettings = KafkaSettings()
+    fields: dict[str, Feature] | None = None  # like `features`, but the others are discovered

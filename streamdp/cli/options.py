@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import tomllib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -40,7 +41,10 @@ FORMAT = [
     Flag("--format", "NAME", "auto (default), jsonl, csv, tsv, avro or reports."),
     Flag("--columns", "A,B", "Column names, for CSV without a header."),
     Flag("--delimiter", "CHAR", "Between CSV cells. Default: as in the header."),
-    Flag("--decimal", "CHAR", "The decimal mark in CSV: '.' or ','."),
+    Flag("--decimal", "CHAR", "The decimal mark: '.' or ','."),
+    Flag("--date-order", "dmy|mdy", "How to read 01/02/2024. Default: as each field shows."),
+    Flag("--encoding", "NAME", "Of a file, such as cp1251. Default: UTF-8."),
+    Flag("--escape", "backslash", 'A quote inside a CSV cell is written \\", as Spark does.'),
     Flag("--multiline", None, "Quoted CSV cells may hold line breaks."),
 ]
 RECORDS = [
@@ -49,6 +53,7 @@ RECORDS = [
     Flag("--seed", "N", "Repeatable, and NOT private."),
 ]
 TERMS = [
+    Flag("--field", "NAME=KIND", "Declare one field's kind. May be repeated.", "fields"),
     Flag("--model-format", "1|2", "1 keeps the model to the terms of the first document format."),
 ]
 KAFKA = [
@@ -82,7 +87,7 @@ def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for flag in reversed(flags):
             key = flag.key or flag.name.lstrip("-").replace("-", "_")
-            reader = {"A,B": _read_list, "K=V": _read_pairs}.get(flag.metavar or "")
+            reader = _READERS.get(flag.metavar or "")
             kind: dict[str, Any] = {"is_flag": True, "default": None}
             if flag.metavar:
                 kind = {"metavar": flag.metavar, "multiple": bool(reader), "callback": reader}
@@ -107,6 +112,23 @@ def _read_pairs(_: click.Context, flag: click.Parameter, given: tuple[str, ...])
     if not all("=" in pair for pair in given):
         raise SettingsError(f"{flag.opts[0]} takes KEY=VALUE")
     return dict(pair.split("=", 1) for pair in given) or None
+
+
+def _read_kinds(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+    """A kind is a word, or a list or bounds as in TOML."""
+    kinds = {}
+    for pair in given:
+        name, equals, kind = map(str.strip, pair.partition("="))
+        if not (name and equals):
+            raise SettingsError("--field takes NAME=KIND, such as zip=category")
+        try:
+            kinds[name] = tomllib.loads(f"kind = {kind}")["kind"]
+        except ValueError:
+            kinds[name] = kind
+    return kinds or None
+
+
+_READERS = {"A,B": _read_list, "K=V": _read_pairs, "NAME=KIND": _read_kinds}
 
 
 def load_settings(config: str | None = None, **flags: Any) -> "Settings":

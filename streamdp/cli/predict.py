@@ -22,8 +22,9 @@ def predict(file: str | None, path: str, config: str | None, **flags: Any) -> No
         from streamdp.scoring.predictor import Predictor, load_document
         from streamdp.sources.file import FileSource
 
-        predictor = Predictor(document := load_document(path))
+        document = load_document(path)
         settings = make_input_settings(read_toml(config) if config else {}, **flags)
+        predictor = Predictor(document, settings)
         encode_lines = msgspec.json.Encoder().encode_lines
         with closing(FileSource(file, settings, expected=document.encoder.names)) as source:
             while not source.ended:

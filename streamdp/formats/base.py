@@ -16,6 +16,7 @@ REJECTED = -1
 class Rejection(NamedTuple):
     reason: str  # a fixed code
     field: str | None = None  # a name from the layout, never one from the record
+    whole: bool = True  # False for a notice that one value counts as missing, and the rest is used
 
     def __str__(self) -> str:
         return f"{self.reason} in field {self.field!r}" if self.field else self.reason
@@ -40,6 +41,7 @@ class Rows:
     # field's cell is the number of its items.
     items: dict[int, Array] = field(default_factory=dict)
     weights: Array | None = None  # how much each slot counts in the gradient, if not 1
+    notices: dict[int, Rejection] = field(default_factory=dict)  # by slot
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -62,9 +64,9 @@ class Rows:
 
     @property
     def problems(self) -> Mapping[int, Rejection]:
-        """Why slots add nothing, apart from the cap."""
+        """For the log: why slots add nothing, apart from the cap; and the notices."""
         keyless = {slot: NO_PERSON for slot, key in enumerate(self.people or ()) if key is None}
-        return keyless | self.rejections
+        return self.notices | keyless | self.rejections
 
 
 class Decoder(Protocol):

@@ -1,23 +1,19 @@
 """Splits one line of a delimited file into the texts of its columns."""
 
-import codecs
 import csv
 import re
 from functools import lru_cache
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.schema.values import tidy
+from streamdp.formats.text import csv_text
 
-# Windows-1252, with its five unassigned bytes read as in Latin-1, as Windows does.
-_WINDOWS_1252 = "".join(
-    bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)
-)
+_ESCAPE = re.compile(rb'\\(["\\])')
 
 
 def split_cells(line: bytes, delimiter: str) -> list[str] | Rejection:
     """The cells, without their quotes but not trimmed."""
-    text = _line_text(line)
+    text = csv_text(line)
     if '"' not in text:
         return text.split(delimiter)
     if text.count('"') % 2:
@@ -43,17 +39,9 @@ def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
     return cells
 
 
-def name_key(name: str) -> str:
-    """What a column is matched by when no name is spelled exactly alike."""
-    return re.sub(r"[\s_-]+", " ", tidy(name).casefold()).strip()
-
-
-def _line_text(line: bytes) -> str:
-    line = line.removeprefix(codecs.BOM_UTF8)
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("latin-1").translate(_WINDOWS_1252)
+def without_escapes(line: bytes) -> bytes:
+    """A line whose quotes are escaped by backslashes, as one whose quotes are doubled."""
+    return _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], line)
 
 
 @lru_cache(maxsize=16)

@@ -1,21 +1,24 @@
 """Reads records that are each one line of CSV, or of a file with another delimiter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import PerLayout
-from streamdp.formats.cells import name_key, split_cells
+from streamdp.formats.cells import split_cells
 from streamdp.formats.fast_csv import FastLines
 from streamdp.formats.rows import Picked, RowBuilder, Values
 from streamdp.formats.two_speed import FastReader, TwoSpeedReader
 from streamdp.limits import MAX_CLASSES, MAX_RECORD_BYTES
 from streamdp.schema.layout import Layout
+from streamdp.schema.names import name_key
 from streamdp.schema.notation import Notation
 
 _WHOLE = frozenset(map(str, range(-1, MAX_CLASSES)))
+_MISCOUNTS = reasons.STRAY_QUOTE, reasons.TOO_FEW_CELLS, reasons.TOO_MANY_CELLS
 
 
 class CsvDecoder:
@@ -36,6 +39,9 @@ class _LineReader:
     def __init__(
         self, columns: tuple[str, ...], delimiter: str, notation: Notation, layout: Layout
     ) -> None:
+        if given := layout.notation:
+            decimal = notation.decimal or given.decimal
+            notation = replace(given, decimal=decimal, comma_is_usual=notation.comma_is_usual)
         self._delimiter = delimiter
         self._width = len(columns)
         self._named_width = max((i + 1 for i, name in enumerate(columns) if name), default=0)
@@ -74,7 +80,10 @@ class _LineReader:
         return FastReader(fast.read, self._unknown)
 
     def _plain(self, line: Any) -> Picked:
-        return self._split(line), self._unknown
+        cells = self._split(line)
+        if isinstance(cells, Rejection) and cells in _MISCOUNTS and b'\\"' in line:
+            cells = reasons.ESCAPED_QUOTE
+        return cells, self._unknown
 
     def _split(self, line: Any) -> Values:
         if type(line) is not bytes:

@@ -53,12 +53,15 @@ class _StructMaker:
         self.paths: dict[str, str] = {}  # the attributes that lead to each dotted name
         self._wanted = set(layout.names)
         self._numbers = layout.number_names
-        self._lists, self._ignores = layout.list_names, layout.ignores
+        self._layout, self._lists = layout, layout.list_names
+        self._known = set(map(layout.key, self._wanted))
 
     def struct(self, sample: Any, prefix: str = "", path: str = "") -> type[msgspec.Struct]:
         if path.count(".") >= MAX_NESTING:
             raise _Unsuitable
         is_array = isinstance(sample, list)
+        # Such an array would be one value if it held text, so no record that fits may hold any.
+        numbers_only = is_array and self._layout.is_list(prefix[:-1]) is None
         keys = {}
         fields: list[Any] = []
         for place, (key, value) in enumerate(enumerate(sample) if is_array else sample.items()):
@@ -66,7 +69,10 @@ class _StructMaker:
             self._note(name, path + attribute)
             keys[attribute] = str(key)
             if not isinstance(value, dict if name in self._lists else dict | list):
-                fields.append((attribute, *self._scalar_field(name, is_array)))
+                scalar = (
+                    (float | bool | None,) if numbers_only else self._scalar_field(name, is_array)
+                )
+                fields.append((attribute, *scalar))
             elif name in self._wanted:
                 raise _Unsuitable
             else:
@@ -83,7 +89,8 @@ class _StructMaker:
 
     def _note(self, name: str, path: str) -> None:
         usable = is_valid_name(name) and not _NEEDS_ESCAPE.search(name)
-        if not usable or name in self.paths or len(self.paths) >= MAX_FIELDS:
+        respelled = name not in self._wanted and self._layout.key(name) in self._known
+        if not usable or respelled or name in self.paths or len(self.paths) >= MAX_FIELDS:
             raise _Unsuitable
         self.paths[name] = path
 
@@ -93,6 +100,6 @@ class _StructMaker:
         kind: Any = float | str | bool | None if is_number else Scalar
         if name in self._lists:
             kind |= tuple[Scalar, ...]
-        if in_array or not (name in self._wanted or self._ignores(name)):
+        if in_array or not (name in self._wanted or self._layout.ignores(name)):
             return (kind,)
         return kind, math.nan if is_number else None

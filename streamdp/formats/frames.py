@@ -7,7 +7,7 @@ in each dtype that it could have been given.
 
 import datetime
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,7 +19,8 @@ from streamdp.formats.base import Rejection
 from streamdp.formats.mappings import FieldPicker, MappingDecoder, items_inside
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked
-from streamdp.limits import MAX_FIELDS, MAX_ITEMS, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.schema.fields.base import SparseField
 from streamdp.schema.layout import Layout
 from streamdp.schema.values import EXACT_IN_FLOAT, canonical_text
 
@@ -55,9 +56,11 @@ class RowPicker(FieldPicker):
 
     def __init__(self, warned: set[str], layout: Layout) -> None:
         super().__init__(layout)
-        self._exact = {layout.label, layout.person}
+        self._exact = {layout.key(name) for name in (layout.label, layout.person) if name}
         self._warned = warned
-        self._categories = {f.name for f in layout.fields if not (f.numeric or f.skips_numbers)}
+        self._categories = {
+            f.name for f in layout.fields if isinstance(f, SparseField) and not f.skips_numbers
+        }
 
     def pick(self, record: Any) -> Picked:
         if in_frame := type(record) is FrameRow:
@@ -94,25 +97,27 @@ class RowPicker(FieldPicker):
             if kind not in _PLAIN_TYPES and (inner := items_inside(value)) is not None:
                 if next(allowance, None) is None:
                     raise Unreadable(reasons.TOO_MANY_FIELDS)
-                if name not in self._lists or isinstance(value, Mapping):
+                if not self._is_one_value(name, value):
                     value = self._held(inner, f"{name}.", depth + 1, allowance, in_frame)
                 elif in_frame:  # a frame may widen a list's items, but adds none
-                    value = [self._in_any_dtype(name, x) for _, x in islice(inner, MAX_ITEMS)]
+                    value = [self._in_any_dtype(name, x) for x in islice(value, MAX_FIELDS)]
                 held[key] = value
             elif _is_missing(value):
                 continue
             elif not in_frame or not is_filler(value := self._in_any_dtype(name, value)):
                 held[key] = value
-            elif name in self._wanted:
+            elif self._known_as(name):
                 zeros[key] = value
         return zeros | held  # of two columns that spell one name, the later counts
 
     def _in_any_dtype(self, name: str, value: Any) -> Any:
         """One form for a value, whether or not another row has widened its column."""
-        if isinstance(value, float | str) or name in self._exact:
+        if isinstance(value, float | str) or self._keys[name] in self._exact:
             return value
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]").item()
+        if isinstance(value, datetime.date) and self._layout.notation:
+            return _in_utc(value)
         if isinstance(value, datetime.timedelta):
             return datetime.timedelta.__str__(value)  # pandas' subclass prints another way
         if isinstance(value, complex) and not value.imag:
@@ -123,6 +128,15 @@ class RowPicker(FieldPicker):
                 log.warning(ROUNDED_CATEGORY, name)
             return float(value)
         return value
+
+
+def _in_utc(value: datetime.date) -> str:
+    """Another row may give a date a time of day, or move a time to its own zone."""
+    if not isinstance(value, datetime.datetime):
+        return value.isoformat()
+    if value.tzinfo:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return datetime.datetime.isoformat(value, " ").removesuffix(" 00:00:00")
 
 
 def _is_missing(value: Any) -> bool:

@@ -16,9 +16,10 @@ from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import BoundedCache, PerLayout
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked, RowBuilder, tuple_getter
-from streamdp.limits import MAX_FIELDS, MAX_ITEMS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import to_scalar
+from streamdp.schema.values import Scalar, to_scalar
+from streamdp.schema.words import are_tags, joined
 
 # Values of these types need no conversion: if two are equal, they give the same cell.
 SCALAR_TYPES = frozenset(
@@ -62,13 +63,16 @@ class FieldPicker:
         self.builder = RowBuilder(layout, places, len(places))
         self._wanted = frozenset(self.names)
         self._get_all = tuple_getter(self.names)
-        self._lists, self._ignores = layout.list_names, layout.ignores
+        self._layout = layout
+        self._by_key = {layout.key(name): name for name in reversed(self.names)}
         self._unread = {
             ignored
-            for ignored in layout.ignored - self._wanted
-            if not any(name.startswith(f"{ignored}.") for name in self._wanted)
+            for ignored in layout.ignored
+            if not any(f"{key}.".startswith(f"{layout.key(ignored)}.") for key in self._by_key)
         }
-        self._strict_numbers = {field.name for field in layout.fields if field.rejects_text}
+        self._strict_keys = {layout.key(f.name) for f in layout.fields if f.rejects_text}
+        self._keys = BoundedCache(layout.key, _CACHE_BYTES)
+        self._is_list = BoundedCache(layout.is_list, _CACHE_BYTES)
         self._unknown = BoundedCache(self._unknown_among, _CACHE_BYTES)
 
     def pick(self, record: Any) -> Picked:
@@ -91,15 +95,47 @@ class FieldPicker:
                 return self._get_all(record), ()
             except KeyError:
                 pass
-        unknown = self._unknown[tuple(filterfalse(self._wanted.__contains__, record))]
-        return None if unknown is None else (tuple(map(record.get, self.names)), unknown)
+        others = self._unknown[tuple(filterfalse(self._wanted.__contains__, record))]
+        if others is None:
+            return None
+        unknown, respelled = others
+        if respelled:
+            used = {name: key for key, name in respelled.items() if name not in record}
+            record = record | {name: record[key] for name, key in used.items()}
+            spare = respelled.keys() - used.values()
+            unknown = tuple(sorted([*unknown, *filterfalse(self._layout.ignores, spare)]))
+        return tuple(map(record.get, self.names)), unknown
 
-    def _unknown_among(self, keys: tuple[Any, ...]) -> tuple[str, ...] | None:
-        """None if a key cannot serve as a name as it is."""
+    def _unknown_among(
+        self, keys: tuple[Any, ...]
+    ) -> tuple[tuple[str, ...], dict[str, str]] | None:
+        """The unknown names, and the known name that each other key is a spelling of.
+
+        None if a key cannot serve as a name as it is.
+        """
         # Equal keys share this answer, so it must not depend on how a subclass of str prints.
         if not all(isinstance(key, str) and is_valid_name(key) for key in keys):
             return None
-        return tuple(sorted(str.__str__(key) for key in keys if not self._ignores(key)))
+        names = [name for name in map(str.__str__, keys) if name not in self._layout.ignored]
+        respelled = {name: known for name in names if (known := self._known_as(name))}
+        unknown = (name for name in names if name not in respelled)
+        return tuple(sorted(filterfalse(self._layout.ignores, unknown))), respelled
+
+    def _known_as(self, name: str) -> str | None:
+        return self._by_key.get(self._keys[name])
+
+    def _is_one_value(self, name: str, value: Any) -> bool:
+        """Of a mapping or a list."""
+        if isinstance(value, Mapping) or (known := self._is_list[name]) is False:
+            return False
+        items = list(islice(value, MAX_FIELDS))
+        flat = all(items_inside(item) is None for item in items)
+        return known or (flat and are_tags(map(to_scalar, items)))
+
+    def _scalar(self, value: Any) -> Scalar:
+        if isinstance(value, np.timedelta64) and self._layout.notation:
+            value = value.astype("m8[us]").item()  # it would print in a unit of its own
+        return to_scalar(value)
 
     def _flatten(self, record: Any) -> dict[str, Any]:
         if record is None:
@@ -128,13 +164,13 @@ class FieldPicker:
             elif name in self._unread:
                 pass
             elif (inner := items_inside(value)) is None:
-                flat[name] = to_scalar(value)
-            elif name in self._lists and not isinstance(value, Mapping):
-                items = (item for _, item in islice(inner, MAX_ITEMS))
-                flat[name] = tuple(to_scalar(x) for x in items if items_inside(x) is None)
+                flat[name] = self._scalar(value)
+            elif self._is_one_value(name, value):
+                items = islice(value, MAX_FIELDS)
+                flat[name] = joined(to_scalar(x) for x in items if items_inside(x) is None)
             else:
                 allowance = self._add_fields(flat, f"{name}.", inner, depth + 1, allowance)
-                if name in self._strict_numbers:
+                if self._keys[name] in self._strict_keys:
                     flat[name] = "not a number"
             allowance -= 1
             if len(flat) > MAX_FIELDS or allowance < 0:

@@ -1,7 +1,11 @@
 """Why a record is rejected. Each text is fixed, so it can hold nothing of the record."""
 
+import difflib
+from collections.abc import Sequence
+
 from streamdp.formats.base import Rejection
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, MAX_RECORD_BYTES
+from streamdp.schema.values import canonical_text, match_key, to_number
 
 TOO_LONG = Rejection(f"longer than {MAX_RECORD_BYTES >> 20} MiB")
 TOO_DEEP = Rejection(f"nested more than {MAX_NESTING} deep")
@@ -9,9 +13,11 @@ TOO_MANY_FIELDS = Rejection(f"more than {MAX_FIELDS} fields")
 BAD_NAME = Rejection(f"a field name is not Unicode text of at most {MAX_NAME_LENGTH} characters")
 TOMBSTONE = Rejection("tombstone")
 NOT_UTF8 = Rejection("invalid UTF-8")
+NOT_IN_ENCODING = Rejection("bytes that are not text in the given encoding")
 NOT_JSON = Rejection("invalid JSON")
 NOT_AN_OBJECT = Rejection("not an object")
 STRAY_QUOTE = Rejection("stray quote (if cells hold line breaks, set multiline)")
+ESCAPED_QUOTE = Rejection("a backslash before a quote (set escape to backslash)")
 TOO_FEW_CELLS = Rejection("fewer cells than columns")
 TOO_MANY_CELLS = Rejection("more cells than columns")
 BAD_WEIGHT = Rejection("the weight is not a finite number of 0 or more")
@@ -22,6 +28,30 @@ AMBIGUOUS_NUMBER = "ambiguous comma (set decimal to '.' or ',')"
 MISSING_LABEL = "missing label"
 UNDECLARED_LABEL = "undeclared label"
 ROUNDED_KEY = "a key that may have lost digits as a float (give keys as text or integers)"
+
+# What an undeclared label most likely means.
+MISTYPED_CLASS = (
+    f"{UNDECLARED_LABEL}, spelled nearly like a class (check the spelling in --classes)"
+)
+NUMERIC_LABEL = (
+    f"{UNDECLARED_LABEL}, a number (streamdp predicts classes, not amounts: see --classes)"
+)
+NO_CLASSES = (
+    f"{UNDECLARED_LABEL}, neither 0/1, true/false nor yes/no (list the values in --classes)"
+)
+_LONGEST_CLASS = 100
+
+
+def label_fault(classes: Sequence[str] | None, label: object) -> str:
+    if (text := canonical_text(label)) is None:
+        return MISSING_LABEL
+    if to_number(text) is not None:
+        return NUMERIC_LABEL
+    if classes is None:
+        return NO_CLASSES
+    keys = [match_key(each) for each in classes]
+    near = difflib.get_close_matches(text[:_LONGEST_CLASS].lower(), keys, n=1, cutoff=0.7)
+    return MISTYPED_CLASS if near else UNDECLARED_LABEL
 
 
 class Unreadable(Exception):

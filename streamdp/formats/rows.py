@@ -19,7 +19,9 @@ from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import Field
 from streamdp.schema.layout import Layout
 from streamdp.schema.notation import Notation, look_up
+from streamdp.schema.shapes import ShapeProbe
 from streamdp.schema.values import canonical_text, class_indices, may_have_lost_digits
+from streamdp.schema.words import joined
 
 # One record's scalars, each at the place that its RowBuilder was told, or why there are none.
 # Under one of `Layout.list_names`, a tuple of scalars may stand for a scalar.
@@ -48,17 +50,26 @@ class RowBuilder:
     ) -> None:
         self._layout = layout
         self._places = places
-        self._notation = notation
+        self._notation = notation = notation or layout.notation
+        self._probed = {field.name for field in layout.fields if isinstance(field, ShapeProbe)}
         fields = list(enumerate(layout.fields))
         self._numbers = [(i, field) for i, field in fields if field.numeric]
         cache_bytes = _CACHE_BYTES // (len(fields) - len(self._numbers) + 1)
+        self._own = {field.name: field.own_notation(notation) for _, field in self._numbers}
         self._others = [
-            (i, field, cached_reader(field.reader(notation), cache_bytes))
+            (
+                i,
+                field,
+                cached_reader(field.reader(self._own.get(field.name, notation)), cache_bytes),
+            )
             for i, field in fields
             if not field.numeric
         ]
+        # Items come last, when it is known which slots are rejected.
+        self._others.sort(key=lambda other: other[1].many)
         read_label = partial(look_up, class_indices(layout.classes), REJECTED, notation)
         self._classes = BoundedCache(read_label, cache_bytes)
+        self._label_faults = BoundedCache(partial(reasons.label_fault, layout.classes), cache_bytes)
 
         # Packing is the quickest way into an array. "?" takes any value, and is then not read.
         packed = {places[field.name] for _, field in self._numbers}
@@ -97,7 +108,8 @@ class RowBuilder:
             for slot in rejections:
                 records[slot] = self._blank
 
-        cells = self._read_numbers(records, rejections)
+        notices: dict[int, Rejection] = {}
+        cells = self._read_numbers(records, rejections, notices)
         labels = self._read_labels(records, rejections)
         people = self._read_people(records, rejections)
         items = {}
@@ -114,15 +126,41 @@ class RowBuilder:
                 cells[:, index] = math.nan
             else:
                 cells[:, index] = np.fromiter(map(read.__getitem__, values), np.float64, slots)
+            for cell, reason in field.faults.items():
+                faulty = np.flatnonzero(cells[:, index] == cell)
+                cells[faulty, index] = math.nan
+                found = dict.fromkeys(faulty.tolist(), Rejection(reason, field.name))
+                self._note(found, rejections, notices)
 
         for slot in rejections:
             cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
         in_order = dict(sorted(rejections.items()))
         return Rows(
-            cells, labels, in_order, unknown if layout.list_unknown else None, people, items
+            cells,
+            labels,
+            in_order,
+            unknown if layout.list_unknown else None,
+            people,
+            items,
+            notices=notices,
         )
 
-    def _read_numbers(self, records: list[Values], rejections: dict[int, Rejection]) -> Array:
+    def _note(
+        self,
+        found: dict[int, Rejection],
+        rejections: dict[int, Rejection],
+        notices: dict[int, Rejection],
+    ) -> None:
+        """While a survey may yet tell how to read a field, a value in doubt is only missing."""
+        for slot, rejection in found.items():
+            if rejection.field in self._probed:
+                notices[slot] = rejection._replace(whole=False)
+            else:
+                rejections.setdefault(slot, rejection)
+
+    def _read_numbers(
+        self, records: list[Values], rejections: dict[int, Rejection], notices: dict[int, Rejection]
+    ) -> Array:
         try:
             packed = np.frombuffer(b"".join(starmap(self._pack, records)))
             return packed.reshape(len(records), len(self._blank))[:, self._field_places]
@@ -136,9 +174,9 @@ class RowBuilder:
             try:
                 numbers = pack(*values)
             except struct.error:
-                converted, rejected = read_numbers(values, field, self._notation)
+                converted, rejected = read_numbers(values, field, self._own[field.name])
                 numbers = pack(*converted)
-                rejections |= rejected | rejections  # a slot keeps its first reason
+                self._note(rejected, rejections, notices)
             cells[:, index] = np.frombuffer(numbers)
         return cells
 
@@ -162,13 +200,10 @@ class RowBuilder:
         labels = np.fromiter(indices, np.int64, len(records))
         for slot in (labels == REJECTED).nonzero()[0].tolist():
             if slot not in rejections:
-                missing = canonical_text(get(records[slot])) is None
-                reason = reasons.MISSING_LABEL if missing else reasons.UNDECLARED_LABEL
-                rejections[slot] = Rejection(reason, name)
+                rejections[slot] = Rejection(self._label_faults[get(records[slot])], name)
         return labels
 
 
 def _read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:
-    parts = value if type(value) is tuple else (value,)
-    items = chain.from_iterable(map(field.split, islice(parts, MAX_ITEMS)))
+    items = field.split(joined(value) if type(value) is tuple else value)
     return [cell for cell in map(read, islice(items, MAX_ITEMS)) if cell == cell]

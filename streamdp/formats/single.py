@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.caches import cached_reader
+from streamdp.formats.columns import reject_text
 from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
+from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import tuple_getter
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import to_number
+from streamdp.schema.notation import read_number
 
 _CACHE_BYTES = 2 << 20
 
@@ -27,11 +28,16 @@ class RowReader:
         self._get = tuple_getter([field.name for field in fields])
         self._packer = struct.Struct(f"{len(fields)}d")
         self._readers = [
-            (index, cached_reader(field.reader(None), _CACHE_BYTES // len(fields)))
+            (index, cached_reader(field.reader(layout.notation), _CACHE_BYTES // len(fields)))
             for index, field in enumerate(fields)
             if not field.numeric
         ]
-        self._numbers = [(index, field) for index, field in enumerate(fields) if field.numeric]
+        self._numbers = [
+            (index, field, field.own_notation(layout.notation))
+            for index, field in enumerate(fields)
+            if field.numeric
+        ]
+        self._faulty = [(index, field) for index, field in enumerate(fields) if field.faults]
         places = {name: place for place, name in enumerate(self._picker.names)}
         self._by_field = tuple_getter([places[field.name] for field in fields])
 
@@ -47,15 +53,18 @@ class RowReader:
             except Exception:  # a field is absent, nested or not plain
                 pass
         picked, _ = self._picker.pick(mapping)
-        return picked if isinstance(picked, Rejection) else self._convert(picked)
+        try:
+            return picked if isinstance(picked, Rejection) else self._convert(picked)
+        except Unreadable as error:
+            return error.rejection
 
     def _convert(self, picked: Sequence[Any]) -> Sequence[float] | Rejection:
         cells = self._read_others(self._by_field(picked))
-        for index, field in self._numbers:
-            if type(cells[index]) is not float:
-                number = to_number(cells[index])
-                if number is None and field.rejects_text:
-                    return Rejection(reasons.NOT_A_NUMBER, field.name)
+        for index, field, notation in self._numbers:
+            if type(value := cells[index]) is not float:
+                number = read_number(value, notation)
+                if number is None and (rejection := reject_text(value, field, notation)):
+                    return rejection
                 cells[index] = math.nan if number is None else number
         return cells
 
@@ -65,6 +74,9 @@ class RowReader:
             if type(cells[index]) not in SCALAR_TYPES:
                 raise TypeError
             cells[index] = read[cells[index]]
+        for index, field in self._faulty:
+            if reason := field.faults.get(cells[index]):
+                raise Unreadable(Rejection(reason, field.name))
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:

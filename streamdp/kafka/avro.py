@@ -16,6 +16,9 @@ NOT_AVRO = Rejection("invalid Avro")
 
 _MAX_VALUES = 8 * MAX_FIELDS  # room for a Debezium envelope's two rows, and their unions
 _MAX_DECIMAL_BYTES = 64
+_DECIMAL = {"decimal"}
+# A timestamp stays a number, whose size tells its unit, and which no year is too late for.
+_DATES = {"date", "time-millis", "time-micros"}
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 
 
@@ -23,11 +26,9 @@ class AvroSchema:
     """Raises ValueError if it is not a record's schema. `texts` ends with it, after its imports."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._named: dict[str, Any] = {}
         try:
-            for text in texts:
-                written = json.loads(text, object_hook=_keep_numbers)
-                self._schema: Any = fastavro.parse_schema(written, self._named)
+            self._schema, self._named = _parse(texts, _DECIMAL)
+            self._dated_schema, _ = _parse(texts, _DECIMAL | _DATES)
             is_record = self._schema["type"] == "record"
         except Exception:  # fastavro has no one error for a bad schema
             raise ValueError("invalid schema") from None
@@ -35,13 +36,14 @@ class AvroSchema:
             raise ValueError("not a record")
         self._needs_walk = not self._is_bounded()
 
-    def read(self, data: bytes) -> Any:
-        """A dict, or a Rejection."""
+    def read(self, data: bytes, dated: bool = False) -> Any:
+        """A dict, or a Rejection. Unless `dated`, a date stays the number that it is stored as."""
         try:
             if self._needs_walk:
                 _Walk(data, self._named).over(self._schema, 0)
             stream = io.BytesIO(data)
-            record = fastavro.schemaless_reader(stream, self._schema, None)
+            schema = self._dated_schema if dated else self._schema
+            record = fastavro.schemaless_reader(stream, schema, None)
         except Unreadable as error:
             return error.rejection
         except Exception:  # nor for bad data, and some of its errors quote it
@@ -65,11 +67,15 @@ class AvroSchema:
         return False
 
 
-def _keep_numbers(node: dict[str, Any]) -> dict[str, Any]:
-    """A date or a time stays the number that it is stored as."""
-    if node.get("logicalType") != "decimal":
-        node.pop("logicalType", None)
-    return node
+def _parse(texts: Sequence[str], logical_types: set[str]) -> tuple[Any, dict[str, Any]]:
+    def without_other_types(node: dict[str, Any]) -> dict[str, Any]:
+        if str(node.get("logicalType")) not in logical_types:
+            node.pop("logicalType", None)
+        return node
+
+    named: dict[str, Any] = {}
+    written = [json.loads(text, object_hook=without_other_types) for text in texts]
+    return [fastavro.parse_schema(each, named) for each in written][-1], named
 
 
 def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:

@@ -15,8 +15,9 @@ from streamdp.formats.base import Rejection
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import RegistryConfig
 
-# Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection.
-BodyReader = Callable[[bytes], Any]
+# Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection. It is also told
+# whether the model reads dates.
+BodyReader = Callable[[bytes, bool], Any]
 
 UNKNOWN_SCHEMA = Rejection("unknown schema id")
 UNUSABLE_SCHEMA = Rejection("the schema is neither JSON Schema nor an Avro record")
@@ -67,7 +68,7 @@ class Registry:
     def _load(self, schema_id: int) -> BodyReader | Rejection:
         schema = self._get(f"/schemas/ids/{schema_id}")
         if schema.schema_type == "JSON":
-            return bytes
+            return lambda body, dated: body
         if schema.schema_type != "AVRO" or not self._avro:
             return UNUSABLE_SCHEMA
         from streamdp.kafka.avro import AvroSchema

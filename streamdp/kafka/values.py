@@ -99,28 +99,28 @@ class ValueDecoder:
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         if {bytes, Rejection}.issuperset(map(type, payloads)):
             return self._json.decode(payloads, layout)
-        return self._mappings.decode(_Opened(payloads), layout)
+        return self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
 
 
 class _Opened(Sequence[Any]):
     """Opens each payload as it is read, since a small value can open into a large record."""
 
-    def __init__(self, payloads: Sequence[Any]) -> None:
-        self._payloads = payloads
+    def __init__(self, payloads: Sequence[Any], dated: bool) -> None:
+        self._payloads, self._dated = payloads, dated
 
     def __len__(self) -> int:
         return len(self._payloads)
 
     def __getitem__(self, slot: Any) -> Any:
-        return _open(self._payloads[slot])
+        return _open(self._payloads[slot], self._dated)
 
 
-def _open(payload: Any) -> dict[str, Any] | Rejection:
+def _open(payload: Any, dated: bool) -> dict[str, Any] | Rejection:
     if isinstance(payload, Change):
-        envelope = _open(payload.value)
+        envelope = _open(payload.value, dated)
         return envelope if isinstance(envelope, Rejection) else _row(envelope, payload)
     if isinstance(payload, Framed):
-        payload = payload.read(payload.body)
+        payload = payload.read(payload.body, dated)
     return payload if isinstance(payload, dict) else parse_object(payload)
 
 

@@ -19,6 +19,7 @@ from streamdp.schema.messages import (
     UNKNOWN_BINS,
     Batch,
     Message,
+    Stage,
     Survey,
     Update,
 )
@@ -103,13 +104,18 @@ class UpdateBatcher:
             return False
         if update.midway is not None and not _is_bounded(update.midway, shape):
             return False
-        if survey is None or not current:
+        if not current:
             return True
-        return self._suits(survey) and (stage.settled or self._can_apply(update))
+        if update.watch and not (stage.watch and self._suits(update.watch, stage.watch)):
+            return False
+        if survey is None:
+            return True
+        routine = stage.settled and not (stage.edges or stage.ballot)
+        return self._suits(survey, stage) and (routine or self._can_apply(update))
 
-    def _suits(self, survey: Survey) -> bool:
+    def _suits(self, survey: Survey, stage: Stage) -> bool:
         """A survey may be stored and pooled before it is used, so no trial would show these."""
-        learner, stage = self._learner, self._learner.state.discovery.stage
+        learner = self._learner
         shapes = sum_shapes(stage, learner.encoding, learner.spec.rows)
         if stage.edges:
             shapes["histograms"] = stage.histograms_shape
@@ -126,7 +132,7 @@ class UpdateBatcher:
         )
 
     def _can_apply(self, update: Update) -> bool:
-        """During discovery a survey can change the whole model, so a copy tries it first."""
+        """A survey of fields or names can change the whole model, so a copy tries it first."""
         trial = Learner(self._learner.spec, copy.deepcopy(self._learner.state))
         try:
             trial.apply(update)

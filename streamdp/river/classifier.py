@@ -20,6 +20,7 @@ from streamdp.scoring.model import Model
 from streamdp.settings import Settings
 
 _UNWEIGHTED = 1.0
+_AS_MISSING = "it is scored as one whose fields are all missing"
 
 
 class DPClassifier(base.MiniBatchClassifier):
@@ -35,8 +36,10 @@ class DPClassifier(base.MiniBatchClassifier):
     classes
         The labels. The default is False and True, which also takes 0 and 1, or no and yes.
     features
-        Optional. Maps a name to "raw", "number", "category", a list of categories, or
-        `{"min": …, "max": …}`. Without it, fields are discovered privately.
+        Optional. Maps a name to "raw", "number", "category", "datetime", "text", "tags", a list
+        of categories, or `{"min": …, "max": …}`. Without it, fields are discovered privately.
+    fields
+        Optional. Like `features`, but the fields that it leaves out are still discovered.
     person, max_per_person
         Protect each person, named by this field of `x`, and use this many of their records.
     seed
@@ -65,7 +68,10 @@ class DPClassifier(base.MiniBatchClassifier):
         *,
         classes: Sequence[Any] | None = None,
         features: Mapping[Any, Any] | None = None,
+        fields: Mapping[Any, Any] | None = None,
         ignore: Sequence[str] | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
         person: str | None = None,
         max_per_person: int | None = None,
         clip: float | None = None,
@@ -86,7 +92,10 @@ class DPClassifier(base.MiniBatchClassifier):
         self.delta = delta
         self.classes = _listed(classes)
         self.features = features
+        self.fields = fields
         self.ignore = ignore
+        self.decimal = decimal
+        self.date_order = date_order
         self.person = person
         self.max_per_person = max_per_person
         self.clip = clip
@@ -171,8 +180,9 @@ class DPClassifier(base.MiniBatchClassifier):
         scorer, weights = self._core.scoring or self._core.prepare_scoring()
         try:
             chances = scorer.one(x, weights)
-        except ValueError:
-            chances = scorer.one({}, weights)
+        except ValueError as error:
+            scorer.warn(f"{error}; {_AS_MISSING}")
+            chances = scorer.blank(weights)
         labels = self._labels
         if len(labels) == 2:  # a microsecond quicker than zip
             return {labels[0]: chances[0], labels[1]: chances[1]}
@@ -193,9 +203,11 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def _chances(self, X: Any) -> list[list[float]]:
         scorer, weights = self._core.prepare_scoring()
-        blank = list(scorer.one({}, weights))
+        blank = scorer.blank(weights)
         rows = list(map(FrameRow, split_rows(X)))
         results = scorer.many(rows, frame_decoder(), weights)
+        for rejection in {result for result in results if isinstance(result, Rejection)}:
+            scorer.warn(f"cannot score this record: {rejection}; {_AS_MISSING}")
         return [blank if isinstance(result, Rejection) else result for result in results]
 
 

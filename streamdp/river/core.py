@@ -44,6 +44,7 @@ class Core:
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
         self._scorer: Scorer | None = None
+        self._warned: set[str] = set()
         self.scoring: tuple[Scorer, Array] | None = None  # kept until the next step
         self._lock = threading.Lock()
         forget_on_fork(self)
@@ -94,7 +95,7 @@ class Core:
         with self._lock:
             learner = self.learner
             if self._scorer is None or self._scorer.encoding is not learner.encoding:
-                self._scorer = Scorer(learner.encoding)
+                self._scorer = Scorer(learner.encoding, self.settings.input, self._warned)
             self.scoring = self._scorer, learner.weights
             return self.scoring
 

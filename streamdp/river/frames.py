@@ -9,6 +9,7 @@ from river.utils import dataframe
 
 from streamdp.formats.frames import is_filler
 from streamdp.privacy.entropy import Secret
+from streamdp.schema.values import EXACT_IN_FLOAT
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,9 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
             yield label, enumerate(values)
         return
     for label, column in frame.to_native().items():
+        if str(column.dtype) == "category":
+            yield label, enumerate(map(_as_code, column.tolist()))
+            continue
         # River's OneHotEncoder gives sparse bytes for a frame, where it gives zeros for a dict.
         if not hasattr(column, "sparse") or column.dtype.subtype == np.uint8:
             yield label, enumerate(column.tolist())
@@ -52,6 +56,14 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
         stored = zip(array.sp_index.to_int_index().indices, array.sp_values.tolist(), strict=True)
         # The fill value is 0 or NaN by the dtype, so either one means absent.
         yield label, [(index, value) for index, value in stored if not is_filler(value)]
+
+
+def _as_code(value: Any) -> Any:
+    """A leading zero changes no value, and tells discovery that the number is a code."""
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    if not is_whole or abs(value) >= EXACT_IN_FLOAT:
+        return value
+    return f"{'-' * (value < 0)}0{abs(int(value))}"
 
 
 class ColumnWatch(Secret):

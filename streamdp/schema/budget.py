@@ -1,5 +1,8 @@
 """How a record's budget is divided among the statistics that it enters."""
 
+from collections.abc import Mapping
+
+from streamdp.privacy.plan import Share
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import Stage
 from streamdp.schema.spec import ModelSpec
@@ -11,19 +14,26 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
     voting = stage.ballot > 0
     if encoding.names:
         parts = {
-            "histograms": 0.2 * bool(stage.edges),
+            "histograms": (0.1 if stage.settled else 0.2) * bool(stage.edges),
             "mean": (0.04 if stage.settled else 0.06) * stage.find_mean,
             "correlations": 0.04 * stage.find_correlations,
             "pairs": 0.08 * bool(stage.candidates),
             "feedback": 0.02 * stage.feedback,
             "names": 0.25 * voting,
             "unknown": 0.02 * stage.count_unknown,
+            "watch histograms": 0.015 * bool(stage.watch and stage.watch.edges),
+            "watch unknown": 0.004 * bool(stage.watch and stage.watch.count_unknown),
         }
         parts = {"gradient": 1 - sum(parts.values())} | parts
     else:
         parts = {"names": 1.0 * voting, "unknown": 1.0 * (not voting)}
     quality = spec.settings.privacy.quality_share
     return {name: part * (1 - quality) for name, part in parts.items()} | {"quality": quality}
+
+
+def watch_shares(shares: Mapping[str, Share]) -> dict[str, Share]:
+    """Those of a stage's watch, under the names that they have in any survey."""
+    return {n.removeprefix("watch "): s for n, s in shares.items() if n.startswith("watch ")}
 
 
 def sum_shapes(stage: Stage, encoding: Encoding, rows: int) -> dict[str, tuple[int, int]]:

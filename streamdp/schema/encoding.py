@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from streamdp.privacy.matrix import Integers
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import DenseField, Field, SparseField
 from streamdp.schema.fields.numbers import NumberField
@@ -20,7 +20,7 @@ class Section(NamedTuple, Generic[F]):
 
     kind: type[F]
     fields: tuple[F, ...]
-    cells: slice
+    cells: slice | list[int]  # a list, if the kind is derived
     terms: slice
 
 
@@ -39,21 +39,32 @@ class Encoding:
     """Public: declared, or learned from noisy statistics. Two fields may share a name."""
 
     def __init__(
-        self, fields: Iterable[Field] = (), intercept: bool = True, pairs: Iterable[Pair] = ()
+        self,
+        fields: Iterable[Field] = (),
+        intercept: bool = True,
+        pairs: Iterable[Pair] = (),
+        reading: int = 1,
     ) -> None:
-        """A pair is left out unless both of its terms are there."""
-        self.fields = tuple(sorted(fields, key=lambda field: KINDS.index(type(field))))
-        self.intercept = intercept
+        """`reading` is the format by whose rules values and names are read.
+
+        A pair, or a derived field, is left out unless all that it is made of is there.
+        """
+        given = sorted(fields, key=lambda field: KINDS.index(type(field)))
+        self.read_fields = tuple(field for field in given if not field.derived)  # a cell for each
+        self._cells = {field: cell for cell, field in enumerate(self.read_fields)}
+        self._first_cells = {field.name: cell for field, cell in reversed(self._cells.items())}
+        self.fields = tuple(field for field in given if field.name in self._first_cells)
+        self.intercept, self.reading = intercept, reading
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         self.terms: list[str] = []
         self._sections: list[Section[Any]] = []
         self._terms_of: dict[Field, Integers] = {}
-        first_cell = 0
         for kind in KINDS:
             if alike := self._exactly(kind):
                 first_term = len(self.terms)
                 self.terms += kind.term_names(alike)
-                cells = slice(first_cell, first_cell := first_cell + len(alike))
+                at = list(map(self.cell_of, alike))
+                cells = at if kind.derived else slice(at[0], at[-1] + 1)
                 self._sections.append(
                     Section(kind, alike, cells, slice(first_term, len(self.terms)))
                 )
@@ -66,7 +77,7 @@ class Encoding:
     @property
     def model_format(self) -> int:
         """The first format whose rules give every term."""
-        return 2 if self.pairs else max((field.model_format for field in self.fields), default=1)
+        return max([self.reading, 2 * bool(self.pairs), *(f.model_format for f in self.fields)])
 
     @cached_property
     def factors(self) -> Integers:
@@ -84,6 +95,24 @@ class Encoding:
         """The terms of each sparse field. Buckets that fields share come once."""
         sets = map(self.terms_of, self.of(SparseField))
         return list({terms[0]: terms for terms in sets if len(terms)}.values())
+
+    @cached_property
+    def item_sizes(self) -> Array:
+        """For each term, its usual value where a sparse field adds to it; otherwise 1."""
+        sizes = np.ones(self.size)
+        for kind, _, _, terms in self.sections(SparseField):
+            sizes[terms] = kind.usual_items**-0.5
+        return sizes
+
+    @cached_property
+    def named(self) -> dict[str, list[Field]]:
+        named: dict[str, list[Field]] = {name: [] for name in self.names}
+        for field in self.fields:
+            named[field.name].append(field)
+        return named
+
+    def cell_of(self, field: Field) -> int:
+        return self._first_cells[field.name] if field.derived else self._cells[field]
 
     def terms_of(self, field: Field) -> Integers:
         if field not in self._terms_of:
@@ -115,6 +144,7 @@ class Encoding:
         kinds = [kind for kind in KINDS if kind.model_format == 1 or self._exactly(kind)]
         parts = [kind.dump(self._exactly(kind)) for kind in kinds]
         parts += [{"pairs": self.pairs} if self.pairs else {}, {"intercept": self.intercept}]
+        parts += [{"reading": self.reading} if self.reading > 1 else {}]
         return {key: value for part in parts for key, value in part.items()}
 
     @classmethod
@@ -122,7 +152,8 @@ class Encoding:
         stored = msgspec.convert(value, dict[str, Any])
         fields = [field for kind in KINDS for field in kind.load(stored)]
         pairs = msgspec.convert(stored.get("pairs", ()), tuple[Pair, ...])
-        return cls(fields, msgspec.convert(stored.get("intercept", True), bool), pairs)
+        intercept = msgspec.convert(stored.get("intercept", True), bool)
+        return cls(fields, intercept, pairs, msgspec.convert(stored.get("reading", 1), int))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Encoding) and self.to_json_value() == other.to_json_value()

@@ -20,6 +20,7 @@ def fixed_settings(settings: Settings, bands: int) -> Settings:
             format="reports" if source.format == "reports" else "auto",
         ),
         features=settings.features,
+        fields=settings.fields,
         learning=LearningSettings(bands=bands, intercept=settings.learning.intercept),
     )
 
@@ -28,13 +29,14 @@ def settings_digest(fixed: Settings) -> str:
     """A setting that is unset is left out, so that a release can add settings."""
     plain = msgspec.to_builtins(fixed)
     tables = [plain[name] or {} for name in ("privacy", "input", "learning", "features")]
+    tables += [plain["fields"]] * bool(fixed.fields)
     given = [{key: v for key, v in table.items() if v is not None} for table in tables]
     return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:16]
 
 
 def differences(fixed: Settings, stored: Settings) -> str:
     """The names of the fixed settings that differ from the stored ones."""
-    names = [] if stored.features == fixed.features else ["features"]
+    names = [key for key in ("features", "fields") if getattr(stored, key) != getattr(fixed, key)]
     for table in "privacy", "input", "learning":
         ours = asdict(getattr(fixed, table))
         names += [key for key in ours if getattr(getattr(stored, table), key) != ours[key]]

@@ -1,20 +1,28 @@
 """What to read from each record."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from streamdp.schema.fields.base import Field
+from streamdp.schema.names import name_key
+from streamdp.schema.notation import Notation
+
+_POSITION = re.compile(r"\.[0-9]+(?=\.|$)")
 
 
 @dataclass(frozen=True)
 class Layout:
     """Public: it comes from settings and noisy statistics."""
 
-    fields: tuple[Field, ...]
+    fields: tuple[Field, ...]  # each gives one cell
     label: str | None = None  # None when scoring: every readable record gets label 0
     classes: tuple[str, ...] | None = None  # None for true/false, 1/0, 1/-1 or yes/no
     person: str | None = None
     ignored: frozenset[str] = frozenset()
     list_unknown: bool = False
+    # With a notation, all formats read values and names alike. None keeps to model format 1.
+    notation: Notation | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -31,15 +39,40 @@ class Layout:
 
     @property
     def list_names(self) -> set[str]:
-        """Where a list is one value. Any other list is read as the fields NAME.0, NAME.1 and on."""
+        """Where any list is one value."""
         lists = {field.name for field in self.fields if field.many}
         others = {field.name for field in self.fields if not field.many}
         return lists - others - {self.label, self.person}
 
+    def is_list(self, name: str) -> bool | None:
+        """Whether a list is one value, or the fields NAME.0, NAME.1 and on. None: by its items."""
+        key = self.key(name)
+        if key in self._list_keys:
+            return True
+        return None if self.notation and key not in self._vector_keys else False
+
+    def key(self, name: str) -> str:
+        """Names with one key match."""
+        return name_key(name) if self.notation else name
+
     def ignores(self, name: str) -> bool:
         """Whether the name, or an object that holds it, is ignored."""
-        while name not in self.ignored:
+        name = self.key(name)
+        while name not in self._ignored_keys:
             name, dot, _ = name.rpartition(".")
             if not dot:
                 return False
         return True
+
+    @cached_property
+    def _list_keys(self) -> set[str]:
+        return set(map(self.key, self.list_names))
+
+    @cached_property
+    def _vector_keys(self) -> set[str]:
+        keys = map(self.key, (*self.names, *self.ignored))
+        return {key[: found.start()] for key in keys for found in _POSITION.finditer(key)}
+
+    @cached_property
+    def _ignored_keys(self) -> set[str]:
+        return set(map(self.key, self.ignored))

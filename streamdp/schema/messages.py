@@ -12,8 +12,10 @@ from msgspec import Struct
 from streamdp.limits import MAX_FIELDS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.codes import CODE_BINS
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN
+from streamdp.schema.shapes import Shape, ShapeProbe
 
 # Bin k counts the records that hold more than 2^(k−1) unknown names, and at most 2^k.
 UNKNOWN_BINS = MAX_FIELDS.bit_length()
@@ -39,6 +41,10 @@ class Stage(Struct, frozen=True):
     candidates: "Candidates | None" = None
     feedback: bool = False
     settled: bool = False  # the fields are known, and surveys only refine what is made of them
+    # Among `edges`: the fields whose shapes are counted too, each with ShapeProbe.commas.
+    shapes: dict[str, bool] = {}
+    codes: tuple[str, ...] = ()  # the numbers that have a histogram of schema/codes.py as well
+    watch: "Stage | None" = None  # a cheaper survey of a length of its own, beside this one
 
     @property
     def discovering(self) -> bool:
@@ -51,7 +57,15 @@ class Stage(Struct, frozen=True):
 
     @property
     def histograms_shape(self) -> tuple[int, int]:
-        return len(self.edges), FIRST_NUMBER_BIN + max(map(len, self.edges.values())) - 1
+        """Shape s is counted in the bin −s, so the first is TEXT_BIN and the others come last."""
+        bins = FIRST_NUMBER_BIN + max(map(len, self.edges.values())) - 1
+        bins += len(Shape) * bool(self.shapes)
+        return len(self.edges) + len(self.codes), max(bins, CODE_BINS * bool(self.codes))
+
+    @property
+    def probes(self) -> list[ShapeProbe]:
+        shapes = self.shapes | (self.watch.shapes if self.watch else {})
+        return [ShapeProbe(name, commas) for name, commas in shapes.items()]
 
 
 class Candidates(Struct, frozen=True):
@@ -132,6 +146,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
     feedback: "Feedback | None" = None
     share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
+    watch: "Survey | None" = None
 
     def suits(self, stage: Stage, weights: Array) -> bool:
         """Once fields are settled, a sum from the stage before counts too, so noise cancels."""
@@ -148,6 +163,13 @@ class Survey(Struct, frozen=True):
     records: int
     sums: dict[str, Noisy]
     names: tuple[str, ...] = ()
+
+    def after(self, earlier: "Survey | None") -> "Survey":
+        """Two parts of one stage's survey, as one."""
+        if earlier is None:
+            return self
+        sums = {name: noisy.plus(self.sums[name]) for name, noisy in earlier.sums.items()}
+        return Survey(earlier.records + self.records, sums, (*earlier.names, *self.names))
 
 
 class QualityWindow(Struct, frozen=True):

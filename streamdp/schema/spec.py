@@ -1,6 +1,7 @@
 """What both sides of the privacy line derive from the settings: the plan and the model's shape."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 from streamdp.errors import SettingsError
@@ -8,12 +9,16 @@ from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
 from streamdp.privacy.plan import Plan
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields import KINDS
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.words import TagsField, TextField
 from streamdp.schema.fixed import fixed_settings, settings_digest
 from streamdp.schema.layout import Layout
-from streamdp.settings import Settings
+from streamdp.schema.notation import notation_for
+from streamdp.settings import Feature, Settings
 
 BUCKETS = 512
 PURE_BUCKETS = 64  # with δ = 0 the noise grows with the number of terms
+MOST_ITEM_WEIGHTS, FEWEST_ITEM_BUCKETS = 4096, 64  # of tags, with many classes
 BANDS = 64  # how many batches share their noise
 
 
@@ -38,13 +43,23 @@ class ModelSpec:
         self.buckets = PURE_BUCKETS if self.plan.pure else BUCKETS
         self.fixed = fixed_settings(settings, self.bands)
         self.digest = settings_digest(self.fixed)
-        features = (settings.features or {}).items()
-        fields = [kind.declare(*feature, self.buckets) for feature in features for kind in KINDS]
-        self.declared = Encoding(filter(None, fields), learning.intercept)
+        self.declared = Encoding(self._declare(settings.features), learning.intercept)
+        self.overrides = Encoding(self._declare(settings.fields))  # of discovery's verdicts
         self._check()
 
+    def new_field(self, name: str, feature: Feature) -> list[Field]:
+        """With its companions."""
+        buckets = self.buckets
+        if feature in (TagsField.word, TextField.word):
+            buckets = max(FEWEST_ITEM_BUCKETS, min(buckets, MOST_ITEM_WEIGHTS // self.rows))
+        (field,) = filter(None, (kind.declare(name, feature, buckets) for kind in KINDS))
+        return [field, *field.companions()]
+
+    def _declare(self, features: dict[str, Feature] | None) -> list[Field]:
+        return [field for each in (features or {}).items() for field in self.new_field(*each)]
+
     def _check(self) -> None:
-        if (weights := self.rows * self.declared.size) > MAX_WEIGHTS:
+        if (weights := self.rows * max(self.declared.size, self.overrides.size)) > MAX_WEIGHTS:
             raise SettingsError(
                 f"the model would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}: "
                 "use fewer fields or classes"
@@ -53,20 +68,22 @@ class ModelSpec:
             return
         if self.settings.features is None or self.declared.names_to_scale:
             raise SettingsError(
-                "reports cannot discover anything: declare every feature, numbers as raw or bounded"
+                "reports cannot discover anything: declare every feature, numbers as raw or "
+                "bounded, and no datetime"
             )
         if self.plan.max_per_person or self.plan.passes > 1 or self.plan.topic_epsilon:
             raise SettingsError("reports cannot be combined with a person, passes or topic_epsilon")
 
-    def layout_for(self, encoding: Encoding) -> Layout:
+    def layout_for(self, encoding: Encoding, probes: Iterable[Field] = ()) -> Layout:
         source = self.settings.input
         return Layout(
-            encoding.fields,
+            (*encoding.read_fields, *probes),
             source.label,
             source.classes,
             self.settings.privacy.person,
             frozenset(source.ignore),
             list_unknown=self.settings.features is None,
+            notation=notation_for(encoding.reading, source),
         )
 
     @cached_property

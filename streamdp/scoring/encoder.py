@@ -68,12 +68,14 @@ class Encoder:
 
     def first_terms(self, terms: Matrix, kind: type[DenseField]) -> Floats:
         """Records × fields: the first term of each field of this kind."""
-        for section in self._encoding.sections(kind):
-            return terms.dense[:, self._places[section.terms.start] :][:, : len(section.fields)]
-        return terms.dense[:, :0]
+        blocks = [
+            terms.dense[:, self._places[section.terms.start] :][:, : len(section.fields)]
+            for section in self._encoding.sections(kind)
+        ]
+        return blocks[0] if len(blocks) == 1 else np.hstack([terms.dense[:, :0], *blocks])
 
     def _entries(self, rows: Rows) -> Iterator[Entries]:
-        for (kind, _, at, terms), formula in self._sparse:
+        for (kind, fields, at, terms), formula in self._sparse:
             cells = rows.cells[:, at].T
             owners, slots = np.nonzero(cells == cells)
             held, values = cells[owners, slots], np.ones(len(slots))
@@ -81,7 +83,7 @@ class Encoder:
                 counts = held.astype(np.int64)
                 owners, slots = owners.repeat(counts), slots.repeat(counts)
                 values = (values / np.sqrt(held)).repeat(counts)
-                held = np.concatenate([rows.items[index] for index in range(at.start, at.stop)])
+                held = np.concatenate([rows.items[self._encoding.cell_of(f)] for f in fields])
             columns = terms.start + formula(owners, held)
             known = (columns >= terms.start) & (columns < terms.stop)
             yield Entries(slots[known], columns[known], values[known])

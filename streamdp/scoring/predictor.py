@@ -13,6 +13,7 @@ from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.scoring.scorer import Scorer
+from streamdp.settings import InputSettings
 
 
 class _Versioned(msgspec.Struct):
@@ -45,8 +46,8 @@ def parse_document(text: str | bytes) -> Document:
 
 
 class Predictor:
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, settings: InputSettings | None = None) -> None:
+        self._document, self._settings = document, settings
 
     def probabilities(self, record: Mapping[Any, Any]) -> dict[str, float]:
         chances = self._scorer.one(record, self._document.weights)
@@ -67,4 +68,4 @@ class Predictor:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self._document.encoder)
+        return Scorer(self._document.encoder, self._settings)

@@ -22,18 +22,24 @@ class QuickLogit:
         sections = list(encoding.sections(Field))
         formulas = [s.kind.quick_formula(s.fields, weights[0, s.terms]) for s in sections]
         if None not in formulas:
-            self.parts = [(s.cells, f) for s, f in zip(sections, formulas, strict=True) if f]
+            self.parts = [_part(s.cells, f) for s, f in zip(sections, formulas, strict=True) if f]
             if factors:
                 self.parts.append((slice(None), _pairs_formula(encoding, factors, weights[0])))
+
+
+def _part(at: slice | list[int], formula: QuickFormula) -> tuple[slice, QuickFormula]:
+    if isinstance(at, slice):
+        return at, formula
+    return slice(None), lambda cells: formula([cells[cell] for cell in at])
 
 
 def quick_factors(encoding: Encoding) -> Factors | None:
     """None if one of them has no quick formula."""
     wanted, factors = set(encoding.factors.ravel().tolist()), {}
-    for cell, field in enumerate(encoding.fields if wanted else ()):
+    for field in encoding.fields if wanted else ():
         for place, term in enumerate(encoding.terms_of(field).tolist()):
             if term in wanted and (formula := field.quick_term(place)):
-                factors[term] = cell, formula
+                factors[term] = encoding.cell_of(field), formula
     return factors if len(factors) == len(wanted) else None
 
 

@@ -1,7 +1,8 @@
 """Scores raw records against public weights."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from math import tanh
+from math import isnan, tanh
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,38 @@ from streamdp.formats.single import RowReader
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
+from streamdp.schema.notation import notation_for
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import predict
 from streamdp.scoring.quick import QuickLogit, quick_factors
+from streamdp.settings import InputSettings
+
+log = logging.getLogger(__name__)
 
 SLICE = 512
+NO_KNOWN_FIELD = (
+    "a record has no value in any field that the model knows, so its score tells nothing about "
+    "it. Compare its names with the model's `encoder`"
+)
 
 
 class Scorer:
-    """Made once for each encoding; the weights may change with every call."""
+    """Made once for each encoding; the weights may change with every call.
 
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding = encoding
-        self._encoder, self._layout = Encoder(encoding), Layout(encoding.fields)
+    `warned` holds the warnings that were given, if several scorers are to give each but once.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        settings: InputSettings | None = None,
+        warned: set[str] | None = None,
+    ) -> None:
+        self.encoding, self._encoder = encoding, Encoder(encoding)
+        self._layout = Layout(
+            encoding.read_fields, notation=notation_for(encoding.reading, settings)
+        )
+        self._warned = set() if warned is None else warned
         self._read_one, self._decoder = RowReader(self._layout).cells, MappingDecoder()
         self._holds_items = any(field.many for field in encoding.fields)
         self._quick: QuickLogit | None = None
@@ -40,6 +60,8 @@ class Scorer:
         cells = self._read_one(record)
         if isinstance(cells, Rejection):
             raise ValueError(f"cannot score this record: {cells}")
+        if cells and cells[0] != cells[0] and all(map(isnan, cells)):
+            self.warn(NO_KNOWN_FIELD)
         quick = self._quick
         if quick is None or quick.weights is not weights:
             quick = self._quick = QuickLogit(self.encoding, self._factors, weights)
@@ -63,4 +85,17 @@ class Scorer:
             results += predict(self._encoder.encode(rows), weights).tolist()
             for slot, rejection in rows.rejections.items():
                 results[start + slot] = rejection
+            if rows.cells.size and np.isnan(rows.cells).all(axis=1).sum() > len(rows.rejections):
+                self.warn(NO_KNOWN_FIELD)
         return results
+
+    def blank(self, weights: Array) -> list[float]:
+        """For a record whose fields are all missing."""
+        rows = self._decoder.decode([{}], self._layout)
+        chances: list[float] = predict(self._encoder.encode(rows), weights)[0].tolist()
+        return chances
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)

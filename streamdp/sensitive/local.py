@@ -17,13 +17,15 @@ from streamdp.privacy.plan import Plan
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
 from streamdp.schema.messages import Message, Update
+from streamdp.schema.notation import notation_for
 from streamdp.scoring.model import Model, document_of
 from streamdp.sensitive.gradients import gradients_of, training_encoder
 
 
 @lru_cache(maxsize=4)
 def _reader(encoding: Encoding, classes: tuple[str, ...]) -> tuple[MappingDecoder, Layout]:
-    return MappingDecoder(), Layout(encoding.fields, LABEL, classes)
+    notation = notation_for(encoding.reading)
+    return MappingDecoder(), Layout(encoding.read_fields, LABEL, classes, notation=notation)
 
 
 def local_report(

@@ -11,10 +11,11 @@ from streamdp.formats.base import REJECTED, Decoder, Rejection, Rows
 from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.mechanisms import ClippedSum
 from streamdp.privacy.people import Cap
-from streamdp.schema.budget import stage_fractions
+from streamdp.privacy.plan import Share
+from streamdp.schema.budget import stage_fractions, watch_shares
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.messages import Snapshot, Update
+from streamdp.schema.messages import Snapshot, Stage, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.logistic import logits_of, probabilities
 from streamdp.sensitive.feedback import FeedbackAccumulator
@@ -102,6 +103,7 @@ class Privatizer(Secret):
             survey=survey,
             quality=self._quality.release_if_due(last_chance=final) if self._quality else None,
             feedback=feedback,
+            watch=self._watch.release_if_due(last_chance=final),
         )
 
     def _open(self, snapshot: Snapshot) -> None:
@@ -117,11 +119,16 @@ class Privatizer(Secret):
         self._stage = stage.number
         encoding, plan = snapshot.encoding, spec.plan.for_topic(self._topic)
         shares = plan.divide(stage_fractions(spec, stage, encoding))
-        length = round(stage.length * spec.noisiness(self._topic))
-        self._survey = SurveyAccumulator(
-            plan, shares, self._entropy, stage, encoding, length, spec.rows
-        )
-        self._layout = spec.layout_for(encoding)
+        self._layout = layout = spec.layout_for(encoding, stage.probes)
+
+        def survey(asked: Stage, own: Mapping[str, Share]) -> SurveyAccumulator:
+            length = round(asked.length * spec.noisiness(self._topic))
+            return SurveyAccumulator(
+                plan, own, self._entropy, asked, encoding, length, spec.rows, layout.fields
+            )
+
+        self._survey = survey(stage, shares)
+        self._watch = survey(stage.watch or Stage(), watch_shares(shares))
         self._encoder = training_encoder(encoding, snapshot.training)
         self._slice = self._encoder.slice_length(spec.rows)
 
@@ -161,6 +168,7 @@ class Privatizer(Secret):
             if self._feedback is not None:
                 self._feedback.add(weights, gradients.logits)
         self._survey.add(rows, weights, gradients)
+        self._watch.add(rows, weights, gradients)
         if self._quality is not None:
             self._quality.add(
                 usable=usable,

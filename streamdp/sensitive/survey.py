@@ -1,7 +1,7 @@
 """Gathers what discovery asks of each record, and releases it once for each survey."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
@@ -13,13 +13,17 @@ from streamdp.privacy.matrix import Array, Floats, Integers, Matrix
 from streamdp.privacy.mechanisms import ClippedSum, Histograms, Votes
 from streamdp.privacy.plan import Plan, Share
 from streamdp.schema.budget import sum_shapes
+from streamdp.schema.codes import code_bins
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import MISSING_BIN
+from streamdp.schema.fields.base import MISSING_BIN, Field
+from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.messages import UNKNOWN_BINS, Stage, Survey
+from streamdp.schema.shapes import ShapeProbe
 from streamdp.scoring.logistic import probabilities
 from streamdp.sensitive.gradients import Gradients, errors_of, worst_errors
 
 CLIP = 1.0
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread most evenly between whole numbers
 
 
 class SurveyAccumulator(Secret):
@@ -32,9 +36,21 @@ class SurveyAccumulator(Secret):
         encoding: Encoding,
         length: int,
         classes: int,
+        read: Sequence[Field],
     ) -> None:
-        """`classes` is the number of rows that the weights have."""
-        self._stage, self._fields, self._length = stage, encoding.fields, length
+        """`classes` is the number of rows that the weights have. `read` are the rows' cells."""
+        self._stage, self._length = stage, length
+        # A code is surveyed as the number that it also is.
+        numbers = {field.name: cell for cell, field in enumerate(read) if field.numeric}
+        self._binned = [
+            (cell, field)
+            for cell, field in enumerate(read)
+            if field.name in (stage.shapes if isinstance(field, ShapeProbe) else stage.edges)
+            and not (
+                isinstance(field, HashedField) and field.name in numbers and not field.text_only
+            )
+        ]
+        self._code_cells = [numbers[name] for name in stage.codes]
         self._slots = 0
         self._votes = self._unknown = self._histograms = None
         self._sums: dict[str, ClippedSum] = {}
@@ -64,10 +80,15 @@ class SurveyAccumulator(Secret):
             shapes = self._stage.vote_shapes
             self._votes.add([json.dumps(names)] if shapes else names for names in unknown)
         if self._unknown is not None:
-            bins = [(len(names) - 1).bit_length() for names in unknown]
-            self._unknown.add(np.array(bins, np.int64)[:, None])
+            sizes = [(len(names) - 1).bit_length() for names in unknown]
+            self._unknown.add(np.array(sizes, np.int64)[:, None])
         if self._histograms is not None:
-            self._histograms.add(self._bins(rows.cells[usable]))
+            bins = self._bins(rows.cells[usable])
+            if self._code_cells and gradients is not None:
+                signs = _error_signs(gradients, rows.labels, self._slots - len(usable))
+                codes = code_bins(rows.cells[:, self._code_cells], signs[:, None])
+                bins = np.hstack([bins, codes[usable]])
+            self._histograms.add(bins)
         if gradients is None:
             return
         if total := self._sums.get("mean"):
@@ -102,11 +123,19 @@ class SurveyAccumulator(Secret):
         edges = self._stage.edges
         bins = np.full((len(edges), len(cells)), MISSING_BIN)
         by_name = dict(zip(edges, bins, strict=True))
-        for field, column in zip(self._fields, cells.T, strict=True):
-            if field.name in edges:
-                held = column == column
-                by_name[field.name][held] = field.bins(column[held], edges[field.name])
+        width = self._stage.histograms_shape[1]
+        for cell, field in self._binned:
+            held = cells[:, cell] == cells[:, cell]
+            by_name[field.name][held] = field.bins(cells[held, cell], edges[field.name]) % width
         return bins.T
+
+
+def _error_signs(gradients: Gradients, labels: Integers, first_slot: int) -> Integers:
+    """−1, 0 or 1, whose mean is the error on the odd classes. A slot's position rounds it."""
+    errors = labels % 2 - probabilities(gradients.logits)[:, 1::2].sum(axis=1)
+    bars = (first_slot + np.arange(len(labels))) * GOLDEN_RATIO % 1
+    signs: Integers = (errors > bars).astype(np.int64) - (errors < -bars)
+    return signs
 
 
 def _columns(rows: Matrix, terms: ArrayLike) -> Floats:

@@ -30,12 +30,18 @@ def check_input(settings: Settings, file: FileInput) -> None:
             raise SettingsError("topics and groups need --kafka HOSTS")
     elif file.path or file.append is not None:
         raise SettingsError("read either a file or Kafka, not both")
+    elif settings.input.encoding:
+        raise SettingsError("--encoding is for files: JSON and Avro in Kafka are UTF-8")
     elif not (kafka.topics or kafka.updates_topic):
         raise SettingsError("--kafka needs --topic")
 
 
 def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
-    names = [settings.input.label, settings.privacy.person, *(settings.features or ())]
+    names = [
+        settings.input.label,
+        settings.privacy.person,
+        *(settings.features or settings.fields or ()),
+    ]
     expected = [name for name in names if name is not None]
     stored = settings.service.state is not None
     return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)

@@ -8,9 +8,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from streamdp.errors import PrivacyError
+from streamdp.errors import PrivacyError, SettingsError
 from streamdp.formats import reasons
 from streamdp.formats.base import Decoder
+from streamdp.formats.cells import without_escapes
+from streamdp.formats.text import FALLBACK_USED, UNDECODABLE, is_utf8
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk, Health, Start
@@ -22,6 +24,8 @@ from streamdp.sources.opening import Dialect, Opening
 from streamdp.sources.stream import RawInput, Transcoded, Unzipped
 
 log = logging.getLogger(__name__)
+
+NOT_UTF8_JSON = "a line is not UTF-8. If the input has another encoding, name it with --encoding"
 
 
 class FileSource:
@@ -43,9 +47,8 @@ class FileSource:
         self.health = Health()
         self.ended = False
         self._stream = stream
-        self._framing = Framing(
-            settings.format, settings.columns, settings.delimiter, settings.multiline
-        )
+        self._framing = Framing(*(getattr(settings, key) for key in Framing.__struct_fields__))
+        self._may_fall_back = settings.encoding is None
         self._stored = stored
         self._header_rule = HeaderRule(settings, expected)
         self._needs_header = False
@@ -57,7 +60,7 @@ class FileSource:
         self._next_offset = 0
         self._first_unused = 0
         self._raw = RawInput(path)
-        self._blocks = Transcoded(Unzipped(self._raw))
+        self._blocks = Transcoded(Unzipped(self._raw), settings.encoding)
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         # Without Kafka, nothing can tell whether others have since used an unclaimed record.
@@ -128,8 +131,11 @@ class FileSource:
             if decided is None:
                 return None
             self._dialect, lines = decided
+            if self._framing.escape and lines.texts and self._dialect.decoder.header is None:
+                raise SettingsError("escape is for CSV, and the input is JSON lines")
             if self._needs_header and lines.texts and not self._dialect.headers:
                 raise _other_framing(["columns"])
+            self._watch_encoding(self._dialect, self._dialect.headers)
         texts, numbers = _without_framing(lines, self._dialect)
         if self._fingerprint:
             self._fingerprint.add(texts, ended=self.ended)
@@ -139,14 +145,27 @@ class FileSource:
         if not offsets:
             return None
         payloads: list[Any] = texts[used:]
+        self._watch_encoding(self._dialect, payloads)
         if max(map(len, payloads)) > MAX_RECORD_BYTES:
             payloads = [reasons.TOO_LONG if len(p) > MAX_RECORD_BYTES else p for p in payloads]
+        if self._framing.encoding:
+            payloads = [
+                reasons.NOT_IN_ENCODING if type(p) is bytes and UNDECODABLE in p else p
+                for p in payloads
+            ]
         return Chunk(self._stream, payloads, offsets, lines=numbers[used:])
+
+    def _watch_encoding(self, dialect: Dialect, lines: Collection[bytes]) -> None:
+        if self._may_fall_back and not is_utf8(b"\n".join(lines)):
+            self._may_fall_back = False
+            log.warning(NOT_UTF8_JSON if dialect.decoder.header is None else FALLBACK_USED)
 
     def _read_lines(self, timeout: float) -> Lines:
         block = self._blocks.read(timeout)
         self.ended = block is None
         lines = self._splitter.finish() if block is None else self._splitter.feed(block)
+        if self._framing.escape:
+            lines = lines._replace(texts=list(map(without_escapes, lines.texts)))
         if self._joiner is None:
             return lines
         return self._joiner.finish(lines) if self.ended else self._joiner.feed(lines)

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
-from streamdp.formats.cells import name_key, split_cells
+from streamdp.formats.cells import split_cells
+from streamdp.formats.text import is_utf8
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from streamdp.schema.names import name_key
 from streamdp.settings import InputSettings
 from streamdp.sources.header_rule import HeaderRule, Split, Verdict, filled, is_number
 
@@ -56,6 +58,12 @@ class HeaderSearch:
             )
 
     def failure(self) -> SettingsError:
+        if not all(map(is_utf8, self._lines_above)):
+            encoding = self._settings.encoding or "UTF-8"
+            return SettingsError(
+                f"no header with {self._describe(self._expected)} was found, and the input's "
+                f"first lines are not {encoding}; name their encoding with --encoding"
+            )
         if self._given is not None:
             return SettingsError(
                 f"the input's first lines have no {self._delimiters[0]!r} between cells; "
@@ -119,6 +127,8 @@ class HeaderSearch:
         return [name for name in self._expected if name_key(name) not in present]
 
     def _describe(self, names: Sequence[str]) -> str:
+        if not names:
+            return "two columns"
         if self._label in names:
             return f"the label column {self._label!r}"
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))

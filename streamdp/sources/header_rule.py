@@ -19,7 +19,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from streamdp.formats.cells import name_key
+from streamdp.schema.names import name_key
 from streamdp.schema.notation import Notation
 from streamdp.schema.values import canonical_text, class_indices, match_key, to_number
 from streamdp.settings import InputSettings

@@ -17,6 +17,8 @@ class Framing(Struct, frozen=True):
     columns: tuple[str, ...] | None
     delimiter: str | None
     multiline: bool
+    encoding: str | None = None
+    escape: str | None = None
 
 
 class FileEntry(Struct, frozen=True):

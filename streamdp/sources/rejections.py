@@ -12,7 +12,8 @@ log = logging.getLogger(__name__)
 
 SHOWN_ONE_BY_ONE = 20
 SUMMARY_SECONDS = 60
-SUSPICIOUS_RUN = 20
+SUSPICIOUS_RUN, SUSPICIOUS_SHARE = 20, 0.2
+NOTICE = "%s: %s. Such a value is missing, until discovery has settled how to read it"
 
 
 def place(chunk: Chunk, index: int) -> str:
@@ -27,6 +28,8 @@ class RejectionLog:
         self._clock = clock
         self.seen = 0
         self._reasons: Counter[Rejection] = Counter()
+        self._noticed: set[Rejection] = set()
+        self._advised = False
         self._shown = 0
         self._summarised_at = self._clock.monotonic()
 
@@ -36,15 +39,20 @@ class RejectionLog:
 
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
-        before, self.seen = self.seen, self.seen + count
-        if not found:
+        self.seen += count
+        for slot, notice in found.items():
+            if not notice.whole and notice not in self._noticed:
+                self._noticed.add(notice)
+                log.warning(NOTICE, place(chunk, start + slot), notice)
+        if not (found := {slot: reason for slot, reason in found.items() if reason.whole}):
             return
         self._reasons.update(found.values())
         for slot in sorted(found)[: SHOWN_ONE_BY_ONE - self._shown]:
             log.warning("rejected %s: %s", place(chunk, start + slot), found[slot])
             self._shown += 1
-        if before < SUSPICIOUS_RUN <= self.seen == self.rejected:
-            log.warning("every record so far was rejected: %s", self.advice())
+        if not self._advised and self.rejected >= max(SUSPICIOUS_RUN, SUSPICIOUS_SHARE * self.seen):
+            self._advised = True
+            log.warning("%s rejected: %s", self._how_many(), self.advice())
         if self._clock.monotonic() - self._summarised_at > SUMMARY_SECONDS:
             self.summarise()
 
@@ -55,6 +63,11 @@ class RejectionLog:
             log.warning(
                 "%s of %s records rejected: %s", f"{self.rejected:,}", f"{self.seen:,}", reasons
             )
+
+    def _how_many(self) -> str:
+        if self.rejected == self.seen:
+            return "every record so far was"
+        return f"{self.rejected / self.seen:.0%} of the records so far were"
 
     def advice(self) -> str:
         commonest = self._reasons.most_common(1)[0][0]

@@ -1,4 +1,4 @@
-"""The bytes of a file or pipe as they arrive: unzipped, and UTF-8 if they were UTF-16 or -32."""
+"""The bytes of a file or pipe as they arrive: unzipped, and decoded if they need to be."""
 
 import codecs
 import os
@@ -10,6 +10,7 @@ import zlib
 from typing import Any
 
 from streamdp.errors import SettingsError, StreamdpError
+from streamdp.formats.text import decoder_for
 
 BLOCK_BYTES = 256 << 10
 
@@ -34,13 +35,6 @@ _FOREIGN_FORMATS = {
     rb"\x04\x22\x4d\x18": f"compressed with lz4; {_UNPACK}",
     rb"7z\xbc\xaf": f"a 7z archive; {_UNPACK}",
     rb"\x1f\x8b": "compressed with gzip twice; unpack it once",
-}
-# By byte-order mark, or by where the zero bytes of the first two characters fall.
-_ENCODINGS = {
-    rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"[^\x00]\x00[^\x00]\x00": "utf-16-le",
-    rb"\x00[^\x00]\x00[^\x00]": "utf-16-be",
 }
 
 
@@ -129,8 +123,8 @@ class Unzipped:
 class Transcoded:
     """Decides the encoding once, from how the input opens, and refuses what is not text."""
 
-    def __init__(self, unzipped: Unzipped) -> None:
-        self._unzipped = unzipped
+    def __init__(self, unzipped: Unzipped, encoding: str | None = None) -> None:
+        self._unzipped, self._encoding = unzipped, encoding
         self._opening: bytes | None = b""
         self._decoder: codecs.IncrementalDecoder | None = None
         self._ended = False
@@ -151,11 +145,15 @@ class Transcoded:
         for signature, description in _FOREIGN_FORMATS.items():
             if re.match(signature, opening):
                 raise SettingsError(f"the input is {description}")
-        for signature, encoding in _ENCODINGS.items():
-            if re.match(signature, opening):
-                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-                break
+        self._decoder = decoder_for(opening, self._encoding)
         return self._to_utf8(opening).removeprefix(codecs.BOM_UTF8)
 
     def _to_utf8(self, block: bytes) -> bytes:
-        return self._decoder.decode(block, self._ended).encode() if self._decoder else block
+        if self._decoder is None:
+            return block
+        try:
+            return self._decoder.decode(block, self._ended).encode(errors="surrogatepass")
+        except UnicodeError:  # only for want of a byte-order mark
+            raise SettingsError(
+                f"the input does not open as {self._encoding} does; check --encoding"
+            ) from None

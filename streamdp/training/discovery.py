@@ -3,43 +3,52 @@
 Names come first, if nobody gave them. From then on the model learns, while surveys of doubling
 length take a part of each record's budget to find kinds, scales and means. Once the fields
 are settled, a learner that sets its own pace goes on with cheaper surveys that refine them.
+Beside those runs a watch, which reopens the surveys for a field that is new or has changed.
 """
 
 import math
 from collections.abc import Collection, Sequence
 
-import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
-from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
 from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.mechanisms import Histograms, Noisy, Votes
+from streamdp.privacy.mechanisms import Histograms
 from streamdp.schema.budget import stage_fractions
 from streamdp.schema.document import DOCUMENT_FORMAT
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import TEXT_BIN
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.messages import UNKNOWN_BINS, Stage, Survey, Update
+from streamdp.schema.messages import Stage, Survey, Update
 from streamdp.schema.spec import ModelSpec
-from streamdp.training.field_statistics import FieldStatistics, undecided_fields
+from streamdp.training.counts import HEAVY_TAILS, Counts
+from streamdp.training.field_statistics import FieldStatistics, undecided_fields, undecided_names
+from streamdp.training.names import (
+    MOST_PATIENCE,
+    VOTE_MARGIN,
+    new_names,
+    records_to_show_a_name,
+    room_for_fields,
+    unknown_names,
+)
 from streamdp.training.optimiser import RECENT_STEPS, REMEMBERED_RECORDS
 from streamdp.training.pace import Pace
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import recentred
 from streamdp.training.refinement import Refinement
-from streamdp.training.sketch import NEAR_BIN, NEW_BIN
 from streamdp.training.tuning import default_batch_size, sets_own_pace
+from streamdp.training.watch import Watch, watch_edges
 
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
 # A first survey is long enough for a bin with every record to show, at this many σ.
 FIRST_SURVEY_SIGMAS = 5.4
-HEAVY_TAILS = 1.7  # Laplace noise needs higher thresholds than Gaussian noise of the same σ
+CODES_BATCHES = 8  # a shorter survey does not ask whether numbers are codes
 LONGEST_SURVEY = 256  # in default batches, once the fields are settled
-MOST_PATIENCE = 64
-VOTE_MARGIN = 5  # a vote finds a name that a fifth of the voters hold
+# A watch's window holds so many default batches, and so many slots for each σ of its noise.
+WATCHED_BATCHES, SLOTS_PER_NOISE = 32, 25
+POOLED_WINDOWS = 8
 
 
 class Discovery(Struct, rename={"statistics": "beliefs"}):
@@ -53,13 +62,19 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
     gathered: Survey | None = None  # parts of the present survey, from inputs that ended early
     model_format: int = 1  # the newest whose terms may be added
     pace: Pace = field(default_factory=Pace)
+    watch: Watch = field(default_factory=Watch)
+    reopened_at: int | None = None  # the value of `surveyed`, when settled fields last changed
+    left_out: int = 0  # names that the limits had no room for
 
     @classmethod
     def begin(cls, spec: ModelSpec, parameters: Parameters) -> tuple["Discovery", Parameters]:
         model_format = spec.settings.learning.model_format or DOCUMENT_FORMAT
+        if max(spec.declared.model_format, spec.overrides.model_format) > model_format:
+            raise SettingsError("datetime, text and tags need model format 2")
         discovery = cls(Stage(), FieldStatistics(), model_format=model_format)
+        parameters = discovery._with_reading(parameters)
         if parameters.encoding.names:
-            discovery.statistics.add(parameters.encoding.names_to_scale)
+            discovery.statistics.add(parameters.encoding, parameters.encoding.names_to_scale)
             parameters = discovery._with_own_buckets(spec, parameters)
             discovery._next_survey(spec, parameters)
         elif spec.plan.finds_names:
@@ -69,35 +84,46 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
 
     def adopt(self, spec: ModelSpec, parameters: Parameters, header: Sequence[str]) -> Parameters:
         self.by_vote = False
-        parameters = self._add_names(spec, parameters, header)
+        parameters = self._add_names(spec, parameters, header, voted=False)
         self._next_survey(spec, parameters)
         return parameters
 
     def resume(self, spec: ModelSpec, parameters: Parameters, records: int) -> Parameters:
         """Follows a change of the model format, or of who sets the pace."""
         wanted = spec.settings.learning.model_format or self.model_format
+        if not parameters.encoding.fields:
+            parameters = parameters.with_reading(1)
         if wanted < parameters.encoding.model_format:
             raise SettingsError(
-                f"model_format is {wanted}, but this model already has terms that need format "
+                f"model_format is {wanted}, but this model already has terms or rules of format "
                 f"{parameters.encoding.model_format}. Leave the setting out, or start a new model"
             )
         reformatted, self.model_format = wanted != self.model_format, wanted
-        own_pace = sets_own_pace(spec, parameters.encoding)
-        if own_pace and not self.stage.feedback:
+        parameters = self._with_reading(parameters)
+        own_pace, stage = sets_own_pace(spec, parameters.encoding), self.stage
+        if own_pace and not stage.feedback:
             self.pace = Pace(age=float(min(records, RECENT_STEPS * REMEMBERED_RECORDS)))
-        if self.stage.feedback and not own_pace:
+        if stage.feedback and not own_pace:
             parameters = replace(parameters.unwhitened(), uncertainty=None)
             self._next_survey(spec, parameters)
-        elif own_pace and not self.stage.discovering and (reformatted or not self.stage.feedback):
+        elif stage.discovering or not parameters.encoding.fields:
+            pass
+        elif reformatted or (own_pace and not stage.feedback):
             # However old the model is, its new terms need surveys soon.
             soon = SURVEYED_BATCHES * default_batch_size(spec, parameters.encoding)
             self.surveyed = min(self.surveyed, soon + self.void)
+            self.reopened_at = self.reopened_at and self.surveyed
             parameters = self._with_own_buckets(spec, parameters)
+            if reformatted:  # what format 1 took for an id may be a time, or text
+                muted = [f.name for f in parameters.encoding.of(HashedField) if f.muted]
+                parameters = self._reopen(spec, parameters, muted)
+            self._next_survey(spec, parameters)
+        elif stage.watch is None and self._watch_stage(spec, parameters, stage):
             self._next_survey(spec, parameters)
         return parameters
 
     def absorb(self, spec: ModelSpec, parameters: Parameters, update: Update) -> Parameters:
-        """Takes an update's feedback and survey."""
+        """Takes an update's feedback, survey and watch."""
         if feedback := update.feedback:
             was_paused = self.pace.paused
             self.pace.note(feedback)
@@ -105,8 +131,12 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
                 self._start_over(spec, parameters, feedback.records)
         if self.stage.feedback and self.pace.paused:
             return parameters
-        if update.survey:
-            noisiness = spec.noisiness(update.topic)
+        noisiness = spec.noisiness(update.topic)
+        if update.watch:
+            parameters = self._absorb_watch(spec, parameters, update.watch, noisiness)
+        if update.stage != self.stage.number:
+            pass
+        elif update.survey:
             parameters = self._absorb_survey(spec, parameters, update.survey, noisiness)
         elif self.stage.length > self._refinement(spec).longest_survey(parameters):
             parameters = parameters.unwhitened()
@@ -116,32 +146,88 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
     def _refinement(self, spec: ModelSpec) -> Refinement:
         return Refinement(spec, self.pace, self.model_format)
 
+    def _with_reading(self, parameters: Parameters) -> Parameters:
+        """Raw features alone are the 2013 method, and take numbers only as they are."""
+        only_raw = parameters.encoding.fields and parameters.preconditioner is None
+        return parameters.with_reading(1 if only_raw else self.model_format)
+
     def _absorb_survey(
         self, spec: ModelSpec, parameters: Parameters, part: Survey, noisiness: float
     ) -> Parameters:
         """`noisiness` is that of the part's topic, whose surveys are longer by the same factor."""
-        if self.stage.feedback:
+        stage = self.stage
+        if stage.feedback:
             parameters = self._refinement(spec).with_shares(parameters, part)
-        survey = self.gathered = _added(self.gathered, part)
-        if self.stage.settled:
+        survey = self.gathered = part.after(self.gathered)
+        if stage.settled and not (stage.edges or stage.ballot):
             return self._refine(spec, parameters, survey, part.records)
         searching = not parameters.encoding.names
-        if survey.records < round(self.stage.length * noisiness) and not (
-            searching and survey.names
-        ):
+        if survey.records < round(stage.length * noisiness) and not (searching and survey.names):
             return parameters
 
-        most, holders = _unknown_names(survey)
+        most, holders = unknown_names(survey)
         if searching and not survey.names:
             self._search_again(spec, parameters, most, holders)
             return parameters
         if not searching:
-            self.surveyed += self.stage.length
+            self.surveyed += stage.length
             parameters = self._use_sums(spec, parameters, survey)
-        parameters = self._add_names(spec, parameters, survey.names)
-        in_vain = self.stage.vote_names and not survey.names
+        known = len(parameters.encoding.names)
+        parameters = self._add_names(spec, parameters, survey.names, voted=True)
+        if stage.vote_names and stage.settled:
+            self.watch.note_vote(found=len(parameters.encoding.names) > known)
+        in_vain = stage.vote_names and not survey.names
         self._next_survey(spec, parameters, 0 if in_vain else most, holders)
         return parameters
+
+    def _absorb_watch(
+        self, spec: ModelSpec, parameters: Parameters, part: Survey, noisiness: float
+    ) -> Parameters:
+        asked, before = self.stage.watch, parameters
+        assert asked is not None
+        if not (looks := self.watch.gather(part, round(asked.length * noisiness), POOLED_WINDOWS)):
+            return parameters
+        changed: list[str] = []
+        if asked.edges:
+            window, pooled = (Counts.of(asked, look, pure=spec.plan.pure) for look in looks)
+            doubted = [name for name in window.shapes if self.statistics.doubt_about(name)]
+            self.statistics.note_shapes(window)
+            changed = [name for name in doubted if self.statistics.has_evidence_on(name)]
+            plain = [
+                n for n in asked.edges if n not in asked.shapes and n not in self.statistics.clocks
+            ]
+            changed += self.watch.changed(window, plain) or self.watch.changed(pooled, plain)
+            parameters = self.statistics.refine(spec, parameters, pooled._replace(codes={}))
+            parameters = self.statistics.refine(spec, parameters, window)
+        parameters = self._reopen(
+            spec, parameters, self.statistics.may_change(parameters.encoding, changed)
+        )
+        most, holders = self.watch.wants_vote(*map(unknown_names, looks))
+        most *= not self.stage.ballot
+        if most or parameters is not before or self.statistics.sketches.keys() - self.stage.edges:
+            new = {f.name for f in parameters.encoding.fields if f not in before.encoding.fields}
+            parameters = self._with_own_buckets(spec, parameters, new)
+            self._next_survey(spec, parameters, most, holders)
+        return parameters
+
+    def _reopen(self, spec: ModelSpec, parameters: Parameters, names: Sequence[str]) -> Parameters:
+        """A field that was not declared may turn out to be of another kind."""
+        if not names:
+            return parameters
+        encoding, fields = parameters.encoding, list(parameters.encoding.fields)
+        declared = {*spec.declared.names, *spec.overrides.names}
+        for name in (name for name in names if name not in declared):
+            own = encoding.named[name]
+            if isinstance(own[0], HashedField):
+                fields = [field for field in fields if field.name != name]
+                fields += undecided_fields([name], spec.buckets)
+            elif type(own[0]) is NumberField and not any(isinstance(f, HashedField) for f in own):
+                fields.append(HashedField(name, spec.buckets, text_only=True))
+        parameters = parameters.with_fields(fields)
+        numbers = {field.name for field in parameters.encoding.of(NumberField)}
+        self.statistics.reopen(encoding, parameters.encoding, [n for n in names if n in numbers])
+        self.reopened_at = self.surveyed
+        return self._with_own_buckets(spec, parameters, undecided_names(encoding))
 
     def _start_over(self, spec: ModelSpec, parameters: Parameters, void: int) -> None:
         """These many slots held no usable record, so the next survey is as short as before them."""
@@ -180,66 +266,99 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             self._next_search(spec, parameters, Stage(vote_shapes=True))
 
     def _next_search(self, spec: ModelSpec, parameters: Parameters, stage: Stage) -> None:
-        bar = _records_to_show_a_name(spec, stage, parameters.encoding)
+        bar = records_to_show_a_name(spec, stage, parameters.encoding)
         length = math.ceil((2 if stage.vote_shapes else VOTE_MARGIN) * bar * self.patience)
         self._enter(replace(stage, length=length))
 
     def _next_survey(
         self, spec: ModelSpec, parameters: Parameters, vote_names: int = 0, holders: float = 0.0
     ) -> None:
-        batch = default_batch_size(spec, parameters.encoding)
-        early = self._is_early(spec, parameters)
-        stage = Stage(
-            vote_names=vote_names * early,
-            count_unknown=self.by_vote and early,
-            edges=self.statistics.edges(),
-            find_mean=parameters.preconditioner is not None and parameters.encoding.intercept,
-        )
-        wanted = self.statistics.unfinished or (early and (stage.edges or stage.find_mean))
+        encoding, statistics = parameters.encoding, self.statistics
+        batch, early = default_batch_size(spec, encoding), self._is_early(spec, parameters)
+        centring = parameters.preconditioner is not None and encoding.intercept
+        wanted = statistics.unfinished or (early and (statistics.edges() or centring))
         if spec.local or not wanted:
-            self.statistics = FieldStatistics()
-            batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)
-            settled = Stage(length=batch * batches, find_mean=True, settled=True)
-            self._enter_survey(spec, parameters, settled, otherwise=Stage())
-            return
-        length = min(self.surveyed, SURVEYED_BATCHES * batch // 2)
-        if stage.vote_names:
-            bar = _records_to_show_a_name(spec, stage, parameters.encoding)
-            length = min(length, math.ceil(VOTE_MARGIN * bar / holders))
-        shortest = (
-            FIRST_SURVEY_SIGMAS * _histogram_noise(spec, stage, parameters.encoding) * _tails(spec)
+            self.watch.expect(encoding, statistics)
+            statistics.close()
+            self.reopened_at, early = None, False
+        settled = not (wanted and self.reopened_at is None) or spec.local
+        self.pace.catching_up = self.reopened_at is not None
+        edges = statistics.edges() | ({} if settled else statistics.clock_edges())
+        stage = Stage(
+            vote_names=vote_names * (early or settled),
+            count_unknown=self.by_vote and early and not settled,
+            edges=edges,
+            find_mean=centring,
+            settled=settled,
+            shapes=statistics.probes(edges),
         )
-        stage = replace(stage, length=batch * math.ceil(max(1, shortest, length) / batch))
-        self._enter_survey(spec, parameters, stage, otherwise=stage)
+        length = min(self.surveyed - (self.reopened_at or 0), SURVEYED_BATCHES * batch // 2)
+        if stage.vote_names:
+            bar = records_to_show_a_name(spec, stage, encoding)
+            length = min(length, math.ceil(VOTE_MARGIN * bar / holders))
+            if settled:
+                length = min(math.ceil(VOTE_MARGIN * bar / holders), LONGEST_SURVEY * batch)
+        if length >= CODES_BATCHES * batch:
+            stage = replace(stage, codes=tuple(name for name in statistics.codes if name in edges))
+        shortest = FIRST_SURVEY_SIGMAS * _histogram_noise(spec, stage, encoding, "histograms")
+        batches = math.ceil(max(1, shortest, length) / batch)
+        if settled and not (edges or stage.ballot):
+            batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)
+            if not sets_own_pace(spec, encoding):
+                stage, batches = Stage(), 0
+        stage = replace(stage, length=batch * batches)
+        if settled:
+            stage = replace(stage, watch=self._watch_stage(spec, parameters, stage))
+        if sets_own_pace(spec, encoding):
+            stage = self._refinement(spec).widened(stage, parameters, self.stage.number)
+        self._enter(stage)
 
-    def _enter_survey(
-        self, spec: ModelSpec, parameters: Parameters, paced: Stage, otherwise: Stage
-    ) -> None:
-        if sets_own_pace(spec, parameters.encoding):
-            self._enter(self._refinement(spec).widened(paced, parameters, self.stage.number))
-        else:
-            self._enter(otherwise)
+    def _watch_stage(self, spec: ModelSpec, parameters: Parameters, beside: Stage) -> Stage | None:
+        encoding, statistics = parameters.encoding, self.statistics
+        edges = watch_edges(encoding) | statistics.clock_edges()
+        edges = {name: each for name, each in edges.items() if name not in beside.edges}
+        if spec.local or not (edges or spec.plan.finds_names):
+            return None
+        watch = Stage(
+            count_unknown=spec.plan.finds_names,
+            edges=edges,
+            shapes=statistics.probes(edges),
+            codes=tuple(name for name in statistics.codes if name in edges),
+        )
+        noise = _histogram_noise(spec, replace(beside, watch=watch), encoding, "watch histograms")
+        least = WATCHED_BATCHES * default_batch_size(spec, encoding)
+        return replace(watch, length=max(least, math.ceil(SLOTS_PER_NOISE * noise)))
 
     def _is_early(self, spec: ModelSpec, parameters: Parameters) -> bool:
-        usable = self.surveyed - self.void
+        """Whether the fields that are being surveyed have yet to have their time."""
+        if self.reopened_at is None and (self.stage.settled or self.stage.watch):
+            return False
+        usable = self.surveyed - (self.void if self.reopened_at is None else self.reopened_at)
         return usable < SURVEYED_BATCHES * default_batch_size(spec, parameters.encoding)
 
     def _enter(self, stage: Stage) -> None:
         self.stage, self.gathered = replace(stage, number=self.stage.number + 1), None
+        self.watch.window = self.watch.pooled = None
 
     def _add_names(
-        self, spec: ModelSpec, parameters: Parameters, found: Sequence[str]
+        self, spec: ModelSpec, parameters: Parameters, found: Sequence[str], *, voted: bool
     ) -> Parameters:
-        new = sorted(
-            set(found) - set(parameters.encoding.names), key=lambda name: (name.lower(), name)
-        )
-        if not (names := new[: room_for_fields(spec, parameters.encoding)]):
+        before = parameters.encoding
+        if not found:
             return parameters
-        self.statistics.add(names)
-        fields = [*parameters.encoding.fields, *undecided_fields(names, spec.buckets)]
+        new, declared = new_names(spec, before, found, voted=voted)
+        names = new[: room_for_fields(spec, Encoding([*before.fields, *declared]))]
+        self.left_out = max(self.left_out, len(new) - len(names))
+        if not (names or declared):
+            return parameters
+        if before.fields and not self.stage.discovering:
+            self.reopened_at = self.surveyed
+        fields = [*before.fields, *declared, *undecided_fields(names, spec.buckets)]
+        parameters = parameters.with_fields(fields)
+        self.statistics.add(parameters.encoding, [*Encoding(declared).names_to_scale, *names])
         # Until a survey says otherwise, any new field may hold text.
-        texts = {*names, *(field.name for field in parameters.encoding.of(CategoryField))}
-        return self._with_own_buckets(spec, parameters.with_fields(fields), texts)
+        texts = {*names, *(field.name for field in before.of(CategoryField))}
+        return self._with_own_buckets(spec, parameters, texts)
 
     def _with_own_buckets(
         self, spec: ModelSpec, parameters: Parameters, texts: Collection[str] = ()
@@ -256,16 +375,15 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             offset, std = mean.values[0] / usable, mean.std / usable
             centred = recentred(parameters.preconditioner, parameters.encoding, offset, std)
             parameters = replace(parameters, preconditioner=centred)
-        if counts := survey.sums.get("histograms"):
-            seen = dict(zip(self.stage.edges, counts.values / survey.records, strict=True))
-            std = counts.std / survey.records
-            wary = std * _tails(spec)
-            self.void += round(self.stage.length * _void_share(counts, survey.records))
-            parameters = self.statistics.rescale(parameters, seen, wary)
-            parameters = self.statistics.mute_identifiers(parameters, seen, std, survey.records)
+        if "histograms" in survey.sums:
+            counts = Counts.of(self.stage, survey, pure=spec.plan.pure)
+            if counts.mostly_void and not self.stage.settled:
+                self.void += round(self.stage.length * (1 - counts.usable))
             last = not self._is_early(spec, parameters)
-            parameters = self.statistics.settle_kinds(parameters, seen, wary, last=last)
-            texts = {name for name, shares in seen.items() if shares[TEXT_BIN] > NEAR_BIN * wary}
+            parameters = self.statistics.absorb(spec, parameters, counts, last=last)
+            texts = {name for name in counts.bins if counts.has_text(name)}
+        else:
+            texts = {field.name for field in parameters.encoding.of(CategoryField)}
         if not self.stage.feedback:
             return parameters
         parameters = self._with_own_buckets(spec, parameters, texts)
@@ -273,51 +391,9 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         return refinement.after_survey(before, parameters, self.stage, survey, self.surveyed)
 
 
-def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:
-    """How many more undeclared fields the limits allow."""
-    by_weights = (MAX_WEIGHTS // spec.rows - spec.buckets - 1) // len(NumberField.gains)
-    return max(0, min(MAX_FIELDS, by_weights) - len(encoding.names))
-
-
-def _records_to_show_a_name(spec: ModelSpec, stage: Stage, encoding: Encoding) -> float:
-    """Or to show a count of names. An empty mechanism tells how much noise it would add."""
-    shares = spec.plan.divide(stage_fractions(spec, stage, encoding))
-    if stage.ballot:
-        return Votes(spec.plan, shares["names"], Entropy(), stage.ballot).threshold
-    return 1 + 5 * Histograms(shares["unknown"], Entropy(), 1, UNKNOWN_BINS).std
-
-
-def _histogram_noise(spec: ModelSpec, stage: Stage, encoding: Encoding) -> float:
-    share = spec.plan.divide(stage_fractions(spec, stage, encoding)).get("histograms")
-    return Histograms(share, Entropy(), *stage.histograms_shape).std if share else 0.0
-
-
-def _void_share(counts: Noisy, records: int) -> float:
-    """The part of the slots that were rejected or over their cap, if it is clearly above half.
-
-    Every usable record is in one bin of each histogram, so each one's total counts them.
-    """
-    fields, bins = counts.values.shape
-    usable = counts.values.sum() / fields / records
-    doubt = NEAR_BIN * counts.std * math.sqrt(bins / fields) / records
-    return min(1.0, float(1 - usable)) if usable + doubt < 0.5 else 0.0
-
-
-def _tails(spec: ModelSpec) -> float:
-    return HEAVY_TAILS if spec.plan.pure else 1.0
-
-
-def _unknown_names(survey: Survey) -> tuple[int, float]:
-    """How many unknown names a record may hold, and the share of records that hold any."""
-    if (noisy := survey.sums.get("unknown")) is None:
-        return 0, 0.0
-    counts = noisy.values[0]
-    common = np.flatnonzero(counts > NEW_BIN * noisy.std + 1)
-    return int(max(2**common, default=0)), float(counts[common].sum() / survey.records)
-
-
-def _added(gathered: Survey | None, part: Survey) -> Survey:
-    if gathered is None:
-        return part
-    sums = {name: noisy.plus(part.sums[name]) for name, noisy in gathered.sums.items()}
-    return Survey(gathered.records + part.records, sums, (*gathered.names, *part.names))
+def _histogram_noise(spec: ModelSpec, stage: Stage, encoding: Encoding, statistic: str) -> float:
+    """The σ by which thresholds are set. An empty mechanism tells how much noise it would add."""
+    if not (share := spec.plan.divide(stage_fractions(spec, stage, encoding)).get(statistic)):
+        return 0.0
+    shape = (stage if statistic == "histograms" else stage.watch or stage).histograms_shape
+    return Histograms(share, Entropy(), *shape).std * (HEAVY_TAILS if spec.plan.pure else 1)

@@ -1,38 +1,64 @@
 """Turns a survey's noisy histograms into kinds, scales and verdicts on ids.
 
 A field that nobody declared starts as both a number and a text-only category. Once its histogram
-shows which it is, the other is dropped.
+shows what it is, those make way for the fields of its kind.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array
-from streamdp.schema.fields.base import FIRST_NUMBER_BIN, MISSING_BIN, TEXT_BIN, Field
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import FIRST_NUMBER_BIN, Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.training.identifiers import CODE_EDGES, is_identifier
+from streamdp.schema.fields.presence import PresenceField
+from streamdp.schema.fields.times import CycleField, TimeField, TrendField
+from streamdp.schema.shapes import Shape
+from streamdp.schema.spec import ModelSpec
+from streamdp.training import calendar
+from streamdp.training.codes import is_code
+from streamdp.training.counts import SURE_SHAPE, Counts, Pooled
+from streamdp.training.identifiers import CATEGORY_REPEATS, CODE_EDGES, ID_REPEATS, is_identifier
+from streamdp.training.kinds import Kind, Profile, time_scale
 from streamdp.training.parameters import Parameters
-from streamdp.training.sketch import NEAR_BIN, Sketch
+from streamdp.training.sketch import NEAR_BIN, NEW_BIN, Sketch
 
-LEAST_SURVEYS = 3  # for a field whose name is found late
+LEAST_SURVEYS = 3  # for a field whose name is found late, or whose scale is found anew
 CLEAR_KIND_NOISE = 0.05
-
-# For each surveyed field, the noisy share of slots in each of its bins.
-Frequencies = dict[str, Array]
+# Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
+TELLING_COMMAS = 0.025
+# A number gets a term for its presence once this share lacks it. Other kinds need one less.
+MISSING_NUMBERS, MISSING_OTHERS = 0.02, 0.1
+MOVED_SCALES, STRETCH = 2.0, 2.0  # past either, a number is taken to have changed its unit
 
 
 def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
     return [*map(NumberField, names), *(HashedField(n, buckets, text_only=True) for n in names)]
 
 
+def undecided_names(encoding: Encoding) -> list[str]:
+    return [field.name for field in encoding.of(HashedField) if field.text_only]
+
+
 class FieldStatistics(Struct):
     """About the fields that are still surveyed."""
 
-    sketches: dict[str, Sketch] = {}  # of those that are, or may be, numbers
+    sketches: dict[str, Sketch] = {}  # of those that are, or may be, numbers or times
     categories: tuple[str, ...] = ()  # watched in case they are ids
+    otherwise: dict[str, Kind] = {}  # what some of those become instead of being muted
+    shapes: dict[str, Pooled] = {}  # of those whose kind, or whose order of dates, is open
+    commas: tuple[str, ...] = ()  # those among them that hold numbers like 1,234
+    codes: dict[str, Pooled] = {}  # of the numbers that may be codes
+    reopened: tuple[str, ...] = ()  # they have weights worth keeping
+    rescaled: tuple[str, ...] = ()  # those among them that have turned out to be in a new unit
+    clocks: dict[str, float] = {}  # where each time that only rises was first seen
+    rescalings: dict[str, int] = {}  # how often each number has changed its unit
 
     @property
     def unfinished(self) -> bool:
@@ -42,51 +68,264 @@ class FieldStatistics(Struct):
         numbers = {name: sketch.edges for name, sketch in self.sketches.items()}
         return numbers | dict.fromkeys(self.categories, CODE_EDGES)
 
-    def add(self, names: Iterable[str]) -> None:
+    def clock_edges(self) -> dict[str, Array]:
+        return {name: calendar.clock_edges(since) for name, since in self.clocks.items()}
+
+    def probes(self, names: Iterable[str]) -> dict[str, bool]:
+        return {name: name in self.commas for name in names if name in self.shapes}
+
+    def add(self, encoding: Encoding, names: Sequence[str]) -> None:
+        """Of fields that need a scale."""
         self.sketches |= dict.fromkeys(names, Sketch.blank())
+        if encoding.reading > 1:
+            times = [field.name for field in encoding.of(TimeField)]
+            probed = {*undecided_names(encoding), *times}
+            self.shapes |= {name: Pooled() for name in names if name in probed}
 
-    def rescale(self, parameters: Parameters, seen: Frequencies, std: float) -> Parameters:
-        surveyed = {}
-        for name, sketch in self.sketches.items():
-            bins = seen[name]
-            others = min(1.0, sum(s for s in bins[[TEXT_BIN, MISSING_BIN]] if s > NEAR_BIN * std))
-            sketch = sketch.refined(bins[FIRST_NUMBER_BIN:][: len(sketch.mass)], others, std)
+    def may_change(self, encoding: Encoding, names: Iterable[str]) -> list[str]:
+        """Of fields that the watch has flagged, those about which a survey could learn more."""
+        numbers = {field.name for field in encoding.of(NumberField)}
+        return [name for name in dict.fromkeys(names) if name in numbers]
+
+    def reopen(self, before: Encoding, encoding: Encoding, names: Sequence[str]) -> None:
+        doubted = {name: self.shapes[name] for name in names if name in self.shapes}
+        self.add(encoding, names)
+        self.shapes |= doubted
+        scaled = {f.name for f in before.of(NumberField)} - {*undecided_names(before), *doubted}
+        self.reopened += tuple(name for name in names if name in scaled)
+
+    def has_evidence_on(self, name: str) -> bool:
+        """Whether counts now tell how to read a field that was in doubt."""
+        profile = self._profile(name)
+        return bool(profile.order or profile.share(Shape.DECIMAL_COMMA))
+
+    def close(self) -> None:
+        """Only the questions that a watch can answer stay open."""
+        self.shapes = {n: pooled for n, pooled in self.shapes.items() if self.doubt_about(n)}
+        self.sketches, self.categories, self.otherwise = {}, (), {}
+        self.reopened = self.rescaled = ()
+
+    def doubt_about(self, name: str) -> str | None:
+        """The setting that would settle how to read the field, if counts have not."""
+        if name not in self.shapes:
+            return None
+        if self._profile(name).is_order_open:
+            return "date_order"
+        return "decimal" if name in self.commas else None
+
+    def absorb(self, spec: ModelSpec, old: Parameters, counts: Counts, *, last: bool) -> Parameters:
+        """`last` tells that no more surveys are planned."""
+        self.note_shapes(counts)
+        parameters = self._rescale(old, counts)
+        parameters = self._mute_identifiers(spec, parameters, counts)
+        for name in counts.bins:
+            if name in self.sketches and (
+                fields := self._settled(spec, parameters, counts, name, last)
+            ):
+                parameters = parameters.with_fields(_replaced(parameters.encoding.fields, fields))
+        return self.refine(spec, self._find_times(parameters), counts)
+
+    def note_shapes(self, counts: Counts) -> None:
+        for name in counts.shapes.keys() & self.shapes.keys():
+            seen = counts.shapes[name]
+            self.shapes[name] = self.shapes[name].joined(seen, counts.wary, counts.records)
+
+    def refine(self, spec: ModelSpec, parameters: Parameters, counts: Counts) -> Parameters:
+        """What any histogram may add to settled fields: a code, a cycle, or a presence."""
+        encoding = parameters.encoding
+        if encoding.reading == 1:
+            return parameters
+        fields = list(encoding.fields)
+        numbers = {field.name: field for field in encoding.of(NumberField)}
+        for name in (name for name in counts.codes if name in self.codes):
+            pooled = self.codes[name].joined(counts.codes[name], counts.wary, counts.records)
+            self.codes[name] = pooled
+            if (verdict := is_code(pooled, numbers[name].scale)) is not None:
+                del self.codes[name]
+                fields += spec.new_field(name, "category") if verdict else ()
+        bar = NEW_BIN * counts.wary
+        for name in (name for name in counts.bins if name in self.clocks):
+            if len(counts.bins[name]) == FIRST_NUMBER_BIN + len(calendar.clock_edges(0)) - 1:
+                span = calendar.clock_span(counts.bins[name], max(bar, counts.usable / 4))
+                fields = calendar.with_cycles(fields, name, span, drop=False)
+
+        done = {*undecided_names(encoding), *(f.name for f in encoding.of(PresenceField))}
+        shares = {}
+        for name in (name for name in counts.bins if name not in done):
+            least = MISSING_NUMBERS if name in numbers else MISSING_OTHERS
+            if max(bar, least * counts.usable) < counts.missing(name) < counts.usable - bar:
+                shares[PresenceField(name)] = 1 - counts.missing(name) / counts.usable
+        return parameters.with_fields([*fields, *shares]).with_means(shares)
+
+    def _profile(self, name: str, counts: Counts | None = None) -> Profile:
+        numbers = float(self.sketches[name].mass.sum()) if name in self.sketches else 0.0
+        pooled = self.shapes.get(name, Pooled())
+        if pooled.shares is None and counts:
+            pooled = pooled.joined(counts.texts(name), counts.wary, counts.records)
+        shares = np.zeros(len(Shape)) if pooled.shares is None else pooled.shares
+        return Profile(numbers, shares * (shares > SURE_SHAPE * pooled.std))
+
+    def _rescale(self, parameters: Parameters, counts: Counts) -> Parameters:
+        surveyed, kept, std = {}, [], counts.wary
+        fields = list(parameters.encoding.fields)
+        numbers = {field.name: field for field in parameters.encoding.of(NumberField)}
+        for name, old in list(self.sketches.items()):
+            shares = np.append(counts.texts(name), counts.missing(name))
+            bars = np.r_[NEAR_BIN, np.full(len(Shape) - 1, SURE_SHAPE), NEAR_BIN]
+            others = min(1.0, float(shares @ (shares > bars * std)))
+            sketch = old.refined(counts.bins[name][FIRST_NUMBER_BIN:], others, std)
             self.sketches[name] = sketch
-            if sketch.mass.any():
-                surveyed[name] = sketch.quantiles(), 1 - others
-        return parameters.with_scales(surveyed)
+            waiting = name in self.reopened and sketch.surveys < LEAST_SURVEYS
+            if not sketch.mass.any() or waiting:
+                continue
+            quantiles = sketch.quantiles()
+            if isinstance(numbers[name], TrendField) and old.mass.any() and name not in self.shapes:
+                fields = self._follow_time(fields, name, old.quantiles(), quantiles)
+            if name in self.sketches:
+                surveyed[name] = quantiles, 1 - others
+                if name in self.reopened and _has_other_unit(numbers[name], quantiles):
+                    kept.append(name)
+        for name in (name for name in kept if name not in self.rescaled):
+            self.rescaled += (name,)
+            self.rescalings[name] = self.rescalings.get(name, 0) + 1
+        return parameters.with_fields(fields).with_scales(surveyed, kept)
 
-    def mute_identifiers(
-        self, parameters: Parameters, seen: Frequencies, std: float, records: int
+    def _follow_time(
+        self, fields: list[Field], name: str, before: Array, now: Array
+    ) -> list[Field]:
+        drop = name not in self.reopened
+        if not calendar.has_moved_on(before, now):
+            low, high = np.quantile(now, [0.02, 0.98])
+            return calendar.with_cycles(fields, name, high - low, drop=drop)
+        del self.sketches[name]
+        self.clocks[name] = float(np.median(before))
+        return calendar.with_cycles(calendar.without_trend(fields, name), name, 0, drop=drop)
+
+    def _mute_identifiers(
+        self, spec: ModelSpec, parameters: Parameters, counts: Counts
     ) -> Parameters:
-        verdicts = {name: is_identifier(seen[name], std, records) for name in self.categories}
+        verdicts = {}
+        for name in self.categories:
+            least = ID_REPEATS if self.otherwise.get(name) == "text" else CATEGORY_REPEATS
+            verdicts[name] = is_identifier(counts.bins[name], counts.std, counts.records, least)
+        fields = [
+            replace(field, muted=muted)
+            if isinstance(field, HashedField) and (muted := verdicts.get(field.name)) is not None
+            else field
+            for field in parameters.encoding.fields
+        ]
+        for name in (name for name, verdict in verdicts.items() if verdict):
+            if kind := self.otherwise.pop(name, None):
+                verdicts[name] = False
+                fields = _replaced(
+                    fields, [NumberField(name)] if kind == "number" else spec.new_field(name, kind)
+                )
+                self.sketches |= {name: Sketch.blank()} if kind == "number" else {}
         # One that is cleared leaves the survey, and the other histograms get less noise.
         self.categories = tuple(name for name in self.categories if verdicts[name] is not False)
-        return parameters.with_fields(
-            field if (muted := verdicts.get(field.name)) is None else replace(field, muted=muted)
-            for field in parameters.encoding.fields
-        )
+        return parameters.with_fields(fields)
 
-    def settle_kinds(
-        self, parameters: Parameters, seen: Frequencies, std: float, *, last: bool
-    ) -> Parameters:
-        settled: dict[str, Field] = {}
-        numbers = {field.name: field for field in parameters.encoding.of(NumberField)}
-        for field in parameters.encoding.of(HashedField):
-            if not field.text_only:
+    def _settled(
+        self, spec: ModelSpec, parameters: Parameters, counts: Counts, name: str, last: bool
+    ) -> list[Field]:
+        """All the fields of this name, if the survey settles what they are."""
+        own = parameters.encoding.named[name]
+        texts = [field for field in own if isinstance(field, HashedField) and field.text_only]
+        if not texts and name not in self.shapes:
+            return []
+        profile, std, sketch = self._profile(name, counts), counts.wary, self.sketches[name]
+        kind = profile.kind if texts else "datetime"
+        most = max(profile.numbers, profile.present - profile.numbers)
+        clear = std < CLEAR_KIND_NOISE and most > 10 * std
+        rich = max(profile.dates.sum(), profile.items) > (counts.usable - counts.missing(name)) / 2
+        if not (profile.present and (clear or rich or (last and sketch.surveys >= LEAST_SURVEYS))):
+            return []
+        if kind == "number":
+            return self._as_number(name, profile, own)
+        if kind == "datetime" and profile.is_order_open:
+            return []
+        self._forget(name)
+        if kind == "datetime":
+            self.sketches[name] = (
+                sketch if profile.numbers > profile.present / 2 else Sketch.blank()
+            )
+            time = TimeField(name, spec.settings.input.date_order or profile.order)
+            known = [field for field in own if field.derived and not texts] or time.companions()
+            by_day = profile.dates[0].any() and not profile.dates[1].any()
+            return [time, *(f for f in known if not (by_day and f == CycleField(name, "day")))]
+        if kind in ("text", "tags") and (added := spec.new_field(name, kind)):
+            if has_room(spec, parameters.encoding, added):
+                return added
+        self.categories += (name,)
+        if kind == "code" or profile.has_phrases:
+            self.otherwise[name] = "number" if kind == "code" else "text"
+        return [replace(texts[0], text_only=False)]
+
+    def _as_number(self, name: str, profile: Profile, own: Sequence[Field]) -> list[Field]:
+        (number,) = (field for field in own if isinstance(field, NumberField))
+        if grouped := profile.share(Shape.GROUPED):
+            if name not in self.commas:
+                self.commas, self.shapes[name] = (*self.commas, name), Pooled()
+                return []
+            if profile.share(Shape.DECIMAL_COMMA):
+                number = replace(number, decimal=",")
+            elif profile.numbers and self.shapes[name].std < TELLING_COMMAS * grouped:
+                number = replace(number, decimal=".")
+            else:
+                return []
+            self.sketches[name] = replace(self.sketches[name], surveys=0)
+        sketch, probed = self.sketches[name], name in self.shapes
+        self._forget(name)
+        self.sketches[name] = sketch
+        self.codes |= {name: Pooled()} if probed else {}
+        return [number, *(field for field in own if isinstance(field, PresenceField))]
+
+    def _forget(self, name: str) -> None:
+        for table in self.sketches, self.shapes, self.codes:
+            table.pop(name, None)
+        self.commas = tuple(each for each in self.commas if each != name)
+
+    def _find_times(self, parameters: Parameters) -> Parameters:
+        """A number that becomes a time keeps its weights, as the time's trend."""
+        encoding = parameters.encoding
+        fields, undecided = list(encoding.fields), undecided_names(encoding)
+        for field in encoding.of(NumberField) if encoding.reading > 1 else ():
+            name, sketch = field.name, self.sketches.get(field.name)
+            if (
+                field.declared
+                or field.derived
+                or name in undecided
+                or not (sketch and sketch.mass.any())
+            ):
                 continue
-            name, sketch = field.name, self.sketches[field.name]
-            as_number, as_text = sketch.mass.sum(), seen[name][TEXT_BIN]
-            clear = std < CLEAR_KIND_NOISE and max(as_number, as_text) > 10 * std
-            if clear or (last and sketch.surveys >= LEAST_SURVEYS):
-                # A category can hold anything, so it is also the choice in doubt.
-                is_number = as_number > 0 and as_text < max(as_number, NEAR_BIN * std)
-                settled[name] = numbers[name] if is_number else replace(field, text_only=False)
-        for name in sorted(name for name, f in settled.items() if isinstance(f, HashedField)):
-            del self.sketches[name]
-            self.categories += (name,)
-        return parameters.with_fields(
-            kept
-            for field in parameters.encoding.fields
-            if type(kept := settled.get(field.name, field)) is type(field)
-        )
+            if to_seconds := time_scale(sketch.quantiles()):
+                factor, offset = to_seconds
+                self._forget(name)
+                self.sketches[name] = replace(sketch, edges=sketch.edges * factor + offset)
+                trend = TrendField(name, field.centre * factor + offset, field.scale * factor)
+                _, *cycles = (time := TimeField(name)).companions()
+                fields = _replaced(fields, [time, trend, *cycles])
+        return parameters.with_fields(fields)
+
+
+def has_room(spec: ModelSpec, encoding: Encoding, added: Sequence[Field]) -> bool:
+    return spec.rows * (encoding.size + Encoding(added).size) <= MAX_WEIGHTS
+
+
+def _replaced(fields: Iterable[Field], new: Sequence[Field]) -> list[Field]:
+    """`new` are all the fields of one name. One that stays of its kind keeps its place."""
+    waiting, kept = list(new), []
+    for field in fields:
+        if field.name != new[0].name:
+            kept.append(field)
+        elif alike := [each for each in waiting if type(each) is type(field)]:
+            waiting.remove(alike[0])
+            kept.append(alike[0])
+    return kept + waiting
+
+
+def _has_other_unit(field: NumberField, quantiles: Array) -> bool:
+    if (fitted := field.fitted(quantiles)) is None:
+        return False
+    moved = abs(fitted.centre - field.centre) > MOVED_SCALES * field.scale
+    return moved or abs(math.log(fitted.scale / field.scale)) > math.log(STRETCH)

@@ -26,7 +26,8 @@ def with_balanced_gains(parameters: Parameters, firmness: float, maturity: float
     for field in encoding.of(SparseField):
         if type(field) is not HashedField:
             terms = encoding.terms_of(field)
-            length = math.sqrt((shares[terms] * (1 - shares[terms])) @ gain[terms] ** 2)
+            variances = shares[terms] * np.maximum(0, encoding.item_sizes[terms] - shares[terms])
+            length = math.sqrt(variances @ gain[terms] ** 2) / field.gain
             gain[terms] /= max(1, length * row_length(encoding) / LONGEST_CATEGORY)
 
     trend, *curves = NumberField.gains.values()
@@ -66,6 +67,8 @@ def with_levelled_categories(parameters: Parameters) -> Parameters:
     assert by is not None
     weights = np.array([old.current, old.average])
     for values in parameters.encoding.value_sets:
+        if parameters.encoding.item_sizes[values[0]] < 1:  # its terms do not add up to a constant
+            continue
         common = values[by.mean[values] > 0]
         level = weights[..., common] @ by.mean[common] / max(1, by.mean[common].sum())
         weights[..., common] -= level[..., None]

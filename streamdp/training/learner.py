@@ -12,9 +12,11 @@ from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
+from streamdp.schema.names import name_key
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import quality
-from streamdp.training.discovery import Discovery, room_for_fields
+from streamdp.training.discovery import Discovery
+from streamdp.training.names import room_for_fields
 from streamdp.training.optimiser import Hyperparameters, Iterates, descend, loosen
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import plain_weights
@@ -51,6 +53,7 @@ class Learner:
         self._steps: Steps | None = None  # if the learner sets its own pace
         self._steps_taken = 0  # since the restart
         self._published: Array | None = None
+        self._header: Sequence[str] | None = None
         self._tune()
 
     @property
@@ -67,11 +70,11 @@ class Learner:
         self.state.id = uuid.uuid4().hex
 
     def adopt_header(self, header: Sequence[str] | None) -> None:
-        """Take the field names from a header, if there is one and no names are known yet."""
-        if self.encoding.fields:
+        """Takes up the names of a header, unless all features are declared."""
+        if self.spec.settings.features or (header is not None and header == self._header):
             return
         if header is None:
-            if self.spec.plan.pure:
+            if self.spec.plan.pure and not self.encoding.fields:
                 raise SettingsError(
                     "with delta = 0, field names must be declared or come from a CSV header"
                 )
@@ -79,7 +82,12 @@ class Learner:
         state, layout = self.state, self.spec.layout_for(self.encoding)
         roles = (layout.label, layout.person, "")
         names = [n for n in header if n not in roles and not layout.ignores(n)]
-        if not 0 < len(names) <= (room := room_for_fields(self.spec, self.encoding)):
+        self._header = header
+        if self.encoding.fields:
+            known = set(map(name_key, self.encoding.names))
+            if not (names := [name for name in names if name_key(name) not in known]):
+                return
+        elif not 0 < len(names) <= (room := room_for_fields(self.spec, self.encoding)):
             raise SettingsError(
                 f"the header has {len(names):,} fields to learn from; with "
                 f"{len(self.spec.classes)} classes it must have 1 to {room:,}"
@@ -115,7 +123,8 @@ class Learner:
             self._note_quality(update.quality)
         if update.gradient and self.takes(update):
             self._step(update, update.gradient)
-        if update.stage == state.discovery.stage.number and (update.survey or update.feedback):
+        telling = update.survey or update.feedback or update.watch
+        if update.stage == state.discovery.stage.number and telling:
             state.parameters = state.discovery.absorb(self.spec, state.parameters, update)
             self._steps = None
         self._tune()

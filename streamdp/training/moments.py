@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Preconditioner, Whitening
 
 WHITENING_POWER = 0.4  # 0.5 would whiten fully, and give noise as much room as signal
 LEAST_EIGENVALUE = 0.01  # of their mean
-UNKNOWN_VARIANCE = 0.15  # of a dense term that was not surveyed
 # In standard deviations of noise: shares that a survey may miss, and one that it has plainly seen.
 FAINT, SEEN = np.array([0.5, 1, 2, 4]), 3.5
 
@@ -46,14 +45,16 @@ class Moments(Struct, frozen=True):
 
     def plain_variances(self, encoding: Encoding, shares: Array) -> Array:
         """Of each term. `shares` is how often each sparse term is 1."""
-        variances = np.full(encoding.size, UNKNOWN_VARIANCE)
+        variances = np.ones(encoding.size)
+        for kind, *_, terms in encoding.sections(DenseField):
+            variances[terms] = kind.variance
         for field in encoding.of(NumberField):
             if field.name in self.curves:
                 variances[encoding.terms_of(field)] = self.curves[field.name].diagonal()
         for *_, terms in encoding.sections(SparseField):
-            variances[terms] = shares[terms] * (1 - np.minimum(shares[terms], 0.95))
+            size = encoding.item_sizes[terms]
+            variances[terms] = shares[terms] * (size - np.minimum(shares[terms], 0.95 * size))
         variances[encoding.pair_terms] = variances[encoding.factors].prod(axis=1)
-        variances[encoding.size - encoding.intercept :] = 1
         return variances
 
     def variances(self, encoding: Encoding, by: Preconditioner, shares: Array) -> Array:
@@ -102,7 +103,9 @@ def occupancy(encoding: Encoding, seen: Array, std: Array) -> Occupancy:
     ratio = np.exp(np.outer(FAINT, sigmas) - FAINT[:, None] ** 2 / 2).mean(axis=0)
     for terms in encoding.value_sets:
         plain[terms] = sure = sigmas[terms] > SEEN
-        left = max(1 - share[terms][sure].sum(), 2 * std[terms].mean())
+        left = max(
+            1 / encoding.item_sizes[terms[0]] - share[terms][sure].sum(), 2 * std[terms].mean()
+        )
         prior = min(0.99, left / (share[terms][~sure].sum() + 1e-12))
         chance[terms] = prior * ratio[terms] / (prior * ratio[terms] + 1 - prior)
     return Occupancy(chance, share, plain)

@@ -64,6 +64,7 @@ class Pace(Struct):
     unrest: float = 0.0
     shifting: bool = False  # the last survey found that the numbers' means had moved
     drifting: bool = False
+    catching_up: bool = False  # with a field that is new, or has changed
 
     @property
     def paused(self) -> bool:

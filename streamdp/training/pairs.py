@@ -14,7 +14,7 @@ import numpy as np
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.encoding import Encoding, Pair
-from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.base import Field, SparseField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Candidates, Preconditioner
@@ -73,8 +73,8 @@ def find_pairs(
     # Both the added noise and the labels' own chance make a sum differ from 0.
     squares = (sums**2).sum(axis=0) / (total.std**2 / 2 + squared_errors * np.outer(parts, parts))
 
-    owners = {int(t): field.name for field in encoding.fields for t in encoding.terms_of(field)}
-    by_field: dict[str, list[int]] = {}
+    owners = {int(term): field for field in encoding.fields for term in encoding.terms_of(field)}
+    by_field: dict[Field, list[int]] = {}
     for place, term in enumerate(candidates.terms):
         by_field.setdefault(owners[term], []).append(place)
     starts = [places[0] for places in by_field.values()]  # a field's candidates lie together
@@ -83,8 +83,11 @@ def find_pairs(
     bar = -NormalDist().inv_cdf(FALSE_FINDS / len(blocks))
     known = {frozenset(pair.terms) for pair in encoding.pairs}
     found = []
+    names = [field.name for field in by_field]
     for (row, one), (column, other) in blocks:
-        if _sigmas(totals[row][column], len(one) * len(other) * len(sums)) < bar:
+        if names[row] == names[column]:  # a code, with the number that it also is
+            continue
+        if sigmas_of(totals[row][column], len(one) * len(other) * len(sums)) < bar:
             continue
         block = squares[np.ix_(one, other)]
         # A strong pair of values must not bring in all the others of its fields.
@@ -104,7 +107,7 @@ def _factors(encoding: Encoding, by: Preconditioner, variances: Array) -> list[F
     factors = []
     for field in encoding.fields:
         terms = encoding.terms_of(field)
-        if field.name in undecided or type(field) is HashedField:
+        if field.name in undecided or type(field) is HashedField or field.many:
             continue
         if isinstance(field, SparseField):
             commonest = terms[np.argsort(-by.mean[terms], kind="stable")[:MOST_VALUES]]
@@ -118,7 +121,7 @@ def _factors(encoding: Encoding, by: Preconditioner, variances: Array) -> list[F
     return factors
 
 
-def _sigmas(chi_square: float, freedom: int) -> float:
+def sigmas_of(chi_square: float, freedom: int) -> float:
     """The normal deviate that is as unlikely, by Wilson and Hilferty's cube root."""
     variance = 2 / (9 * freedom)
     return (math.cbrt(chi_square / freedom) - 1 + variance) / math.sqrt(variance)

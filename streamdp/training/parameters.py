@@ -1,6 +1,6 @@
 """The encoding, its preconditioner and the weights, which discovery must change together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct
@@ -103,9 +103,13 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
     ) -> "Parameters":
         """Terms that stay keep their weights, their means and their gains. Whitening is dropped."""
         pairs = self.encoding.pairs if pairs is None else pairs
-        encoding = Encoding(fields, self.encoding.intercept, pairs)
+        encoding = Encoding(fields, self.encoding.intercept, pairs, self.encoding.reading)
         if (encoding.names, encoding.terms) == (self.encoding.names, self.encoding.terms):
-            return replace(self, encoding=encoding)
+            return (
+                self
+                if encoding.fields == self.encoding.fields
+                else replace(self, encoding=encoding)
+            )
         sources = encoding.sources_in(self.encoding)
 
         # A field that leaves the shared buckets takes a copy of their weights.
@@ -137,18 +141,34 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
             uncertainty = Uncertainty(*(move(part, fresh, copied) for part, fresh in parts))
         return Parameters(encoding, after, iterates, self.moments, shares, uncertainty)
 
-    def with_scales(self, surveyed: Mapping[str, tuple[Array, float]]) -> "Parameters":
+    def with_reading(self, reading: int) -> "Parameters":
+        old = self.encoding
+        return replace(self, encoding=Encoding(old.fields, old.intercept, old.pairs, reading))
+
+    def with_means(self, means: Mapping[Field, float]) -> "Parameters":
+        """Of new fields that have one term each."""
+        if not (means and self.preconditioner and self.encoding.intercept):
+            return self
+        mean = self.preconditioner.mean.copy()
+        mean[[self.encoding.terms_of(field)[0] for field in means]] = list(means.values())
+        return replace(self, preconditioner=replace(self.preconditioner, mean=mean))
+
+    def with_scales(
+        self, surveyed: Mapping[str, tuple[Array, float]], in_new_units: Collection[str] = ()
+    ) -> "Parameters":
         """Fits dense fields to their quantiles, given the share of records that hold each.
 
         A field's weights are carried over, so that they give nearly the same function of it.
+        Those of a field in a new unit stay as they are, since its terms mean again what they did.
         """
         encoding, old = self.encoding, self.iterates
         assert self.preconditioner is not None
         fields, length = list(encoding.fields), row_length(encoding)
         mean, gain = self.preconditioner.mean.copy(), self.preconditioner.gain.copy()
+        places = {field: place for place, field in enumerate(fields)}
         curves = dict(self.moments.curves)
         weights = np.array([old.current, old.velocity, old.average])
-        for kind, alike, cells, terms in encoding.sections(DenseField):
+        for kind, alike, _, terms in encoding.sections(DenseField):
             gains = np.array(list(kind.gains.values()))
             for index, field in enumerate(alike):
                 if field.name not in surveyed:
@@ -160,19 +180,21 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
                 new_terms, new_means = _centred_terms(fitted, quantiles)
                 ridge = np.diag(RIDGE * len(quantiles) / gains**2)
                 carry = np.linalg.solve(new_terms @ new_terms.T + ridge, new_terms @ old_terms.T)
+                if field.name in in_new_units:
+                    carry = np.eye(len(gains))
                 at = np.arange(terms.start + index, terms.stop, len(alike))
                 moved = weights[..., at] @ carry.T
                 if encoding.intercept:
                     weights[..., -1] += present * (weights[..., at] @ old_means - moved @ new_means)
                     mean[at] = present * new_means
-                weights[..., at], fields[cells.start + index] = moved, fitted
+                weights[..., at], fields[places[field]] = moved, fitted
                 variance = new_terms.var(axis=1) @ gains**2
                 gain[at] = gains / length * (variance + LEAST_VARIANCE) ** EQUALISING_POWER
                 missing = (1 - present) * np.outer(new_means, new_means)
                 curves[field.name] = present * (np.cov(new_terms, bias=True) + missing)
         return replace(
             self,
-            encoding=Encoding(fields, encoding.intercept, encoding.pairs),
+            encoding=Encoding(fields, encoding.intercept, encoding.pairs, encoding.reading),
             preconditioner=Preconditioner(mean, gain),
             iterates=Iterates(weights[0], weights[1], weights[2], old.steps),
             moments=replace(self.moments, curves=curves),

@@ -50,6 +50,8 @@ def first_preconditioner(encoding: Encoding) -> Preconditioner | None:
     gain = np.full(encoding.size, CATEGORY_GAIN)
     for kind, fields, _, terms in encoding.sections(DenseField):
         gain[terms] = np.repeat(list(kind.gains.values()), len(fields))
+    for sparse, *_, terms in encoding.sections(SparseField):
+        gain[terms] *= sparse.gain
     gain /= row_length(encoding)
     if encoding.intercept:
         gain[-1] = INTERCEPT_GAIN
@@ -64,11 +66,12 @@ def recentred(old: Preconditioner, encoding: Encoding, offset: Array, std: float
             _shrink(alike, std)
     mean, gain = old.mean + move / old.gain, old.gain.copy()
 
-    for *_, part in encoding.sections(SparseField):
+    for kind, *_, part in encoding.sections(SparseField):
         bar = np.where(old.mean[part] > 0, KNOWN_CATEGORY, NEW_CATEGORY) * std / old.gain[part]
         mean[part] = np.minimum(mean[part], 1) * (mean[part] > np.maximum(bar, LEAST_CENTRED))
         rarity = np.sqrt(USUAL_SHARE / (np.maximum(mean[part], bar / 2) + LEAST_SHARE))
-        gain[part] = CATEGORY_GAIN / row_length(encoding) * np.where(bar < VISIBLE_SHARE, rarity, 1)
+        usual = kind.gain * CATEGORY_GAIN / row_length(encoding)
+        gain[part] = usual * np.where(bar < VISIBLE_SHARE, rarity, 1)
     return Preconditioner(mean, gain)
 
 

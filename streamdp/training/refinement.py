@@ -47,7 +47,7 @@ class Refinement(Struct, frozen=True):
         """The stage, with feedback and whatever else it is long enough for."""
         encoding, by = parameters.encoding, parameters.preconditioner
         candidates = None
-        if by and self._adds_terms and stage.settled:
+        if by and self._adds_terms and stage.settled and not (stage.edges or stage.ballot):
             variances, weights = parameters.plain_variances, parameters.iterates.average
             candidates = choose_candidates(encoding, by, variances, weights, turn)
         scaled = sum(field.name in parameters.moments.curves for field in encoding.of(NumberField))
@@ -104,7 +104,11 @@ class Refinement(Struct, frozen=True):
             if type(field) is not HashedField or field.muted or field.buckets > room:
                 continue
             if not field.text_only or field.name in texts:
-                fields[index] = CategoryField(field.name, field.buckets, field.text_only)
+                # Values that have weights already must keep their buckets.
+                is_new = field.text_only or field.name in texts or not parameters.iterates.steps
+                fields[index] = CategoryField(
+                    field.name, field.buckets, field.text_only, False, is_new
+                )
                 room -= field.buckets
         return parameters.with_fields(fields)
 

@@ -73,7 +73,7 @@ class Rounds:
                 self._round.step(self._push(update, update.gradient, worker_step), worker_step)
             share = 1.0 if needs_leader(base) else self._share
             length = min(LONGEST_ROUND, GROWTH * share * base.records)
-            if update.survey or self._round.records >= length:
+            if update.survey or update.watch or self._round.records >= length:
                 yield from self.end()
 
     def end(self) -> Iterator[Batch]:
@@ -126,7 +126,7 @@ class _Round:
             self._quality = _joined(self._quality, update.quality)
         if update.feedback:
             self._feedback = update.feedback.after(self._feedback)
-        if update.survey and update.stage == self.base.training.stage.number:
+        if (update.survey or update.watch) and update.stage == self.base.training.stage.number:
             self._surveyed = update
 
     def step(self, push: Noisy, worker_step: WorkerStep) -> None:
@@ -155,6 +155,7 @@ class _Round:
             else None,
             feedback=self._feedback,
             share=share,
+            watch=surveyed.watch if surveyed else None,
         )
 
 

@@ -100,11 +100,11 @@ class Uncertainty(Struct, frozen=True):
 
 def _families(encoding: Encoding) -> Iterator[list[Integers]]:
     """Families of a sort, each as units × terms. A unit's terms matter together, or not at all."""
-    for _, fields, _, terms in encoding.sections(DenseField):
+    for kind, fields, _, terms in encoding.sections(DenseField):
         by_field = np.arange(terms.start, terms.stop).reshape(-1, len(fields)).T
-        yield [by_field[:, :1]]
-        if by_field.shape[1] > 1:
-            yield [by_field[:, 1:]]
+        yield [by_field[:, : kind.leading]]
+        if by_field.shape[1] > kind.leading:
+            yield [by_field[:, kind.leading :]]
     if encoding.value_sets:
         yield [values[:, None] for values in encoding.value_sets]
     if encoding.pairs:

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from streamdp.privacy.matrix import Array
 
-# From 2e-8 to 1e14. The factor keeps round numbers off the edges. The middle bin means zero.
-_POWERS = 1.5 * 4.0 ** np.arange(-13, 24)
+# From 2e-8 to 7e18. The factor keeps round numbers off the edges. The middle bin means zero.
+_POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
 FIRST_EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 # How many standard deviations of noise a bin must pass: anywhere, and where mass is expected.
 NEW_BIN, NEAR_BIN = 4.4, 2.7

@@ -64,7 +64,7 @@ def paced_hyperparameters(
 ) -> Hyperparameters:
     """The batch doubles with the stream. The step follows it for as long as that is stable."""
     usual = default_batch_size(spec, encoding)
-    grown = 0 if pace.drifting else maturity(spec, encoding, pace.age)
+    grown = 0 if pace.drifting or pace.catching_up else maturity(spec, encoding, pace.age)
     doublings = math.log2(max(1, grown / FIRST_DOUBLING))
     growth = max(1, min(2 ** int(doublings), PACED_GROWTH, LARGEST_GROWN_BATCH // usual))
     batch_size = spec.settings.learning.batch_size or usual * growth

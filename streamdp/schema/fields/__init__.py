@@ -4,7 +4,7 @@ A kind is a set of formulas. Other packages apply them to raw values, but a kind
 and knows of no record. docs/development.md shows how to add one.
 """
 
-from streamdp.schema.fields import categories, hashed, listed, numbers, raw
+from streamdp.schema.fields import categories, hashed, listed, numbers, presence, raw, times, words
 from streamdp.schema.fields.base import Field
 
 # Terms follow this order, so a new kind goes last.
@@ -14,4 +14,10 @@ KINDS: tuple[type[Field], ...] = (
     listed.ListedField,
     hashed.HashedField,
     categories.CategoryField,
+    words.TagsField,
+    words.TextField,
+    times.TimeField,
+    times.TrendField,
+    times.CycleField,
+    presence.PresenceField,
 )

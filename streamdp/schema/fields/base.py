@@ -31,6 +31,8 @@ class Field(msgspec.Struct, frozen=True):
     numeric: ClassVar[bool] = False  # the cell is the value's number, which readers parse in bulk
     many: ClassVar[bool] = False  # a value is a list of items, and each item is read as a cell
     unscaled: ClassVar[bool] = False  # its terms may be of any size, and not only within ±1
+    derived: ClassVar[bool] = False  # it reads nothing, and takes the cell of a field of its name
+    faults: ClassVar[dict[float, str]] = {}  # the cells that reject a record, with their reasons
 
     name: str
 
@@ -39,7 +41,15 @@ class Field(msgspec.Struct, frozen=True):
         """The field, if the setting asks for this kind. `buckets` suits the budget's noise."""
         return cls(name) if feature == cls.word else None
 
+    def companions(self) -> list["Field"]:
+        """The derived fields that come with a new field of this kind."""
+        return []
+
     # Reading
+
+    def own_notation(self, notation: Notation | None) -> Notation | None:
+        """Of a numeric field: with what discovery has found out about its spelling."""
+        return notation
 
     @property
     def rejects_text(self) -> bool:
@@ -59,7 +69,7 @@ class Field(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        """With `many`: the items in one value, or in one element of a list."""
+        """With `many`: the items in one value. A list comes as one text: see schema/words.py."""
         return (value,)
 
     # Surveying
@@ -101,6 +111,8 @@ class DenseField(Field, frozen=True):
     # The ending of each term's name, and the term's first gain: how fast it learns. About 1 suits
     # a term that ranges over ±1.
     gains: ClassVar[dict[str, float]]
+    leading: ClassVar[int] = 1  # how many of them may matter without the others
+    variance: ClassVar[float] = 0.15  # of each, as far as no survey tells
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -126,6 +138,9 @@ class DenseField(Field, frozen=True):
 
 class SparseField(Field, frozen=True):
     """Each cell picks one of its many terms, and adds 1 to it. Of n items, each adds 1/√n."""
+
+    usual_items: ClassVar[float] = 1.0  # in one value
+    gain: ClassVar[float] = 1.0  # how fast its terms learn, beside a category's
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:

@@ -1,6 +1,8 @@
 """A hashed category with buckets of its own, so that no other field's values can blur it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -8,6 +10,8 @@ import numpy as np
 
 from streamdp.privacy.matrix import Integers
 from streamdp.schema.fields.hashed import HashedField, bucket_of
+from streamdp.schema.notation import Notation, read_number
+from streamdp.schema.values import Scalar
 from streamdp.settings import Feature
 
 
@@ -17,6 +21,12 @@ class CategoryField(HashedField, frozen=True):
     key = "categories"
     word: ClassVar[str | None] = None
     model_format = 2
+
+    any_case: bool = False  # OSLO is Oslo
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        read = HashedField.reader(self, notation)
+        return partial(_in_any_case, read, self.text_only, notation) if self.any_case else read
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
@@ -41,3 +51,13 @@ class CategoryField(HashedField, frozen=True):
     @classmethod
     def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:
         return [msgspec.convert(stored, cls) for stored in encoder.get(cls.key, ())]
+
+
+def _in_any_case(
+    read: Callable[[Scalar], float], text_only: bool, notation: Notation | None, value: Scalar
+) -> float:
+    if not isinstance(value, str):
+        return read(value)
+    # The case of a unit may decide whether the value is a number.
+    is_number = text_only and read_number(value, notation) is not None
+    return math.nan if is_number else read(value.casefold())

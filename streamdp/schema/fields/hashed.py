@@ -109,5 +109,5 @@ def _read_text(notation: Notation | None, value: Scalar) -> float:
 
 def _read_category(notation: Notation | None, value: Scalar) -> float:
     if notation and notation.writes_decimal_comma and isinstance(value, str) and "," in value:
-        value = notation.plain(value)
+        value = notation.without_units.plain(value)
     return category_code(value)

@@ -1,14 +1,16 @@
 """A number, as a trend and four curves around its centre. docs/model.md gives the formulas."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from math import sqrt
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from streamdp.privacy.matrix import Array, Floats
 from streamdp.schema.fields.base import DenseField, QuickFormula
+from streamdp.schema.notation import Notation
 from streamdp.settings import Bounds, Feature
 
 LARGEST_DEVIATION = 1e9
@@ -23,7 +25,8 @@ _POWERS = np.array(
 
 
 class NumberField(DenseField, frozen=True):
-    key, word = "numbers", "number"
+    key = "numbers"
+    word: ClassVar[str | None] = "number"
     numeric = True
     model_format = 1
     # Higher curves learn more slowly.
@@ -33,6 +36,7 @@ class NumberField(DenseField, frozen=True):
     scale: float = 1.0
     bounded: bool = False  # centre ± scale are declared bounds
     declared: bool = False
+    decimal: Literal[".", ","] | None = None  # by which 1,234 is read, if nothing else tells
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
@@ -40,6 +44,9 @@ class NumberField(DenseField, frozen=True):
             half = (feature.max - feature.min) / 2
             return cls(name, feature.min + half, half, bounded=True, declared=True)
         return cls(name, declared=True) if feature == cls.word else None
+
+    def own_notation(self, notation: Notation | None) -> Notation | None:
+        return notation and dataclasses.replace(notation, field_decimal=self.decimal)
 
     @property
     def rejects_text(self) -> bool:
@@ -130,3 +137,8 @@ class NumberField(DenseField, frozen=True):
             return d / sqrt(d * d + TREND_REACH**2)
 
         return trend if place == 0 else None
+
+    @classmethod
+    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
+        stored = [asdict(field).items() for field in fields]
+        return {cls.key: [{key: v for key, v in each if v is not None} for each in stored]}

@@ -1,0 +1,131 @@
+"""A date or a time. It has no terms of its own: a trend and cycles are derived from its cell."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array, Floats
+from streamdp.schema.dates import DAY, NO_DATE, WEEK, YEAR, read_date, seconds_from_number
+from streamdp.schema.fields.base import DenseField, Field, QuickFormula
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.notation import Notation
+from streamdp.schema.values import Scalar, tidy, to_number
+from streamdp.settings import DateOrder, Feature
+
+Period = Literal["day", "week", "year"]
+PERIODS: dict[Period, int] = {"day": DAY, "week": WEEK, "year": YEAR}
+LATEST = 1e12  # in seconds, either way; anything beyond stands for "never"
+_WRONG_ORDER, _UNREADABLE = math.inf, -math.inf
+
+
+class TimeField(Field, frozen=True):
+    key, word = "times", "datetime"
+    faults: ClassVar = {
+        _WRONG_ORDER: "day and month in an unknown or another order (set date_order to dmy or mdy)",
+        _UNREADABLE: "not a date",
+    }
+
+    order: DateOrder | None = None
+
+    def companions(self) -> list[Field]:
+        return [TrendField(self.name), *(CycleField(self.name, period) for period in PERIODS)]
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        """The cell is in seconds since 1970."""
+        return partial(_read_time, (notation and notation.date_order) or self.order)
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return []
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        return lambda cells: 0.0
+
+
+class TrendField(NumberField, frozen=True):
+    """A time's seconds, as a number."""
+
+    key = "trends"
+    word: ClassVar[str | None] = None
+    model_format = 2
+    derived, numeric = True, False
+
+    centre: float = 50.0 * YEAR
+    scale: float = 20.0 * YEAR
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        return None
+
+    @classmethod
+    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
+        return {cls.key: [{"name": f.name, "centre": f.centre, "scale": f.scale} for f in fields]}
+
+
+class CycleField(DenseField, frozen=True):
+    """Three harmonics of a period. Those of a week step by whole days, and so can fit any week."""
+
+    key = "cycles"
+    derived = True
+    gains: ClassVar = {
+        f":{wave}{harmonic}": gain
+        for harmonic, gain in enumerate((0.5, 0.35, 0.25), 1)
+        for wave in ("cos", "sin")
+    }
+    leading, variance = 2, 0.5
+
+    period: Period
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return [f"{f.name}:{f.period}{ending}" for ending in cls.gains for f in fields]
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
+        periods = np.array([[PERIODS[field.period]] for field in fields], np.float64)
+        weeks = np.flatnonzero(periods == WEEK)
+
+        def fill(cells: Array, out: Floats) -> None:
+            seconds = cells.T.clip(-LATEST, LATEST) % periods
+            seconds[weeks] -= seconds[weeks] % DAY
+            angles = (seconds * (math.tau / periods)).astype(out.dtype)
+            for harmonic in range(len(out) // 2):
+                np.cos((harmonic + 1) * angles, out=out[2 * harmonic])
+                np.sin((harmonic + 1) * angles, out=out[2 * harmonic + 1])
+            np.copyto(out, 0, where=np.isnan(angles))
+
+        return fill
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        by_field = weights.reshape(len(cls.gains), -1).T.tolist()
+        cycles = [(PERIODS[f.period], row) for f, row in zip(fields, by_field, strict=True)]
+
+        def logit(cells: Sequence[float]) -> float:
+            total = 0.0
+            for cell, (period, row) in zip(cells, cycles, strict=True):
+                if cell == cell:
+                    seconds = max(-LATEST, min(LATEST, cell)) % period
+                    step = (seconds - (period == WEEK) * (seconds % DAY)) * (math.tau / period)
+                    for harmonic in range(len(row) // 2):
+                        angle = (harmonic + 1) * step
+                        total += row[2 * harmonic] * math.cos(angle)
+                        total += row[2 * harmonic + 1] * math.sin(angle)
+            return total
+
+        return logit
+
+
+def _read_time(order: DateOrder | None, value: Scalar) -> float:
+    """A word such as "never" is missing, as are the zeros that databases write for no date."""
+    if (number := to_number(value)) is not None:
+        seconds = seconds_from_number(number) if math.isfinite(number) else math.nan
+        return seconds if abs(seconds) < LATEST and number not in (0, -1) else math.nan
+    text = tidy(str(value))
+    if (readings := read_date(text)) == NO_DATE:
+        return _UNREADABLE if any(digit in text for digit in "123456789") else math.nan
+    return _WRONG_ORDER if (seconds_or_none := readings.by(order)) is None else seconds_or_none

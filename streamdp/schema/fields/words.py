@@ -1,0 +1,60 @@
+"""Free text and tags: many items, each hashed to one of its field's own buckets."""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from streamdp.limits import MAX_WEIGHTS
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.hashed import bucket_of
+from streamdp.schema.notation import Notation
+from streamdp.schema.values import Scalar
+from streamdp.schema.words import tags_of, words_of
+from streamdp.settings import Feature
+
+
+class TagsField(SparseField, frozen=True):
+    key = word = "tags"
+    many = True
+    usual_items, gain = 3.0, 1.5
+    breadth: ClassVar[int] = 1  # its buckets, as a multiple of a category's
+
+    buckets: Annotated[int, msgspec.Meta(ge=1, le=MAX_WEIGHTS)]
+
+    @classmethod
+    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
+        return cls(name, buckets * cls.breadth) if feature == cls.word else None
+
+    def split(self, value: Scalar) -> Iterable[Scalar]:
+        return tags_of(value)
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        return lambda item: zlib.crc32(str(item).encode())
+
+    @classmethod
+    def term_names(cls, fields: Sequence[Self]) -> list[str]:
+        return [f"{f.name}:{cls.key}#{bucket}" for f in fields for bucket in range(f.buckets)]
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
+        buckets = np.array([field.buckets for field in fields], np.uint64)
+        starts = np.cumsum([0, *(field.buckets for field in fields[:-1])])
+
+        def terms(owners: Integers, cells: Array) -> Integers:
+            chosen = bucket_of(cells.astype(np.uint64), buckets[owners]).astype(np.int64)
+            return np.asarray(starts[owners] + chosen)
+
+        return terms
+
+
+class TextField(TagsField, frozen=True):
+    key = word = "text"
+    usual_items, gain = 9.0, 2.0
+    breadth = 4
+
+    def split(self, value: Scalar) -> Iterable[Scalar]:
+        return words_of(value)

@@ -1,0 +1,91 @@
+"""The shape of a value that is no plain number. Noisy counts of shapes tell a field's kind."""
+
+import enum
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.dates import DAY, NO_DATE, read_date
+from streamdp.schema.fields.base import Field
+from streamdp.schema.notation import Notation, read_number
+from streamdp.schema.values import Scalar, tidy
+from streamdp.schema.words import ITEM_END
+
+LONGEST_LOOK = 400  # characters
+FEWEST_IN_TEXT = 4  # words
+
+_PADDED = re.compile(r"-?0[0-9]+")
+_SEPARATORS = re.compile(r"[,;|]")
+_BRACKETED = re.compile(r"\[.*\]|\{.*\}")
+
+
+class Shape(enum.IntEnum):
+    TOKEN = 0  # any other text
+    PHRASE = enum.auto()
+    TEXT = enum.auto()
+    TAGS = enum.auto()
+    PADDED = enum.auto()  # a whole number with a leading zero, as a code has
+    GROUPED = enum.auto()  # like 1,234
+    DECIMAL_COMMA = enum.auto()
+    DATE = enum.auto()  # which is read in one way under any order of day and month
+    DAY_FIRST = enum.auto()
+    MONTH_FIRST = enum.auto()
+    EITHER_FIRST = enum.auto()
+    # The same four, with a time of day.
+    TIME = enum.auto()
+    DAY_FIRST_TIME = enum.auto()
+    MONTH_FIRST_TIME = enum.auto()
+    EITHER_FIRST_TIME = enum.auto()
+
+
+WITH_CLOCK = Shape.TIME - Shape.DATE
+
+
+class ShapeProbe(Field, frozen=True):
+    """Is read beside a model's fields, for a survey. It is no part of the model."""
+
+    commas: bool = False  # a decimal comma is a shape too, and no plain number
+
+    @property
+    def skips_numbers(self) -> bool:
+        return not self.commas
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        return partial(shape_of, notation or Notation(), self.commas)
+
+    def bins(self, cells: Array, edges: Array) -> Integers:
+        return -cells.astype(np.int64)
+
+
+def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
+    """NaN for a plain number, or a missing value."""
+    if not isinstance(value, str):
+        return math.nan
+    if value.endswith(ITEM_END):
+        return Shape.TAGS
+    text = tidy(value[:LONGEST_LOOK])
+    if read_number(value, notation) is not None:
+        if commas and notation.has_decimal_comma(text):
+            return Shape.DECIMAL_COMMA
+        return Shape.PADDED if _PADDED.fullmatch(text) else math.nan
+    if notation.is_ambiguous(text):
+        return Shape.GROUPED
+    day_first, month_first, mark = readings = read_date(text)
+    if readings == NO_DATE:
+        return _shape_of_words(text)
+    shape = Shape.DATE
+    if mark and notation.date_order is None:
+        either = Shape.DAY_FIRST if month_first is None else Shape.EITHER_FIRST
+        shape = Shape.MONTH_FIRST if day_first is None else either
+    return shape + WITH_CLOCK * bool((day_first or month_first or 0) % DAY)
+
+
+def _shape_of_words(text: str) -> Shape:
+    words, pieces = len(text.split()), len(_SEPARATORS.split(text))
+    if _BRACKETED.fullmatch(text) or (pieces > 1 and words <= 2 * pieces):
+        return Shape.TAGS
+    return Shape.TEXT if words >= FEWEST_IN_TEXT else Shape.PHRASE if words > 1 else Shape.TOKEN

@@ -1,0 +1,50 @@
+"""What may stand around a number's digits: a currency, a multiple or a unit. And clock times."""
+
+import re
+
+_CODES = """
+    AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP GHS HKD HUF IDR ILS INR ISK JPY
+    KES KRW MAD MXN MYR NGN NOK NZD PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TRY TWD UAH
+    USD VND ZAR
+"""
+_UNITS = """
+    mcg μg mg g kg lb lbs oz nm μm mm cm m km mi ft ml dl cl ns μs ms s sec secs min mins h hr hrs
+    kb mb gb tb kib mib gib hz khz mhz ghz kw kwh mwh kcal bpm mmhg hpa kpa psi mph kph rpm db px
+    seconds minutes hours day days week weeks month months year years yr yrs
+"""
+CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[£¥฿\u20a0-\u20c0]|(?i:{'|'.join(_CODES.split())})|(?:kr|Fr|Rs)\.?)"
+# Whoever writes one of these before the digits also groups thousands with commas.
+POINT_CURRENCIES = frozenset({"$", "US$", "£", "¥", "₹", "USD", "GBP", "JPY", "INR"})
+MULTIPLES = {"k": 3, "K": 3, "M": 6, "bn": 9, " thousand": 3, " million": 6, " billion": 9}
+_LETTERS = r"[^\W\d_]"
+UNIT = (
+    rf" ?(?:%|{CURRENCY}|(?i:{'|'.join(_UNITS.split())})[²³]?|°[CF]?|[LVW円元]|Kč|zł|Ft"
+    rf"|{_LETTERS}{{1,6}}/(?:{_LETTERS}|[23]){{1,6}})"
+    # Any other word needs a space and a small letter, which "4WD" and "200 OK" lack.
+    rf"| (?![A-Z]|[ap]\.?m\b|[cd]r\b){_LETTERS}{{1,12}}\.?"
+)
+
+_CLOCK = re.compile(
+    r"(?:(?P<days>-?[0-9]{1,9}) days?,? \+?)?"
+    r"(?P<hours>[0-9]{1,4})(?::(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-6][0-9](?:\.[0-9]+)?))?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?",
+    re.IGNORECASE,
+)
+_PART = r"(?:([0-9]{1,9}(?:\.[0-9]+)?)%s)?"
+_PERIOD = re.compile(rf"P{_PART % 'D'}T(?=[0-9]){_PART % 'H'}{_PART % 'M'}{_PART % 'S'}")
+_PERIOD_SECONDS = 86_400, 3600, 60, 1
+
+
+def clock_seconds(text: str) -> float | None:
+    """Of a time of day such as 2:30 PM, or a duration such as 1 day, 2:30:00 or PT2H30M."""
+    if period := _PERIOD.fullmatch(text):
+        parts = zip(period.groups("0"), _PERIOD_SECONDS, strict=True)
+        return sum(float(part) * seconds for part, seconds in parts)
+    clock = _CLOCK.fullmatch(text)
+    if clock is None or not (clock["minutes"] or clock["half"]):
+        return None
+    hours = int(clock["hours"])
+    if half := clock["half"]:
+        hours = hours % 12 + 12 * (half in "pP")
+    hours += 24 * int(clock["days"] or 0)
+    return 3600 * hours + 60 * int(clock["minutes"] or 0) + float(clock["seconds"] or 0)

@@ -1,0 +1,46 @@
+"""Chooses a time's terms by the stretch of time that its values cover.
+
+A cycle that the records have not gone through would hold little but noise. So would the trend of
+a clock that only rises, since every new record lies beyond all those that set its weights.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array
+from streamdp.schema.dates import WEEK, YEAR
+from streamdp.schema.fields.base import FIRST_NUMBER_BIN, Field
+from streamdp.schema.fields.times import CycleField, Period, TrendField
+
+LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
+
+
+def has_moved_on(before: Array, now: Array) -> bool:
+    """Of two surveys' quantiles. A file may also have its newest records first."""
+    return not before[2] <= now[len(now) // 2] <= before[-3]
+
+
+def clock_edges(since: float) -> Array:
+    return since + np.array([-2 * YEAR, -YEAR, -WEEK, WEEK, YEAR, 2 * YEAR], np.float64)
+
+
+def clock_span(bins: Array, bar: float) -> float:
+    """How far a clock has at least come, from its histogram over `clock_edges`."""
+    spans = np.array([YEAR, WEEK, 0, WEEK, YEAR])
+    return float((spans * (bins[FIRST_NUMBER_BIN:] > bar)).max())
+
+
+def with_cycles(fields: Iterable[Field], name: str, span: float, *, drop: bool) -> list[Field]:
+    kept = list(fields)
+    for period, least in LEAST_SPANS.items():
+        cycle = CycleField(name, period)
+        if span >= least and cycle not in kept:
+            kept.append(cycle)
+        elif span < least and cycle in kept and drop:
+            kept.remove(cycle)
+    return kept
+
+
+def without_trend(fields: Iterable[Field], name: str) -> list[Field]:
+    return [field for field in fields if not (isinstance(field, TrendField) and field.name == name)]
