@@ -17,7 +17,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def is_plain(numbers: Array) -> Integers:
-    return ((np.abs(numbers) < 100) | (numbers % 10 == 0)).astype(np.int64)
+    return np.asarray((np.abs(numbers) < 100) | (numbers % 10 == 0), np.int64)
 
 
 def code_bins(cells: Array, signs: Integers) -> Integers:

@@ -22,7 +22,7 @@ from streamdp.schema.fields.times import CycleField, TimeField, TrendField
 from streamdp.schema.shapes import Shape
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import calendar
-from streamdp.training.codes import is_code
+from streamdp.training.codes import code_field, is_code
 from streamdp.training.counts import SURE_SHAPE, Counts, Pooled
 from streamdp.training.identifiers import CATEGORY_REPEATS, CODE_EDGES, ID_REPEATS, is_identifier
 from streamdp.training.kinds import Kind, Profile, time_scale
@@ -142,7 +142,7 @@ class FieldStatistics(Struct):
             self.codes[name] = pooled
             if (verdict := is_code(pooled, numbers[name].scale)) is not None:
                 del self.codes[name]
-                fields += spec.new_field(name, "category") if verdict else ()
+                fields += [code_field(spec, Encoding(fields), name)] if verdict else ()
         bar = NEW_BIN * counts.wary
         for name in (name for name in counts.bins if name in self.clocks):
             if len(counts.bins[name]) == FIRST_NUMBER_BIN + len(calendar.clock_edges(0)) - 1:
@@ -150,7 +150,7 @@ class FieldStatistics(Struct):
                 fields = calendar.with_cycles(fields, name, span, drop=False)
 
         done = {*undecided_names(encoding), *(f.name for f in encoding.of(PresenceField))}
-        shares = {}
+        shares: dict[Field, float] = {}
         for name in (name for name in counts.bins if name not in done):
             least = MISSING_NUMBERS if name in numbers else MISSING_OTHERS
             if max(bar, least * counts.usable) < counts.missing(name) < counts.usable - bar:
@@ -237,7 +237,7 @@ class FieldStatistics(Struct):
         kind = profile.kind if texts else "datetime"
         most = max(profile.numbers, profile.present - profile.numbers)
         clear = std < CLEAR_KIND_NOISE and most > 10 * std
-        rich = max(profile.dates.sum(), profile.items) > (counts.usable - counts.missing(name)) / 2
+        rich = max(profile.dates.sum(), profile.items, profile.share(Shape.PADDED)) > (counts.usable - counts.missing(name)) / 2
         if not (profile.present and (clear or rich or (last and sketch.surveys >= LEAST_SURVEYS))):
             return []
         if kind == "number":
@@ -253,12 +253,13 @@ class FieldStatistics(Struct):
             known = [field for field in own if field.derived and not texts] or time.companions()
             by_day = profile.dates[0].any() and not profile.dates[1].any()
             return [time, *(f for f in known if not (by_day and f == CycleField(name, "day")))]
-        if kind in ("text", "tags") and (added := spec.new_field(name, kind)):
-            if has_room(spec, parameters.encoding, added):
-                return added
+        if kind in ("text", "tags") and (added := _if_room(spec, parameters.encoding, name, kind)):
+            return added
         self.categories += (name,)
         if kind == "code" or profile.has_phrases:
             self.otherwise[name] = "number" if kind == "code" else "text"
+        if kind == "code":
+            return [code_field(spec, parameters.encoding, name)]
         return [replace(texts[0], text_only=False)]
 
     def _as_number(self, name: str, profile: Profile, own: Sequence[Field]) -> list[Field]:
@@ -308,8 +309,9 @@ class FieldStatistics(Struct):
         return parameters.with_fields(fields)
 
 
-def has_room(spec: ModelSpec, encoding: Encoding, added: Sequence[Field]) -> bool:
-    return spec.rows * (encoding.size + Encoding(added).size) <= MAX_WEIGHTS
+def _if_room(spec: ModelSpec, encoding: Encoding, name: str, kind: Kind) -> list[Field]:
+    added = spec.new_field(name, kind)
+    return added if spec.rows * (encoding.size + Encoding(added).size) <= MAX_WEIGHTS else []
 
 
 def _replaced(fields: Iterable[Field], new: Sequence[Field]) -> list[Field]:

@@ -116,7 +116,7 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         copied = sources.copy()
         for field in encoding.of(CategoryField):
             terms, shared = encoding.terms_of(field), self.encoding.index.get("#0")
-            if shared is not None and sources[terms[0]] < 0:
+            if shared is not None and sources[terms[0]] < 0 and not field.any_case:
                 copied[terms] = shared + np.arange(len(terms))
 
         def move(values: Array, fresh: Array, sources: Integers = sources) -> Array:

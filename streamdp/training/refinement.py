@@ -1,12 +1,13 @@
 """What a learner that sets its own pace asks of surveys, beyond the fields' kinds and scales."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdp.schema.encoding import Pair
+from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
@@ -98,8 +99,7 @@ class Refinement(Struct, frozen=True):
             else field
             for field in parameters.encoding.fields
         ]
-        room = MOST_OWN_WEIGHTS // self.spec.rows
-        room -= sum(field.buckets for field in fields if type(field) is CategoryField)
+        room = room_for_own_buckets(self.spec, fields)
         for index, field in enumerate(fields):
             if type(field) is not HashedField or field.muted or field.buckets > room:
                 continue
@@ -138,6 +138,11 @@ class Refinement(Struct, frozen=True):
         if batches <= YOUNG_BATCHES:
             parameters = gains.with_levelled_categories(parameters)
         return parameters
+
+
+def room_for_own_buckets(spec: ModelSpec, fields: Iterable[Field]) -> int:
+    taken = sum(field.buckets for field in fields if type(field) is CategoryField)
+    return MOST_OWN_WEIGHTS // spec.rows - taken
 
 
 def _useful_pairs(parameters: Parameters) -> list[Pair]:

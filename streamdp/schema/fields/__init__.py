@@ -16,6 +16,7 @@ KINDS: tuple[type[Field], ...] = (
     categories.CategoryField,
     words.TagsField,
     words.TextField,
+    words.LengthField,
     times.TimeField,
     times.TrendField,
     times.CycleField,

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
-from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.fields.base import SparseField
+from streamdp.privacy.matrix import Array, Floats, Integers
+from streamdp.schema.fields.base import DenseField, Field, QuickFormula, SparseField
 from streamdp.schema.fields.hashed import bucket_of
 from streamdp.schema.notation import Notation
 from streamdp.schema.values import Scalar
@@ -20,7 +20,7 @@ from streamdp.settings import Feature
 class TagsField(SparseField, frozen=True):
     key = word = "tags"
     many = True
-    usual_items, gain = 3.0, 1.5
+    usual_items, gain = 3.0, 1.3
     breadth: ClassVar[int] = 1  # its buckets, as a multiple of a category's
 
     buckets: Annotated[int, msgspec.Meta(ge=1, le=MAX_WEIGHTS)]
@@ -28,6 +28,9 @@ class TagsField(SparseField, frozen=True):
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
         return cls(name, buckets * cls.breadth) if feature == cls.word else None
+
+    def companions(self) -> list[Field]:
+        return [LengthField(self.name, self.usual_items)]
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return tags_of(value)
@@ -53,8 +56,27 @@ class TagsField(SparseField, frozen=True):
 
 class TextField(TagsField, frozen=True):
     key = word = "text"
-    usual_items, gain = 9.0, 2.0
+    usual_items, gain = 9.0, 1.3
     breadth = 4
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return words_of(value)
+
+
+class LengthField(DenseField, frozen=True):
+    """How many words or tags a value has. The buckets hold that too, but lost in their noise."""
+
+    key = "lengths"
+    derived = True
+    gains: ClassVar = {":length": 2.2}
+
+    centre: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+
+    @classmethod
+    def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
+        centres = np.array([field.centre for field in fields])
+
+        def fill(cells: Array, out: Floats) -> None:
+            np.copyto(out, np.nan_to_num(1 - 2 * centres / (np.abs(cells) + centres)).T)
+
+        return fill
