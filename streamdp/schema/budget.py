@@ -14,7 +14,7 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
     voting = stage.ballot > 0
     if encoding.names:
         parts = {
-            "histograms": (0.1 if stage.settled else 0.2) * bool(stage.edges),
+            "histograms": stage.histograms_share * bool(stage.edges),
             "mean": (0.04 if stage.settled else 0.06) * stage.find_mean,
             "correlations": 0.04 * stage.find_correlations,
             "pairs": 0.08 * bool(stage.candidates),

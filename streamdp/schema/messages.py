@@ -41,6 +41,7 @@ class Stage(Struct, frozen=True):
     candidates: "Candidates | None" = None
     feedback: bool = False
     settled: bool = False  # the fields are known, and surveys only refine what is made of them
+    histograms_share: float = 0.2  # of a record's budget; a long survey needs less
     # Among `edges`: the fields whose shapes are counted too, each with ShapeProbe.commas.
     shapes: dict[str, bool] = {}
     codes: tuple[str, ...] = ()  # the numbers that have a histogram of schema/codes.py as well

@@ -44,4 +44,4 @@ def tags_of(value: Scalar) -> list[str]:
 
 def _folded(value: Scalar) -> str:
     start = value[:MAX_CHARACTERS] if isinstance(value, str) else value
-    return (canonical_text(start) or "").casefold()
+    return (canonical_text(start) or "").upper()

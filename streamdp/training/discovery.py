@@ -44,6 +44,8 @@ from streamdp.training.watch import Watch, watch_edges
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
 # A first survey is long enough for a bin with every record to show, at this many σ.
 FIRST_SURVEY_SIGMAS = 5.4
+# Histograms take less of the budget where their noise would be below this share of the slots.
+FINEST_SHARE, LEAST_HISTOGRAMS = 0.01, 0.2
 CODES_BATCHES = 8  # a shorter survey does not ask whether numbers are codes
 LONGEST_SURVEY = 256  # in default batches, once the fields are settled
 # A watch's window holds so many default batches, and so many slots for each σ of its noise.
@@ -300,8 +302,11 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
                 length = min(math.ceil(VOTE_MARGIN * bar / holders), LONGEST_SURVEY * batch)
         if length >= CODES_BATCHES * batch:
             stage = replace(stage, codes=tuple(name for name in statistics.codes if name in edges))
-        shortest = FIRST_SURVEY_SIGMAS * _histogram_noise(spec, stage, encoding, "histograms")
-        batches = math.ceil(max(1, shortest, length) / batch)
+        noise = _histogram_noise(spec, stage, encoding, "histograms")
+        batches = math.ceil(max(1, FIRST_SURVEY_SIGMAS * noise, length) / batch)
+        needed = (noise / FINEST_SHARE / batches / batch) ** (1 if spec.plan.pure else 2)
+        share = stage.histograms_share * min(1.0, max(LEAST_HISTOGRAMS, needed))
+        stage = replace(stage, histograms_share=share)
         if settled and not (edges or stage.ballot):
             batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)
             if not sets_own_pace(spec, encoding):

@@ -60,4 +60,4 @@ def _in_any_case(
         return read(value)
     # The case of a unit may decide whether the value is a number.
     is_number = text_only and read_number(value, notation) is not None
-    return math.nan if is_number else read(value.casefold())
+    return math.nan if is_number else read(value.upper())
