@@ -12,7 +12,7 @@ from streamdp.cli.options import EVERY_FLAG, load_settings, settings_flags
     "--records", default=1000, type=click.IntRange(0), help="How many to try; 0 for none."
 )
 def check(file: str | None, records: int, **flags: Any) -> None:
-    """Try the settings, the connection and the first records.
+    """Try the settings, the connection and the first records, and list the fields.
 
     It trains, commits and publishes nothing. What it says about the records is exact, not
     private, so it goes to standard error with the rest of the operator's log.

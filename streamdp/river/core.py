@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.errors import PrivacyError
+from streamdp.field_log import FieldLog
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.weights import WeightedDecoder
 from streamdp.pipeline import memory_pipeline
@@ -43,6 +44,7 @@ class Core:
         # Copies go their own ways, so a model is named by its content when it is exported.
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
+        self._fields = FieldLog(self.learner)
         self._scorer: Scorer | None = None
         self._warned: set[str] = set()
         self.scoring: tuple[Scorer, Array] | None = None  # kept until the next step
@@ -128,6 +130,7 @@ class Core:
             for _ in batches:
                 self.scoring = None
             secrets.room = secrets.pipeline.batcher.room()
+            self._fields.note()
         except BaseException:
             # Ctrl-C in a notebook can land between adding noise and clearing a sum.
             self._secrets = self.scoring = None

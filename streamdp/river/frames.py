@@ -20,8 +20,8 @@ ZEROS_COME_AND_GO = (
     "not cover which frames have it: give every frame the same columns, or use learn_one"
 )
 UNUSED_COLUMNS = (
-    "some columns are not used, because too few rows held a value other than zero in them. "
-    "If their names are public, declare them in `features`"
+    "some columns are not used so far, because too few rows have held a value other than zero in "
+    "them. If their names are public, declare them in `fields`"
 )
 
 

@@ -1,14 +1,19 @@
-"""`streamdp check`: a dry run. It logs reasons and positions, and never a value."""
+"""`streamdp check`: a dry run. It logs reasons, positions and kinds, and never a value."""
 
 import logging
 import sys
 from contextlib import closing
+from typing import Any
 
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.errors import StreamdpError
+from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
+from streamdp.formats.reasons import MISTYPED_CLASS
 from streamdp.remote.reports import ReportBatcher
+from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
+from streamdp.service.field_table import LEAST_HOLDERS, Sample, as_text
 from streamdp.service.http import parse_address
 from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.settings import Settings
@@ -41,24 +46,53 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
         log.warning("no records arrived, so none were tried")
         return
     learner.adopt_header(decoder.header)
-    rejections = RejectionLog()
+    log.info("what follows is exact and not private, so keep it as you keep the records")
+    rejections, payloads, classes = RejectionLog(), list[Any](), set()
     for chunk in chunks:
-        payloads = chunk.payloads[: count - rejections.seen]
-        _try(learner, decoder, chunk._replace(payloads=payloads), rejections)
+        part = chunk._replace(payloads=chunk.payloads[: count - len(payloads)])
+        classes |= _try(learner, decoder, part, rejections)
+        payloads += part.payloads
     rejections.summarise()
-    if rejections.rejected == rejections.seen:
-        raise StreamdpError(f"every record was rejected: {rejections.advice()}")
-    log.info("%d of %d records can be used", rejections.seen - rejections.rejected, rejections.seen)
+    if not spec.local:
+        _show_fields(spec, Sample(spec, decoder, payloads))
+    _conclude(rejections, lacks_a_class=not classes >= set(range(len(spec.classes))))
 
 
-def _try(learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog) -> None:
+def _try(learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog) -> set[int]:
+    """Returns the classes that occur."""
     spec = learner.spec
     if spec.local:
         for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
             pass
-        return
-    rows = decoder.decode(chunk.payloads, spec.layout_for(learner.encoding))
+        return set(range(len(spec.classes)))
+    snapshot = learner.snapshot()
+    encoding = snapshot.encoding
+    if not encoding.fields:
+        encoding = Encoding(spec.overrides.fields, reading=encoding.reading)
+    rows = decoder.decode(chunk.payloads, spec.layout_for(encoding, snapshot.training.stage.probes))
     rejections.note(chunk, 0, len(chunk.payloads), rows.problems)
+    return set(rows.labels.tolist())
+
+
+def _show_fields(spec: ModelSpec, sample: Sample) -> None:
+    if rows := list(sample.rows()):
+        log.info("the fields, as far as this sample tells:\n%s", as_text(rows))
+    if sample.has_rare_names:
+        log.info("a name that fewer than %d of the records hold is not shown", LEAST_HOLDERS)
+    if sample.names:
+        warn_of_absent(spec.settings.input.ignore, sample.names)
+
+
+def _conclude(rejections: RejectionLog, *, lacks_a_class: bool) -> None:
+    usable = rejections.seen - rejections.rejected
+    if usable < rejections.rejected:
+        how_many = "most records were" if usable else "every record was"
+        raise StreamdpError(f"{how_many} rejected: {rejections.advice()}")
+    if lacks_a_class and rejections.count(MISTYPED_CLASS):
+        raise StreamdpError(f"a class never occurs, and some records have an {MISTYPED_CLASS}")
+    if lacks_a_class:
+        log.warning("not every class occurs in these records. If one is rare, try more --records")
+    log.info("%d of %d records can be used", usable, rejections.seen)
 
 
 def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder | None, list[Chunk]]:

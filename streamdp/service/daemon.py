@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.clock import Clock
+from streamdp.field_log import FieldLog, warn_of_absent
 from streamdp.pipeline import Batcher, Pipeline
 from streamdp.schema.messages import Batch
 from streamdp.service.checkpoint import Checkpoint
@@ -68,6 +69,8 @@ class Daemon:
         self._published_step: int | None = None
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
+        self._fields = FieldLog(self.learner)
+        self._header: Sequence[str] | None = None
         self._ledger, self._stored = recovered.ledger, recovered.stored
         self.offsets = dict(recovered.ledger.offsets)
         self._updated_at = recovered.updated_at
@@ -80,6 +83,7 @@ class Daemon:
             self._publish()
             self._read(pipeline)
             self._publish()
+            self._fields.note(final=self._source.ended)
 
     def _read(self, pipeline: Pipeline[Batcher]) -> None:
         source, flush_after = self._source, self._settings.flush_after
@@ -92,7 +96,7 @@ class Daemon:
             if (decoder := source.decoder()) is not None:
                 # A header counts only once a new record follows it: see sources/header_rule.py.
                 if chunks or decoder.header is None:
-                    self.learner.adopt_header(decoder.header)
+                    self._adopt(decoder.header)
                 for chunk in chunks:
                     self._advance(pipeline.feed(chunk, decoder))
             self._status.note_alive()
@@ -112,6 +116,12 @@ class Daemon:
                 self._publish()
             else:
                 self._publish_if_due()
+
+    def _adopt(self, header: Sequence[str] | None) -> None:
+        if header and header != self._header:
+            self._header = header
+            warn_of_absent(self.learner.spec.settings.input.ignore, header)
+        self.learner.adopt_header(header)
 
     def _poll_seconds(self) -> float:
         due_in = self._published_at + self._settings.publish_interval - self._clock.monotonic()
@@ -147,6 +157,7 @@ class Daemon:
         for output in self._outputs:
             output.publish(document)
         self._status.publication = Publication(document, self._updated_at)
+        self._fields.note()
         self._published_at = self._clock.monotonic()
         self._status.publications += 1
         self._status.publishing_seconds += self._published_at - began

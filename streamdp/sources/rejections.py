@@ -56,6 +56,9 @@ class RejectionLog:
         if self._clock.monotonic() - self._summarised_at > SUMMARY_SECONDS:
             self.summarise()
 
+    def count(self, reason: str) -> int:
+        return sum(n for rejection, n in self._reasons.items() if rejection.reason == reason)
+
     def summarise(self) -> None:
         self._shown, self._summarised_at = 0, self._clock.monotonic()
         if self._reasons:

@@ -53,7 +53,7 @@ class Learner:
         self._steps: Steps | None = None  # if the learner sets its own pace
         self._steps_taken = 0  # since the restart
         self._published: Array | None = None
-        self._header: Sequence[str] | None = None
+        self.header: Sequence[str] | None = None  # of the present input
         self._tune()
 
     @property
@@ -71,7 +71,7 @@ class Learner:
 
     def adopt_header(self, header: Sequence[str] | None) -> None:
         """Takes up the names of a header, unless all features are declared."""
-        if self.spec.settings.features or (header is not None and header == self._header):
+        if self.spec.settings.features or (header is not None and header == self.header):
             return
         if header is None:
             if self.spec.plan.pure and not self.encoding.fields:
@@ -82,7 +82,7 @@ class Learner:
         state, layout = self.state, self.spec.layout_for(self.encoding)
         roles = (layout.label, layout.person, "")
         names = [n for n in header if n not in roles and not layout.ignores(n)]
-        self._header = header
+        self.header = header
         if self.encoding.fields:
             known = set(map(name_key, self.encoding.names))
             if not (names := [name for name in names if name_key(name) not in known]):

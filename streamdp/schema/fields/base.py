@@ -96,6 +96,11 @@ class Field(msgspec.Struct, frozen=True):
 
     # Describing itself
 
+    @property
+    def meaning(self) -> str:
+        """For the log: what the field is taken for or, if it is derived, what it adds."""
+        return self.key
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         return {cls.key: fields}

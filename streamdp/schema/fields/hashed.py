@@ -83,6 +83,10 @@ class HashedField(SparseField, frozen=True):
             ]
         )
 
+    @property
+    def meaning(self) -> str:
+        return "a category"
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         stored = [{"name": f.name, "text_only": f.text_only, "muted": f.muted} for f in fields]

@@ -29,6 +29,10 @@ class ListedField(SparseField, frozen=True):
         indices = {key: float(index) for key, index in listed_indices(self.values).items()}
         return partial(look_up, indices, math.nan, notation)
 
+    @property
+    def meaning(self) -> str:
+        return "a category with listed values"
+
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
         return [f"{field.name}={value}" for field in fields for value in field.values]

@@ -138,6 +138,10 @@ class NumberField(DenseField, frozen=True):
 
         return trend if place == 0 else None
 
+    @property
+    def meaning(self) -> str:
+        return "a number" + " with a decimal comma" * (self.decimal == ",")
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         stored = [asdict(field).items() for field in fields]

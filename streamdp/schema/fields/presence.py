@@ -14,6 +14,10 @@ class PresenceField(DenseField, frozen=True):
     derived = True
     gains: ClassVar = {":present": 1.1}
 
+    @property
+    def meaning(self) -> str:
+        return "its absence"
+
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
         return lambda cells, out: np.copyto(out, (cells == cells).T)

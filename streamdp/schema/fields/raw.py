@@ -33,6 +33,10 @@ class RawField(DenseField, frozen=True):
             [w * max(-LARGEST, min(LARGEST, x)) for x, w in zip(cells, row, strict=True) if x == x]
         )
 
+    @property
+    def meaning(self) -> str:
+        return "a raw number"
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         return {cls.key: [field.name for field in fields]}

@@ -37,6 +37,10 @@ class TimeField(Field, frozen=True):
         """The cell is in seconds since 1970."""
         return partial(_read_time, (notation and notation.date_order) or self.order)
 
+    @property
+    def meaning(self) -> str:
+        return "a time" + {"dmy": ", day first", "mdy": ", month first", None: ""}[self.order]
+
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
         return []
@@ -61,6 +65,10 @@ class TrendField(NumberField, frozen=True):
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
         return None
 
+    @property
+    def meaning(self) -> str:
+        return "its trend"
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         return {cls.key: [{"name": f.name, "centre": f.centre, "scale": f.scale} for f in fields]}
@@ -79,6 +87,10 @@ class CycleField(DenseField, frozen=True):
     leading, variance = 2, 0.5
 
     period: Period
+
+    @property
+    def meaning(self) -> str:
+        return {"day": "the time of day", "week": "the weekday", "year": "the season"}[self.period]
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:

@@ -72,6 +72,10 @@ class LengthField(DenseField, frozen=True):
 
     centre: Annotated[float, msgspec.Meta(gt=0)] = 1.0
 
+    @property
+    def meaning(self) -> str:
+        return "its length"
+
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
         centres = np.array([field.centre for field in fields])

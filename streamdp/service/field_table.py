@@ -1,0 +1,151 @@
+"""What `streamdp check` says of each field. It sees raw records, and shows no value or count."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdp.formats.base import Decoder
+from streamdp.privacy.matrix import Array
+from streamdp.schema.codes import is_plain
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.layout import Layout
+from streamdp.schema.notation import Notation, notation_for
+from streamdp.schema.shapes import Shape, ShapeProbe
+from streamdp.schema.spec import ModelSpec
+from streamdp.schema.values import Scalar
+from streamdp.training import codes, identifiers
+from streamdp.training.kinds import Profile, time_scale
+from streamdp.training.verdicts import meaning
+
+LEAST_HOLDERS = 50  # of a name that is neither declared nor in a header
+NOTABLE = 0.02  # of a field's values
+LEAST_TO_JUDGE = 20  # values
+
+
+class FieldRow(NamedTuple):
+    name: str
+    kind: str
+    doubts: list[str]
+
+
+class _UnitProbe(Field, frozen=True):
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        return partial(_unit_code, notation or Notation())
+
+
+def _unit_code(notation: Notation, value: Scalar) -> float:
+    unit = notation.unit(value) if isinstance(value, str) else None
+    return zlib.crc32(unit.lower().encode()) if unit else math.nan
+
+
+class Sample:
+    def __init__(self, spec: ModelSpec, decoder: Decoder, payloads: Sequence[Any]) -> None:
+        self._spec, self._decoder, self._payloads = spec, decoder, payloads
+        source = spec.settings.input
+        self._bare = Layout((), list_unknown=True, notation=notation_for(2, source))
+        self._declared = Encoding([*spec.declared.fields, *spec.overrides.fields]).named
+        holders = Counter(
+            name for names in decoder.decode(payloads, self._bare).unknown or () for name in names
+        )
+        common = sorted(name for name, count in holders.items() if count >= LEAST_HOLDERS)
+        self.names = list(decoder.header or common)  # all that may be shown
+        self.has_rare_names = len(holders) > len(self.names)
+
+    def rows(self) -> Iterator[FieldRow]:
+        settings, key = self._spec.settings, self._bare.key
+        for name, fields in self._declared.items():
+            yield FieldRow(name, f"{meaning(fields)}, as declared", self._judge(name, fields)[1])
+        roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
+        by_key = {key(name): role for name, role in roles.items() if name}
+        unused = replace(self._bare, ignored=frozenset([*settings.input.ignore]))
+        declared = replace(self._bare, ignored=frozenset(self._declared))
+        for name in (name for name in self.names if not declared.ignores(name)):
+            if role := by_key.get(key(name)):
+                yield FieldRow(name, role, [])
+            elif settings.features or unused.ignores(name):
+                yield FieldRow(name, "not used", [])
+            else:
+                yield FieldRow(name, *self._judge(name, ()))
+
+    def _judge(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
+        readers = NumberField(name), ShapeProbe(name, True), HashedField(name, 1), _UnitProbe(name)
+        layout = replace(self._bare, fields=readers, list_unknown=False)
+        rows = self._decoder.decode(self._payloads, layout)
+        numbers, shapes, hashes, units = (cells[cells == cells] for cells in rows.cells.T)
+        counts = np.bincount(shapes.astype(np.int64), minlength=len(Shape)).astype(np.float64)
+        plain = len(numbers) - counts[Shape.PADDED] - counts[Shape.DECIMAL_COMMA]
+        profile = Profile(max(0.0, float(plain)), counts)
+        if not profile.present:
+            return "unknown", ["no sampled record has a value in it"]
+        doubts = list(_doubts(profile, len(np.unique(units)), declared))
+        if len(hashes) >= LEAST_TO_JUDGE and hashes.min() == hashes.max():
+            doubts.append("it has one value throughout")
+        if profile.present < len(self._payloads) / 2:
+            doubts.append("most records lack it")
+        return _likely_kind(profile, numbers, hashes), doubts
+
+
+def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
+    kind, repeats = profile.kind, _repeats(hashes)
+    if kind == "number" and len(numbers := numbers[np.isfinite(numbers)]):
+        if time_scale(numbers):
+            return "a time"
+        spread = float(np.median(np.abs(numbers - np.median(numbers))))
+        whole = (numbers % 1 == 0).all() and is_plain(numbers).mean() < 0.5
+        if whole and repeats * spread > codes.SPARSE:
+            return "a number and a category"
+    if kind == "category" and len(hashes) >= LEAST_TO_JUDGE:
+        if profile.has_phrases and repeats < identifiers.ID_REPEATS:
+            return "text"
+        if repeats < identifiers.CATEGORY_REPEATS:
+            return "an id, which will be muted"
+    words = {"number": "a number", "category": "a category", "code": "a category"}
+    return (words | {"datetime": "a time"}).get(kind, kind)
+
+
+def _repeats(hashes: Array) -> float:
+    """The chance that two records hold the same value."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts @ (counts - 1) / max(1, len(hashes) * (len(hashes) - 1)))
+
+
+def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator[str]:
+    notable, dates = NOTABLE * profile.present, profile.dates.sum(axis=0)
+    numbers = profile.numbers + profile.share(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
+    is_number = any(field.numeric for field in declared) if declared else profile.kind == "number"
+    if profile.kind == "datetime":
+        if dates[1] and dates[2]:
+            yield "some dates put the day first, and others the month"
+        elif profile.is_order_open:
+            yield "the day or the month may come first: set --date-order"
+        if profile.present - dates.sum() - profile.numbers > notable:
+            yield "some values are not dates"
+    elif is_number:
+        if profile.share(Shape.GROUPED):
+            yield "a comma, as in 1,234, may be read in two ways: set --decimal"
+        if profile.present - numbers > notable:
+            yield "some values are not numbers"
+        if units > 1:
+            yield "it has several units or currencies, which are not converted"
+    elif profile.kind == "category" and not declared and numbers > profile.present / 4:
+        yield "many values are numbers: if all should be, use --field"
+
+
+def as_text(rows: Sequence[FieldRow]) -> str:
+    table = [("Field", "Likely kind", "Doubt")]
+    table += [(_printable(name), kind, "; ".join(doubts)) for name, kind, doubts in rows]
+    widths = [max(len(row[column]) for row in table) for column in (0, 1)]
+    return "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in table)
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
