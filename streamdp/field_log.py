@@ -68,7 +68,7 @@ def warn_of_absent(ignored: Iterable[str], names: Collection[str]) -> None:
             log.warning("there is no field %r to ignore%s", name, hint)
 
 
-def nearest(name: str, names: Iterable[str], least_likeness: float = 0.0) -> str | None:
+def nearest(name: str, names: Iterable[str], least_likeness: float = 0.5) -> str | None:
     by_key = {name_key(each): each for each in names}
     close = difflib.get_close_matches(name_key(name), by_key, 1, least_likeness)
     return by_key[close[0]] if close else None

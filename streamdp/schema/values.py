@@ -21,6 +21,7 @@ _LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "  
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }
 _TRUTH_VALUES = {"true": "1", "false": "0"}
+_SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
@@ -84,6 +85,10 @@ def _parse_number(text: str) -> float | None:
 
 def canonical_text(value: object) -> str | None:
     """The one spelling of a label, a category or a person's key. None if it is missing."""
+    if type(value) is str and value[:1].isalpha() and value.isascii():  # a short cut for words
+        text = value.rstrip()
+        if text.lower() not in _SPECIAL_WORDS:
+            return text
     text = _spell(value)
     return None if text.lower() in MISSING_MARKERS else text
 

@@ -67,9 +67,10 @@ def with_levelled_categories(parameters: Parameters) -> Parameters:
     assert by is not None
     weights = np.array([old.current, old.average])
     for values in parameters.encoding.value_sets:
-        if parameters.encoding.item_sizes[values[0]] < 1:  # its terms do not add up to a constant
-            continue
         common = values[by.mean[values] > 0]
+        # Words or tags come near to a constant only if every record holds some common ones.
+        if parameters.encoding.item_sizes[values[0]] < 1 and by.mean[common].sum() < 1:
+            continue
         level = weights[..., common] @ by.mean[common] / max(1, by.mean[common].sum())
         weights[..., common] -= level[..., None]
         weights[..., -1] += level * by.mean[common].sum()

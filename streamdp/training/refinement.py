@@ -135,7 +135,7 @@ class Refinement(Struct, frozen=True):
         parameters = gains.with_balanced_gains(parameters, self.pace.firmness, grown).whitened()
         if grown <= YOUNG_BATCHES and not stage.settled:
             parameters = gains.with_coordinates_of(parameters, before)
-        if batches <= YOUNG_BATCHES:
+        if batches * min(1, self.pace.firmness / gains.RARE_FIRMNESS) <= YOUNG_BATCHES:
             parameters = gains.with_levelled_categories(parameters)
         return parameters
 

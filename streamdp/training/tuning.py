@@ -18,6 +18,8 @@ GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
 # At its own pace: the maturity at which the batch begins to grow, and how far it grows.
 FIRST_DOUBLING, PACED_GROWTH = 64, 32
+# A rarer label moves the weights so slowly that fewer, larger batches do, and those add less noise.
+SLOW_FIRMNESS, MOST_RARITY = 0.2, 4
 
 
 def is_self_tuning(settings: Settings) -> bool:
@@ -65,7 +67,8 @@ def paced_hyperparameters(
     """The batch doubles with the stream. The step follows it for as long as that is stable."""
     usual = default_batch_size(spec, encoding)
     grown = 0 if pace.drifting or pace.catching_up else maturity(spec, encoding, pace.age)
-    doublings = math.log2(max(1, grown / FIRST_DOUBLING))
+    rarity = min(MOST_RARITY, max(1, SLOW_FIRMNESS / pace.firmness))
+    doublings = math.log2(max(1, grown * rarity / FIRST_DOUBLING))
     growth = max(1, min(2 ** int(doublings), PACED_GROWTH, LARGEST_GROWN_BATCH // usual))
     batch_size = spec.settings.learning.batch_size or usual * growth
     stable = STEP_SIZE * max(1, rivals / pace.firmness)
