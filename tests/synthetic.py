@@ -55,3 +55,18 @@ def auc(scores, records):
 
 def auc_of(model, records):
     return auc(chances(model, records), records)
+
+
+def purchases(count, seed=0, *, unit=1, device=False):
+    """Records and their true logits. `amount` is in euros times `unit`, and `device` is strong."""
+    rng = np.random.default_rng(seed)
+    size, age, idle, hidden = rng.standard_normal((4, count))
+    shop = rng.integers(6, size=count)
+    columns = {"amount": (unit * np.exp(3.5 + size)).round(2), "age": 40 + 12 * age, "idle": idle}
+    columns["shop"] = words("s", shop)
+    logits = 1.5 * size + 0.6 * age + 0.3 * shop - 1.5
+    if device:
+        kinds = (hidden * 2).clip(-3, 3).round().astype(int)
+        columns["device"] = words("d", kinds) if device == "category" else 900 + 50 * hidden
+        logits += 1.2 * kinds if device == "category" else 2.5 * hidden
+    return labelled(columns, logits, rng), logits

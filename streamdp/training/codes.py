@@ -33,8 +33,8 @@ def code_field(spec: ModelSpec, encoding: Encoding, name: str) -> Field:
     return CategoryField(name, buckets, any_case=True)
 
 
-def is_code(counts: Pooled, spread: float) -> bool | None:
-    """None if it cannot tell yet. `spread` is the field's scale as a number."""
+def is_code(counts: Pooled, spread: float, rows: int) -> bool | None:
+    """None if it cannot tell yet. `spread` is the field's scale, and `rows` that of the weights."""
     assert counts.shares is not None
     if counts.shares[FRACTION_BIN] > MOST_FRACTIONS + NEW_BIN * counts.std:
         return False
@@ -53,4 +53,6 @@ def is_code(counts: Pooled, spread: float) -> bool | None:
     errors -= totals * errors.sum() / whole
     erring = np.maximum(grid[..., 2] + grid[..., 0], 0)
     variances = 2 * counts.std**2 + erring / counts.records
-    return bool(sigmas_of(float((errors**2 / variances).sum()), 2 * BUCKETS) > NEW_BIN) or None
+    # With many classes a young model errs by the value of any number, and buckets cost more.
+    bar = NEW_BIN * rows**0.5
+    return bool(sigmas_of(float((errors**2 / variances).sum()), 2 * BUCKETS) > bar) or None

@@ -13,9 +13,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
-from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.mechanisms import Histograms
-from streamdp.schema.budget import stage_fractions
 from streamdp.schema.document import DOCUMENT_FORMAT
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.categories import CategoryField
@@ -23,7 +20,7 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Stage, Survey, Update
 from streamdp.schema.spec import ModelSpec
-from streamdp.training.counts import HEAVY_TAILS, Counts
+from streamdp.training.counts import Counts
 from streamdp.training.field_statistics import FieldStatistics, undecided_fields, undecided_names
 from streamdp.training.names import (
     MOST_PATIENCE,
@@ -38,18 +35,12 @@ from streamdp.training.pace import Pace
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import recentred
 from streamdp.training.refinement import Refinement
+from streamdp.training.stages import sized_survey, watch_beside
 from streamdp.training.tuning import default_batch_size, sets_own_pace
-from streamdp.training.watch import Watch, watch_edges
+from streamdp.training.watch import Watch
 
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
-# A first survey is long enough for a bin with every record to show, at this many σ.
-FIRST_SURVEY_SIGMAS = 5.4
-# Histograms take less of the budget where their noise would be below this share of the slots.
-FINEST_SHARE, LEAST_HISTOGRAMS = 0.01, 0.2
-CODES_BATCHES = 8  # a shorter survey does not ask whether numbers are codes
 LONGEST_SURVEY = 256  # in default batches, once the fields are settled
-# A watch's window holds so many default batches, and so many slots for each σ of its noise.
-WATCHED_BATCHES, SLOTS_PER_NOISE = 32, 25
 POOLED_WINDOWS = 8
 
 
@@ -120,7 +111,9 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
                 muted = [f.name for f in parameters.encoding.of(HashedField) if f.muted]
                 parameters = self._reopen(spec, parameters, muted)
             self._next_survey(spec, parameters)
-        elif stage.watch is None and self._watch_stage(spec, parameters, stage):
+        elif stage.watch is None and watch_beside(
+            spec, parameters.encoding, self.statistics, stage
+        ):
             self._next_survey(spec, parameters)
         return parameters
 
@@ -300,39 +293,17 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             length = min(length, math.ceil(VOTE_MARGIN * bar / holders))
             if settled:
                 length = min(math.ceil(VOTE_MARGIN * bar / holders), LONGEST_SURVEY * batch)
-        if length >= CODES_BATCHES * batch:
-            stage = replace(stage, codes=tuple(name for name in statistics.codes if name in edges))
-        noise = _histogram_noise(spec, stage, encoding, "histograms")
-        batches = math.ceil(max(1, FIRST_SURVEY_SIGMAS * noise, length) / batch)
-        needed = (noise / FINEST_SHARE / batches / batch) ** (1 if spec.plan.pure else 2)
-        share = stage.histograms_share * min(1.0, max(LEAST_HISTOGRAMS, needed))
-        stage = replace(stage, histograms_share=share)
+        stage = sized_survey(spec, encoding, statistics, stage, length)
         if settled and not (edges or stage.ballot):
             batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)
+            stage = replace(stage, length=batch * batches)
             if not sets_own_pace(spec, encoding):
-                stage, batches = Stage(), 0
-        stage = replace(stage, length=batch * batches)
+                stage = Stage()
         if settled:
-            stage = replace(stage, watch=self._watch_stage(spec, parameters, stage))
+            stage = replace(stage, watch=watch_beside(spec, encoding, statistics, stage))
         if sets_own_pace(spec, encoding):
             stage = self._refinement(spec).widened(stage, parameters, self.stage.number)
         self._enter(stage)
-
-    def _watch_stage(self, spec: ModelSpec, parameters: Parameters, beside: Stage) -> Stage | None:
-        encoding, statistics = parameters.encoding, self.statistics
-        edges = watch_edges(encoding) | statistics.clock_edges()
-        edges = {name: each for name, each in edges.items() if name not in beside.edges}
-        if spec.local or not (edges or spec.plan.finds_names):
-            return None
-        watch = Stage(
-            count_unknown=spec.plan.finds_names,
-            edges=edges,
-            shapes=statistics.probes(edges),
-            codes=tuple(name for name in statistics.codes if name in edges),
-        )
-        noise = _histogram_noise(spec, replace(beside, watch=watch), encoding, "watch histograms")
-        least = WATCHED_BATCHES * default_batch_size(spec, encoding)
-        return replace(watch, length=max(least, math.ceil(SLOTS_PER_NOISE * noise)))
 
     def _is_early(self, spec: ModelSpec, parameters: Parameters) -> bool:
         """Whether the fields that are being surveyed have yet to have their time."""
@@ -394,11 +365,3 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         parameters = self._with_own_buckets(spec, parameters, texts)
         refinement = self._refinement(spec)
         return refinement.after_survey(before, parameters, self.stage, survey, self.surveyed)
-
-
-def _histogram_noise(spec: ModelSpec, stage: Stage, encoding: Encoding, statistic: str) -> float:
-    """The σ by which thresholds are set. An empty mechanism tells how much noise it would add."""
-    if not (share := spec.plan.divide(stage_fractions(spec, stage, encoding)).get(statistic)):
-        return 0.0
-    shape = (stage if statistic == "histograms" else stage.watch or stage).histograms_shape
-    return Histograms(share, Entropy(), *shape).std * (HEAVY_TAILS if spec.plan.pure else 1)

@@ -140,7 +140,7 @@ class FieldStatistics(Struct):
         for name in (name for name in counts.codes if name in self.codes):
             pooled = self.codes[name].joined(counts.codes[name], counts.wary, counts.records)
             self.codes[name] = pooled
-            if (verdict := is_code(pooled, numbers[name].scale)) is not None:
+            if (verdict := is_code(pooled, numbers[name].scale, spec.rows)) is not None:
                 del self.codes[name]
                 fields += [code_field(spec, Encoding(fields), name)] if verdict else ()
         bar = NEW_BIN * counts.wary
@@ -237,7 +237,10 @@ class FieldStatistics(Struct):
         kind = profile.kind if texts else "datetime"
         most = max(profile.numbers, profile.present - profile.numbers)
         clear = std < CLEAR_KIND_NOISE and most > 10 * std
-        rich = max(profile.dates.sum(), profile.items, profile.share(Shape.PADDED)) > (counts.usable - counts.missing(name)) / 2
+        rich = (
+            max(profile.dates.sum(), profile.items, profile.share(Shape.PADDED))
+            > (counts.usable - counts.missing(name)) / 2
+        )
         if not (profile.present and (clear or rich or (last and sketch.surveys >= LEAST_SURVEYS))):
             return []
         if kind == "number":

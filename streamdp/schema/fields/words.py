@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.fields.base import DenseField, Field, QuickFormula, SparseField
+from streamdp.schema.fields.base import DenseField, Field, SparseField
 from streamdp.schema.fields.hashed import bucket_of
 from streamdp.schema.notation import Notation
 from streamdp.schema.values import Scalar
