@@ -148,6 +148,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     feedback: "Feedback | None" = None
     share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
     watch: "Survey | None" = None
+    rate: float | None = None  # in a worker's round: that of the WorkerStep that it went by
 
     def suits(self, stage: Stage, weights: Array) -> bool:
         """Once fields are settled, a sum from the stage before counts too, so noise cancels."""

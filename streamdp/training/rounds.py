@@ -70,7 +70,9 @@ class Rounds:
             self._round = self._round or _Round(base, self._clock.monotonic())
             self._round.count(update, spans)
             if update.gradient and update.suits(base.training.stage, base.weights):
-                self._round.step(self._push(update, update.gradient, worker_step), worker_step)
+                usual = self._spec.topic_batch_size(base.training.batch_size, update.topic)
+                push = self._push(update, update.gradient, worker_step, usual)
+                self._round.step(push, worker_step)
             share = 1.0 if needs_leader(base) else self._share
             length = min(LONGEST_ROUND, GROWTH * share * base.records)
             if update.survey or update.watch or self._round.records >= length:
@@ -96,8 +98,9 @@ class Rounds:
         self._last_end = records, learned
         return self._share
 
-    def _push(self, update: Update, gradient: Noisy, worker_step: WorkerStep) -> Noisy:
-        weight = 1 / self._spec.noisiness(update.topic)
+    def _push(self, update: Update, gradient: Noisy, worker_step: WorkerStep, usual: int) -> Noisy:
+        """A batch that was opened when batches were larger takes no longer a step than the rest."""
+        weight = usual / max(usual, update.records) / self._spec.noisiness(update.topic)
         self._velocity = velocity = (
             worker_step.momentum * self._velocity
             + (1 - worker_step.momentum) * weight * gradient.values
@@ -141,7 +144,7 @@ class _Round:
         )
 
     def update(self, share: float) -> Update:
-        total, surveyed = self._sum, self._surveyed
+        total, surveyed, step = self._sum, self._surveyed, self.base.training.worker_step
         return Update(
             self.records,
             self.base.training.stage.number,
@@ -156,6 +159,7 @@ class _Round:
             feedback=self._feedback,
             share=share,
             watch=surveyed.watch if surveyed else None,
+            rate=step.rate if step else None,
         )
 
 

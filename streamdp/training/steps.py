@@ -62,6 +62,10 @@ class Steps:
         slots, bands = max(1, round(update.records * weight)), self._spec.bands
         newest, restarted = self._pace.newest_weight(slots), place == 1 and self._pace.age > 0
         rate = self.hyper.worker_step().rate
+        # A round or a batch that began before the pace quickened would overshoot at the new one.
+        usual = self._spec.topic_batch_size(self.hyper.batch_size, update.topic)
+        slowed = min(1.0, update.rate / rate if update.rate else usual / max(1, update.records))
+        rate, weighted = rate * slowed, weight * slowed
         rates = rate * self._term_steps
         pull = rates * slots * self._hold + 1e-12
         # Workers that have each come all the way are averaged. Short moves are better added.
@@ -69,10 +73,10 @@ class Steps:
         boost = np.expm1(-pull / update.share) / np.expm1(-pull)
         boost = np.minimum(boost, MOST_UNDONE / -math.expm1(-firmest))
         ended = averaged = self._descend(
-            parameters, weight * boost * update.gradient.values, newest
+            parameters, weighted * boost * update.gradient.values, newest
         )
         if update.midway is not None:
-            averaged = self._descend(parameters, weight * boost * update.midway, newest)
+            averaged = self._descend(parameters, weighted * boost * update.midway, newest)
 
         noise = (rates * weight * boost * update.gradient.std) ** 2
         lasting, passing = noise, 0 * noise
