@@ -37,6 +37,8 @@ STATISTICS = {
     "correlations": "finding correlated numbers",
     "pairs": "finding pairs of fields",
     "feedback": "setting the pace of learning",
+    "watch histograms": "watching for fields that change",
+    "watch unknown": "watching for new fields",
 }
 
 
@@ -116,9 +118,12 @@ def _mechanism(spec: ModelSpec) -> str:
 def _published(spec: ModelSpec) -> list[str]:
     items = ["Every model: its weights, its encoder and its training state."]
     if spec.settings.features is None:
-        items.append("The names of common fields, and noisy centres and scales of the numbers.")
+        items.append(
+            "The names of common fields and their kinds, and noisy centres and scales of the "
+            "numbers and times. No word, tag or undeclared value of a category is published."
+        )
     elif spec.declared.names_to_scale:
-        items.append("Noisy centres and scales of the numbers.")
+        items.append("Noisy centres and scales of the numbers and times.")
     if not spec.local:
         items.append(
             "Where the learner has asked for them: noisy means and correlations of the terms, "
@@ -162,7 +167,7 @@ def as_text(statement: dict[str, Any]) -> str:
 
 def _division(budget: dict[str, Any]) -> list[str]:
     shares = ", ".join(
-        f"{part:.0%} to {STATISTICS[name]}" for name, part in budget["shares_now"].items()
+        f"{round(100 * part, 1):g}% to {STATISTICS[name]}" for name, part in budget["shares_now"].items()
     )
     whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
     items = [

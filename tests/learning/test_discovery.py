@@ -3,6 +3,7 @@ import pytest
 
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.times import TimeField
 from tests.harness import Run, accuracy
 
 SCALES = {"tiny": (0, 1e-6), "huge": (3e12, 1e12), "year": (2005, 8), "kelvin": (293, 4)}
@@ -12,7 +13,7 @@ def awkward(count, seed=0):
     rng = np.random.default_rng(seed)
     for i in range(count):
         z = rng.standard_normal(6).tolist()
-        ward = str(rng.choice(["icu", "er", "day"]))
+        ward = str(rng.choice(["icu", "er", "burns"]))
         record = {name: c + s * v for (name, (c, s)), v in zip(SCALES.items(), z, strict=False)}
         record |= {"income": 10 ** (4 + z[4]), "ward": ward, "gain": 5e4 * (z[5] > 1.5)}
         record |= {"id": f"u-{seed}-{i}", "time": 1.7e9 + seed * 1e7 + i}
@@ -31,7 +32,8 @@ def test_types_centres_and_scales_are_found(discovered):
         "ward": False,
     }
     numbers = {field.name: field for field in encoding.of(NumberField)}
-    assert sorted(numbers) == sorted([*SCALES, "income", "gain", "time"])
+    assert sorted(numbers) == sorted([*SCALES, "income", "gain"])
+    assert [field.name for field in encoding.of(TimeField)] == ["time"]
     for name, (centre, spread) in SCALES.items():
         assert abs(numbers[name].centre - centre) < 0.3 * spread
         assert 0.7 < numbers[name].scale / spread < 1.6
@@ -47,7 +49,7 @@ def test_ids_and_timestamps_do_little_harm(discovered):
 
 
 def test_no_category_value_is_published(discovered):
-    assert not [word for word in ("icu", "day", "u-0") if word in discovered.model.to_json()]
+    assert not [word for word in ("icu", "burns", "u-0") if word in discovered.model.to_json()]
 
 
 def test_pure_privacy_discovers_scales_from_a_header():

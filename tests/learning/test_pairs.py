@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from streamdp import DPClassifier, SettingsError
-from tests.harness import Run
+from tests.harness import Run, answers
 from tests.support import jsonl, streamdp, train
 from tests.synthetic import auc_of, crossed
 from tests.test_released_formats import FLAGS, FORMATS, visits
@@ -53,13 +53,16 @@ def test_format_1_is_kept_until_format_2_is_asked_for_and_then_cannot_come_back(
 
     run.restart(model_format=2).feed(crossed(40_000, seed=2))
     assert paired_fields(run) == TRUE_PAIRS and auc_of(run.model, TEST) > WITH_PAIRS
-    with pytest.raises(SettingsError, match="need format 2"):
+    with pytest.raises(SettingsError, match="terms or rules of format 2"):
         run.restart(model_format=1)
 
 
-def test_a_model_that_needs_nothing_of_format_2_says_format_1():
-    numbers = [{"a": record["a"], "y": record["y"]} for record in RECORDS]
-    assert Run(epsilon=4).feed(numbers).learner.document().format == 1
+@pytest.mark.parametrize(("kind", "number"), [("raw", 1), ("number", 2)])
+def test_a_model_says_format_1_only_if_it_reads_values_as_format_1_does(kind, number):
+    model = Run(epsilon=4, features={"a": kind}).feed(RECORDS[:3000]).model
+    assert json.loads(model.to_json())["format"] == number
+    (answer,) = answers(model, [{"a": "$2.50"}])
+    assert ("error" in answer) == (number == 1)
 
 
 def test_a_step_that_is_set_by_hand_later_keeps_the_pairs_and_ends_the_surveys():
@@ -90,4 +93,4 @@ def test_a_state_of_release_1_0_0_stays_in_format_1_until_it_is_told(tmp_path):
     assert train(*flags, stdin=jsonl(visits(range(15_000))))["format"] == 1
     assert train(*flags, "--model-format", 2, stdin=jsonl(visits(range(40_000))))["format"] == 2
     refused = streamdp("run", *flags, "--model-format", 1)
-    assert refused.returncode == 2 and "need format 2" in refused.stderr
+    assert refused.returncode == 2 and "terms or rules of format 2" in refused.stderr

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from streamdp.training.watch import Watch
 from tests.harness import Run, accuracy
 
 NAMES = [f"x{i}" for i in range(5)]
@@ -51,9 +52,10 @@ def test_slots_over_the_cap_are_not_counted_as_rejected():
     assert estimates(run)["rejected"].value < 0.01
 
 
-def test_a_new_field_and_a_shifted_scale_show():
+def test_a_new_field_and_a_shifted_scale_show(monkeypatch):
     run = Run(epsilon=3).feed(stream(30_000, np.ones(5)))
     before = run.learner.document().quality
+    monkeypatch.setattr(Watch, "gather", lambda *_: None)  # or else both would soon be mended
     shifted = [
         r | {"x0": r["x0"] * 100, "x1": r["x1"] / 100} for r in stream(20_000, np.ones(5), new=1)
     ]

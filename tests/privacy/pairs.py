@@ -10,7 +10,8 @@ import pytest
 from streamdp.privacy.clipping import GRID
 from streamdp.privacy.mechanisms import ONE
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN
-from streamdp.training import discovery
+from streamdp.sensitive import survey
+from streamdp.training import discovery, stages
 from streamdp.training.sketch import FIRST_EDGES
 from tests.harness import Run
 from tests.privacy import drivers
@@ -20,8 +21,9 @@ from tests.privacy.tape import Tape
 FIELDS = ("x0", "x1", "x2")
 BALLOT = 4  # how many names a record may vote for
 BANDS = 8
-FAR = 1e30
+FAR = 1e15  # a whole number, so that ±FAR differ in the histogram of codes too
 SURVEYED_BATCHES = 16  # a shorter discovery has the same kinds of stage
+WATCHED_BATCHES = 8  # so that a window ends within a scene
 ZERO_BIN = FIRST_NUMBER_BIN + FIRST_EDGES[1:-1].searchsorted(0)
 
 
@@ -50,7 +52,7 @@ def kind_of(batch):
     if not batch.encoding.names:
         return "names" if stage.vote_names else "unknown"
     if stage.vote_names:
-        return "late names"
+        return "watched names" if stage.settled else "late names"
     if stage.settled:
         return "settled"
     return "survey" if stage.length else "final"
@@ -61,6 +63,7 @@ class Script:
     """Noisy values that lead through every search for names, and find FIELDS in the last."""
 
     late_votes: bool = False  # every other survey then votes on names, in vain
+    watched_votes: bool = False  # the watch calls for a vote, in vain too
     sure: bool = False  # of class 1; otherwise the weights stay at zero
     scaled: bool = False  # the numbers get scales, so the longer surveys find correlations
     refined: bool = False  # those surveys lead to a whitening, and to the pair of x0 and x1
@@ -75,13 +78,15 @@ class Script:
                 noisy[:] = [release.threshold + (name in FIELDS) for name in release.names]
             case "unknown" if self.late_votes or not release.stage.find_mean:
                 noisy[0, (BALLOT - 1).bit_length()] = 10 * (release.scale + ONE)
+            case "watch unknown" if self.watched_votes:
+                noisy[0, (BALLOT - 1).bit_length()] = WATCHED_BATCHES * 64 * ONE
             case "histograms" if self.scaled:
-                for counts, edges in zip(noisy, release.stage.edges.values(), strict=True):
+                for counts, edges in zip(noisy, release.stage.edges.values(), strict=False):
                     bins = FIRST_NUMBER_BIN + edges[1:-1].searchsorted([-1, 0, 1])
                     counts[bins] = release.exact[0].sum() // 3
             case "histograms":
                 # Nothing is rescaled, so the noisy means centre the rows between those of CROWD.
-                noisy[:, ZERO_BIN] = release.exact.sum(axis=1)
+                noisy[: len(release.stage.edges), ZERO_BIN] = release.exact[0].sum()
             case "pairs" if self.refined:
                 noisy[1] = 1000 * release.scale
             case "correlations" if self.refined:
@@ -165,6 +170,9 @@ class Scene:
     def _play(self, streams):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(discovery, "SURVEYED_BATCHES", SURVEYED_BATCHES)
+            patch.setattr(stages, "WATCHED_BATCHES", WATCHED_BATCHES)
+            patch.setattr(stages, "SLOTS_PER_NOISE", 0)
+            patch.setattr(survey, "GOLDEN_RATIO", 0)  # the worst positions round all errors alike
             tape, published = Tape(patch, self.script), []
             for stream in streams:
                 tape.rewind()
@@ -195,7 +203,8 @@ def worst_place(scene, kind):
         return scene.starts(kind)[0][2 * BANDS if workers else BANDS]
     if kind == "settled":  # the second worker took no part in discovery, and its survey ends first
         return scene.starts(kind)[0][BANDS // 2 if workers else BANDS]
-    return scene.starts(kind)[-1][-1]
+    # The last of the late votes may be followed by a stage that needs more noise.
+    return scene.starts(kind)[-2 if kind == "late names" else -1][-1]
 
 
 def opposite(scene, kind):
@@ -215,6 +224,9 @@ def rejected(scene, kind):
 
 
 def _at_worst_place(pair, scene, kind, **choices):
+    if kind == "watched names":  # it follows a whole window
+        scene = replace(scene, length=2 * scene.length).scripted(watched_votes=True, **choices)
+        return scene.spend(pair, scene.starts(kind)[0][0])
     scene = scene.scripted(late_votes=kind == "late names", **choices)
     return scene.spend(pair, worst_place(scene, kind))
 
@@ -235,7 +247,8 @@ def surprising(scene, kind):
 
 def lone(scene, kind):
     """Each changed record fills its ballot with names that no other record holds."""
-    scene = scene.scripted(late_votes=kind == "late names")
+    scene = scene.scripted(late_votes=kind == "late names", watched_votes=kind == "watched names")
+    scene = replace(scene, length=scene.length * (1 + (kind == "watched names")))
     start = scene.starts(kind)[0][0]
     slots = range(start, start + scene.settings.get("max_per_person", 1))
     pairs = {i: tuple(record(FAR, 1, f"{side}{i}.", BALLOT) for side in "cd") for i in slots}

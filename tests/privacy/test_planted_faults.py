@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from streamdp.privacy.mechanisms import ONE, ClippedSum, Votes
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.people import Cap
 from streamdp.privacy.plan import Plan
+from streamdp.schema.budget import watch_shares
 from streamdp.sensitive.feedback import FeedbackAccumulator
 from tests.privacy.costs import LONE_NAMES, Overspend
 from tests.privacy.pairs import (
@@ -48,6 +50,10 @@ def own_stages(monkeypatch):
         ("gaussian", "correlations", "survey"),
         ("gaussian", "correlations", "settled"),
         ("gaussian", "pairs", "settled"),
+        ("gaussian", "histograms", "survey"),
+        ("gaussian", "watch histograms", "settled"),
+        ("gaussian", "watch unknown", "settled"),
+        ("gaussian", "names", "watched names"),
         ("gaussian", "names", "names"),
         ("gaussian", "unknown", "unknown"),
         ("gaussian", "quality", "survey"),
@@ -76,6 +82,16 @@ def test_a_batch_that_is_added_twice(monkeypatch):
     monkeypatch.setattr(ClippedSum, "add", lambda *args: add(*args) | add(*args))
     with pytest.raises(Overspend, match="gradient"):
         opposite(GAUSSIAN.hand_paced(), "final")
+
+
+def test_a_watch_that_takes_the_share_of_a_survey(monkeypatch):
+    def generous(shares):
+        own = watch_shares(shares).items()
+        return {name: replace(share, amount=share.amount * 2) for name, share in own}
+
+    monkeypatch.setattr("streamdp.sensitive.privatizer.watch_shares", generous)
+    with pytest.raises(Overspend, match="watch"):
+        opposite(GAUSSIAN, "settled")
 
 
 def test_feedback_that_is_added_twice(monkeypatch):
@@ -113,6 +129,7 @@ def test_empty_batches_that_are_drawn_twice(monkeypatch):
         at_the_end(GAUSSIAN, 10)
 
 
+@pytest.mark.usefixtures("costly_histograms")
 def test_a_band_that_forgets_the_noise_that_it_owes(monkeypatch):
     monkeypatch.setattr("streamdp.privacy.mechanisms.deque", lambda maxlen: deque(maxlen=1))
     with pytest.raises(Overspend, match="gradient"):

@@ -34,17 +34,19 @@ from tests.privacy.pairs import (
 
 TIGHT = 0.9
 SURVEY = {"gradient", "histograms", "mean", "unknown"}
+WATCH = {"watch histograms", "watch unknown"}
 STATISTICS = {
     "shapes": {"names"},
     "unknown": {"unknown"},
     "names": {"names"},
     "survey": SURVEY,
     "late names": SURVEY | {"names"},
-    "settled": {"gradient", "mean"},
-    "final": {"gradient"},
+    "watched names": {"gradient", "mean", "names"},
+    "settled": {"gradient", "mean", *WATCH},
+    "final": {"gradient", *WATCH},
 }
 SEARCHES = "shapes", "unknown", "names"
-VOTES = "shapes", "names", "late names"
+VOTES = "shapes", "names", "late names", "watched names"
 PURE = {"delta": 0, "bands": 1}
 # With δ = 0 there are no correlations and no pairs.
 GAUSSIAN_SCENES = [scene for scene in SCENES if scene != "pure"]
@@ -71,7 +73,7 @@ def assert_tight(bill, statistics, unmoved=()):
 
 def statistics_of(bill, scene):
     statistics = set().union(*(STATISTICS[kind_of(batch)] for batch in bill.batches))
-    return statistics - {"unknown"} if scene == "pure" else statistics
+    return statistics - {"unknown", "watch unknown"} if scene == "pure" else statistics
 
 
 @pytest.mark.slow
@@ -86,13 +88,15 @@ def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
 @pytest.mark.parametrize(
     ("scene", "kind"),
     # A search is the same at any pace, but the second pass is not.
-    [("passes", kind) for kind in SEARCHES] + cases("survey", "late names", "settled"),
+    [("passes", kind) for kind in SEARCHES] + cases("survey", "late names", "settled")
+    + [("gaussian", "watched names"), ("person", "watched names")],
 )
 def test_opposite_records_spend_every_share_but_those_of_feedback_and_pairs(scene, kind):
     bill = opposite(SCENES[scene], kind)
     kinds = list(map(kind_of, bill.batches))
     assert kinds[0] == kind
     unmoved = ["feedback"] + ["pairs"] * (kinds[-1] == "settled" and scene != "pure")
+    unmoved += [*WATCH] * (kind == "watched names")  # the vote ends before a window does
     assert_tight(bill, statistics_of(bill, scene), unmoved)
 
 
@@ -123,9 +127,11 @@ def test_a_relabelled_record_spends_the_shares_of_pairs_and_gradient(scene):
     assert bill.spent["pairs"] == exactly(1) and bill.spent["gradient"] == exactly(1)
 
 
-def test_a_relabelled_record_spends_nine_tenths_of_a_settled_stage():
-    """The rest is for the mean, correlations and feedback, which take no label."""
-    assert relabelled(Scene({"quality_share": 0}), "settled").spent["total"] == exactly(0.9)
+def test_a_relabelled_record_spends_all_of_a_settled_stage_that_takes_the_label():
+    """The mean, correlations and feedback take none. Of the watch, only the codes do."""
+    spent = relabelled(Scene({"quality_share": 0}), "settled").spent
+    assert spent["watch histograms"] == exactly(1 / 2)
+    assert spent["total"] == exactly(0.9 - 0.004 - 0.015 / 2)
 
 
 def test_the_pairs_of_several_classes_are_clipped_together():
@@ -208,7 +214,8 @@ def test_declared_features_spend_their_shares(settings, declared, kind, statisti
 def test_pure_budgets_are_divided_exactly(settings):
     settings = SCENES["pure"].settings | settings | {"epsilon": 48}
     scene = Scene(settings, length=1200, tail=None)
-    assert_tight(scene.spend(OPPOSITE, 600), SURVEY - {"unknown"}, ["feedback"])
+    bill = scene.spend(OPPOSITE, 600)
+    assert_tight(bill, statistics_of(bill, "pure"), ["feedback"])
     assert scene.spend(REJECTED, 600).spent["feedback"] == exactly(1)
 
 
@@ -270,6 +277,7 @@ def test_empty_batches_spend_only_the_start_of_a_long_band(last_batch, releases)
     assert spent == exactly(squares[: releases + LONGEST_TAIL].sum() / squares.sum())
 
 
+@pytest.mark.usefixtures("costly_histograms")
 def test_empty_batches_keep_their_noise_when_the_share_rises():
     """The input ends with discovery, so they are all in the settled stage."""
     scene = SCENES["gaussian"]
@@ -279,6 +287,7 @@ def test_empty_batches_keep_their_noise_when_the_share_rises():
 
 
 @pytest.mark.parametrize("kind", ["survey", "late names"])
+@pytest.mark.usefixtures("costly_histograms")
 def test_a_band_keeps_its_noise_when_the_share_rises(kind):
     scene = SCENES["gaussian"].scripted(late_votes=kind == "late names")
     assert scene.spend(RELABELLED, scene.starts(kind)[-1][-1]).spent["gradient"] == exactly(1)
@@ -330,7 +339,7 @@ def test_a_persons_lone_names_spend_their_part_of_delta(kind):
     assert TIGHT <= lone(scene, kind).spent[LONE_NAMES] <= 1
 
 
-@pytest.mark.parametrize("kind", VOTES)
+@pytest.mark.parametrize("kind", ["shapes", "names", "late names"])
 def test_a_person_who_repeats_lone_names_has_fewer_of_them(kind):
     scene = SCENES["person"].scripted(late_votes=kind == "late names")
     pair = record(FAR, 1, "c", BALLOT), record(FAR, 1, "d", BALLOT)

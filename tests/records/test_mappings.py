@@ -78,7 +78,7 @@ def test_declared_classes_win_and_others_are_rejected():
         [0],
         [1],
         Rejection("missing label", "y"),
-        Rejection("undeclared label", "y"),
+        Rejection(reasons.NUMERIC_LABEL, "y"),
     ]
 
 

@@ -259,4 +259,4 @@ def test_a_column_that_discovery_left_out_is_warned_of(rare, caplog):
     rows, labels = split(sphere(10_000))
     frame = pd.DataFrame(rows).assign(id=1, **{RARE: 0 if rare else 1})
     DPClassifier(8, ignore=["id"], seed=1).learn_many(frame, labels)
-    assert ("declare them in `features`" in caplog.text) == rare and RARE not in caplog.text
+    assert ("declare them in `fields`" in caplog.text) == rare and RARE not in caplog.text

@@ -20,6 +20,8 @@ def messages(run, records, share, seed):
 
 def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
     records = [record | {"x0": 5000 + 1000 * record["x0"]} for record in sphere(15_000)]
+    # A surer model's gains would follow its feedback, which a round pools in fewer windows.
+    records[::5] = [record | {"y": 1 - record["y"]} for record in records[::5]]
     alone, learning = Run().feed(records).learner, Run(updates_topic="u")
     end = 0
     for update, spans in messages(learning, records, share=1.0, seed=1):
