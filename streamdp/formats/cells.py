@@ -7,6 +7,7 @@ from functools import lru_cache
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.text import csv_text
+from streamdp.limits import MAX_RECORD_BYTES
 
 _ESCAPE = re.compile(rb'\\(["\\])')
 
@@ -41,6 +42,8 @@ def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
 
 def without_escapes(line: bytes) -> bytes:
     """A line whose quotes are escaped by backslashes, as one whose quotes are doubled."""
+    if len(line) > MAX_RECORD_BYTES:  # it was cut short, and must stay too long
+        return line
     return _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], line)
 
 

@@ -69,14 +69,21 @@ class RowPicker(FieldPicker):
             picked = values, unknown = FieldPicker.pick(self, record)
             if not unknown and type(values) is not Rejection:
                 return picked
+        zeros: dict[str, Any] = {}
         try:
             allowance = iter(range(MAX_FIELDS * MAX_NESTING))
-            held = self._held(record.items(), "", 1, allowance, in_frame)
+            held = self._held(record.items(), "", 1, allowance, zeros if in_frame else None)
         except Unreadable as error:
             return error.rejection, ()
         except Exception:  # a caller's own mapping or key may raise anything
             return reasons.NOT_AN_OBJECT, ()
-        return FieldPicker.pick(self, held)
+        values, unknown = FieldPicker.pick(self, held)
+        if not zeros or type(values) is Rejection:
+            return values, unknown
+        # A zero stands only where the row has no other value, under any spelling of the name.
+        spare = {self._known_as(name): zeros[name] for name in sorted(zeros.keys() - self._wanted)}
+        filled = map((spare | zeros).get, self.names)
+        return [zero if x is None else x for x, zero in zip(values, filled, strict=True)], unknown
 
     def _held(
         self,
@@ -84,12 +91,12 @@ class RowPicker(FieldPicker):
         prefix: str,
         depth: int,
         allowance: Iterator[int],
-        in_frame: bool,
+        zeros: dict[str, Any] | None,
     ) -> dict[Any, Any]:
-        """Without the fillers, apart from a known field's zero, which is a value like any other."""
+        """Without the fillers. In a frame, those of known fields are put in `zeros`."""
         if depth > MAX_NESTING:
             raise Unreadable(reasons.TOO_DEEP)
-        zeros, held = {}, {}
+        held = {}
         for key, value in items:
             name, kind = prefix + (key if isinstance(key, str) else str(key)), type(value)
             if value is None or name in self._unread:
@@ -98,17 +105,17 @@ class RowPicker(FieldPicker):
                 if next(allowance, None) is None:
                     raise Unreadable(reasons.TOO_MANY_FIELDS)
                 if not self._is_one_value(name, value):
-                    value = self._held(inner, f"{name}.", depth + 1, allowance, in_frame)
-                elif in_frame:  # a frame may widen a list's items, but adds none
+                    value = self._held(inner, f"{name}.", depth + 1, allowance, zeros)
+                elif zeros is not None:  # a frame may widen a list's items, but adds none
                     value = [self._in_any_dtype(name, x) for x in islice(value, MAX_FIELDS)]
                 held[key] = value
             elif _is_missing(value):
                 continue
-            elif not in_frame or not is_filler(value := self._in_any_dtype(name, value)):
+            elif zeros is None or not is_filler(value := self._in_any_dtype(name, value)):
                 held[key] = value
             elif self._known_as(name):
-                zeros[key] = value
-        return zeros | held  # of two columns that spell one name, the later counts
+                zeros[name] = value
+        return held
 
     def _in_any_dtype(self, name: str, value: Any) -> Any:
         """One form for a value, whether or not another row has widened its column."""

@@ -116,10 +116,10 @@ class FieldPicker:
         # Equal keys share this answer, so it must not depend on how a subclass of str prints.
         if not all(isinstance(key, str) and is_valid_name(key) for key in keys):
             return None
-        names = [name for name in map(str.__str__, keys) if name not in self._layout.ignored]
+        names = sorted(name for name in map(str.__str__, keys) if name not in self._layout.ignored)
         respelled = {name: known for name in names if (known := self._known_as(name))}
         unknown = (name for name in names if name not in respelled)
-        return tuple(sorted(filterfalse(self._layout.ignores, unknown))), respelled
+        return tuple(filterfalse(self._layout.ignores, unknown)), respelled
 
     def _known_as(self, name: str) -> str | None:
         return self._by_key.get(self._keys[name])

@@ -27,6 +27,8 @@ codecs.register_error("streamdp", lambda error: ("\udc80", getattr(error, "end",
 def decoder_for(opening: bytes, encoding: str | None) -> codecs.IncrementalDecoder | None:
     """None if the input is to be read as it is."""
     if encoding:
+        # A rare sequence of EUC-KR could swallow a line's end. Its superset has none such.
+        encoding = "cp949" if codecs.lookup(encoding).name == "euc_kr" else encoding
         return codecs.getincrementaldecoder(encoding)("streamdp")
     for signature, name in _ENCODINGS.items():
         if re.match(signature, opening):

@@ -1,6 +1,7 @@
 """Cuts a pandas, polars or pyarrow frame into rows. formats/frames.py reads them."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -9,11 +10,14 @@ from river.utils import dataframe
 
 from streamdp.formats.frames import is_filler
 from streamdp.privacy.entropy import Secret
-from streamdp.schema.values import EXACT_IN_FLOAT
+from streamdp.schema.shapes import is_padded
+from streamdp.schema.values import canonical_text, may_have_lost_digits
 
 log = logging.getLogger(__name__)
 
 Row = dict[Any, Any]
+
+_WHOLE = re.compile(r"(-?)([0-9]+)")
 
 ZEROS_COME_AND_GO = (
     "a column that is filled with zeros is in some frames and not in others. The guarantee does "
@@ -42,7 +46,8 @@ def split_rows(native: Any, person: str | None = None) -> list[Row]:
 def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
     if not frame.implementation.is_pandas():
         for label, values in frame.to_dict(as_series=False).items():
-            yield label, enumerate(values)
+            is_category = str(frame.schema[label]).startswith(("Categorical", "Enum"))
+            yield label, enumerate(map(_as_code if is_category else _unpadded, values))
         return
     for label, column in frame.to_native().items():
         if str(column.dtype) == "category":
@@ -50,7 +55,7 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
             continue
         # River's OneHotEncoder gives sparse bytes for a frame, where it gives zeros for a dict.
         if not hasattr(column, "sparse") or column.dtype.subtype == np.uint8:
-            yield label, enumerate(column.tolist())
+            yield label, enumerate(map(_unpadded, column.tolist()))
             continue
         array = column.array
         stored = zip(array.sp_index.to_int_index().indices, array.sp_values.tolist(), strict=True)
@@ -59,11 +64,16 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
 
 
 def _as_code(value: Any) -> Any:
-    """A leading zero changes no value, and tells discovery that the number is a code."""
-    is_whole = type(value) is int or (type(value) is float and value.is_integer())
-    if not is_whole or abs(value) >= EXACT_IN_FLOAT:
+    """A leading zero changes no value, and tells discovery that a whole number is a code."""
+    if isinstance(value, bool) or may_have_lost_digits(value):
         return value
-    return f"{'-' * (value < 0)}0{abs(int(value))}"
+    whole = _WHOLE.fullmatch(canonical_text(value) or "")
+    return f"{whole[1]}0{whole[2]}" if whole else value
+
+
+def _unpadded(value: Any) -> Any:
+    """A parser keeps the zeros of 007 only if some other row holds text, so they tell nothing."""
+    return canonical_text(value) if type(value) is str and is_padded(value) else value
 
 
 class ColumnWatch(Secret):

@@ -147,7 +147,8 @@ def read_number(value: Scalar, notation: Notation | None) -> float | None:
         return number
     if (plain := notation.plain(value)) != value:
         return to_number(plain)
-    return clock_seconds(tidy(value)) if notation.units and len(value) <= LONGEST_NUMBER else None
+    text = tidy(value)
+    return clock_seconds(text) if notation.units and len(text) <= LONGEST_NUMBER else None
 
 
 def look_up(

@@ -67,11 +67,11 @@ def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
         return math.nan
     if value.endswith(ITEM_END):
         return Shape.TAGS
-    text = tidy(value[:LONGEST_LOOK])
+    text = _opening(value)
     if read_number(value, notation) is not None:
         if commas and notation.has_decimal_comma(text):
             return Shape.DECIMAL_COMMA
-        return Shape.PADDED if _PADDED.fullmatch(text) else math.nan
+        return Shape.PADDED if is_padded(text) else math.nan
     if notation.is_ambiguous(text):
         return Shape.GROUPED
     day_first, month_first, mark = readings = read_date(text)
@@ -82,6 +82,14 @@ def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
         either = Shape.DAY_FIRST if month_first is None else Shape.EITHER_FIRST
         shape = Shape.MONTH_FIRST if day_first is None else either
     return shape + WITH_CLOCK * bool((day_first or month_first or 0) % DAY)
+
+
+def is_padded(text: str) -> bool:
+    return _PADDED.fullmatch(_opening(text)) is not None
+
+
+def _opening(text: str) -> str:
+    return tidy(text.lstrip()[:LONGEST_LOOK])
 
 
 def _shape_of_words(text: str) -> Shape:

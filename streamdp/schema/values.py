@@ -20,6 +20,8 @@ MISSING_MARKERS = frozenset(
 _LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "    ''\"\"---") | {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }
+# Normalising a run of combining marks takes quadratic time, so a long text goes in pieces.
+_LONGEST_WHOLE, _PIECE = 2048, re.compile(r".{1,256}(?=[ -~]|$)|.{1,256}", re.DOTALL)
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
@@ -52,7 +54,8 @@ def tidy(text: str) -> str:
     """Trimmed, in NFC, and with ASCII in place of its lookalikes."""
     if not text.isascii():
         valid = text.encode(errors="replace").decode()
-        text = unicodedata.normalize("NFC", valid).translate(_LOOKALIKES)
+        pieces = _PIECE.findall(valid) if len(valid) > _LONGEST_WHOLE else [valid]
+        text = "".join([unicodedata.normalize("NFC", p) for p in pieces]).translate(_LOOKALIKES)
     return text.strip()
 
 

@@ -43,5 +43,5 @@ def tags_of(value: Scalar) -> list[str]:
 
 
 def _folded(value: Scalar) -> str:
-    start = value[:MAX_CHARACTERS] if isinstance(value, str) else value
+    start = value.lstrip()[:MAX_CHARACTERS] if isinstance(value, str) else value
     return (canonical_text(start) or "").upper()

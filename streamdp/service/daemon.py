@@ -71,6 +71,8 @@ class Daemon:
         self.learner: Learner = recovered.learner
         self._fields = FieldLog(self.learner)
         self._header: Sequence[str] | None = None
+        # The layouts' names that the log may hold: declared, in a header, or published.
+        self.public_names = set(status.spec.layout_for(status.spec.overrides).names)
         self._ledger, self._stored = recovered.ledger, recovered.stored
         self.offsets = dict(recovered.ledger.offsets)
         self._updated_at = recovered.updated_at
@@ -120,6 +122,7 @@ class Daemon:
     def _adopt(self, header: Sequence[str] | None) -> None:
         if header and header != self._header:
             self._header = header
+            self.public_names.update(header)
             warn_of_absent(self.learner.spec.settings.input.ignore, header)
         self.learner.adopt_header(header)
 
@@ -157,6 +160,7 @@ class Daemon:
         for output in self._outputs:
             output.publish(document)
         self._status.publication = Publication(document, self._updated_at)
+        self.public_names.update(self.learner.encoding.names)
         self._fields.note()
         self._published_at = self._clock.monotonic()
         self._status.publications += 1

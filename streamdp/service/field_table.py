@@ -21,7 +21,7 @@ from streamdp.schema.layout import Layout
 from streamdp.schema.notation import Notation, notation_for
 from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.schema.spec import ModelSpec
-from streamdp.schema.values import Scalar
+from streamdp.schema.values import EXACT_IN_FLOAT, Scalar
 from streamdp.training import codes, identifiers
 from streamdp.training.kinds import Profile, time_scale
 from streamdp.training.verdicts import meaning
@@ -99,6 +99,7 @@ def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
     if kind == "number" and len(numbers := numbers[np.isfinite(numbers)]):
         if time_scale(numbers):
             return "a time"
+        numbers = numbers.clip(-EXACT_IN_FLOAT, EXACT_IN_FLOAT)
         spread = float(np.median(np.abs(numbers - np.median(numbers))))
         whole = (numbers % 1 == 0).all() and is_plain(numbers).mean() < 0.5
         if whole and repeats * spread > codes.SPARSE:

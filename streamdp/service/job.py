@@ -58,6 +58,7 @@ class Job:
             log.info("serving %s", url)
         outputs = [stack.enter_context(closing(output)) for output in self._open_outputs(folder)]
         self._daemon = Daemon(self._store, self._status, outputs, self._source, self.stop, clock)
+        self._rejections.may_name = self._daemon.public_names.__contains__
         self._state = self._daemon.learner.state
         self._began = clock.monotonic(), self._state.records
 

@@ -167,7 +167,8 @@ def as_text(statement: dict[str, Any]) -> str:
 
 def _division(budget: dict[str, Any]) -> list[str]:
     shares = ", ".join(
-        f"{round(100 * part, 1):g}% to {STATISTICS[name]}" for name, part in budget["shares_now"].items()
+        f"{round(100 * part, 1):g}% to {STATISTICS[name]}"
+        for name, part in budget["shares_now"].items()
     )
     whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
     items = [

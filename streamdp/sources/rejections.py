@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.formats.base import Rejection
@@ -27,6 +27,7 @@ class RejectionLog:
     def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self.seen = 0
+        self.may_name: Callable[[str], bool] = lambda field: True
         self._reasons: Counter[Rejection] = Counter()
         self._noticed: set[Rejection] = set()
         self._advised = False
@@ -40,8 +41,14 @@ class RejectionLog:
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
         self.seen += count
+        found = {
+            slot: each._replace(field=None)
+            if each.field and not self.may_name(each.field)
+            else each
+            for slot, each in found.items()
+        }
         for slot, notice in found.items():
-            if not notice.whole and notice not in self._noticed:
+            if not notice.whole and notice.field and notice not in self._noticed:
                 self._noticed.add(notice)
                 log.warning(NOTICE, place(chunk, start + slot), notice)
         if not (found := {slot: reason for slot, reason in found.items() if reason.whole}):

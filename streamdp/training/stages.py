@@ -20,7 +20,7 @@ from streamdp.training.watch import watch_edges
 # A first survey is long enough for a bin with every record to show, at this many σ.
 FIRST_SURVEY_SIGMAS = 5.4
 # Histograms take less of the budget where their noise would be below this share of the slots.
-FINEST_SHARE, LEAST_HISTOGRAMS = 0.01, 0.2
+FINEST_SHARE, FINEST_FOR_CODES, LEAST_HISTOGRAMS = 0.01, 0.003, 0.2
 CODES_BATCHES = 8  # a shorter survey does not ask whether numbers are codes
 # A watch's window holds so many default batches, and so many slots for each σ of its noise.
 WATCHED_BATCHES, SLOTS_PER_NOISE = 32, 25
@@ -38,7 +38,8 @@ def sized_survey(
         stage = replace(stage, codes=codes)
     noise = _histogram_noise(spec, stage, encoding, "histograms")
     length = batch * math.ceil(max(1, FIRST_SURVEY_SIGMAS * noise, least) / batch)
-    needed = (noise / FINEST_SHARE / length) ** (1 if spec.plan.pure else 2)
+    finest = FINEST_FOR_CODES if stage.codes else FINEST_SHARE
+    needed = (noise / finest / length) ** (1 if spec.plan.pure else 2)
     share = stage.histograms_share * min(1.0, max(LEAST_HISTOGRAMS, needed))
     return replace(stage, length=length, histograms_share=share)
 

@@ -88,7 +88,8 @@ def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
 @pytest.mark.parametrize(
     ("scene", "kind"),
     # A search is the same at any pace, but the second pass is not.
-    [("passes", kind) for kind in SEARCHES] + cases("survey", "late names", "settled")
+    [("passes", kind) for kind in SEARCHES]
+    + cases("survey", "late names", "settled")
     + [("gaussian", "watched names"), ("person", "watched names")],
 )
 def test_opposite_records_spend_every_share_but_those_of_feedback_and_pairs(scene, kind):
