@@ -22,7 +22,7 @@ MOST_FRACTIONS = 0.05
 # The chance that two values are the same, times their spread, is below 1 for a count.
 SPARSE = 5.0
 LEAST_REPEATS = 1 / 2000
-MOST_REPEATS = 1 / 5  # with fewer values than this shows, a number's curves fit each of them
+MOST_REPEATS = 0.4  # with fewer values than this shows, a number's curves fit each of them
 
 
 def code_field(spec: ModelSpec, encoding: Encoding, name: str) -> Field:

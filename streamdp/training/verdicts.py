@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
 
 
 MUTED = Verdict(
-    "muted, since the values hardly repeat, as in an id. Silence this with --ignore, or name "
+    "muted, since the values hardly repeat so far, as in an id. Silence this with --ignore, or name "
     "another kind with --field",
     True,
 )
