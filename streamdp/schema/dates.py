@@ -15,6 +15,10 @@ CENTURY_PIVOT = 50  # a year of two digits is in 1950 to 2049
 SPREADSHEET_1970 = 25_569
 LARGEST_SECONDS = 1e11  # a larger number counts in a finer unit
 
+_EARLIEST, _YEAR_1900, _LATEST = (
+    datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1754, 1900, 2500)
+)
+
 _MONTH_NAMES = """
     january januar janvier enero gennaio janeiro januari janner
     february februar fevrier febrero febbraio fevereiro februari
@@ -38,7 +42,7 @@ _MONTHS = {
 }
 _WEEKDAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"
 _FILLERS = {name[:length] for name in _WEEKDAYS for length in range(3, 10)}
-_FILLERS |= {"st", "nd", "rd", "th", "er", "of", "at", "de", "t", *"年月日년월일"}
+_FILLERS |= {"st", "nd", "rd", "th", "er", "of", "at", "um", "a", "@", "de", "t", *"年月日년월일"}
 _ZONES = {  # by their hours east of UTC
     0: "z ut utc gmt wet",
     1: "west bst cet",
@@ -58,13 +62,27 @@ _ZONE_HOURS = {name: hours for hours, names in _ZONES.items() for name in names.
 _ISO = re.compile(r"[0-9]{4}-(?:[0-9]{2}-|W)|[0-9]{8}T")
 _CLOCK = re.compile(
     r"(?:(?<![0-9])(?<!:[0-9]{2}:)(?P<clock>(?:[01]?[0-9]|2[0-4]):[0-5][0-9](?::[0-6][0-9])?)"
-    r"|(?<=[0-9] )(?P<dotted>[0-2]?[0-9]\.[0-5][0-9](?:\.[0-6][0-9])?)(?![.][0-9]{4}$)"
+    r"|(?:(?<=[0-9] )|(?<=[0-9], ))(?P<dotted>[0-2]?[0-9]\.[0-5][0-9](?:\.[0-6][0-9])?)(?![.][0-9]{4}$)"
     r"|(?<= )(?P<hour>[01]?[0-9])(?= ?[ap]\.?m\b))"
     r"(?P<fraction>[.,][0-9]+)?(?P<half> ?[ap]\.?m\b\.?)?"
     rf"(?: ?(?P<zone>{'|'.join(_ZONE_HOURS)})\b)?"
     r"(?: ?(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?\b)?"
-    r"(?: [a-z]{3,4}$| ?[(\[].*[)\]]$)?"  # the zone's name, after its offset
+    # The name of a zone that is unknown, or that follows its offset.
+    r"(?: [a-z]{2,3}t(?= [0-9]{4}$)| [a-z]{3,4}$| [a-z]+/[a-z_/-]+$| ?[(\[].*[)\]]$)?"
 )
+# Other ways to write a date or a clock, each with its usual form.
+_RESPELLINGS = {
+    r"^[^\W\d]+(?:-feira)?\.?, (?=[0-9]{1,2}[./ -].+[./ -][0-9])": "",  # any language's weekday
+    r"([ap])\. m\.": r"\1m",
+    r"^([0-9]{4})([0-9]{2})([0-9]{2}) ": r"\1-\2-\3 ",
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})-(?=[0-9]{2}[.:])": r"\1 ",
+    r"(:[0-9]{2}:[0-9]{2}):([0-9]{3})": r"\1.\2",
+    r"([0-9]+)[時时] ?([0-9]{2})分(?: ?[0-9]+秒)?": r"\1:\2",
+    r"(?:오전|午前|上午) ?([0-9:]+)": r" \1 am",
+    r"(?:오후|午後|下午) ?([0-9:]+)": r" \1 pm",
+}
+_RESPELLED = re.compile("|".join(_RESPELLINGS))
+_DOT_NET = re.compile(r"/date\((-?[0-9]+)(?:[+-][0-9]{4})?\)/")
 _PARTS = re.compile(r"[0-9]+|[^\s0-9,./'-]+")
 _NUMERIC = re.compile(r"([0-9]+)([./-]) ?([0-9]+)\2 ?([0-9]+)")
 _COMBINING = re.compile("[\u0300-\u036f]")
@@ -105,6 +123,11 @@ def read_date(text: str) -> Readings:
     text = text.lower()
     if not text.isascii():
         text = unicodedata.normalize("NFC", _COMBINING.sub("", unicodedata.normalize("NFD", text)))
+    if dot_net := _DOT_NET.fullmatch(text):
+        return Readings(int(dot_net[1]) / 1e3, int(dot_net[1]) / 1e3)
+    if _RESPELLED.search(text):
+        for pattern, usual in _RESPELLINGS.items():
+            text = re.sub(pattern, usual, text)
     time = 0.0
     if clock := _CLOCK.search(text):
         if (seconds_or_none := _seconds_of(clock)) is None:
@@ -119,7 +142,7 @@ def seconds_from_number(number: float) -> float:
     """A number's size tells its unit."""
     if 10_000 <= number < 100_000:
         return round((number - SPREADSHEET_1970) * DAY)
-    if number % 1 == 0 and (19e6 < number < 22e6 or 19e12 < number < 22e12):
+    if number % 1 == 0 and any(19 < number / scale < 22 for scale in (1e6, 1e10, 1e12)):
         digits = f"{number:.0f}".ljust(14, "0")
         if (seconds := read_date(f"{digits[:8]}T{digits[8:]}").day_first) is not None:
             return seconds
@@ -127,6 +150,11 @@ def seconds_from_number(number: float) -> float:
         if abs(number) < LARGEST_SECONDS * unit:
             return number / unit
     return number / 1e9
+
+
+def is_placeholder(seconds: float) -> bool:
+    """Such as 9999-12-31, 0001-01-01, or the day on which a spreadsheet or a database begins."""
+    return not _EARLIEST < seconds < _LATEST or -2 * DAY <= seconds - _YEAR_1900 <= 0
 
 
 def _seconds_of(clock: re.Match[str]) -> float | None:

@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from streamdp.schema.units import CURRENCY, MULTIPLES, POINT_CURRENCIES, UNIT, clock_seconds
+from streamdp.schema.units import (
+    COMMA_CURRENCIES,
+    CURRENCY,
+    MONEY_MULTIPLES,
+    MULTIPLES,
+    POINT_CURRENCIES,
+    UNIT,
+    clock_seconds,
+)
 from streamdp.schema.values import Scalar, match_key, tidy, to_number
 from streamdp.settings import DateOrder, InputSettings
 
@@ -26,10 +34,13 @@ def _digits_pattern(mark: str, groupers: str, lakhs: str = "") -> re.Pattern[str
     return re.compile(rf"({grouped}|[0-9]*)(?:[{mark}]([0-9]*))?")
 
 
+_MULTIPLE = f"{'|'.join(MULTIPLES)}|(?(currency)(?:{'|'.join(MONEY_MULTIPLES)})|(?!))"
+_POWERS = MULTIPLES | MONEY_MULTIPLES
+_NO_CENTS = re.compile(r"(?<=[0-9])[.,]-+")  # as in CHF 20.-
 # Each by whether the notation is that of model format 2.
 _DRESSED = {
     False: _dressed_pattern("[$€£¥₹]", "", " ?[%$€£¥₹]| "),
-    True: _dressed_pattern(CURRENCY, "|".join(MULTIPLES), UNIT),
+    True: _dressed_pattern(CURRENCY, _MULTIPLE, UNIT),
 }
 _DIGITS = {False: {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}}
 _DIGITS[True] = _DIGITS[False] | {
@@ -65,7 +76,7 @@ class Notation:
         for mark in self.decimal or self._marks_to_try(parts):
             if digits := _DIGITS[self.units][mark].fullmatch(parts["digits"]):
                 sign = "-" if "-" in parts["sign"] + parts["late_sign"] else ""
-                power = MULTIPLES.get(parts["multiple"], 0) - 2 * ("%" in (parts["unit"] or ""))
+                power = _POWERS.get(parts["multiple"], 0) - 2 * ("%" in (parts["unit"] or ""))
                 exponent = parts["exponent"] or (f"e{power}" if power else "")
                 return f"{sign}{re.sub('[^0-9]', '', digits[1])}.{digits[2] or 0}{exponent}"
         return text
@@ -100,7 +111,10 @@ class Notation:
                     cells[place] = settled.plain(cells[place])
 
     def _marks_to_try(self, parts: re.Match[str]) -> str:
-        if "," not in parts["digits"] or (self.units and parts["currency"] in POINT_CURRENCIES):
+        if "," not in parts["digits"]:
+            groups = (parts["unit"] or "").strip() in COMMA_CURRENCIES or parts["currency"] == "Rp"
+            return ",." if self.units and groups else ".,"
+        if self.units and parts["currency"] in POINT_CURRENCIES:
             return ".,"
         if self.comma_is_usual:
             return ",."
@@ -116,6 +130,8 @@ class Notation:
         text = tidy(text)
         if len(text) > LONGEST_NUMBER:
             return None
+        if self.units and "-" in text:
+            text = _NO_CENTS.sub("", text)
         if text.endswith(")"):
             if text.startswith("("):
                 text = "-" + text[1:-1]

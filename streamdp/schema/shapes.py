@@ -13,18 +13,22 @@ from streamdp.schema.dates import DAY, NO_DATE, read_date
 from streamdp.schema.fields.base import Field
 from streamdp.schema.notation import Notation, read_number
 from streamdp.schema.values import Scalar, tidy
-from streamdp.schema.words import ITEM_END
+from streamdp.schema.words import ITEM_END, SEPARATORS
 
 LONGEST_LOOK = 400  # characters
 FEWEST_IN_TEXT = 4  # words
+MOSTLY_FIGURES = 0.35  # of the characters. Words or tags would hide that the value was not read
 
 _PADDED = re.compile(r"-?0[0-9]+")
-_SEPARATORS = re.compile(r"[,;|]")
+_SEPARATORS = re.compile(f"[{SEPARATORS}]")
+_FIGURE = re.compile(r"\b[0-9][0-9.,:/-]*")
+_WHOLE_NUMBERS = re.compile(rf"""[\[{{'"]*[1-9][0-9]*(?:[ {SEPARATORS}'"]++[0-9]+)*[\]}}'"]*""")
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}")
 
 
 class Shape(enum.IntEnum):
-    TOKEN = 0  # any other text
+    WORD = 0  # or any text, where shapes are not told apart
+    FIGURES = enum.auto()  # such as an id, or an amount in an unknown spelling
     PHRASE = enum.auto()
     TEXT = enum.auto()
     TAGS = enum.auto()
@@ -94,6 +98,11 @@ def _opening(text: str) -> str:
 
 def _shape_of_words(text: str) -> Shape:
     words, pieces = len(text.split()), len(_SEPARATORS.split(text))
+    figures = sum(map(len, _FIGURE.findall(text)))
+    if figures > MOSTLY_FIGURES * len(text) and not _WHOLE_NUMBERS.fullmatch(text):
+        return Shape.FIGURES if text.strip("0-:./ T") else Shape.WORD
     if _BRACKETED.fullmatch(text) or (pieces > 1 and words <= 2 * pieces):
         return Shape.TAGS
-    return Shape.TEXT if words >= FEWEST_IN_TEXT else Shape.PHRASE if words > 1 else Shape.TOKEN
+    if words > 1:
+        return Shape.TEXT if words >= FEWEST_IN_TEXT else Shape.PHRASE
+    return Shape.FIGURES if any(map(str.isdigit, text)) else Shape.WORD

@@ -10,6 +10,7 @@ from streamdp.schema.values import Scalar, canonical_text
 
 # A list is read as one text, with this after each item. Like a space, it parts words and tags.
 ITEM_END = "\x1f"
+SEPARATORS = ",;|、"
 
 # Punctuation and symbols. `\w` would cut the words of scripts that have combining vowels.
 _MARKS = (
@@ -18,7 +19,8 @@ _MARKS = (
 )
 _WORD_OR_MARK = re.compile(rf"[^\s{_MARKS}]+|[{_MARKS}]")
 _LONG_NUMBER = re.compile(r"[0-9]{5,}")
-_TAG = re.compile(r"""[^\s,;|\[\]{}()'"]+""")
+_TAG = re.compile(rf"[^{SEPARATORS}{ITEM_END}]+")
+_WORD_IN_TAG = re.compile(r"""[^\s\[\]{}()'"]+""")
 
 
 def joined(items: Iterable[Scalar]) -> str:
@@ -39,7 +41,14 @@ def words_of(value: Scalar) -> list[str]:
 
 
 def tags_of(value: Scalar) -> list[str]:
-    return sorted({text for tag in _TAG.findall(_folded(value)) if (text := canonical_text(tag))})
+    """Each word is a tag, since spaces may join tags. Between other separators, so is a phrase."""
+    parts = [
+        words for part in _TAG.findall(_folded(value)) if (words := _WORD_IN_TAG.findall(part))
+    ]
+    tags = {text for words in parts for word in words if (text := canonical_text(word))}
+    if len(parts) > 1:
+        tags.update(" ".join(words) for words in parts if len(words) > 1)
+    return sorted(tags)
 
 
 def _folded(value: Scalar) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from streamdp.formats.base import Decoder
 from streamdp.privacy.matrix import Array
 from streamdp.schema.codes import is_plain
+from streamdp.schema.dates import DAY, SPREADSHEET_1970
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
@@ -23,7 +24,7 @@ from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.values import EXACT_IN_FLOAT, Scalar
 from streamdp.training import codes, identifiers
-from streamdp.training.kinds import Profile, time_scale
+from streamdp.training.kinds import EPOCH_SECONDS, Profile, time_scale
 from streamdp.training.verdicts import meaning
 
 LEAST_HOLDERS = 50  # of a name that is neither declared nor in a header
@@ -89,6 +90,8 @@ class Sample:
         doubts = list(_doubts(profile, len(np.unique(units)), declared))
         if len(hashes) >= LEAST_TO_JUDGE and hashes.min() == hashes.max():
             doubts.append("it has one value throughout")
+        if not declared and len(numbers) >= LEAST_TO_JUDGE and _may_be_serial_dates(numbers):
+            doubts.append("if these are a spreadsheet's dates, declare a datetime with --field")
         if profile.present < len(self._payloads) / 2:
             doubts.append("most records lack it")
         return _likely_kind(profile, numbers, hashes), doubts
@@ -108,9 +111,14 @@ def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
         if profile.has_phrases and repeats < identifiers.ID_REPEATS:
             return "text"
         if repeats < identifiers.CATEGORY_REPEATS:
-            return "an id, which will be muted"
+            return "an id or an unknown spelling, which is muted"
     words = {"number": "a number", "category": "a category", "code": "a category"}
-    return (words | {"datetime": "a time"}).get(kind, kind)
+    return (words | {"datetime": "a time", "mixed": "a number and a category"}).get(kind, kind)
+
+
+def _may_be_serial_dates(numbers: Array) -> bool:
+    first, last = (SPREADSHEET_1970 + seconds / DAY for seconds in EPOCH_SECONDS)
+    return bool(first < numbers.min() and numbers.max() < last)
 
 
 def _repeats(hashes: Array) -> float:
@@ -137,8 +145,8 @@ def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator
             yield "some values are not numbers"
         if units > 1:
             yield "it has several units or currencies, which are not converted"
-    elif profile.kind == "category" and not declared and numbers > profile.present / 4:
-        yield "many values are numbers: if all should be, use --field"
+    elif profile.kind == "mixed" and profile.share(Shape.FIGURES) > notable:
+        yield "some values have digits, but are not read as numbers"
 
 
 def as_text(rows: Sequence[FieldRow]) -> str:

@@ -15,6 +15,8 @@ from streamdp.training.sketch import NEAR_BIN
 
 HEAVY_TAILS = 1.7  # Laplace noise needs higher thresholds than Gaussian noise of the same σ
 SURE_SHAPE = 3.8  # in σ
+# The shapes of an ordinary category are expected, so they need less evidence.
+SHAPE_BARS = np.where(np.arange(len(Shape)) <= Shape.FIGURES, NEAR_BIN, SURE_SHAPE)
 
 
 class Counts(NamedTuple):
@@ -49,12 +51,11 @@ class Counts(NamedTuple):
         return float(self.bins[name][MISSING_BIN])
 
     def has_text(self, name: str) -> bool:
-        bars = np.where(np.arange(len(Shape)) == Shape.TOKEN, NEAR_BIN, SURE_SHAPE)
-        return bool((self.texts(name) > bars * self.wary).any())
+        return bool((self.texts(name) > SHAPE_BARS * self.wary).any())
 
     def texts(self, name: str) -> Array:
         """By shape. Without a count of shapes, all text is of the first."""
-        first = self.bins[name][TEXT_BIN] * (np.arange(len(Shape)) == Shape.TOKEN)
+        first = self.bins[name][TEXT_BIN] * (np.arange(len(Shape)) == Shape.WORD)
         return self.shapes.get(name, first)
 
 

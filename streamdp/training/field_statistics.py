@@ -23,7 +23,7 @@ from streamdp.schema.shapes import Shape
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import calendar
 from streamdp.training.codes import code_field, is_code
-from streamdp.training.counts import SURE_SHAPE, Counts, Pooled
+from streamdp.training.counts import SHAPE_BARS, SURE_SHAPE, Counts, Pooled
 from streamdp.training.identifiers import CATEGORY_REPEATS, CODE_EDGES, ID_REPEATS, is_identifier
 from streamdp.training.kinds import Kind, Profile, time_scale
 from streamdp.training.parameters import Parameters
@@ -171,7 +171,7 @@ class FieldStatistics(Struct):
         numbers = {field.name: field for field in parameters.encoding.of(NumberField)}
         for name, old in list(self.sketches.items()):
             shares = np.append(counts.texts(name), counts.missing(name))
-            bars = np.r_[NEAR_BIN, np.full(len(Shape) - 1, SURE_SHAPE), NEAR_BIN]
+            bars = np.append(SHAPE_BARS, NEAR_BIN)
             others = min(1.0, float(shares @ (shares > bars * std)))
             sketch = old.refined(counts.bins[name][FIRST_NUMBER_BIN:], others, std)
             self.sketches[name] = sketch
@@ -245,6 +245,10 @@ class FieldStatistics(Struct):
             return []
         if kind == "number":
             return self._as_number(name, profile, own)
+        if kind == "mixed" and parameters.encoding.reading > 1:
+            number = self._as_number(name, profile, own)
+            self.codes.pop(name, None)
+            return number and [*number, replace(texts[0], text_only=False)]
         if kind == "datetime" and profile.is_order_open:
             return []
         self._forget(name)

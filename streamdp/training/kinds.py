@@ -9,9 +9,10 @@ from streamdp.schema.dates import YEAR
 from streamdp.schema.shapes import WITH_CLOCK, Shape
 from streamdp.settings import DateOrder
 
-Kind = Literal["number", "category", "code", "datetime", "text", "tags"]
+Kind = Literal["number", "category", "mixed", "code", "datetime", "text", "tags"]
 
 MANY_ITEMS = 0.3  # of the values, for text or tags: the others may hold a single word
+MINORITY = 0.15  # so many numbers or dates are kept, if words stand for the absent ones
 MIXED_ORDERS = 0.1  # the rarer order's part of the commoner, above which neither is chosen
 EPOCH_SECONDS = 20.0 * YEAR, 70.0 * YEAR  # 1990 to 2040
 COMPACT_DATES = 19.2e6, 20.5e6  # such as 20240131
@@ -41,8 +42,8 @@ class Profile(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        half = self.present / 2
-        if self.dates.sum() > half:
+        half, words = self.present / 2, self.share(Shape.WORD, Shape.PHRASE)
+        if self.dates.sum() > max(half - words / 2, MINORITY * self.present):
             return "datetime"
         if self.items > MANY_ITEMS * self.present:
             return "text" if self.shapes[Shape.TEXT] > self.shapes[Shape.TAGS] else "tags"
@@ -50,7 +51,9 @@ class Profile(NamedTuple):
             return "code"
         numbers = self.numbers + self.share(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
         # A category can hold anything, so it is also the choice in doubt.
-        return "number" if numbers > half else "category"
+        if numbers > half:
+            return "number"
+        return "mixed" if self.numbers > MINORITY * self.present else "category"
 
     @property
     def has_phrases(self) -> bool:
@@ -76,7 +79,7 @@ def time_scale(quantiles: Array) -> tuple[float, float] | None:
     for unit in 1, 1e3, 1e6, 1e9:
         if EPOCH_SECONDS[0] * unit < low and high < EPOCH_SECONDS[1] * unit:
             return 1 / unit, 0.0
-    for unit in 1, 1e6:
+    for unit in 1, 1e4, 1e6:
         if COMPACT_DATES[0] * unit < low and high < COMPACT_DATES[1] * unit:
             return YEAR / 1e4 / unit, -1969.5 * YEAR
     return None

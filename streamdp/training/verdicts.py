@@ -18,8 +18,8 @@ class Verdict(NamedTuple):
 
 
 MUTED = Verdict(
-    "muted, since the values hardly repeat so far, as in an id. Silence this with --ignore, or name "
-    "another kind with --field",
+    "muted, since the values hardly repeat so far. For an id that is right, and --ignore silences "
+    "this. Amounts or dates would be in an unknown spelling, and text or tags need --field",
     True,
 )
 UNDECIDED = Verdict(

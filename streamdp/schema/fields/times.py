@@ -8,7 +8,15 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streamdp.privacy.matrix import Array, Floats
-from streamdp.schema.dates import DAY, NO_DATE, WEEK, YEAR, read_date, seconds_from_number
+from streamdp.schema.dates import (
+    DAY,
+    NO_DATE,
+    WEEK,
+    YEAR,
+    is_placeholder,
+    read_date,
+    seconds_from_number,
+)
 from streamdp.schema.fields.base import DenseField, Field, QuickFormula
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.notation import Notation
@@ -17,7 +25,7 @@ from streamdp.settings import DateOrder, Feature
 
 Period = Literal["day", "week", "year"]
 PERIODS: dict[Period, int] = {"day": DAY, "week": WEEK, "year": YEAR}
-LATEST = 1e12  # in seconds, either way; anything beyond stands for "never"
+LATEST = 1e12  # in seconds, either way
 _WRONG_ORDER, _UNREADABLE = math.inf, -math.inf
 
 
@@ -133,11 +141,13 @@ class CycleField(DenseField, frozen=True):
 
 
 def _read_time(order: DateOrder | None, value: Scalar) -> float:
-    """A word such as "never" is missing, as are the zeros that databases write for no date."""
+    """A word such as "never" is missing, as is what databases write for no date."""
     if (number := to_number(value)) is not None:
         seconds = seconds_from_number(number) if math.isfinite(number) else math.nan
-        return seconds if abs(seconds) < LATEST and number not in (0, -1) else math.nan
+        return math.nan if is_placeholder(seconds) or number in (0, -1, 99991231) else seconds
     text = tidy(str(value))
     if (readings := read_date(text)) == NO_DATE:
         return _UNREADABLE if any(digit in text for digit in "123456789") else math.nan
-    return _WRONG_ORDER if (seconds_or_none := readings.by(order)) is None else seconds_or_none
+    if (read := readings.by(order)) is None:
+        return _WRONG_ORDER
+    return math.nan if is_placeholder(read) else read
