@@ -8,4 +8,4 @@ PAGE = Path(__file__).parents[1] / "docs" / "development.md"
 
 _names = {"__name__": __name__}
 exec(SOURCE, _names)
-TagsField, BUCKETS = _names["TagsField"], _names["BUCKETS"]
+PathField = _names["PathField"]

@@ -1,5 +1,7 @@
 """Made-up streams whose truth is known, for tests and benchmarks of what is learned."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 from scipy import optimize, special
 from sklearn.metrics import roc_auc_score
@@ -70,3 +72,29 @@ def purchases(count, seed=0, *, unit=1, device=False):
         columns["device"] = words("d", kinds) if device == "category" else 900 + 50 * hidden
         logits += 1.2 * kinds if device == "category" else 2.5 * hidden
     return labelled(columns, logits, rng), logits
+
+
+def tickets(count, seed=0):
+    """Whole events. The hour, a word, a tag, the postcode and a missing price each tell a part."""
+    rng, zips = np.random.default_rng(seed), np.random.default_rng(0).integers(1001, 9999, 12)
+    records = []
+    for seconds, place in zip(
+        rng.integers(1.6e9, 1.7e9, count), rng.integers(12, size=count), strict=True
+    ):
+        note = rng.choice(
+            ["my", "the", "order", "card", "was", "late", "refund", "help"], 5
+        ).tolist()
+        tags = rng.choice(["vip", "app", "web", "new"], rng.integers(1, 4)).tolist()
+        at, priced = datetime.fromtimestamp(seconds, UTC), rng.random() < 0.7
+        logit = 2.5 * (
+            (at.hour < 8) + ("refund" in note) + ("vip" in tags) + place % 2 - priced - 1
+        )
+        record = {
+            "at": at.isoformat(),
+            "note": " ".join(note),
+            "tags": tags,
+            "zip": int(zips[place]),
+        }
+        record |= {"price": rng.lognormal(3)} if priced else {}
+        records.append(record | {"y": int(logit > rng.logistic())})
+    return records

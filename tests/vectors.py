@@ -13,8 +13,12 @@ from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
+from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
+from streamdp.schema.fields.words import LengthField, TagsField, TextField
 from streamdp.schema.layout import Layout
+from streamdp.schema.notation import notation_for
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import predict
 from tests.harness import Run
@@ -40,11 +44,6 @@ PAIRS = [
     Pair(("size:trend", "channel=web"), (0.0, 0.5)),
     *(Pair(("channel=shop", f"Shop#{bucket}"), (0.25, 0.2)) for bucket in range(5)),
 ]
-MODELS = {
-    "format-1": (Encoding(FIRST_FIELDS), ["no", "yes"]),
-    "format-2": (Encoding(FIRST_FIELDS + NEWER_FIELDS, pairs=PAIRS), ["no", "yes"]),
-    "format-2-three-classes": (Encoding(FIRST_FIELDS + NEWER_FIELDS, False, PAIRS), [*"abc"]),
-}
 USUAL = {"risk": 0.3, "amount": 99.9, "card": {"age": 31}, "channel": "web", "City": "Oslo"}
 USUAL |= {"order": "A-17", "size": -0.9, "Shop": "bakery", "session": "f00d"}
 RECORDS = [
@@ -64,10 +63,57 @@ RECORDS = [
     {"card": {"age": "old"}},
     {"risk": "high"},
 ]
+EVENT_FIELDS = [
+    NumberField("price", 40.0, 30.0),
+    NumberField("weight", 900.0, 500.0, decimal="."),
+    NumberField("zip", 5000.0, 3000.0),
+    CategoryField("zip", 7, any_case=True),
+    CategoryField("city", 5, any_case=True),
+    TextField("note", 11),
+    LengthField("note", 9.0),
+    TagsField("tags", 6),
+    LengthField("tags", 3.0),
+    TimeField("Sent At", "dmy"),
+    TrendField("Sent At", 1.7e9, 3e7),
+    *(CycleField("Sent At", period) for period in PERIODS),
+    TimeField("born"),
+    CycleField("born", "year"),
+    *map(PresenceField, ["price", "tags", "born"]),
+]
+EVENT_PAIRS = [Pair(("price:trend", "Sent At:day:cos1"), (0.125, 0.0))]
+EVENT = {"price": 12.5, "weight": 1200, "zip": 1011, "city": "Oslo", "tags": ["gift", "vpn"]}
+EVENT |= {
+    "note": "Please refund it, please!",
+    "Sent At": "2024-03-15T14:30:00Z",
+    "born": "1969-07-20",
+}
+EVENTS = [
+    EVENT,
+    {},
+    {"PRICE": "$12.50", "weight": "1,200 g", "zip": "01011", "city": "OSLO", "tags": "VPN; gift"},
+    {"price": "(1.234,50 €)", "weight": "2:30", "tags": ["red socks", 7, "hat", "hat", None]},
+    {"price": "15%", "weight": "2.5k", "tags": [], "note": "Возврат €20 по заказу 1234567"},
+    {"price": "free", "tags": "gift vpn", "note": 42, "born": "never"},
+    {"sent_at": "03/04/2024 2:30 PM", "born": "July 20th, 1969"},
+    {"sent-at": "2024-03-15 16:30:00.25+02:00", "born": "20.07.69"},
+    {"Sent At": 1710513000000, "born": 19690720},
+    {"Sent At": 45366.5, "born": "9999-12-31"},
+    {"Sent At": "03/15/2024"},
+    {"born": "03/04/1969"},
+    {"born": "1969-02-30"},
+    {"price": "1,234"},
+]
+BINARY, NEWER = ["no", "yes"], FIRST_FIELDS + NEWER_FIELDS
+MODELS = {
+    "format-1": (Encoding(FIRST_FIELDS), BINARY, RECORDS),
+    "format-2": (Encoding(NEWER, pairs=PAIRS), BINARY, RECORDS),
+    "format-2-three-classes": (Encoding(NEWER, False, PAIRS), [*"abc"], RECORDS),
+    "format-2-events": (Encoding(EVENT_FIELDS, pairs=EVENT_PAIRS, reading=2), BINARY, EVENTS),
+}
 
 
 def vectors(name):
-    encoding, classes = MODELS[name]
+    encoding, classes, records = MODELS[name]
     blank = Run(classes=classes, features={"risk": "raw"}).learner.document()
     shape = len(blank.weights), encoding.size
     weights = np.random.default_rng(0).integers(-99, 100, shape) / 128
@@ -80,12 +126,13 @@ def vectors(name):
         encoder=encoding,
         training=replace(blank.training, weights=weights),
     )
-    cases = [_case(record, encoding, weights) for record in RECORDS]
+    cases = [_case(record, encoding, weights) for record in records]
     return {"model": json.loads(codec.encode(document)), "cases": cases}
 
 
 def _case(record, encoding, weights):
-    rows = MappingDecoder().decode([record], Layout(encoding.fields))
+    layout = Layout(encoding.read_fields, notation=notation_for(encoding.reading))
+    rows = MappingDecoder().decode([record], layout)
     if rows.rejections:
         return {"record": record, "error": True}
     terms, values = Encoder(encoding).encode(rows), np.zeros(encoding.size)

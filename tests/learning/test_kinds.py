@@ -16,6 +16,9 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.presence import PresenceField
+from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
+from streamdp.schema.fields.words import LengthField, TagsField
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
 from streamdp.settings import Bounds
@@ -24,8 +27,22 @@ seeded = settings(max_examples=150, derandomize=True, database=None, deadline=No
 
 NAMES = ["a", "B", "c"]
 FEATURES = [*(kind.word for kind in KINDS if kind.word), Bounds(-2, 5), ("x", "1"), ("y",)]
+# Only discovery makes these, or another field brings them along.
+UNDECLARED = {
+    CategoryField: lambda name: [CategoryField(name, 16), CategoryField(name, 16, any_case=True)],
+    LengthField: lambda name: [LengthField(name, 3.0)],
+    TrendField: lambda name: [TrendField(name)],
+    CycleField: lambda name: [CycleField(name, period) for period in PERIODS],
+    PresenceField: lambda name: [PresenceField(name)],
+}
+OWNERS = dict.fromkeys(UNDECLARED, TimeField) | {LengthField: lambda name: TagsField(name, 16)}
 numbers = st.floats() | st.floats(-9, 9) | st.integers(-2, 2)
-values = st.none() | numbers | numbers | st.sampled_from(["x", "y", "é", True])
+values = (
+    st.none()
+    | numbers
+    | numbers
+    | st.sampled_from(["x", "y", "é", True, "a b, c", "2024-03-15 14:30", 1.7e9])
+)
 records = st.lists(st.fixed_dictionaries(dict.fromkeys(NAMES, values)), min_size=1, max_size=4)
 
 
@@ -34,17 +51,17 @@ def fields_of(draw, kind):
     fields = []
     for name in NAMES[: draw(st.integers(1, len(NAMES)))]:
         declared = [kind.declare(name, feature, 16) for feature in FEATURES]
-        declared += [kind(name, 16)] if kind is CategoryField else []  # only discovery makes it
+        declared += UNDECLARED.get(kind, lambda name: [])(name)
         field = draw(st.sampled_from([field for field in declared if field is not None]))
         # What discovery may make of it.
-        if kind is NumberField:
+        if issubclass(kind, NumberField):
             field = replace(
                 field, centre=draw(st.floats(-1e6, 1e6)), scale=draw(st.floats(1e-9, 1e9))
             )
         elif issubclass(kind, HashedField):
             field = replace(field, text_only=draw(st.booleans()), muted=draw(st.booleans()))
         fields.append(field)
-    return tuple(fields)
+    return (*(OWNERS[kind](field.name) for field in fields if field.derived), *fields)
 
 
 def in_full(matrix):
@@ -55,8 +72,9 @@ def in_full(matrix):
 
 
 def encoded(fields, records, **options):
-    rows = MappingDecoder().decode(records, Layout(fields))
-    return rows.cells, in_full(Encoder(Encoding(fields, intercept=False), **options).encode(rows))
+    encoding = Encoding(fields, intercept=False)
+    rows = MappingDecoder().decode(records, Layout(encoding.read_fields))
+    return rows.cells, in_full(Encoder(encoding, **options).encode(rows))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +86,7 @@ def test_the_quick_formula_equals_the_formula(kind, data, records):
     fields = data.draw(fields_of(kind))
     cells, terms = encoded(fields, records)
     weights = np.random.default_rng(data.draw(st.integers(0, 9))).standard_normal(terms.shape[1])
-    quick = kind.quick_formula(fields, weights)
+    quick = kind.quick_formula([field for field in fields if type(field) is kind], weights)
     for record_cells, record_terms in zip(cells.tolist(), terms, strict=True):
         rounding = 1e-9 * (1 + np.abs(record_terms).sum())
         assert quick(record_cells) == pytest.approx(record_terms @ weights, abs=rounding)

@@ -3,7 +3,10 @@
 import json
 import math
 import zlib
+from collections import Counter
+from datetime import datetime
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import pytest
 from streamdp import Model, SettingsError
 from tests import vectors
 from tests.harness import Run, answers
-from tests.synthetic import crossed
+from tests.synthetic import crossed, tickets
 
 MIXED = {"r": "raw", "n": "number", "b": {"min": 0, "max": 10}, "l": ["x", "y"], "Cat": "category"}
 FEATURES = [MIXED, {"n": "number", "m": "number"}, {"b": MIXED["b"]}, {"Cat": "category"}, None]
@@ -32,11 +35,13 @@ def by_the_docs(document, record):
     encoder, terms = document["encoder"], dict.fromkeys(document["terms"], 0.0)
     for name in set(encoder["raw"]) & record.keys():
         terms[name] = max(-1e100, min(1e100, record[name]))
-    for field in encoder["numbers"]:
+    times = {field["name"] for field in encoder.get("times", [])} & record.keys()
+    record = record | {name: datetime.fromisoformat(record[name]).timestamp() for name in times}
+    for field in encoder["numbers"] + encoder.get("trends", []):
         if isinstance(value := record.get(field["name"]), float):
             d = max(-1e9, min(1e9, (value - field["centre"]) / field["scale"]))
             u, trend = d / math.sqrt(1 + d * d), d / math.sqrt(9 + d * d)
-            if field["bounded"]:
+            if field.get("bounded"):
                 u = trend = max(-1, min(1, d))
             terms[f"{field['name']}:trend"] = trend
             for k in 2, 3, 4, 5:
@@ -49,14 +54,40 @@ def by_the_docs(document, record):
             (field["name"], field["buckets"]) if "buckets" in field else ("", encoder["buckets"])
         )
         if isinstance(value := record.get(field["name"]), str) and not field["muted"]:
+            value = value.upper() if field.get("any_case") else value
             code = zlib.crc32(value.encode()) ^ zlib.crc32(field["name"].lower().encode())
             terms[f"{prefix}#{code * 2654435761 % 2**32 * buckets // 2**32}"] += 1
+    terms |= terms_of_events(encoder, record)
     for pair in encoder.get("pairs", []):
         (one, other), centres = pair["terms"], pair["centres"]
         terms[f"{one}*{other}"] = (terms[one] - centres[0]) * (terms[other] - centres[1])
     if encoder["intercept"]:
         terms["(intercept)"] = 1
     return softmax([sum(map(float.__mul__, row, terms.values())) for row in document["weights"]])
+
+
+def terms_of_events(encoder, record):
+    terms, counts = Counter(), {}
+    for key in "text", "tags":
+        for field in encoder.get(key, []):
+            value = record.get(name := field["name"], [])
+            items = {item.upper() for item in (value.split() if key == "text" and value else value)}
+            counts[name] = len(items)
+            for item in items:
+                bucket = zlib.crc32(item.encode()) * 2654435761 % 2**32 * field["buckets"] // 2**32
+                terms[f"{name}:{key}#{bucket}"] += len(items) ** -0.5
+    for field in encoder.get("lengths", []):
+        if n := counts[field["name"]]:
+            terms[f"{field['name']}:length"] = (n - field["centre"]) / (n + field["centre"])
+    for field in encoder.get("cycles", []):
+        if (t := record.get(field["name"])) is not None:
+            turns = {"day": t / 86_400, "week": t // 86_400 / 7, "year": t / 31_556_952}
+            for k, wave in product((1, 2, 3), (math.cos, math.sin)):
+                name = f"{field['name']}:{field['period']}:{wave.__name__}{k}"
+                terms[name] = wave(math.tau * k * turns[field["period"]])
+    for field in encoder.get("presence", []):
+        terms[f"{field['name']}:present"] = float(record.get(field["name"]) not in (None, []))
+    return terms
 
 
 def softmax(logits):
@@ -71,6 +102,18 @@ def test_the_three_ways_agree(features, options):
     text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     tried = [*records(30), {}, {"n": 1e300, "b": -math.inf, "r": 1e200, "m": math.inf}]
+    for record, answer in zip(tried, answers(model, tried), strict=True):
+        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
+        assert list(answer["probabilities"].values()) == expected
+        assert list(model.predict_proba_one(record).values()) == expected
+
+
+def test_the_three_ways_agree_on_events():
+    text = Run(epsilon=10).feed(tickets(8000)).model.to_json()
+    model, document = Model.from_json(text), json.loads(text)
+    keys = {"times", "trends", "cycles", "text", "tags", "lengths", "presence", "categories"}
+    assert keys <= document["encoder"].keys()
+    tried = [*({**r, "zip": None} for r in tickets(30, seed=1)), {}]
     for record, answer in zip(tried, answers(model, tried), strict=True):
         expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
         assert list(answer["probabilities"].values()) == expected
@@ -92,7 +135,7 @@ def test_the_three_ways_agree_on_pairs():
 def test_the_published_test_vectors_hold(name):
     stored = json.loads((vectors.FOLDER / f"{name}.json").read_text())
     document, model = stored["model"], Model.from_json(json.dumps(stored["model"]))
-    assert [case["record"] for case in stored["cases"]] == vectors.RECORDS
+    assert [case["record"] for case in stored["cases"]] == vectors.MODELS[name][2]
     for case in stored["cases"]:
         (answer,) = answers(model, [case["record"]])
         assert ("error" in answer) == ("error" in case)

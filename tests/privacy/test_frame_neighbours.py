@@ -1,5 +1,6 @@
 """Neighbouring frames for `learn_many`, where one row changes the columns or dtypes of all."""
 
+import io
 import math
 from functools import partial
 
@@ -8,8 +9,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from streamdp.formats.frames import FrameRow, frame_decoder
+from streamdp.river.frames import split_rows
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.layout import Layout
+from streamdp.schema.notation import notation_for
+from streamdp.schema.shapes import ShapeProbe
 from tests.privacy import drivers
-from tests.privacy.pairs import CROWD, FIELDS, Scene, Script
+from tests.privacy.pairs import CROWD, FAR, FIELDS, Scene, Script
+from tests.records.helpers import slots
 
 FRAMES = {
     "pandas": pd.DataFrame,
@@ -46,6 +54,27 @@ def test_a_row_adds_a_column(library, filler):
     # "Rare" sorts first, so it would displace a name on every other row's ballot.
     pair = CROWD[2], CROWD[3] | {"Rare": 1}
     assert_only_its_own_sums_move(scene(make_frame, CROWD).spend(pair, PLACE))
+
+
+@pytest.mark.parametrize("name", ["X0", "_x0_", "x1"])
+def test_a_row_adds_another_spelling_of_a_known_name(name):
+    crowd = tuple({key.replace("x1", "X1"): value for key, value in r.items()} for r in CROWD)
+    layout = Layout(tuple(map(NumberField, FIELDS)), list_unknown=True, notation=notation_for(2))
+    read = []
+    for extra in {}, {name: 5}:
+        rows = split_rows(pd.DataFrame([crowd[2] | extra, *crowd]).fillna(0))
+        read.append(slots(frame_decoder().decode(list(map(FrameRow, rows)), layout))[1:])
+    assert read[0] == read[1] and read[0][0][0] == [FAR] * 3
+
+
+@pytest.mark.parametrize("dtype", [None, "category"])
+def test_a_text_cell_gives_no_other_row_a_leading_zero_or_takes_one_away(dtype):
+    layout, shapes = Layout((ShapeProbe("zip"),), notation=notation_for(2)), []
+    for first in "033", "unknown":
+        frame = pd.read_csv(io.StringIO(f"zip\n{first}\n011\n22\n"))
+        rows = split_rows(frame.astype(dtype) if dtype else frame)
+        shapes.append(slots(frame_decoder().decode(list(map(FrameRow, rows)), layout))[1:])
+    assert shapes[0] == shapes[1]
 
 
 @pytest.mark.parametrize("features", [None, dict.fromkeys(FIELDS, "category")])

@@ -16,27 +16,32 @@ from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.formats.single import RowReader
 from streamdp.formats.two_speed import MISFIT
+from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
+from streamdp.schema.fields.times import TimeField
+from streamdp.schema.fields.words import TagsField, TextField
 from streamdp.schema.layout import Layout
+from streamdp.schema.notation import notation_for
+from streamdp.schema.shapes import ShapeProbe
 from streamdp.sources.lines import LineSplitter
-from tests.example_kind import TagsField
 from tests.records.helpers import outcomes, slots
 
-seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
+seeded = settings(max_examples=400, derandomize=True, database=None, deadline=None)
 
 NAMES = ["a", "b", "c", "n.a", "n.0", "y"]
 ODD_TEXTS = [
     *["", " ", "NA", " ?", "nan", "-NaN", "null", "true", "Yes", "x", "é", "inf", "-Infinity"],
     *["0", "1", "1.0", " 1 ", "-0", "01", "+1", ".5", "5.", "1e3", "1e999", "1_0", "9" * 25],
     *["1,5", "1,234", "1.234", "1;2", "15%", "\\", "\\u0031", "[1]", "\t", "\r", "\ufeff1", "_"],
-    "0," + "5" * 70,
+    *["0," + "5" * 70, " " * 70 + "12:30", "$1,234", "2.545 €", "5 kg", "007", "a b c d", "a|b"],
+    *["2024-03-15", "1/2/2024", "13/2/2024 10:00", "2024-02-30", "9999-12-31", "x\x1f"],
 ]
 numbers = st.integers(-2, 2) | st.integers() | st.floats()
 scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
-keys = st.sampled_from(["a", "b", "c", "n", "n.a", "y", "z", '"'])
+keys = st.sampled_from(["a", "A", "b", "c", "n", "n.a", "y", "z", '"'])
 values = scalars | st.lists(scalars, max_size=2) | st.dictionaries(keys, scalars, max_size=2)
 objects = st.dictionaries(keys, values, max_size=5) | st.dictionaries(keys, scalars, max_size=5)
 json_lines = objects.map(lambda record: json.dumps(record).encode()) | st.binary(max_size=20)
@@ -50,6 +55,9 @@ fields = st.builds(
             lambda name: HashedField(name, 8),
             lambda name: HashedField(name, 8, text_only=True),
             lambda name: ListedField(name, ("x", "1", "NA")),
+            lambda name: CategoryField(name, 8, text_only=True, any_case=True),
+            TimeField,
+            ShapeProbe,
         ]
     ),
 )
@@ -60,6 +68,7 @@ layouts = st.builds(
     person=st.sampled_from([None, "c"]),
     ignored=st.frozensets(st.sampled_from(["n", "z", "b"])),
     list_unknown=st.just(True),
+    notation=st.sampled_from([None, notation_for(2), notation_for(2)]),
 )
 
 bare_cells = st.sampled_from(ODD_TEXTS) | numbers.map(str) | st.integers(0, 1).map(str)
@@ -106,6 +115,16 @@ def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, o
 
 
 @seeded
+@given(layouts, keys, st.lists(st.lists(scalars, min_size=2, max_size=2), min_size=2, max_size=2))
+def test_no_list_is_read_by_the_sample_of_another(layout, key, lists):
+    """Text makes a list tags, and numbers a vector, which has other names."""
+    odd, usual, vector = (json.dumps({key: x, "y": 1}).encode() for x in (*lists, [1, 2]))
+    for lines in [odd] * 10 + [usual, vector], [usual] * 8 + [odd] + [vector] * 3:
+        alone = [slots(MappingDecoder().decode([parse_object(x)], layout))[0] for x in lines]
+        assert slots(JsonDecoder().decode(lines, layout)) == alone
+
+
+@seeded
 @given(layouts, csv_inputs())
 def test_csv_is_read_as_the_plain_path_reads_each_record_alone(layout, csv_input):
     dialect, lines = csv_input
@@ -133,7 +152,8 @@ def test_changing_one_line_changes_no_other_row(layout, csv_input, json_input, r
 @seeded
 @given(layouts, objects)
 def test_scoring_reads_a_record_as_learning_does(layout, record):
-    layout = replace(layout, label=None, person=None)
+    scored = tuple(field for field in layout.fields if type(field) is not ShapeProbe)
+    layout = replace(layout, fields=scored, label=None, person=None)
     if "n" in record:
         record.pop("n.a", None)  # one name given twice has no agreed meaning
     cells = RowReader(layout).cells(record)
@@ -184,9 +204,11 @@ def items_by_slot(rows, index):
 
 
 @seeded
-@given(layouts, json_lines, st.lists(json_lines, max_size=6))
-def test_a_record_keeps_its_own_items_whatever_the_others_hold(layout, usual, others):
-    layout, lines = replace(layout, fields=(TagsField("a"), *layout.fields)), [usual] * 10 + others
+@given(
+    layouts, st.sampled_from([TagsField, TextField]), json_lines, st.lists(json_lines, max_size=6)
+)
+def test_a_record_keeps_its_own_items_whatever_the_others_hold(layout, kind, usual, others):
+    layout, lines = replace(layout, fields=(kind("a", 8), *layout.fields)), [usual] * 10 + others
     rows = JsonDecoder().decode(lines, layout)
     alone = [MappingDecoder().decode([parse_object(line)], layout) for line in lines]
     assert slots(rows) == [slots(row)[0] for row in alone]

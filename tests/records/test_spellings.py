@@ -35,7 +35,9 @@ def read(field, value, **settings):
     for decoder, payload in forms:
         rows = decoder.decode([payload], layout)
         cell = rows.cells[0, 0]
-        results.append(rows.rejections[0].reason if rows.rejections else None if cell != cell else cell)
+        results.append(
+            rows.rejections[0].reason if rows.rejections else None if cell != cell else cell
+        )
     assert len(set(results)) == 1, results
     return results[0]
 
@@ -58,7 +60,9 @@ NUMBERS = {
 }
 
 
-@pytest.mark.parametrize(("value", "number"), [(v, n) for n in NUMBERS for v in NUMBERS[n]], ids=str)
+@pytest.mark.parametrize(
+    ("value", "number"), [(v, n) for n in NUMBERS for v in NUMBERS[n]], ids=str
+)
 def test_numbers(value, number):
     assert read(NumberField("f"), value) == pytest.approx(number)
 
@@ -75,7 +79,11 @@ MOMENTS = [
     *["2024-03-15T14:30:00Z", "2024-03-15 14:30", "2024-03-15T16:30:00.000+02:00", "20240315T1430"],
     *["2024-03-15 09:30:00 -0500", "2024-03-15 14:30:00 UTC", "2024-03-15 15:30:00+01"],
     *["2024/03/15 2:30 PM", "15/03/2024 14:30", "3/15/24 2:30:00 pm", "15.03.2024, 14.30"],
-    *["Fri, 15 Mar 2024 14:30:00 GMT", "March 15th, 2024 at 2:30 p.m.", "15/Mar/2024:14:30:00 +0000"],
+    *[
+        "Fri, 15 Mar 2024 14:30:00 GMT",
+        "March 15th, 2024 at 2:30 p.m.",
+        "15/Mar/2024:14:30:00 +0000",
+    ],
     *["Fri Mar 15 10:30:00 EDT 2024", "Fri Mar 15 14:30:00 IST 2024", "15-MAR-24 02.30.00 PM"],
     *["Mar 15, 2024 @ 14:30:00.000", "15/03/2024 02:30:00 p. m.", "20240315 14:30:00"],
     *["2024-03-15-14.30.00.000000", "Mar 15 2024 02:30:00:000PM", f"/Date({SECONDS}000)/"],

@@ -1,0 +1,101 @@
+"""Fields that appear, or change their unit, long after discovery."""
+
+import pytest
+
+from streamdp.formats.delimited import CsvDecoder
+from tests.harness import Run
+from tests.synthetic import auc, auc_of, purchases
+
+CHANGES = {
+    "a number appears": ({}, {"device": "number"}),
+    "a category appears": ({}, {"device": "category"}),
+    "euros become cents": ({}, {"unit": 100}),
+    "cents become euros": ({"unit": 100}, {}),
+}
+WAYS = {
+    "one process": {},
+    "workers": {"updates_topic": "u"},
+    "a step set by hand": {"step_size": 2.0},
+    "format 1": {"model_format": 1},
+}
+
+
+def learn(run, records):
+    return run.share_out(records, 3) if run.spec.settings.kafka.updates_topic else run.feed(records)
+
+
+def shortfall(run, **shape):
+    test, logits = purchases(10_000, seed=99, **shape)
+    return auc(logits, test) - auc_of(run.model, test)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_taken_up(change, way):
+    before, after = CHANGES[change]
+    run = learn(Run(delta=1e-6, **WAYS[way]), purchases(60_000, **before)[0])
+    assert shortfall(run, **after) > 0.1
+    assert shortfall(learn(run, purchases(100_000, seed=1, **after)[0]), **after) < 0.015
+
+
+@pytest.fixture
+def settled():
+    return Run(epsilon=3).feed(purchases(25_000)[0])
+
+
+def test_a_new_unit_costs_no_weight(settled):
+    def weights():
+        return dict(zip(settled.learner.encoding.terms, settled.learner.weights[0], strict=True))
+
+    before = weights()
+    settled.feed(purchases(20_000, seed=1, unit=100)[0])
+    assert settled.learner.state.discovery.statistics.rescalings == {"amount": 1}
+    for term in "age:trend", "amount:trend":
+        assert weights()[term] == pytest.approx(before[term], rel=0.3)
+
+
+def test_a_steady_stream_reopens_nothing(settled):
+    fields = settled.learner.encoding.fields
+    assert settled.feed(purchases(60_000, seed=1)[0]).learner.encoding.fields == fields
+
+
+def test_a_change_is_taken_up_across_restarts(settled):
+    for seed in range(1, 21):
+        settled.feed(purchases(2000, seed, unit=100, device="number")[0]).flush().restart()
+    assert shortfall(settled, unit=100, device="number") < 0.025
+
+
+def lines(records, names):
+    return [",".join(str(record.get(name, "")) for name in names).encode() for record in records]
+
+
+@pytest.mark.parametrize("first_header", [["amount", "device", "y"], ["amount", "y"]])
+def test_a_column_that_was_empty_or_absent_is_taken_up(first_header):
+    run = Run(CsvDecoder(first_header), first_header, epsilon=3)
+    run.feed(lines(purchases(25_000)[0], first_header))
+    names = ["amount", "device", "y"]
+    run.decoder = CsvDecoder(names)
+    run.learner.adopt_header(names)
+    run.feed(lines(purchases(25_000, seed=1, device="category")[0], names))
+    assert shortfall(run, device="category") < 0.025
+
+
+def test_a_name_that_few_records_hold_is_never_taken_up(settled):
+    records = purchases(40_000, seed=1)[0]
+    records = [record | {f"key{i // 3}": 1} for i, record in enumerate(records)]
+    assert len(settled.feed(records).learner.encoding.names) == 4
+
+
+@pytest.mark.slow
+def test_workers_do_not_overshoot_when_an_old_model_quickens_its_pace():
+    run = learn(Run(delta=1e-6, updates_topic="u"), purchases(400_000)[0])
+    test, apply, scores = purchases(2000, seed=99, device="category")[0], run.learner.apply, []
+
+    def scored(update):
+        apply(update)
+        scores.append(auc_of(run.model, test))
+
+    run.learner.apply = scored
+    learn(run, purchases(25_000, seed=1, device="category")[0])
+    assert run.learner.state.discovery.pace.age < 30_000 and min(scores) > 0.55
