@@ -116,7 +116,8 @@ def _has_changed(usual: Array, seen: Array, bar: float) -> bool:
         return False
     present = 1 - seen[MISSING_BIN]
     escaped = _beyond(seen) - _beyond(usual) > max(1.5 * bar, MOST_BEYOND * present)
-    return escaped or _differ(_spread(usual), _spread(seen), 2 * bar)
+    # Values that crowd together may still lie on both sides of an edge.
+    return escaped or any(_differ(_spread(usual, n), _spread(seen, n), 2 * bar) for n in (1, 2))
 
 
 def _differ(one: float, other: float, bar: float) -> bool:
@@ -127,6 +128,7 @@ def _beyond(bins: Array) -> float:
     return float(bins[FIRST_NUMBER_BIN] + bins[-1])
 
 
-def _spread(bins: Array) -> float:
+def _spread(bins: Array, width: int) -> float:
+    """The share near the centre that lies outside the fullest run of so many bins."""
     near = bins[FIRST_NUMBER_BIN + 1 : -1]
-    return float(near.sum() - near.max())
+    return float(near.sum() - np.convolve(near, np.ones(width), "valid").max())

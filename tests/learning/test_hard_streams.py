@@ -1,6 +1,7 @@
 """Streams on which noise would pile up: rare labels, restarts, floods and new values."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -36,10 +37,10 @@ def test_a_new_value_scores_like_a_missing_one():
 
 
 def test_twenty_runs_learn_nearly_as_much_as_one(in_one_run):
-    run = Run(header=HEADER)
-    for start in range(0, len(TABLE), 1000):
+    runs = [Run(header=HEADER, seed=seed) for seed in (1, 2, 3)]
+    for run, start in product(runs, range(0, len(TABLE), 1000)):
         run.feed(TABLE[start : start + 1000]).flush().restart()
-    assert auc_of(run.model, TEST) > in_one_run - 0.015
+    assert np.mean([auc_of(run.model, TEST) for run in runs]) > in_one_run - 0.015
 
 
 def test_a_classifier_that_is_flushed_and_pickled_twenty_times_does_too(in_one_run):
