@@ -1,6 +1,6 @@
 """streamdp beside non-private River, on a folder of NAME.train.csv and NAME.test.csv files.
 
-The label column is `label`. Nothing else is declared but the classes, unless a NAME.toml with
+They may also be .jsonl. The label column is `label`. Nothing else is declared but the classes, unless a NAME.toml with
 settings lies beside the stream. River's Phishing is always there, as `phishing`.
 """
 
@@ -27,7 +27,7 @@ SHORT_STREAM, SHORT_RUNS = 2000, 30
 class Stream:
     def __init__(self, train: Path, scratch: Path) -> None:
         self.name, self.train, self._scratch = train.name.split(".")[0], train, scratch
-        self.test = list(read_records(train.with_name(f"{self.name}.test.csv")))
+        self.test = list(read_records(train.with_name(f"{self.name}.test{train.suffix}")))
         self.labels = [record.pop("label") for record in self.test]
         self.classes = sorted(set(self.labels))
         self.config = train.with_name(f"{self.name}.toml")
@@ -129,7 +129,7 @@ def main(
     results = {}
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        for train in [*sorted(folder.glob("*.train.csv")), write_phishing(scratch)]:
+        for train in [*sorted(folder.glob("*.train.*")), write_phishing(scratch)]:
             if only and train.name.split(".")[0] not in only:
                 continue
             stream = Stream(train, scratch)

@@ -1,4 +1,4 @@
-"""Synthetic scenarios: drift, new values, the local model, two budgets, and many people."""
+"""Synthetic scenarios: drift, new values, changing fields, the local model, two budgets, and many people."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ from benchmarks.processes import measure
 from streamdp import DPClassifier, Model, local_report
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere
-from tests.synthetic import shops
+from tests.synthetic import auc, auc_of, purchases, shops
 
 
 def summary(values: Any) -> str:
@@ -60,6 +60,32 @@ def values(runs: int) -> None:
         scores.append(accuracy(model, test))
     best = np.mean([(record["x"] > 0) == record["y"] for record in test])
     print(f"New values: {summary(scores)}, where the number alone gives {best:.3f}")
+
+
+FIELD_CHANGES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "A number appears": ({}, {"device": "number"}),
+    "A category appears": ({}, {"device": "category"}),
+    "Euros become cents": ({}, {"unit": 100}),
+    "Cents become euros": ({"unit": 100}, {}),
+}
+
+
+def fields(runs: int) -> None:
+    """The AUC that is missing to the best possible, 100,000 records after a field has changed."""
+    for name, change in FIELD_CHANGES.items():
+        for workers in 0, 3:
+            gaps = [_change_once(*change, workers, run) for run in range(runs)]
+            print(f"{name}, with {workers or 'no'} workers:", summary(gaps))
+
+
+def _change_once(before: dict[str, Any], after: dict[str, Any], workers: int, run: int) -> float:
+    records = purchases(100_000, 2 * run, **before)[0] + purchases(100_000, 2 * run + 1, **after)[0]
+    if workers:
+        learner = Run(delta=1e-6, seed=run, updates_topic="u").share_out(records, workers)
+    else:
+        learner = Run(delta=1e-6, seed=None).feed(records)
+    test, logits = purchases(30_000, 1000, **after)
+    return float(auc(logits, test) - auc_of(learner.model, test))
 
 
 def local(runs: int) -> None:
@@ -117,7 +143,7 @@ def people(runs: int) -> None:
 
 
 SCENARIOS: dict[str, Callable[[int], None]] = {
-    scenario.__name__: scenario for scenario in (drift, values, local, budgets, people)
+    scenario.__name__: scenario for scenario in (drift, values, fields, local, budgets, people)
 }
 
 

@@ -10,8 +10,11 @@ Record = dict[str, Any]
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """A CSV file's rows, with numbers as numbers."""
+    """JSON lines, or a CSV file's rows with numbers as numbers."""
     with path.open(newline="") as file:
+        if path.suffix == ".jsonl":
+            yield from map(json.loads, file)
+            return
         for row in csv.DictReader(file):
             yield {name: _typed(text) for name, text in row.items()}
 

@@ -40,6 +40,8 @@ class DPClassifier(base.MiniBatchClassifier):
         of categories, or `{"min": …, "max": …}`. Without it, fields are discovered privately.
     fields
         Optional. Like `features`, but the fields that it leaves out are still discovered.
+    decimal, date_order
+        Optional. How to read "1,234" ("." or ",") and "01/02/2024" ("dmy" or "mdy").
     person, max_per_person
         Protect each person, named by this field of `x`, and use this many of their records.
     seed
