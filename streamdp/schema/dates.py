@@ -1,4 +1,4 @@
-"""Dates and times, as seconds since 1970 in UTC. docs/input.md lists the spellings."""
+"""Dates and times, as seconds since 1970 in UTC. docs/values.md lists the spellings."""
 
 import re
 import unicodedata

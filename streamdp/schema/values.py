@@ -1,4 +1,4 @@
-"""What one value means: a number, a canonical text, or nothing. docs/input.md gives the rules."""
+"""What one value means: a number, a canonical text, or nothing. docs/values.md gives the rules."""
 
 import math
 import re
