@@ -1,7 +1,7 @@
 """streamdp beside non-private River, on a folder of NAME.train.csv and NAME.test.csv files.
 
-They may also be .jsonl. The label column is `label`. Nothing else is declared but the classes, unless a NAME.toml with
-settings lies beside the stream. River's Phishing is always there, as `phishing`.
+They may also be .jsonl. The label is `label`. Nothing else is declared but the classes, unless a
+NAME.toml with settings lies beside the stream. River's Phishing is always there, as `phishing`.
 """
 
 import subprocess

@@ -1,4 +1,4 @@
-"""Synthetic scenarios: drift, new values, changing fields, the local model, two budgets, and many people."""
+"""Synthetic scenarios: drift, new values and fields, the local model, two budgets, many people."""
 
 import json
 import subprocess

@@ -63,7 +63,7 @@ class _StructMaker:
         # Such an array would be one value if it held text, so no record that fits may hold any.
         numbers_only = is_array and self._layout.is_list(prefix[:-1]) is None
         if numbers_only and any(isinstance(item, str) for item in sample):
-            raise _Unsuitable  # the sample's unknown names would not be those of the records that fit
+            raise _Unsuitable  # the records that fit would have other unknown names than it
         keys = {}
         fields: list[Any] = []
         for place, (key, value) in enumerate(enumerate(sample) if is_array else sample.items()):

@@ -97,7 +97,7 @@ class UpdateBatcher:
         current = update.stage == stage.number
         if not (current or self._learner.takes(update)):
             return True
-        if not (1 / _LARGEST < update.share <= 1 and 1 / _LARGEST < (update.rate or 1)):
+        if not (1 / _LARGEST < update.share <= 1 and (update.rate or 1) > 1 / _LARGEST):
             return False
         shape = self._learner.weights.shape
         if gradient and not _is_sum(gradient, shape):

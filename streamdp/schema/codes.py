@@ -10,7 +10,7 @@ from streamdp.schema.fields.base import FIRST_NUMBER_BIN, MISSING_BIN
 
 BUCKETS = 31  # a prime, so that neither neighbours nor round numbers crowd together
 FRACTION_BIN = 0
-# Small or round, as amounts often are, or neither × the remainder × the error: below 0, none, above.
+# Small or round, as amounts often are, or neither × the remainder × the error's sign.
 GRID = 2, BUCKETS, 3
 CODE_BINS = FIRST_NUMBER_BIN + int(np.prod(GRID))
 

@@ -23,7 +23,8 @@ MULTIPLES = {"k": 3, "K": 3, "M": 6, "bn": 9, " thousand": 3, " million": 6, " b
 _LETTERS = r"[^\W\d_]"
 UNIT = (
     rf" ?(?:%|{CURRENCY}|(?i:{'|'.join(_UNITS.split())})[²³]?|°[CF]?|[LVW円元]|Kč|zł|Ft"
-    rf"|sq\.? ?(?:ft|m|mi|km)\.?|(?:{CURRENCY}|{_LETTERS}{{0,6}}) ?/ ?{_LETTERS}(?:{_LETTERS}|[23]){{0,6}})"
+    rf"|sq\.? ?(?:ft|m|mi|km)\.?"
+    rf"|(?:{CURRENCY}|{_LETTERS}{{0,6}}) ?/ ?{_LETTERS}(?:{_LETTERS}|[23]){{0,6}})"
     # Any other word needs a space and a small letter, which "4WD" and "200 OK" lack.
     rf"| (?![A-Z]|[ap]\.?m\b|[cd]r\b){_LETTERS}{{1,12}}\.?"
 )

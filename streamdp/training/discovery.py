@@ -109,6 +109,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             parameters = self._with_own_buckets(spec, parameters)
             if reformatted:  # what format 1 took for an id may be a time, or text
                 muted = [f.name for f in parameters.encoding.of(HashedField) if f.muted]
+                self.statistics.suspect_codes(parameters.encoding)
                 parameters = self._reopen(spec, parameters, muted)
             self._next_survey(spec, parameters)
         elif stage.watch is None and watch_beside(

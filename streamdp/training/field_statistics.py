@@ -82,6 +82,12 @@ class FieldStatistics(Struct):
             probed = {*undecided_names(encoding), *times}
             self.shapes |= {name: Pooled() for name in names if name in probed}
 
+    def suspect_codes(self, encoding: Encoding) -> None:
+        """Among the numbers that were settled before the model's format had codes."""
+        for name, (field, *others) in encoding.named.items():
+            if type(field) is NumberField and not (field.declared or others):
+                self.codes[name] = Pooled()
+
     def may_change(self, encoding: Encoding, names: Iterable[str]) -> list[str]:
         """Of fields that the watch has flagged, those about which a survey could learn more."""
         numbers = {field.name for field in encoding.of(NumberField)}

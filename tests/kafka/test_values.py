@@ -12,8 +12,12 @@ from streamdp.kafka.avro import NOT_AVRO
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import client_config
 from streamdp.kafka.registry import UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
+from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
+from streamdp.schema.fields.times import TimeField
+from streamdp.schema.fields.words import TagsField
 from streamdp.schema.layout import Layout
+from streamdp.schema.notation import notation_for
 from streamdp.settings import InputSettings, KafkaSettings, Settings
 from streamdp.sources.base import Chunk
 from tests.kafka.schema_registry import avro, framed, record_schema
@@ -29,10 +33,10 @@ def preparer(url=None, format="auto", **more):
     return values.Preparer(settings, client_config(kafka).registry)
 
 
-def decode(prepare, *payloads):
+def decode(prepare, *payloads, layout=LAYOUT):
     """For each payload, its x or its rejection."""
     chunk = prepare.prepare(Chunk("t:0", payloads, range(len(payloads))))
-    rows = values.ValueDecoder().decode(chunk.payloads, LAYOUT)
+    rows = values.ValueDecoder().decode(chunk.payloads, layout)
     return [rows.rejections.get(slot, cells[0]) for slot, cells in enumerate(rows.cells.tolist())]
 
 
@@ -112,6 +116,23 @@ def test_times_stay_numbers_and_decimals_are_scaled(registry):
         registry.register(number, schema)
         payloads.append(framed(number, avro(schema, {"x": x, "y": 1})))
     assert decode(preparer(registry.url), *payloads) == [12.34, 2**52]
+
+
+@pytest.mark.parametrize(
+    ("field", "kind", "x", "cell"),
+    [
+        (TimeField("X"), {"type": "int", "logicalType": "date"}, 19_797, 19_797 * 86_400),
+        (TimeField("X"), {"type": "long", "logicalType": "timestamp-micros"}, 17 * 10**14, 1.7e9),
+        (NumberField("X"), {"type": "int", "logicalType": "time-millis"}, 9_000_000, 9000),
+        (NumberField("X"), "string", "$9,500.00", 9500),
+        (TagsField("X", 8), {"type": "array", "items": "string"}, ["a", "b", "a"], 2),
+    ],
+)
+def test_format_2_reads_avro_as_it_reads_json(registry, field, kind, x, cell):
+    registry.register(1, schema := record_schema("Row", x=kind, y="int"))
+    layout = Layout((field,), label="y", notation=notation_for(2))
+    payload = framed(1, avro(schema, {"x": x, "y": 1}))
+    assert decode(preparer(registry.url), payload, layout=layout) == [cell]
 
 
 def test_arrays_and_maps_are_read(registry):

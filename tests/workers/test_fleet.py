@@ -8,6 +8,7 @@ import numpy as np
 from streamdp import Model
 from tests.kafka.pipeline import values
 from tests.support import http, sphere
+from tests.synthetic import auc, auc_of, purchases
 from tests.workers.fleet import account, ready, settle
 
 
@@ -137,6 +138,27 @@ def test_discovery_and_quality_work_across_workers(fleet):
     published = [message.value() for message in fleet.read(fleet.updates_topic)]
     published += [http(worker.port, "/metrics")[1] for worker in workers]
     assert not any(b"rare_" in text for text in published)
+
+
+def test_workers_take_up_a_new_field_and_a_new_unit(fleet):
+    (fleet.folder / "streamdp.toml").write_text('[privacy]\nepsilon = 3\n[input]\nlabel = "y"\n')
+    fleet.create(2)
+    learner, workers = fleet.learner(batch=None), [fleet.worker() for _ in range(2)]
+    settle(workers, 2)
+    changed = {"unit": 100, "device": "number"}
+    for seed, (shape, count, total) in enumerate(
+        [({}, 30_000, 30_000), (changed, 100_000, 130_000)]
+    ):
+        records = purchases(count, seed, **shape)[0]
+        for partition in range(2):
+            fleet.produce([json.dumps(r).encode() for r in records[partition::2]], partition)
+        assert account(learner, total)["lost"] == 0
+
+    test, logits = purchases(5000, seed=9, **changed)
+    assert (
+        auc_of(Model.load(fleet.folder / "state" / "model.json"), test) > auc(logits, test) - 0.025
+    )
+    assert "field 'amount': rescaled" in learner.log and "rejected" not in learner.log
 
 
 def test_seeded_workers_draw_different_noise(fleet):
