@@ -18,8 +18,8 @@ GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
 # At its own pace: the maturity at which the batch begins to grow, and how far it grows.
 FIRST_DOUBLING, PACED_GROWTH = 64, 32
-# A rarer label moves the weights so slowly that fewer, larger batches do, and those add less noise.
-SLOW_FIRMNESS, MOST_RARITY = 0.2, 4
+# Below this firmness the weights move so slowly that fewer, larger batches do, with less noise.
+SLOW_FIRMNESS, MOST_RARITY = 0.5, 4
 
 
 def is_self_tuning(settings: Settings) -> bool:
