@@ -11,7 +11,7 @@ from streamdp.schema.layout import Layout
 from streamdp.schema.names import name_key
 from streamdp.schema.notation import Notation
 from streamdp.training.learner import Learner
-from streamdp.training.verdicts import Verdict, verdicts
+from streamdp.training.verdicts import Verdict, taken_for, verdicts
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,8 @@ class FieldLog:
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
-        self._said: dict[str, Verdict] = {}
+        features = learner.spec.declared.named  # what is taken as declared needs no word
+        self._said = {name: taken_for(fields) for name, fields in features.items()}
         self._rescalings = dict(learner.state.discovery.statistics.rescalings)
         self._left_out = 0
         self._seen: tuple[object, ...] = (None, None, None)

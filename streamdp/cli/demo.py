@@ -1,3 +1,5 @@
+import logging
+
 import click
 
 
@@ -19,6 +21,7 @@ def demo(epsilon: float, name: str) -> None:
     from streamdp.lab.display import aligned, progress_bar
     from streamdp.river.classifier import DPClassifier
 
+    logging.getLogger("streamdp.field_log").setLevel(logging.WARNING)
     model = DPClassifier(epsilon)
     data = load(name)
     click.echo(

@@ -13,7 +13,12 @@ from streamdp.training.pace import Pace
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import plain_weights, preconditioned_weights
 from streamdp.training.shrinkage import Uncertainty
-from streamdp.training.tuning import batch_noise, paced_hyperparameters
+from streamdp.training.tuning import (
+    STEP_SIZE,
+    batch_noise,
+    default_batch_size,
+    paced_hyperparameters,
+)
 
 # A term's step is shortened until the noise that piles up in its weight stays below this.
 LARGEST_WANDER = 1.5
@@ -35,6 +40,8 @@ class Steps:
         self._spec, self._pace = spec, pace
         self._rivals = _rival_classes(parameters)
         self.hyper = hyper = paced_hyperparameters(spec, parameters.encoding, pace, self._rivals)
+        first_rate = STEP_SIZE / spec.clip / default_batch_size(spec, parameters.encoding)
+        self._has_slowed = hyper.worker_step().rate < 0.99 * first_rate
         self._occupied, shares, _ = parameters.occupancy
         length = math.sqrt(parameters.variances(self._occupied * shares).sum())
         parts = parameters.variances(shares) / length
@@ -86,12 +93,12 @@ class Steps:
         added = lasting + (rates * boost * update.share) ** 2 * slots * self._chance
         left_in_average = math.log1p(math.e * min(place, bands) * newest) / math.pi
         before = parameters.uncertainty or Uncertainty.blank(parameters.encoding.size)
-        uncertainty = before.after_step(
-            undone=np.minimum(1, -np.expm1(-pull) * boost * update.share),
-            added=added * -np.expm1(-2 * pull) / (2 * pull),
-            newest=newest,
-            passing=passing * left_in_average / (1 + pull / newest) ** 2,
-        )
+        undone = np.minimum(1, -np.expm1(-pull) * boost * update.share)
+        uncancelled = passing * left_in_average / (1 + pull / newest) ** 2
+        if self._has_slowed:  # shorter steps cannot cancel the noise that longer ones added
+            uncancelled = np.maximum(uncancelled, before.passing * (1 - undone) ** 2)
+        added *= -np.expm1(-2 * pull) / (2 * pull)
+        uncertainty = before.after_step(undone, added, newest, uncancelled)
         expected = uncertainty.distance + passing * PASSING_NOISE * (1 - newest) ** 2
         unrest = self._unrest(parameters, averaged, expected)
         self._pace.note_step(slots, unrest, restarted=restarted)

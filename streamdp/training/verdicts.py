@@ -56,10 +56,14 @@ def verdicts(discovery: Discovery, encoding: Encoding, *, final: bool) -> dict[s
         elif (usual := discovery.watch.usual.get(name)) is not None and (
             usual[MISSING_BIN] > MOSTLY_MISSING
         ):
-            found[name] = Verdict(f"taken for {meaning(fields)}, which few records hold", True)
+            found[name] = Verdict(f"{taken_for(fields).text}, which few records hold", True)
         else:
-            found[name] = Verdict(f"taken for {meaning(fields)}")
+            found[name] = taken_for(fields)
     return found
+
+
+def taken_for(fields: Sequence[Field]) -> Verdict:
+    return Verdict(f"taken for {meaning(fields)}")
 
 
 def meaning(fields: Sequence[Field]) -> str:

@@ -23,7 +23,7 @@ def test_noised_figures_are_near_the_true_ones():
     records = stream(60_000, np.ones(5))
     for record in records[::5]:
         record["y"] = "junk"
-    run = Run(delta=1e-6).feed(records)
+    run = Run(delta=1e-6, batch_size=183).feed(records)  # a window ends with a batch
     quality = run.learner.document().quality
     assert 15_000 < quality.records < 30_000
     found, true = quality.estimates, accuracy(run.model, stream(20_000, np.ones(5), seed=1))
