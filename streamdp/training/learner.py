@@ -17,7 +17,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import quality
 from streamdp.training.discovery import Discovery
 from streamdp.training.names import room_for_fields
-from streamdp.training.optimiser import Hyperparameters, Iterates, descend, loosen
+from streamdp.training.optimiser import LOOSENING, Hyperparameters, Iterates, descend, loosen
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import plain_weights
 from streamdp.training.steps import Steps
@@ -52,6 +52,7 @@ class Learner:
         self.state = state
         self._steps: Steps | None = None  # if the learner sets its own pace
         self._steps_taken = 0  # since the restart
+        self._loosened_at = 0  # a step
         self._published: Array | None = None
         self.header: Sequence[str] | None = None  # of the present input
         self._tune()
@@ -122,7 +123,11 @@ class Learner:
         if update.quality:
             self._note_quality(update.quality)
         if update.gradient and self.takes(update):
-            self._step(update, update.gradient)
+            # A move that was meant for the weights before they were loosened would turn them around.
+            part = LOOSENING if update.step < self._loosened_at else 1.0
+            total = Noisy(part * update.gradient.values, part * update.gradient.std)
+            midway = None if update.midway is None else part * update.midway
+            self._step(replace(update, gradient=total, midway=midway), total)
         telling = update.survey or update.feedback or update.watch
         if update.stage == state.discovery.stage.number and telling:
             state.parameters = state.discovery.absorb(self.spec, state.parameters, update)
@@ -151,6 +156,7 @@ class Learner:
         if is_self_tuning(self.spec.settings) and quality.accuracy_fell(state.windows, window):
             state.parameters = replace(state.parameters, iterates=loosen(state.parameters.iterates))
             state.discovery.pace.forget_all_but(AGE_AFTER_CHANGE)
+            self._loosened_at = state.step
         state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
 
     def _tune(self) -> None:
