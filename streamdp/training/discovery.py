@@ -37,7 +37,7 @@ from streamdp.training.preconditioning import recentred
 from streamdp.training.refinement import Refinement
 from streamdp.training.stages import sized_survey, watch_beside
 from streamdp.training.tuning import default_batch_size, sets_own_pace
-from streamdp.training.watch import Watch
+from streamdp.training.watch import Watch, has_escaped
 
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
 LONGEST_SURVEY = 256  # in default batches, once the fields are settled
@@ -192,7 +192,9 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             plain = [
                 n for n in asked.edges if n not in asked.shapes and n not in self.statistics.clocks
             ]
-            changed += self.watch.changed(window, plain) or self.watch.changed(pooled, plain)
+            changed += self.watch.alarms(window, pooled, plain)
+            escaped = [name for name in changed if name in plain and has_escaped(window, name)]
+            parameters = self.statistics.note_clocks(parameters, escaped)
             parameters = self.statistics.refine(spec, parameters, pooled._replace(codes={}))
             parameters = self.statistics.refine(spec, parameters, window)
         parameters = self._reopen(
@@ -272,7 +274,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         encoding, statistics = parameters.encoding, self.statistics
         batch, early = default_batch_size(spec, encoding), self._is_early(spec, parameters)
         centring = parameters.preconditioner is not None and encoding.intercept
-        wanted = statistics.unfinished or (early and (statistics.edges() or centring))
+        first_means = centring and self.reopened_at is None
+        wanted = statistics.unfinished or (early and (statistics.edges() or first_means))
         if spec.local or not wanted:
             self.watch.expect(encoding, statistics)
             statistics.close()

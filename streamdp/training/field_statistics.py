@@ -88,6 +88,14 @@ class FieldStatistics(Struct):
             if type(field) is NumberField and not (field.declared or others):
                 self.codes[name] = Pooled()
 
+    def note_clocks(self, parameters: Parameters, escaped: Sequence[str]) -> Parameters:
+        """A time has no unit to change, so one that has left its range only rises."""
+        fields = list(parameters.encoding.fields)
+        for trend in (f for f in parameters.encoding.of(TrendField) if f.name in escaped):
+            self.clocks[trend.name] = trend.centre
+            fields = calendar.without_trend(fields, trend.name)
+        return parameters.with_fields(fields)
+
     def may_change(self, encoding: Encoding, names: Iterable[str]) -> list[str]:
         """Of fields that the watch has flagged, those about which a survey could learn more."""
         numbers = {field.name for field in encoding.of(NumberField)}

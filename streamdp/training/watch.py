@@ -22,6 +22,7 @@ ONE_BIN = np.zeros(2)
 CHANGE = 3.0  # the factor by which a share must grow or shrink
 LEAST_CHANGE = 0.02  # and the difference
 MOST_BEYOND = 0.6  # of a number's values
+FREE_ALARMS, LONGEST_REST = 2, 1024  # the latter in windows
 NEW_HOLDERS = 0.1  # so many more records with unknown names call for a vote at once
 
 
@@ -33,6 +34,8 @@ class Watch(Struct):
     patience: int = 0
     waited: int = 0
     holders: float = 0.0  # the share of records with unknown names, at the last such vote
+    alarmed: dict[str, int] = {}  # how often each field has changed
+    resting: dict[str, int] = {}  # for how many more windows it is not heeded
 
     def expect(self, encoding: Encoding, statistics: FieldStatistics) -> None:
         """Takes over what the surveys last saw."""
@@ -75,7 +78,18 @@ class Watch(Struct):
     def note_vote(self, *, found: bool) -> None:
         self.waited, self.patience = 0, 0 if found else min(2 * self.patience + 1, MOST_PATIENCE)
 
-    def changed(self, counts: Counts, names: list[str]) -> list[str]:
+    def alarms(self, window: Counts, pooled: Counts, names: list[str]) -> list[str]:
+        """A field that changes again and again, such as a counter, is heeded ever more rarely."""
+        self.resting = {name: windows - 1 for name, windows in self.resting.items() if windows}
+        heeded = [name for name in names if name not in self.resting]
+        found = self._changed(window, heeded) or self._changed(pooled, heeded)
+        for name in found:
+            count = self.alarmed[name] = self.alarmed.get(name, 0) + 1
+            if count > FREE_ALARMS:
+                self.resting[name] = min(LONGEST_REST, 4 ** (min(count, 9) - 1))
+        return found
+
+    def _changed(self, counts: Counts, names: list[str]) -> list[str]:
         """Those of the names whose histograms are far from the usual."""
         if counts.usable < NEW_BIN * counts.wary:
             return []
@@ -99,6 +113,11 @@ def watch_edges(encoding: Encoding) -> dict[str, Array]:
         else:
             del edges[field.name]
     return edges
+
+
+def has_escaped(counts: Counts, name: str) -> bool:
+    bins = counts.bins[name]
+    return _beyond(bins) > MOST_BEYOND * (counts.usable - bins[MISSING_BIN]) > 0
 
 
 def _unknown_past(seen: Array) -> Array:

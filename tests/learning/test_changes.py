@@ -61,6 +61,27 @@ def test_a_steady_stream_reopens_nothing(settled):
     assert settled.feed(purchases(60_000, seed=1)[0]).learner.encoding.fields == fields
 
 
+def test_a_unit_may_change_back_soon(settled):
+    settled.feed(purchases(10_000, seed=1, unit=100)[0]).feed(purchases(20_000, seed=2)[0])
+    assert shortfall(settled) < 0.015
+
+
+def test_a_counter_is_rescaled_ever_more_rarely():
+    records = [record | {"row": 5e6 + i} for i, record in enumerate(purchases(250_000)[0])]
+    run = Run(epsilon=3).feed(records)
+    assert run.learner.state.discovery.watch.alarmed["row"] <= 4 and shortfall(run) < 0.01
+
+
+def test_a_time_that_begins_to_rise_loses_its_trend_and_is_not_rescaled():
+    records = purchases(40_000)[0]
+    times = [1.6e9 + i * 7919 % 25_000 * 60 if i < 25_000 else 1.7e9 + i for i in range(40_000)]
+    stream = [record | {"at": at} for record, at in zip(records, times, strict=True)]
+    run = Run(epsilon=3).feed(stream[:25_000])
+    assert "at:trend" in run.learner.encoding.terms
+    assert "at:trend" not in run.feed(stream[25_000:]).learner.encoding.terms
+    assert not run.learner.state.discovery.statistics.rescalings
+
+
 def test_a_change_is_taken_up_across_restarts(settled):
     for seed in range(1, 21):
         settled.feed(purchases(2000, seed, unit=100, device="number")[0]).flush().restart()
