@@ -37,7 +37,7 @@ from streamdp.training.preconditioning import recentred
 from streamdp.training.refinement import Refinement
 from streamdp.training.stages import sized_survey, watch_beside
 from streamdp.training.tuning import default_batch_size, sets_own_pace
-from streamdp.training.watch import Watch, has_escaped
+from streamdp.training.watch import Watch, has_moved_aside
 
 SURVEYED_BATCHES = 128  # discovery ends after about this many default batches
 LONGEST_SURVEY = 256  # in default batches, once the fields are settled
@@ -193,8 +193,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
                 n for n in asked.edges if n not in asked.shapes and n not in self.statistics.clocks
             ]
             changed += self.watch.alarms(window, pooled, plain)
-            escaped = [name for name in changed if name in plain and has_escaped(window, name)]
-            parameters = self.statistics.note_clocks(parameters, escaped)
+            moved = [name for name in changed if name in plain and has_moved_aside(window, name)]
+            parameters = self.statistics.note_clocks(parameters, moved)
             parameters = self.statistics.refine(spec, parameters, pooled._replace(codes={}))
             parameters = self.statistics.refine(spec, parameters, window)
         parameters = self._reopen(

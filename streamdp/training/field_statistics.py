@@ -88,10 +88,10 @@ class FieldStatistics(Struct):
             if type(field) is NumberField and not (field.declared or others):
                 self.codes[name] = Pooled()
 
-    def note_clocks(self, parameters: Parameters, escaped: Sequence[str]) -> Parameters:
-        """A time has no unit to change, so one that has left its range only rises."""
+    def note_clocks(self, parameters: Parameters, moved: Sequence[str]) -> Parameters:
+        """A time has no unit to change, so one that has moved off its centre only rises."""
         fields = list(parameters.encoding.fields)
-        for trend in (f for f in parameters.encoding.of(TrendField) if f.name in escaped):
+        for trend in (f for f in parameters.encoding.of(TrendField) if f.name in moved):
             self.clocks[trend.name] = trend.centre
             fields = calendar.without_trend(fields, trend.name)
         return parameters.with_fields(fields)

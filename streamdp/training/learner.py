@@ -123,7 +123,7 @@ class Learner:
         if update.quality:
             self._note_quality(update.quality)
         if update.gradient and self.takes(update):
-            # A move that was meant for the weights before they were loosened would turn them around.
+            # A move that was meant for the weights before their loosening would turn them around.
             part = LOOSENING if update.step < self._loosened_at else 1.0
             total = Noisy(part * update.gradient.values, part * update.gradient.std)
             midway = None if update.midway is None else part * update.midway

@@ -23,6 +23,7 @@ CHANGE = 3.0  # the factor by which a share must grow or shrink
 LEAST_CHANGE = 0.02  # and the difference
 MOST_BEYOND = 0.6  # of a number's values
 FREE_ALARMS, LONGEST_REST = 2, 1024  # the latter in windows
+ONE_SIDE = 0.75
 NEW_HOLDERS = 0.1  # so many more records with unknown names call for a vote at once
 
 
@@ -115,9 +116,12 @@ def watch_edges(encoding: Encoding) -> dict[str, Array]:
     return edges
 
 
-def has_escaped(counts: Counts, name: str) -> bool:
-    bins = counts.bins[name]
-    return _beyond(bins) > MOST_BEYOND * (counts.usable - bins[MISSING_BIN]) > 0
+def has_moved_aside(counts: Counts, name: str) -> bool:
+    """Whether nearly all of a number's values lie on one side of its centre."""
+    numbers = counts.bins[name][FIRST_NUMBER_BIN:]
+    side, present = len(numbers) // 2, counts.usable - counts.missing(name)
+    most = max(numbers[:side].sum(), numbers[side + 1 :].sum())
+    return bool(most > max(ONE_SIDE * present, NEW_BIN * counts.wary))
 
 
 def _unknown_past(seen: Array) -> Array:
