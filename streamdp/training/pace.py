@@ -12,6 +12,7 @@ CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is
 USABLE_MEMORY, CURVATURE_MEMORY, UNREST_MEMORY = 0.97, 0.85, 0.9
 LEAST_SLOTS_PER_NOISE = 10
 REVERSAL_MEMORY, MOST_REVERSALS = 0.98, 2.5
+SHORT_RUN = 64  # batches
 FIRST_FIRMNESS = 0.6  # about that of a balanced label that is learned fairly well
 USUAL_WORST_ERROR = 0.7  # by which a record's gradient is divided
 # The newest iterate's weight in the average: for each unit of unrest above 1, and at the most.
@@ -84,6 +85,9 @@ class Pace(Struct):
         if not self.curvature.slots:
             return FIRST_FIRMNESS
         return min(1.0, max(0.0, self.curvature.value) + self.curvature.std)
+
+    def restarts_often(self, batch_size: int) -> bool:
+        return self.restarts * SHORT_RUN * batch_size > self.age
 
     def curvature_of(self, rows: int) -> float:
         """For each slot and each row of the weights, along a term that fills the record's row."""

@@ -1,6 +1,7 @@
 """How long a survey or a watch must be, and how much of the budget its histograms need."""
 
 import math
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -27,15 +28,17 @@ WATCHED_BATCHES, SLOTS_PER_NOISE = 32, 25
 
 
 def sized_survey(
-    spec: ModelSpec, encoding: Encoding, statistics: FieldStatistics, stage: Stage, least: int
+    spec: ModelSpec, encoding: Encoding, codes: Collection[str], stage: Stage, least: int
 ) -> Stage:
-    """The stage, with a length of at least so many slots, in whole default batches."""
+    """The stage, with a length of at least so many slots, in whole default batches.
+
+    `codes` are the numbers that may be codes.
+    """
     batch = default_batch_size(spec, encoding)
     if least >= CODES_BATCHES * batch:
         # With many classes, it takes longer than a survey to tell a code among few values.
         wide = {f.name for f in encoding.of(NumberField) if spec.rows == 1 or f.scale > SPARSE}
-        codes = tuple(name for name in statistics.codes if name in stage.edges and name in wide)
-        stage = replace(stage, codes=codes)
+        stage = replace(stage, codes=tuple(n for n in codes if n in stage.edges and n in wide))
     noise = _histogram_noise(spec, stage, encoding, "histograms")
     length = batch * math.ceil(max(1, FIRST_SURVEY_SIGMAS * noise, least) / batch)
     finest = FINEST_FOR_CODES if stage.codes else FINEST_SHARE
