@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ def _unit_code(notation: Notation, value: Scalar) -> float:
     return zlib.crc32(unit.lower().encode()) if unit else math.nan
 
 
+def _readers(name: str) -> tuple[Field, ...]:
+    return NumberField(name), ShapeProbe(name, True), HashedField(name, 1), _UnitProbe(name)
+
+
 class Sample:
     def __init__(self, spec: ModelSpec, decoder: Decoder, payloads: Sequence[Any]) -> None:
         self._spec, self._decoder, self._payloads = spec, decoder, payloads
@@ -60,6 +64,8 @@ class Sample:
         common = sorted(name for name, count in holders.items() if count >= LEAST_HOLDERS)
         self.names = list(decoder.header or common)  # all that may be shown
         self.has_rare_names = len(holders) > len(self.names)
+        declared = replace(self._bare, ignored=frozenset(self._declared))
+        self._undeclared = [name for name in self.names if not declared.ignores(name)]
 
     def rows(self) -> Iterator[FieldRow]:
         settings, key = self._spec.settings, self._bare.key
@@ -68,8 +74,7 @@ class Sample:
         roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
         by_key = {key(name): role for name, role in roles.items() if name}
         unused = replace(self._bare, ignored=frozenset([*settings.input.ignore]))
-        declared = replace(self._bare, ignored=frozenset(self._declared))
-        for name in (name for name in self.names if not declared.ignores(name)):
+        for name in self._undeclared:
             if role := by_key.get(key(name)):
                 yield FieldRow(name, role, [])
             elif settings.features or unused.ignores(name):
@@ -77,11 +82,18 @@ class Sample:
             else:
                 yield FieldRow(name, *self._judge(name, ()))
 
+    @cached_property
+    def _cells(self) -> dict[str, Array]:
+        """For each name, its readers × records. All are read at once, as a table may be wide."""
+        names = [*self._declared, *self._undeclared]
+        fields = tuple(reader for name in names for reader in _readers(name))
+        rows = self._decoder.decode(
+            self._payloads, replace(self._bare, fields=fields, list_unknown=False)
+        )
+        return dict(zip(names, np.split(rows.cells.T, len(names)), strict=True))
+
     def _judge(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
-        readers = NumberField(name), ShapeProbe(name, True), HashedField(name, 1), _UnitProbe(name)
-        layout = replace(self._bare, fields=readers, list_unknown=False)
-        rows = self._decoder.decode(self._payloads, layout)
-        numbers, shapes, hashes, units = (cells[cells == cells] for cells in rows.cells.T)
+        numbers, shapes, hashes, units = (cells[cells == cells] for cells in self._cells[name])
         counts = np.bincount(shapes.astype(np.int64), minlength=len(Shape)).astype(np.float64)
         plain = len(numbers) - counts[Shape.PADDED] - counts[Shape.DECIMAL_COMMA]
         profile = Profile(max(0.0, float(plain)), counts)
@@ -129,7 +141,6 @@ def _repeats(hashes: Array) -> float:
 
 def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator[str]:
     notable, dates = NOTABLE * profile.present, profile.dates.sum(axis=0)
-    numbers = profile.numbers + profile.share(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
     is_number = any(field.numeric for field in declared) if declared else profile.kind == "number"
     if profile.kind == "datetime":
         if dates[1] and dates[2]:
@@ -141,7 +152,7 @@ def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator
     elif is_number:
         if profile.share(Shape.GROUPED):
             yield "a comma, as in 1,234, may be read in two ways: set --decimal"
-        if profile.present - numbers > notable:
+        if profile.present - profile.all_numbers > notable:
             yield "some values are not numbers"
         if units > 1:
             yield "it has several units or currencies, which are not converted"

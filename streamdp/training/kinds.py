@@ -34,6 +34,11 @@ class Profile(NamedTuple):
         return self.shapes[Shape.DATE :].reshape(-1, WITH_CLOCK)
 
     @property
+    def all_numbers(self) -> float:
+        """With those that have a shape."""
+        return self.numbers + self.share(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
+
+    @property
     def items(self) -> float:
         return self.share(Shape.TEXT, Shape.TAGS)
 
@@ -49,9 +54,8 @@ class Profile(NamedTuple):
             return "text" if self.shapes[Shape.TEXT] > self.shapes[Shape.TAGS] else "tags"
         if self.share(Shape.PADDED) > half:
             return "code"
-        numbers = self.numbers + self.share(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
         # A category can hold anything, so it is also the choice in doubt.
-        if numbers > half:
+        if self.all_numbers > half:
             return "number"
         return "mixed" if self.numbers > MINORITY * self.present else "category"
 

@@ -87,7 +87,7 @@ class Watch(Struct):
         for name in found:
             count = self.alarmed[name] = self.alarmed.get(name, 0) + 1
             if count > FREE_ALARMS:
-                self.resting[name] = min(LONGEST_REST, 4 ** (min(count, 9) - 1))
+                self.resting[name] = min(LONGEST_REST, 4 ** (count - 1))
         return found
 
     def _changed(self, counts: Counts, names: list[str]) -> list[str]:

@@ -92,11 +92,11 @@ def test_check_lists_kinds_and_doubts_but_no_value_and_no_rare_name():
     for i, record in enumerate(records):
         record |= {"id": f"u-{i}", "day": f"{i % 12 + 1}/2/2024", "size": f"{i} {'ck'[i % 2]}m"}
         record |= {"held_by_50": 1} if i < 50 else {"held_by_49": 1} if i < 99 else {}
-    done = streamdp("check", *FLAGS, "--field", "note=category", stdin=jsonl(records))
+    done = streamdp("check", *FLAGS, "--field", "NOTE=category", stdin=jsonl(records))
     rows = table(done.stderr)
     assert (done.returncode, done.stdout) == (0, "ok\n") and "not private" in done.stderr
     assert (rows["at"], rows["tags"], rows["y"]) == (["a time"], ["tags"], ["the label"])
-    assert rows["note"] == ["a category, as declared"] and "muted" in rows["id"][0]
+    assert rows["NOTE"] == ["a category, as declared"] and "muted" in rows["id"][0]
     assert rows["zip"] == ["a number and a category"]
     assert "--date-order" in rows["day"][1] and "several units" in rows["size"][1]
     assert "most records lack it" in rows["held_by_50"][1]
