@@ -25,8 +25,9 @@ from streamdp.privacy.plan import Plan, Share
 # One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
 ONE = 2**16
 FIRST_COEFFICIENT = 128
-# At a segment's end, so many empty batches cancel the noise of so many before them.
-LONGEST_TAIL, LONGEST_MEMORY = 24, 256
+# At a segment's end, empty batches cancel the noise of so many before them. A stop must be quick,
+# so a wide sum has few: as many as hold these values together, within these bounds.
+LONGEST_MEMORY, TAIL_VALUES, SHORTEST_TAIL, LONGEST_TAIL = 256, 1_000_000, 24, 64
 
 
 class Noisy(Struct, frozen=True):
@@ -120,16 +121,17 @@ class ClippedSum(Secret):
         Batches without records are released. Their sums are known to be 0, so their estimates
         are pure noise, which tells about the noise in the estimates before them.
         """
-        weights = _tail_weights(len(self._coefficients), min(self._released, LONGEST_MEMORY))
+        tail = min(LONGEST_TAIL, max(SHORTEST_TAIL, TAIL_VALUES // last.values.size))
+        weights = _tail_weights(len(self._coefficients), min(self._released, LONGEST_MEMORY), tail)
         values = last.values - sum(weight * self.release(clip).values for weight in weights)
         self._exact[:], self._estimates[:], self._released = 0, 0, 0
         return Noisy(values, last.std)
 
 
 @lru_cache(maxsize=8)
-def _tail_weights(bands: int, batches: int) -> list[float]:
+def _tail_weights(bands: int, batches: int, tail: int) -> list[float]:
     """Least squares: the noise in the sum of the batches, from that of the empty ones after."""
-    size = batches + min(bands - 1, LONGEST_TAIL)
+    size = batches + min(bands - 1, tail)
     lags = np.subtract.outer(np.arange(size), np.arange(size))
     band = np.where((lags >= 0) & (lags < bands), band_coefficients(bands)[lags % bands], 0)
     errors = np.linalg.inv(band)

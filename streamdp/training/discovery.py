@@ -297,9 +297,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             length = min(length, math.ceil(VOTE_MARGIN * bar / holders))
             if settled:
                 length = min(math.ceil(VOTE_MARGIN * bar / holders), LONGEST_SURVEY * batch)
-        # A survey in many parts is noisy enough, so its codes are left to the watch.
-        codes = () if self.pace.restarts_often(batch) else statistics.codes
-        stage = sized_survey(spec, encoding, codes, stage, length)
+        stage = sized_survey(spec, encoding, self.pace, statistics.codes, stage, length)
         if settled and not (edges or stage.ballot):
             batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)
             stage = replace(stage, length=batch * batches)

@@ -15,6 +15,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training.codes import SPARSE
 from streamdp.training.counts import HEAVY_TAILS
 from streamdp.training.field_statistics import FieldStatistics
+from streamdp.training.pace import Pace
 from streamdp.training.tuning import default_batch_size
 from streamdp.training.watch import watch_edges
 
@@ -28,20 +29,27 @@ WATCHED_BATCHES, SLOTS_PER_NOISE = 32, 25
 
 
 def sized_survey(
-    spec: ModelSpec, encoding: Encoding, codes: Collection[str], stage: Stage, least: int
+    spec: ModelSpec,
+    encoding: Encoding,
+    pace: Pace,
+    codes: Collection[str],
+    stage: Stage,
+    least: int,
 ) -> Stage:
     """The stage, with a length of at least so many slots, in whole default batches.
 
     `codes` are the numbers that may be codes.
     """
     batch = default_batch_size(spec, encoding)
-    if least >= CODES_BATCHES * batch:
+    # A survey in many parts is noisy enough, so its codes are left to the watch.
+    if least >= CODES_BATCHES * batch and not pace.restarts_often(batch):
         # With many classes, it takes longer than a survey to tell a code among few values.
         wide = {f.name for f in encoding.of(NumberField) if spec.rows == 1 or f.scale > SPARSE}
         stage = replace(stage, codes=tuple(n for n in codes if n in stage.edges and n in wide))
     noise = _histogram_noise(spec, stage, encoding, "histograms")
     length = batch * math.ceil(max(1, FIRST_SURVEY_SIGMAS * noise, least) / batch)
     finest = FINEST_FOR_CODES if stage.codes else FINEST_SHARE
+    noise *= math.sqrt(1 + pace.restarts * length / max(1, pace.age))  # each part has its own
     needed = (noise / finest / length) ** (1 if spec.plan.pure else 2)
     share = stage.histograms_share * min(1.0, max(LEAST_HISTOGRAMS, needed))
     return replace(stage, length=length, histograms_share=share)
