@@ -63,6 +63,7 @@ class LearningSettings(Table, frozen=True):
     bands: Annotated[int, Meta(ge=1, le=MAX_BANDS)] | None = None
     intercept: bool = True
     model_format: Literal[1, 2] | None = None
+    warm_start: Name | None = None
 
 
 class ServiceSettings(Table, frozen=True):

@@ -77,6 +77,7 @@ SERVING = [
 ]
 PUBLISHING = [
     Flag("--state", "DIR", "Durable state. DIR/model.json is the newest model."),
+    Flag("--warm-start", "MODEL", "Begin a new state from a published model, on new records."),
     Flag("--publish-interval", "SECONDS", "The least time between publications. Default 1."),
     Flag("--stdout", "last|all|none", "Which models are printed. Default last."),
 ]

@@ -16,10 +16,38 @@ class Estimate(Struct, frozen=True):
     std: float
 
 
-class Quality(Struct, frozen=True):
+class OperatingPoint(Struct, frozen=True):
+    """What follows from predicting the positive class from this probability up."""
+
+    threshold: float
+    recall: Estimate
+    false_positive_ratio: Estimate  # of the negative records
+    precision: Estimate | None  # None if too few records reach the threshold to tell
+
+
+class CalibrationBin(Struct, frozen=True):
+    """The records whose probability was at least `low`, and below `high`."""
+
+    low: float
+    high: float
+    share: float  # of the usable records
+    predicted: float  # about their mean probability
+    observed: Estimate  # the share of them that were positive
+
+
+class Quality(Struct, frozen=True, omit_defaults=True):
     records: int
     estimates: dict[str, Estimate]
     field_deviation: dict[str, Estimate]
+    # The rest comes from the histogram of scores by label, over so many recent slots.
+    scored_records: int = 0
+    gain: Estimate | None = None  # accuracy, less that of always guessing the commonest class
+    # These need two classes.
+    auc: Estimate | None = None
+    positive_ratio: Estimate | None = None
+    predicted_ratio: Estimate | None = None  # the mean probability of the positive class
+    thresholds: tuple[OperatingPoint, ...] = ()  # rising
+    calibration: tuple[CalibrationBin, ...] = ()  # rising
 
 
 def column_weights(fields: int) -> list[float]:
