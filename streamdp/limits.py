@@ -9,6 +9,7 @@ MAX_CHARACTERS = 65_536  # in which they are looked for
 MAX_CLASSES = 256
 MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20
+MAX_DOCUMENT_BYTES = 256 << 20  # of a model that is fetched from a URL
 
 # These keep a batch's integer sums exact; privacy/README.md does the arithmetic.
 MAX_BATCH_SIZE = 1_000_000

@@ -25,10 +25,15 @@ def load_document(path: str | os.PathLike[str]) -> Document:
         data = Path(path).read_bytes()
     except OSError as error:
         raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
+    return parse_document(last_document(data))
+
+
+def last_document(data: bytes) -> bytes:
+    """Of a file with one model on each line, the last."""
     # PowerShell's `>` writes UTF-16.
     text = data.decode("utf-16" if data[:2] == b"\xff\xfe" else "utf-8-sig", "replace").strip()
     last = text.rpartition("\n")[2]
-    return parse_document(last if last.startswith('{"') else text)
+    return (last if last.startswith('{"') else text).encode()
 
 
 def parse_document(text: str | bytes) -> Document:
