@@ -24,6 +24,7 @@ from streamdp.schema.messages import (
     Update,
 )
 from streamdp.schema.quality import COLUMNS
+from streamdp.schema.scores import scores_shape
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
@@ -93,6 +94,12 @@ class UpdateBatcher:
             0 < feedback.records < 2**63 and _is_sum(feedback.sums, (len(FEEDBACK_COLUMNS),))
         ):
             return False
+        if (scores := update.scores) and not (
+            0 < scores.records < 2**63
+            and _is_sum(scores.sums, scores_shape(len(self._learner.spec.classes)))
+            and _counts_slots(scores.sums, scores.records)
+        ):
+            return False
         stage = self._learner.state.discovery.stage
         current = update.stage == stage.number
         if not (current or self._learner.takes(update)):
@@ -125,10 +132,7 @@ class UpdateBatcher:
             0 < survey.records < 2**63
             and survey.sums.keys() == shapes.keys()
             and all(_is_sum(survey.sums[name], shape) for name, shape in shapes.items())
-            and all(
-                abs(noisy.values).max() < survey.records + _MOST_SIGMAS * noisy.std
-                for noisy in survey.sums.values()
-            )
+            and all(_counts_slots(noisy, survey.records) for noisy in survey.sums.values())
         )
 
     def _can_apply(self, update: Update) -> bool:
@@ -144,6 +148,10 @@ class UpdateBatcher:
 
 def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
     return 1 / _LARGEST < noisy.std < _LARGEST and _is_bounded(noisy.values, shape)
+
+
+def _counts_slots(noisy: Noisy, slots: int) -> bool:
+    return bool(abs(noisy.values).max() < slots + _MOST_SIGMAS * noisy.std)
 
 
 def _is_bounded(values: Array, shape: tuple[int, ...]) -> bool:

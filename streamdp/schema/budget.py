@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from streamdp.privacy.plan import Share
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import Stage
+from streamdp.schema.scores import SCORES_PART
 from streamdp.schema.spec import ModelSpec
 
 
@@ -28,7 +29,8 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
     else:
         parts = {"names": 1.0 * voting, "unknown": 1.0 * (not voting)}
     quality = spec.settings.privacy.quality_share
-    return {name: part * (1 - quality) for name, part in parts.items()} | {"quality": quality}
+    measures = {"quality": quality * (1 - SCORES_PART), "scores": quality * SCORES_PART}
+    return {name: part * (1 - quality) for name, part in parts.items()} | measures
 
 
 def watch_shares(shares: Mapping[str, Share]) -> dict[str, Share]:

@@ -122,6 +122,7 @@ class Training(Struct, frozen=True, omit_defaults=True, rename=_STORED_KEYS):
     preconditioner: Preconditioner | None
     settings_digest: str
     worker_step: WorkerStep | None = None  # if there are workers, and they may join their batches
+    score_spans: int = 0  # the length of a window of scores, if it is not the first
 
 
 class Snapshot(NamedTuple):
@@ -145,10 +146,11 @@ class Update(Struct, frozen=True, omit_defaults=True):
     quality: "QualityWindow | None" = None
     lost: int = 0  # offsets before this batch that a worker claimed and never sent
     midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
-    feedback: "Feedback | None" = None
+    feedback: "Window | None" = None  # schema/feedback.py has the columns
     share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
     watch: "Survey | None" = None
     rate: float | None = None  # in a worker's round: that of the WorkerStep that it went by
+    scores: "Window | None" = None  # the histogram of schema/scores.py
 
     def suits(self, stage: Stage, weights: Array) -> bool:
         """Once fields are settled, a sum from the stage before counts too, so noise cancels."""
@@ -180,17 +182,17 @@ class QualityWindow(Struct, frozen=True):
     fields: tuple[str, ...]
 
 
-class Feedback(Struct, frozen=True):
-    """How a window of records met the model. schema/feedback.py has the columns."""
+class Window(Struct, frozen=True):
+    """How so many slots met the model."""
 
     records: int
     sums: Noisy
 
-    def after(self, earlier: "Feedback | None") -> "Feedback":
+    def after(self, earlier: "Window | None") -> "Window":
         """The two windows as one."""
         if earlier is None:
             return self
-        return Feedback(earlier.records + self.records, earlier.sums.plus(self.sums))
+        return Window(earlier.records + self.records, earlier.sums.plus(self.sums))
 
 
 class Message(Struct, frozen=True, kw_only=True):

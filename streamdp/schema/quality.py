@@ -41,7 +41,8 @@ class Quality(Struct, frozen=True, omit_defaults=True):
     field_deviation: dict[str, Estimate]
     # The rest comes from the histogram of scores by label, over so many recent slots.
     scored_records: int = 0
-    gain: Estimate | None = None  # accuracy, less that of always guessing the commonest class
+    # With more than two classes: accuracy, less that of always guessing the commonest.
+    gain: Estimate | None = None
     # These need two classes.
     auc: Estimate | None = None
     positive_ratio: Estimate | None = None

@@ -7,7 +7,7 @@ from streamdp.privacy.matrix import Array, Floats
 from streamdp.privacy.mechanisms import Tally
 from streamdp.privacy.plan import Share
 from streamdp.schema.feedback import COLUMNS
-from streamdp.schema.messages import Feedback
+from streamdp.schema.messages import Window
 from streamdp.scoring.logistic import probabilities
 from streamdp.sensitive.gradients import worst_errors
 
@@ -29,9 +29,9 @@ class FeedbackAccumulator(Secret):
         self._tally.add(np.array([usable, np.where(usable, weights * curvature, 0.0)]).T)
         self._slots += len(weights)
 
-    def release_if_due(self, batch_size: int, *, last_chance: bool) -> Feedback | None:
+    def release_if_due(self, batch_size: int, *, last_chance: bool) -> Window | None:
         usual = max(SLOTS_PER_NOISE * self._tally.std, LEAST_BATCHES * batch_size)
         if self._slots < (1 if last_chance else usual):
             return None
         slots, self._slots = self._slots, 0
-        return Feedback(slots, self._tally.release())
+        return Window(slots, self._tally.release())

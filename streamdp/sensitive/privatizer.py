@@ -21,6 +21,7 @@ from streamdp.scoring.logistic import logits_of, probabilities
 from streamdp.sensitive.feedback import FeedbackAccumulator
 from streamdp.sensitive.gradients import gradients_of, training_encoder
 from streamdp.sensitive.quality import QualityAccumulator
+from streamdp.sensitive.scores import ScoreAccumulator
 from streamdp.sensitive.survey import SurveyAccumulator
 
 # Freeing one large block makes glibc keep later ones, where it would map and fault in fresh
@@ -45,6 +46,7 @@ class Privatizer(Secret):
         self._encoding = Encoding()
         self._gradient: ClippedSum | None = None
         self._quality: QualityAccumulator | None = None
+        self._scores: ScoreAccumulator | None = None
         self._feedback: FeedbackAccumulator | None = None
         self._unmeasured: list[Rows] = []
         self._charges: Counter[int] = Counter()
@@ -94,6 +96,7 @@ class Privatizer(Secret):
         feedback = None
         if self._feedback is not None:
             feedback = self._feedback.release_if_due(self._size, last_chance=final)
+        spans = self._snapshot.training.score_spans
         return Update(
             records,
             self._stage,
@@ -104,6 +107,7 @@ class Privatizer(Secret):
             quality=self._quality.release_if_due(last_chance=final) if self._quality else None,
             feedback=feedback,
             watch=self._watch.release_if_due(last_chance=final),
+            scores=self._scores.release_if_due(spans, last_chance=final) if self._scores else None,
         )
 
     def _open(self, snapshot: Snapshot) -> None:
@@ -145,6 +149,8 @@ class Privatizer(Secret):
         fields = () if stage.discovering else tuple(f.name for f in encoding.of(NumberField))
         if "quality" in shares and (self._quality is None or self._quality.fields != fields):
             self._quality = QualityAccumulator(shares["quality"], self._entropy, fields)
+        if "scores" in shares and self._scores is None and encoding.names:
+            self._scores = ScoreAccumulator(shares["scores"], self._entropy, len(spec.classes))
         if "feedback" not in shares:
             self._feedback = None
         elif self._feedback is None:
@@ -169,12 +175,15 @@ class Privatizer(Secret):
                 self._feedback.add(weights, gradients.logits)
         self._survey.add(rows, weights, gradients)
         self._watch.add(rows, weights, gradients)
+        chances = probabilities(published)
+        if self._scores is not None:
+            self._scores.add(usable, rows.labels, chances)
         if self._quality is not None:
             self._quality.add(
                 usable=usable,
                 rejected=counted & ~usable,
                 labels=rows.labels,
-                chances=probabilities(published),
+                chances=chances,
                 clipped=clipped,
                 unknown=_has_unknown(rows),
                 trends=self._encoder.first_terms(terms, NumberField)[

@@ -30,6 +30,7 @@ NOT_COVERED = [
 STATISTICS = {
     "gradient": "learning",
     "quality": "quality metrics",
+    "scores": "counting scores by label",
     "names": "finding field names",
     "unknown": "counting unknown fields",
     "histograms": "finding types and scales",
@@ -131,7 +132,10 @@ def _published(spec: ModelSpec) -> list[str]:
             "how sure the model was of them."
         )
     if spec.settings.privacy.quality_share and not spec.local:
-        items.append("Noised accuracy, loss, field deviations and shares of odd records.")
+        items.append(
+            "Noised accuracy, loss, field deviations and shares of odd records, and noised counts "
+            "of scores by label, with the AUC, calibration, precision and recall that they give."
+        )
     return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]
 
 

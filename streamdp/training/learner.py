@@ -20,6 +20,7 @@ from streamdp.training.names import room_for_fields
 from streamdp.training.optimiser import LOOSENING, Hyperparameters, Iterates, descend, loosen
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import plain_weights
+from streamdp.training.scores import RecentScores
 from streamdp.training.steps import Steps
 from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
 
@@ -37,6 +38,7 @@ class LearnerState(Struct, rename={"parameters": "basis"}):
     records: int = 0
     lost: int = 0
     windows: tuple[QualityWindow, ...] = ()
+    scores: RecentScores = RecentScores()
 
 
 class Learner:
@@ -108,6 +110,7 @@ class Learner:
             parameters.preconditioner,
             self.spec.digest,
             (self._steps or self._hyper).worker_step() if self._in_rounds else None,
+            state.scores.spans,
         )
         return Snapshot(state.step, parameters.encoding, self.weights, training)
 
@@ -120,6 +123,8 @@ class Learner:
         state.step += 1
         state.records += update.records
         state.lost += update.lost
+        if update.scores:
+            state.scores = state.scores.after(update.scores)
         if update.quality:
             self._note_quality(update.quality)
         if update.gradient and self.takes(update):
@@ -146,7 +151,7 @@ class Learner:
             weights=self.weights,
             encoder=self.encoding,
             privacy=guarantee_of(self.spec),
-            quality=quality.summarise(state.windows),
+            quality=quality.summarise(state.windows, state.scores.quality),
             lost=state.lost,
             training=self.snapshot().training,
         )

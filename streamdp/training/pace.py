@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from streamdp.schema.feedback import COLUMNS
-from streamdp.schema.messages import Feedback
+from streamdp.schema.messages import Window
 from streamdp.training.optimiser import RECENT_STEPS
 
 CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
@@ -56,7 +56,7 @@ class Rate(Struct, frozen=True):
 class Pace(Struct):
     usable: Rate = Rate()
     curvature: Rate = Rate()
-    short: Feedback | None = None  # the windows of short runs, until they tell enough together
+    short: Window | None = None  # the windows of short runs, until they tell enough together
     last_change: int = 0  # of the usable rate
     reversals: float = 0.0  # how often it has lately changed one way, and then the other
     age: float = 0.0  # the slots that were learned from, since the concept last changed
@@ -102,7 +102,7 @@ class Pace(Struct):
         following = MOST_FOLLOWING if self.drifting else FOLLOWING * (self.unrest - 1)
         return max(slots / (slots + self.age / RECENT_STEPS), min(MOST_FOLLOWING, following))
 
-    def note(self, window: Feedback) -> None:
+    def note(self, window: Window) -> None:
         feedback = self.short = window.after(self.short)
         if feedback.records < LEAST_SLOTS_PER_NOISE * feedback.sums.std:
             return

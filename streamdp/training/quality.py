@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdp.schema.messages import QualityWindow
 from streamdp.schema.quality import COLUMNS, LARGEST_LOSS, Estimate, Quality, column_weights
@@ -12,9 +13,9 @@ RECENT_WINDOWS = 8
 LARGE_FALL = 0.05
 
 
-def summarise(windows: Sequence[QualityWindow]) -> Quality | None:
+def summarise(windows: Sequence[QualityWindow], of_scores: Quality | None) -> Quality | None:
     if not windows:
-        return None
+        return of_scores
     totals = _totals(windows)
     usable, rejected = _usable(totals), totals["rejected"]
     # Slots over a person's cap are in neither count.
@@ -22,13 +23,19 @@ def summarise(windows: Sequence[QualityWindow]) -> Quality | None:
     estimates = {}
     if counted > 3 * rejected.std:
         estimates["rejected"] = _ratio(rejected, counted)
+    records = sum(window.records for window in windows)
     if (accuracy := _accuracy(totals)) is None:
-        return Quality(sum(window.records for window in windows), estimates, {})
+        return Quality(records, estimates, {})
 
     estimates["accuracy"] = accuracy
     estimates["log_loss"] = _ratio(totals["log_loss"], usable, LARGEST_LOSS)
     estimates |= {name: _ratio(totals[name], usable) for name in ("clipped", "unknown_fields")}
-    return Quality(sum(window.records for window in windows), estimates, _deviations(windows))
+    return replace(
+        of_scores or Quality(0, {}, {}),
+        records=records,
+        estimates=estimates,
+        field_deviation=_deviations(windows),
+    )
 
 
 def accuracy_fell(earlier: Sequence[QualityWindow], newest: QualityWindow) -> bool:

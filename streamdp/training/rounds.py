@@ -15,11 +15,11 @@ from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document
 from streamdp.schema.messages import (
     Batch,
-    Feedback,
     QualityWindow,
     Snapshot,
     Spans,
     Update,
+    Window,
     WorkerStep,
 )
 from streamdp.schema.spec import ModelSpec
@@ -118,7 +118,8 @@ class _Round:
         self._running_sums: Array | float = 0.0
         self._steps = 0
         self._quality: QualityWindow | None = None
-        self._feedback: Feedback | None = None
+        self._feedback: Window | None = None
+        self._scores: Window | None = None
         self._surveyed: Update | None = None
 
     def count(self, update: Update, spans: Spans) -> None:
@@ -129,6 +130,8 @@ class _Round:
             self._quality = _joined(self._quality, update.quality)
         if update.feedback:
             self._feedback = update.feedback.after(self._feedback)
+        if update.scores:
+            self._scores = update.scores.after(self._scores)
         if (update.survey or update.watch) and update.stage == self.base.training.stage.number:
             self._surveyed = update
 
@@ -160,6 +163,7 @@ class _Round:
             share=share,
             watch=surveyed.watch if surveyed else None,
             rate=step.rate if step else None,
+            scores=self._scores,
         )
 
 

@@ -1,0 +1,38 @@
+"""One plain sentence on how good a model is."""
+
+from streamdp.schema.quality import Estimate, Quality
+
+# A model has shown its worth if it beats guessing by this margin, and by so much of the noise.
+# The alert in deploy/prometheus/alerts.yml has the same figures.
+MARGIN, DEVIATIONS = 0.02, 2
+
+
+def beats_base_rate(quality: Quality | None) -> bool | None:
+    """None if nothing has been measured."""
+    if quality and quality.auc:
+        return quality.auc.value - 0.5 > MARGIN + DEVIATIONS * quality.auc.std
+    if quality and quality.gain:
+        return quality.gain.value > MARGIN + DEVIATIONS * quality.gain.std
+    return None
+
+
+def verdict(quality: Quality | None) -> str:
+    if quality is None or not (measure := quality.auc or quality.gain):
+        return (
+            "The model's quality has not been measured: that takes more records of each class."
+        )
+    if quality.auc:
+        figures = f"AUC {measure.value:.3f} ± {measure.std:.3f}, where guessing gives 0.5"
+    else:
+        figures = f"its accuracy less that of guessing the commonest class is {_percent(measure)}"
+    figures += f", over the last {quality.scored_records:,} records"
+    if quality.positive_ratio:
+        figures += f", of which {_percent(quality.positive_ratio)} were positive"
+    if beats_base_rate(quality):
+        return f"The model beats its base rate: {figures}."
+    return f"The model is no better than its base rate, as far as can be told: {figures}."
+
+
+def _percent(share: Estimate) -> str:
+    digits = 2 if share.std < 0.001 or abs(share.value) < 0.01 else 1
+    return f"{share.value:.{digits}%} ± {share.std:.{digits}%}"
