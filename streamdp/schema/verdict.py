@@ -5,6 +5,7 @@ from streamdp.schema.quality import Estimate, Quality
 # A model has shown its worth if it beats guessing by this margin, and by so much of the noise.
 # The alert in deploy/prometheus/alerts.yml has the same figures.
 MARGIN, DEVIATIONS = 0.02, 2
+TOO_NOISY = 0.08
 
 
 def beats_base_rate(quality: Quality | None) -> bool | None:
@@ -25,11 +26,13 @@ def verdict(quality: Quality | None) -> str:
         figures = f"AUC {measure.value:.3f} ± {measure.std:.3f}, where guessing gives 0.5"
     else:
         figures = f"its accuracy less that of guessing the commonest class is {_percent(measure)}"
-    figures += f", over the last {quality.scored_records:,} records"
+    figures += f", over about {quality.scored_records:,} recent records"
     if quality.positive_ratio:
         figures += f", of which {_percent(quality.positive_ratio)} were positive"
     if beats_base_rate(quality):
         return f"The model beats its base rate: {figures}."
+    if measure.std > TOO_NOISY:
+        return f"There are too few records to tell if the model beats its base rate: {figures}."
     return f"The model is no better than its base rate, as far as can be told: {figures}."
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.messages import Window
 from streamdp.schema.quality import CalibrationBin, Estimate, OperatingPoint, Quality
 from streamdp.schema.scores import THRESHOLDS
 from streamdp.training.score_fit import LOG_ODDS, NUDGE, occupied_bins, smoothed
@@ -22,9 +23,9 @@ _EDGES = np.array([0, *THRESHOLDS, 1])
 _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))
 
 
-def measures(counts: Noisy, slots: int) -> Quality | None:
-    """None if hardly a record was usable. The counts were pooled from so many slots."""
-    quality = Quality(0, {}, {}, slots)
+def measures(window: Window) -> Quality | None:
+    """None if hardly a record was usable."""
+    counts, quality = window.sums, Quality(0, {}, {}, window.records)
     if len(counts.values) > 2:
         return (gain := _gain(counts)) and replace(quality, gain=gain)
     if not (occupied := occupied_bins(counts)).any():

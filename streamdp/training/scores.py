@@ -16,35 +16,34 @@ from streamdp.training.score_measures import measures
 RARER_SPANS, MOST_SPANS = 100, 25_000
 POOLED_WINDOWS = 2  # full ones; or as many shorter ones as tell as much, up to the most
 MOST_WINDOWS = 24
-GROWTH = 2  # a window is so many times as long as those before it together
 OCCUPIED = 3.0  # standard deviations
 
 
 class RecentScores(Struct, frozen=True, dict=True):
-    """Windows grow until they are full, since each one brings its own noise."""
+    """Windows double in length until they are full, since each one brings its own noise."""
 
     windows: tuple[Window, ...] = ()
+    slots: int = 0  # of all windows, forgotten ones too
     spans: int = 0  # of the next window
 
     def after(self, newest: Window) -> "RecentScores":
-        windows = (*self.windows, newest)[-MOST_WINDOWS:]
-        full = RARER_SPANS / max(_rarer_share(pooled(windows)), RARER_SPANS / MOST_SPANS)
+        windows, slots = (*self.windows, newest)[-MOST_WINDOWS:], self.slots + newest.records
+        full = RARER_SPANS / max(_rarer_share(_pooled(windows, slots)), RARER_SPANS / MOST_SPANS)
         lengths = np.array([w.records / span(w.sums.std) for w in reversed(windows)])
         kept = 1 + int(np.cumsum(lengths**2).searchsorted(POOLED_WINDOWS * full**2))
-        return RecentScores(windows[-kept:], math.ceil(min(full, GROWTH * lengths[:kept].sum())))
+        return RecentScores(windows[-kept:], slots, math.ceil(min(full, lengths[:kept].sum())))
 
     @cached_property
     def quality(self) -> Quality | None:
-        if not self.windows:
-            return None
-        return measures(pooled(self.windows).sums, sum(window.records for window in self.windows))
+        return measures(_pooled(self.windows, self.slots)) if self.windows else None
 
 
-def pooled(windows: tuple[Window, ...]) -> Window:
-    """Weighted for the least noise, so a short window counts for little."""
+def _pooled(windows: tuple[Window, ...], end: int) -> Window:
+    """A short window counts for little, being noisy. So does one from the model's youth."""
     slots = np.array([window.records for window in windows], np.float64)
     stds = np.array([window.sums.std for window in windows])
-    weights = slots / np.array([span(std) for std in stds]) ** 2
+    ages = float(end) - slots.sum() + np.cumsum(slots) - slots / 2
+    weights = slots * (ages / [span(std) for std in stds]) ** 2
     weights /= weights.max()
     counts = np.tensordot(weights, [window.sums.values for window in windows], 1)
     return Window(round(weights @ slots), Noisy(counts, float(np.linalg.norm(weights * stds))))
