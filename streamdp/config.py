@@ -16,16 +16,17 @@ from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
 from streamdp.schema.values import match_key
-from streamdp.settings import Bounds, Feature, InputSettings, Settings
+from streamdp.settings import Bounds, Feature, InputSettings, ScoringSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
 
 DECLARATIONS = "features", "fields"
 TABLE_TYPES = {
     name: kind for name, kind in typing.get_type_hints(Settings).items() if name not in DECLARATIONS
-}
+} | {"scoring": ScoringSettings}
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
 _SHIFTING_ENCODINGS = re.compile("iso2022|^hz$|utf-7|escape|idna|punycode")
+ANSWER_KEYS = "prediction", "probabilities", "error", "model"
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
 
@@ -40,17 +41,25 @@ def read_toml(path: str | Path) -> Tables:
 
 def make_settings(tables: Tables | None = None, /, **overrides: Any) -> Settings:
     """`overrides` are keys of any table, `features` or `fields`. They win, unless they are None."""
-    settings = _combine(tables or {}, overrides)
+    settings, _ = _combine(tables or {}, overrides)
     _check_together(settings)
     return settings
 
 
 def make_input_settings(tables: Tables, /, **overrides: Any) -> InputSettings:
+    return make_scoring_settings(tables, **overrides)[0].input
+
+
+def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings, ScoringSettings]:
     """For scoring, which needs no budget and no label."""
-    return msgspec.structs.replace(_combine(tables, overrides).input, label=None)
+    settings, scoring = _combine(tables, overrides)
+    if taken := [name for name in scoring.keep if name in ANSWER_KEYS]:
+        raise SettingsError(f"keep cannot name {taken[0]!r}: an answer has that key already")
+    unlabelled = msgspec.structs.replace(settings.input, label=None)
+    return msgspec.structs.replace(settings, input=unlabelled), scoring
 
 
-def _combine(tables: Tables, overrides: dict[str, Any]) -> Settings:
+def _combine(tables: Tables, overrides: dict[str, Any]) -> tuple[Settings, ScoringSettings]:
     tables = dict(tables)
     features = tables.pop("features", None)
     if (declared := overrides.pop("features", None)) is not None:
@@ -65,13 +74,14 @@ def _combine(tables: Tables, overrides: dict[str, Any]) -> Settings:
             table[key] = table[key] | value
         elif value is not None:
             table[key] = value
+    scoring = _table("scoring", merged.pop("scoring"))
     settings = Settings(
         features=None if features is None else _kinds("features", features),
         fields=fields or None,
         **{name: _table(name, values) for name, values in merged.items()},
     )
     _check_encoding(settings.input.encoding)
-    return settings
+    return settings, scoring
 
 
 def _check_encoding(name: str | None) -> None:

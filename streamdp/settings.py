@@ -89,6 +89,16 @@ class KafkaSettings(Table, frozen=True):
     accept_new_log: tuple[str, ...] = ()
 
 
+class ScoringSettings(Table, frozen=True):
+    """For `predict` and `serve`. It is no part of Settings, which a state stores."""
+
+    model: Name | None = None
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    keep: tuple[Name, ...] = ()
+    model_group: Name | None = None
+    output_topic: Name | None = None
+
+
 class Settings(Table, frozen=True):
     privacy: PrivacySettings = PrivacySettings()
     input: InputSettings = InputSettings()

@@ -9,8 +9,9 @@ from streamdp.formats.mappings import MappingDecoder
 from streamdp.pipeline import WorkerPipeline, memory_pipeline
 from streamdp.privacy.entropy import Entropy
 from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.answers import Answerer
 from streamdp.scoring.model import Model
-from streamdp.scoring.predictor import Predictor
+from streamdp.settings import ScoringSettings
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.lead import needs_leader
@@ -96,7 +97,7 @@ class ManualClock:
 
 
 def answers(model, records):
-    return Predictor(model._document).answers(records, MappingDecoder())
+    return Answerer(model._document, ScoringSettings()).many(records, MappingDecoder())
 
 
 def accuracy(model, records):

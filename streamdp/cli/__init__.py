@@ -16,7 +16,19 @@ import click
 
 from streamdp.errors import StreamdpError
 
-COMMANDS = ("run", "predict", "demo", "check", "plan", "statement", "audit", "study", "worker")
+COMMANDS = (
+    "run",
+    "predict",
+    "serve",
+    "explain",
+    "demo",
+    "check",
+    "plan",
+    "statement",
+    "audit",
+    "study",
+    "worker",
+)
 INTERRUPTED = 130
 
 log = logging.getLogger("streamdp")

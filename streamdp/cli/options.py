@@ -81,6 +81,16 @@ PUBLISHING = [
     Flag("--publish-interval", "SECONDS", "The least time between publications. Default 1."),
     Flag("--stdout", "last|all|none", "Which models are printed. Default last."),
 ]
+ANSWERS = [
+    Flag("--model", "SOURCE", "A model document: a file, or the URL of a daemon."),
+    Flag("--threshold", "P", "Predict the positive class from this probability up."),
+    Flag("--keep", "A,B", "Copy these fields, such as an id, into each answer."),
+]
+SCORED_TOPICS = [
+    Flag("--model-group", "NAME", "Whose models to follow, if several learners share the topic."),
+    Flag("--output-topic", "NAME", "Score --topic into this one."),
+]
+# Those of a learner.
 EVERY_FLAG = [*PRIVACY, *RECORDS, *TERMS, *FORMAT, *PUBLISHING, *SERVING, *KAFKA]
 
 
@@ -135,13 +145,14 @@ _READERS = {"A,B": _read_list, "K=V": _read_pairs, "NAME=KIND": _read_kinds}
 def load_settings(config: str | None = None, **flags: Any) -> "Settings":
     from streamdp.config import make_settings, read_toml
 
-    _refuse_misspelt_variables()
+    refuse_misspelt_variables()
     return make_settings(read_toml(config) if config else {}, **flags)
 
 
-def _refuse_misspelt_variables() -> None:
+def refuse_misspelt_variables() -> None:
     # Others are let be: Kubernetes and secrets add STREAMDP_* variables of their own.
-    known = [flag.variable.removeprefix("STREAMDP_") for flag in EVERY_FLAG]
+    flags = [*EVERY_FLAG, *ANSWERS, *SCORED_TOPICS]
+    known = [flag.variable.removeprefix("STREAMDP_") for flag in flags]
     for variable in os.environ:
         name = variable.removeprefix("STREAMDP_")
         if name != variable and name not in known:

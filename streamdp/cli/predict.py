@@ -4,33 +4,38 @@ from typing import Any
 
 import click
 
-from streamdp.cli.options import FORMAT, settings_flags
+from streamdp.cli.options import ANSWERS, FORMAT, settings_flags
 from streamdp.cli.signals import stoppable
+from streamdp.errors import SettingsError
 
 
 @click.command()
 @click.argument("file", required=False)
-@click.option("--model", "path", required=True, envvar="STREAMDP_MODEL", help="A model document.")
-@click.option("--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] is used.")
-@settings_flags(FORMAT)
-def predict(file: str | None, path: str, config: str | None, **flags: Any) -> None:
+@click.option(
+    "--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] and [scoring] are used."
+)
+@settings_flags([*ANSWERS, *FORMAT])
+def predict(file: str | None, config: str | None, **flags: Any) -> None:
     """Score the records of FILE or standard input, a JSON line each."""
     with stoppable():
         import msgspec
 
-        from streamdp.config import make_input_settings, read_toml
-        from streamdp.scoring.predictor import Predictor, load_document
+        from streamdp.config import make_scoring_settings, read_toml
+        from streamdp.scoring.answers import Answerer
+        from streamdp.service.model_source import fetch_document
         from streamdp.sources.file import FileSource
 
-        document = load_document(path)
-        settings = make_input_settings(read_toml(config) if config else {}, **flags)
-        predictor = Predictor(document, settings)
+        settings, scoring = make_scoring_settings(read_toml(config) if config else {}, **flags)
+        if scoring.model is None:
+            raise SettingsError("name the model with --model, or under [scoring]")
+        document = fetch_document(scoring.model)
+        answerer = Answerer(document, scoring, settings.input)
         encode_lines = msgspec.json.Encoder().encode_lines
-        with closing(FileSource(file, settings, expected=document.encoder.names)) as source:
+        with closing(FileSource(file, settings.input, expected=document.encoder.names)) as source:
             while not source.ended:
                 for chunk in source.poll(1.0):
                     decoder = source.decoder()
                     assert decoder is not None
-                    answers = predictor.answers(chunk.payloads, decoder)
+                    answers = answerer.many(chunk.payloads, decoder)
                     sys.stdout.buffer.write(encode_lines(answers))
                     sys.stdout.buffer.flush()

@@ -29,10 +29,38 @@ class CsvDecoder:
     ) -> None:
         self.header = tuple(dict.fromkeys(name for name in columns if name))
         notation = Notation(decimal, comma_is_usual=delimiter == ";")
+        self._columns, self._delimiter = tuple(columns), delimiter
+        self._named_width = _named_width(columns)
         self._reader = PerLayout(partial(_LineReader, tuple(columns), delimiter, notation))
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         return self._reader(layout).rows(payloads)
+
+    def open(self, payload: Any) -> dict[str, str] | Rejection:
+        cells = _fitted_cells(payload, self._delimiter, self._named_width, len(self._columns))
+        if isinstance(cells, Rejection):
+            return cells
+        return dict(zip(self._columns, map(str.strip, cells), strict=True))
+
+
+def _named_width(columns: Sequence[str]) -> int:
+    return max((i + 1 for i, name in enumerate(columns) if name), default=0)
+
+
+def _fitted_cells(line: Any, delimiter: str, least: int, width: int) -> list[str] | Rejection:
+    """Exactly `width` cells. Only those from `least` on may be lacking, and empty ones be spare."""
+    if type(line) is not bytes:
+        return line if isinstance(line, Rejection) else reasons.TOMBSTONE
+    if len(line) > MAX_RECORD_BYTES:
+        return reasons.TOO_LONG
+    cells = split_cells(line, delimiter)
+    if isinstance(cells, Rejection) or len(cells) == width:
+        return cells
+    if len(cells) < least:
+        return reasons.TOO_FEW_CELLS
+    if any(cell.strip() for cell in cells[width:]):
+        return reasons.TOO_MANY_CELLS
+    return cells[:width] + [""] * (width - len(cells))
 
 
 class _LineReader:
@@ -44,7 +72,7 @@ class _LineReader:
             notation = replace(given, decimal=decimal, comma_is_usual=notation.comma_is_usual)
         self._delimiter = delimiter
         self._width = len(columns)
-        self._named_width = max((i + 1 for i, name in enumerate(columns) if name), default=0)
+        self._named_width = _named_width(columns)
 
         exact = {name: place for place, name in enumerate(columns) if name}
         loose = {name_key(name): place for name, place in exact.items()}
@@ -86,20 +114,11 @@ class _LineReader:
         return cells, self._unknown
 
     def _split(self, line: Any) -> Values:
-        if type(line) is not bytes:
-            return line if isinstance(line, Rejection) else reasons.TOMBSTONE
-        if len(line) > MAX_RECORD_BYTES:
-            return reasons.TOO_LONG
-        cells = split_cells(line, self._delimiter)
+        cells = _fitted_cells(line, self._delimiter, self._named_width, self._width)
         if isinstance(cells, Rejection):
             return cells
-        if not len(cells) == self._width == self._padded_width:
-            if len(cells) < self._named_width:
-                return reasons.TOO_FEW_CELLS
-            if any(cell.strip() for cell in cells[self._width :]):
-                return reasons.TOO_MANY_CELLS
-            del cells[self._width :]
-            cells += [""] * (self._padded_width - len(cells))
+        if self._padded_width > self._width:
+            cells.append("")
         if b'"' in line or self._delimiter != ",":  # or else no cell holds a comma
             self._notation.settle(cells, self._may_be_numbers)
         return cells

@@ -29,6 +29,9 @@ class JsonDecoder:
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         return self._reader(layout).rows(payloads)
 
+    def open(self, payload: Any) -> dict[str, Any] | Rejection:
+        return parse_object(payload)
+
 
 def parse_object(payload: bytes | Rejection | None) -> dict[str, Any] | Rejection:
     """The object in a payload. Beyond strict JSON, it takes NaN, Infinity and 1e999."""

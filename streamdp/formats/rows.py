@@ -117,7 +117,7 @@ class RowBuilder:
             values = list(map(itemgetter(self._places[field.name]), records))
             if field.many:
                 held = [
-                    () if slot in rejections else _read_items(field, read.__getitem__, value)
+                    () if slot in rejections else read_items(field, read.__getitem__, value)
                     for slot, value in enumerate(values)
                 ]
                 cells[:, index] = [len(found) or math.nan for found in held]
@@ -204,6 +204,6 @@ class RowBuilder:
         return labels
 
 
-def _read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:
+def read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:
     items = field.split(joined(value) if type(value) is tuple else value)
     return [cell for cell in map(read, islice(items, MAX_ITEMS)) if cell == cell]

@@ -4,22 +4,29 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamdp.formats.base import Rejection
 from streamdp.formats.caches import cached_reader
 from streamdp.formats.columns import reject_text
 from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
 from streamdp.formats.reasons import Unreadable
-from streamdp.formats.rows import tuple_getter
+from streamdp.formats.rows import read_items, tuple_getter
 from streamdp.schema.layout import Layout
 from streamdp.schema.notation import read_number
 
 _CACHE_BYTES = 2 << 20
 
 
+class Row(NamedTuple):
+    """One slot of `Rows`."""
+
+    cells: Sequence[float]
+    items: dict[int, Sequence[float]]
+
+
 class RowReader:
-    """It looks at no label and no person, and is not for fields that hold many items."""
+    """It looks at no label and no person."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = replace(layout, label=None, person=None, list_unknown=False)
@@ -27,21 +34,27 @@ class RowReader:
         fields = layout.fields
         self._get = tuple_getter([field.name for field in fields])
         self._packer = struct.Struct(f"{len(fields)}d")
-        self._readers = [
-            (index, cached_reader(field.reader(layout.notation), _CACHE_BYTES // len(fields)))
-            for index, field in enumerate(fields)
-            if not field.numeric
-        ]
         self._numbers = [
             (index, field, field.own_notation(layout.notation))
             for index, field in enumerate(fields)
             if field.numeric
         ]
+        own = {field.name: notation for _, field, notation in self._numbers}
+        readers = {
+            index: cached_reader(
+                field.reader(own.get(field.name, layout.notation)), _CACHE_BYTES // len(fields)
+            )
+            for index, field in enumerate(fields)
+            if not field.numeric
+        }
+        self._readers = [(i, read) for i, read in readers.items() if not fields[i].many]
+        self._many = [(i, fields[i], read) for i, read in readers.items() if fields[i].many]
         self._faulty = [(index, field) for index, field in enumerate(fields) if field.faults]
         places = {name: place for place, name in enumerate(self._picker.names)}
         self._by_field = tuple_getter([places[field.name] for field in fields])
 
     def cells(self, mapping: object) -> Sequence[float] | Rejection:
+        """Not for fields that hold many items. It may overlook what is wrong in other fields."""
         if type(mapping) is dict:
             try:
                 cells: Sequence[Any] = self._get(mapping)
@@ -52,21 +65,28 @@ class RowReader:
                 return self._packer.unpack(self._packer.pack(*cells))
             except Exception:  # a field is absent, nested or not plain
                 pass
+        row = self.row(mapping)
+        return row if isinstance(row, Rejection) else row.cells
+
+    def row(self, mapping: object) -> Row | Rejection:
         picked, _ = self._picker.pick(mapping)
         try:
             return picked if isinstance(picked, Rejection) else self._convert(picked)
         except Unreadable as error:
             return error.rejection
 
-    def _convert(self, picked: Sequence[Any]) -> Sequence[float] | Rejection:
-        cells = self._read_others(self._by_field(picked))
+    def _convert(self, picked: Sequence[Any]) -> Row | Rejection:
+        cells, items = self._read_others(self._by_field(picked)), {}
         for index, field, notation in self._numbers:
             if type(value := cells[index]) is not float:
                 number = read_number(value, notation)
                 if number is None and (rejection := reject_text(value, field, notation)):
                     return rejection
                 cells[index] = math.nan if number is None else number
-        return cells
+        for index, field, read in self._many:
+            items[index] = read_items(field, read.__getitem__, cells[index])
+            cells[index] = float(len(items[index])) or math.nan
+        return Row(cells, items)
 
     def _read_others(self, values: Sequence[Any]) -> list[Any]:
         cells = list(values)

@@ -101,6 +101,9 @@ class ValueDecoder:
             return self._json.decode(payloads, layout)
         return self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
 
+    def open(self, payload: Any) -> dict[str, Any] | Rejection:
+        return _open(payload, dated=True)
+
 
 class _Opened(Sequence[Any]):
     """Opens each payload as it is read, since a small value can open into a large record."""

@@ -1,12 +1,18 @@
-"""Model: the public face of a Predictor."""
+"""Model: the public face of a Scorer."""
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from streamdp import codec
+from streamdp.formats.base import Rejection
+from streamdp.formats.mappings import MappingDecoder
 from streamdp.schema.document import Document
-from streamdp.scoring.predictor import Predictor, load_document, parse_document
+from streamdp.scoring.predictor import load_document, parse_document
+from streamdp.scoring.scorer import Scorer
 
 
 class Model:
@@ -16,7 +22,7 @@ class Model:
     """
 
     def __init__(self, document: Document) -> None:
-        self._document, self._predictor = document, Predictor(document)
+        self._document = document
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
@@ -49,11 +55,36 @@ class Model:
 
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[str, float]:
         """The probability of each class. Raises ValueError for a record that cannot be read."""
-        return self._predictor.probabilities(x)
+        document = self._document
+        return dict(zip(document.classes, self._scorer.one(x, document.weights), strict=True))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """For a pandas, polars or pyarrow frame: one of its kind, with a column for each class.
+
+        Raises ValueError, which gives the row's position, for a row that cannot be read.
+        """
+        from river.utils import dataframe  # River is slow to import
+
+        frame = dataframe.into_frame(X)
+        rows = frame.rows(named=True) if frame.columns else [{}] * len(frame)
+        chances = np.empty((len(rows), len(self.classes)))
+        for at, result in enumerate(
+            self._scorer.many(rows, MappingDecoder(), self._document.weights)
+        ):
+            if isinstance(result, Rejection):
+                raise ValueError(f"cannot score the row at position {at}: {result}")
+            chances[at] = result
+        return dataframe.to_native_frame(
+            dict(zip(self.classes, chances.T, strict=True)), like=frame
+        )
 
     def predict_one(self, x: Mapping[Any, Any]) -> str:
         chances = self.predict_proba_one(x)
         return max(chances, key=chances.__getitem__)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._document.encoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The scorer's caches remember values from records.

@@ -1,19 +1,13 @@
-"""Reads a model document, and answers for records with it."""
+"""Reads a model document, and refuses one that no record could be scored with."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from streamdp import codec
 from streamdp.errors import SettingsError
-from streamdp.formats.base import Decoder, Rejection
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
-from streamdp.scoring.scorer import Scorer
-from streamdp.settings import InputSettings
 
 
 class _Versioned(msgspec.Struct):
@@ -48,29 +42,3 @@ def parse_document(text: str | bytes) -> Document:
     if document.weights.shape != (1 if classes == 2 else classes, document.encoder.size):
         raise SettingsError("this is not a streamdp model: its weights do not fit its terms")
     return document
-
-
-class Predictor:
-    def __init__(self, document: Document, settings: InputSettings | None = None) -> None:
-        self._document, self._settings = document, settings
-
-    def probabilities(self, record: Mapping[Any, Any]) -> dict[str, float]:
-        chances = self._scorer.one(record, self._document.weights)
-        return dict(zip(self._document.classes, chances, strict=True))
-
-    def answers(self, payloads: Sequence[Any], decoder: Decoder) -> list[dict[str, Any]]:
-        """What `streamdp predict` and POST /v1/predict say for each payload."""
-        classes = self._document.classes
-        return [
-            {"error": str(result)}
-            if isinstance(result, Rejection)
-            else {
-                "prediction": classes[result.index(max(result))],
-                "probabilities": dict(zip(classes, result, strict=True)),
-            }
-            for result in self._scorer.many(payloads, decoder, self._document.weights)
-        ]
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._document.encoder, self._settings)

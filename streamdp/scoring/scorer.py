@@ -45,7 +45,7 @@ class Scorer:
             encoding.read_fields, notation=notation_for(encoding.reading, settings)
         )
         self._warned = set() if warned is None else warned
-        self._read_one, self._decoder = RowReader(self._layout).cells, MappingDecoder()
+        self._reader, self._decoder = RowReader(self._layout), MappingDecoder()
         self._holds_items = any(field.many for field in encoding.fields)
         self._quick: QuickLogit | None = None
         self._factors = quick_factors(encoding)
@@ -53,25 +53,40 @@ class Scorer:
     def one(self, record: Mapping[Any, Any], weights: Array) -> Sequence[float]:
         """Raises ValueError for a record that cannot be read."""
         if self._holds_items:
-            (result,) = self.many([record], self._decoder, weights)
+            result = self.like_many(record, weights)
             if isinstance(result, Rejection):
                 raise ValueError(f"cannot score this record: {result}")
             return result
-        cells = self._read_one(record)
+        cells = self._reader.cells(record)
         if isinstance(cells, Rejection):
             raise ValueError(f"cannot score this record: {cells}")
+        return self._chances(cells, {}, weights)
+
+    def like_many(self, record: Any, weights: Array) -> Sequence[float] | Rejection:
+        """What `many` gives for one mapping, but for rounding, and much sooner."""
+        row = self._reader.row(record)
+        if isinstance(row, Rejection):  # of several faults, `many` may name another
+            return self.many([record], self._decoder, weights)[0]
+        return self._chances(row.cells, row.items, weights)
+
+    def _chances(
+        self, cells: Sequence[float], items: Mapping[int, Sequence[float]], weights: Array
+    ) -> Sequence[float]:
         if cells and cells[0] != cells[0] and all(map(isnan, cells)):
             self.warn(NO_KNOWN_FIELD)
         quick = self._quick
         if quick is None or quick.weights is not weights:
             quick = self._quick = QuickLogit(self.encoding, self._factors, weights)
         if quick.parts is None:
-            rows = Rows(np.array([cells], np.float64), np.zeros(1, np.int64), {})
+            arrays = {cell: np.array(held, np.float64) for cell, held in items.items()}
+            rows = Rows(np.array([cells], np.float64), np.zeros(1, np.int64), {}, items=arrays)
             chances: list[float] = predict(self._encoder.encode(rows), weights)[0].tolist()
             return chances
         total = quick.intercept
         for at, formula in quick.parts:
             total += formula(cells[at])
+        for cell in items:
+            total += quick.items[cell](items[cell])
         lean = 0.5 * tanh(0.5 * total)
         return 0.5 - lean, 0.5 + lean
 

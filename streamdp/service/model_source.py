@@ -5,7 +5,9 @@ import http.client
 import re
 import urllib.error
 import urllib.request
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 from streamdp.errors import SettingsError, StreamdpError
@@ -16,14 +18,26 @@ from streamdp.scoring.predictor import last_document, parse_document
 TIMEOUT_SECONDS = 5
 
 
+class Fetched(NamedTuple):
+    text: bytes
+    published_at: float | None  # in Unix time, if the source tells
+
+
+class ModelSource(Protocol):
+    name: str
+
+    def changed(self) -> Fetched | None:
+        """None if nothing is new. Raises SettingsError if waiting is unlikely to help."""
+
+
 def fetch_document(source: str) -> Document:
     """Raises StreamdpError, whose text holds no password from a URL."""
-    text = open_source(source).changed()
-    assert text is not None
-    return parse_document(text)
+    fetched = open_source(source).changed()
+    assert fetched is not None
+    return parse_document(fetched.text)
 
 
-def open_source(source: str) -> "FileModels | UrlModels":
+def open_source(source: str) -> ModelSource:
     return UrlModels(source) if re.match(r"\w+://", source) else FileModels(source)
 
 
@@ -32,8 +46,7 @@ class FileModels:
         self.name = path
         self._version: tuple[int, ...] | None = None
 
-    def changed(self) -> bytes | None:
-        """The document, or None if the file is as it was at the last call."""
+    def changed(self) -> Fetched | None:
         path = Path(self.name)
         try:
             facts = path.stat()
@@ -44,7 +57,7 @@ class FileModels:
         except OSError as error:
             raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
         self._version = version
-        return last_document(data)
+        return Fetched(last_document(data), facts.st_mtime)
 
 
 class UrlModels:
@@ -68,11 +81,10 @@ class UrlModels:
             token = base64.b64encode(unquote(login).encode()).decode()
             self._request.add_unredirected_header("Authorization", f"Basic {token}")
 
-    def changed(self) -> bytes | None:
-        """The document, or None if its ETag is that of the last call."""
+    def changed(self) -> Fetched | None:
         try:
             with urllib.request.urlopen(self._request, timeout=TIMEOUT_SECONDS) as response:
-                data, etag = response.read(MAX_DOCUMENT_BYTES + 1), response.headers["ETag"]
+                data, headers = response.read(MAX_DOCUMENT_BYTES + 1), response.headers
                 cut_short = bool(response.length)
         except urllib.error.HTTPError as error:
             error.close()
@@ -90,9 +102,10 @@ class UrlModels:
         if cut_short:
             raise self._failure("its answer was cut short")
         self._request.remove_header("If-none-match")
-        if etag:
+        if etag := headers["ETag"]:
             self._request.add_header("If-None-Match", etag)
-        return last_document(data)
+        modified = parsedate_tz(headers["Last-Modified"])
+        return Fetched(last_document(data), mktime_tz(modified) if modified else None)
 
     def _failure(self, why: str) -> StreamdpError:
         return StreamdpError(f"cannot fetch the model from {self.name}: {why}")

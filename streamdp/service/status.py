@@ -8,7 +8,9 @@ from functools import cached_property
 from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.schema.document import Document
 from streamdp.schema.spec import ModelSpec
-from streamdp.scoring.predictor import Predictor, parse_document
+from streamdp.scoring.answers import Answerer
+from streamdp.scoring.predictor import parse_document
+from streamdp.settings import InputSettings, ScoringSettings
 from streamdp.sources.base import Health
 
 
@@ -16,14 +18,17 @@ from streamdp.sources.base import Health
 class Publication:
     document: bytes
     updated_at: float
+    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    reading: InputSettings | None = None
+    warned: set[str] | None = None
 
     @cached_property
     def model(self) -> Document:
         return parse_document(self.document)
 
     @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.model)
+    def answerer(self) -> Answerer:
+        return Answerer(self.model, self.scoring, self.reading, signed=True, warned=self.warned)
 
     @cached_property
     def etag(self) -> str:

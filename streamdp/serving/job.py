@@ -1,0 +1,79 @@
+"""Assembles one `streamdp serve` from its settings."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from streamdp.clock import SYSTEM_CLOCK, Clock
+from streamdp.kafka.background import Background
+from streamdp.service.http import serve
+from streamdp.service.model_source import FileModels, ModelSource, open_source
+from streamdp.serving.follower import Follower
+from streamdp.serving.monitoring import scorer_routes
+from streamdp.serving.status import ScorerStatus
+from streamdp.settings import ScoringSettings, Settings
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_LOOK_SECONDS = 0.5
+# How long a stopping scorer may take to write its last outputs and leave its group.
+_STOP_SECONDS = 2.5
+
+
+@contextmanager
+def open_scorer(
+    settings: Settings, scoring: ScoringSettings, clock: Clock = SYSTEM_CLOCK
+) -> Iterator["ScorerJob"]:
+    status = ScorerStatus(clock, alive_at=clock.monotonic())
+    job = ScorerJob(settings, scoring, status)
+    with ExitStack() as stack:
+        if listen := settings.service.listen:
+            log.info("serving %s", stack.enter_context(serve(listen, scorer_routes(status))))
+        yield job
+
+
+class ScorerJob:
+    """All that waits on the network has a thread, so that it holds up no request and no stop."""
+
+    def __init__(self, settings: Settings, scoring: ScoringSettings, status: ScorerStatus) -> None:
+        self._status, self._stopping = status, False
+        source = _open_models(settings, scoring)
+        self._follower = Follower(source, status, scoring, settings.input)
+        if isinstance(source, FileModels):
+            self._follower.look()  # so that the first request finds a model
+        self._following = Background("models", self._follow, lambda: None)
+        self._threads = [self._following]
+        if scoring.output_topic:
+            from streamdp.serving.topic import TopicScorer  # Kafka's client is slow to import
+
+            self._threads.append(TopicScorer(settings, scoring, status).background)
+
+    def request_stop(self) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        clock = self._status.clock
+        for thread in self._threads:
+            thread.start()
+        while not (self._stopping or any(thread.failure for thread in self._threads)):
+            self._status.alive_at = clock.monotonic()
+            clock.sleep(_POLL_SECONDS)
+        for thread in self._threads:
+            thread.stop(0 if thread is self._following else _STOP_SECONDS)
+        for thread in self._threads:
+            thread.raise_failure()
+        if self._status.topic:
+            log.info("%s outputs written", f"{self._status.outputs:,}")
+
+    def _follow(self) -> None:
+        self._follower.look()
+        self._following.stopping.wait(_LOOK_SECONDS)
+
+
+def _open_models(settings: Settings, scoring: ScoringSettings) -> ModelSource:
+    if scoring.model:
+        return open_source(scoring.model)
+    from streamdp.serving.topic_models import TopicModels
+
+    return TopicModels(settings.kafka, scoring)

@@ -1,0 +1,67 @@
+"""A scorer's HTTP routes and metrics. It counts no errors or classes: they tell about records."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import InfoMetricFamily
+from prometheus_client.registry import Collector
+
+from streamdp.service.http import Request, Response, Routes
+from streamdp.service.metrics import counter, gauge, gauges
+from streamdp.service.routes import json_response, model_routes, monitoring_routes
+from streamdp.serving.status import ScorerStatus
+
+
+class ScorerCollector(Collector):
+    def __init__(self, status: ScorerStatus) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status, publication = self._status, self._status.publication
+        text = "1 while the model in use is the one that its source holds."
+        yield gauge("model_source_up", text, bool(publication and not status.source_trouble))
+        yield counter("scorer_models", "Models taken up.", status.models)
+        yield counter("scorer_bad_models", "Models that could not be used.", status.bad_models)
+        yield counter("scorer_requests", "Requests to /v1/predict.", status.requests)
+        if publication:
+            model, age = publication.model, max(0.0, status.clock.time() - publication.updated_at)
+            yield gauge("model_age_seconds", "Time since the model in use was published.", age)
+            yield gauge("model_step", "The step of the model in use.", model.step)
+            yield InfoMetricFamily("streamdp_model", "The model in use.", {"id": model.id})
+        if topic := status.topic:
+            yield gauge("scorer_topic_up", "1 while the topic can be scored.", topic.up)
+            yield gauges("scorer_lag_records", "Records not yet scored.", "stream", dict(topic.lag))
+            yield counter("scorer_outputs", "Outputs written, errors included.", status.outputs)
+
+
+def scorer_routes(status: ScorerStatus) -> Routes:
+    routes = model_routes(lambda: status.publication)
+
+    def predict(request: Request) -> Response:
+        status.requests += 1
+        return routes["POST", "/v1/predict"](request)
+
+    return {
+        **monitoring_routes(
+            ScorerCollector(status), lambda: status.clock.monotonic() - status.alive_at
+        ),
+        **routes,
+        ("GET", "/v1/status"): lambda _: _status(status),
+        ("POST", "/v1/predict"): predict,
+    }
+
+
+def _status(status: ScorerStatus) -> Response:
+    publication, topic = status.publication, status.topic
+    model = publication.model if publication else None
+    return json_response(
+        {
+            "phase": "serving" if model else "starting",
+            "reason": status.source_trouble or (topic and topic.reason),
+            "source": {"up": bool(model and not status.source_trouble)},
+            "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
+            "id": model and model.id,
+            "step": model and model.step,
+            "records": model and model.records,
+        }
+    )

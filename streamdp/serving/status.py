@@ -1,0 +1,20 @@
+"""What the threads of a scorer share. Each field is replaced whole, never changed in place."""
+
+from dataclasses import dataclass
+
+from streamdp.clock import Clock
+from streamdp.service.status import Publication
+from streamdp.sources.base import Health
+
+
+@dataclass
+class ScorerStatus:
+    clock: Clock
+    alive_at: float  # when the main loop last came round
+    publication: Publication | None = None
+    source_trouble: str | None = None  # why the source's model is not the one in use
+    models: int = 0
+    bad_models: int = 0
+    requests: int = 0
+    topic: Health | None = None  # of the topic that is scored, if one is
+    outputs: int = 0
