@@ -9,6 +9,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import Snapshot, Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spread import Spread
 
 DOCUMENT_FORMAT = 2  # the newest
 
@@ -34,6 +35,7 @@ class Document(Struct, frozen=True, kw_only=True):
     terms: list[str]
     weights: Array
     encoder: Encoding
+    spread: Spread | None = None
     training: Training
     offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used
 

@@ -23,6 +23,7 @@ class Moments(Struct, frozen=True):
     curves: dict[str, Array] = {}  # for each surveyed number, the covariance of its terms
     names: tuple[str, ...] = ()  # of the numbers in `trends`
     trends: Array | None = None  # the covariance of their trends after the gains, up to a factor
+    percentiles: dict[str, Array] = {}  # of each surveyed number; only to explain the model
 
     def with_correlations(self, encoding: Encoding, total: Noisy) -> "Moments":
         """`total` sums the outer products of whitened trends, so each survey refines the last."""

@@ -1,5 +1,6 @@
 """The encoding, its preconditioner and the weights, which discovery must change together."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.base import DenseField, Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.messages import Preconditioner
+from streamdp.schema.spread import PERCENTILES
 from streamdp.training.moments import Moments, Occupancy, occupancy
 from streamdp.training.optimiser import Iterates
 from streamdp.training.pairs import PAIR_LENGTH
@@ -166,7 +168,7 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         fields, length = list(encoding.fields), row_length(encoding)
         mean, gain = self.preconditioner.mean.copy(), self.preconditioner.gain.copy()
         places = {field: place for place, field in enumerate(fields)}
-        curves = dict(self.moments.curves)
+        curves, percentiles = dict(self.moments.curves), dict(self.moments.percentiles)
         weights = np.array([old.current, old.velocity, old.average])
         for kind, alike, _, terms in encoding.sections(DenseField):
             gains = np.array(list(kind.gains.values()))
@@ -192,12 +194,13 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
                 gain[at] = gains / length * (variance + LEAST_VARIANCE) ** EQUALISING_POWER
                 missing = (1 - present) * np.outer(new_means, new_means)
                 curves[field.name] = present * (np.cov(new_terms, bias=True) + missing)
+                percentiles[field.name] = _percentiles(quantiles)
         return replace(
             self,
             encoding=Encoding(fields, encoding.intercept, encoding.pairs, encoding.reading),
             preconditioner=Preconditioner(mean, gain),
             iterates=Iterates(weights[0], weights[1], weights[2], old.steps),
-            moments=replace(self.moments, curves=curves),
+            moments=replace(self.moments, curves=curves, percentiles=percentiles),
         )
 
 
@@ -207,3 +210,11 @@ def _centred_terms(field: DenseField, cells: Array) -> tuple[Array, Array]:
     field.formula([field])(cells[:, None], terms)
     means = terms.mean(axis=2)
     return terms[:, 0] - means, means[:, 0]
+
+
+def _percentiles(quantiles: Array) -> Array:
+    """Rounded to a tenth of their usual distance or finer, to keep the model document short."""
+    found = np.percentile(quantiles, PERCENTILES)
+    steps = np.diff(np.unique(found))
+    digits = 1 - math.floor(math.log10(np.median(steps))) if len(steps) else 12
+    return np.array([round(value, digits) + 0.0 for value in found.tolist()])

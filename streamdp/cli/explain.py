@@ -1,0 +1,82 @@
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamdp.cli.options import FORMAT, settings_flags
+from streamdp.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamdp.scoring.explain.names import Names
+    from streamdp.settings import InputSettings
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.option(
+    "--model",
+    "source",
+    metavar="SOURCE",
+    required=True,
+    envvar="STREAMDP_MODEL",
+    help="A model document, or a daemon's URL.",
+)
+@click.option("--html", metavar="FILE", help="Also write a page with every field's curve.")
+@click.option(
+    "--values",
+    metavar="FILE",
+    help="Name categories and words from these records. The names are NOT private.",
+)
+@click.option("--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] is used.")
+@settings_flags(FORMAT)
+def explain(
+    source: str, html: str | None, values: str | None, config: str | None, **flags: Any
+) -> None:
+    """Show what a model has learned, and how good it is. It costs no budget."""
+    from streamdp.config import make_scoring_settings, read_toml
+    from streamdp.scoring.explain.explanation import explanation_of
+    from streamdp.scoring.explain.names import Names
+    from streamdp.scoring.explain.page import page
+    from streamdp.scoring.explain.terminal import print_explanation
+    from streamdp.service.model_source import fetch_document
+
+    document = fetch_document(source)
+    for flag, read in ("--model", source), ("--values", values), ("--config", config):
+        if html and read and Path(html).resolve() == Path(read).resolve():
+            raise SettingsError(f"--html would overwrite the file of {flag}")
+    settings = make_scoring_settings(read_toml(config) if config else {}, **flags)[0].input
+    names = Names(document.encoder, settings)
+    if values is not None:
+        _read_names(names, values, settings)
+    explanation = explanation_of(document, names)
+    if html is not None:
+        try:
+            Path(html).write_text(page(explanation), "utf-8")
+        except OSError as error:
+            raise SettingsError(f"cannot write the page {html}: {error.strerror}") from None
+    print_explanation(explanation)
+
+
+def _read_names(names: "Names", path: str, settings: "InputSettings") -> None:
+    from streamdp.sources.file import FileSource
+
+    if not names.wanted:
+        log.warning("--values is not read, since this model has no category or word to name")
+        return
+    with closing(FileSource(path, settings, expected=names.wanted)) as source:
+        while not source.ended:
+            for chunk in source.poll(1.0):
+                decoder = source.decoder()
+                assert decoder is not None
+                names.read(chunk.payloads, decoder)
+    for reason, count in names.rejections.most_common():
+        log.warning("--values: %s of its records could not be read: %s", f"{count:,}", reason)
+    if len(absent := names.absent) == len(names.wanted):
+        raise SettingsError(
+            f"no record of --values holds a field that has values to name, such as {absent[0]!r}"
+        )
+    if absent:
+        log.warning("no record of --values holds %s", ", ".join(map(repr, absent)))

@@ -1,0 +1,55 @@
+"""All that is told about a model: its parts by importance, and what they rest on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Document
+from streamdp.schema.verdict import beats_base_rate
+from streamdp.scoring.explain.grids import grids_of
+from streamdp.scoring.explain.names import Names
+from streamdp.scoring.explain.parts import Part, field_parts
+from streamdp.scoring.explain.published import Published
+
+SMALLEST_SIZE = 0.005  # a part that moves the odds by less is rounded to no effect
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A record's logit is `baseline`, plus the value of each effect at that record."""
+
+    document: Document
+    baseline: Array
+    parts: list[Part]  # those that matter come first, and within either group the largest
+    names: Names
+    knows_noise: bool
+
+    def matters(self, part: Part) -> bool:
+        return _matters(part, self.knows_noise)
+
+    @property
+    def learned_nothing(self) -> bool:
+        """Many faint fields can add up, so measured quality overrules them."""
+        return not (any(map(self.matters, self.parts)) or beats_base_rate(self.document.quality))
+
+    @property
+    def row_classes(self) -> tuple[str, ...]:
+        """The class of each row of the weights."""
+        classes = self.document.classes
+        return classes[1:] if len(classes) == 2 else classes
+
+
+def explanation_of(document: Document, names: Names | None = None) -> Explanation:
+    model, names = Published.of(document), names or Names(document.encoder)
+    parts = field_parts(model, names)
+    parts += [Part(" × ".join(g.names), "pair", [g], g.level) for g in grids_of(model, names)]
+    intercept = model.weights[:, -1] if model.encoding.intercept else np.zeros(len(model.weights))
+    knows_noise = bool(model.variances.any())
+    parts.sort(key=lambda part: (not _matters(part, knows_noise), -part.size))
+    baseline = sum((part.level for part in parts), intercept)
+    return Explanation(document, baseline, parts, names, knows_noise)
+
+
+def _matters(part: Part, knows_noise: bool) -> bool:
+    return part.stands_out if knows_noise else part.size > SMALLEST_SIZE

@@ -1,0 +1,38 @@
+"""A model document's numbers, with a stand-in for each that an older document lacks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdp.errors import SettingsError
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Document
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.spread import PERCENTILES, Spread
+
+
+class Published(NamedTuple):
+    encoding: Encoding
+    weights: Array  # with many classes, each less its term's mean, which changes no probability
+    variances: Array  # of each term's weights; all 0 if the noise is unknown
+    means: Array  # of the terms; 0 where no survey has told
+    shares: Array  # likewise, for sparse terms, and down to rarer ones
+    percentiles: dict[str, Array]
+
+    @classmethod
+    def of(cls, document: Document) -> "Published":
+        encoding, weights, spread = document.encoder, document.weights, document.spread or Spread()
+        by, zeros = document.training.preconditioner, np.zeros(encoding.size)
+        means = zeros if by is None else by.mean
+        noise = zeros if spread.noise is None else spread.noise
+        shares = means if spread.shares is None else spread.shares
+        if any(each.shape != zeros.shape for each in (means, noise, shares)) or any(
+            each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
+        ):
+            raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
+        if any(field.scale <= 0 for field in encoding.of(NumberField)):
+            raise SettingsError("this is not a streamdp model: a number's scale is not above 0")
+        if len(weights) > 1:
+            weights = weights - weights.mean(axis=0)
+        return cls(encoding, weights, noise**2, means, shares.clip(0, 1), spread.percentiles)
