@@ -82,7 +82,8 @@ def sphere(count, dimensions=3, seed=0):
 
 def files_in(folder):
     """Any write to a file shows here, even one of the same bytes."""
-    return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
+    files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+    return {name: (file.read_bytes(), file.stat().st_mtime_ns) for name, file in files.items()}
 
 
 def jsonl(records):

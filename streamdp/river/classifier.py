@@ -1,6 +1,7 @@
 """DPClassifier."""
 
 import inspect
+import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
@@ -16,7 +17,8 @@ from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
-from streamdp.scoring.model import Model
+from streamdp.schema.document import Document
+from streamdp.scoring.model import Model, document_of
 from streamdp.settings import Settings
 
 _UNWEIGHTED = 1.0
@@ -46,6 +48,8 @@ class DPClassifier(base.MiniBatchClassifier):
         Protect each person, named by this field of `x`, and use this many of their records.
     seed
         Makes the noise repeatable, and the model not private.
+    warm_start
+        Optional. A `Model`, or its file, to begin from. Give the new one only new records.
 
     The other parameters are the settings of the same names in docs/settings.md.
 
@@ -89,6 +93,7 @@ class DPClassifier(base.MiniBatchClassifier):
         intercept: bool = True,
         model_format: int | None = None,
         seed: int | None = None,
+        warm_start: Model | str | os.PathLike[str] | None = None,
     ) -> None:
         self.epsilon = epsilon
         self.delta = delta
@@ -113,7 +118,8 @@ class DPClassifier(base.MiniBatchClassifier):
         self.intercept = intercept
         self.model_format = model_format
         self.seed = seed
-        self._use(Core(self._settings()))
+        self.warm_start = warm_start
+        self._use(Core(self._settings(), _document(warm_start)))
         warn_if_seeded(seed)
 
     def clone(
@@ -121,14 +127,18 @@ class DPClassifier(base.MiniBatchClassifier):
     ) -> Self:
         """What was learned cannot be carried over to other privacy settings or features."""
         clone = super().clone(new_params, include_attributes)
-        if include_attributes:
+        if include_attributes and self._core.learner.state.records:
             clone._use(self._core.with_settings(clone._settings()))
+        elif include_attributes:
+            clone._use(Core(clone._settings(), _document(clone.warm_start)))
         return clone
 
     def _settings(self, **changes: Any) -> Settings:
         # River's own list of parameters follows a subclass's signature, which may leave some out.
-        shown = {name: getattr(self, name) for name in _PARAMETERS}
-        return make_settings(label=LABEL, **shown | changes)
+        shown = {name: getattr(self, name) for name in _PARAMETERS} | changes
+        if (origin := shown["warm_start"]) is not None:
+            shown["warm_start"] = origin.id if isinstance(origin, Model) else os.fspath(origin)
+        return make_settings(label=LABEL, **shown)
 
     def _use(self, core: Core) -> None:
         self._core, self._labels = core, list(self.classes or (False, True))
@@ -141,7 +151,7 @@ class DPClassifier(base.MiniBatchClassifier):
                 raise PrivacyError(
                     f"{name} cannot change once the model has been given records: make a new model"
                 )
-            core = Core(settings)
+            core = Core(settings, _document(value if name == "warm_start" else self.warm_start))
             warn_if_seeded(settings.privacy.seed)
         vars(self)[name] = _copied(value)
         self._use(core)
@@ -233,6 +243,12 @@ class _Parameter:
 _PARAMETERS = tuple(inspect.signature(DPClassifier).parameters)
 for _name in _PARAMETERS:
     setattr(DPClassifier, _name, _Parameter(_name))
+
+
+def _document(model: Model | str | os.PathLike[str] | None) -> Document | None:
+    if model is None:
+        return None
+    return document_of(model if isinstance(model, Model) else Model.load(model))
 
 
 def _listed(classes: Sequence[Any] | None) -> Sequence[Any] | None:

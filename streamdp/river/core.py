@@ -17,6 +17,7 @@ from streamdp.pipeline import memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
 from streamdp.privacy.matrix import Array
 from streamdp.river.frames import ColumnWatch, Row
+from streamdp.schema.document import Document
 from streamdp.schema.fixed import differences
 from streamdp.schema.messages import Batch
 from streamdp.schema.spec import ModelSpec
@@ -25,6 +26,7 @@ from streamdp.scoring.scorer import Scorer
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 from streamdp.training.learner import Learner, LearnerState
+from streamdp.training.warm_start import warm_state
 
 
 class _Secrets:
@@ -38,8 +40,10 @@ class _Secrets:
 
 
 class Core:
-    def __init__(self, settings: Settings, state: LearnerState | None = None) -> None:
-        self.learner = Learner(ModelSpec(settings), state)
+    def __init__(self, settings: Settings, start: LearnerState | Document | None = None) -> None:
+        spec = ModelSpec(settings)
+        state = warm_state(spec, start) if isinstance(start, Document) else start
+        self.learner = Learner(spec, state)
         self.learner.adopt_header(None)
         # Copies go their own ways, so a model is named by its content when it is exported.
         self.learner.state.id = "unnamed"
@@ -77,8 +81,6 @@ class Core:
 
     def with_settings(self, settings: Settings) -> "Core":
         """A copy that goes on under other settings, as a restart of the daemon may."""
-        if not self.learner.state.records:
-            return Core(settings)
         if changed := differences(ModelSpec(settings).fixed, self.learner.spec.fixed):
             raise PrivacyError(
                 f"this model has learned with other settings for {changed}. Clone it without its "

@@ -13,7 +13,7 @@ from streamdp.schema.messages import QualityWindow
 from streamdp.schema.quality import COLUMNS, LARGEST_LOSS, OUTCOMES, column_weights
 
 # A window is long enough for its noise to be a small part of it.
-RECORDS_PER_NOISE = 26
+RECORDS_PER_NOISE = 28
 SHORTEST_WINDOW = 500
 
 

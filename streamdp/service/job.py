@@ -11,21 +11,21 @@ from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.schema.spec import ModelSpec
+from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.service.daemon import Daemon, Stop
+from streamdp.service.history import History
 from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.service.outputs import EveryModelPrinted, ModelFile, Output, print_document
 from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
+from streamdp.sources.ledger import APPENDED, UNNAMED
 from streamdp.sources.passes import PassesSource
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.tuning import default_batch_size
 
 log = logging.getLogger(__name__)
-
-# How the streams of files begin. No Kafka topic has a slash.
-UNNAMED, APPENDED = "input/", "append/"
 
 
 @contextmanager
@@ -101,6 +101,7 @@ class Job:
     def _open_outputs(self, folder: Path | None) -> Iterator[Output]:
         if folder:
             yield ModelFile(folder)
+            yield History(folder, self._clock)
         if self._settings.kafka.model_topic:
             from streamdp.kafka.models import ModelTopic
 
@@ -122,7 +123,9 @@ class Job:
         rate = (document.records - self._began[1]) / seconds
         text = f"{self._status.phase}: {document.records:,} records, {rate:,.0f}/s"
         text += f", step {document.step:,}, ε = {document.privacy.epsilon:g}"
-        if document.quality and (accuracy := document.quality.estimates.get("accuracy")):
+        if document.quality and (auc := document.quality.auc):
+            text += f", AUC {auc.value:.3f} ± {auc.std:.3f}"
+        elif document.quality and (accuracy := document.quality.estimates.get("accuracy")):
             text += f", accuracy {accuracy.value:.1%} ± {accuracy.std:.1%}"
         return text
 
@@ -144,8 +147,13 @@ class Job:
                 "the input ended before anything could be learned: field names were still being "
                 "discovered. Send more records, or declare the features"
             )
-        elif ended and 0 < state.records < 3 * usual_batch:
+        elif ended and 0 < state.records < 3 * usual_batch and not state.origin:
             log.warning(
                 "too few records to learn much at this epsilon: the model is mostly noise. "
                 "`streamdp plan` tells how many it takes"
             )
+        measured = self._settings.privacy.quality_share and not self._spec.local
+        if measured and state.records and (publication := self._status.publication):
+            quality = publication.model.quality
+            level = logging.WARNING if beats_base_rate(quality) is False else logging.INFO
+            log.log(level, "%s", verdict(quality))

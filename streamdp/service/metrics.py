@@ -1,13 +1,13 @@
 """The catalogue of Prometheus metrics. Each is independent of record content, or noised."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from streamdp.schema.document import Document
-from streamdp.schema.quality import Quality
+from streamdp.schema.quality import Estimate, Quality
 from streamdp.service.status import DaemonStatus
 from streamdp.sources.base import Health
 
@@ -19,6 +19,12 @@ QUALITY = {
     "clipped": ("clipped_ratio", "share of usable records whose gradient reached the clip"),
     "unknown_fields": ("unknown_fields_ratio", "share of usable records with an unknown field"),
 }
+OF_SCORES = {
+    "auc": ("auc", "chance that a positive record scores higher than a negative one"),
+    "positive_ratio": ("positive_ratio", "share of usable records that are positive"),
+    "predicted_ratio": ("predicted_ratio", "mean probability of the positive class"),
+    "gain": ("accuracy_gain_ratio", "accuracy, less that of guessing the commonest class"),
+}
 
 
 def gauge(name: str, text: str, value: float) -> Metric:
@@ -29,7 +35,7 @@ def counter(name: str, text: str, value: float) -> Metric:
     return CounterMetricFamily(f"streamdp_{name}", text, value)
 
 
-def gauges(name: str, text: str, label: str, values: dict[str, float]) -> Metric:
+def gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"streamdp_{name}", text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
@@ -80,8 +86,9 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
 def _quality_metrics(quality: Quality) -> Iterator[Metric]:
     yield gauge("quality_window_records", "Records behind the noised metrics.", quality.records)
     noise = {}
-    for key, estimate in quality.estimates.items():
-        name, text = QUALITY[key]
+    named = {QUALITY[key]: each for key, each in quality.estimates.items() if key in QUALITY}
+    named |= {words: each for key, words in OF_SCORES.items() if (each := getattr(quality, key))}
+    for (name, text), estimate in named.items():
         noise[name] = estimate.std
         yield gauge(name, f"Noised, over recent records: {text}.", estimate.value)
     if deviation := quality.field_deviation:
@@ -90,3 +97,34 @@ def _quality_metrics(quality: Quality) -> Iterator[Metric]:
         values = {name: estimate.value for name, estimate in deviation.items()}
         yield gauges("field_deviation_ratio", text, "field", values)
     yield gauges("noise_stddev", "Standard deviation of a metric's noise.", "metric", noise)
+    if quality.scored_records:
+        yield gauge("scored_window_records", "Records behind the AUC.", quality.scored_records)
+        yield from _threshold_metrics(quality)
+
+
+def _threshold_metrics(quality: Quality) -> Iterator[Metric]:
+    points = quality.thresholds
+    curves: dict[tuple[str, str], dict[float, Estimate]] = {
+        ("recall_ratio", "share of positive records that reach the threshold"): {
+            point.threshold: point.recall for point in points
+        },
+        ("false_positive_ratio", "share of negative records that reach the threshold"): {
+            point.threshold: point.false_positive_ratio for point in points
+        },
+        ("precision_ratio", "share of positives among the records that reach the threshold"): {
+            point.threshold: point.precision for point in points if point.precision
+        },
+        ("calibration_ratio", "share of positives from this threshold up to the next"): {
+            each.low: each.observed for each in quality.calibration
+        },
+    }
+    text = "Standard deviation of a metric's noise, at one threshold."
+    noise = GaugeMetricFamily(
+        "streamdp_threshold_noise_stddev", text, labels=["metric", "threshold"]
+    )
+    for (name, text), curve in curves.items():
+        values = {f"{threshold:g}": estimate.value for threshold, estimate in curve.items()}
+        yield gauges(name, f"Noised, over recent records: {text}.", "threshold", values)
+        for threshold, estimate in curve.items():
+            noise.add_metric([name, f"{threshold:g}"], estimate.std)
+    yield noise

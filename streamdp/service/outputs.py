@@ -33,11 +33,7 @@ class ModelFile(Output):
             if not self._written and self._path.exists() and self._path.read_bytes() == line:
                 return
             self._written = True
-            with self._draft.open("wb") as file:
-                file.write(line)
-                file.flush()
-                os.fsync(file.fileno())
-            self._draft.replace(self._path)
+            write_whole(self._path, line, self._draft)
         except OSError as error:
             raise StreamdpError(
                 f"cannot write {self._path} ({error.strerror}); the model is safe in the state. "
@@ -47,6 +43,14 @@ class ModelFile(Output):
     def close(self) -> None:
         if self._written:
             self._draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes, draft: Path) -> None:
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 def print_document(document: bytes) -> None:

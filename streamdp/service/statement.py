@@ -20,7 +20,8 @@ NOT_COVERED = [
     "hashes let whoever reads it test a guess at a person's key, or at all of a file's records.",
     "A score, which tells about the record that was scored.",
     "Timing, and anyone who can read the process's memory or the source itself.",
-    "A record that its producer sends twice, and other models trained on the same records.",
+    "A record that its producer sends twice, and other models trained on the same records. That "
+    "includes a model from which this one was warm-started, if it is given that model's records.",
     "A file or pipe that is read again under another name, or against copied or restored state, or "
     "in another order or from another line on its first resumption after release 1.0.0. Unpaired "
     "quotes in multi-line CSV, and an early record that passes for a CSV header. With Kafka, a "

@@ -8,6 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 _ABANDONED_KEPT = 16
+# How the streams of files begin. No Kafka topic has a slash.
+UNNAMED, APPENDED = "input/", "append/"
 
 
 class Framing(Struct, frozen=True):

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
-from streamdp.schema.document import DOCUMENT_FORMAT
+from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
@@ -73,6 +73,27 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         elif spec.plan.finds_names:
             discovery.by_vote = True
             discovery._next_search(spec, parameters, Stage(vote_shapes=True))
+        return discovery, parameters
+
+    @classmethod
+    def inherit(
+        cls, spec: ModelSpec, parameters: Parameters, added: Encoding, old: Document
+    ) -> tuple["Discovery", Parameters]:
+        """Of an old model's fields, and those `added`. Only what it left open is surveyed."""
+        discovery, _ = cls.begin(spec, Parameters.blank(spec.declared, spec.rows))
+        discovery.stage, discovery.statistics = Stage(), FieldStatistics()
+        discovery.pace.age = float(min(old.records, RECENT_STEPS * REMEMBERED_RECORDS))
+        parameters = discovery._with_reading(parameters)
+        batch = default_batch_size(spec, encoding := parameters.encoding)
+        discovery.surveyed = min(old.records, SURVEYED_BATCHES * batch)
+        unsettled = old.training.stage.discovering
+        open_names = [*added.names, *(encoding.names if unsettled else undecided_names(encoding))]
+        discovery.statistics.add(encoding, [n for n in encoding.names_to_scale if n in open_names])
+        if not unsettled:
+            discovery.surveyed = SURVEYED_BATCHES * batch
+            discovery.reopened_at = discovery.surveyed if discovery.statistics.sketches else None
+        parameters = discovery._with_own_buckets(spec, parameters)
+        discovery._next_survey(spec, parameters)
         return discovery, parameters
 
     def adopt(self, spec: ModelSpec, parameters: Parameters, header: Sequence[str]) -> Parameters:

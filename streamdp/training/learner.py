@@ -21,6 +21,7 @@ from streamdp.training.optimiser import LOOSENING, Hyperparameters, Iterates, de
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import plain_weights
 from streamdp.training.scores import RecentScores
+from streamdp.training.spread import spread_of
 from streamdp.training.steps import Steps
 from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
 
@@ -39,6 +40,7 @@ class LearnerState(Struct, rename={"parameters": "basis"}):
     lost: int = 0
     windows: tuple[QualityWindow, ...] = ()
     scores: RecentScores = RecentScores()
+    origin: str | None = None  # the id of the model that this one was warm-started from
 
 
 class Learner:
@@ -154,6 +156,7 @@ class Learner:
             quality=quality.summarise(state.windows, state.scores.quality),
             lost=state.lost,
             training=self.snapshot().training,
+            spread=spread_of(state.parameters),
         )
 
     def _note_quality(self, window: QualityWindow) -> None:

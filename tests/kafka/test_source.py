@@ -213,3 +213,13 @@ def test_its_own_commit_that_it_had_to_drop_is_skipped_and_is_no_rollback(pipeli
     source.close()
     after_a_file = surviving(confirmed, unconfirmed, keep_unconfirmed=False)
     assert pipeline.source().start(after_a_file, None) == ({stream: 30}, True, False)
+
+
+def test_a_warm_start_in_a_new_group_skips_what_the_old_model_has_used(pipeline):
+    pipeline.create()
+    pipeline.produce(100)
+    old = pipeline.learn(100)
+    pipeline.produce(30)
+    pipeline.group += "-new"
+    new = pipeline.learn(30, "--warm-start", pipeline.folder / "state/model.json", state="new")
+    assert new["id"] != old["id"] and new["offsets"] == {f"{pipeline.topic}:0": 130}

@@ -93,7 +93,7 @@ class Script:
                 return release.exact
             case "feedback" if not self.paused:
                 return release.exact
-            case "mean" | "quality":
+            case "mean" | "quality" | "scores":
                 return release.exact
         return noisy
 
@@ -184,7 +184,7 @@ _STAGES = {}
 
 SCENES = {
     "gaussian": Scene(),
-    "pure": Scene({"delta": 0, "bands": 1, "header": [*FIELDS, "y"]}, tail=832),
+    "pure": Scene({"delta": 0, "bands": 1, "header": [*FIELDS, "y"]}, tail=1408),
     "person": Scene({"epsilon": 80, "person": "id", "max_per_person": 3}),
     "passes": Scene({"epsilon": 32, "passes": 2}, length=2176, tail=None),
     "topic": Scene({"epsilon": 20, "topics": ["t"], "topic_epsilon": {"t": 16}}, length=2112),

@@ -105,7 +105,7 @@ def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
     first, second = (replay(tape, jsonl(r).splitlines(), **options) for r in (records, neighbour))
 
     final = json.loads(first.documents[-1])
-    assert "accuracy" in final["quality"]["estimates"]
+    assert "accuracy" in final["quality"]["estimates"] and final["quality"]["scored_records"]
     assert math.isclose(final["encoder"]["numbers"][0]["centre"], 50, abs_tol=8)
     assert list(everything_published(first)) == list(everything_published(second))
     plan = first.spec.plan

@@ -13,6 +13,7 @@ from streamdp.privacy.people import Cap
 from streamdp.privacy.plan import Plan
 from streamdp.schema.budget import watch_shares
 from streamdp.sensitive.feedback import FeedbackAccumulator
+from streamdp.sensitive.scores import ScoreAccumulator
 from tests.privacy.costs import LONE_NAMES, Overspend
 from tests.privacy.pairs import (
     SCENES,
@@ -31,6 +32,7 @@ WORST_PAIRS = {
     "feedback": rejected,
     "correlations": orthogonal,
     "pairs": relabelled,
+    "scores": relabelled,
 }
 
 
@@ -57,6 +59,8 @@ def own_stages(monkeypatch):
         ("gaussian", "names", "names"),
         ("gaussian", "unknown", "unknown"),
         ("gaussian", "quality", "survey"),
+        ("gaussian", "scores", "settled"),
+        ("pure", "scores", "settled"),
         ("pure", "feedback", "survey"),
         ("pure", "mean", "survey"),
         ("pure", "histograms", "survey"),
@@ -99,6 +103,13 @@ def test_feedback_that_is_added_twice(monkeypatch):
     monkeypatch.setattr(FeedbackAccumulator, "add", lambda *args: (add(*args), add(*args)))
     with pytest.raises(Overspend, match="feedback"):
         rejected(GAUSSIAN, "settled")
+
+
+def test_scores_that_are_added_twice(monkeypatch):
+    add = ScoreAccumulator.add
+    monkeypatch.setattr(ScoreAccumulator, "add", lambda *args: (add(*args), add(*args)))
+    with pytest.raises(Overspend, match="scores"):
+        relabelled(GAUSSIAN, "settled")
 
 
 @pytest.mark.parametrize("last_batch", [10, 64])

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from streamdp.privacy.mechanisms import LONGEST_TAIL, band_coefficients
+from streamdp.privacy.mechanisms import LONGEST_TAIL, SHORTEST_TAIL, band_coefficients
 from streamdp.schema.spec import BANDS as DEFAULT_BANDS
 from tests.harness import raw
 from tests.privacy import drivers
@@ -64,7 +64,7 @@ def exactly(part):
 def assert_tight(bill, statistics, unmoved=()):
     """`unmoved` are the other statistics that the records enter, and add the same to."""
     spent = bill.spent
-    assert spent.keys() - {"quality", LONE_NAMES, "total"} == {*statistics, *unmoved}
+    assert spent.keys() - {"quality", "scores", LONE_NAMES, "total"} == {*statistics, *unmoved}
     assert all(TIGHT <= spent[name] <= 1 for name in statistics), spent
     assert all(spent[name] == exactly(0) for name in unmoved), spent
     # Opposite rows have the same products, so the share of the pairs is out of their reach.
@@ -170,6 +170,15 @@ def test_a_surprising_record_spends_the_quality_share(scene, kind):
     assert bill.spent["quality"] == exactly(9 / 11 if kind in SEARCHES else 1)
 
 
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_relabelled_record_spends_the_share_of_scores(scene):
+    assert relabelled(SCENES[scene], "settled").spent["scores"] == exactly(1)
+
+
+def test_the_scores_of_several_classes_are_one_histogram():
+    assert relabelled(Scene({"classes": ["0", "1", "2"]}), "survey").spent["scores"] == exactly(1)
+
+
 @pytest.mark.parametrize(("settings", "most"), [({}, 10 / 11), (PURE, 6 / 7)])
 def test_declared_features_leave_the_column_of_unknown_fields_unspent(settings, most):
     scene = Scene(settings | {"features": raw(3)}, length=800, tail=None).scripted(sure=True)
@@ -269,13 +278,14 @@ def test_empty_batches_end_each_pass():
 
 
 @pytest.mark.parametrize(("last_batch", "releases"), [(10, 1), (64, 2)])
-def test_empty_batches_spend_only_the_start_of_a_long_band(last_batch, releases):
+def test_empty_batches_spend_only_the_start_of_a_wide_sums_band(last_batch, releases, monkeypatch):
     """After a full batch, the batch that ends the input is itself empty."""
+    monkeypatch.setattr("streamdp.privacy.mechanisms.TAIL_VALUES", 0)
     scene = Scene({"bands": DEFAULT_BANDS}, length=64 * (DEFAULT_BANDS + 20), tail=None)
     scene = replace(scene, length=scene.starts("settled")[-1][-1] + last_batch)
     squares = band_coefficients(DEFAULT_BANDS) ** 2
     spent = scene.spend(RELABELLED, scene.length - 1).spent["gradient"]
-    assert spent == exactly(squares[: releases + LONGEST_TAIL].sum() / squares.sum())
+    assert spent == exactly(squares[: releases + SHORTEST_TAIL].sum() / squares.sum())
 
 
 @pytest.mark.usefixtures("costly_histograms")

@@ -88,6 +88,10 @@ def gradient(values, std=1.0):
             "update": gradient([[1.0] * 4])
             | {"quality": {"records": 9, "sums": {"values": [1.0], "std": 1.0}, "fields": []}}
         },
+        *(
+            {"update": gradient([[1.0] * 4]) | {"scores": {"records": 9, "sums": sums}}}
+            for sums in ({"values": [[1.0]], "std": 1}, {"values": [[1e9] * 28] * 2, "std": 1})
+        ),
     ],
     ids=str,
 )
