@@ -36,8 +36,9 @@ def bars_of(
     every = _every_share(field, known, 1 / size)
     level, level_variance = weights @ every, float(variances @ every**2)
     if field.many:
-        # A record holds many words at once, so each is shown by what it adds.
-        values, noise, known = weights * size, np.sqrt(variances) * size, known / size
+        # A record holds many words at once, so each is measured against the average word.
+        values = weights * size - level[:, None] / items
+        noise, known = np.sqrt(variances) * size, known / size
         every = np.minimum(every / size, 0.95)
         every *= 1 - every
         square = float(((every * noise**2) ** 2).sum())
@@ -109,7 +110,9 @@ def _worth_showing(
 def _note(field: SparseField, items: float, left_out: int) -> str:
     notes = []
     if field.many:
-        notes.append(f"What each adds, if it is one of {items:.0f}, as in a usual record.")
+        notes.append(
+            f"Each is measured against the average one, in a record that holds {items:.0f}."
+        )
     if left_out:
         what = "values" if isinstance(field, ListedField) else "buckets"
         notes.append(f"Left out, as they matter less: {left_out:,} more {what}.")

@@ -24,7 +24,7 @@ DARKEST = math.log(10)
 
 def card(explanation: Explanation, part: Part, anchor: str) -> Element:
     matters, classes = explanation.matters(part), explanation.row_classes
-    summary = f"usually {factor(part.size)}" if matters else wording.why_idle(explanation, part)
+    summary = wording.why_idle(explanation, part) or f"usual effect {factor(part.size)}"
     children: list[Child] = [
         tag("header", tag("h3", part.name), tag("span.kind", part.kind), tag("span.size", summary))
     ]
@@ -168,8 +168,8 @@ def _grid(grid: Grid, row: int, classes: Sequence[str]) -> Element:
 
 def _shaded(effect: Effect, row: int, place: int) -> Element:
     value, margin = effect.values[row, place], BAND * effect.noise[place]
-    band = f"{factor(value - margin)} to {factor(value + margin)}" if margin else ""
-    content = factor(value), tag("small", band.replace(" to ×", "–")) if band else None
+    band = f"{factor(value - margin)}–{factor(value + margin)}".replace("×", "")
+    content = factor(value), tag("small", band) if margin else None
     if abs(value) <= effect.hurdles[place]:
         return tag("td.unsure", *content)
     hue, depth = "up" if value > 0 else "down", 0.03 + 0.6 * min(1, abs(value) / DARKEST)

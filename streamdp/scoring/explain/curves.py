@@ -13,7 +13,7 @@ from streamdp.schema.fields.words import LengthField
 from streamdp.schema.spread import PERCENTILES
 from streamdp.scoring.explain import axes
 from streamdp.scoring.explain.axes import Axis
-from streamdp.scoring.explain.effects import Bars, Curve, Effect, strength_of
+from streamdp.scoring.explain.effects import SHAPE_NOISE, Bars, Curve, Effect, strength_of
 from streamdp.scoring.explain.published import Published
 
 POINTS = 49
@@ -23,7 +23,9 @@ UNDRAWN, DOUBTED = 2, 5
 FENCE = 4  # how far a tail may reach, in distances from the median to where it begins
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
 MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
-LEAST_FIRMNESS = 0.03  # noise has only so much time to pile up where records do not hold it
+# Noise has only so much time to pile up in a mixture of terms that the records do not hold.
+WIDEST_VARIANCE, LEAST_FIRMNESS = 1.5, (0.03, 0.3)
+LENGTH_NOISE = 3.5  # lengths vary less than the learner assumes, and go along with common words
 MONDAY = 4  # 1970 began on a Thursday
 
 GUESSED_RANGE = "The model does not hold this field's percentiles, so its range is a guess."
@@ -47,19 +49,21 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
     design = terms_at(field, points)
     weights, means = model.weights[:, terms], design @ shares
     root = _noise_root(design - means[:, None], shares, model.variances[terms])
+    root *= LENGTH_NOISE if isinstance(field, LengthField) else 1
     if held == 1 and model.means[terms].any():  # these were surveyed for longer than percentiles
         means = model.means[terms]
     design -= means[:, None]
     values, noises = weights @ design, root @ design
+    strength = strength_of(values, noises, shares)
     common: dict[str, Any] = {
         "note": note,
         "labels": [axes.label(axis, point, points[-1] - points[0]) for point in points.tolist()],
         "values": values,
-        "noise": np.linalg.norm(noises, axis=0),
+        "noise": np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * strength.size**0.5),
         "shares": shares,
         "level": weights @ means,
         "level_variance": float(((root @ means) ** 2).sum()),
-        "strength": strength_of(values, noises, shares),
+        "strength": strength,
         "looks": len(terms),
     }
     if axis == "week":
@@ -76,7 +80,8 @@ def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
     """
     unit = centred / np.sqrt(centred**2 @ shares + 1e-12)[:, None]
     firmness, mixtures = np.linalg.eigh(unit * shares @ unit.T)
-    firmness = (firmness + LEAST_FIRMNESS) / (1 + LEAST_FIRMNESS)
+    least = np.clip(variances.max() / WIDEST_VARIANCE, *LEAST_FIRMNESS)
+    firmness = (firmness + least) / (1 + least)
     root: Array = (mixtures / np.sqrt(firmness)).T * np.sqrt(variances)
     return root
 

@@ -13,6 +13,8 @@ from streamdp.scoring.explain.axes import Axis
 BAND = 2.0  # standard deviations, either way
 FALSE_FINDS = 0.001  # the chance, for each of two tests, that noise alone passes it
 CAUTION = 1.15  # the tests allow for this much more noise, since its account is approximate
+# A number's terms rest on a noisy centre and scale, so its effect varies by this part of itself.
+SHAPE_NOISE = 0.04
 
 
 class Strength(NamedTuple):

@@ -7,11 +7,13 @@ import numpy as np
 from streamdp.privacy.matrix import Array
 from streamdp.schema.document import Document
 from streamdp.schema.verdict import beats_base_rate
+from streamdp.scoring.explain.effects import BAND
 from streamdp.scoring.explain.grids import grids_of
 from streamdp.scoring.explain.names import Names
 from streamdp.scoring.explain.parts import Part, field_parts
 from streamdp.scoring.explain.published import Published
 
+PRECISE = 0.03  # an AUC or a gain with less noise can show that a model is of no use
 SMALLEST_SIZE = 0.005  # a part that moves the odds by less is rounded to no effect
 
 
@@ -30,8 +32,15 @@ class Explanation:
 
     @property
     def learned_nothing(self) -> bool:
-        """Many faint fields can add up, so measured quality overrules them."""
-        return not (any(map(self.matters, self.parts)) or beats_base_rate(self.document.quality))
+        """Measured quality overrules the parts: faint ones can add up, and false ones cancel."""
+        quality = self.document.quality
+        if beats_base_rate(quality):
+            return False
+        if quality and (measure := quality.auc or quality.gain) and measure.std < PRECISE:
+            lead = measure.value - (0.5 if quality.auc else 0)
+            if lead < BAND * measure.std:
+                return True
+        return not any(map(self.matters, self.parts))
 
     @property
     def row_classes(self) -> tuple[str, ...]:
@@ -46,7 +55,7 @@ def explanation_of(document: Document, names: Names | None = None) -> Explanatio
     parts += [Part(" × ".join(g.names), "pair", [g], g.level) for g in grids_of(model, names)]
     intercept = model.weights[:, -1] if model.encoding.intercept else np.zeros(len(model.weights))
     knows_noise = bool(model.variances.any())
-    parts.sort(key=lambda part: (not _matters(part, knows_noise), -part.size))
+    parts.sort(key=lambda part: (not _matters(part, knows_noise), -part.size, not part.effects))
     baseline = sum((part.level for part in parts), intercept)
     return Explanation(document, baseline, parts, names, knows_noise)
 

@@ -10,8 +10,8 @@ from streamdp.scoring.explain.cards import card
 from streamdp.scoring.explain.explanation import Explanation
 from streamdp.scoring.explain.markup import paragraphs, table, tag
 from streamdp.scoring.explain.parts import Part
-from streamdp.scoring.explain.quality_section import quality_section, with_noise
-from streamdp.scoring.explain.wording import factor, percent
+from streamdp.scoring.explain.quality_section import quality_section
+from streamdp.scoring.explain.wording import factor, percent, with_noise
 from streamdp.scoring.logistic import probabilities
 
 TITLE = "What this model has learned"
@@ -37,7 +37,7 @@ def page(explanation: Explanation) -> str:
         _opening(explanation),
         _ranking(explanation) if explanation.parts else None,
         _clear_effects(explanation),
-        quality_section(document.quality, document.classes),
+        quality_section(document),
         _idle_effects(explanation),
         _privacy(document.privacy),
         tag("footer", origin),
@@ -91,13 +91,13 @@ def _ranking(explanation: Explanation) -> Element:
             tag("rect.noise", width=f"{min(1, part.noise / longest):.1%}", y=8, height=4),
         )
         lowest, highest = wording.extremes(explanation, part) if matters else ("", "")
-        ends = [tag("td.end", highest), tag("td.end", lowest)]
         return tag(
             "tr" if matters else "tr.idle",
             tag("th", name, tag("span.kind", part.kind), scope="row"),
             tag("td.marks", bar),
             tag("td", factor(part.size) if part.effects else ""),
-            *(ends if matters else [tag("td.why", wording.why_idle(explanation, part), colspan=2)]),
+            tag("td.end", highest),
+            tag("td.end", lowest),
         )
 
     titles = "Field", "Usual effect", "", "Raises the odds most", "Lowers them most"
@@ -105,7 +105,10 @@ def _ranking(explanation: Explanation) -> Element:
     lead += " The dark line in it is what noise alone could give." * explanation.knows_noise
     if len(explanation.parts) > MOST_CARDS:
         lead += f" Only the first {MOST_CARDS} have a chart."
-    rows = (row(place, part) for place, part in enumerate(explanation.parts))
+    rows = []
+    for why, group in wording.groups(explanation).items():
+        rows += [tag("tr", tag("th.why", why.capitalize(), colspan=len(titles)))] if why else []
+        rows += [row(place, part) for place, part in group]
     return tag(
         "section",
         tag("h2", "What matters most"),
@@ -159,7 +162,9 @@ def _guide(explanation: Explanation) -> list[str]:
         " That is how the model predicts, with the other fields held fixed. It is no proof of a "
         "cause, and fields that are alike share their effect."
     )
-    marks = "The grey bar under a curve spans the middle 50% and 90% of the records."
+    marks = ""
+    if (spread := explanation.document.spread) and spread.percentiles:
+        marks = "The grey bar under a curve spans about the middle 50% and 90% of the records."
     if explanation.knows_noise:
         marks = (
             "The band shows the noise: about 9 times in 10, it holds the curve that the same "
@@ -168,7 +173,7 @@ def _guide(explanation: Explanation) -> list[str]:
         )
     if explanation.names.records and explanation.names.wanted:
         marks += " Values that share a hash bucket share a factor: “a | b (+3)” is five of them."
-    return [start, marks]
+    return [start, marks.strip()]
 
 
 def _privacy(guarantee: Guarantee) -> Element:

@@ -5,28 +5,21 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from streamdp.schema.quality import CalibrationBin, Estimate, OperatingPoint, Quality
-from streamdp.schema.verdict import verdict
+from streamdp.schema.document import Document
+from streamdp.schema.quality import CalibrationBin, OperatingPoint, Quality
 from streamdp.scoring.explain.effects import BAND
-from streamdp.scoring.explain.markup import Child, table, tag
+from streamdp.scoring.explain.markup import Child, paragraphs, table, tag
 from streamdp.scoring.explain.plot import Plot, Scale
-from streamdp.scoring.explain.wording import percent
+from streamdp.scoring.explain.wording import how_good, percent, with_noise
 
 RARE = 0.1  # with fewer positives, calibration is drawn on logarithmic axes
 HEIGHT = 340
 _WHOLE = {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)}
 
 
-def quality_section(quality: Quality | None, classes: Sequence[str]) -> Element:
-    children: list[Child] = [tag("h2", "How good it is"), tag("p", verdict(quality))]
-    if quality and (accuracy := quality.estimates.get("accuracy")) and not quality.auc:
-        children.append(
-            tag(
-                "p",
-                f"It was right on {with_noise(accuracy)} of the last {quality.records:,} records. "
-                "Compare that with the share of the commonest class.",
-            )
-        )
+def quality_section(document: Document) -> Element:
+    quality, classes = document.quality, document.classes
+    children: list[Child] = [tag("h2", "How good it is"), *paragraphs("p", how_good(document))]
     if len(classes) > 2:
         children.append(tag("p.lead", "ROC, calibration and thresholds need two classes."))
     elif quality and quality.thresholds:
@@ -41,20 +34,10 @@ def quality_section(quality: Quality | None, classes: Sequence[str]) -> Element:
             tag("div.cards", *charts),
             _thresholds(quality),
         ]
-    else:
-        children.append(
-            tag(
-                "p.lead",
-                "This model holds no ROC curve, calibration or thresholds. They are missing from "
-                "a model of release 1.0.0, and from one with a quality_share of 0 or few records.",
-            )
-        )
+    elif document.spread is not None or quality is None:
+        lead = "ROC, calibration and thresholds take enough records, and a quality_share above 0."
+        children.append(tag("p.lead", lead))
     return tag("section", *children)
-
-
-def with_noise(share: Estimate) -> str:
-    digits = 0 if share.std >= 0.01 else 1 if share.std >= 0.0005 else 2
-    return f"{100 * share.value:.{digits}f} ± {100 * share.std:.{digits}f}%"
 
 
 def _roc(points: Sequence[OperatingPoint]) -> Element:

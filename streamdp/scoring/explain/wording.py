@@ -5,8 +5,9 @@ import unicodedata
 
 import numpy as np
 
-from streamdp.schema.document import Guarantee
-from streamdp.schema.verdict import beats_base_rate
+from streamdp.schema.document import Document, Guarantee
+from streamdp.schema.quality import Estimate
+from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.scoring.explain.effects import Bars
 from streamdp.scoring.explain.explanation import SMALLEST_SIZE, Explanation
 from streamdp.scoring.explain.names import is_unnamed
@@ -47,12 +48,32 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else f"{share:.2%}"
 
 
+def with_noise(share: Estimate) -> str:
+    digits = 0 if share.std >= 0.01 else 1 if share.std >= 0.001 else 2
+    return f"{100 * share.value:.{digits}f} ± {100 * share.std:.{digits}f}%"
+
+
 def subject(explanation: Explanation) -> str:
     document = explanation.document
     task = f"chooses among {len(document.classes)} classes"
     if len(document.classes) == 2:
         task = "gives the chance of “{1}” rather than “{0}”".format(*document.classes)
     return f"This model {task}. It has read {document.records:,} records."
+
+
+def how_good(document: Document) -> list[str]:
+    quality = document.quality
+    if quality is None or beats_base_rate(quality) is not None:
+        return [verdict(quality)]
+    found = [verdict(quality)]
+    if document.spread is None:
+        found = ["This model has no AUC, calibration or thresholds, as none of release 1.0.0 has."]
+    if accuracy := quality.estimates.get("accuracy"):
+        found.append(
+            f"It was right on {with_noise(accuracy)} of the last {quality.records:,} records. That "
+            "means something only beside the share of the commonest class."
+        )
+    return found
 
 
 def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
@@ -75,10 +96,20 @@ def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
 
 
 def why_idle(explanation: Explanation, part: Part) -> str:
-    """Of a part that does not matter."""
+    """Empty for a part that matters."""
     if not part.effects:
         return "not used"
+    if explanation.matters(part):
+        return ""
     return NOISE_ALONE if explanation.knows_noise else "no effect"
+
+
+def groups(explanation: Explanation) -> dict[str, list[tuple[int, Part]]]:
+    """The parts and their places, under what `why_idle` says of them."""
+    found: dict[str, list[tuple[int, Part]]] = {}
+    for place, part in enumerate(explanation.parts):
+        found.setdefault(why_idle(explanation, part), []).append((place, part))
+    return found
 
 
 def warnings(explanation: Explanation) -> list[str]:
@@ -90,6 +121,8 @@ def warnings(explanation: Explanation) -> list[str]:
         why = "no field's effect can be told from its noise"
         if not explanation.parts:
             why = "it has found no field yet"
+        elif beats_base_rate(document.quality) is False:
+            why = "it predicts no better than its base rate"
         elif all(part.size <= SMALLEST_SIZE for part in explanation.parts):
             why = "no field moves its predictions"
         found.append(f"This model has learned nothing so far: {why}. Do not base decisions on it.")
@@ -108,17 +141,15 @@ def gaps(explanation: Explanation) -> list[str]:
         why = "It was trained with steps that the user chose, or has not taken a step yet."
         if document.spread is None:
             why = (
-                "It was written by release 1.0.0, or trained with plain steps, so it also lacks "
+                "It comes from release 1.0.0 or was trained with plain steps, so it also lacks "
                 "the fields' percentiles and the shares of rare values."
             )
         found.append(
             "This model does not hold the noise of its weights, so there is no band, and a real "
             f"effect cannot be told from noise. {why}"
         )
-    if document.spread is None and beats_base_rate(document.quality) is None:
-        found.append(
-            "No model of release 1.0.0 has an AUC, a ROC curve, calibration or thresholds."
-        )
+    if not (explanation.learned_nothing or any(map(explanation.matters, explanation.parts))):
+        found.append("No single field stands out from its noise, but together they do predict.")
     if document.phase == "discovering" and explanation.parts:
         found.append("The model is still finding its fields' kinds and scales, which may change.")
     if not explanation.names.records and any(map(is_unnamed, document.encoder.fields)):
