@@ -146,7 +146,7 @@ def _case(record, encoding, weights):
 
 
 if __name__ == "__main__":
-    for name in MODELS:
+    for name in MODELS.keys() - {"format-1"}:  # that one was released, and stays as it is
         made = vectors(name)
         cases = ",\n".join(map(json.dumps, made["cases"]))
         text = f'{{"model": {json.dumps(made["model"])},\n"cases": [\n{cases}\n]}}\n'

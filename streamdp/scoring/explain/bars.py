@@ -17,9 +17,8 @@ from streamdp.scoring.explain.published import Published
 
 FEWEST_BARS, MOST_BARS = 6, 14
 LEAST_RARE = 0.15  # if the common values leave less over, that may be noise or missing values
-UNSEEN_NOISE = (
-    1.5  # a bucket that no survey has seen may be empty, and then nothing holds its weight
-)
+# A bucket that no survey has seen may be empty, and then nothing holds its weight.
+UNSEEN_NOISE = 1.5
 
 
 def bars_of(
@@ -72,9 +71,8 @@ def bars_of(
 def _every_share(field: SparseField, known: Array, total: float) -> Array:
     """The values that are too rare for a survey to see lie anywhere among the other buckets."""
     unseen, left = known == 0, total - known.sum()
-    if unseen.all() or (
-        unseen.any() and left > LEAST_RARE * total and not isinstance(field, ListedField)
-    ):
+    has_rare = unseen.any() and left > LEAST_RARE * total and not isinstance(field, ListedField)
+    if has_rare or unseen.all():
         return np.where(unseen, left / unseen.sum(), known)
     return known if field.many else known / known.sum()
 

@@ -13,7 +13,7 @@ from streamdp.schema.fields.words import LengthField
 from streamdp.schema.spread import PERCENTILES
 from streamdp.scoring.explain import axes
 from streamdp.scoring.explain.axes import Axis
-from streamdp.scoring.explain.effects import SHAPE_NOISE, Bars, Curve, Effect, strength_of
+from streamdp.scoring.explain.effects import Bars, Curve, Effect, noise_of, strength_of
 from streamdp.scoring.explain.published import Published
 
 POINTS = 49
@@ -59,7 +59,7 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
         "note": note,
         "labels": [axes.label(axis, point, points[-1] - points[0]) for point in points.tolist()],
         "values": values,
-        "noise": np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * strength.size**0.5),
+        "noise": noise_of(noises, strength.size**0.5),
         "shares": shares,
         "level": weights @ means,
         "level_variance": float(((root @ means) ** 2).sum()),

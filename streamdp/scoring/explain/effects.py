@@ -104,6 +104,12 @@ class Grid(Effect):
     column_labels: list[str]
 
 
+def noise_of(noises: Array, size: Array | float) -> Array:
+    """At each point, for an effect of this size. It stays 0 if the model does not know it."""
+    noise: Array = np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * size * noises.any())
+    return noise
+
+
 def strength_of(values: Array, noises: Array, shares: Array) -> Strength:
     """Each row of `noises` is what one independent source of noise adds at the points."""
     size = float((values**2).mean(axis=0) @ shares)

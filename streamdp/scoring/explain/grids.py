@@ -9,7 +9,7 @@ from streamdp.schema.fields.base import DenseField, Field, SparseField
 from streamdp.scoring.explain import axes
 from streamdp.scoring.explain.bars import value_labels
 from streamdp.scoring.explain.curves import sample_of, terms_at
-from streamdp.scoring.explain.effects import SHAPE_NOISE, Grid, strength_of
+from streamdp.scoring.explain.effects import Grid, noise_of, strength_of
 from streamdp.scoring.explain.names import Names
 from streamdp.scoring.explain.published import Published
 
@@ -57,9 +57,7 @@ def grids_of(model: Published, names: Names) -> list[Grid]:
                 column_labels=columns.labels,
                 labels=[f"{row} and {column}" for row in rows.labels for column in columns.labels],
                 values=values,
-                noise=np.hypot(
-                    np.linalg.norm(noises, axis=0), SHAPE_NOISE * np.abs(values).mean(axis=0)
-                ),
+                noise=noise_of(noises, np.abs(values).mean(axis=0)),
                 shares=shares,
                 level=np.zeros(len(values)),
                 strength=strength_of(values, noises, shares),
