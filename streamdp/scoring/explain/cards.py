@@ -33,8 +33,11 @@ def card(explanation: Explanation, part: Part, anchor: str) -> Element:
         name = f"{part.name}: {effect.title}" if effect.title else part.name
         title = tag("h4", effect.title) if effect.title else None
         notes = paragraphs("p.note", [effect.note])
-        figures.append(tag("figure", title, *_charts(effect, classes, name), *notes))
-    several = any(effect.title for effect in part.effects)
+        is_noise = explanation.knows_noise and not effect.stands_out(len(part.effects))
+        figures.append(
+            tag("figure" + ".idle" * is_noise, title, *_charts(effect, classes, name), *notes)
+        )
+    several = sum(bool(effect.title) for effect in part.effects) > 1
     wide = several or any(len(e.column_labels) >= WIDE for e in part.effects if isinstance(e, Grid))
     children.append(tag("div.panels" if several else "div", *figures))
     children += paragraphs("p.note", [_if_missing(part), part.note])
@@ -77,7 +80,7 @@ def _odds_scale(values: Array, noise: Array) -> Scale:
 
 
 def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> list[Element]:
-    points, drawn, margin = curve.points, rows[:MOST_LINES], BAND * curve.noise
+    points, drawn, margin = curve.points, sorted(rows[:MOST_LINES]), BAND * curve.noise
     low, high = float(points[0]), float(points[-1])
     x = Scale(low, high, axes.ticks(curve.axis, low, high), logarithmic=curve.axis == "logarithm")
     plot = Plot(f"The odds by {name}", x, _odds_scale(curve.values, curve.noise), 200)

@@ -20,7 +20,8 @@ POINTS = 49
 # In percent of the records, at each end. A survey places the tails only roughly, so the first
 # are not drawn, and the second count as if they lay further in.
 UNDRAWN, DOUBTED = 2, 5
-FENCE = 4  # how far a tail may reach, in distances from the median to where it begins
+# How far a tail may reach, in distances from the median to where it begins.
+FENCE, TIME_FENCE = 4, 1
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
 MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
 # Noise has only so much time to pile up in a mixture of terms that the records do not hold.
@@ -153,7 +154,8 @@ def _fenced(percentiles: Array, field: NumberField) -> Array:
     """Noise in an empty bin of a survey can put a tail absurdly far out."""
     rising = np.sort(percentiles)
     low, middle, high = np.interp([10, 50, 90], PERCENTILES, rising)
-    below, above = (FENCE * max(side, field.scale) for side in (middle - low, high - middle))
+    fence = TIME_FENCE if isinstance(field, TrendField) else FENCE
+    below, above = (fence * max(side, field.scale) for side in (middle - low, high - middle))
     inside = rising[(rising >= low - below) & (rising <= high + above)]
     return rising.clip(inside[0], inside[-1])
 

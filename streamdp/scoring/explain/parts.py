@@ -21,6 +21,10 @@ from streamdp.scoring.explain.published import Published
 
 KIND_WORDS = {"raw": "raw number", "numbers": "number", "listed": "category", "times": "time"}
 CYCLE_TITLES = {"day": "Time of day (UTC)", "week": "Weekday", "year": "Season"}
+KIND_NOTES = {
+    "code": "A code gets both factors: the one as a number, and the one by its value.",
+    "number or text": "A number gets its factor from the curve, and text by its value.",
+}
 MISSING = "a missing value"
 LEAST_HELD = 0.02
 
@@ -98,7 +102,9 @@ def _part(model: Published, names: Names, fields: list[Field], counted: set[Fiel
     level, variance = _levelled(effects, len(model.weights))
     found = [
         replace(
-            effect, title=_title(field) * (len(effects) > 1), strength=effect.strength.times(held)
+            effect,
+            title=_title(field) * (len(effects) > 1 or field.derived),
+            strength=effect.strength.times(held),
         )
         for field, effect in effects.items()
     ]
@@ -185,4 +191,4 @@ def _note(fields: list[Field], counted: set[Field]) -> str:
             "Its buckets are shared with other fields, so its shares and its importance were "
             "counted in the records of --values."
         )
-    return ""
+    return KIND_NOTES.get(_kind(fields), "")
