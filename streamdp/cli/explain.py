@@ -74,7 +74,7 @@ def _read_names(names: "Names", path: str, settings: "InputSettings") -> None:
                 names.read(chunk.payloads, decoder)
     for reason, count in names.rejections.most_common():
         log.warning("--values: %s of its records could not be read: %s", f"{count:,}", reason)
-    if len(absent := names.absent) == len(names.wanted):
+    if len(absent := names.absent) >= len(names.wanted):
         raise SettingsError(
             f"no record of --values holds a field that has values to name, such as {absent[0]!r}"
         )

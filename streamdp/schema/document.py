@@ -35,7 +35,7 @@ class Document(Struct, frozen=True, kw_only=True):
     terms: list[str]
     weights: Array
     encoder: Encoding
-    spread: Spread | None = None
+    spread: Spread | None = None  # None in a document of release 1.0.0
     training: Training
     offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used
 

@@ -13,14 +13,11 @@ from streamdp.training.parameters import Parameters
 SMALLEST = 1e-9
 
 
-def spread_of(parameters: Parameters) -> Spread | None:
+def spread_of(parameters: Parameters) -> Spread:
     known = parameters.moments.percentiles
     numbers = parameters.encoding.of(NumberField)
     percentiles = {field.name: known[field.name] for field in numbers if field.name in known}
-    noise, shares = _noise(parameters), _shares(parameters)
-    if noise is None and shares is None and not percentiles:
-        return None
-    return Spread(percentiles, noise, shares)
+    return Spread(percentiles, _noise(parameters), _shares(parameters))
 
 
 def _noise(parameters: Parameters) -> Array | None:

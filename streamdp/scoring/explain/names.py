@@ -112,9 +112,12 @@ class Names:
 
     @property
     def absent(self) -> list[str]:
-        """The wanted fields of which no value was read."""
-        heard = {field.name for field, tally in self._tallies.items() if tally.counts}
-        return [name for name in self.wanted if name not in heard]
+        """The wanted fields of which no value was read. One of unsettled kind may hold numbers."""
+        return [
+            field.name
+            for field, tally in self._tallies.items()
+            if not (tally.counts or (field.skips_numbers and self.records))
+        ]
 
     def read(self, payloads: Sequence[Any], decoder: Decoder) -> None:
         rejections = decoder.decode(payloads, self._layout).rejections

@@ -138,12 +138,9 @@ def gaps(explanation: Explanation) -> list[str]:
     """What this document cannot tell, and why."""
     document, found = explanation.document, []
     if explanation.parts and not explanation.knows_noise:
-        why = "It was trained with steps that the user chose, or has not taken a step yet."
+        why = "It takes plain steps or steps that the user chose, or has not taken one yet."
         if document.spread is None:
-            why = (
-                "It comes from release 1.0.0 or was trained with plain steps, so it also lacks "
-                "the fields' percentiles and the shares of rare values."
-            )
+            why = "Like any of release 1.0.0, it also lacks percentiles and rare values' shares."
         found.append(
             "This model does not hold the noise of its weights, so there is no band, and a real "
             f"effect cannot be told from noise. {why}"
