@@ -56,6 +56,17 @@ services:
       kafka:
         condition: service_healthy
 
+  scores-topic:
+    extends: topic
+    command:
+      - /opt/kafka/bin/kafka-topics.sh
+      - --bootstrap-server=kafka:9092
+      - --create
+      - --if-not-exists
+      - --topic=scores
+      - --config=retention.ms=3600000
+      - --config=segment.ms=600000
+
   producer:
     <<: *streamdp
     entrypoint: [python, /opt/produce.py]
@@ -72,6 +83,21 @@ services:
       - ./streamdp.toml:/etc/streamdp/streamdp.toml:ro
       - state:/var/lib/streamdp
     ports: ["127.0.0.1:9464:9464"]
+
+  # It follows the model topic, answers requests, and scores each delivery into the topic `scores`.
+  scorer:
+    <<: *streamdp
+    command: [serve, --output-topic=scores, --group=streamdp-scorers]
+    environment:
+      STREAMDP_CONFIG: /etc/streamdp/streamdp.toml
+    volumes:
+      - ./streamdp.toml:/etc/streamdp/streamdp.toml:ro
+    ports: ["127.0.0.1:9465:9464"]
+    depends_on:
+      topic:
+        condition: service_completed_successfully
+      scores-topic:
+        condition: service_completed_successfully
 
   prometheus:
     image: prom/prometheus:v3.5.0

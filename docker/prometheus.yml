@@ -10,6 +10,10 @@ scrape_configs:
     static_configs:
       - targets: ["streamdp:9464"]
 
+  - job_name: streamdp-scorer
+    static_configs:
+      - targets: ["scorer:9464"]
+
   # Finds nothing without compose.workers.yaml.
   - job_name: streamdp-worker
     dns_sd_configs:

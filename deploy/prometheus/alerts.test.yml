@@ -239,3 +239,46 @@ tests:
             exp_annotations: {summary: The values of up have moved.}
           - exp_labels: {job: clear, field: down, severity: warning}
             exp_annotations: {summary: The values of down have moved.}
+
+  - name: no better than the base rate, but not if it is better by more than the noise
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_auc{job="useless"}', values: 0.43x40}
+      - {series: 'streamdp_noise_stddev{job="useless", metric="auc"}', values: 0.01x40}
+      - {series: 'streamdp_auc{job="noisy"}', values: 0.6x40}
+      - {series: 'streamdp_noise_stddev{job="noisy", metric="auc"}', values: 0.04x40}
+      - {series: 'streamdp_auc{job="weak"}', values: 0.6x40}
+      - {series: 'streamdp_noise_stddev{job="weak", metric="auc"}', values: 0.02x40}
+      - {series: 'streamdp_auc{job="young"}', values: 0.5x15 0.8x25}
+      - {series: 'streamdp_noise_stddev{job="young", metric="auc"}', values: 0.02x40}
+      - {series: 'streamdp_accuracy_gain_ratio{job="many-useless"}', values: 0.03x40}
+      - {series: 'streamdp_noise_stddev{job="many-useless", metric="accuracy_gain_ratio"}', values: 0.01x40}
+      - {series: 'streamdp_accuracy_gain_ratio{job="many"}', values: 0.05x40}
+      - {series: 'streamdp_noise_stddev{job="many", metric="accuracy_gain_ratio"}', values: 0.01x40}
+    alert_rule_test:
+      - alertname: StreamdpNoBetterThanBaseRate
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: useless, severity: warning}
+            exp_annotations: &guessing {summary: The model cannot be told from one that ignores every field.}
+          - {exp_labels: {job: noisy, severity: warning}, exp_annotations: *guessing}
+          - {exp_labels: {job: many-useless, severity: warning}, exp_annotations: *guessing}
+
+  - name: a scorer without its models or its topic, but not for a restart
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_model_source_up{job="stale"}', values: 1 0x20}
+      - {series: 'streamdp_model_source_up{job="brief"}', values: 1x10 0x10}
+      - {series: 'streamdp_scorer_topic_up{job="stopped"}', values: 1 0x20}
+      - {series: 'streamdp_scorer_topic_up{job="brief"}', values: 1x17 0x3}
+    alert_rule_test:
+      - alertname: StreamdpScorerStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: stale, severity: warning}
+            exp_annotations: {summary: A scorer cannot get the newest model.}
+      - alertname: StreamdpScorerStopped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: stopped, severity: critical}
+            exp_annotations: {summary: A scorer cannot score its topic.}

@@ -58,6 +58,20 @@ groups:
         annotations:
           summary: A worker gets no new model from the learner.
 
+      - alert: StreamdpScorerStale
+        expr: streamdp_model_source_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A scorer cannot get the newest model.
+
+      - alert: StreamdpScorerStopped
+        expr: streamdp_scorer_topic_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A scorer cannot score its topic.
+
       - alert: StreamdpLagGrowing
         expr: |
           sum without (stream) (streamdp_source_lag_records) > 10000
@@ -100,6 +114,17 @@ groups:
   # A high clipped share is normal, so it has no alert.
   - name: streamdp-quality
     rules:
+      # Here the burden is on the model: it fires unless the model is plainly better than guessing.
+      - alert: StreamdpNoBetterThanBaseRate
+        expr: |
+          streamdp_auc <= ignoring (metric) 0.51 + 3 * streamdp_noise_stddev{metric="auc"}
+          or streamdp_accuracy_gain_ratio
+          <= ignoring (metric) 0.01 + 3 * streamdp_noise_stddev{metric="accuracy_gain_ratio"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The model cannot be told from one that ignores every field.
+
       - alert: StreamdpRecordsRejected
         expr: |
           streamdp_rejected_ratio

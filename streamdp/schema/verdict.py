@@ -4,8 +4,8 @@ from streamdp.schema.quality import Estimate, Quality
 
 # A model has shown its worth if it beats guessing by this margin, and by so much of the noise.
 # The alert in deploy/prometheus/alerts.yml has the same figures.
-MARGIN, DEVIATIONS = 0.02, 2
-TOO_NOISY = 0.08
+MARGIN, DEVIATIONS = 0.01, 3
+TOO_NOISY = 0.06
 
 
 def beats_base_rate(quality: Quality | None) -> bool | None:
@@ -32,7 +32,7 @@ def verdict(quality: Quality | None) -> str:
     if beats_base_rate(quality):
         return f"The model beats its base rate: {figures}."
     if measure.std > TOO_NOISY:
-        return f"There are too few records to tell if the model beats its base rate: {figures}."
+        return f"It takes more records to show that the model beats its base rate: {figures}."
     return f"The model is no better than its base rate, as far as can be told: {figures}."
 
 

@@ -22,6 +22,8 @@ from streamdp.training.discovery import Discovery
 from streamdp.training.learner import LearnerState
 from streamdp.training.optimiser import REMEMBERED_BATCHES, Iterates
 from streamdp.training.parameters import Parameters
+from streamdp.training.shrinkage import Uncertainty
+from streamdp.training.tuning import sets_own_pace
 
 
 def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
@@ -108,7 +110,15 @@ def _carried(spec: ModelSpec, old: Document, encoding: Encoding) -> Parameters:
         # What the fields that are gone added to an average record.
         weights[:, -1] += old_weights @ before.mean - weights @ by.mean
     steps = min(old.step, REMEMBERED_BATCHES)
-    return Parameters(encoding, by, Iterates(weights, 0 * weights, weights, steps))
+    parameters = Parameters(encoding, by, Iterates(weights, 0 * weights, weights, steps))
+    if not (by and old.spread and old.spread.noise is not None and sets_own_pace(spec, encoding)):
+        return parameters
+    variance = (old.spread.noise[sources] / by.gain) ** 2
+    # A weight that was shrunk to nothing has come no part of its way.
+    response = 1.0 * weights.any(axis=0)
+    noise = np.array([variance * response] * 3)
+    uncertainty = Uncertainty(np.array([response] * 2), noise, 0 * variance, np.ones(len(variance)))
+    return replace(parameters, uncertainty=uncertainty)
 
 
 def _for_classes(old: Document, classes: tuple[str, ...]) -> Array:

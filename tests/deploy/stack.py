@@ -33,6 +33,9 @@ class Stack(ExitStack):
             "STREAMDP_MODEL_TOPIC": pipeline.model_topic,
             "STREAMDP_LISTEN": f"127.0.0.1:{self.ports[name]}",
         }
+        if name == "scorer":
+            flags = f"--group={pipeline.group}-scorers", f"--output-topic={pipeline.topic}-scores"
+            pipeline.create(topic=f"{pipeline.topic}-scores")
         self._start(name, [*STREAMDP, *service["command"], *flags], variables)
 
     def produce(self, count):

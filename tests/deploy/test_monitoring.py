@@ -23,6 +23,8 @@ def test_the_demonstration(program, broker, tmp_path, name):
         stack.start_streamdp("streamdp", f"--state={pipeline.folder / 'state'}")
         if name == "workers":
             stack.start_streamdp("worker")
+        else:
+            stack.start_streamdp("scorer")
         stack.start_prometheus(program("prometheus"))
         for port in stack.ports.values():  # what the Kubernetes probes ask
             stack.until(lambda port=port: http(port, "/readyz")[0] == 200)
@@ -32,6 +34,8 @@ def test_the_demonstration(program, broker, tmp_path, name):
         stack.expect(f"streamdp_records_total > {RECORDS - 2000}")
         assert_learned(Model.load(pipeline.folder / "state/model.json"))
         assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
+        if name == "alone":
+            stack.expect(f"streamdp_scorer_outputs_total == {RECORDS}")
         for rule in shipped.alerts().values():
             stack.expect(f"absent({rule})")
 
@@ -69,4 +73,7 @@ def assert_names_exist(stack):
 
 
 def applicable(texts, stack):
-    return [text for text in texts if "worker" in stack.ports or "streamdp_worker_" not in text]
+    """Each stack has either workers or a scorer, and two classes."""
+    scorers = "streamdp_(scorer_|model_(source|age|step|info))"
+    absent = "accuracy_gain|" + (scorers if "worker" in stack.ports else "streamdp_worker_")
+    return [text for text in texts if not re.search(absent, text)]

@@ -109,7 +109,7 @@ def test_the_published_auc_is_that_on_new_records(workers):
 def test_a_rare_class_cannot_hide_a_useless_model():
     quality = Run(delta=1e-6).feed(shops(80_000, 0, -4.2)).flush().learner.document().quality
     assert quality.estimates["accuracy"].value > 0.97
-    assert verdict(quality).startswith("The model is no better than its base rate")
+    assert beats_base_rate(quality) is False and abs(quality.auc.value - 0.5) < 0.1
 
 
 @pytest.mark.parametrize("signal", [0, 3])

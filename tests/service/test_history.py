@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, datetime
-from itertools import pairwise
 
 from streamdp import Model
 from streamdp.service.history import History
@@ -38,8 +37,8 @@ def test_it_thins_to_hours_days_and_months_and_is_bounded(tmp_path, monkeypatch)
     publish_for(history, clock, 2 * DAY, 60)
     times = kept(tmp_path)
     assert len(times) <= 75 and clock.now - times[0] > 300 * DAY
-    for age, widest in (DAY, HOUR), (31 * DAY, DAY):
-        assert all(b - a <= widest for a, b in pairwise(times) if b > clock.now - age)
+    for period, count in (HOUR, 24), (DAY, 31):
+        assert {clock.now // period - time // period for time in times} >= set(range(1, count + 1))
 
 
 def test_the_last_model_before_a_lull_or_a_stop_is_kept_and_a_long_stop_loses_none(tmp_path):
