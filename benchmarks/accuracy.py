@@ -34,7 +34,7 @@ class Stream:
         with train.open("rb") as file:
             self.length = sum(1 for _ in file) - 1
 
-    def by_command(self, epsilon: float, form: str) -> Callable[[Record], Any]:
+    def trained(self, epsilon: float, form: str) -> Model:
         path = self.train if form == "csv" else self._scratch / f"{self.name}.jsonl"
         if not path.exists():
             write_jsonl(path, read_records(self.train))
@@ -42,8 +42,7 @@ class Stream:
         flags += ["--classes", ",".join(map(str, self.classes))]
         flags += ["--config", self.config] if self.config.exists() else []
         command = [sys.executable, "-m", "streamdp", "run", *map(str, flags)]
-        model = Model.from_json(subprocess.run(command, capture_output=True, check=True).stdout)
-        return lambda x: list(model.predict_proba_one(x).values())
+        return Model.from_json(subprocess.run(command, capture_output=True, check=True).stdout)
 
     def by_dicts(self, epsilon: float) -> Callable[[Record], Any]:
         declared = tomllib.loads(self.config.read_text()) if self.config.exists() else {}
@@ -73,10 +72,16 @@ class Stream:
 
     def private_scores(self, epsilon: float, form: str, runs: int) -> Any:
         def train() -> Callable[[Record], Any]:
-            return self.by_dicts(epsilon) if form == "dicts" else self.by_command(epsilon, form)
+            if form == "dicts":
+                return self.by_dicts(epsilon)
+            return chances_of(self.trained(epsilon, form))
 
         count = max(runs, SHORT_RUNS) if self.length < SHORT_STREAM else runs
         return np.array([self.score(train()) for _ in range(count)])
+
+
+def chances_of(model: Model) -> Callable[[Record], Any]:
+    return lambda x: list(model.predict_proba_one(x).values())
 
 
 def write_phishing(folder: Path) -> Path:

@@ -14,7 +14,7 @@ import click
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.accuracy import DELTA, Stream
+from benchmarks.accuracy import DELTA, Stream, chances_of
 from benchmarks.streams import print_head, print_row, read_records
 from streamdp import DPClassifier, Model
 
@@ -31,7 +31,7 @@ def by_runs(stream: Stream, header: str, parts: Iterable[list[str]]) -> float:
             text = "\n".join([header, *lines, ""]).encode()
             run(list(map(str, command)), input=text, capture_output=True, check=True)
         model = Model.load(Path(state, "model.json"))
-    return stream.score(lambda x: list(model.predict_proba_one(x).values()))[0]
+    return stream.score(chances_of(model))[0]
 
 
 def scored_before_learning(path: Path) -> float:

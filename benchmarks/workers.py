@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from benchmarks.accuracy import DELTA, Stream
+from benchmarks.accuracy import DELTA, Stream, chances_of
 from benchmarks.speed import synthetic
 from benchmarks.streams import Record, print_head, print_row, read_records
 from streamdp import Model
@@ -83,7 +83,7 @@ def compare_quality(broker: Broker, stream: Stream, counts: Iterable[int], runs:
     def by_workers(count: int) -> list[float]:
         with running(broker, count, "--classes", ",".join(map(str, stream.classes))) as system:
             model = Model.from_json(json.dumps(system.learn(values)))
-        return stream.score(lambda x: list(model.predict_proba_one(x).values()))
+        return stream.score(chances_of(model))
 
     def report(who: str, scores: Any) -> None:
         auc, accuracy, *_ = np.transpose(scores)
