@@ -14,6 +14,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
 from streamdp.schema.names import name_key
 from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spread import Spread
 from streamdp.training import quality
 from streamdp.training.discovery import Discovery
 from streamdp.training.names import room_for_fields
@@ -58,6 +59,7 @@ class Learner:
         self._steps_taken = 0  # since the restart
         self._loosened_at = 0  # a step
         self._published: Array | None = None
+        self._spread: Spread | None = None
         self.header: Sequence[str] | None = None  # of the present input
         self._tune()
 
@@ -143,6 +145,7 @@ class Learner:
 
     def document(self) -> Document:
         state = self.state
+        self._spread = self._spread or spread_of(state.parameters)
         return Document(
             format=self.encoding.model_format,
             id=state.id,
@@ -156,7 +159,7 @@ class Learner:
             quality=quality.summarise(state.windows, state.scores.quality),
             lost=state.lost,
             training=self.snapshot().training,
-            spread=spread_of(state.parameters),
+            spread=self._spread,
         )
 
     def _note_quality(self, window: QualityWindow) -> None:
@@ -168,7 +171,7 @@ class Learner:
         state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
 
     def _tune(self) -> None:
-        state, self._published = self.state, None
+        state, self._published, self._spread = self.state, None, None
         if not state.discovery.stage.feedback:
             self._hyper = hyperparameters(self.spec, self.encoding, state.records)
             return

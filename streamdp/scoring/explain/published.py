@@ -11,6 +11,9 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.spread import PERCENTILES, Spread
 
+# With δ = 0, weights wander so far that the learner's account of their noise falls short.
+PURE_NOISE = 1.3
+
 
 class Published(NamedTuple):
     encoding: Encoding
@@ -35,4 +38,6 @@ class Published(NamedTuple):
             raise SettingsError("this is not a streamdp model: a number's scale is not above 0")
         if len(weights) > 1:
             weights = weights - weights.mean(axis=0)
+        if document.privacy.delta == 0:
+            noise = PURE_NOISE * noise
         return cls(encoding, weights, noise**2, means, shares.clip(0, 1), spread.percentiles)

@@ -1,0 +1,107 @@
+"""The explanations of models that learned from streams whose truth is known."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from streamdp import codec
+from tests.explain.models import Page, explained, parts_of
+from tests.harness import Run
+from tests.synthetic import labelled, words
+
+SEEDS, COUNT = range(1, 9), 20_000
+AGES = np.linspace(25, 75, 11)
+SHOPS = [f"s{number}" for number in range(5)]
+
+
+def by_age(age):
+    """A valley, whose mean over the records is 0."""
+    return ((age - 50) / 20) ** 2 - 0.75
+
+
+def visits(seed, strength=1.0, count=COUNT):
+    """`age` and `shop` matter, and `idle` and `colour` do not."""
+    rng = np.random.default_rng(seed)
+    age, shop = rng.uniform(20, 80, count), rng.integers(5, size=count)
+    columns = {"age": age, "shop": words("s", shop), "idle": rng.lognormal(3, 0.5, count)}
+    columns["colour"] = words("c", rng.integers(6, size=count))
+    return labelled(columns, strength * (by_age(age) + 0.4 * (shop - 2)), rng)
+
+
+def learned(records, **settings):
+    run = Run(header=list(records[0]), **{"epsilon": 2.0} | settings).feed(records).flush()
+    return explained(run.learner.document(), records[:200])
+
+
+@pytest.fixture(scope="module")
+def explanations():
+    return [learned(visits(seed), seed=seed) for seed in SEEDS]
+
+
+def heights(explanations, noise=False):
+    """Runs × the ages and the shops."""
+    found = []
+    for parts in map(parts_of, explanations):
+        (curve,), (bars,) = parts["age"].effects, parts["shop"].effects
+        ages, shops = (e.noise if noise else e.values[0] for e in (curve, bars))
+        places = list(map(bars.labels.index, SHOPS))
+        found.append([*np.interp(AGES, curve.points, ages), *shops[places]])
+    return np.array(found)
+
+
+def test_the_explained_curve_follows_the_true_one(explanations):
+    truth = [*by_age(AGES), *0.4 * (np.arange(5) - 2)]
+    errors = heights(explanations) - truth
+    assert np.sqrt((errors**2).mean(axis=1)).max() < 0.2  # the truth's own is 0.55
+    for parts in map(parts_of, explanations):
+        points = parts["age"].effects[0].points
+        assert 10 < points[0] < 25 and 75 < points[-1] < 100
+        assert parts["shop"].size == pytest.approx(0.4 * 2**0.5, rel=0.25)
+
+
+def test_useless_fields_are_shown_as_such(explanations):
+    for explanation in explanations:
+        assert {p.name for p in explanation.parts if explanation.matters(p)} == {"age", "shop"}
+        assert not explanation.learned_nothing
+    assert Page(explanations[0]).text.count("not distinguishable from its noise") == 2
+
+
+def test_the_band_holds_the_average_curve_about_nine_times_in_ten(explanations):
+    values, noise = heights(explanations), heights(explanations, noise=True)
+    errors = (values - values.mean(axis=0)) * (1 - 1 / len(values)) ** -0.5
+    assert (np.abs(errors) < 2 * noise).mean() > 0.85
+    assert (np.abs(errors) < 0.5 * noise).mean() < 0.6  # so it is not needlessly wide
+
+
+def test_the_page_has_the_measured_quality(explanations):
+    quality, page = explanations[0].document.quality, Page(explanations[0])
+    assert f"AUC {quality.auc.value:.3f}" in page.text
+    assert page.text.count("Threshold ") == len(quality.thresholds) > 3
+    assert page.text.count("of the records: ") == len(quality.calibration) > 3
+    assert "NOT private" in page.text and "differentially private" not in page.text
+
+
+def test_the_spread_adds_little_to_a_document(explanations):
+    document = explanations[0].document
+    assert len(codec.encode(document)) < 1.15 * len(codec.encode(replace(document, spread=None)))
+
+
+def test_a_model_of_random_labels_says_that_it_has_learned_nothing():
+    explanation = learned(visits(1, strength=0))
+    assert explanation.learned_nothing and "has learned nothing" in Page(explanation).text
+
+
+def test_a_model_without_records_says_so_too():
+    for settings in {}, {"features": {"x": "number", "c": "category", "t": "datetime"}}:
+        assert "has learned nothing" in Page(explained(Run(**settings).learner.document())).text
+
+
+def test_chosen_steps_give_no_band_and_say_so(explanations):
+    page = Page(learned(visits(1, count=5000), step_size=2.0))
+    assert "there is no band" in page.text and "steps that the user chose" in page.text
+    assert "distinguishable" not in page.text
+
+    def bands(page):
+        return [found for found in page.source.split("How good it is")[:1] if "<polygon" in found]
+
+    assert bands(Page(explanations[0])) and not bands(page)
