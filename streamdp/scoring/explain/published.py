@@ -12,7 +12,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.spread import PERCENTILES, Spread
 
 # With δ = 0, weights wander so far that the learner's account of their noise falls short.
-PURE_NOISE = 1.3
+PURE_NOISE = 1.5
 
 
 class Published(NamedTuple):
