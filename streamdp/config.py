@@ -135,6 +135,8 @@ def _tidy(key: str, value: Any) -> Any:
         return {name: _text(item) for name, item in _flatten(value)}
     if key == "topic_epsilon" and isinstance(value, dict):
         return dict(_flatten(value))
+    if key == "threshold" and isinstance(value, str) and value.startswith("."):
+        return f"0{value}"
     if key == "listen":
         return str(value)
     return value.item() if getattr(value, "shape", None) == () else value

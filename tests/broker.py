@@ -163,6 +163,7 @@ class Broker:
             "transaction.state.log.min.isr": "1",
             "transaction.state.log.num.partitions": "1",
             "group.initial.rebalance.delay.ms": "0",
+            "group.min.session.timeout.ms": "1000",
             "log.cleaner.dedupe.buffer.size": str(8 << 20),
             "num.network.threads": "1",
             "num.io.threads": "2",

@@ -12,7 +12,7 @@ from streamdp.kafka.topics import Partition, epoch_ends, list_partitions, log_of
 from streamdp.sources.ledger import topic_of
 
 # streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
-_TOKEN = re.compile("[0-9a-f]{32}")
+COMMIT_TOKEN = re.compile("[0-9a-f]{32}")
 _CLAIM_TOKEN = "workers"
 
 
@@ -48,7 +48,7 @@ def group_usage(
     commits = [
         use
         for use in brokers.commits(group)
-        if topic_of(use.stream) in known or _TOKEN.fullmatch(use.token)
+        if topic_of(use.stream) in known or COMMIT_TOKEN.fullmatch(use.token)
     ]
     last_heard = {topic_of(claim.stream): claim.topic_id for claim in claims} | known
     ids = {}

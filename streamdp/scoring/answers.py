@@ -40,7 +40,7 @@ class Answerer:
         self._signature = {"model": {"id": document.id, "step": document.step}} if signed else {}
 
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[Answer]:
-        answers = list(map(self._answer, self._scorer.many(payloads, decoder, self._weights)))
+        answers = list(map(self.answer, self._scorer.many(payloads, decoder, self._weights)))
         if self._kept.names:
             assert isinstance(decoder, OpeningDecoder)
             self._kept.check(decoder.header)
@@ -61,10 +61,10 @@ class Answerer:
 
     def _one(self, text: bytes) -> Answer:
         record = parse_object(text)
-        answer = self._answer(self._scorer.like_many(record, self._weights))
+        answer = self.answer(self._scorer.like_many(record, self._weights))
         return answer | self._kept.of(record) if self._kept.names else answer
 
-    def _answer(self, result: Sequence[float] | Rejection) -> Answer:
+    def answer(self, result: Sequence[float] | Rejection) -> Answer:
         if isinstance(result, Rejection):
             return {"error": str(result), **self._signature}
         best = (

@@ -100,6 +100,10 @@ class _Server:
         connection.in_request = True
         try:
             return await self._answer(request, connection)
+        except OSError as error:
+            # They hold the body, in a cycle that would last until the next collection.
+            traceback.clear_frames(error.__traceback__)
+            raise
         finally:
             connection.in_request, connection.answered = False, True
 

@@ -3,7 +3,7 @@
 import logging
 import math
 
-from streamdp.errors import SettingsError, StreamdpError
+from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.service.model_source import Fetched, ModelSource
 from streamdp.service.status import Publication
 from streamdp.serving.status import ScorerStatus
@@ -34,6 +34,8 @@ class Follower:
             if fetched := self._source.changed():
                 self._take(fetched)
             trouble = self._fault
+        except PrivacyError:
+            raise
         except StreamdpError as error:
             if isinstance(error, SettingsError) and self._status.publication is None:
                 raise

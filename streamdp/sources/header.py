@@ -35,7 +35,7 @@ class HeaderSearch:
         self._settings = settings
         self._expected = list(dict.fromkeys(expected))
         self._label = settings.label if settings.label in expected else None
-        self._delimiters = _delimiters_to_try(settings, suffix)
+        self._delimiters = delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
         self._rule = HeaderRule(settings, self._expected)
         self._doubted = False
@@ -156,7 +156,7 @@ class HeaderSearch:
         return tuple(names)
 
 
-def _delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:
+def delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:
     """The first is the one for a file without a header."""
     if settings.delimiter is not None:
         delimiter = _DELIMITER_NAMES.get(settings.delimiter, settings.delimiter)

@@ -1,0 +1,274 @@
+"""`streamdp serve` on the real broker: following a model topic, and scoring a topic."""
+
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import confluent_kafka as rdkafka
+import pytest
+
+from streamdp import Model
+from tests.broker import PASSWORD
+from tests.kafka.schema_registry import avro, framed, record_schema
+from tests.kafka.test_security import sasl, tls
+from tests.serving.models import Load, assert_agrees, model, predicted, publish, reach_step, records
+from tests.support import http
+
+
+def send(pipeline, topic, pairs):
+    producer = pipeline.producer()
+    producer.list_topics(topic)
+    for key, value in pairs:
+        producer.produce(topic, value, key)
+    assert producer.flush(60) == 0
+
+
+def keyed(some):
+    return [(str(record["n"]), json.dumps(record)) for record in some]
+
+
+class Outputs:
+    """The scored topic, as librdkafka reads it."""
+
+    def __init__(self, pipeline, partitions):
+        self.topic, self.messages = f"{pipeline.topic}-scores", []
+        self._consumer = rdkafka.Consumer(pipeline.client | {"group.id": "reader"})
+        self._assignment = [rdkafka.TopicPartition(self.topic, n, 0) for n in range(partitions)]
+        self.flags = ["--kafka", pipeline.broker.address, "--topic", pipeline.topic]
+        self.flags += ["--output-topic", self.topic, "--group", pipeline.group]
+
+    def read(self):
+        if not self._consumer.assignment():
+            self._consumer.assign(self._assignment)
+        self.messages += [m for m in self._consumer.consume(10_000, 0.05) if not m.error()]
+        return self.messages
+
+    def keys(self):
+        return {message.key() for message in self.read()}
+
+    def values(self):
+        return [json.loads(message.value()) for message in self.messages]
+
+    def close(self):
+        self._consumer.close()
+
+
+@pytest.fixture
+def outputs(pipeline):
+    made = []
+    yield lambda partitions=1: made.append(Outputs(pipeline, partitions)) or made[-1]
+    for each in made:
+        each.close()
+
+
+def began(scorer):
+    scorer.until(lambda: "streamdp: scoring '" in scorer.log)
+    return scorer
+
+
+def test_nothing_is_dropped_through_model_swaps_and_a_broker_restart(
+    pipeline, serve, outputs, tmp_path
+):
+    models, some, scored = pipeline.model_topic, records(300), outputs(2)
+    pipeline.create(2)
+    scorer = serve("--model-topic", models, *scored.flags, "--keep", "n")
+    scorer.until(lambda: "there is no topic" in scorer.log and "from now on" in scorer.log)
+    assert models not in pipeline.admin.list_topics().topics  # the learner makes it, compacted
+    pipeline.create(topic=models, cleanup_policy="compact")
+    send(pipeline, pipeline.topic, keyed(some[:100]))
+    send(pipeline, models, [("learner", model(0, scale=0))])
+    reach_step(scorer, 0)
+    send(pipeline, models, [("learner", model(1))])
+    reach_step(scorer, 1)
+
+    with Load(scorer.port, some) as load:
+
+        def swap(step):
+            send(pipeline, models, [("learner", model(step)), ("stranger", model(100 + step))])
+            scorer.until(lambda: load.has_met(step))
+
+        swap(2)
+        send(pipeline, models, [("learner", b"{}")])
+        scorer.until(lambda: scorer.metric("scorer_bad_models_total") == 1)
+        swap(3)
+        send(pipeline, pipeline.topic, keyed(some[100:200]))
+        pipeline.broker.stop()
+        scorer.until(
+            lambda: not (scorer.status()["source"]["up"] or scorer.status()["topic"]["up"])
+        )
+        pipeline.broker.start()
+        swap(4)
+        send(pipeline, pipeline.topic, keyed(some[200:]))
+        scorer.until(lambda: len(scored.keys()) == 300)
+    assert not load.failures
+
+    expected = {step: predicted(tmp_path, model(step), some) for step in (1, 2, 3, 4)}
+    for place, answer in [*load.answers, *((value["n"], value) for value in scored.values())]:
+        assert_agrees(answer, expected[answer["model"]["step"]][place])
+    assert "another group now writes" in scorer.log
+    scorer.until(lambda: scorer.status()["reason"] is None)
+    scorer.stop()
+
+    follower = ["--kafka", pipeline.broker.address, "--model-topic", models]
+    undecided, decided = serve(*follower), serve(*follower, "--model-group", "stranger")
+    assert undecided.exit_status() == 2
+    assert "--model-group: 'learner', 'stranger'" in undecided.log
+    reach_step(decided, 104)
+
+
+def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp_path):
+    pipeline.create(3)
+    scored, stopping, chance = outputs(3), Event(), random.Random(0)
+    flags = ["--model", publish(tmp_path / "model.json", model(1)), *scored.flags]
+    flags += ["-X", "session.timeout.ms=1000", "--keep", "n"]
+    scorer = began(serve(*flags))
+
+    def feed():
+        producer, count = pipeline.producer(), 0
+        while not stopping.wait(0.02):
+            for key, value in keyed(records(10, count)):
+                producer.produce(pipeline.topic, value, key)
+            count += 10
+        assert producer.flush(60) == 0
+        return count
+
+    with ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(feed)
+        try:
+            for _ in range(10):
+                scorer.until(lambda scorer=scorer: scorer.metric("scorer_outputs_total"))
+                time.sleep(chance.uniform(0, 0.05))
+                scorer.kill()
+                scorer = serve(*flags)
+        finally:
+            stopping.set()
+    count = feeding.result()
+    scorer.until(lambda: sum(pipeline.group_offsets().values()) == count)
+    scorer.until(lambda: len(scored.keys()) == count, seconds=15)
+    assert [int(message.key()) for message in scored.messages] == [v["n"] for v in scored.values()]
+
+
+def test_no_offset_is_committed_for_an_output_that_was_refused(pipeline, serve, outputs, tmp_path):
+    pipeline.create()
+    scored = outputs()
+    pipeline.create(topic=scored.topic, cleanup_policy="compact")
+    pipeline.produce(5)  # with no keys
+    path = publish(tmp_path / "model.json", model(1))
+    scorer = serve("--model", path, *scored.flags, "--from-beginning")
+    assert scorer.exit_status() == 1 and "every record needs a key" in scorer.log
+    assert not pipeline.group_offsets()
+
+
+def test_each_value_gets_its_answer_or_its_error_over_sasl_and_tls(
+    pipeline, serve, outputs, registry, tmp_path
+):
+    schema = record_schema("Row", a="double", id="string")
+    registry.register(1, schema)
+    pipeline.create()
+    scored = outputs()
+    pipeline.create(topic=scored.topic, max_message_bytes="2000")
+    values = [b'{"a": 2, "id": "json"}', framed(1, avro(schema, {"a": 2, "id": "avro"}))]
+    values += [b'{"secret', None, framed(9, b"secret"), json.dumps({"id": "secret" * 500})]
+    keys = [b"\xff\x00", None, b"", b"3", b"4", b"5"]
+    aborting = pipeline.producer(transactional_id=pipeline.topic, enable_idempotence=True)
+    aborting.init_transactions(60)
+    aborting.begin_transaction()
+    aborting.produce(pipeline.topic, b"{}", b"aborted")
+    aborting.flush()
+    aborting.abort_transaction(60)
+    send(pipeline, pipeline.topic, zip(keys, values, strict=True))
+
+    properties = tls(pipeline.broker) | sasl("SCRAM-SHA-256", "SASL_SSL")
+    scorer = serve(
+        *("--model", publish(tmp_path / "model.json", model(1)), *scored.flags),
+        *("--kafka", pipeline.broker.listener("sasltls"), "--schema-registry", registry.url),
+        *(f"-X{name}={value}" for name, value in properties.items()),
+        *("--from-beginning", "--keep", "id"),
+    )
+    scorer.until(lambda: len(scored.read()) == 6)
+    assert [message.key() for message in scored.messages] == keys
+    origin = dict(scored.messages[0].headers())["streamdp.input"]
+    assert origin == f"{pipeline.topic}:0:2".encode()
+    first, second, *failed = scored.values()
+    assert_agrees(first, predicted(tmp_path, model(1), [{"a": 2}])[0])
+    assert (first["id"], second) == ("json", first | {"id": "avro"})
+    assert [(answer["error"], answer["model"]["step"]) for answer in failed] == [
+        ("invalid JSON", 1),
+        ("tombstone", 1),
+        ("unknown schema id", 1),
+        ("the answer is too large for the output topic", 1),
+    ]
+    scorer.stop()
+    assert "secret" not in json.dumps(failed) + scorer.log and PASSWORD not in scorer.log
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "error"),
+    [
+        (["--columns", "id,a"], [b"x,2\n", b"x"], "fewer cells than columns"),
+        (
+            ["--debezium"],
+            [b'{"op": "c", "after": {"id": "x", "a": 2}}', b'{"op": "d"}'],
+            "a Debezium change other than a create",
+        ),
+    ],
+)
+def test_csv_and_debezium_are_scored_from_now_on(
+    pipeline, serve, outputs, tmp_path, flags, values, error
+):
+    pipeline.create()
+    pipeline.produce(3)
+    scored, path = outputs(), publish(tmp_path / "model.json", model(1))
+    scorer = began(serve("--model", path, *scored.flags, *flags, "--keep", "id"))
+    pipeline.produce(values)
+    scorer.until(lambda: len(scored.read()) >= 2)
+    good, bad = scored.values()
+    expected = Model.from_json(model(1)).predict_proba_one({"a": 2})
+    assert (good["id"], good["probabilities"], bad["error"]) == (
+        "x",
+        pytest.approx(expected),
+        error,
+    )
+
+
+def test_a_learners_group_is_refused_while_it_runs_and_afterwards(
+    pipeline, serve, outputs, tmp_path
+):
+    pipeline.create()
+    pipeline.produce(25)
+    flags = ["--model", publish(tmp_path / "model.json", model(1)), *outputs().flags]
+
+    def assert_refused():
+        scorer = serve(*flags)
+        assert scorer.exit_status() == 3 and "a --group of its own" in scorer.log
+
+    learner = pipeline.run()
+    learner.reach(20)
+    assert_refused()
+    learner.stop()
+    offsets = pipeline.group_offsets()
+    pipeline.produce(5)
+    assert_refused()
+    assert pipeline.group_offsets() == offsets
+
+    pipeline.set_group_offset(10)  # which erases the mark of the learner's commits
+    pipeline.create(topic=f"{pipeline.group}.claims")
+    assert_refused()
+
+
+def test_scorers_share_a_group_with_each_other_and_with_no_learner(
+    pipeline, serve, outputs, tmp_path
+):
+    pipeline.create(2)
+    scored = outputs(2)
+    flags = ["--model", publish(tmp_path / "model.json", model(1)), *scored.flags]
+    scorers = [began(serve(*flags)) for _ in range(2)]
+    for scorer in scorers:
+        scorer.until(lambda s=scorer: http(s.port, "/metrics")[1].count(b"lag_records{") == 1)
+    learner = pipeline.run()
+    assert learner.exit_status() == 3
+    send(pipeline, pipeline.topic, keyed(records(100)))
+    scorers[0].until(lambda: sum(s.metric("scorer_outputs_total") for s in scorers) == 100)
+    assert all(scorer.metric("scorer_outputs_total") for scorer in scorers)
