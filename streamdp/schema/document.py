@@ -35,6 +35,7 @@ class Document(Struct, frozen=True, kw_only=True):
     terms: list[str]
     weights: Array
     encoder: Encoding
+    origin: str | None = None  # the id of the model that this one was warm-started from
     spread: Spread | None = None  # None in a document of release 1.0.0
     training: Training
     offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used

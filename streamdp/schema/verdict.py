@@ -26,7 +26,7 @@ def verdict(quality: Quality | None) -> str:
         figures = f"AUC {measure.value:.3f} ± {measure.std:.3f}, where guessing gives 0.5"
     else:
         figures = f"its accuracy less that of guessing the commonest class is {_percent(measure)}"
-    figures += f", over about {quality.scored_records:,} recent records"
+    figures += f", over about {round(quality.scored_records, -2):,} recent records"
     if quality.positive_ratio:
         figures += f", of which {_percent(quality.positive_ratio)} were positive"
     if beats_base_rate(quality):

@@ -20,8 +20,7 @@ NOT_COVERED = [
     "hashes let whoever reads it test a guess at a person's key, or at all of a file's records.",
     "A score, which tells about the record that was scored.",
     "Timing, and anyone who can read the process's memory or the source itself.",
-    "A record that its producer sends twice, and other models trained on the same records. That "
-    "includes a model from which this one was warm-started, if it is given that model's records.",
+    "A record that its producer sends twice, and other models trained on the same records.",
     "A file or pipe that is read again under another name, or against copied or restored state, or "
     "in another order or from another line on its first resumption after release 1.0.0. Unpaired "
     "quotes in multi-line CSV, and an early record that passes for a CSV header. With Kafka, a "
@@ -49,6 +48,7 @@ def make_statement(spec: ModelSpec, document: Document) -> dict[str, Any]:
     fractions = stage_fractions(spec, document.training.stage, document.encoder)
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
+        "warm_start": document.origin,
         "private": guarantee.private,
         "epsilon": guarantee.epsilon,
         "delta": guarantee.delta,
@@ -64,7 +64,7 @@ def make_statement(spec: ModelSpec, document: Document) -> dict[str, Any]:
             "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
         },
         "published": _published(spec),
-        "not_covered": [_person_gap(spec), *NOT_COVERED],
+        "not_covered": [_person_gap(spec), *_origin_gap(document), *NOT_COVERED],
         "deletion": DELETION,
     }
 
@@ -97,6 +97,15 @@ def _person_gap(spec: ModelSpec) -> str:
     )
 
 
+def _origin_gap(document: Document) -> list[str]:
+    if document.origin is None:
+        return []
+    return [
+        f"A record that was also given to the model {document.origin}, from which this one "
+        "started, or to one before it. Records that only those models used are covered."
+    ]
+
+
 def _mechanism(spec: ModelSpec) -> str:
     clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
     if spec.local:
@@ -121,16 +130,18 @@ def _published(spec: ModelSpec) -> list[str]:
     items = ["Every model: its weights, its encoder and its training state."]
     if spec.settings.features is None:
         items.append(
-            "The names of common fields and their kinds, and noisy centres and scales of the "
-            "numbers and times. No word, tag or undeclared value of a category is published."
+            "The names of common fields and their kinds, and noisy centres, scales and "
+            "percentiles of the numbers and times. No word, tag or undeclared value of a "
+            "category is published."
         )
     elif spec.declared.names_to_scale:
-        items.append("Noisy centres and scales of the numbers and times.")
+        items.append("Noisy centres, scales and percentiles of the numbers and times.")
     if not spec.local:
         items.append(
             "Where the learner has asked for them: noisy means and correlations of the terms, "
             "which pairs of fields interact, and noisy sums of how many records were usable and "
-            "how sure the model was of them."
+            "how sure the model was of them. From those, the share of each common hash bucket, "
+            "and the noise in each weight."
         )
     if spec.settings.privacy.quality_share and not spec.local:
         items.append(

@@ -159,6 +159,7 @@ class Learner:
             quality=quality.summarise(state.windows, state.scores.quality),
             lost=state.lost,
             training=self.snapshot().training,
+            origin=state.origin,
             spread=self._spread,
         )
 

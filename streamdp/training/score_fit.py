@@ -31,7 +31,7 @@ def occupied_bins(noisy: Noisy) -> NDArray[np.bool_]:
     evidence = np.maximum(seen.max(axis=0), seen.sum(axis=0) / math.sqrt(len(seen)))
     # Several faint bins in a row are as plain as one strong bin.
     together = np.convolve(seen.sum(axis=0), [1, 1, 1], "same") / math.sqrt(3 * len(seen))
-    kept = (evidence > ALONE) | ((together > ALONE) & (evidence > BESIDE))
+    kept: NDArray[np.bool_] = (evidence > ALONE) | ((together > ALONE) & (evidence > BESIDE))
     for _ in kept:
         kept |= _widened(kept) & (evidence > BESIDE)
     return kept

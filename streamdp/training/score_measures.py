@@ -27,7 +27,7 @@ def measures(window: Window) -> Quality | None:
     """None if hardly a record was usable."""
     counts, quality = window.sums, Quality(0, {}, {}, window.records)
     if len(counts.values) > 2:
-        return (gain := _gain(counts)) and replace(quality, gain=gain)
+        return replace(quality, gain=gain) if (gain := _gain(counts)) else None
     if not (occupied := occupied_bins(counts)).any():
         return None
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.limits import MAX_WEIGHTS
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
@@ -17,9 +17,11 @@ from streamdp.schema.fields.times import TimeField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.messages import Preconditioner
 from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spread import Spread
 from streamdp.schema.values import match_key
 from streamdp.training.discovery import Discovery
 from streamdp.training.learner import LearnerState
+from streamdp.training.moments import SEEN, Moments
 from streamdp.training.optimiser import REMEMBERED_BATCHES, Iterates
 from streamdp.training.parameters import Parameters
 from streamdp.training.shrinkage import Uncertainty
@@ -111,13 +113,30 @@ def _carried(spec: ModelSpec, old: Document, encoding: Encoding) -> Parameters:
         weights[:, -1] += old_weights @ before.mean - weights @ by.mean
     steps = min(old.step, REMEMBERED_BATCHES)
     parameters = Parameters(encoding, by, Iterates(weights, 0 * weights, weights, steps))
-    if not (by and old.spread and old.spread.noise is not None and sets_own_pace(spec, encoding)):
+    if old.spread is None or not sets_own_pace(spec, encoding):
         return parameters
-    variance = (old.spread.noise[sources] / by.gain) ** 2
+    return _with_spread(parameters, old.spread, sources)
+
+
+def _with_spread(parameters: Parameters, spread: Spread, sources: Integers) -> Parameters:
+    """What the old model knew of its noise and its buckets, by which weights are shrunk."""
+    named = parameters.encoding.named
+    percentiles = {name: each for name, each in spread.percentiles.items() if name in named}
+    parameters = replace(parameters, moments=Moments(percentiles=percentiles))
+    if spread.shares is not None and (seen := spread.shares[sources] * (sources >= 0)).any():
+        # The rarest bucket that was plainly seen tells about how noisy they all were.
+        std = np.full(len(seen), seen[seen > 0].min() / (SEEN + 1))
+        parameters = replace(parameters, shares=np.array([seen, std]))
+    if spread.noise is None or (by := parameters.preconditioner) is None:
+        return parameters
     # A weight that was shrunk to nothing has come no part of its way.
-    response = 1.0 * weights.any(axis=0)
-    noise = np.array([variance * response] * 3)
-    uncertainty = Uncertainty(np.array([response] * 2), noise, 0 * variance, np.ones(len(variance)))
+    response = 1.0 * parameters.iterates.average.any(axis=0)
+    variance = response * (spread.noise[sources] / by.gain) ** 2
+    uncertainty = replace(
+        Uncertainty.blank(len(sources)),
+        response=np.array([response] * 2),
+        noise=np.array([variance] * 3),
+    )
     return replace(parameters, uncertainty=uncertainty)
 
 
