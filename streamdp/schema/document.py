@@ -4,12 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import Snapshot, Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
-from streamdp.schema.spread import Spread
+from streamdp.schema.spread import PERCENTILES, Spread
 
 DOCUMENT_FORMAT = 2  # the newest
 
@@ -46,6 +47,15 @@ class Document(Struct, frozen=True, kw_only=True):
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.step, self.encoder, self.weights, self.training)
+
+    def check_spread(self) -> None:
+        """Of the numbers that no score depends on, for those who do read them."""
+        by, spread = self.training.preconditioner, self.spread or Spread()
+        by_term = [spread.noise, spread.shares, *((by.mean, by.gain) if by else ())]
+        if any(each is not None and each.shape != (self.encoder.size,) for each in by_term) or any(
+            each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
+        ):
+            raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
 
 
 def guarantee_of(spec: ModelSpec) -> Guarantee:

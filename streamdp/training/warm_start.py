@@ -35,6 +35,7 @@ def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
             f"cannot warm-start from this model: {reason}. The new model would carry what the old "
             "one tells of its records, and so would not keep the guarantee that it states"
         )
+    old.check_spread()
     kept, added = _fields(spec, old.encoder)
     if not kept:
         raise SettingsError("cannot warm-start: these settings keep none of that model's fields")

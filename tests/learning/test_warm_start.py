@@ -116,6 +116,11 @@ def test_a_weaker_guarantee_is_refused(old, privacy, settings, reason):
         warmed(replace(old, privacy=replace(old.privacy, **privacy)), **settings)
 
 
+def test_a_damaged_model_is_refused(old):
+    with pytest.raises(SettingsError, match="its spread does not fit its terms"):
+        warmed(replace(old, spread=replace(old.spread, shares=np.ones(2))))
+
+
 def test_from_a_model_of_release_1():
     old = load_document(Path(__file__).parents[1] / "fixtures/format-1/model.json")
     old = replace(old, privacy=replace(old.privacy, private=True))

@@ -9,7 +9,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.document import Document
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.spread import PERCENTILES, Spread
+from streamdp.schema.spread import Spread
 
 # With δ = 0, weights wander so far that the learner's account of their noise falls short.
 PURE_NOISE = 1.5
@@ -25,15 +25,12 @@ class Published(NamedTuple):
 
     @classmethod
     def of(cls, document: Document) -> "Published":
+        document.check_spread()
         encoding, weights, spread = document.encoder, document.weights, document.spread or Spread()
         by, zeros = document.training.preconditioner, np.zeros(encoding.size)
         means = zeros if by is None else by.mean
         noise = zeros if spread.noise is None else spread.noise
         shares = means if spread.shares is None else spread.shares
-        if any(each.shape != zeros.shape for each in (means, noise, shares)) or any(
-            each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
-        ):
-            raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
         if any(field.scale <= 0 for field in encoding.of(NumberField)):
             raise SettingsError("this is not a streamdp model: a number's scale is not above 0")
         if len(weights) > 1:
