@@ -7,7 +7,7 @@ import pytest
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import check
 from tests.broker import PASSWORD, USER
-from tests.support import free_port
+from tests.support import files_in, free_port
 
 JAAS = "org.apache.kafka.common.security.scram.ScramLoginModule required"
 
@@ -58,7 +58,9 @@ def test_mutual_tls_from_flags_and_no_secret_in_the_state(filled, broker):
     }
     flags = [part for name, value in properties.items() for part in ("-X", f"{name}={value}")]
     filled.learn(10, *flags, servers=broker.listener("mtls"))
-    assert not any(PASSWORD.encode() in f.read_bytes() for f in (filled.folder / "state").iterdir())
+    assert not any(
+        PASSWORD.encode() in data for data, _ in files_in(filled.folder / "state").values()
+    )
 
 
 def test_plain_scram_and_tls(filled, broker):

@@ -9,7 +9,7 @@ from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import FileEntry, Framing, Ledger
 from tests.records.helpers import drain, open_file
-from tests.support import streamdp
+from tests.support import files_in, streamdp
 
 RELAPSE = {"label": "relapse", "classes": ("relapse", "stable")}
 SMOKER = {"label": "smoker"}
@@ -116,7 +116,7 @@ def test_a_first_record_is_never_published(tmp_path, flags, text, status):
         "run", "--epsilon", 1, *flags, "--state", tmp_path, "--stdout", "all", stdin=text
     )
     assert done.returncode == status and "Ann" not in done.stdout + done.stderr
-    assert not any(b"Ann" in file.read_bytes() for file in tmp_path.iterdir())
+    assert not any(b"Ann" in data for data, _ in files_in(tmp_path).values())
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support import (
+    files_in,
     free_port,
     http,
     jsonl,
@@ -85,7 +86,7 @@ def test_one_person_with_500_records_counts_3_times_across_a_kill(tmp_path, plai
     final = train(*flags, stdin=jsonl(records))
     assert uses(final) == pytest.approx([3, 29], abs=0.01)
     assert (final["records"], final["privacy"]["unit"]) == (529, "person")
-    assert not any(b"Jane" in file.read_bytes() for file in (tmp_path / "state").iterdir())
+    assert not any(b"Jane" in data for data, _ in files_in(tmp_path / "state").values())
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
