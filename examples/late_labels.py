@@ -5,7 +5,9 @@ It needs `pip install quixstreams`. Its state folder and its changelog topic hol
 """
 
 import argparse
+import json
 import logging
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +18,7 @@ Record = dict[str, Any]
 PATIENCE = timedelta(days=60)  # how long an event waits for its label
 
 
-def join(part: Record, state: State) -> Record | None:
+def join(part: dict[str, str], state: State) -> str | None:
     """Gives each id's record once, since a record that is learned twice is protected less."""
     if state.get("joined"):
         return None
@@ -26,12 +28,16 @@ def join(part: Record, state: State) -> Record | None:
         return None
     state.delete("parts")
     state.set("joined", True, ttl=PATIENCE)
-    return {**parts["event"], **parts["label"]}
+    return json.dumps(json.loads(parts["event"]) | json.loads(parts["label"]))
 
 
-def skip(error: Exception, *_: object) -> bool:
-    logging.warning("skipped a message: %s", type(error).__name__)  # its text could quote it
-    return True
+def parse(value: bytes | None) -> Record:
+    """A broken message still gives a record: what one holds must not move those after it."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(value or b""), dict):
+            return record
+    logging.warning("a message is not a JSON object, and counts as an empty one")
+    return {}
 
 
 def main() -> None:
@@ -46,16 +52,16 @@ def main() -> None:
         auto_offset_reset="earliest",
         processing_guarantee="exactly-once",  # so that a crash repeats no record either
         commit_interval=1,
-        on_consumer_error=skip,
     )
 
     def read(topic: str, side: str) -> Any:
-        messages = app.dataframe(app.topic(topic))
-        objects = messages.filter(lambda v, key, *_: key and isinstance(v, dict), metadata=True)
-        return objects.apply(lambda value: {side: value})
+        messages = app.dataframe(app.topic(topic, value_deserializer="bytes"))
+        keyed = messages.filter(lambda _, key, *rest: key, metadata=True)
+        return keyed.apply(lambda value: {side: json.dumps(parse(value))})
 
     both = read(options.events, "event").concat(read(options.labels, "label"))
-    both.apply(join, stateful=True).filter(bool).to_topic(app.topic(options.output))
+    joined = both.apply(join, stateful=True).filter(lambda record: record is not None)
+    joined.to_topic(app.topic(options.output, value_serializer="str"))
     app.run()
 
 

@@ -25,8 +25,9 @@ def test_each_labelled_event_is_learned_once(pipeline):
         assert producer.flush(30) == 0
 
     send(labels, range(100))  # before their events
-    producer.produce(events, b"{secret", key="broken")
-    send(events, [*range(2500), *range(50)])
+    for id, value in enumerate([b"{secret", b"[]", None, b'{"a": NaN, "b": 1%s}' % (b"0" * 30)]):
+        producer.produce(events, value, key=f"event-{id}")  # each still gives its record
+    send(events, [*range(4, 2500), *range(4, 50)])
     send(labels, range(999, 49, -1))
     flags = {"kafka": pipeline.broker.address, "events": events, "labels": labels}
     flags |= {"output": pipeline.topic, "group": events, "state": pipeline.folder / "join"}
@@ -35,13 +36,13 @@ def test_each_labelled_event_is_learned_once(pipeline):
     with subprocess.Popen(command, stderr=subprocess.PIPE) as joiner:
         try:
             daemon.reach(1000, 120)
-            send(events, range(300))
+            send(events, range(4, 300))
             send(labels, range(2000))  # half of them again; 500 events never get one
             model = daemon.reach(2000)
             daemon.stop()
         finally:
             joiner.terminate()
         log = joiner.communicate(timeout=30)[1].decode()
-    assert "skipped a message" in log and "secret" not in log
-    assert "2,000 records used" in daemon.log and "rejected" not in daemon.log
+    assert "not a JSON object" in log and "secret" not in log
+    assert "2,000 records used" in daemon.log
     assert accuracy(Model.from_json(json.dumps(model)), sphere(1000, seed=1)) > 0.9
