@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaConsumer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.clients import connect, describe_topic, end_offsets, explained
 from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.scorer_group import ScorerAssignor, own_offsets, shared_group
+from streamdp.kafka.usage import SCORER_TOKEN
 from streamdp.settings import KafkaSettings
 from streamdp.sources.base import Chunk
 from streamdp.sources.ledger import stream_name
@@ -26,6 +33,16 @@ _NO_EPOCH = -1
 class Taken(NamedTuple):
     chunk: Chunk
     keys: Sequence[bytes | None]
+
+
+class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
+    count = 0
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.count += 1
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        pass
 
 
 class Inbox:
@@ -52,6 +69,7 @@ class Inbox:
             metrics_enabled=False,
         )
         self._taken: dict[Any, Any] = {}  # the offsets after all that `take` gave
+        self._assignments, self._checked = _Assignments(), 0
 
     def begin(self) -> int:
         """Checks the topics and the group. Gives the most partitions that a topic has."""
@@ -68,7 +86,9 @@ class Inbox:
             try:
                 if not self._consumer.subscription():
                     own_offsets(self._admin, self._group)
-                    self._consumer.subscribe(list(self._settings.topics))
+                    self._consumer.subscribe(
+                        list(self._settings.topics), listener=self._assignments
+                    )
                 polled = self._consumer.poll(_POLL_MS, _RECORDS_AT_ONCE)
             except errors.InconsistentGroupProtocolError:
                 raise shared_group(self._group) from None
@@ -87,6 +107,10 @@ class Inbox:
 
     def commit(self) -> None:
         """Of all that was taken. After a rebalance, the next holder reads those records again."""
+        # The client rejoins by itself, and a learner may have used the group meanwhile.
+        if (assignments := self._assignments.count) != self._checked:
+            own_offsets(self._admin, self._group)
+            self._checked = assignments
         held = self._consumer.assignment()
         if offsets := {at: offset for at, offset in self._taken.items() if at in held}:
             with explained(self._subject), suppress(errors.CommitFailedError):
@@ -126,4 +150,4 @@ class Inbox:
 
 
 def _commit(offset: int) -> Any:
-    return OffsetAndMetadata(offset, "", _NO_EPOCH)
+    return OffsetAndMetadata(offset, SCORER_TOKEN, _NO_EPOCH)

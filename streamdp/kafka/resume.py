@@ -15,7 +15,7 @@ from streamdp.kafka.claims_topic import Claim, require_same_logs
 from streamdp.kafka.group import Use
 from streamdp.kafka.logs import replaced, report_gap, truncated, truncation
 from streamdp.kafka.topics import NEWEST, NO_EPOCH, OLDEST, Partition
-from streamdp.kafka.usage import Brokers, Usage, group_usage
+from streamdp.kafka.usage import Brokers, Usage, group_usage, refuse_scorers_group
 from streamdp.settings import KafkaSettings, Settings
 from streamdp.sources.base import Start
 from streamdp.sources.ledger import KafkaEntry, Ledger, surviving, topic_of
@@ -70,6 +70,12 @@ def resume(
         if f"{topic}@{ids[topic]}" not in kafka.accept_new_log:
             raise replaced(topic, ids[topic])
         log.warning("reading the topic %r as a new log", topic)
+
+    if settings.learning.warm_start and not kafka.from_beginning:
+        # Offsets in a topic that the state has never met are those of the old model.
+        inherited = {*map(topic_of, kept.offsets)} & {*kafka.topics} - kept.kafka.topic_ids.keys()
+        if inherited and (unknown := inherited - groups.topics_with_offsets()):
+            raise _unknown_since_origin(min(unknown), kafka.group)
 
     stored = _in_these_logs(kept, ids)
     offsets = _furthest(stored, uses)
@@ -126,7 +132,16 @@ class _Groups:
         # The ledger's own topic ids are checked, with the same way on, by `resume`.
         accepted = [f"{topic}@{id}" for topic, id in self._stored_ids.items()]
         require_same_logs(claims, self._today, [*accepted, *kafka.accept_new_log])
-        return group_usage(self._brokers, group, self._known, claims)
+        usage = group_usage(self._brokers, group, self._known, claims)
+        refuse_scorers_group(usage.uses, group)
+        return usage
+
+    def topics_with_offsets(self) -> set[str]:
+        """In the group that reads the records: with workers, theirs."""
+        group = self._kafka.group
+        assert group
+        usage = group_usage(self._brokers, group, self._known, self._claims(group))
+        return set(usage.topic_ids)
 
     def former(self) -> list[Usage]:
         usages = []
@@ -217,6 +232,14 @@ def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None
                 f"this state learned from the workers of the group {entry.workers!r}, and another "
                 f"group could use their records again. Keep --group {entry.workers}"
             )
+
+
+def _unknown_since_origin(topic: str, group: str | None) -> PrivacyError:
+    return PrivacyError(
+        f"the group {group!r} has no offsets for the topic {topic!r}, so it cannot tell which "
+        "records were used after the model of --warm-start. Keep that model's group, or move this "
+        "one to the end of the topic. If none were used, add --from-beginning"
+    )
 
 
 def _may_keep(

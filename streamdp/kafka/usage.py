@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
-from streamdp.errors import SettingsError
+from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic
 from streamdp.kafka.cluster import Cluster, Missing
 from streamdp.kafka.group import Group, Use
@@ -13,6 +13,7 @@ from streamdp.sources.ledger import topic_of
 
 # streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
 COMMIT_TOKEN = re.compile("[0-9a-f]{32}")
+SCORER_TOKEN = "streamdp-scorer"
 _CLAIM_TOKEN = "workers"
 
 
@@ -61,6 +62,15 @@ def group_usage(
         if claim.topic_id == ids[topic_of(claim.stream)]
     )
     return Usage(uses, {topic_of(use.stream): ids[topic_of(use.stream)] for use in uses})
+
+
+def refuse_scorers_group(commits: Collection[Use], group: str) -> None:
+    """A learner would skip all that had been scored, in silence."""
+    if any(commit.token == SCORER_TOKEN for commit in commits):
+        raise PrivacyError(
+            f"the group {group!r} holds the offsets of `streamdp serve`, which do not say what "
+            "has been learned. Give the learner and the scorers a --group each"
+        )
 
 
 class LiveBrokers:

@@ -19,9 +19,7 @@ def beats_base_rate(quality: Quality | None) -> bool | None:
 
 def verdict(quality: Quality | None) -> str:
     if quality is None or not (measure := quality.auc or quality.gain):
-        return (
-            "The model's quality has not been measured: that takes more records of each class."
-        )
+        return "The model's quality has not been measured: that takes more records of each class."
     if quality.auc:
         figures = f"AUC {measure.value:.3f} ± {measure.std:.3f}, where guessing gives 0.5"
     else:

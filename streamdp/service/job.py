@@ -12,15 +12,18 @@ from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.verdict import beats_base_rate, verdict
+from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.daemon import Daemon, Stop
 from streamdp.service.history import History
 from streamdp.service.inputs import FileInput, check_input, open_file
+from streamdp.service.origin import past, refuse_inherited_name, refuse_resuming
 from streamdp.service.outputs import EveryModelPrinted, ModelFile, Output, print_document
+from streamdp.service.recovery import load_origin
 from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
-from streamdp.sources.ledger import APPENDED, UNNAMED
+from streamdp.sources.ledger import APPENDED, UNNAMED, Ledger
 from streamdp.sources.passes import PassesSource
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.tuning import default_batch_size
@@ -49,7 +52,9 @@ class Job:
         self._source = stack.enter_context(closing(self._open_source(file)))
         folder = Path(service.state) if service.state else None
         self._store = stack.enter_context(closing(Store(folder)))
-        self._refuse_unnamed_input(file)
+        if not self._settings.kafka.servers:
+            stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
+            self._refuse_used_input(file, stored)
         if service.listen:
             from streamdp.service.http import serve
             from streamdp.service.routes import daemon_routes
@@ -76,12 +81,17 @@ class Job:
             lambda name: open_file(settings, file.path, name), stream, settings.privacy.passes
         )
 
-    def _refuse_unnamed_input(self, file: FileInput) -> None:
-        if self._settings.kafka.servers or file.append is not None:
-            return
-        stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
-        if not (stored and stored.learner.records):
-            return
+    def _refuse_used_input(self, file: FileInput, stored: Checkpoint | None) -> None:
+        origin = load_origin(self._settings.learning.warm_start, stored)
+        ledger = past(origin, stored.ledger if stored else Ledger())
+        if file.append is not None:
+            refuse_inherited_name(ledger, file.append)
+        elif stored and stored.learner.records:
+            self._refuse_unnamed_input(file, stored)
+        elif file.resume:
+            refuse_resuming(ledger)
+
+    def _refuse_unnamed_input(self, file: FileInput, stored: Checkpoint) -> None:
         used = [stream for stream, offset in stored.ledger.offsets.items() if offset]
         names = [stream.removeprefix(APPENDED) for stream in used if stream.startswith(APPENDED)]
         if self._settings.privacy.passes > 1:

@@ -1,8 +1,6 @@
 """Decides at start-up what may be kept. In doubt it loses learning and keeps privacy."""
 
 import logging
-import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +13,10 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.predictor import load_document
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import damaged
+from streamdp.service.origin import past
 from streamdp.service.store import Store
 from streamdp.sources.base import Source
-from streamdp.sources.ledger import APPENDED, Ledger, surviving
+from streamdp.sources.ledger import Ledger, surviving
 from streamdp.training.learner import Learner
 from streamdp.training.warm_start import warm_state
 
@@ -49,12 +48,14 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         if newest.counts_lost:
             raise PrivacyError(COUNTS_LOST)
     published = _published(store.folder)
-    origin = _origin(spec.settings.learning.warm_start, newest)
+    path = spec.settings.learning.warm_start
+    if (origin := load_origin(path, newest)) is None and path:
+        log.info("this state has learned already, so --warm-start is not used")
     warm = warm_state(spec, origin) if origin else None
 
     ledgers = (
-        _past(origin, confirmed.ledger if confirmed else Ledger()),
-        _past(origin, unconfirmed.ledger) if unconfirmed else None,
+        past(origin, confirmed.ledger if confirmed else Ledger()),
+        past(origin, unconfirmed.ledger) if unconfirmed else None,
     )
     start = source.start(*ledgers)
     kept = newest if start.keep_unconfirmed else confirmed
@@ -69,7 +70,6 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
     with_workers = spec.settings.kafka.updates_topic is not None
     ledger = replace(before, offsets=before.offsets | start.offsets, with_workers=with_workers)
     if origin:
-        _refuse_used_inputs(origin, start.offsets)
         log.info(
             "starting from the model %s. The guarantee holds only if that model, and any that it "
             "started from, learned from none of the records to come",
@@ -89,31 +89,9 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
     return Recovered(learner, ledger, kept.updated_at, bytes(kept.document), stored)
 
 
-def _origin(path: str | None, stored: Checkpoint | None) -> Document | None:
+def load_origin(path: str | None, stored: Checkpoint | None) -> Document | None:
     """A service keeps its settings across restarts, by when the old model's file may be gone."""
-    if path and stored and _is_binding(stored):
-        log.info("this state has learned already, so --warm-start is not used")
-        return None
-    return load_document(path) if path else None
-
-
-def _refuse_used_inputs(origin: Document, streams: Iterable[str]) -> None:
-    def name(stream: str) -> str:
-        return re.sub(r"#\d+$", "", stream)  # of its pass
-
-    used = {name(s) for s, offset in origin.offsets.items() if offset and s.startswith(APPENDED)}
-    if used & set(map(name, streams)):
-        raise PrivacyError(
-            "the model of --warm-start has learned from an input of this --append name. Give the "
-            "new model only records that are new, under a new name"
-        )
-
-
-def _past(origin: Document | None, ledger: Ledger) -> Ledger:
-    """Whatever the group, no Kafka record is read that the old model has used."""
-    used = origin.offsets if origin else {}
-    kafka = {s: max(at, ledger.offsets.get(s, 0)) for s, at in used.items() if "/" not in s}
-    return replace(ledger, offsets=ledger.offsets | kafka)
+    return load_document(path) if path and not (stored and _is_binding(stored)) else None
 
 
 def _is_binding(checkpoint: Checkpoint) -> bool:

@@ -1,5 +1,6 @@
 """`streamdp serve`: follows a published model, and scores requests or a topic with it.
 
 It passes raw records on to `scoring`, and their answers back to the caller or to the output topic.
-It has no learner, state or budget. No metric or status depends on what a record holds.
+It has no learner, state or budget. No metric counts errors or classes. Progress through a topic
+moves by whole fetches, so it tells of the records' lengths, and is no more public than the scores.
 """

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 _ABANDONED_KEPT = 16
 # How the streams of files begin. No Kafka topic has a slash.
 UNNAMED, APPENDED = "input/", "append/"
+INHERITED = "origin/"  # before the stream of a file that the model of a warm start has used
 
 
 class Framing(Struct, frozen=True):

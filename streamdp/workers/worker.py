@@ -16,7 +16,7 @@ from streamdp.kafka.feed import Feed
 from streamdp.kafka.group import Rebalance
 from streamdp.kafka.reader import Reader, Truncated
 from streamdp.kafka.topics import Partition, list_partitions
-from streamdp.kafka.usage import LiveBrokers
+from streamdp.kafka.usage import LiveBrokers, refuse_scorers_group
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.pipeline import WorkerPipeline
 from streamdp.privacy.entropy import Entropy
@@ -121,6 +121,7 @@ class Worker:
         link = self._link
         self._hear_from_learner()
         commits = self._group.offsets()
+        refuse_scorers_group(commits, str(self._kafka.group))
         self._claims.catch_up()
         opening = opening_claims(
             LiveBrokers(self._cluster),

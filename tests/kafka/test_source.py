@@ -1,5 +1,6 @@
 """The source's own contract, at the moments that are too brief to hit with a signal."""
 
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -223,3 +224,18 @@ def test_a_warm_start_in_a_new_group_skips_what_the_old_model_has_used(pipeline)
     pipeline.group += "-new"
     new = pipeline.learn(30, "--warm-start", pipeline.folder / "state/model.json", state="new")
     assert new["id"] != old["id"] and new["offsets"] == {f"{pipeline.topic}:0": 130}
+
+
+def test_a_warm_start_does_not_rewind_a_group_that_has_lost_its_offsets(pipeline):
+    pipeline.create()
+    pipeline.produce(20)
+    (early := pipeline.folder / "early.json").write_text(json.dumps(pipeline.learn(20)))
+    pipeline.produce(40)
+    pipeline.learn(60)
+    pipeline.group += "-new"
+    warm = {"state": "new", "from_beginning": False}
+    refused = pipeline.run("--warm-start", early, **warm)
+    assert refused.exit_status() == 3 and "no offsets for the topic" in refused.log
+    pipeline.set_group_offset(60)
+    pipeline.produce(10)
+    assert pipeline.learn(10, "--warm-start", early, **warm)["offsets"][f"{pipeline.topic}:0"] == 70

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from streamdp import Model
 from streamdp.service.history import History
 from tests.harness import ManualClock
@@ -88,6 +90,29 @@ def test_back_to_the_model_before_bad_labels(tmp_path):
     earlier.unlink()
     again = train(*second, "--append", "newer", stdin=jsonl(fading(300, 3, 0.3, seed=4)[0]))
     assert (again["id"], again["records"]) == (model["id"], 600)
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_the_inputs_of_every_model_before_a_warm_start_stay_refused(tmp_path, passes):
+    (path := tmp_path / "records.jsonl").write_bytes(jsonl(fading(600, 3, 0.3)[0]))
+
+    def run(state, origin, *flags):
+        flags += ("--warm-start", tmp_path / origin / "model.json") if origin else ()
+        usual = ["--epsilon", 4, "--label", "y", "--passes", passes, "--state", tmp_path / state]
+        return streamdp("run", *usual, *flags, path)
+
+    def assert_refused(done, words):
+        assert (done.returncode, done.stdout) == (3, "") and words in done.stderr
+
+    assert run("a", None, "--resume").returncode == 0
+    assert run("a", None, "--append", "monday").returncode == 0
+    assert_refused(run("b", "a", "--resume"), "--resume cannot skip")
+    assert run("b", "a", "--append", "tuesday").returncode == 0
+    assert_refused(run("b", None, "--append", "monday"), "this --append name")
+    assert_refused(run("c", "b", "--append", "monday"), "this --append name")
+    assert_refused(run("c", "b", "--resume"), "--resume cannot skip")
+    assert run("c", "b").returncode == 0
+    assert run("c", "b", "--resume").returncode == 0  # its own input, by now
 
 
 def test_a_run_ends_with_a_warning_if_its_model_has_learned_nothing():

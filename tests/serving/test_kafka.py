@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -14,7 +15,7 @@ from tests.broker import PASSWORD
 from tests.kafka.schema_registry import avro, framed, record_schema
 from tests.kafka.test_security import sasl, tls
 from tests.serving.models import Load, assert_agrees, model, predicted, publish, reach_step, records
-from tests.support import http
+from tests.support import http, wait_for
 
 
 def send(pipeline, topic, pairs):
@@ -256,6 +257,34 @@ def test_a_learners_group_is_refused_while_it_runs_and_afterwards(
     pipeline.set_group_offset(10)  # which erases the mark of the learner's commits
     pipeline.create(topic=f"{pipeline.group}.claims")
     assert_refused()
+
+
+def test_a_learner_refuses_a_scorers_offsets(pipeline, serve, outputs, tmp_path):
+    pipeline.create()
+    pipeline.produce(25)
+    began(serve("--model", publish(tmp_path / "model.json", model(1)), *outputs().flags)).stop()
+    learner = pipeline.run()
+    assert learner.exit_status() == 3 and "a --group each" in learner.log
+
+
+def test_a_scorer_that_wakes_in_a_learners_group_moves_no_offset(
+    pipeline, serve, outputs, tmp_path
+):
+    pipeline.create()
+    flags = ["--model", publish(tmp_path / "model.json", model(1)), *outputs().flags]
+    scorer = serve(*flags, "--from-beginning", "-X", "session.timeout.ms=1000")
+    scorer.until(lambda: began(scorer) and b"lag_records{" in http(scorer.port, "/metrics")[1])
+    scorer.process.send_signal(signal.SIGSTOP)
+    try:
+        groups = pipeline.admin.describe_consumer_groups
+        wait_for(lambda: not groups([pipeline.group])[pipeline.group].result().members)
+        pipeline.produce(20)
+        pipeline.learn(20)
+        offsets = pipeline.group_offsets()
+        pipeline.produce(5)
+    finally:
+        scorer.process.send_signal(signal.SIGCONT)
+    assert scorer.exit_status() == 3 and pipeline.group_offsets() == offsets
 
 
 def test_scorers_share_a_group_with_each_other_and_with_no_learner(

@@ -189,7 +189,7 @@ def _privacy(guarantee: Guarantee) -> Element:
         f"exp(ε), which is about {bound}{slack}.",
         "Someone who has k records is protected only as a group of k, which is weaker."
         * (guarantee.unit == "record"),
-        "This page was made from the published model, so it spent no budget. Names taken from "
+        "This page was made from the published model, so it spent no budget. What is taken from "
         "--values, and the score of any one record, are not covered. For all the terms, run "
         "streamdp statement.",
     ]

@@ -129,7 +129,8 @@ def warnings(explanation: Explanation) -> list[str]:
     if (names := explanation.names).records and names.wanted:
         found.append(
             f"The names of categories and words come from the {names.records:,} records of "
-            "--values. They are not covered by the privacy guarantee."
+            "--values, and the shares and effects of those fields may too. They are not covered "
+            "by the privacy guarantee."
         )
     return found
 
