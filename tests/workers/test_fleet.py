@@ -7,7 +7,7 @@ import numpy as np
 
 from streamdp import Model
 from tests.kafka.pipeline import values
-from tests.support import http, sphere
+from tests.support import http, running, sphere, wait_for
 from tests.synthetic import auc, auc_of, purchases
 from tests.workers.fleet import account, ready, settle
 
@@ -117,6 +117,18 @@ def test_a_worker_with_other_settings_refuses_to_start(fleet):
     worker = fleet.worker("--epsilon", 2)
     assert worker.exit_status() == 3 and "other privacy, input or feature settings" in worker.log
     assert not fleet.read(fleet.updates_topic) and not fleet.group_offsets()
+
+
+def test_a_worker_refuses_a_scorers_offsets(fleet):
+    fleet.create()
+    fleet.produce(10)
+    fleet.learner().reach(0)  # by when the broker's groups are ready
+    flags = ["--kafka", fleet.broker.address, "--model-topic", f"{fleet.topic}-none"]
+    flags += ["--topic", fleet.topic, "--output-topic", f"{fleet.topic}-scores"]
+    with running("serve", *flags, "--group", fleet.group):
+        wait_for(fleet.group_offsets)
+    worker = fleet.worker()
+    assert worker.exit_status() == 3 and "a --group each" in worker.log
 
 
 def test_discovery_and_quality_work_across_workers(fleet):
