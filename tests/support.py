@@ -1,17 +1,25 @@
 """Helpers for tests that drive real streamdp processes."""
 
 import json
+import os
+import random
 import socket
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 
 import numpy as np
 
 STREAMDP = [sys.executable, "-m", "streamdp"]
+
+# A port stays unbound until its process has started. So that nobody takes it meanwhile, these lie
+# below the ports that the system gives to connections, and each test process has its own.
+TEST_PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = cycle(random.sample(range(20_000 + TEST_PROCESS % 16, 32_000, 16), 750))
 
 
 def streamdp(*args, stdin=b"", **options):
@@ -41,9 +49,11 @@ def running(*args, **options):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in islice(PORTS, 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def http(port, path, body=None, headers=None):
