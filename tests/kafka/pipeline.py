@@ -139,6 +139,10 @@ class Pipeline:
             )
         assert producer.flush(30) == 0 and not any(failures)
 
+    def log_end(self):
+        (listed,) = self.admin.list_offsets({self._at(0, 0): admin.OffsetSpec.latest()}).values()
+        return listed.result().offset
+
     def group_offsets(self):
         request = rdkafka.ConsumerGroupTopicPartitions(self.group)
         listed = self.admin.list_consumer_group_offsets([request])[self.group].result()

@@ -179,6 +179,7 @@ def test_each_value_gets_its_answer_or_its_error_over_sasl_and_tls(
     aborting.produce(pipeline.topic, b"{}", b"aborted")
     aborting.flush()
     aborting.abort_transaction(60)
+    wait_for(lambda: pipeline.log_end() == 2)  # the broker writes the abort's marker later
     send(pipeline, pipeline.topic, zip(keys, values, strict=True))
 
     properties = tls(pipeline.broker) | sasl("SCRAM-SHA-256", "SASL_SSL")
