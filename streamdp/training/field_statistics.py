@@ -31,6 +31,8 @@ from streamdp.training.sketch import NEAR_BIN, NEW_BIN, Sketch
 
 LEAST_SURVEYS = 3  # for a field whose name is found late, or whose scale is found anew
 CLEAR_KIND_NOISE = 0.05
+# In σ. A kind is for good, and every shape of every field gives noise a chance in every survey.
+DECISIVE_SHAPE = 5.3
 # Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
 TELLING_COMMAS = 0.025
 # A number gets a term for its presence once this share lacks it. Other kinds need one less.
@@ -251,10 +253,11 @@ class FieldStatistics(Struct):
         kind = profile.kind if texts else "datetime"
         most = max(profile.numbers, profile.present - profile.numbers)
         clear = std < CLEAR_KIND_NOISE and most > 10 * std
-        rich = (
-            max(profile.dates.sum(), profile.items, profile.share(Shape.PADDED))
-            > (counts.usable - counts.missing(name)) / 2
-        )
+        decisive = DECISIVE_SHAPE * min(std, self.shapes.get(name, Pooled()).std)
+        half = (counts.usable - counts.missing(name)) / 2
+        rich = max(profile.telling.values()) > max(half, decisive)
+        if texts and profile.telling.get(kind, math.inf) < decisive:
+            return []
         if not (profile.present and (clear or rich or (last and sketch.surveys >= LEAST_SURVEYS))):
             return []
         if kind == "number":

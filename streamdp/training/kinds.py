@@ -60,6 +60,12 @@ class Profile(NamedTuple):
         return "mixed" if self.numbers > MINORITY * self.present else "category"
 
     @property
+    def telling(self) -> dict[Kind, float]:
+        """For each kind that only some shapes show, the share of those shapes."""
+        dates, padded = float(self.dates.sum()), self.share(Shape.PADDED)
+        return {"datetime": dates, "text": self.items, "tags": self.items, "code": padded}
+
+    @property
     def has_phrases(self) -> bool:
         return self.items + self.share(Shape.PHRASE) > MANY_ITEMS * self.present
 

@@ -66,11 +66,14 @@ class Pace(Struct):
     shifting: bool = False  # the last survey found that the numbers' means had moved
     drifting: bool = False
     catching_up: bool = False  # with a field that is new, or has changed
+    was_paused: bool = False  # before the last window
 
     @property
     def paused(self) -> bool:
         """No record is usable, as far as can be told, so a step would add nothing but noise."""
-        return bool(self.usable.slots) and self.usable.value < min(0.5, PRESENCE * self.usable.std)
+        # A long flood gives noise many chances to end a pause, so that takes more evidence.
+        bar = CHANGE if self.was_paused else PRESENCE
+        return bool(self.usable.slots) and self.usable.value < min(0.5, bar * self.usable.std)
 
     @property
     def usable_share(self) -> float:
@@ -106,7 +109,7 @@ class Pace(Struct):
         feedback = self.short = window.after(self.short)
         if feedback.records < LEAST_SLOTS_PER_NOISE * feedback.sums.std:
             return
-        self.short = None
+        self.short, self.was_paused = None, self.paused
         usable, curvature = (
             Rate(total, (feedback.sums.std / weight) ** 2, float(feedback.records))
             for total, weight in zip(feedback.sums.values.tolist(), COLUMNS.values(), strict=True)

@@ -7,6 +7,11 @@ import numpy as np
 import pytest
 
 from streamdp import DPClassifier
+from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.feedback import COLUMNS
+from streamdp.schema.messages import Window
+from streamdp.training.field_statistics import undecided_names
+from streamdp.training.pace import Pace
 from tests.harness import Run, accuracy
 from tests.synthetic import auc, auc_of, chances, fading, labelled, shops
 
@@ -64,6 +69,26 @@ def test_a_flood_of_rejected_records_costs_little(before, in_one_run):
 def test_names_are_found_soon_after_a_flood_wherever_it_ends(flood):
     run = Run().feed(REJECTED * flood + TABLE)
     assert len(run.learner.encoding.names) == 10
+
+
+def test_noise_does_not_end_a_pause_and_a_few_usable_records_do():
+    pace, chance, slots, std = Pace(), np.random.default_rng(0), 1600, 36.0
+
+    def is_paused_after(usable):
+        noise = chance.normal(0, std, 2) / list(COLUMNS.values())
+        pace.note(Window(slots, Noisy(noise + np.array([usable * slots, 0]), std)))
+        return pace.paused
+
+    assert np.mean([is_paused_after(0) for _ in range(20_000)]) > 0.999
+    assert not any([is_paused_after(0.05) for _ in range(1000)][50:])
+
+
+@pytest.mark.parametrize("records", [REJECTED, [{"y": 0}]], ids=["rejected", "empty"])
+def test_noise_gives_no_field_a_kind(records):
+    header = [f"x{number}" for number in range(40)]
+    for seed in range(8):
+        run = Run(header=header, seed=seed).feed(records * 3000)
+        assert len(undecided_names(run.learner.encoding)) == len(header)
 
 
 def test_short_runs_end_the_pause_that_a_flood_began():
