@@ -13,6 +13,7 @@ FIRST_EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 NEW_BIN, NEAR_BIN = 4.4, 2.7
 # If the mass that is yet to be found passes the first, the best two bins need only the second.
 UNFOUND, LIKELIEST_BINS = 2, 3.2
+REFUTED = 2  # a bin, or a run of bins, loses mass if a survey sees so many σ less
 LEAST_MASS = 1e-3
 PIECES = 16  # that a bin with all of the mass is cut into
 NARROWEST = 1e-11  # of a bin, relative to its edges
@@ -44,7 +45,8 @@ class Sketch(Struct, frozen=True):
         earlier = 0 if self.hints is None else self.hints * self.precision
         hints = np.where(sure | (self.mass > 0), 0, (earlier + seen / std**2) / precision)
         # An unsure bin keeps what it had, as far as this survey allows.
-        rest = np.where(sure, 0, np.clip(seen + 2 * std, 0, self.mass))
+        had = _without_refuted_runs(np.where(sure, 0, self.mass), seen, std)
+        rest = np.clip(seen + REFUTED * std, 0, had)
         room = max(0.0, 1 - others - seen[sure].sum())
         mass = np.where(sure, seen, rest * min(1.0, room / (rest.sum() + 1e-12)))
         if not mass.any():
@@ -67,6 +69,16 @@ class Sketch(Struct, frozen=True):
 
 def _beside(bins: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.convolve(bins, [1, 1, 1], "same") > 0
+
+
+def _without_refuted_runs(mass: Array, seen: Array, std: float) -> Array:
+    """Once mass that noise made up is cut into pieces, only their total can show it to be false."""
+    held = mass > 0
+    runs = np.cumsum(held & ~np.append(False, held[:-1])) * held
+    claimed, shown, bins = (np.bincount(runs, each * held)[runs] for each in (mass, seen, 1.0))
+    refuted = held & (shown + REFUTED * std * np.sqrt(bins) < claimed)
+    kept: Array = np.divide(shown.clip(0), claimed, out=np.ones(len(mass)), where=refuted)
+    return mass * kept
 
 
 def _faint_bins(hints: Array, std: float, *, unfound: bool) -> NDArray[np.bool_]:
