@@ -127,9 +127,13 @@ def test_a_clock_that_only_rises_has_no_trend_and_does_no_harm():
         return [r | {"at": 1.7e9 + 20 * (first + i)} for i, r in enumerate(records)]
 
     records, later = stream(30_000, 0, 0), stream(3000, 1, 10**6)
-    run, without = (Run(delta=1e-6, ignore=i).feed(records).flush() for i in ([], ["at"]))
-    assert run.learner.encoding.of(TimeField) and not run.learner.encoding.of(TrendField)
-    assert np.abs(chances(run.model, later) - chances(without.model, later)).mean() < 0.03
+    gaps = []
+    for seed in range(1, 6):
+        runs = (Run(delta=1e-6, ignore=ignored, seed=seed) for ignored in ([], ["at"]))
+        run, without = (each.feed(records).flush() for each in runs)
+        assert run.learner.encoding.of(TimeField) and not run.learner.encoding.of(TrendField)
+        gaps.append(np.abs(chances(run.model, later) - chances(without.model, later)).mean())
+    assert np.mean(gaps) < 0.03
 
 
 def test_what_format_1_muted_is_read_once_format_2_is_asked_for():
