@@ -87,6 +87,7 @@ class KafkaSettings(Table, frozen=True):
     debezium: bool = False
     snapshot_below: Annotated[int, Meta(ge=0)] = 0
     accept_new_log: tuple[str, ...] = ()
+    kafka_client: Literal["kafka-python", "confluent"] = "kafka-python"
 
 
 class ScoringSettings(Table, frozen=True):

@@ -64,6 +64,7 @@ KAFKA = [
     Flag("--from-beginning", None, "With no stored offset, start at the oldest record."),
     Flag("--model-topic", "NAME", "A compacted topic for the models."),
     Flag("--updates-topic", "NAME", "Where workers write noisy sums, and run reads them."),
+    Flag("--kafka-client", "NAME", "kafka-python (default), or the faster confluent."),
     Flag("-X", "K=V", "A Kafka client property. May be repeated.", "properties"),
     Flag("--properties-file", "FILE", "A client.properties file."),
     Flag("--schema-registry", "URL", "Where Avro schemas are fetched."),

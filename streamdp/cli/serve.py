@@ -21,6 +21,7 @@ _SHARED = {
     "--topic": "Topics of records to score.",
     "--group": "The scorers' own consumer group. Never a learner's.",
     "--from-beginning": None,
+    "--kafka-client": None,
     "-X": None,
     "--properties-file": None,
     "--format": "Of --topic: auto (default), jsonl, avro, csv or tsv.",

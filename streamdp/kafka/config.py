@@ -3,13 +3,12 @@
 import difflib
 import logging
 import re
-import ssl
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.properties import read_properties
+from streamdp.kafka.registry import REGISTRY_PROPERTIES, RegistryConfig, registry_config
 from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
 from streamdp.settings import KafkaSettings
 
@@ -17,7 +16,6 @@ log = logging.getLogger(__name__)
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_REGISTRY = "schema.registry."
 _KNOWN = {
     "client.id",
     "security.protocol",
@@ -26,11 +24,8 @@ _KNOWN = {
     "sasl.password",
     "session.timeout.ms",
     "request.timeout.ms",
-    "schema.registry.url",
-    "basic.auth.user.info",
-    "basic.auth.credentials.source",
     *TLS_PROPERTIES,
-    *(_REGISTRY + name for name in TLS_PROPERTIES),
+    *REGISTRY_PROPERTIES,
 }
 # For each property that streamdp decides itself: the values that agree with it, and why.
 _FIXED = {
@@ -53,13 +48,6 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
-
-
-@dataclass(frozen=True, repr=False)
-class RegistryConfig:
-    url: str
-    login: str | None  # "user:password"
-    tls: ssl.SSLContext | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,7 +74,7 @@ def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
         options={"client_id": properties.get("client.id") or "streamdp", **_security(properties)},
         session_seconds=_seconds(properties, "session.timeout.ms", 8),
         request_seconds=_seconds(properties, "request.timeout.ms", 10),
-        registry=_registry(settings, properties),
+        registry=registry_config(settings, properties),
     )
 
 
@@ -148,17 +136,3 @@ def _security(properties: dict[str, str]) -> dict[str, Any]:
                 raise SettingsError(f"SASL needs sasl.{part}, or sasl.jaas.config")
             options[f"sasl_plain_{part}"] = properties[f"sasl.{part}"]
     return options
-
-
-def _registry(settings: KafkaSettings, properties: dict[str, str]) -> RegistryConfig | None:
-    if not (url := settings.schema_registry or properties.get("schema.registry.url")):
-        return None
-    if not re.fullmatch(r"https?://([^\s/]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-+\--~]*)?", url):
-        raise SettingsError("the schema registry must be one URL, such as https://HOST:8081")
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    return RegistryConfig(
-        url=f"{parts.scheme}://{host}{parts.path.rstrip('/')}",
-        login=properties.get("basic.auth.user.info") or unquote(login) or None,
-        tls=tls_context(properties, _REGISTRY) if parts.scheme == "https" else None,
-    )

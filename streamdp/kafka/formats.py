@@ -5,7 +5,7 @@ from collections.abc import Callable
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.formats.delimited import CsvDecoder
-from streamdp.kafka.config import RegistryConfig
+from streamdp.kafka.registry import RegistryConfig
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk

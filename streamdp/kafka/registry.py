@@ -3,17 +3,22 @@
 import base64
 import functools
 import http.client
+import re
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
+from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
 from streamdp.kafka.background import Outage
-from streamdp.kafka.config import RegistryConfig
+from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
+from streamdp.settings import KafkaSettings
 
 # Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection. It is also told
 # whether the model reads dates.
@@ -22,12 +27,41 @@ BodyReader = Callable[[bytes, bool], Any]
 UNKNOWN_SCHEMA = Rejection("unknown schema id")
 UNUSABLE_SCHEMA = Rejection("the schema is neither JSON Schema nor an Avro record")
 
+_PREFIX = "schema.registry."
+REGISTRY_PROPERTIES = {
+    "schema.registry.url",
+    "basic.auth.user.info",
+    "basic.auth.credentials.source",
+    *(_PREFIX + name for name in TLS_PROPERTIES),
+}
+
 _TIMEOUT_SECONDS = 3
 _CACHED_SCHEMAS = 256
 _MAX_REFERENCES = 100
 _MAX_ANSWER_BYTES = 8 << 20
 _MAX_ID = (1 << 31) - 1
 _NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
+
+
+@dataclass(frozen=True, repr=False)
+class RegistryConfig:
+    url: str
+    login: str | None  # "user:password"
+    tls: ssl.SSLContext | None
+
+
+def registry_config(settings: KafkaSettings, properties: dict[str, str]) -> RegistryConfig | None:
+    if not (url := settings.schema_registry or properties.get("schema.registry.url")):
+        return None
+    if not re.fullmatch(r"https?://([^\s/]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-+\--~]*)?", url):
+        raise SettingsError("the schema registry must be one URL, such as https://HOST:8081")
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    return RegistryConfig(
+        url=f"{parts.scheme}://{host}{parts.path.rstrip('/')}",
+        login=properties.get("basic.auth.user.info") or unquote(login) or None,
+        tls=tls_context(properties, _PREFIX) if parts.scheme == "https" else None,
+    )
 
 
 class _Reference(msgspec.Struct, frozen=True):

@@ -14,8 +14,7 @@ from streamdp.formats import reasons
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.kafka.config import RegistryConfig
-from streamdp.kafka.registry import BodyReader, Registry
+from streamdp.kafka.registry import BodyReader, Registry, RegistryConfig
 from streamdp.schema.layout import Layout
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
@@ -26,8 +25,17 @@ NOT_AN_ENVELOPE = Rejection("not a Debezium envelope")
 NOT_A_CREATE = Rejection("a Debezium change other than a create")
 LATE_SNAPSHOT = Rejection("a Debezium snapshot read that is not below --snapshot-below")
 
+Headers = Sequence[tuple[str, bytes | None]]
+
 _MAGIC = b"\x00"
 _PREFIX_BYTES = 5
+
+
+def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> Any:
+    """What a chunk holds for a record. A value of bytes with no headers needs no call."""
+    if value is None:
+        return reasons.TOMBSTONE
+    return value if len(value) <= largest else reasons.TOO_LONG
 
 
 class Framed(NamedTuple):
