@@ -4,11 +4,11 @@ from contextlib import closing
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.base import Decoder
-from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
+from streamdp.kafka.client import Client, Partition, open_client
 from streamdp.kafka.config import client_config
-from streamdp.kafka.group import Group
-from streamdp.kafka.reader import Reader, Truncated
-from streamdp.kafka.topics import NEWEST, OLDEST, Partition, list_partitions, log_offsets
+from streamdp.kafka.logs import Truncated
+from streamdp.kafka.reader import Reader
+from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
@@ -23,38 +23,38 @@ def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
         raise SettingsError("reading from Kafka needs --topic")
     config = client_config(kafka)
     preparer = Preparer(settings, config.registry)
-    with closing(Cluster(config)) as cluster:
-        partitions = patiently(lambda: list_partitions(cluster, kafka.topics), CONNECT_SECONDS)
+    with closing(open_client(config)) as client:
+        partitions = patiently(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
         if kafka.group:  # shows whether this user may use the group
-            group = Group(cluster, kafka.group, instance="")
-            patiently(group.offsets, _COORDINATOR_SECONDS)
+            patiently(lambda: client.commits(config.group), _COORDINATOR_SECONDS)
 
         def read() -> list[Chunk]:
-            chunks = _read(cluster, partitions, count, kafka.from_beginning)
+            chunks = _read(client, partitions, count, kafka.from_beginning)
             return [preparer.prepare(chunk) for chunk in chunks]
 
         return ValueDecoder(), patiently(read, CONNECT_SECONDS)
 
 
 def _read(
-    cluster: Cluster, partitions: dict[str, Partition], count: int, from_beginning: bool
+    client: Client, partitions: dict[str, Partition], count: int, from_beginning: bool
 ) -> list[Chunk]:
-    offsets = log_offsets(cluster, partitions.values(), OLDEST)
+    offsets = client.log_offsets(partitions.values(), "oldest")
     if not from_beginning:
-        newest = log_offsets(cluster, partitions.values(), NEWEST)
+        newest = client.log_offsets(partitions.values(), "newest")
         # Transaction markers take offsets too.
         offsets = {s: max(oldest, newest[s] - 2 * count) for s, oldest in offsets.items()}
-    reader = Reader(cluster, partitions, offsets, {}, turn=max(1, count // len(partitions)))
-    chunks = []
-    try:
+    turn, chunks = max(1, count // len(partitions)), []
+    with closing(Reader(client, partitions, offsets, {}, turn)) as reader:
+        reader.look()
         while count and reader.behind:
-            for chunk, _ in reader.read_round():
-                if count and chunk.offsets:
-                    payloads, kept = chunk.payloads[:count], chunk.offsets[:count]
-                    chunks.append(chunk._replace(payloads=payloads, offsets=kept))
-                    count -= len(kept)
-    except Truncated as error:
-        raise StreamdpError(
-            f"the log of {error.stream} was truncated just now; try again"
-        ) from None
+            try:
+                piece = reader.read()
+            except Truncated as error:
+                raise StreamdpError(
+                    f"the log of {error.stream} was cut just now; try again"
+                ) from None
+            if piece and (chunk := piece.chunk).offsets:
+                payloads, kept = chunk.payloads[:count], chunk.offsets[:count]
+                chunks.append(chunk._replace(payloads=payloads, offsets=kept))
+                count -= len(kept)
     return chunks

@@ -2,18 +2,21 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.group import Group, Rebalance
+from streamdp.kafka.client import Client, Partition
+from streamdp.kafka.group import SoleMember
 from streamdp.kafka.logs import require_same_topics
+from streamdp.kafka.refusals import Rebalance
 from streamdp.kafka.resume import Resumption
-from streamdp.kafka.topics import Partition, list_partitions
 from streamdp.sources.ledger import Ledger, topic_of
 
-_HEARTBEAT_SECONDS = 1.0
+_KEEP_SECONDS = 0.25
+# A client may keep it to itself that it was replaced, or that its coordinator is gone.
+_REPEAT_SECONDS = 2.0
 _CONFIRM_SECONDS = 0.5
 
 
@@ -25,15 +28,17 @@ class Claims:
     """
 
     def __init__(
-        self, cluster: Cluster, group: Group, held: dict[str, Partition], resumption: Resumption
+        self, client: Client, group: SoleMember, held: dict[str, Partition], resumption: Resumption
     ) -> None:
-        self._cluster, self._group, self._held = cluster, group, held
+        self._client, self._group, self._held = client, group, held
         self._seen, self._look_again = resumption.seen, resumption.look_again
         self._floor = dict(resumption.floor)
         self._topics = {partition.topic: partition.topic_id for partition in held.values()}
         self._checked = True  # the group's offsets were read under the present membership
         self._in_group: Ledger | None = None  # committed under the present membership
         self._sent: set[str] = set()  # tokens of commits that may have landed
+        self._in_doubt = False  # one of them may still be on its way
+        self._repeat_at = 0.0
         self._changed = threading.Condition()
         self._wanted: Ledger | None = None
         self._claimed: Ledger | None = None
@@ -56,7 +61,7 @@ class Claims:
 
     def _step(self) -> None:
         with self._changed:
-            self._changed.wait_for(self._has_work, _HEARTBEAT_SECONDS)
+            self._changed.wait_for(self._has_work, _KEEP_SECONDS)
             ledger = self._wanted
         if self.background.stopping.is_set():
             return
@@ -64,10 +69,9 @@ class Claims:
         try:
             if not self._checked or not self._held.keys() >= set(streams):
                 self._rejoin(streams)
-            if ledger is not None and ledger != self._in_group:
+            self._group.keep()
+            if ledger and (ledger != self._in_group or time.monotonic() >= self._repeat_at):
                 self._commit(ledger, streams)
-            else:
-                self._group.heartbeat()
         except Outage as outage:
             self._checked = False
             if not isinstance(outage, Rebalance):
@@ -88,7 +92,7 @@ class Claims:
     def _rejoin(self, streams: Collection[str]) -> None:
         # The offsets may have been reset meanwhile, so even an old ledger is committed again.
         self._checked, self._in_group = False, None
-        held = list_partitions(self._cluster, self._topics)
+        held = self._client.partitions(self._topics)
         require_same_topics(held, self._topics)
         if not held.keys() >= set(streams):
             raise Outage("the brokers do not agree on a topic's partitions yet")
@@ -103,14 +107,26 @@ class Claims:
 
     def _commit(self, ledger: Ledger, streams: Collection[str]) -> None:
         offsets = {stream: ledger.offsets[stream] for stream in streams}
+        # Clients fetch by name, so the records could have come from a topic that was made again.
+        require_same_topics(self._client.partitions(self._topics), self._topics)
         self._sent.add(ledger.token)
-        self._group.commit({self._held[s]: offsets[s] for s in streams}, ledger.token)
+        try:
+            self._group.commit({self._held[s]: offsets[s] for s in streams}, ledger.token)
+        except Outage as outage:
+            self._in_doubt |= not isinstance(outage, Rebalance)
+            raise
+        if self._in_doubt:
+            # An earlier attempt that landed late would lower the offsets. With a new id, none can.
+            self._group.leave()
+            self._in_doubt = self._checked = False
+            return
         self._floor |= offsets
+        self._repeat_at = time.monotonic() + _REPEAT_SECONDS
         self._sent = {ledger.token}
         with self._changed:
             self._in_group = self._claimed = ledger
             self._changed.notify_all()
 
     def _finish(self) -> None:
-        with contextlib.closing(self._cluster):
+        with contextlib.closing(self._client):
             self._group.leave()

@@ -14,8 +14,9 @@ from msgspec import Struct
 
 from streamdp import codec
 from streamdp.errors import PrivacyError
-from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.journal import Entry, Journal
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client import Client, Entry
+from streamdp.kafka.journal import Journal
 from streamdp.kafka.logs import replaced
 from streamdp.sources.ledger import topic_of
 
@@ -45,19 +46,15 @@ def require_same_logs(
 
 
 class ClaimsTopic:
-    def __init__(self, cluster: Cluster, group: str, *, create: bool) -> None:
-        self._journal = Journal(cluster, claims_topic(group), _CONFIG if create else None)
-        self._topic_id = ""
+    def __init__(self, client: Client, group: str, *, create: bool) -> None:
+        self._journal = Journal(client, claims_topic(group), _CONFIG if create else None)
+        self.close = self._journal.close
+        self._doubts = 0
         self._claims: dict[bytes | None, Claim] = {}
 
-    def locate(self) -> None:
-        if (topic_id := self._journal.locate().topic_id) != self._topic_id:
-            self._topic_id, self._journal.offset = topic_id, 0
-
     def catch_up(self) -> None:
-        self.locate()
         journal = self._journal
-        for key, value in journal.read():
+        for key, value, _ in journal.catch_up():
             if value is None:
                 self._claims.pop(key, None)
                 continue
@@ -74,9 +71,14 @@ class ClaimsTopic:
         return list(self._claims.values())
 
     def write(self, assignment: str, claims: Collection[Claim]) -> None:
-        self._journal.append(
-            Entry(f"{c.stream}/{assignment}".encode(), codec.encode(c)) for c in claims
-        )
+        writer = f"{assignment}.{self._doubts}"
+        try:
+            self._journal.append(
+                Entry(f"{c.stream}/{writer}".encode(), codec.encode(c)) for c in claims
+            )
+        except Outage:
+            self._doubts += 1  # it may yet land, and must not replace a later claim
+            raise
 
     def retire(self, streams: Collection[str]) -> None:
         """Delete the claims last read on these streams. A committed claim must have passed them."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-from collections.abc import Callable
 
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.reader import Piece, Reader
@@ -11,7 +10,6 @@ from streamdp.sources.base import Chunk
 
 _PIECES_AHEAD = 2
 _REGISTRY_RETRY_SECONDS = 1.0
-_REST_OF_TURN_SECONDS = 1.0
 # A trickle of records is read a few at a time, which costs far less than one by one.
 _GATHER_SECONDS = 0.02
 
@@ -19,19 +17,18 @@ _GATHER_SECONDS = 0.02
 class Feed:
     """Its lag moves, and it runs dry, between turns: a place inside one is a byte position."""
 
-    def __init__(self, reader: Reader, preparer: Preparer, finish: Callable[[], None]) -> None:
+    def __init__(self, reader: Reader, preparer: Preparer) -> None:
         self.reader = reader
         self._preparer = preparer
         self._ready: queue.Queue[Piece] = queue.Queue(_PIECES_AHEAD)
         self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
-        self.background = Background("kafka-feed", self._step, finish)
+        self.background = Background("kafka-feed", self._step, reader.close)
 
     def take(self, timeout: float) -> list[Chunk]:
         self.background.raise_failure()
         try:
-            patience = _REST_OF_TURN_SECONDS if self.inside_turn else timeout
-            chunk, turn_end = self._ready.get(timeout=patience)
+            chunk, turn_end = self._ready.get(timeout=timeout)
         except queue.Empty:
             return []
         self.inside_turn = turn_end is None
@@ -41,17 +38,16 @@ class Feed:
 
     @property
     def held_up(self) -> bool:
-        """Where it stands depends on what records hold, so nothing may be cut short here."""
-        return self.inside_turn or self.background.outage is not None
+        """How long it waits depends on what records hold, so nothing may be cut short here."""
+        cursors = self.reader.cursors
+        unread = any(self._taken.get(s, 0) < cursors[s].stable_end for s in cursors)
+        return unread or self.inside_turn or self.background.outage is not None
 
     def lag(self) -> dict[str, int]:
-        return {
-            stream: max(0, cursor.end - max(cursor.gap_end, self._taken.get(stream, 0)))
-            for stream, cursor in self.reader.cursors.items()
-        }
+        return self.reader.lag(self._taken)
 
     def _step(self) -> None:
-        for piece in self.reader.read_round():
+        if piece := self.reader.read():
             self._hand_over(piece)
         if not self.reader.behind:
             self.background.stopping.wait(_GATHER_SECONDS)
@@ -72,4 +68,4 @@ class Feed:
                 self.background.outage = str(outage)
                 self.background.stopping.wait(_REGISTRY_RETRY_SECONDS)
                 with contextlib.suppress(Outage):
-                    self.reader.look_ahead()  # keeps the lag current
+                    self.reader.look()  # keeps the lag current

@@ -1,153 +1,121 @@
-"""The records that a scorer reads as one member of a consumer group."""
+"""The records that a scorer reads as one member of a consumer group.
+
+They come in a learner's turns, so the offsets and the lag tell nothing of how long records are.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from kafka import (
-    ConsumerRebalanceListener,
-    KafkaConsumer,
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
-
-from streamdp.errors import SettingsError
-from streamdp.kafka.clients import connect, describe_topic, end_offsets, explained
+from streamdp.errors import PrivacyError
+from streamdp.kafka.client import Client, Member, Partition, Records, open_client
 from streamdp.kafka.config import ClientConfig
-from streamdp.kafka.scorer_group import ScorerAssignor, own_offsets, shared_group
+from streamdp.kafka.logs import Truncated
+from streamdp.kafka.reader import Piece, Reader
+from streamdp.kafka.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
+from streamdp.kafka.scorer_group import own_offsets, shared_group
 from streamdp.kafka.usage import SCORER_TOKEN
 from streamdp.settings import KafkaSettings
-from streamdp.sources.base import Chunk
-from streamdp.sources.ledger import stream_name
+from streamdp.sources.ledger import topic_of
 
 log = logging.getLogger(__name__)
 
-_POLL_MS = 500
-_RECORDS_AT_ONCE = 2000
-_FETCH_BYTES = 8 << 20
-_NO_EPOCH = -1
 
-
-class Taken(NamedTuple):
-    chunk: Chunk
-    keys: Sequence[bytes | None]
-
-
-class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
-    count = 0
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self.count += 1
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        pass
+def _keyed(records: Records) -> list[Any]:
+    return list(zip(records.keys, records.payloads(), strict=True))
 
 
 class Inbox:
-    def __init__(self, config: ClientConfig, settings: KafkaSettings, admin: Any) -> None:
+    def __init__(self, config: ClientConfig, client: Client, settings: KafkaSettings) -> None:
         assert settings.group
-        self._settings, self._group, self._admin = settings, settings.group, admin
-        self._subject = f"the group {settings.group!r} or its topics"
-        self._timeout_ms = int(config.request_seconds * 1000)
-        session_ms = int(config.session_seconds * 1000)
-        self._consumer = connect(
-            KafkaConsumer,
-            config,
-            group_id=settings.group,
-            partition_assignment_strategy=[ScorerAssignor],
-            enable_auto_commit=False,
-            isolation_level="read_committed",
-            # For a new partition, or one whose offset is gone. `begin` sees to a new group.
-            auto_offset_reset="earliest",
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(1000, session_ms // 4),
-            max_poll_interval_ms=max(300_000, session_ms),
-            metadata_max_age_ms=30_000,
-            fetch_max_bytes=_FETCH_BYTES,
-            metrics_enabled=False,
-        )
-        self._taken: dict[Any, Any] = {}  # the offsets after all that `take` gave
-        self._assignments, self._checked = _Assignments(), 0
+        self._config, self._client = config, client
+        self._settings, self._group = settings, settings.group
+        self._member: Member | None = None
+        self._reader: Reader | None = None
+        self._share: dict[str, Partition] | None = None
+        self._done: dict[str, int] = {}  # where each stream's last turn ended
+        self._uncommitted: dict[Partition, int] = {}
+        self._partitions = patiently(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
 
     def begin(self) -> int:
-        """Checks the topics and the group. Gives the most partitions that a topic has."""
-        partitions = {topic: self._partitions(topic) for topic in self._settings.topics}
-        known = {partition.topic for partition in own_offsets(self._admin, self._group)}
-        new = [each for topic in partitions.keys() - known for each in partitions[topic]]
+        """Checks the group. Gives the most partitions that a topic has."""
+        known = set(map(topic_of, own_offsets(self._client, self._group)))
+        new = [partition for partition in self._partitions.values() if partition.topic not in known]
         if new and not self._settings.from_beginning:
-            self._start_at_the_end(new)
-        return max(map(len, partitions.values()))
+            # Committed at once, or a crash before the first output would move the start.
+            ends = self._client.log_offsets(new, "stable")
+            with suppress(Rebalance):  # the group has members, so their offsets hold
+                offsets = {partition: ends[partition.stream] for partition in new}
+                self._client.commit_from_outside(self._group, offsets, SCORER_TOKEN)
+                log.info("scoring the records that come from now on; see --from-beginning")
+        return max(Counter(map(topic_of, self._partitions)).values())
 
-    def take(self) -> list[Taken]:
-        """The caller must be done with all that it took before."""
-        with explained(self._subject):
-            try:
-                if not self._consumer.subscription():
-                    own_offsets(self._admin, self._group)
-                    self._consumer.subscribe(
-                        list(self._settings.topics), listener=self._assignments
-                    )
-                polled = self._consumer.poll(_POLL_MS, _RECORDS_AT_ONCE)
-            except errors.InconsistentGroupProtocolError:
-                raise shared_group(self._group) from None
-            except errors.KafkaError:
-                # The position may have passed records that were not handed out.
-                self._consumer.unsubscribe()
-                raise
-        self._taken |= {at: _commit(records[-1].offset + 1) for at, records in polled.items()}
-        return [
-            Taken(
-                Chunk(stream_name(*at), [r.value for r in records], [r.offset for r in records]),
-                [record.key for record in records],
-            )
-            for at, records in polled.items()
-        ]
+    def take(self) -> Piece | None:
+        """Its payloads are pairs of a key and a value. The caller is done with all earlier ones."""
+        try:
+            if self._member and self._share is not None:
+                self._member.keep()
+            else:
+                self._join()
+        except Rebalance:
+            self._drop_share()
+        except Shared:
+            raise shared_group(self._group) from None
+        try:
+            piece = self._reader.read() if self._reader else None
+        except (Truncated, PrivacyError):  # a new log, which a scorer may read from its start
+            self._drop_share()
+            return None
+        if piece and self._share and piece.turn_end is not None:
+            stream = piece.chunk.stream
+            self._done[stream] = self._uncommitted[self._share[stream]] = piece.turn_end
+        return piece
 
     def commit(self) -> None:
-        """Of all that was taken. After a rebalance, the next holder reads those records again."""
-        # The client rejoins by itself, and a learner may have used the group meanwhile.
-        if (assignments := self._assignments.count) != self._checked:
-            own_offsets(self._admin, self._group)
-            self._checked = assignments
-        held = self._consumer.assignment()
-        if offsets := {at: offset for at, offset in self._taken.items() if at in held}:
-            with explained(self._subject), suppress(errors.CommitFailedError):
-                self._consumer.commit(offsets, timeout_ms=self._timeout_ms)
-        self._taken = {}
+        """Of the turns that were taken. After a rebalance, the next holder reads them again."""
+        if self._member and self._uncommitted:
+            try:
+                self._member.commit(self._uncommitted, SCORER_TOKEN)
+            except Rebalance:
+                self._drop_share()
+            self._uncommitted = {}
+
+    @property
+    def behind(self) -> bool:
+        return self._reader is not None and self._reader.behind
+
+    @property
+    def waiting(self) -> str | None:
+        return self._reader.waiting if self._reader else None
 
     def lag(self) -> dict[str, int]:
-        """Of the partitions held now. Raises Outage if Kafka is away, where `take` is silent."""
-        with explained(self._subject):
-            if not (held := self._consumer.assignment()):
-                self._admin.describe_cluster()
-                return {}
-            lag = {}
-            for at, end in end_offsets(self._admin, held).items():
-                with suppress(errors.IllegalStateError, KeyError):  # it was just handed on
-                    if (position := self._consumer.position(at, _POLL_MS)) is not None:
-                        lag[stream_name(*at)] = max(0, end - position)
-            return lag
+        return self._reader.lag(self._done) if self._reader else {}
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
-            self._consumer.close(timeout_ms=1000)
+        if self._member:
+            self._member.leave()
+        self._drop_share()
 
-    def _partitions(self, topic: str) -> list[Any]:
-        if (found := describe_topic(self._admin, topic)) is None:
-            raise SettingsError(f"there is no topic {topic!r}")
-        return [TopicPartition(topic, each["partition_index"]) for each in found["partitions"]]
+    def _join(self) -> None:
+        client, group = self._client, self._group
+        if self._member is None:
+            own_offsets(client, group)
+            self._member = client.member(group, self._partitions.values(), "scorers")
+        streams = self._member.join()
+        offsets = own_offsets(client, group)  # a learner may have used the group meanwhile
+        share = {s: p for s, p in client.partitions(self._settings.topics).items() if s in streams}
+        if share:
+            oldest = client.log_offsets(share.values(), "oldest")
+            newest = client.log_offsets(share.values(), "newest")
+            self._done = oldest | {
+                s: offsets[s] for s in share if 0 <= offsets.get(s, -1) <= newest[s]
+            }
+            reading = open_client(self._config)
+            self._reader = Reader(reading, share, self._done, {}, grow=False, payloads=_keyed)
+        self._share = share
 
-    def _start_at_the_end(self, partitions: list[Any]) -> None:
-        """Committed at once, or a crash before the first output would move the start."""
-        # Kafka refuses it if the group has members. Then their offsets hold.
-        with explained(self._subject), suppress(errors.CommitFailedError):
-            ends = end_offsets(self._admin, partitions)
-            offsets = {at: _commit(end) for at, end in ends.items()}
-            self._consumer.commit(offsets, timeout_ms=self._timeout_ms)
-            log.info("scoring the records that come from now on; see --from-beginning")
-
-
-def _commit(offset: int) -> Any:
-    return OffsetAndMetadata(offset, SCORER_TOKEN, _NO_EPOCH)
+    def _drop_share(self) -> None:
+        if self._reader:
+            self._reader.close()
+        self._reader, self._share, self._uncommitted = None, None, {}

@@ -1,147 +1,129 @@
 """A topic that streamdp writes itself: models, updates or claims. Only partition 0 is used."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
-
-from kafka import errors
-from kafka.protocol.admin import CreateTopicsRequest
-from kafka.protocol.consumer import FetchRequest
-from kafka.protocol.producer import ProduceRequest
-from kafka.record import MemoryRecords, MemoryRecordsBuilder
+from typing import NamedTuple
 
 from streamdp.errors import StreamdpError
 from streamdp.kafka.background import RETRY_SECONDS, Outage
-from streamdp.kafka.cluster import Cluster, Missing, check
-from streamdp.kafka.topics import NEWEST, OLDEST, Partition, leader_of, list_partitions, log_offsets
+from streamdp.kafka.client import Client, Consumer, Entry, Partition, Producer
+from streamdp.kafka.refusals import Disallowed, Missing, OffsetLost
 
-MAX_VALUE_BYTES = 32 << 20
+log = logging.getLogger(__name__)
 
-_FETCH_BYTES = 4 << 20
-_BROKER_DEFAULT = -1
-_ALL_REPLICAS = -1
+_PATIENCE_SECONDS = 30
+# What hosted services allow: messages of 8 MiB at most, and segments of 50 MiB at least.
+_MODEST = {"max.message.bytes": str(8 << 20), "segment.bytes": str(50 << 20)}
 
 
-class Entry(NamedTuple):
+class Stored(NamedTuple):
     key: bytes | None
-    value: bytes | None  # None deletes the key
+    value: bytes | None
+    milliseconds: int  # in Unix time
 
 
 class Journal:
     """With a `config`, the topic is created if it is absent."""
 
-    def __init__(self, cluster: Cluster, topic: str, config: Mapping[str, str] | None) -> None:
+    def __init__(self, client: Client, topic: str, config: Mapping[str, str] | None) -> None:
         self.topic = topic
-        self.offset = 0  # where `read` goes on
-        self._cluster, self._config = cluster, config
-        self._known: Partition | None = None
+        self.partition: Partition | None = None  # as last located
+        self._client, self._config = client, config
+        self._offset = 0  # where `read` goes on
+        self._consumer: Consumer | None = None
+        self._producer: Producer | None = None
 
     def locate(self) -> Partition:
-        """Ask the brokers afresh."""
-        self._known = None
+        """Ask the brokers afresh. A topic that was made again is read from its start."""
         try:
-            partitions = list_partitions(self._cluster, [self.topic])
+            partitions = self._client.partitions([self.topic])
         except Missing:
             if self._config is None:
                 raise
             self._create(self._config)
             time.sleep(RETRY_SECONDS)  # until the brokers know of it
-            partitions = list_partitions(self._cluster, [self.topic])
-        self._known = next(iter(partitions.values()))
-        return self._known
+            partitions = self._client.partitions([self.topic])
+        known, self.partition = self.partition, next(iter(partitions.values()))
+        if known not in (None, self.partition):
+            self.seek(0)
+        return self.partition
 
     def offsets(self) -> range:
         """Those that the topic holds now."""
         partition = self.locate()
-        ends = (log_offsets(self._cluster, [partition], end) for end in (OLDEST, NEWEST))
-        return range(*(end[partition.stream] for end in ends))
+        oldest = self._client.log_offsets([partition], "oldest")
+        newest = self._client.log_offsets([partition], "newest")
+        return range(oldest[partition.stream], newest[partition.stream])
 
     def append(self, entries: Iterable[Entry]) -> int:
         """The first one's offset, once all replicas have them. After an Outage, they still may."""
-        batch = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=1 << 30)
-        for key, value in entries:
-            batch.append(timestamp=None, key=key, value=value)
-        batch.close()
-        Topic = ProduceRequest.TopicProduceData
-        data = Topic.PartitionProduceData(index=0, records=batch.buffer())
-        request = ProduceRequest(
-            transactional_id=None,
-            acks=_ALL_REPLICAS,
-            timeout_ms=int(self._cluster.config.request_seconds * 1000),
-            topic_data=[Topic(name=self.topic, partition_data=[data])],
-            max_version=9,
-        )
-        answer = self._ask(request).responses[0].partition_responses[0]
-        too_large = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
-        if errors.for_code(answer.error_code) in too_large:
-            raise StreamdpError(
-                f"a message of {batch.size_in_bytes()} bytes is too large for the topic "
-                f"{self.topic!r}; raise the topic's max.message.bytes"
-            )
-        self._check(answer.error_code)
-        return int(answer.base_offset)
-
-    def read(self, wait_seconds: float = 0) -> Iterator[Entry]:
-        """From `offset` to the end. If `offset` is not in the topic, from its start."""
-        while True:
-            answer = self._fetch(wait_seconds)
-            if answer.error_code == errors.OffsetOutOfRangeError.errno:
-                self.offset = self.offsets().start
-                continue
-            self._check(answer.error_code)
-            for batch in MemoryRecords(answer.records or b""):
-                for record in () if batch.is_control_batch else batch:
-                    if record.offset >= self.offset:
-                        yield Entry(record.key, record.value)
-                self.offset = max(self.offset, batch.next_offset)
-            if self.offset >= answer.high_watermark or not answer.records:
-                return
-
-    def _fetch(self, wait_seconds: float) -> Any:
-        Topic = FetchRequest.FetchTopic
-        wanted = Topic.FetchPartition(
-            partition=0,
-            current_leader_epoch=(self._known or self.locate()).leader_epoch,
-            fetch_offset=self.offset,
-            partition_max_bytes=_FETCH_BYTES,
-        )
-        request = FetchRequest(
-            max_wait_ms=int(wait_seconds * 1000),
-            min_bytes=1,
-            topics=[Topic(topic=self.topic, partitions=[wanted])],
-            forgotten_topics_data=[],
-            min_version=11,
-            max_version=12,
-        )
-        response = self._ask(request)
-        self._check(response.error_code)
-        if not response.responses:
-            raise Outage("a quota on the Kafka broker is holding back this client")
-        return response.responses[0].partitions[0]
-
-    def _ask(self, request: Any) -> Any:
+        entries, offsets = list(entries), None
+        if self.partition is None:
+            self.locate()
+        # No retry is hidden from the caller, since a copy that comes late could undo a claim.
+        self._producer = self._producer or self._client.producer(retry=False)
         try:
-            return self._cluster.ask(leader_of(self._known or self.locate()), request)
+            offsets = self._producer.send(self.topic, entries, 0)
         except Outage:
-            self._known = None
+            self.locate()
             raise
+        if offsets[0] is None or None in offsets:
+            size = sum(len(entry.value or b"") for entry in entries)
+            raise StreamdpError(
+                f"a message of {size} bytes is too large for the topic {self.topic!r}; "
+                "raise the topic's max.message.bytes"
+            )
+        return offsets[0]
 
-    def _check(self, code: int) -> None:
-        if code:
-            self._known = None
-        check(code, f"the topic {self.topic!r}")
+    def seek(self, offset: int) -> None:
+        """If the offset is not in the topic, reading goes on at its start."""
+        if self._consumer:
+            self._consumer.close()
+        self._consumer, self._offset = None, offset
+
+    def read(self, seconds: float = 0) -> list[Stored]:
+        """Some of what has arrived."""
+        if self._consumer is None:
+            held = self.offsets()
+            self._offset = self._offset if held.start <= self._offset <= held.stop else held.start
+            self._consumer = self._client.consumer({self.locate(): self._offset})
+        assert self.partition
+        try:
+            polled = self._consumer.poll(seconds)
+            ends = [records.offsets[-1] + 1 for records in polled]
+            self._offset = max(
+                self._offset, *ends or [self._consumer.position(self.partition.stream)]
+            )
+        except Outage as outage:
+            self.seek(self._offset)
+            if isinstance(outage, OffsetLost):
+                return []
+            raise Outage(str(outage) or f"the topic {self.topic!r} is damaged") from None
+        return [s for r in polled for s in map(Stored, r.keys, r.values, r.milliseconds)]
+
+    def catch_up(self) -> Iterator[Stored]:
+        """At least all that the topic holds now."""
+        end, deadline = self.offsets().stop, time.monotonic() + _PATIENCE_SECONDS
+        if self._offset > end:
+            self.seek(0)
+        while self._offset < end:
+            if stored := self.read(0.1):
+                yield from stored
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+            elif time.monotonic() > deadline:
+                raise Outage(f"the topic {self.topic!r} is slow to read")
+
+    def close(self) -> None:
+        self.seek(0)
+        if self._producer:
+            self._producer.close()
 
     def _create(self, config: Mapping[str, str]) -> None:
-        Topic = CreateTopicsRequest.CreatableTopic
-        topic = Topic(
-            name=self.topic,
-            num_partitions=1,
-            replication_factor=_BROKER_DEFAULT,
-            assignments=[],
-            configs=[Topic.CreatableTopicConfig(name=k, value=v) for k, v in config.items()],
-        )
-        response = self._cluster.ask_any(
-            lambda: CreateTopicsRequest(topics=[topic], timeout_ms=5000, validate_only=False)
-        )
-        if (code := response.topics[0].error_code) != errors.TopicAlreadyExistsError.errno:
-            check(code, f"creating the topic {self.topic!r}")
+        policy = {"cleanup.policy": config["cleanup.policy"]}
+        for attempt in config, policy | _MODEST:
+            try:
+                return self._client.create_topic(self.topic, 1, attempt)
+            except Disallowed as refusal:
+                log.warning("%s. Trying it with more modest settings", refusal)
+        return self._client.create_topic(self.topic, 1, policy)

@@ -6,9 +6,9 @@ import time
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.cluster import Cluster
+from streamdp.kafka.client import MAX_VALUE_BYTES, Entry, open_client
 from streamdp.kafka.config import client_config
-from streamdp.kafka.journal import MAX_VALUE_BYTES, Entry, Journal
+from streamdp.kafka.journal import Journal
 from streamdp.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,12 @@ class ModelTopic:
             raise SettingsError("--model-topic must name a topic that holds no records")
         self._topic = settings.model_topic
         self._key = (settings.group or "streamdp").encode()
-        self._cluster = Cluster(client_config(settings, warn=False))
-        self._journal = Journal(self._cluster, self._topic, _TOPIC_CONFIG)
+        self._client = open_client(client_config(settings, warn=False))
+        self._journal = Journal(self._client, self._topic, _TOPIC_CONFIG)
         self._changed = threading.Condition()
         self._unsent: bytes | None = None
         self._warn_at = 0.0
-        self._background = Background("kafka-models", self._step, self._cluster.close)
+        self._background = Background("kafka-models", self._step, self._finish)
         self._background.start()
 
     @property
@@ -62,6 +62,10 @@ class ModelTopic:
         if not sent:
             why = self._background.failure or self.outage or "the broker is slow"
             log.warning("the newest model may not have reached %r: %s", self._topic, why)
+
+    def _finish(self) -> None:
+        self._journal.close()
+        self._client.close()
 
     def _step(self) -> None:
         with self._changed:

@@ -4,12 +4,11 @@ import os
 import re
 from pathlib import Path
 
+import javaproperties
+
 from streamdp.errors import SettingsError
 from streamdp.settings import KafkaSettings
 
-_ENTRY = re.compile(r"((?:\\.|[^\\=:\s])*)\s*[=:]?\s*(.*)")
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
-_ESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
 _JAAS_OPTION = re.compile(
     r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""", re.DOTALL
@@ -25,6 +24,19 @@ _ALIASES = {
     "ssl.certfile": "ssl.certificate.location",
     "ssl.keyfile": "ssl.key.location",
     "schema.registry.basic.auth.user.info": "basic.auth.user.info",
+    "sasl.oauthbearer.client.credentials.client.id": "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.credentials.client.secret": "sasl.oauthbearer.client.secret",
+}
+# The options of Java's login modules.
+_JAAS = {
+    "username": "sasl.username",
+    "password": "sasl.password",
+    "clientId": "sasl.oauthbearer.client.id",
+    "clientSecret": "sasl.oauthbearer.client.secret",
+    "scope": "sasl.oauthbearer.scope",
+    "keyTab": "sasl.kerberos.keytab",
+    "principal": "sasl.kerberos.principal",
+    "serviceName": "sasl.kerberos.service.name",
 }
 
 
@@ -33,30 +45,19 @@ def read_properties(settings: KafkaSettings) -> tuple[dict[str, str], set[str]]:
     path = settings.properties_file
     from_file = _resolve(parse(_read(path, "the Kafka properties file"))) if path else {}
     given = _resolve(settings.properties)
-    return from_file | given, set(given)
+    # A login module may have options that one client has no use for.
+    return from_file | given, given.keys() - _JAAS.values()
 
 
 def parse(text: str) -> dict[str, str]:
     """The format of java.util.Properties."""
-    properties = {}
-    entry = ""
-    for line in [*re.split(r"\r\n|\r|\n", text), ""]:
-        line = line.lstrip()
-        if not entry and (not line or line[0] in "#!"):
-            continue
-        entry += line
-        if (len(line) - len(line.rstrip("\\"))) % 2:
-            entry = entry[:-1]
-        elif match := _ENTRY.match(entry):
-            properties[_unescape(match[1])] = _unescape(match[2].rstrip())
-            entry = ""
-    return properties
-
-
-def _unescape(text: str) -> str:
-    return _ESCAPE.sub(
-        lambda m: chr(int(m[1][1:], 16)) if len(m[1]) == 5 else _ESCAPED.get(m[1], m[1]), text
-    )
+    try:
+        properties = javaproperties.loads(text)
+    except ValueError:
+        raise SettingsError(
+            "a properties file has a broken \\u escape; write \\\\ for \\"
+        ) from None
+    return {name: value.rstrip(" \t") for name, value in properties.items()}
 
 
 def _resolve(written: dict[str, str]) -> dict[str, str]:
@@ -72,13 +73,13 @@ def _login(jaas: str) -> dict[str, str]:
     # A reference inside the quotes is filled in last, so that the secret may hold a quote.
     indirect = _REFERENCE.fullmatch(jaas) is not None
     text = _fill(name, jaas) if indirect else jaas
-    options = {m[1]: _unescape(m[2] or m[3] or m[4] or "") for m in _JAAS_OPTION.finditer(text)}
-    if not {"username", "password"} <= options.keys():
-        raise SettingsError(f"{name} needs a username and a password, for PLAIN or SCRAM")
-    return {
-        f"sasl.{option}": options[option] if indirect else _fill(name, options[option])
-        for option in ("username", "password")
-    }
+    found = {m[1]: m[2] or m[3] or m[4] or "" for m in _JAAS_OPTION.finditer(text)}
+    options = {option: javaproperties.unescape(value) for option, value in found.items()}
+    if not indirect:
+        options = {option: _fill(name, value) for option, value in options.items()}
+    login = {_JAAS[option]: options[option] for option in options if option in _JAAS}
+    extensions = [f"{k[10:]}={v}" for k, v in options.items() if k.startswith("extension_")]
+    return login | ({"sasl.oauthbearer.extensions": ",".join(extensions)} if extensions else {})
 
 
 def _fill(name: str, value: str) -> str:

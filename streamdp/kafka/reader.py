@@ -1,55 +1,36 @@
-"""Reads all partitions of some topics, in an order that does not depend on what records hold.
+"""Reads some partitions, in an order that does not depend on what records hold.
 
-Batches are cut by position, so the order must be public. A fetch ends after so many bytes, and
-lengths are content. So the partitions take turns of so many *records*, however many fetches that
-needs.
+Batches are cut by position, so the order must be public. A client interleaves partitions by its
+fetches, which end after so many bytes, and lengths are content. So each partition has a buffer, and
+they take turns of so many *records*. A turn's end is fixed before it begins, from the offsets that
+the broker reports, and all partitions wait until it is reached, through a quota or an outage.
 """
 
 import time
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kafka import errors
-from kafka.protocol.consumer import FetchRequest
-
 from streamdp.kafka.background import Outage
-from streamdp.kafka.batches import Damaged, Run, Value, read_runs
-from streamdp.kafka.cluster import Cluster, check
-from streamdp.kafka.config import Address
-from streamdp.kafka.logs import report_gap, require_same_topics
-from streamdp.kafka.topics import (
-    NO_EPOCH,
-    OLDEST,
-    Partition,
-    by_topic,
-    leader_of,
-    list_partitions,
-    log_offsets,
-)
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.kafka.client import NO_EPOCH, Client, Consumer, Partition, Records
+from streamdp.kafka.logs import LOOK_BACK, Truncated, report_gap, require_same_topics
+from streamdp.kafka.refusals import OffsetLost, Unreadable
 from streamdp.sources.base import Chunk
 
 TURN_RECORDS = 2048
 
-_FETCH_BYTES = 1 << 20
-_RESPONSE_BYTES = 4 << 20
-_CHUNK_BYTES = 6 << 20
-_PARTITIONS_KEPT = 12  # how many may keep fetched records from one turn to the next
-_WAIT_MS = 400
-_METADATA_SECONDS = 3
-_READ_COMMITTED = 1
-
-
-class Truncated(Exception):
-    def __init__(self, stream: str) -> None:
-        self.stream = stream
+_PIECE_BYTES = 6 << 20
+_BUFFER_BYTES = 16 << 20  # for all the partitions that wait for their turn
+_RECORD_BYTES = 100  # what a record takes in memory, beside its value
+_IDLE_SECONDS = 0.4
+_LOOK_SECONDS = 1.0
+_TRANSACTION_SECONDS = 2.0  # one that is open for less is not worth a word
 
 
 class Piece(NamedTuple):
-    """A turn's records, which may be none. A turn of very large records takes several pieces."""
+    """A turn's records, which may be none. A turn that comes slowly takes several pieces."""
 
     chunk: Chunk
     turn_end: int | None  # the offset after the turn, in its last piece
@@ -59,41 +40,49 @@ class Piece(NamedTuple):
 class Cursor:
     partition: Partition
     offset: int  # of the next record to hand over
+    fetched: int  # all records below it are in the buffer, or were handed over
     # For each leader epoch met: the first offset read in it, and the epoch.
     epochs: list[tuple[int, int]]
     stable_end: int = 0  # no transaction is open below this offset
     end: int = 0
-    gap_end: int = 0  # retention has deleted what lay below
-    runs: Iterator[Run] | None = None  # fetched, and not handed over yet
-    put_back: Run | None = None
+    moving_at: float = field(default_factory=time.monotonic)  # no transaction held it up then
+    offsets: list[int] = field(default_factory=list)
+    payloads: list[Any] = field(default_factory=list)
+    size: float = 0
 
     def epoch_before(self, offset: int) -> int:
         return next((epoch for first, epoch in self.epochs[::-1] if first < offset), NO_EPOCH)
 
-    def next_run(self) -> Run | None:
-        run, self.put_back = self.put_back, None
-        try:
-            run = run or next(self.runs or iter(()), None)
-        except Damaged:
-            raise Outage(f"{self.partition.stream} has an unreadable batch of records") from None
-        if run is None:
-            self.runs = None
-        return run
+    def add(self, records: Records, payloads: list[Any]) -> None:
+        offsets, epochs, known = records.offsets, records.epochs, self.epochs[-1][1]
+        first = bisect_left(offsets, self.fetched)
+        if first and NO_EPOCH != known < epochs[first - 1]:
+            raise Truncated(records.stream)  # a later leader has written below what was read
+        if first == len(offsets):
+            return
+        for epoch in sorted(set(epochs[first:]) - {known}):
+            self.epochs = [*self.epochs, (offsets[epochs.index(epoch, first)], epoch)]
+        self.offsets += offsets[first:]
+        self.payloads += payloads[first:]
+        self.size += sum(map(len, filter(None, records.values))) + _RECORD_BYTES * len(offsets)
+        self.fetched = offsets[-1] + 1
 
-    def advance(self, run: Run, count: int, stop: int) -> slice:
-        """Move past at most `count` of the run's records below the offset `stop`. Says which."""
-        if run.epoch != self.epochs[-1][1]:
-            self.epochs = [*self.epochs, (self.offset, run.epoch)]
-        first = bisect_left(run.offsets, self.offset)
-        last = min(first + count, bisect_left(run.offsets, stop, first))
-        if last < len(run.offsets):
-            self.offset, self.put_back = run.offsets[last], run
-        else:
-            self.offset = run.end
-        return slice(first, last)
+    def take(self, count: int) -> Chunk:
+        partition, held = self.partition, len(self.offsets)
+        chunk = Chunk(
+            partition.stream, self.payloads[:count], self.offsets[:count], partition.topic
+        )
+        del self.payloads[:count], self.offsets[:count]
+        if count:
+            self.offset, self.size = chunk.offsets[-1] + 1, self.size * (1 - count / held)
+        return chunk
 
-    def forget_fetched(self) -> None:
-        self.runs, self.put_back = None, None
+
+@dataclass
+class _Turn:
+    cursor: Cursor
+    left: int  # records
+    stop: int  # an offset
 
 
 class Reader:
@@ -101,172 +90,162 @@ class Reader:
 
     def __init__(
         self,
-        cluster: Cluster,
+        client: Client,
         partitions: dict[str, Partition],
         offsets: dict[str, int],
         epochs: dict[str, int],
         turn: int = TURN_RECORDS,
         grow: bool = True,
-        largest_value: int = MAX_RECORD_BYTES,
+        payloads: Callable[[Records], list[Any]] = Records.payloads,
     ) -> None:
-        self.cursors = {
-            stream: Cursor(partition, offsets[stream], [(-1, epochs.get(stream, NO_EPOCH))])
-            for stream, partition in partitions.items()
-        }
-        self.skipped = 0
-        self.behind = True  # the last round left records unread
-        self._cluster, self._starts = cluster, dict(offsets)
-        self._turn_records, self._grow, self._largest_value = turn, grow, largest_value
+        self._client, self._starts, self._epochs = client, dict(offsets), dict(epochs)
+        self._turn_records, self._grow, self._payloads = turn, grow, payloads
         self._ids = {partition.topic: partition.topic_id for partition in partitions.values()}
-        self._refresh_at = time.monotonic() + _METADATA_SECONDS
+        self.cursors = {stream: self._cursor(partition) for stream, partition in partitions.items()}
+        self.skipped = 0
+        self._turns: deque[_Turn] = deque()
+        self._consumer: Consumer | None = None
+        self._paused: set[str] = set()
+        self._one_at_a_time = False
+        self._looked_at = -_LOOK_SECONDS
 
-    def read_round(self) -> Iterator[Piece]:
-        """One turn for each partition. Trouble with some is raised after the others' turns."""
-        trouble = self.look_ahead(0 if self.behind else _WAIT_MS)
-        self.behind = False
-        kept = 0
+    @property
+    def behind(self) -> bool:
+        return any(cursor.offset < cursor.stable_end for cursor in self.cursors.values())
+
+    @property
+    def waiting(self) -> str | None:
+        """Why there is lag, if all that may be read has been."""
         for stream, cursor in self.cursors.items():
-            try:
-                if stream not in trouble:
-                    yield from self._turn(cursor)
-            except Outage as outage:
-                trouble[stream] = outage
-            kept += cursor.runs is not None
-            if kept > _PARTITIONS_KEPT or cursor.offset >= cursor.stable_end:
-                cursor.forget_fetched()
-        if trouble:
-            self._refresh_at = 0
-            raise next(iter(trouble.values()))
+            if self._looked_at - cursor.moving_at > _TRANSACTION_SECONDS:
+                return f"{stream} waits behind an open transaction at offset {cursor.stable_end}"
+        return None
 
-    def look_ahead(self, wait_ms: int = 0) -> dict[str, Outage]:
-        """Learn where each partition ends, and fetch for those that have nothing left."""
-        if time.monotonic() >= self._refresh_at:
-            self._refresh()
-        return self._fetch(list(self.cursors.values()), wait_ms)
+    def lag(self, taken: dict[str, int]) -> dict[str, int]:
+        return {s: max(0, c.end - taken.get(s, 0)) for s, c in self.cursors.items()}
 
-    def _refresh(self) -> None:
-        cursors = dict(self.cursors)  # another thread reads them
-        partitions = list_partitions(self._cluster, self._ids)
-        require_same_topics(partitions, self._ids)
-        for stream, partition in partitions.items():
-            if stream in cursors:
-                cursors[stream].partition = partition
-            elif self._grow:
-                cursors[stream] = Cursor(partition, self._starts.get(stream, 0), [(-1, NO_EPOCH)])
-        self.cursors = cursors
-        self._refresh_at = time.monotonic() + _METADATA_SECONDS
+    def read(self) -> Piece | None:
+        """None if nothing came for a moment. After an Outage it goes on where it was."""
+        if not self._turns:
+            self._begin_round()
+        if not self._turns:
+            return None
+        turn, deadline = self._turns[0], time.monotonic() + _LOOK_SECONDS
+        cursor = turn.cursor
+        while True:
+            ready = min(turn.left, bisect_left(cursor.offsets, turn.stop))
+            over = ready == turn.left or cursor.fetched >= turn.stop
+            if over or cursor.size >= _PIECE_BYTES or (ready and time.monotonic() > deadline):
+                break
+            if time.monotonic() > deadline:
+                self.look()  # a client that has lost its brokers just gives no records
+                return None
+            self._fetch(cursor, 0.1)
+        chunk = cursor.take(ready)
+        turn.left -= ready
+        if not over:
+            return Piece(chunk, None)
+        self._turns.popleft()
+        cursor.offset = turn.stop if turn.left else cursor.offset
+        return Piece(chunk, cursor.offset)
 
-    def _turn(self, cursor: Cursor) -> Iterator[Piece]:
-        left, stop = self._turn_records, cursor.stable_end
-        more = cursor.offset < stop
-        while more:
-            offset, epochs = cursor.offset, cursor.epochs
-            try:
-                chunk = self._take(cursor, left, stop)
-            except Outage:
-                # What was read so far is not handed over, since it ends where a fetch did.
-                cursor.offset, cursor.epochs = offset, epochs
-                cursor.forget_fetched()
+    def look(self) -> None:
+        """Learn where each partition ends."""
+        now, ends = time.monotonic(), {}
+        if thorough := now - self._looked_at >= _LOOK_SECONDS:
+            self._find_partitions()
+            ends = self._client.log_offsets(self._partitions(), "newest")
+        for stream, stable_end in self._client.log_offsets(self._partitions(), "stable").items():
+            cursor = self.cursors[stream]
+            cursor.end = max(stable_end, ends.get(stream, cursor.end))
+            if not cursor.offset >= cursor.stable_end == stable_end < cursor.end:
+                cursor.moving_at = now
+            cursor.stable_end = stable_end
+        self._looked_at = now if thorough else self._looked_at
+
+    def close(self) -> None:
+        self._drop_consumer()
+        self._client.close()
+
+    def _begin_round(self) -> None:
+        cursors = self.cursors.values()
+        if not (self.behind or any(cursor.offsets for cursor in cursors)):
+            self._fetch(None, _IDLE_SECONDS)  # it returns as soon as a record comes
+        if not self.behind or time.monotonic() - self._looked_at >= _LOOK_SECONDS:
+            self.look()
+        due = [cursor for cursor in self.cursors.values() if cursor.offset < cursor.stable_end]
+        self._turns.extend(_Turn(cursor, self._turn_records, cursor.stable_end) for cursor in due)
+
+    def _fetch(self, wanted: Cursor | None, seconds: float) -> None:
+        consumer = self._consumer = self._consumer or self._open()
+        try:
+            if (paused := self._to_pause(wanted)) != self._paused:
+                consumer.pause_only(paused)
+                self._paused = paused
+            for records in (polled := consumer.poll(seconds)):
+                self.cursors[records.stream].add(records, self._payloads(records))
+            if wanted and all(records.stream != wanted.partition.stream for records in polled):
+                wanted.fetched = max(wanted.fetched, consumer.position(wanted.partition.stream))
+        except Truncated:
+            self._find_partitions()  # a topic that was made again was not truncated
+            raise
+        except Outage as outage:
+            self._drop_consumer()
+            if not isinstance(outage, OffsetLost | Unreadable):
                 raise
-            left -= len(chunk.offsets)
-            more = bool(chunk.offsets) and left > 0 and cursor.offset < stop
-            yield Piece(chunk, None if more else cursor.offset)
-        self.behind |= not left
+            if isinstance(outage, Unreadable) and self._one_at_a_time and wanted:
+                stream = wanted.partition.stream
+                raise Outage(f"{stream} has an unreadable batch of records") from None
+            # The client does not say in which partition. Read so, the others get their turns first.
+            self._one_at_a_time |= isinstance(outage, Unreadable)
 
-    def _take(self, cursor: Cursor, count: int, stop: int) -> Chunk:
-        """The next `count` records below the offset `stop`; fewer only if they are very large."""
-        values: list[Value] = []
-        offsets: list[int] = []
-        size, fetched_at = 0, None
-        while len(values) < count and cursor.offset < stop and size < _CHUNK_BYTES:
-            if (run := cursor.next_run()) is None:
-                if fetched_at == cursor.offset:
-                    break  # compaction has emptied the rest
-                fetched_at = cursor.offset
-                for outage in self._fetch([cursor], 0).values():
-                    raise outage
-            elif run.end > cursor.offset:
-                taken = cursor.advance(run, count - len(values), stop)
-                values += run.values[taken]
-                offsets += run.offsets[taken]
-                size += run.size
-        return Chunk(cursor.partition.stream, values, offsets, cursor.partition.topic)
+    def _to_pause(self, wanted: Cursor | None) -> set[str]:
+        others = {stream: c for stream, c in self.cursors.items() if c is not wanted}
+        if self._one_at_a_time:
+            return set(others)
+        room = _BUFFER_BYTES / len(self.cursors)
+        full = {
+            stream
+            for stream, c in others.items()
+            if c.size > room or (stream in self._paused and len(c.offsets) >= self._turn_records)
+        }
+        # A fetch for these alone would wait for new records, and hold up the next one for `full`.
+        idle = {s for s, c in others.items() if full and wanted and c.fetched >= c.stable_end}
+        return full | idle
 
-    def _fetch(self, cursors: list[Cursor], wait_ms: int) -> dict[str, Outage]:
-        trouble = {}
-        led: dict[Address, list[Cursor]] = defaultdict(list)
-        for cursor in cursors:
-            try:
-                led[leader_of(cursor.partition)].append(cursor)
-            except Outage as outage:
-                trouble[cursor.partition.stream] = outage
-        requests = {leader: self._request(led[leader], wait_ms) for leader in led}
-        for leader, response in self._cluster.ask_each(requests).items():
-            for cursor in led[leader]:
-                try:
-                    self._accept(cursor, _answer_for(cursor.partition, response))
-                except Outage as outage:
-                    trouble[cursor.partition.stream] = outage
-        return trouble
-
-    def _request(self, cursors: list[Cursor], wait_ms: int) -> Any:
-        Topic = FetchRequest.FetchTopic
-        by_partition = {cursor.partition: cursor for cursor in cursors}
-        uuids = {partition.topic: partition.uuid for partition in by_partition}
-
-        def entry(partition: Partition) -> Any:
-            cursor = by_partition[partition]
-            return Topic.FetchPartition(
-                partition=partition.number,
-                current_leader_epoch=partition.leader_epoch,
-                fetch_offset=cursor.offset,
-                last_fetched_epoch=cursor.epochs[-1][1],
-                partition_max_bytes=0 if cursor.runs else _FETCH_BYTES,
-            )
-
-        return FetchRequest(
-            max_wait_ms=wait_ms,
-            min_bytes=1,
-            max_bytes=_RESPONSE_BYTES,
-            isolation_level=_READ_COMMITTED,
-            topics=[
-                Topic(topic=name, topic_id=uuids[name], partitions=entries)
-                for name, entries in by_topic(by_partition, entry)
-            ],
-            forgotten_topics_data=[],
-            min_version=11,
-            # From version 13, topics go by id, so a topic that was made again cannot be read.
-            max_version=13 if all(uuids.values()) else 12,
-        )
-
-    def _accept(self, cursor: Cursor, answer: Any) -> None:
-        stream = cursor.partition.stream
-        if answer.error_code == errors.OffsetOutOfRangeError.errno:
-            oldest = log_offsets(self._cluster, [cursor.partition], OLDEST)[stream]
-            self._refresh()  # a topic that was made again is neither a gap nor a truncation
-            if oldest <= cursor.offset:
+    def _open(self) -> Consumer:
+        oldest = self._client.log_offsets(self._partitions(), "oldest")
+        newest = self._client.log_offsets(self._partitions(), "newest")
+        # A topic that was made again is neither a gap nor a truncation.
+        require_same_topics(self._client.partitions(self._ids), self._ids)
+        starts = {}
+        for stream, cursor in self.cursors.items():
+            if cursor.fetched > newest[stream]:
                 raise Truncated(stream)
-            self.skipped += report_gap(stream, cursor.offset, oldest)
-            cursor.epochs = [*cursor.epochs, (oldest - 1, NO_EPOCH)]
-            cursor.offset = cursor.gap_end = oldest
-            cursor.forget_fetched()
-            return
-        check(answer.error_code, f"the topic {cursor.partition.topic!r}")
-        if answer.diverging_epoch is not None and answer.diverging_epoch.end_offset >= 0:
-            raise Truncated(stream)
-        cursor.end, cursor.stable_end = answer.high_watermark, answer.last_stable_offset
-        if answer.records and cursor.runs is None:
-            aborted = [(t.first_offset, t.producer_id) for t in answer.aborted_transactions or ()]
-            cursor.runs = read_runs(answer.records, aborted, self._largest_value)
+            if cursor.fetched < oldest[stream]:
+                self.skipped += report_gap(stream, cursor.fetched, oldest[stream])
+                cursor.fetched = oldest[stream]
+            # The last records are read again, so that their epoch is checked and the client has it.
+            back = 0 if cursor.epochs[-1][1] == NO_EPOCH else LOOK_BACK
+            starts[cursor.partition] = max(oldest[stream], cursor.fetched - back)
+        return self._client.consumer(starts)
 
+    def _drop_consumer(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+        self._consumer, self._paused = None, set()
 
-def _answer_for(partition: Partition, response: Any) -> Any:
-    if isinstance(response, Outage):
-        raise response
-    check(response.error_code, f"the topic {partition.topic!r}")
-    for topic in response.responses:
-        if topic.topic == partition.topic or (partition.uuid and topic.topic_id == partition.uuid):
-            for answer in topic.partitions:
-                if answer.partition_index == partition.number:
-                    return answer
-    raise Outage("a quota on the Kafka broker is holding back this client")
+    def _find_partitions(self) -> None:
+        partitions = self._client.partitions(self._ids)
+        require_same_topics(partitions, self._ids)
+        added = {s: self._cursor(p) for s, p in partitions.items() if s not in self.cursors}
+        if added and self._grow:
+            self.cursors = self.cursors | added  # another thread reads them
+            self._drop_consumer()
+
+    def _cursor(self, partition: Partition) -> Cursor:
+        start = self._starts.get(partition.stream, 0)
+        return Cursor(partition, start, start, [(-1, self._epochs.get(partition.stream, NO_EPOCH))])
+
+    def _partitions(self) -> list[Partition]:
+        return [cursor.partition for cursor in self.cursors.values()]

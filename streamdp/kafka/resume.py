@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import Claim, require_same_logs
-from streamdp.kafka.group import Use
+from streamdp.kafka.client import NO_EPOCH, Partition, Use
 from streamdp.kafka.logs import replaced, report_gap, truncated, truncation
-from streamdp.kafka.topics import NEWEST, NO_EPOCH, OLDEST, Partition
 from streamdp.kafka.usage import Brokers, Usage, group_usage, refuse_scorers_group
 from streamdp.settings import KafkaSettings, Settings
 from streamdp.sources.base import Start
@@ -178,8 +177,8 @@ class _Logs:
     ) -> None:
         self._brokers, self._partitions = brokers, partitions
         self._offsets, self._epochs = offsets, epochs
-        self._oldest = brokers.log_offsets(partitions.values(), OLDEST)
-        self._newest = brokers.log_offsets(partitions.values(), NEWEST)
+        self._oldest = brokers.log_offsets(partitions.values(), "oldest")
+        self._newest = brokers.log_offsets(partitions.values(), "newest")
 
     def mend_truncations(self, remade: Collection[str], accepted: Collection[str]) -> None:
         offsets, cut = self._offsets, self._cut_short()
@@ -217,11 +216,12 @@ class _Logs:
 
     def _cut_short(self) -> list[str]:
         """The streams whose log lost records below the offset, even if it has grown back since."""
-        offsets, newest = self._offsets, self._newest
+        offsets, epochs = self._offsets, self._epochs
         within = [s for s in self._partitions if offsets.get(s, -1) >= self._oldest[s]]
-        epochs = {self._partitions[s]: self._epochs.get(s, NO_EPOCH) for s in within}
-        ends = self._brokers.epoch_ends({p: e for p, e in epochs.items() if e != NO_EPOCH})
-        return [s for s in within if offsets[s] > min(newest[s], ends.get(s, newest[s]))]
+        known = [s for s in within if epochs.get(s, NO_EPOCH) != NO_EPOCH]
+        found = self._brokers.epochs_below({self._partitions[s]: offsets[s] for s in known})
+        rewritten = {stream for stream, epoch in found.items() if epoch > epochs[stream]}
+        return [s for s in within if offsets[s] > self._newest[s] or s in rewritten]
 
 
 def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None:

@@ -1,28 +1,23 @@
 """Keeps scorers out of a learner's group, whose offsets say which records have been used."""
 
-from typing import Any
+from contextlib import suppress
 
-from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-
-from streamdp.errors import PrivacyError
+from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import claims_topic
-from streamdp.kafka.clients import explained
+from streamdp.kafka.client import Client
+from streamdp.kafka.refusals import Missing
 from streamdp.kafka.usage import COMMIT_TOKEN
 
 
-class ScorerAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
-    # Nobody else offers this name, so Kafka never lets scorers share a group with other readers.
-    name = "streamdp-scorers"
-
-
-def own_offsets(admin: Any, group: str) -> dict[Any, Any]:
+def own_offsets(client: Client, group: str) -> dict[str, int]:
     """The group's offsets. Raises PrivacyError if a learner or a worker has used the group."""
-    with explained(f"the group {group!r}"):
-        offsets: dict[Any, Any] = admin.list_group_offsets(group).get(group, {})
-        has_token = any(COMMIT_TOKEN.fullmatch(each.metadata or "") for each in offsets.values())
-        if has_token or claims_topic(group) in admin.list_topics():
-            raise learners_group(group)
-    return offsets
+    commits = client.commits(group)
+    if any(COMMIT_TOKEN.fullmatch(commit.token) for commit in commits):
+        raise learners_group(group)
+    with suppress(Missing, SettingsError):  # Kafka denies a look, whether or not the topic exists
+        client.partitions([claims_topic(group)])
+        raise learners_group(group)
+    return {commit.stream: commit.offset for commit in commits}
 
 
 def learners_group(group: str) -> PrivacyError:
@@ -34,6 +29,6 @@ def learners_group(group: str) -> PrivacyError:
 
 def shared_group(group: str) -> PrivacyError:
     return PrivacyError(
-        f"the group {group!r} is held by something other than scorers, such as a learner. "
+        f"the group {group!r} is held by something else, such as a learner or another client. "
         "Give the scorer a --group of its own"
     )

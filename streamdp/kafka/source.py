@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.kafka.claims import Claims
-from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
+from streamdp.kafka.client import NO_EPOCH, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.group import Group
-from streamdp.kafka.logs import truncated
-from streamdp.kafka.reader import Reader, Truncated
+from streamdp.kafka.group import SoleMember
+from streamdp.kafka.logs import Truncated, truncated
+from streamdp.kafka.reader import Reader
+from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
 from streamdp.kafka.resume import as_reader, resume
-from streamdp.kafka.topics import NO_EPOCH, list_partitions
 from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.limits import MAX_RECORD_BYTES
@@ -57,7 +57,7 @@ class KafkaSource:
         self._troubled_at: float | None = None
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
-        # On a thread, because kafka-python's event loop would swallow a KeyboardInterrupt.
+        # On a thread, because a client that waits could put off or swallow a KeyboardInterrupt.
         outcome: Future[Start] = Future()
 
         def take_hold() -> None:
@@ -111,39 +111,39 @@ class KafkaSource:
 
     def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         instance = (unconfirmed or confirmed).kafka.instance or f"streamdp-{uuid.uuid4().hex}"
-        cluster = Cluster(self._config)
-        group, brokers = Group(cluster, self._group_name, instance), LiveBrokers(cluster)
+        client = open_client(self._config)
+        group, brokers = SoleMember(client, self._group_name, instance), LiveBrokers(client)
 
         def join() -> Start:
-            partitions = list_partitions(cluster, self._topics)
+            partitions = client.partitions(self._topics)
             group.join(partitions.values())
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
             self._stored = self._started_at = plan.start.offsets
             self._skipped_at_start = plan.skipped
-            self._claims = Claims(cluster, group, partitions, plan)
-            reading = Cluster(self._config)
+            self._claims = Claims(client, group, partitions, plan)
             reader = Reader(
-                reading,
+                open_client(self._config),
                 partitions,
                 plan.start.offsets,
                 plan.entry.epochs,
-                largest_value=self.largest_value,
+                payloads=lambda records: records.payloads(self.largest_value),
             )
-            self._feed = Feed(reader, self._preparer, reading.close)
+            self._feed = Feed(reader, self._preparer)
             return plan.start
 
         try:
-            patiently(lambda: list_partitions(cluster, self._topics), CONNECT_SECONDS)
+            patiently(lambda: client.partitions(self._topics), CONNECT_SECONDS)
             return patiently(join, _JOIN_SECONDS)
         except Exception:
             group.leave()
-            cluster.close()
+            client.close()
             raise
 
     def _update_health(self) -> None:
         health, now = self.health, time.monotonic()
         health.lag, health.held_up = self._feed.lag(), self._feed.held_up
+        health.waiting = self._feed.reader.waiting
         health.skipped = self._skipped_at_start + self._feed.reader.skipped
         reason = self._feed.background.outage or self._claims.background.outage
         self._troubled_at = (self._troubled_at or now) if reason else None

@@ -47,6 +47,20 @@ def tls_context(properties: dict[str, str], prefix: str = "") -> ssl.SSLContext:
     return context
 
 
+def librdkafka_tls(properties: dict[str, str]) -> dict[str, str]:
+    """The same, as librdkafka takes it."""
+    identity = _pem(properties, "", *_CERTIFICATE) + _pem(properties, "", *_KEY)
+    blocks = [block[0] + "\n" for block in _BLOCK.finditer(identity)]
+    options = {
+        "ssl.ca.pem": _pem(properties, "", *_AUTHORITY),
+        "ssl.certificate.pem": "".join(b for b in blocks if "PRIVATE KEY-----" not in b),
+        "ssl.key.pem": "".join(b for b in blocks if "PRIVATE KEY-----" in b),
+        _KEY_PASSWORD: properties.get(_KEY_PASSWORD, ""),
+        _HOST_CHECK: "none" if properties.get(_HOST_CHECK) in ("", "none") else "https",
+    }
+    return {name: value for name, value in options.items() if value}
+
+
 def _pem(
     properties: dict[str, str], prefix: str, files: tuple[str, ...], texts: tuple[str, ...]
 ) -> str:

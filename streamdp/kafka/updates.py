@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, patiently
-from streamdp.kafka.journal import MAX_VALUE_BYTES, Journal
+from streamdp.kafka.client import MAX_VALUE_BYTES, open_client
+from streamdp.kafka.journal import Journal
+from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
 from streamdp.kafka.source import KafkaSource
-from streamdp.kafka.topics import list_partitions
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Start
 from streamdp.sources.ledger import Ledger
@@ -28,7 +28,6 @@ class UpdatesSource(KafkaSource):
     def _look_at_topics(self) -> None:
         kafka = self._settings.kafka
         assert kafka.updates_topic
-        with closing(Cluster(self._config)) as cluster:
-            if kafka.topics:
-                list_partitions(cluster, kafka.topics)
-            Journal(cluster, kafka.updates_topic, UPDATES_CONFIG).locate()
+        with closing(open_client(self._config)) as client:
+            client.partitions(kafka.topics)
+            Journal(client, kafka.updates_topic, UPDATES_CONFIG).locate()

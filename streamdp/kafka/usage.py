@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection
+from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic
-from streamdp.kafka.cluster import Cluster, Missing
-from streamdp.kafka.group import Group, Use
-from streamdp.kafka.topics import Partition, epoch_ends, list_partitions, log_offsets
+from streamdp.kafka.client import Client, End, Partition, Use
+from streamdp.kafka.logs import epochs_below
+from streamdp.kafka.refusals import Missing
 from streamdp.sources.ledger import topic_of
 
 # streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
@@ -34,9 +35,9 @@ class Brokers(Protocol):
     def topic_id(self, topic: str) -> str | None:
         """None if the topic is gone, or is hidden from this user."""
 
-    def log_offsets(self, partitions: Collection[Partition], which: int) -> dict[str, int]: ...
+    def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]: ...
 
-    def epoch_ends(self, epochs: dict[Partition, int]) -> dict[str, int]: ...
+    def epochs_below(self, offsets: dict[Partition, int]) -> dict[str, int]: ...
 
 
 def group_usage(
@@ -74,31 +75,22 @@ def refuse_scorers_group(commits: Collection[Use], group: str) -> None:
 
 
 class LiveBrokers:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._claims: dict[str, ClaimsTopic] = {}
-
-    def commits(self, group: str) -> Collection[Use]:
-        return Group(self._cluster, group, instance="").offsets()
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.commits, self.log_offsets = client.commits, client.log_offsets
 
     def claims(self, group: str) -> Collection[Claim]:
-        topic = self._claims.setdefault(group, ClaimsTopic(self._cluster, group, create=False))
-        try:
-            topic.locate()
-        except Missing:
-            return ()
-        topic.catch_up()
-        return topic.standing
+        with closing(ClaimsTopic(self._client, group, create=False)) as topic:
+            with suppress(Missing):
+                topic.catch_up()
+            return topic.standing
 
     def topic_id(self, topic: str) -> str | None:
         try:
-            partitions = list_partitions(self._cluster, [topic])
+            partitions = self._client.partitions([topic])
         except (Missing, SettingsError):
             return None
         return next((partition.topic_id for partition in partitions.values()), None)
 
-    def log_offsets(self, partitions: Collection[Partition], which: int) -> dict[str, int]:
-        return log_offsets(self._cluster, partitions, which)
-
-    def epoch_ends(self, epochs: dict[Partition, int]) -> dict[str, int]:
-        return epoch_ends(self._cluster, epochs)
+    def epochs_below(self, offsets: dict[Partition, int]) -> dict[str, int]:
+        return epochs_below(self._client, offsets) if offsets else {}

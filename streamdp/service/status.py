@@ -55,10 +55,10 @@ class DaemonStatus:
 
     @property
     def reason(self) -> str | None:
-        return self.health.reason or self.paused
+        return self.health.reason or self.paused or self.health.waiting
 
     @property
     def phase(self) -> str:
-        if self.reason:
+        if self.health.reason or self.paused:
             return "paused"
         return self.publication.model.phase if self.publication else "starting"

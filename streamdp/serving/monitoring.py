@@ -57,7 +57,7 @@ def _status(status: ScorerStatus) -> Response:
     return json_response(
         {
             "phase": "serving" if model else "starting",
-            "reason": status.source_trouble or (topic and topic.reason),
+            "reason": status.source_trouble or (topic and (topic.reason or topic.waiting)),
             "source": {"up": bool(model and not status.source_trouble)},
             "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
             "id": model and model.id,

@@ -1,21 +1,17 @@
 """Scores a topic into another: take, score, write, and only then commit."""
 
 import logging
-import math
-
-from kafka import KafkaAdminClient
 
 from streamdp import codec
-from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.kept import KeptFields
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.clients import connect
+from streamdp.kafka.client import open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.formats import value_reader
-from streamdp.kafka.inbox import Inbox, Taken
+from streamdp.kafka.inbox import Inbox
 from streamdp.kafka.outbox import Outbox, Output
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.kafka.reader import TURN_RECORDS, Piece
 from streamdp.scoring.answers import Answerer
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
@@ -25,7 +21,7 @@ log = logging.getLogger(__name__)
 
 TOO_LARGE = Rejection("the answer is too large for the output topic")
 UNTRAINED = "waiting for a model that has learned something"
-_LAG_SECONDS = 2
+_IDLE_SECONDS = 0.02
 # A change of leader interrupts for a moment. That is not an outage.
 _OUTAGE_SECONDS = 1
 
@@ -36,15 +32,15 @@ class TopicScorer:
         config = client_config(settings.kafka, warn=bool(scoring.model))
         self._prepare, self._decoder = value_reader(settings, config.registry)
         KeptFields(scoring.keep).check(self._decoder.header)
-        admin = connect(KafkaAdminClient, config)
-        self._inbox = Inbox(config, settings.kafka, admin)
-        self._outbox = Outbox(config, scoring.output_topic, admin)
+        self._client = open_client(config)
+        self._inbox = Inbox(config, self._client, settings.kafka)
+        self._outbox = Outbox(self._client, scoring.output_topic)
         self._status = status
         self._health = status.topic = Health(up=False)
         self._route = f"{', '.join(map(repr, settings.kafka.topics))} into {scoring.output_topic!r}"
         self._begun = False
-        self._unwritten: list[Taken] = []
-        self._lag_due = -math.inf
+        self._unwritten: list[Piece] = []
+        self._uncounted = 0  # outputs of a turn that is not over
         self._troubled_at: float | None = None
         self.background = Background("topic", self._step, self._close)
 
@@ -66,13 +62,23 @@ class TopicScorer:
             self._outbox.begin(self._inbox.begin())
             self._begun = True
         self._answerer()  # nothing is taken without one
-        self._unwritten = self._unwritten or self._inbox.take()
+        if not self._unwritten:
+            self._take()
         if self._unwritten:
             self._write(self._answerer())
+        else:
+            clock.sleep(_IDLE_SECONDS)
         self._inbox.commit()
-        if clock.monotonic() >= self._lag_due:
-            self._health.lag = self._inbox.lag()
-            self._lag_due = clock.monotonic() + _LAG_SECONDS
+        self._health.lag, self._health.waiting = self._inbox.lag(), self._inbox.waiting
+
+    def _take(self) -> None:
+        """Short turns of several partitions are written together."""
+        count = 0
+        while count < TURN_RECORDS and (piece := self._inbox.take()):
+            self._unwritten.append(piece)
+            count += len(piece.chunk.offsets)
+            if piece.turn_end is None or not self._inbox.behind:
+                break
 
     def _answerer(self) -> Answerer:
         """An output stays, so no backlog is spent on a model that says the same of all records."""
@@ -83,18 +89,19 @@ class TopicScorer:
 
     def _write(self, answerer: Answerer) -> None:
         outputs: list[Output] = []
-        for chunk, keys in self._unwritten:
-            values = [
-                reasons.TOO_LONG if value and len(value) > MAX_RECORD_BYTES else value
-                for value in chunk.payloads
-            ]
+        for chunk, _ in self._unwritten:
+            keys = [key for key, _ in chunk.payloads]
+            values = [value for _, value in chunk.payloads]
             payloads = self._prepare(chunk._replace(payloads=values)).payloads
             answers = map(codec.encode, answerer.many(payloads, self._decoder))
             origins = (f"{chunk.stream}:{offset}" for offset in chunk.offsets)
             outputs += map(Output, keys, answers, origins)
         self._outbox.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
+        for chunk, turn_end in self._unwritten:
+            self._uncounted += len(chunk.offsets)
+            if turn_end is not None:
+                self._status.outputs, self._uncounted = self._status.outputs + self._uncounted, 0
         self._unwritten = []
-        self._status.outputs += len(outputs)
 
     def _note_trouble(self, reason: str) -> None:
         now, health = self._status.clock.monotonic(), self._health
@@ -107,3 +114,4 @@ class TopicScorer:
     def _close(self) -> None:
         self._inbox.close()
         self._outbox.close()
+        self._client.close()

@@ -35,6 +35,7 @@ class Health:
 
     up: bool = True
     reason: str | None = None  # why reading is paused
+    waiting: str | None = None  # why there is lag, though it is not paused
     lag: dict[str, int] = field(default_factory=dict)  # unread records, for each stream
     skipped: int = 0  # offsets passed over unread since the process started
     held_up: bool = False  # never published: a pause at a place that may depend on content

@@ -1,12 +1,13 @@
 """A worker's link to the learner: sums go out, models come back."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
-from streamdp.kafka.cluster import Cluster
-from streamdp.kafka.journal import Entry, Journal
+from streamdp.kafka.client import Client, Entry
+from streamdp.kafka.journal import Journal, Stored
 from streamdp.kafka.updates import UPDATES_CONFIG
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
@@ -39,14 +40,15 @@ class _Sent(NamedTuple):
 class Link:
     model: Document  # the newest seen; there once `find_model` has succeeded
 
-    def __init__(self, cluster: Cluster, spec: ModelSpec, clock: Clock) -> None:
+    def __init__(self, client: Client, spec: ModelSpec, clock: Clock) -> None:
         kafka = spec.settings.kafka
         assert kafka.model_topic and kafka.updates_topic and kafka.group
         self._spec, self._key = spec, kafka.group.encode()
-        self._models = Journal(cluster, kafka.model_topic, None)
-        self._updates = Journal(cluster, kafka.updates_topic, UPDATES_CONFIG)
+        self._models = Journal(client, kafka.model_topic, None)
+        self._updates = Journal(client, kafka.updates_topic, UPDATES_CONFIG)
         self._unanswered: _Sent | None = None
         self._clock, self._asked_at = clock, 0.0
+        self._found = False
 
     @property
     def answered(self) -> bool:
@@ -55,25 +57,40 @@ class Link:
 
     def find_model(self) -> bool:
         """Read back from the topic's end to this group's newest model, if there is one."""
+        if self._found:
+            self._take_in(self._models.catch_up())
+            return True
         offsets, back = self._models.offsets(), 1
         while True:
-            self._models.offset = max(offsets.start, offsets.stop - back)
-            if self.follow():
-                return True
-            if back >= len(offsets):
-                return False
+            self._models.seek(max(offsets.start, offsets.stop - back))
+            self._found = self._take_in(self._models.catch_up())
+            if self._found or back >= len(offsets):
+                return self._found
             back *= 8
 
-    def follow(self, wait_seconds: float = 0) -> bool:
+    def follow(self, wait_seconds: float = 0) -> None:
+        arrived = self._take_in(self._models.read(wait_seconds))
+        if (
+            wait_seconds
+            and not arrived
+            and self._unanswered
+            and self._was_deleted(self._unanswered)
+        ):
+            self._unanswered = None
+
+    def close(self) -> None:
+        self._models.close()
+        self._updates.close()
+
+    def _take_in(self, stored: Iterable[Stored]) -> bool:
         """Tells whether a model arrived."""
         newest = None
-        for key, value in self._models.read(wait_seconds):
+        for key, value, _ in stored:
             newest = value if key == self._key else newest
         if newest is not None:
             self.model = self._checked(newest)
-        if sent := self._unanswered:
-            over = self._answers(sent) if newest else wait_seconds and self._was_deleted(sent)
-            self._unanswered = None if over else sent
+            if self._unanswered and self._answers(self._unanswered):
+                self._unanswered = None
         return newest is not None
 
     def seal(self, update: Update, spans: Spans) -> bytes:

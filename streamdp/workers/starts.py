@@ -6,8 +6,7 @@ from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
 from streamdp.kafka.claims_topic import Claim
-from streamdp.kafka.group import Use
-from streamdp.kafka.topics import NEWEST, OLDEST, Partition
+from streamdp.kafka.client import Partition, Use
 from streamdp.kafka.usage import Brokers
 from streamdp.sources.ledger import topic_of
 
@@ -40,8 +39,8 @@ def opening_claims(
         | dict(Counter(map(topic_of, learned)))
         | {topic_of(stream): claim.first_partitions for stream, claim in greatest.items()}
     )
-    oldest = brokers.log_offsets(share.values(), OLDEST)
-    newest = brokers.log_offsets(share.values(), NEWEST)
+    oldest = brokers.log_offsets(share.values(), "oldest")
+    newest = brokers.log_offsets(share.values(), "newest")
 
     opening = {}
     for stream, partition in share.items():

@@ -2,20 +2,21 @@
 
 import logging
 import uuid
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic, require_same_logs
-from streamdp.kafka.cluster import CONNECT_SECONDS, Cluster, Missing, patiently
+from streamdp.kafka.client import Member, Partition, Use, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.group import Rebalance
-from streamdp.kafka.reader import Reader, Truncated
-from streamdp.kafka.topics import Partition, list_partitions
+from streamdp.kafka.logs import Truncated, require_same_topics
+from streamdp.kafka.reader import Reader
+from streamdp.kafka.refusals import CONNECT_SECONDS, Missing, Rebalance, Shared, patiently
 from streamdp.kafka.usage import LiveBrokers, refuse_scorers_group
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.pipeline import WorkerPipeline
@@ -25,19 +26,19 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.lead import DiscoveryLead
 from streamdp.workers.link import Link
-from streamdp.workers.membership import WorkerGroup
 from streamdp.workers.starts import opening_claims, truncated
 from streamdp.workers.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.25
-_METADATA_SECONDS = 3
 
 
 class _Stopped(Exception):
-    """Leaves the loop at once. The open batch is unclaimed, so another worker will read it."""
+    """Ends an assignment at once. The open batch is unclaimed, so it will be read again."""
 
 
 class Worker:
@@ -61,15 +62,16 @@ class Worker:
         assert settings.kafka.group
         self._spec, self._kafka = spec, settings.kafka
         self._status, self._rejections, self._clock = status, rejections, clock
-        self._cluster = Cluster(client_config(settings.kafka))
-        self._preparer = Preparer(settings, self._cluster.config.registry)
-        self._group = WorkerGroup(self._cluster, settings.kafka.group)
-        self._claims = ClaimsTopic(self._cluster, settings.kafka.group, create=True)
-        self._link = Link(self._cluster, spec, clock)
+        self._config, self._group = client_config(settings.kafka), settings.kafka.group
+        self._client = open_client(self._config)
+        self._preparer = Preparer(settings, self._config.registry)
+        self._member: Member | None = None
+        self._claims = ClaimsTopic(self._client, self._group, create=True)
+        self._link = Link(self._client, spec, clock)
         # Even with a seed, no two workers share their noise.
         self._entropy = Entropy(settings.privacy.seed, uuid.uuid4().int)
         self._connected = False
-        self._heartbeat_at = self._metadata_at = 0.0
+        self._heartbeat_at = 0.0
         self.background = Background("worker", self._step, self._finish)
 
     def _step(self) -> None:
@@ -89,22 +91,44 @@ class Worker:
             self._status.end_assignment()
 
     def _finish(self) -> None:
-        with closing(self._cluster):
-            self._group.leave()
+        with closing(self._client), closing(self._link), closing(self._claims):
+            self._leave()
+
+    def _leave(self) -> None:
+        if self._member:
+            self._member.leave()
+        self._member = None
 
     def _list_partitions(self) -> dict[str, Partition]:
-        return list_partitions(self._cluster, self._kafka.topics)
+        return self._client.partitions(self._kafka.topics)
 
     def _join(self) -> dict[str, Partition]:
+        if self._member:
+            with suppress(Rebalance):
+                self._member.keep()  # so that its own trouble holds up no rebalance
         self._partitions = self._list_partitions()
         self._find_model()
         self._claims.catch_up()  # most of the reading, while nobody waits for this worker
         ids = {partition.topic: partition.topic_id for partition in self._partitions.values()}
         require_same_logs(self._claims.standing, ids, self._kafka.accept_new_log)
-        share = self._group.share(self._partitions)
-        if share:
+        if share := self._take_share():
             self._open_assignment(share)
         return share
+
+    def _take_share(self) -> dict[str, Partition]:
+        """Commits are accepted from now until someone else may hold any of it."""
+        partitions = self._partitions
+        self._member = self._member or self._client.member(
+            self._group, partitions.values(), "workers"
+        )
+        try:
+            streams = self._member.join()
+        except Shared as shared:
+            self._leave()
+            raise Outage(f"{shared}, such as a `streamdp run` without --updates-topic") from None
+        if not streams <= partitions.keys():  # some were added just now
+            raise Rebalance(self._group)
+        return {stream: partitions[stream] for stream in partitions if stream in streams}
 
     def _find_model(self) -> None:
         try:
@@ -120,11 +144,11 @@ class Worker:
     def _open_assignment(self, share: dict[str, Partition]) -> None:
         link = self._link
         self._hear_from_learner()
-        commits = self._group.offsets()
-        refuse_scorers_group(commits, str(self._kafka.group))
+        commits = self._client.commits(self._group)
+        refuse_scorers_group(commits, self._group)
         self._claims.catch_up()
         opening = opening_claims(
-            LiveBrokers(self._cluster),
+            LiveBrokers(self._client),
             self._partitions,
             share,
             commits=commits,
@@ -154,9 +178,9 @@ class Worker:
         while not share:
             self.background.stopping.wait(_POLL_SECONDS)
             self._keep_up()
-        reading = Cluster(self._cluster.config)
+        reading = open_client(self._config)
         starts = {stream: claim.offset for stream, claim in self._claimed.items()}
-        feed = Feed(Reader(reading, share, starts, {}, grow=False), self._preparer, reading.close)
+        feed = Feed(Reader(reading, share, starts, {}, grow=False), self._preparer)
         feed.background.start()
         try:
             self._read(feed)
@@ -211,24 +235,40 @@ class Worker:
         spans = {stream: (claimed[stream].offset, end) for stream, (_, end) in spans.items()}
         message = self._link.seal(update, spans)
         self._claim({s: replace(claimed[s], offset=end) for s, (_, end) in spans.items()})
-        while True:
-            try:
-                self._link.send(message, spans)
-                break
-            except Outage as outage:
-                self._status.note_trouble(str(outage))
-                self._clock.sleep(RETRY_SECONDS)
+        self._persist(lambda: self._link.send(message, spans))
         self._status.note_sum(update.records)
 
     def _claim(self, claims: dict[str, Claim]) -> None:
-        self._claims.write(self._assignment, claims.values())
+        """A claim that is given up loses its records, so it outlasts a change of leader."""
+        member, token = self._member, self._assignment
+        assert member
         offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
-        self._group.commit(offsets, self._assignment)
+        # Clients fetch by name, so the records could have come from a topic that was made again.
+        ids = {partition.topic: partition.topic_id for partition in offsets}
+        self._persist(lambda: require_same_topics(self._client.partitions(ids), ids))
+        self._persist(lambda: self._claims.write(token, claims.values()))
+        try:
+            self._persist(lambda: member.commit(offsets, token))
+        except Rebalance:
+            # An attempt whose answer was lost may have landed while this worker held the share.
+            uses = {Use(stream, claim.offset, token) for stream, claim in claims.items()}
+            if not uses <= set(self._persist(lambda: self._client.commits(self._group))):
+                raise
         self._claimed |= claims
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        while True:
+            try:
+                return attempt()
+            except Rebalance:
+                raise
+            except Outage as outage:
+                self._status.note_trouble(str(outage))
+                self._clock.sleep(RETRY_SECONDS)
 
     def _require_same_model(self) -> None:
         if self._link.model.id != self._model_id:
-            raise Rebalance("the learner has begun another model")
+            raise _Stopped
 
     def _wait_for_learner(self) -> None:
         """This bounds staleness: a worker is never more than one message ahead of the model."""
@@ -245,9 +285,6 @@ class Worker:
         self._status.note_alive()
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + _HEARTBEAT_SECONDS
-            self._group.heartbeat()
+            assert self._member
+            self._member.keep()
             self._link.follow()
-        if now >= self._metadata_at:
-            self._metadata_at = now + _METADATA_SECONDS
-            if self._list_partitions().keys() != self._partitions.keys():
-                raise Rebalance("partitions were added")

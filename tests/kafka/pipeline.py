@@ -15,6 +15,10 @@ from tests.support import STREAMDP, free_port, http, served_model, sphere, wait_
 # The outage of a whole minute, and the load test with all of its kills.
 FULL_SIZE = os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1"
 
+CLIENTS = ("kafka-python", "confluent")
+# For the tests that do not run on each.
+USUAL_CLIENT = os.environ.get("STREAMDP_TEST_CLIENT", CLIENTS[0])
+
 CONFIG = """
 [privacy]
 epsilon = 1.0
@@ -37,9 +41,10 @@ class Daemon:
     def __init__(self, arguments, log, env=None, command="run"):
         self.port, self._log = free_port(), log
         words = [*STREAMDP, command, *map(str, arguments), "--listen", str(self.port)]
+        env = {"STREAMDP_KAFKA_CLIENT": USUAL_CLIENT} | (env or {})
         with log.open("wb") as errors:
             self.process = subprocess.Popen(
-                words, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | (env or {})
+                words, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | env
             )
 
     @property
@@ -92,6 +97,7 @@ class Pipeline:
         self.client = {"bootstrap.servers": broker.address, "log_level": 0}
         self.client["reconnect.backoff.max.ms"] = 200
         self.admin = admin.AdminClient(self.client)
+        self.kafka_client = USUAL_CLIENT
         self._daemons, self._sources = [], []
         (folder / "streamdp.toml").write_text(CONFIG)
 
@@ -176,6 +182,7 @@ class Pipeline:
             *("--config", self.folder / "streamdp.toml", "--state", self.folder / state),
             *("--kafka", servers or self.broker.address),
             *("--topic", topic or self.topic, "--group", self.group),
+            *("--kafka-client", self.kafka_client),
             *("--batch-size", batch, "--publish-interval", 0.05),
             *(["--from-beginning"] if from_beginning else []),
         ]
@@ -195,7 +202,8 @@ class Pipeline:
 
     def settings(self, **changes):
         usual = {"servers": self.broker.address, "topics": (self.topic,), "group": self.group}
-        return Settings(kafka=KafkaSettings(**usual | {"from_beginning": True} | changes))
+        usual |= {"from_beginning": True, "kafka_client": self.kafka_client}
+        return Settings(kafka=KafkaSettings(**usual | changes))
 
     def source(self, **changes):
         self._sources.append(KafkaSource(self.settings(**changes)))

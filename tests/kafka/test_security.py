@@ -108,4 +108,4 @@ def test_each_way_of_not_connecting_has_its_message(filled, broker, monkeypatch)
         (broker.listener("mtls"), tls(broker), "the client certificate"),
     ]:
         with pytest.raises(StreamdpError, match=message):
-            sample(filled, servers, properties)
+            sample(filled, servers, properties | {"request.timeout.ms": "1000"})

@@ -6,9 +6,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from streamdp.formats.jsonl import JsonDecoder
-from streamdp.kafka.group import Use
+from streamdp.kafka.client import Partition, Use
 from streamdp.kafka.resume import as_reader, resume
-from streamdp.kafka.topics import OLDEST, Partition
 from streamdp.sources.base import Chunk, Health
 
 
@@ -19,7 +18,7 @@ class MemoryBrokers:
         self.claimed = defaultdict(list)
 
     def partitions(self, topics):
-        found = [Partition(t, 0, uuid.uuid5(uuid.NAMESPACE_URL, t), None, 0) for t in topics]
+        found = [Partition(t, 0, uuid.uuid5(uuid.NAMESPACE_URL, t).hex) for t in topics]
         return {partition.stream: partition for partition in found}
 
     def commit(self, group, offsets, token):
@@ -39,10 +38,10 @@ class MemoryBrokers:
         (partition,) = self.partitions([topic]).values()
         return partition.topic_id
 
-    def log_offsets(self, partitions, which):
-        return {p.stream: 0 if which == OLDEST else len(self.logs[p.topic]) for p in partitions}
+    def log_offsets(self, partitions, end):
+        return {p.stream: 0 if end == "oldest" else len(self.logs[p.topic]) for p in partitions}
 
-    def epoch_ends(self, epochs):
+    def epochs_below(self, offsets):
         return {}
 
 

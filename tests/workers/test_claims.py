@@ -7,8 +7,9 @@ import pytest
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings, read_toml
 from streamdp.kafka.background import Outage
-from streamdp.kafka.group import Group
+from streamdp.kafka.client import Member
 from streamdp.kafka.journal import Journal
+from streamdp.kafka.refusals import Rebalance
 from streamdp.pipeline import WorkerPipeline
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.rejections import RejectionLog
@@ -28,6 +29,7 @@ def working(fleet):
         model_topic=fleet.model_topic,
         updates_topic=fleet.updates_topic,
         from_beginning=True,
+        kafka_client=fleet.kafka_client,
     )
     status = WorkerStatus(SYSTEM_CLOCK)
     background = worker.Worker(ModelSpec(settings), status, RejectionLog(), SYSTEM_CLOCK).background
@@ -38,24 +40,43 @@ def working(fleet):
         background.stop(patience=5)
 
 
-@pytest.mark.parametrize("landed", [True, False])
-def test_a_claim_in_doubt_loses_its_batch_and_the_pipeline(fleet, monkeypatch, landed):
-    commit, pipelines, doubted = Group.commit, [], []
+def doubt_the_third_claim(monkeypatch, landed, membership_ends):
+    """Gives a list of the pipelines that the worker makes."""
+    commit, pipelines, attempts = Member.commit, [], []
 
-    def doubtful_commit(group, offsets, token):
-        if list(offsets.values()) != [30] or doubted:
-            return commit(group, offsets, token)
-        doubted.append(token)
-        if landed:
-            commit(group, offsets, token)
-        raise Outage("no answer")
+    def doubtful_commit(member, offsets, token):
+        if list(offsets.values()) == [30]:
+            attempts.append(token)
+            if len(attempts) == 1:
+                if landed:
+                    commit(member, offsets, token)
+                raise Outage("no answer")
+            if membership_ends and token == attempts[0]:
+                raise Rebalance("g")
+        return commit(member, offsets, token)
 
     def new_pipeline(*arguments):
         pipelines.append(WorkerPipeline(*arguments))
         return pipelines[-1]
 
-    monkeypatch.setattr(Group, "commit", doubtful_commit)
+    monkeypatch.setattr(Member, "commit", doubtful_commit)
     monkeypatch.setattr(worker, "WorkerPipeline", new_pipeline)
+    return pipelines
+
+
+@pytest.mark.parametrize(("landed", "membership_ends"), [(False, False), (True, True)])
+def test_a_claim_in_doubt_is_repeated_or_looked_up(fleet, monkeypatch, landed, membership_ends):
+    doubt_the_third_claim(monkeypatch, landed, membership_ends)
+    fleet.create()
+    fleet.produce(50)
+    learner = fleet.learner()
+    with working(fleet):
+        assert account(learner, 50)["lost"] == 0
+    assert fleet.spans() == {0: [(start, start + 10) for start in range(0, 50, 10)]}
+
+
+def test_a_claim_that_was_refused_loses_its_batch_and_the_pipeline(fleet, monkeypatch):
+    pipelines = doubt_the_third_claim(monkeypatch, landed=False, membership_ends=True)
     fleet.create()
     fleet.produce(50)
     learner = fleet.learner()

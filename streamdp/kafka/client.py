@@ -1,0 +1,200 @@
+"""All that streamdp asks of a Kafka client. `kafka_python.py` and `confluent.py` provide it.
+
+Each object is for one thread at a time. Trouble that may pass is raised as an Outage, and all else
+as a StreamdpError. tests/kafka/test_contract.py holds both clients to what is said here.
+"""
+
+import base64
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any, Literal, NamedTuple, Protocol
+
+from streamdp.kafka.background import Outage
+from streamdp.kafka.config import ClientConfig
+from streamdp.kafka.refusals import Rebalance
+from streamdp.kafka.values import Headers, payload_of
+from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.sources.ledger import stream_name
+
+# Below the "stable" offset, no transaction is open.
+End = Literal["oldest", "stable", "newest"]
+# Kafka keeps members that offer no common assignor out of one group, and so keeps `run` apart.
+Role = Literal["run", "workers", "scorers"]
+
+NO_EPOCH = -1
+MAX_VALUE_BYTES = 32 << 20
+FETCH_BYTES = 4 << 20
+POLL_RECORDS = 2048
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+    topic_id: str  # empty if the broker gives topics no id
+
+    @property
+    def stream(self) -> str:
+        return stream_name(self.topic, self.number)
+
+
+def printed_id(uuid: bytes) -> str:
+    """As Kafka's own tools print a topic's id."""
+    return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else ""
+
+
+def topics_of(partitions: Iterable[Partition]) -> str:
+    return ", ".join(sorted({partition.topic for partition in partitions}))
+
+
+def partition_fetch_bytes(partitions: int) -> int:
+    """One fetch for each partition may wait in memory."""
+    return max(64 << 10, min(1 << 20, (16 << 20) // partitions))
+
+
+class Use(NamedTuple):
+    """A commit or a claim: someone may have used a stream's records below this offset."""
+
+    stream: str
+    offset: int
+    token: str  # a commit's metadata
+
+
+class Entry(NamedTuple):
+    key: bytes | None
+    value: bytes | None  # None deletes the key
+    headers: Sequence[tuple[str, bytes]] = ()
+
+
+class Records(NamedTuple):
+    """Consecutive records of one partition, at least one. The iterables can be read once."""
+
+    stream: str
+    offsets: list[int]
+    values: list[bytes | None]
+    headers: list[Headers | None]
+    epochs: list[int]  # of the leaders that wrote them
+    keys: Iterable[bytes | None]
+    milliseconds: Iterable[int]  # in Unix time
+
+    def payloads(self, largest: int = MAX_RECORD_BYTES) -> list[Any]:
+        values: list[Any] = self.values
+        if any(self.headers) or None in values or max(map(len, values)) > largest:
+            return list(map(payload_of, values, self.headers, repeat(largest)))
+        return values
+
+
+class Consumer(Protocol):
+    """Reads committed records from given offsets, in no group. After an Outage, close it."""
+
+    def poll(self, seconds: float) -> list[Records]:
+        """Raises OffsetLost or Unreadable rather than pass over a record."""
+
+    def position(self, stream: str) -> int:
+        """All records below it were given. It passes offsets that hold none, such as markers."""
+
+    def pause_only(self, streams: Collection[str]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    def send(self, topic: str, entries: Sequence[Entry], partition: int | None) -> list[int | None]:
+        """Their offsets, once all replicas have them; None for those refused as too large.
+
+        After an Outage they may have been written, or may yet be.
+        """
+
+    def close(self) -> None: ...
+
+
+class Member(ABC):
+    """A place in a consumer group. It reads no records.
+
+    Kafka accepts a commit only from a member of the group's present generation. So if a member
+    joins and then reads the offsets of its share, nobody else can move them before one of its own
+    commits fails. But a client rejoins by itself when it is polled, and would then commit under
+    the new generation. This class refuses that until `join` has been called again.
+    """
+
+    def __init__(self, config: ClientConfig, group: str) -> None:
+        self._config, self._group = config, group
+        self._share: set[str] | None = None  # the client's callbacks set it; None while it rejoins
+        self._joined: object = None
+
+    def join(self) -> set[str]:
+        """The streams of its share. Without a rebalance, they stay as they were."""
+        self._poll(0)
+        deadline = time.monotonic() + self._config.session_seconds + self._config.request_seconds
+        while self._share is None:
+            if time.monotonic() > deadline:
+                raise Outage(f"cannot join the group {self._group!r} for now")
+            self._poll(0.05)
+        self._joined = self._generation(), self._share
+        return self._share
+
+    def keep(self) -> None:
+        """Call it often: a rebalance waits for it. Raises Rebalance if there was one."""
+        self._poll(0)
+        if not self._is_as_joined():
+            self.join()  # the others wait until it has
+            self._joined = None
+            raise Rebalance(self._group)
+
+    def commit(self, offsets: Mapping[Partition, int], token: str) -> None:
+        """After an Outage it may have landed, and may be repeated."""
+        if not self._is_as_joined():
+            raise Rebalance(self._group)
+        self._commit(offsets, token)
+
+    def _is_as_joined(self) -> bool:
+        return self._share is not None and (self._generation(), self._share) == self._joined
+
+    @abstractmethod
+    def leave(self) -> None:
+        """A courtesy: otherwise the next member waits for this one's session to expire."""
+
+    @abstractmethod
+    def _poll(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    def _generation(self) -> object:
+        """With the member's id."""
+
+    @abstractmethod
+    def _commit(self, offsets: Mapping[Partition, int], token: str) -> None: ...
+
+
+class Client(Protocol):
+    """It connects when it is first needed, and never has a topic created by asking for it."""
+
+    def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
+        """By stream, sorted, as the brokers know them now. Raises Missing."""
+
+    def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]: ...
+
+    def commits(self, group: str) -> list[Use]:
+        """On every topic that this user may see."""
+
+    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+        """Raises Rebalance if the group has members."""
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        """With the broker's own replication, unless it exists. Raises Disallowed."""
+
+    def consumer(self, offsets: Mapping[Partition, int]) -> Consumer: ...
+
+    def producer(self, *, retry: bool) -> Producer: ...
+
+    def member(
+        self, group: str, partitions: Collection[Partition], role: Role, instance: str | None = None
+    ) -> Member:
+        """`instance` is a static member's id, with which a restart takes its own place at once."""
+
+    def close(self) -> None: ...
+
+
+def open_client(config: ClientConfig) -> Client:
+    client: Client = config.library.LibraryClient(config)
+    return client

@@ -1,0 +1,380 @@
+"""The client interface on kafka-python's consumer, producer and admin client."""
+
+import importlib.util
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+from uuid import UUID
+
+import kafka
+from kafka import OffsetAndMetadata, OffsetSpec, TopicPartition, errors
+from kafka.admin import MemberToRemove
+from kafka.coordinator.assignors.range import ConsumerProtocolAssignment, RangePartitionAssignor
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from streamdp.errors import SettingsError, StreamdpError
+from streamdp.kafka import client, refusals
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client import End, Entry, Partition, Records, Role, Use
+from streamdp.kafka.config import ClientConfig
+from streamdp.kafka.oauth import OAUTH_PROPERTIES, Tokens
+from streamdp.sources.ledger import stream_name
+
+# It logs every retry, and on some errors the bytes that it was reading.
+_LOG = logging.getLogger("kafka")
+_LOG.propagate = False
+_LOG.setLevel(logging.INFO)
+
+_DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
+_TEXTS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
+_NEEDS = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
+
+
+def accepts(name: str, value: str) -> bool:
+    return name in OAUTH_PROPERTIES or _option(name, value) is not None
+
+
+def _option(name: str, value: str) -> bool | int | str | None:
+    key = name.replace(".", "_")
+    if type(default := _DEFAULTS.get(key)) is bool:
+        return {"true": True, "false": False}.get(value.lower())
+    if type(default) is int:
+        return int(value) if value.isdecimal() else None
+    return value if type(default) is str or key in _TEXTS else None
+
+
+def _name(error: Any) -> str:
+    if isinstance(error, errors.CommitFailedError):
+        return "REBALANCE_IN_PROGRESS"
+    return str(getattr(error, "message", None) or type(error).__name__)
+
+
+@contextmanager
+def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        raise refusals.explain(_name(error), kind, which) from None
+
+
+def _at(partition: Partition) -> Any:
+    return TopicPartition(partition.topic, partition.number)
+
+
+def _commits(offsets: Mapping[Partition, int], token: str) -> dict[Any, Any]:
+    return {_at(p): OffsetAndMetadata(at, token, client.NO_EPOCH) for p, at in offsets.items()}
+
+
+class _Tokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
+    pass
+
+
+class _Heard(logging.Handler):
+    """A client that cannot connect raises a timeout, and tells the cause only to its log."""
+
+    words = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.words += f"{record.msg} {record.args!r}\n"
+
+
+class LibraryClient:
+    def __init__(self, config: ClientConfig) -> None:
+        self._config, self._admin = config, None
+        properties = config.properties
+        mechanism = properties.get("sasl.mechanism", "")
+        if mechanism in _NEEDS and not importlib.util.find_spec(_NEEDS[mechanism]):
+            raise SettingsError(f"{mechanism} needs `pip install {_NEEDS[mechanism]}`")
+        request_ms = int(config.request_seconds * 1000)
+        self._passed = {n.replace(".", "_"): _option(n, v) for n, v in config.passed.items()}
+        self._options: dict[str, Any] = {
+            "client_id": properties.get("client.id") or "streamdp",
+            "security_protocol": config.protocol,
+            "ssl_context": config.tls,
+            "sasl_mechanism": mechanism or None,
+            "sasl_plain_username": properties.get("sasl.username"),
+            "sasl_plain_password": properties.get("sasl.password"),
+            "request_timeout_ms": request_ms,
+            "connections_max_idle_ms": max(540_000, 2 * request_ms),
+            "bootstrap_timeout_ms": min(request_ms, 1000 * refusals.CONNECT_SECONDS),
+        }
+        if mechanism == "OAUTHBEARER":
+            self._options["sasl_oauth_token_provider"] = _Tokens(config.passed)
+
+    def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
+        found = []
+        for topic in topics:
+            with self._asking("topic", topic) as admin:
+                (answer,) = admin.describe_topics([topic])
+            if answer["error_code"]:
+                raise refusals.explain(_name(errors.for_code(answer["error_code"])), "topic", topic)
+            uuid = answer.get("topic_id")
+            topic_id = client.printed_id(UUID(uuid).bytes) if uuid else ""
+            found += [
+                Partition(topic, p["partition_index"], topic_id) for p in answer["partitions"]
+            ]
+        return {partition.stream: partition for partition in sorted(found)}
+
+    def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]:
+        spec = OffsetSpec.EARLIEST if end == "oldest" else OffsetSpec.LATEST
+        level = "read_committed" if end == "stable" else "read_uncommitted"
+        with self._asking("topic", client.topics_of(partitions)) as admin:
+            found = admin.list_partition_offsets(dict.fromkeys(map(_at, partitions), spec), level)
+        return {stream_name(*at): answer.offset for at, answer in found.items()}
+
+    def commits(self, group: str) -> list[Use]:
+        with self._asking("group", group) as admin:
+            found = admin.list_group_offsets(group)[group]
+        uses = [Use(stream_name(*at), c.offset, c.metadata or "") for at, c in found.items()]
+        return [use for use in uses if use.offset >= 0]
+
+    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+        with self._asking("group", group) as admin:
+            for outcome in admin.alter_group_offsets(group, _commits(offsets, token)).values():
+                if outcome is not errors.NoError:
+                    raise outcome
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        wanted = {topic: {"num_partitions": partitions, "configs": config}}
+        with self._asking("topic", topic) as admin:
+            (answer,) = admin.create_topics(wanted, raise_errors=False)["topics"]
+        name = _name(errors.for_code(answer["error_code"]))
+        refusals.check_creation(name, answer.get("error_message"), topic)
+
+    def consumer(self, offsets: Mapping[Partition, int]) -> client.Consumer:
+        tuning = {
+            "fetch_max_bytes": client.FETCH_BYTES,
+            "max_partition_fetch_bytes": client.partition_fetch_bytes(len(offsets)),
+        }
+        return _Consumer(self._consumer(tuning, auto_offset_reset="none"), offsets)
+
+    def producer(self, *, retry: bool) -> client.Producer:
+        request_ms = int(self._config.request_seconds * 1000)
+        producer = self._connect(
+            _QuietProducer,
+            acks="all",
+            enable_idempotence=False,
+            retries=float("inf") if retry else 0,
+            max_in_flight_requests_per_connection=1,  # which keeps the order through a retry
+            linger_ms=10 if retry else 0,
+            batch_size=256 << 10,
+            max_request_size=client.MAX_VALUE_BYTES + (1 << 20),
+            max_block_ms=request_ms,
+            delivery_timeout_ms=request_ms + 1000,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+        )
+        return _Producer(producer, 3 * self._config.request_seconds)
+
+    def member(
+        self, group: str, partitions: Collection[Partition], role: Role, instance: str | None = None
+    ) -> client.Member:
+        session_ms = int(self._config.session_seconds * 1000)
+        consumer = self._consumer(
+            {"metadata_max_age_ms": 3000},  # so that added partitions are divided
+            group_id=group,
+            group_instance_id=instance,
+            partition_assignment_strategy=[_Assignor(role, instance, partitions)],
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(500, session_ms // 4),
+            max_poll_interval_ms=max(300_000, session_ms),
+        )
+        member = _Member(self._config, group, consumer, self)
+        consumer.subscribe(list({partition.topic for partition in partitions}), listener=member)
+        return member
+
+    def close(self) -> None:
+        if self._admin is not None:
+            self._admin.close()
+            self._admin = None
+
+    @contextmanager
+    def _asking(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
+        with _explained(kind, which):
+            try:
+                if (admin := self._admin) is None:
+                    admin = self._admin = self._connect(kafka.KafkaAdminClient)
+                    brokers = admin.describe_cluster()["brokers"]
+                    self._config.note_brokers((each["host"], each["port"]) for each in brokers)
+                yield admin
+            except errors.KafkaError:
+                self.close()  # it would go on asking a coordinator or a controller that has moved
+                raise
+
+    def _consumer(self, tuning: Mapping[str, Any], **options: Any) -> Any:
+        return self._connect(
+            kafka.KafkaConsumer,
+            tuning,
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            **options,
+        )
+
+    def _connect(self, kind: Any, tuning: Mapping[str, Any] | None = None, **options: Any) -> Any:
+        """The user's properties beat `tuning`, and `options` beat them."""
+        passed = {k: v for k, v in self._passed.items() if k in kind.DEFAULT_CONFIG}
+        options = {"reconnect_backoff_max_ms": 1000, **(tuning or {}), **passed, **options}
+        if tokens := self._options.get("sasl_oauth_token_provider"):
+            tokens.token()  # here, its failure has a message of its own
+        heard, networks = _Heard(), []
+
+        def network(**config: Any) -> Any:
+            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            return networks[-1]
+
+        _LOG.addHandler(heard)
+        try:
+            for servers in self._config.bootstrap_attempts():
+                try:
+                    more = {"bootstrap_servers": servers, "kafka_client": network}
+                    return kind(**self._options | options | more)
+                except errors.KafkaTimeoutError:
+                    networks[-1].close()  # or its thread would stay
+        except (errors.KafkaConfigurationError, ValueError):
+            raise SettingsError("kafka-python refuses these client properties together") from None
+        finally:
+            _LOG.removeHandler(heard)
+        raise refusals.diagnose(heard.words, self._config.servers_text, self._config.protocol)
+
+
+class _Consumer:
+    def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
+        self._consumer, self._topics = consumer, client.topics_of(offsets)
+        self._at = {partition.stream: _at(partition) for partition in offsets}
+        consumer.assign(list(self._at.values()))
+        for partition, offset in offsets.items():
+            consumer.seek(_at(partition), offset)
+
+    def poll(self, seconds: float) -> list[Records]:
+        with self._reading():
+            polled = self._consumer.poll(1000 * seconds, client.POLL_RECORDS)
+        return [_records(stream_name(*at), records) for at, records in polled.items()]
+
+    def position(self, stream: str) -> int:
+        with self._reading():
+            return int(self._consumer.position(self._at[stream], timeout_ms=0))
+
+    def pause_only(self, streams: Collection[str]) -> None:
+        for stream, at in self._at.items():
+            (self._consumer.pause if stream in streams else self._consumer.resume)(at)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            raise refusals.OffsetLost from None
+        except Exception as error:  # each codec has errors of its own
+            if isinstance(error, errors.BrokerResponseError) and _name(error) != "CORRUPT_MESSAGE":
+                raise refusals.explain(_name(error), "topic", self._topics) from None
+            raise refusals.Unreadable from None
+
+
+def _records(stream: str, records: list[Any]) -> Records:
+    return Records(
+        stream,
+        [record.offset for record in records],
+        [record.value for record in records],
+        [record.headers for record in records],
+        [record.leader_epoch for record in records],
+        keys=(record.key for record in records),
+        milliseconds=(record.timestamp for record in records),
+    )
+
+
+class _QuietProducer(kafka.KafkaProducer):  # type: ignore[misc]
+    def close(self, *_: Any, **__: Any) -> None:
+        """It is also called at exit, where an unsent message would give a wait and a traceback."""
+        with suppress(errors.KafkaError):
+            super().close(timeout=0)
+
+
+class _Producer:
+    def __init__(self, producer: Any, patience: float) -> None:
+        self._producer, self._patience = producer, patience
+
+    def send(self, topic: str, entries: Sequence[Entry], partition: int | None) -> list[int | None]:
+        def unless_too_large(step: Any, *arguments: Any) -> Any:
+            with suppress(errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+                return step(*arguments)
+
+        with _explained("topic", topic):
+            futures = [
+                unless_too_large(self._producer.send, topic, value, key, list(headers), partition)
+                for key, value, headers in entries
+            ]
+            # No flush: it fails whenever the client splits a batch that is too large for the topic.
+            written = [
+                future and unless_too_large(future.get, self._patience) for future in futures
+            ]
+        return [each and each.offset for each in written]
+
+    def close(self) -> None:
+        self._producer.close()
+
+
+class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
+    """Deals the partitions out in turn. As its group's leader, `run` takes them all."""
+
+    def __init__(self, role: Role, instance: str | None, known: Collection[Partition]) -> None:
+        # `run` offers the name that every client has. Nobody else offers the other two.
+        self.name = "range" if role == "run" else f"streamdp-{role}"
+        self._instance, self._known = instance, known
+
+    def assign(self, cluster: Any, members: Sequence[Any]) -> dict[str, Any]:
+        takers = [m for m in members if self._instance in (None, m.group_instance_id)]
+        shares: dict[str, Any] = {member.member_id: defaultdict(list) for member in members}
+        turns = itertools.count()
+        for topic in sorted({topic for taker in takers for topic in taker.metadata.topics}):
+            ids = sorted(taker.member_id for taker in takers if topic in taker.metadata.topics)
+            # A new client may not have the topic's metadata yet.
+            known = {partition.number for partition in self._known if partition.topic == topic}
+            for number in sorted(cluster.partitions_for_topic(topic) or known):
+                shares[ids[next(turns) % len(ids)]][topic].append(number)
+        return {m: ConsumerProtocolAssignment(0, list(s.items()), b"") for m, s in shares.items()}
+
+
+class _Member(client.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, config: ClientConfig, group: str, consumer: Any, owner: LibraryClient):
+        super().__init__(config, group)
+        self._consumer, self._owner = consumer, owner
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        for at in assigned:
+            self._consumer.pause(at)
+            self._consumer.seek(at, 0)  # or it would look for a place to start
+        self._share = {stream_name(*at) for at in assigned}
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._share = None
+
+    def leave(self) -> None:
+        identity = self._consumer.group_metadata()
+        self._consumer.close(autocommit=False, timeout_ms=1000)
+        if identity.group_instance_id and identity.member_id:  # a static member does not leave
+            member = MemberToRemove(identity.member_id, identity.group_instance_id)
+            with (
+                suppress(Outage, StreamdpError),
+                self._owner._asking("group", self._group) as admin,
+            ):
+                admin.remove_group_members(self._group, [member])
+
+    def _poll(self, seconds: float) -> None:
+        with _explained("group", self._group):
+            self._consumer.poll(1000 * seconds)
+
+    def _generation(self) -> object:
+        identity = self._consumer.group_metadata()
+        return identity.generation_id, identity.member_id
+
+    def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
+        with _explained("group", self._group):
+            self._consumer.commit(_commits(offsets, token))

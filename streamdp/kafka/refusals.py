@@ -1,0 +1,133 @@
+"""What the clients' errors mean to a user. Their own words could hold a secret, or a record."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from streamdp.errors import PrivacyError, SettingsError, StreamdpError
+from streamdp.kafka.background import RETRY_SECONDS, Outage
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 5
+NO_TOKEN = "the OAuth token endpoint gives no token; check its URL, and the client's id and secret"
+_MUST_REJOIN = {"REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID"}
+
+
+class Mistaken(Outage):
+    """At the start it is a fault in the settings. Later it may pass."""
+
+
+class Missing(Outage):
+    """A topic does not exist, or not yet."""
+
+
+class Shared(Outage):
+    """The group is full, or is held by members in another role."""
+
+
+class Rebalance(Outage):
+    def __init__(self, group: str) -> None:
+        super().__init__(f"the group {group!r} is rebalancing")
+
+
+class Spent(Rebalance):
+    """This member cannot go on, but a new one may."""
+
+
+class OffsetLost(Outage):
+    """A log no longer holds the place at which it was being read."""
+
+
+class Unreadable(Outage):
+    """A batch is damaged, or the client cannot parse it."""
+
+
+class Disallowed(StreamdpError):
+    """The cluster does not allow such a topic."""
+
+
+def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception:
+    """`name` is that of an error in Kafka's protocol, or in the client."""
+    subject = f"the {kind} {which!r}"
+    if name.endswith("AUTHORIZATION_FAILED"):
+        return SettingsError(f"Kafka denies this user access to {subject} ({name})")
+    if name in _MUST_REJOIN:
+        return Rebalance(which)
+    match name:
+        case "UNKNOWN_TOPIC_OR_PARTITION" | "UNKNOWN_TOPIC_OR_PART" if kind == "topic":
+            return Missing(f"{subject} does not exist")
+        case "INVALID_TOPIC" | "TOPIC_EXCEPTION" | "INVALID_GROUP_ID":
+            return SettingsError(f"{which!r} is not a valid name for a {kind}")
+        case "INVALID_SESSION_TIMEOUT":
+            return SettingsError(
+                "the broker does not allow this session.timeout.ms; set it with -X"
+            )
+        case "INCONSISTENT_GROUP_PROTOCOL" | "GROUP_MAX_SIZE_REACHED":
+            return Shared(f"{subject} is full, or is held by another kind of reader or client")
+        case "FENCED_INSTANCE_ID":
+            return PrivacyError(
+                f"an instance with a copy of this state folder took over {subject}. "
+                "Run only one of them"
+            )
+        case "INVALID_RECORD":
+            return StreamdpError(
+                f"{subject} refuses a message. If it is compacted, every record needs a key"
+            )
+        case "IncompatibleBrokerVersion" | "UNSUPPORTED_VERSION" | "_UNSUPPORTED_FEATURE":
+            return StreamdpError(f"the broker is too old for a request about {subject}")
+    return Outage(f"Kafka cannot serve {subject} for now ({name})")
+
+
+def check_creation(name: str, reason: str | None, topic: str) -> None:
+    """The broker's reason is about a topic's settings, so it may be shown."""
+    if name == "POLICY_VIOLATION" or (name.startswith("INVALID_") and name != "INVALID_TOPIC"):
+        why = " ".join((reason or name).split())
+        raise Disallowed(f"Kafka refuses to create the topic {topic!r}: {why}")
+    if name not in ("NO_ERROR", "TOPIC_ALREADY_EXISTS"):
+        raise explain(name, "topic", topic)
+
+
+def diagnose(words: str, servers: str, protocol: str) -> Outage:
+    """Why no connection was made, from what the client reported while it tried."""
+    broker = f"the Kafka broker at {servers}"
+    if re.search("certificate verify failed", words):
+        return Mistaken(
+            f"the certificate of {broker} is not trusted; check ssl.ca.location and the host's name"
+        )
+    if re.search("IllegalSaslState|UnsupportedSaslMechanism|mechanism handshake failed", words):
+        return Mistaken(f"{broker} does not accept this sasl.mechanism on this port")
+    if re.search("Failed to acquire SASL OAUTHBEARER token", words):
+        return Outage(NO_TOKEN)
+    # kafka-python drops a refusal that arrives together with the hang-up.
+    refused = r"SaslAuthenticationFailed|SASL authentication error|identified as.*\n.*disconnected"
+    if protocol.startswith("SASL") and re.search(refused, words):
+        return Mistaken(
+            f"authentication failed: {broker} refused the username or password, or the token"
+        )
+    if re.search("DNS|Failed to resolve", words):
+        return Outage(f"cannot reach {broker}: no such host")
+    if re.search("ECONNREFUSED|UNREACH|unable to connect|Connect to .* failed", words):
+        return Outage(f"cannot reach {broker}")
+    certificate = " and the client certificate" if protocol.endswith("SSL") else ""
+    return Outage(
+        f"{broker} does not answer, or closed the connection; "
+        f"if it is running, check security.protocol ({protocol}){certificate}"
+    )
+
+
+def patiently(attempt: Callable[[], T], seconds: float) -> T:
+    """Wait out an Outage, but only for so long."""
+    began = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except Outage as outage:
+            waited = time.monotonic() - began
+            # A topic that was created a moment ago may not have reached every broker.
+            if isinstance(outage, Mistaken) or (isinstance(outage, Missing) and waited > 2):
+                raise SettingsError(str(outage)) from None
+            if waited > seconds:
+                raise StreamdpError(str(outage)) from None
+            time.sleep(RETRY_SECONDS)
