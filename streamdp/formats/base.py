@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ class Rejection(NamedTuple):
     reason: str  # a fixed code
     field: str | None = None  # a name from the layout, never one from the record
     whole: bool = True  # False for a notice that one value counts as missing, and the rest is used
+    routine: bool = False  # no fault, such as a database's update: it adds nothing, and no alarm
 
     def __str__(self) -> str:
         return f"{self.reason} in field {self.field!r}" if self.field else self.reason
@@ -45,13 +46,18 @@ class Rows:
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """Without the rejections, which were logged when each part was read."""
+        """Without the notices, which were logged when each part was read."""
         if len(parts) == 1:
             return parts[0]
+        starts = accumulate((len(part.labels) for part in parts), initial=0)
         return cls(
             np.concatenate([part.cells for part in parts]),
             np.concatenate([part.labels for part in parts]),
-            {},
+            {
+                start + slot: rejection
+                for part, start in zip(parts, starts, strict=False)
+                for slot, rejection in part.rejections.items()
+            },
             parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
             parts[0].people and list(chain.from_iterable(part.people or () for part in parts)),
             {i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
@@ -61,6 +67,10 @@ class Rows:
     @property
     def each_weight(self) -> Array:
         return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    @property
+    def routine_slots(self) -> list[int]:
+        return [slot for slot, rejection in self.rejections.items() if rejection.routine]
 
     @property
     def problems(self) -> Mapping[int, Rejection]:

@@ -163,6 +163,7 @@ class Privatizer(Secret):
             self._snapshot = snapshot
         rows, self._unmeasured = Rows.joined(self._unmeasured), []
         counted = self._admit(rows)
+        counted[rows.routine_slots] = False  # like a slot over its cap, it adds zero to everything
         usable = counted & (rows.labels != REJECTED)
         weights = np.where(usable, rows.each_weight, 0.0)
         terms = self._encoder.encode(rows, rough=True)

@@ -47,31 +47,38 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
         return
     learner.adopt_header(decoder.header)
     log.info("what follows is exact and not private, so keep it as you keep the records")
-    rejections, payloads, classes = RejectionLog(), list[Any](), set()
+    rejections, payloads, classes = RejectionLog(), list[Any](), set[int]()
     for chunk in chunks:
-        part = chunk._replace(payloads=chunk.payloads[: count - len(payloads)])
-        classes |= _try(learner, decoder, part, rejections)
-        payloads += part.payloads
+        part = chunk._replace(payloads=chunk.payloads[:count])
+        count -= len(part.payloads)
+        found, routine = _try(learner, decoder, part, rejections)
+        classes |= found
+        payloads += [each for slot, each in enumerate(part.payloads) if slot not in routine]
     rejections.summarise()
+    if not payloads:
+        log.info("no record was left to try; try more --records, or --from-beginning")
+        return
     if not spec.local:
         _show_fields(spec, Sample(spec, decoder, payloads))
     _conclude(rejections, lacks_a_class=not classes >= set(range(len(spec.classes))))
 
 
-def _try(learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog) -> set[int]:
-    """Returns the classes that occur."""
+def _try(
+    learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog
+) -> tuple[set[int], set[int]]:
+    """Returns the classes that occur, and the slots that are passed over as routine."""
     spec = learner.spec
     if spec.local:
         for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
             pass
-        return set(range(len(spec.classes)))
+        return set(range(len(spec.classes))), set()
     snapshot = learner.snapshot()
     encoding = snapshot.encoding
     if not encoding.fields:
         encoding = Encoding(spec.overrides.fields, reading=encoding.reading)
     rows = decoder.decode(chunk.payloads, spec.layout_for(encoding, snapshot.training.stage.probes))
     rejections.note(chunk, 0, len(chunk.payloads), rows.problems)
-    return set(rows.labels.tolist())
+    return set(rows.labels.tolist()), set(rows.routine_slots)
 
 
 def _show_fields(spec: ModelSpec, sample: Sample) -> None:

@@ -14,6 +14,7 @@ SHOWN_ONE_BY_ONE = 20
 SUMMARY_SECONDS = 60
 SUSPICIOUS_RUN, SUSPICIOUS_SHARE = 20, 0.2
 NOTICE = "%s: %s. Such a value is missing, until discovery has settled how to read it"
+PASSED_OVER = "passed over %s, and will pass over others like it: %s"
 
 
 def place(chunk: Chunk, index: int) -> str:
@@ -23,12 +24,17 @@ def place(chunk: Chunk, index: int) -> str:
     return f"record {chunk.offsets[index] + 1}{line}"
 
 
+def _commonest(reasons: Counter[Rejection]) -> str:
+    return "; ".join(f"{n:,} {reason}" for reason, n in reasons.most_common(5))
+
+
 class RejectionLog:
     def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
-        self.seen = 0
+        self.seen = 0  # apart from the records that are passed over as routine
         self.may_name: Callable[[str], bool] = lambda field: True
         self._reasons: Counter[Rejection] = Counter()
+        self._routine: Counter[Rejection] = Counter()
         self._noticed: set[Rejection] = set()
         self._advised = False
         self._shown = 0
@@ -41,11 +47,20 @@ class RejectionLog:
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
         self.seen += count
+        if not found:
+            return
+        for slot, each in found.items():
+            if each.routine:
+                if each not in self._routine:
+                    log.info(PASSED_OVER, place(chunk, start + slot), each)
+                self._routine[each] += 1
+                self.seen -= 1
         found = {
             slot: each._replace(field=None)
             if each.field and not self.may_name(each.field)
             else each
             for slot, each in found.items()
+            if not each.routine
         }
         for slot, notice in found.items():
             if not notice.whole and notice.field and notice not in self._noticed:
@@ -69,10 +84,13 @@ class RejectionLog:
     def summarise(self) -> None:
         self._shown, self._summarised_at = 0, self._clock.monotonic()
         if self._reasons:
-            reasons = "; ".join(f"{n:,} {reason}" for reason, n in self._reasons.most_common(5))
+            reasons = _commonest(self._reasons)
             log.warning(
                 "%s of %s records rejected: %s", f"{self.rejected:,}", f"{self.seen:,}", reasons
             )
+        if self._routine:
+            total, reasons = f"{self._routine.total():,}", _commonest(self._routine)
+            log.info("%s records hold no new row, and were passed over: %s", total, reasons)
 
     def _how_many(self) -> str:
         if self.rejected == self.seen:
