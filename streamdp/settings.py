@@ -88,6 +88,7 @@ class KafkaSettings(Table, frozen=True):
     snapshot_below: Annotated[int, Meta(ge=0)] = 0
     accept_new_log: tuple[str, ...] = ()
     kafka_client: Literal["kafka-python", "confluent"] = "kafka-python"
+    connect_json: bool = False
 
 
 class ScoringSettings(Table, frozen=True):

@@ -30,6 +30,7 @@ _SHARED = {
     "--decimal": None,
     "--date-order": None,
     "--schema-registry": None,
+    "--connect-json": "Score the payload of Kafka Connect's JSON with a schema.",
     "--debezium": "Score the created rows of Debezium envelopes.",
     "--snapshot-below": "Also score Debezium snapshot reads below this.",
 }

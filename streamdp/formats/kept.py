@@ -8,11 +8,13 @@ import msgspec
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.caches import BoundedCache
+from streamdp.formats.coded import Coded
 from streamdp.formats.mappings import items_inside
 from streamdp.schema.names import name_key
 
 _CACHE_BYTES = 1 << 20
 _ABSENT = object()
+_encode = msgspec.json.Encoder(enc_hook=Coded.meaning).encode
 
 
 @runtime_checkable
@@ -57,6 +59,6 @@ class KeptFields:
 def _as_json(value: Any) -> msgspec.Raw | None:
     """Encoded here, so that a value that JSON cannot hold spoils no other answer."""
     try:
-        return None if value is _ABSENT else msgspec.Raw(msgspec.json.encode(value))
+        return None if value is _ABSENT else msgspec.Raw(_encode(value))
     except (ValueError, OverflowError, RecursionError):
         return None

@@ -14,6 +14,7 @@ import numpy as np
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import BoundedCache, PerLayout
+from streamdp.formats.coded import Coded
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked, RowBuilder, tuple_getter
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
@@ -137,6 +138,18 @@ class FieldPicker:
             value = value.astype("m8[us]").item()  # it would print in a unit of its own
         return to_scalar(value)
 
+    def _uncoded(self, name: str, value: Coded) -> Any:
+        """Its meaning, unless the model or the settings rely on how it is written."""
+        key, written = self._keys[name], value.written
+        if isinstance(written, dict):
+            relied_on = any(self._known_as(f"{name}.{part}") for part in ("scale", "value"))
+        elif self._layout.person and key == self._keys[self._layout.person]:
+            relied_on = True  # under a second spelling, a person would get a second cap
+        else:
+            as_number = not self._layout.notation or key in self._strict_keys
+            relied_on = as_number and isinstance(written, int | float)
+        return written if relied_on else value.meaning()
+
     def _flatten(self, record: Any) -> dict[str, Any]:
         if record is None:
             raise Unreadable(reasons.TOMBSTONE)
@@ -159,6 +172,8 @@ class FieldPicker:
             name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
             if len(name) > MAX_NAME_LENGTH:
                 raise Unreadable(reasons.BAD_NAME)
+            if type(value) is Coded:
+                value = self._uncoded(name, value)
             if type(value) in SCALAR_TYPES:
                 flat[name] = value
             elif name in self._unread:

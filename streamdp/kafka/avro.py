@@ -3,62 +3,81 @@
 import io
 import json
 from collections.abc import Sequence
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import fastavro
+from fastavro.read import LOGICAL_READERS
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
+from streamdp.formats.coded import Coded
 from streamdp.formats.reasons import Unreadable
+from streamdp.kafka.connect import MAX_DECIMAL_BYTES, meaning_of
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 
 NOT_AVRO = Rejection("invalid Avro")
 
 _MAX_VALUES = 8 * MAX_FIELDS  # room for a Debezium envelope's two rows, and their unions
-_MAX_DECIMAL_BYTES = 64
-_DECIMAL = {"decimal"}
 # A timestamp stays a number, whose size tells its unit, and which no year is too late for.
 _DATES = {"date", "time-millis", "time-micros"}
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
+_OWN = "streamdp"  # a logical type, whose schema holds the function that reads it under this key
+_WRAPPER = "_streamdp_value"
+
+
+def _read_own(value: Any, schema: Any, _: Any) -> Any:
+    return schema[_OWN](value)
+
+
+LOGICAL_READERS.update(
+    (f"{kind}-{_OWN}", _read_own) for kind in ("int", "long", "string", "bytes", "fixed", "record")
+)
 
 
 class AvroSchema:
-    """Raises ValueError if it is not a record's schema. `texts` ends with it, after its imports."""
+    """Raises ValueError if it is not valid. `texts` ends with it, after its imports."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         try:
-            self._schema, self._named = _parse(texts, _DECIMAL)
-            self._dated_schema, _ = _parse(texts, _DECIMAL | _DATES)
-            is_record = self._schema["type"] == "record"
+            self._schema, self._named = _parse(texts, set())
+            self._dated_schema, _ = _parse(texts, _DATES)
         except Exception:  # fastavro has no one error for a bad schema
             raise ValueError("invalid schema") from None
-        if not is_record:
-            raise ValueError("not a record")
+        self._top = top = self._schema["fields"][0]["type"]
+        branches = top if isinstance(top, list) else [top]
+        kinds = {_resolve(branch, self._named)[1] for branch in branches}
+        self.holds_records = bool(kinds & {"record", "map"})
         self._needs_walk = not self._is_bounded()
 
     def read(self, data: bytes, dated: bool = False) -> Any:
         """A dict, or a Rejection. Unless `dated`, a date stays the number that it is stored as."""
         try:
             if self._needs_walk:
-                _Walk(data, self._named).over(self._schema, 0)
+                _Walk(data, self._named).over(self._top, 0)
             stream = io.BytesIO(data)
             schema = self._dated_schema if dated else self._schema
-            record = fastavro.schemaless_reader(stream, schema, None)
+            wrapper: Any = fastavro.schemaless_reader(stream, schema, None)
         except Unreadable as error:
             return error.rejection
         except Exception:  # nor for bad data, and some of its errors quote it
             return NOT_AVRO
-        return record if stream.tell() == len(data) else NOT_AVRO
+        if stream.tell() != len(data):
+            return NOT_AVRO
+        if (record := wrapper["value"]) is None:
+            return reasons.TOMBSTONE
+        return record if isinstance(record, dict) else reasons.NOT_AN_OBJECT
 
     def _is_bounded(self) -> bool:
         """Whether the schema alone keeps every value small and shallow."""
-        pending = [(self._schema, 0)]
+        pending = [(self._top, 0)]
         for _ in range(_MAX_VALUES):
             if not pending:
                 return True
             schema, depth = pending.pop()
             schema, kind = _resolve(schema, self._named)
-            if kind in ("array", "map") or _is_decimal(schema) or depth > MAX_NESTING:
+            if kind in ("array", "map") or depth > MAX_NESTING:
                 return False
             if kind == "union":
                 pending += [(branch, depth) for branch in schema]
@@ -68,14 +87,33 @@ class AvroSchema:
 
 
 def _parse(texts: Sequence[str], logical_types: set[str]) -> tuple[Any, dict[str, Any]]:
-    def without_other_types(node: dict[str, Any]) -> dict[str, Any]:
-        if str(node.get("logicalType")) not in logical_types:
-            node.pop("logicalType", None)
-        return node
-
     named: dict[str, Any] = {}
-    written = [json.loads(text, object_hook=without_other_types) for text in texts]
-    return [fastavro.parse_schema(each, named) for each in written][-1], named
+    *imports, own = (json.loads(text, object_hook=partial(_tidy, logical_types)) for text in texts)
+    for each in imports:
+        fastavro.parse_schema(each, named)
+    # A record of one field has that field's bytes, and only a record keeps the names it imports.
+    wrapper = {"type": "record", "name": _WRAPPER, "fields": [{"name": "value", "type": own}]}
+    return fastavro.parse_schema(wrapper, named), named
+
+
+def _tidy(logical_types: set[str], node: dict[str, Any]) -> Any:
+    """Leaves what reading needs. Of the rest, fastavro refuses much that Java lets pass."""
+    if node.keys() == {"type"}:
+        return node["type"]
+    node.pop("default", None)
+    node.pop("aliases", None)
+    logical = str(node.pop("logicalType", None))
+    if logical == "decimal" and node.get("type") in ("bytes", "fixed"):
+        return node | {"logicalType": _OWN, _OWN: partial(_decimal, node.get("scale", 0))}
+    if decode := meaning_of(node.get("connect.name"), node.get("connect.parameters")):
+        return node | {"logicalType": _OWN, _OWN: partial(Coded, decode)}
+    return node | {"logicalType": logical} if logical in logical_types else node
+
+
+def _decimal(scale: int, unscaled: bytes) -> Decimal:
+    if len(unscaled) > MAX_DECIMAL_BYTES:
+        raise Unreadable(NOT_AVRO)
+    return Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")
 
 
 def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:
@@ -84,10 +122,6 @@ def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:
     if isinstance(schema, list):
         return schema, "union"
     return schema, schema if isinstance(schema, str) else schema["type"]
-
-
-def _is_decimal(schema: Any) -> bool:
-    return isinstance(schema, dict) and "logicalType" in schema
 
 
 class _Walk:
@@ -114,8 +148,6 @@ class _Walk:
             self._long()
         elif kind in ("bytes", "string", "fixed"):
             length = schema["size"] if kind == "fixed" else self._natural()
-            if length > _MAX_DECIMAL_BYTES and _is_decimal(schema):
-                raise Unreadable(NOT_AVRO)
             self._at += length
         elif kind == "union":
             self.over(schema[self._natural()], depth)

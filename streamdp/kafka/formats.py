@@ -6,7 +6,7 @@ from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.formats.delimited import CsvDecoder
 from streamdp.kafka.registry import RegistryConfig
-from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.kafka.values import Preparer, ValueDecoder, without_headers
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 from streamdp.sources.header import delimiters_to_try
@@ -23,10 +23,13 @@ def value_reader(
         raise SettingsError("a topic has no header: name the cells of its CSV with --columns")
     if settings.kafka.debezium or reading.escape:
         raise SettingsError("a topic of CSV can be read with neither debezium nor escape")
+    if settings.kafka.connect_json:
+        raise SettingsError("a topic of CSV cannot be read with connect_json")
     delimiter = delimiters_to_try(reading, "")[0]
     return _without_line_ends, CsvDecoder(reading.columns, delimiter, reading.decimal)
 
 
 def _without_line_ends(chunk: Chunk) -> Chunk:
-    lines = [line.rstrip(b"\r\n") if type(line) is bytes else line for line in chunk.payloads]
+    values = without_headers(chunk).payloads
+    lines = [line.rstrip(b"\r\n") if type(line) is bytes else line for line in values]
     return chunk._replace(payloads=lines)

@@ -1,4 +1,4 @@
-"""From the values of Kafka records to rows: JSON, Confluent's framing, Avro and Debezium.
+"""From the values of Kafka records to rows: JSON or Avro, Confluent's framing, and envelopes.
 
 `Preparer` does the part that may have to wait for the schema registry. `ValueDecoder` does the
 rest, and never waits.
@@ -6,14 +6,25 @@ rest, and never waits.
 
 import importlib.util
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
 
 from streamdp.errors import SettingsError
 from streamdp.formats import reasons
-from streamdp.formats.base import Rejection, Rows
+from streamdp.formats.base import REJECTED, Rejection, Rows
 from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.mappings import MappingDecoder
+from streamdp.kafka.envelopes import (
+    KEY_CHANGE,
+    Record,
+    connect_row,
+    debezium_row,
+    missing_setting,
+)
 from streamdp.kafka.registry import BodyReader, Registry, RegistryConfig
 from streamdp.schema.layout import Layout
 from streamdp.settings import Settings
@@ -21,21 +32,41 @@ from streamdp.sources.base import Chunk
 
 NEEDS_REGISTRY = Rejection("not JSON after the schema id (for Avro, set --schema-registry)")
 NOT_FRAMED = Rejection("no schema id before the Avro value")
-NOT_AN_ENVELOPE = Rejection("not a Debezium envelope")
-NOT_A_CREATE = Rejection("a Debezium change other than a create")
-LATE_SNAPSHOT = Rejection("a Debezium snapshot read that is not below --snapshot-below")
+HEADER_NEEDS_REGISTRY = Rejection("not JSON, with a schema id in a header (set --schema-registry)")
+BAD_HEADER = Rejection("the header __value_schema_id holds no schema id")
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-_MAGIC = b"\x00"
-_PREFIX_BYTES = 5
+_MAGIC, _GUID_MAGIC = b"\x00", b"\x01"
+_PREFIX_BYTES, _GUID_BYTES = 5, 17
+# What an envelope is rejected for, when it is taken for a row.
+_SIGNS_OF_ENVELOPE = reasons.MISSING_LABEL, reasons.TOO_MANY_FIELDS.reason
+
+
+class Headed(NamedTuple):
+    """A value whose headers bear on how it is read."""
+
+    value: bytes
+    schema_id: bytes | None
+    changes_key: bool
 
 
 def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> Any:
     """What a chunk holds for a record. A value of bytes with no headers needs no call."""
     if value is None:
         return reasons.TOMBSTONE
-    return value if len(value) <= largest else reasons.TOO_LONG
+    if len(value) > largest:
+        return reasons.TOO_LONG
+    last = dict(headers or ())  # of a repeated header, as in Confluent's Java client
+    schema_id, changes_key = last.get("__value_schema_id"), "__debezium.oldkey" in last
+    if schema_id is None and not changes_key:
+        return value
+    return Headed(value, schema_id and schema_id[:_GUID_BYTES], changes_key)
+
+
+def without_headers(chunk: Chunk) -> Chunk:
+    values = [each.value if type(each) is Headed else each for each in chunk.payloads]
+    return chunk._replace(payloads=values)
 
 
 class Framed(NamedTuple):
@@ -43,11 +74,14 @@ class Framed(NamedTuple):
     body: bytes
 
 
-class Change(NamedTuple):
-    """A value that holds a Debezium envelope."""
+class Wrapped(NamedTuple):
+    """A value whose row lies inside an envelope."""
 
+    unwrap: Callable[[Record], Record]
     value: bytes | Framed | Rejection
-    snapshot_counts: bool
+
+
+_Readers = dict[int | UUID, BodyReader | Rejection]
 
 
 class Preparer:
@@ -68,32 +102,66 @@ class Preparer:
     def prepare(self, chunk: Chunk) -> Chunk:
         """Raises Outage while the registry cannot answer. Then call it again."""
         if self._format == "reports":
-            return chunk
-        readers: dict[bytes, BodyReader | Rejection] = {}
+            return without_headers(chunk)
+        readers: _Readers = {}
         only_framed = self._format == "avro"
         payloads: list[Any] = [
-            self._unframe(value, readers)
-            if type(value) is bytes and (only_framed or value[:1] == _MAGIC)
-            else value
-            for value in chunk.payloads
+            (self._unframe(each, readers) if only_framed or each[:1] == _MAGIC else each)
+            if type(each) is bytes
+            else self._by_headers(each, readers)
+            for each in chunk.payloads
         ]
         if self._kafka.debezium:
             early = bisect_left(chunk.offsets, self._kafka.snapshot_below)
-            payloads = [Change(value, slot < early) for slot, value in enumerate(payloads)]
+            unwraps = [partial(debezium_row, snapshot_counts=counts) for counts in (False, True)]
+            payloads = [Wrapped(unwraps[slot < early], each) for slot, each in enumerate(payloads)]
+        elif self._kafka.connect_json:
+            payloads = [Wrapped(connect_row, each) for each in payloads]
         return chunk._replace(payloads=payloads)
 
-    def _unframe(
-        self, value: bytes, readers: dict[bytes, BodyReader | Rejection]
-    ) -> bytes | Framed | Rejection:
+    def _unframe(self, value: bytes, readers: _Readers) -> bytes | Framed | Rejection:
         prefix, body = value[:_PREFIX_BYTES], value[_PREFIX_BYTES:]
-        if len(prefix) < _PREFIX_BYTES or prefix[:1] != _MAGIC:
+        if (schema_id := _schema_id(prefix)) is None:
             return NOT_FRAMED if self._format == "avro" else reasons.NOT_JSON
         if self._registry is None:
             return body if body.lstrip().startswith(b"{") else NEEDS_REGISTRY
-        if prefix not in readers:
-            readers[prefix] = self._registry.reader_for(int.from_bytes(prefix))
-        read = readers[prefix]
+        return self._framed(schema_id, body, readers)
+
+    def _by_headers(self, payload: Any, readers: _Readers) -> Any:
+        if type(payload) is not Headed:
+            return payload
+        # With or without --debezium: the header outlives a transform that removes the envelope.
+        if payload.changes_key:
+            return KEY_CHANGE
+        # JSON needs no schema, and its header may be left over from a record that it was made from.
+        if self._format != "avro" and _is_json_row(payload.value):
+            return payload.value
+        if (schema_id := _schema_id(payload.schema_id or b"")) is None:
+            return BAD_HEADER
+        if self._registry is None:
+            return HEADER_NEEDS_REGISTRY
+        return self._framed(schema_id, payload.value, readers)
+
+    def _framed(self, schema_id: int | UUID, body: bytes, readers: _Readers) -> Framed | Rejection:
+        assert self._registry
+        if schema_id not in readers:
+            readers[schema_id] = self._registry.reader_for(schema_id)
+        read = readers[schema_id]
         return read if isinstance(read, Rejection) else Framed(read, body)
+
+
+def _schema_id(written: bytes) -> int | UUID | None:
+    if written[:1] == _MAGIC and len(written) >= _PREFIX_BYTES:
+        return int.from_bytes(written[1:_PREFIX_BYTES])
+    if written[:1] == _GUID_MAGIC and len(written) == _GUID_BYTES:
+        return UUID(bytes=written[1:])
+    return None
+
+
+def _is_json_row(value: bytes) -> bool:
+    """An empty object does not count: its two bytes are also two numbers in Avro."""
+    record = parse_object(value) if value.rstrip().endswith(b"}") else None
+    return isinstance(record, dict) and bool(record)
 
 
 class ValueDecoder:
@@ -106,11 +174,25 @@ class ValueDecoder:
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         if {bytes, Rejection}.issuperset(map(type, payloads)):
-            return self._json.decode(payloads, layout)
-        return self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
+            rows = self._json.decode(payloads, layout)
+        else:
+            rows = self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
+        for slot in _perhaps_wrapped(rows, layout):
+            if advice := missing_setting(self.open(payloads[slot])):
+                rows.rejections[slot], rows.labels[slot] = advice, REJECTED
+        return rows
 
-    def open(self, payload: Any) -> dict[str, Any] | Rejection:
+    def open(self, payload: Any) -> Record:
         return _open(payload, dated=True)
+
+
+def _perhaps_wrapped(rows: Rows, layout: Layout) -> list[int]:
+    """Only the slots that gave nothing are opened again, so that a good record costs no more."""
+    slots = [slot for slot, each in rows.rejections.items() if each.reason in _SIGNS_OF_ENVELOPE]
+    if layout.label is None and layout.fields:  # a scorer has no label to miss
+        blank = np.flatnonzero(np.isnan(rows.cells).all(axis=1)).tolist()
+        slots += [slot for slot in blank if slot not in rows.rejections]
+    return slots
 
 
 class _Opened(Sequence[Any]):
@@ -126,25 +208,9 @@ class _Opened(Sequence[Any]):
         return _open(self._payloads[slot], self._dated)
 
 
-def _open(payload: Any, dated: bool) -> dict[str, Any] | Rejection:
-    if isinstance(payload, Change):
-        envelope = _open(payload.value, dated)
-        return envelope if isinstance(envelope, Rejection) else _row(envelope, payload)
+def _open(payload: Any, dated: bool) -> Record:
+    if isinstance(payload, Wrapped):
+        return payload.unwrap(_open(payload.value, dated))
     if isinstance(payload, Framed):
         payload = payload.read(payload.body, dated)
     return payload if isinstance(payload, dict) else parse_object(payload)
-
-
-def _row(envelope: dict[str, Any], change: Change) -> dict[str, Any] | Rejection:
-    """Only a create is a new record. An update or a repeated snapshot sends a row again."""
-    if "op" not in envelope and isinstance(envelope.get("payload"), dict):
-        envelope = envelope["payload"]  # Kafka Connect's JSON, with its schema beside it
-    operation, row = envelope.get("op"), envelope.get("after")
-    if not isinstance(operation, str):
-        return NOT_AN_ENVELOPE
-    if operation == "r" and not change.snapshot_counts:
-        return LATE_SNAPSHOT
-    if operation not in ("c", "r"):
-        return NOT_A_CREATE
-    row = parse_object(row.encode(errors="replace")) if isinstance(row, str) else row  # MongoDB
-    return row if isinstance(row, dict | Rejection) else NOT_AN_ENVELOPE

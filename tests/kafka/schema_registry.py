@@ -5,6 +5,7 @@ import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
 import fastavro
 
@@ -15,6 +16,7 @@ class SchemaRegistry:
         self.requests = []
         self.down = False
         self.login = None
+        self.knows_guids = True
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -35,6 +37,7 @@ class SchemaRegistry:
     def register(self, schema_id, schema, subject=None, **more):
         document = {"schema": json.dumps(schema), **more}
         self.documents[f"/schemas/ids/{schema_id}"] = document
+        self.documents[f"/schemas/guids/{guid(schema_id)}"] = document
         if subject:
             self.documents[f"/subjects/{subject}/versions/1"] = document
 
@@ -46,11 +49,17 @@ class SchemaRegistry:
         self.requests.append(path)
         if self.login and authorization != f"Basic {base64.b64encode(self.login).decode()}":
             return 401, {"error_code": 401, "message": "Unauthorized"}
+        if path.startswith("/schemas/guids/") and not self.knows_guids:
+            return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
         if document := self.documents.get(path.partition("?")[0]):
             return 200, document
-        if path.startswith("/schemas/ids/"):
+        if path.startswith(("/schemas/ids/", "/schemas/guids/")):
             return 404, {"error_code": 40403, "message": "Schema not found"}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+
+
+def guid(schema_id):
+    return UUID(int=0xABCDEF << 100 | schema_id)
 
 
 def framed(schema_id, body):

@@ -1,9 +1,12 @@
-"""Values into rows: framing, Avro and Debezium. These tests need no broker."""
+"""Values into rows: framing, headers, Avro and the registry. These tests need no broker."""
 
-import json
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from confluent_kafka.schema_registry import header_schema_id_serializer
+from confluent_kafka.schema_registry.common.serde import SchemaId
+from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamdp.errors import SettingsError
 from streamdp.formats import reasons
@@ -11,7 +14,8 @@ from streamdp.kafka import values
 from streamdp.kafka.avro import NOT_AVRO
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import client_config
-from streamdp.kafka.registry import UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
+from streamdp.kafka.formats import value_reader
+from streamdp.kafka.registry import INVALID_SCHEMA, UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import TimeField
@@ -20,7 +24,7 @@ from streamdp.schema.layout import Layout
 from streamdp.schema.notation import notation_for
 from streamdp.settings import InputSettings, KafkaSettings, Settings
 from streamdp.sources.base import Chunk
-from tests.kafka.schema_registry import avro, framed, record_schema
+from tests.kafka.schema_registry import SchemaRegistry, avro, framed, guid, record_schema
 
 LAYOUT = Layout((RawField("x"),), label="y")
 ROW = record_schema("Row", x=["null", "double"], y="int")
@@ -58,7 +62,7 @@ def test_each_value_is_read_alone_whatever_its_neighbours_are(registry):
         GOOD + b"\x00": NOT_AVRO,
         framed(3, b""): UNUSABLE_SCHEMA,
         framed(4, b"\x00"): UNUSABLE_SCHEMA,
-        framed(5, b"\x00"): UNUSABLE_SCHEMA,
+        framed(5, b"\x00"): INVALID_SCHEMA,
         framed(6, b"\x00"): UNKNOWN_SCHEMA,
         framed(2**32 - 1, b"\x00"): UNKNOWN_SCHEMA,
         b"\x00\x00": reasons.NOT_JSON,
@@ -167,31 +171,133 @@ def test_hostile_avro_is_rejected_alone(registry, kind, body, rejection):
     assert decode(preparer(registry.url), GOOD, framed(2, body), GOOD) == [2.0, rejection, 2.0]
 
 
-def test_debezium_in_json():
-    def change(op, after=None):
-        return {"op": op, "before": {"x": 9, "y": 0}, "after": after}
-
-    row = {"x": 1, "y": 0}
-    expected = [
-        (change("r", row), 1.0),
-        (change("r", row), values.LATE_SNAPSHOT),
-        (change("c", row), 1.0),
-        ({"schema": {}, "payload": change("c", row)}, 1.0),
-        (change("c", json.dumps(row)), 1.0),
-        (change("u", row), values.NOT_A_CREATE),
-        (change("d"), values.NOT_A_CREATE),
-        (change("c"), values.NOT_AN_ENVELOPE),
-        (row, values.NOT_AN_ENVELOPE),
-    ]
-    payloads = [json.dumps(envelope).encode() for envelope, _ in expected]
-    outcomes = decode(preparer(debezium=True, snapshot_below=1), *payloads, reasons.TOMBSTONE)
-    assert outcomes == [*(outcome for _, outcome in expected), reasons.TOMBSTONE]
+def headed(value, schema_id, *others):
+    return values.payload_of(value, [*others, ("__value_schema_id", schema_id)], 1000)
 
 
-def test_debezium_in_avro_with_a_referenced_schema(registry):
-    registry.register(1, ROW, subject="row")
-    reference = {"name": "Row", "subject": "row", "version": 1}
-    envelope = record_schema("Envelope", after=["null", "Row"], op="string")
-    registry.register(2, envelope, references=[reference])
-    payloads = [framed(2, long(1) + GOOD[5:] + avro("string", op)) for op in "cu"]
-    assert decode(preparer(registry.url, debezium=True), *payloads) == [2.0, values.NOT_A_CREATE]
+def by_guid(schema_id):
+    return b"\x01" + guid(schema_id).bytes
+
+
+def test_only_headers_that_matter_are_carried():
+    assert values.payload_of(b"{}", [("trace", b"1"), ("__key_schema_id", by_guid(1))], 2) == b"{}"
+    assert values.payload_of(b"{}", None, 2) == headed(b"{}", None) == b"{}"
+    assert headed(None, by_guid(1)) == reasons.TOMBSTONE
+    assert headed(bytes(1001), by_guid(1)) == reasons.TOO_LONG
+
+
+def test_the_header_that_confluents_serializer_writes_is_read(registry):
+    registry.register(1, ROW)
+    context = SerializationContext("t", MessageField.VALUE, headers=[])
+    value = header_schema_id_serializer(GOOD[5:], context, SchemaId("AVRO", 1, str(guid(1))))
+    payload = values.payload_of(value, context.headers, 1000)
+    for format in "auto", "avro":
+        assert decode(preparer(registry.url, format), payload, GOOD) == [2.0, 2.0]
+
+
+def test_with_an_id_in_a_header_nothing_of_the_value_reaches_the_registry(registry):
+    registry.register(1, schema := record_schema("Row", no=["null", "int"], x="double", y="int"))
+    value = avro(schema, {"no": None, "x": 0.1, "y": 1})
+    assert value[0] == 0  # as a prefix begins
+    expected = {
+        by_guid(1): 0.1,
+        framed(1, b""): 0.1,
+        by_guid(2): UNKNOWN_SCHEMA,
+        by_guid(2) + b"\x00": UNKNOWN_SCHEMA,  # Protobuf's message indexes follow
+        by_guid(1)[:-1]: values.BAD_HEADER,
+        b"1": values.BAD_HEADER,
+        b"": values.BAD_HEADER,
+    }
+    payloads = [headed(value, each, ("__value_schema_id", by_guid(3))) for each in expected]
+    assert decode(preparer(registry.url), *payloads) == list(expected.values())
+    asked = [f"/schemas/guids/{guid(1)}", "/schemas/ids/1", f"/schemas/guids/{guid(2)}"]
+    assert registry.requests == asked
+    assert decode(preparer(), payloads[0]) == [values.HEADER_NEEDS_REGISTRY]
+
+
+def test_json_is_read_whatever_its_header_says(registry):
+    registry.register(1, ROW)
+    registry.register(2, pair := record_schema("Row", y="int", x="int"))
+    payloads = [headed(b'{"x": 3, "y": 0}', each) for each in (by_guid(1), by_guid(9), b"?")]
+    assert decode(preparer(registry.url), *payloads) == decode(preparer(), *payloads) == [3.0] * 3
+    assert avro(pair, {"y": -62, "x": -63}) == b"{}"
+    unlabelled = Layout((RawField("x"),))
+    assert decode(preparer(registry.url), headed(b"{}", by_guid(2)), layout=unlabelled) == [-63]
+
+
+def test_a_guid_does_not_hold_up_a_registry_that_is_too_old_for_it(registry):
+    registry.register(1, ROW)
+    registry.knows_guids = False
+    payload = headed(GOOD[5:], by_guid(1))
+    assert decode(preparer(registry.url), payload, GOOD) == [UNKNOWN_SCHEMA, 2.0]
+    with pytest.raises(Outage, match="check its URL"):
+        decode(preparer(f"{registry.url}/wrong"), payload)
+
+
+def test_reports_and_csv_are_given_values_without_their_headers():
+    chunk = Chunk("t:0", [headed(b"5,1\n", by_guid(1)), reasons.TOMBSTONE], [0, 1])
+    assert preparer(None, "reports").prepare(chunk).payloads == [b"5,1\n", reasons.TOMBSTONE]
+    prepare, decoder = value_reader(Settings(input=InputSettings(columns=("x", "y"))), None)
+    rows = decoder.decode(prepare(chunk).payloads, LAYOUT)
+    assert (rows.cells[0, 0], rows.rejections) == (5, {1: reasons.TOMBSTONE})
+
+
+def test_a_union_at_the_top_is_read(registry):
+    other = record_schema("Other", y="int", x="long")
+    registry.register(1, ["null", ROW, other, "bytes"])
+    expected = {
+        long(1) + GOOD[5:]: 2.0,
+        long(2) + avro(other, {"x": 7, "y": 0}): 7.0,
+        long(0): reasons.TOMBSTONE,
+        long(3) + avro("bytes", b'{"x": 3, "y": 0}'): reasons.NOT_AN_OBJECT,
+        long(4): NOT_AVRO,
+    }
+    payloads = [framed(1, body) for body in expected]
+    assert decode(preparer(registry.url), *payloads) == list(expected.values())
+
+
+@pytest.mark.parametrize(
+    ("top", "branch"),
+    [(["null", "a.Row"], long(1)), ("a.Row", b""), ({"type": "a.Row"}, b"")],
+)
+def test_the_top_may_refer_to_other_subjects(registry, top, branch):
+    registry.register(1, ROW | {"namespace": "a"}, subject="row")
+    registry.register(2, top, references=[{"name": "a.Row", "subject": "row", "version": 1}])
+    assert decode(preparer(registry.url), framed(2, branch + GOOD[5:])) == [2.0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "default", "written"),
+    [
+        ("string", None, b"\x00"),
+        ("int", "0", b"\x00"),
+        (["null", "int"], "null", b"\x00"),
+        ({"type": "double", "doc": ""}, 0, bytes(8)),
+        ({"type": "array", "items": "int"}, None, b"\x00"),
+        ({"type": "enum", "name": "E", "symbols": ["A"], "default": "B"}, None, b"\x00"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 1, "scale": -2}, 0, b"\x02\x01"),
+    ],
+)
+def test_what_java_lets_pass_in_a_schema_is_read(registry, kind, default, written):
+    odd = {"name": "odd", "type": kind, "default": default}
+    registry.register(1, ROW | {"fields": [*ROW["fields"], odd]})
+    assert decode(preparer(registry.url), GOOD + written) == [2.0]
+
+
+def test_of_several_urls_the_one_that_answers_is_used(registry):
+    with closing(SchemaRegistry()) as second:
+        second.login = b"al:a,b"
+        for number in range(1, 5):
+            registry.register(number, ROW)
+            second.register(number, ROW)
+        prepare = preparer(f"{registry.url}/, {second.url.replace('//', '//al:a,b@')},")
+        registry.down = True
+        assert decode(prepare, GOOD) == [2.0]
+        registry.down = False
+        assert decode(prepare, framed(2, GOOD[5:]), framed(9, b"")) == [2.0, UNKNOWN_SCHEMA]
+        assert registry.requests == []
+        second.down = True
+        assert decode(prepare, framed(3, GOOD[5:])) == [2.0]
+        registry.login = b"someone:else"
+        with pytest.raises(Outage, match=r"denies access.*cannot reach"):
+            decode(prepare, framed(4, GOOD[5:]))
