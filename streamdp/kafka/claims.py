@@ -7,10 +7,9 @@ from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.client import Client, Partition
-from streamdp.kafka.group import SoleMember
+from streamdp.kafka.client import Client, Member, Partition
 from streamdp.kafka.logs import require_same_topics
-from streamdp.kafka.refusals import Rebalance
+from streamdp.kafka.refusals import Rebalance, Shared
 from streamdp.kafka.resume import Resumption
 from streamdp.sources.ledger import Ledger, topic_of
 
@@ -18,6 +17,19 @@ _KEEP_SECONDS = 0.25
 # A client may keep it to itself that it was replaced, or that its coordinator is gone.
 _REPEAT_SECONDS = 2.0
 _CONFIRM_SECONDS = 0.5
+
+
+def hold_all(member: Member, streams: Collection[str]) -> None:
+    # A static member first gets its old share back. Once it has left, they are divided anew.
+    with contextlib.suppress(Shared):
+        for _ in range(2):
+            if member.join() >= set(streams):
+                return
+            member.leave()
+    raise PrivacyError(
+        f"another member of the group {member.group!r} holds some of the partitions. "
+        "One `streamdp run` must hold them all: stop the other, and start this one again"
+    )
 
 
 class Claims:
@@ -28,7 +40,7 @@ class Claims:
     """
 
     def __init__(
-        self, client: Client, group: SoleMember, held: dict[str, Partition], resumption: Resumption
+        self, client: Client, group: Member, held: dict[str, Partition], resumption: Resumption
     ) -> None:
         self._client, self._group, self._held = client, group, held
         self._seen, self._look_again = resumption.seen, resumption.look_again
@@ -96,7 +108,7 @@ class Claims:
         require_same_topics(held, self._topics)
         if not held.keys() >= set(streams):
             raise Outage("the brokers do not agree on a topic's partitions yet")
-        self._group.join(held.values())
+        hold_all(self._group, held)
         for stream, offset, token in self._look_again().uses - self._seen:
             if token not in self._sent and offset > self._floor.get(stream, 0):
                 raise PrivacyError(

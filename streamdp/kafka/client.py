@@ -7,7 +7,7 @@ as a StreamdpError. tests/kafka/test_contract.py holds both clients to what is s
 import base64
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -20,8 +20,6 @@ from streamdp.sources.ledger import stream_name
 
 # Below the "stable" offset, no transaction is open.
 End = Literal["oldest", "stable", "newest"]
-# Kafka keeps members that offer no common assignor out of one group, and so keeps `run` apart.
-Role = Literal["run", "workers", "scorers"]
 
 NO_EPOCH = -1
 MAX_VALUE_BYTES = 32 << 20
@@ -85,6 +83,14 @@ class Records(NamedTuple):
         return values
 
 
+class Place(NamedTuple):
+    group: str
+    topics: Sequence[str]
+    # Kafka keeps members with no assignor in common out of one group, and so keeps `run` apart.
+    role: Literal["run", "workers", "scorers"]
+    instance: str | None = None  # a static member's id, with which a restart needs no rebalance
+
+
 class Consumer(Protocol):
     """Reads committed records from given offsets, in no group. After an Outage, close it."""
 
@@ -118,45 +124,58 @@ class Member(ABC):
     the new generation. This class refuses that until `join` has been called again.
     """
 
-    def __init__(self, config: ClientConfig, group: str) -> None:
-        self._config, self._group = config, group
+    def __init__(self, config: ClientConfig, place: Place, connect: Callable[[], Any]) -> None:
+        self._config, self._place, self.group, self._connect = config, place, place.group, connect
+        self._consumer: Any = None
         self._share: set[str] | None = None  # the client's callbacks set it; None while it rejoins
         self._joined: object = None
 
     def join(self) -> set[str]:
         """The streams of its share. Without a rebalance, they stay as they were."""
+        if self._consumer is None:
+            self._consumer = self._connect()
+            self._subscribe()
         self._poll(0)
         deadline = time.monotonic() + self._config.session_seconds + self._config.request_seconds
         while self._share is None:
-            if time.monotonic() > deadline:
-                raise Outage(f"cannot join the group {self._group!r} for now")
-            self._poll(0.05)
+            if (left := deadline - time.monotonic()) <= 0:
+                self.leave()
+                raise Outage(f"cannot join the group {self.group!r} for now")
+            self._poll(left)
         self._joined = self._generation(), self._share
         return self._share
 
     def keep(self) -> None:
         """Call it often: a rebalance waits for it. Raises Rebalance if there was one."""
-        self._poll(0)
-        if not self._is_as_joined():
+        if self._consumer is not None:
+            self._poll(0)
+            if self._is_as_joined():
+                return
             self.join()  # the others wait until it has
-            self._joined = None
-            raise Rebalance(self._group)
+        self._joined = None
+        raise Rebalance(self.group)
 
     def commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         """After an Outage it may have landed, and may be repeated."""
         if not self._is_as_joined():
-            raise Rebalance(self._group)
+            raise Rebalance(self.group)
         self._commit(offsets, token)
+
+    def leave(self) -> None:
+        """Or the next member waits for this one's session to expire. It may join again."""
+        if self._consumer is not None:
+            self._leave()
+        self._consumer = self._share = None
 
     def _is_as_joined(self) -> bool:
         return self._share is not None and (self._generation(), self._share) == self._joined
 
     @abstractmethod
-    def leave(self) -> None:
-        """A courtesy: otherwise the next member waits for this one's session to expire."""
+    def _subscribe(self) -> None: ...
 
     @abstractmethod
-    def _poll(self, seconds: float) -> None: ...
+    def _poll(self, seconds: float) -> None:
+        """It returns soon after a share has come."""
 
     @abstractmethod
     def _generation(self) -> object:
@@ -164,6 +183,9 @@ class Member(ABC):
 
     @abstractmethod
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None: ...
+
+    @abstractmethod
+    def _leave(self) -> None: ...
 
 
 class Client(Protocol):
@@ -187,10 +209,7 @@ class Client(Protocol):
 
     def producer(self, *, retry: bool) -> Producer: ...
 
-    def member(
-        self, group: str, partitions: Collection[Partition], role: Role, instance: str | None = None
-    ) -> Member:
-        """`instance` is a static member's id, with which a restart takes its own place at once."""
+    def member(self, place: Place) -> Member: ...
 
     def close(self) -> None: ...
 

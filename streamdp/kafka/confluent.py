@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException, Message, TopicPartition, admin
 
 from streamdp.errors import SettingsError
 from streamdp.kafka import client, refusals
-from streamdp.kafka.client import End, Entry, Partition, Records, Role, Use
+from streamdp.kafka.client import End, Entry, Partition, Place, Records, Use
 from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.tls import librdkafka_tls
 from streamdp.kafka.values import Headers
@@ -149,27 +149,26 @@ class LibraryClient:
         }
         return _Producer(self._connect(rdkafka.Producer, {}, options))
 
-    def member(
-        self, group: str, partitions: Collection[Partition], role: Role, instance: str | None = None
-    ) -> client.Member:
+    def member(self, place: Place) -> client.Member:
         session_ms = int(self._config.session_seconds * 1000)
+        tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to divide added partitions
         options = {
-            "group.id": group,
+            "group.id": place.group,
+            "group.instance.id": place.instance,
             # It takes no assignor of ours, and so no name of ours.
-            "partition.assignment.strategy": "range" if role == "run" else "roundrobin",
+            "partition.assignment.strategy": "range" if place.role == "run" else "roundrobin",
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(500, session_ms // 4),
             "max.poll.interval.ms": max(300_000, session_ms),
             "enable.auto.commit": False,
         }
-        if instance:
-            self._await_empty(group, instance)
-            options["group.instance.id"] = instance
-        tuning = {
-            "topic.metadata.refresh.interval.ms": 3000
-        }  # so that added partitions are divided
-        consumer = self._connect(rdkafka.Consumer, tuning, options)
-        return _Member(self._config, group, consumer, {partition.topic for partition in partitions})
+
+        def connect() -> Any:
+            if place.instance:
+                self._await_empty(place.group, place.instance)
+            return self._connect(rdkafka.Consumer, tuning, options)
+
+        return _Member(self._config, place, connect)
 
     def close(self) -> None:
         self._admin = None
@@ -333,12 +332,11 @@ class _Producer:
 
 
 class _Member(client.Member):
-    def __init__(self, config: ClientConfig, group: str, consumer: Any, topics: set[str]) -> None:
-        super().__init__(config, group)
-        self._consumer = consumer
-        consumer.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked)
+    def _subscribe(self) -> None:
+        topics = list(self._place.topics)
+        self._consumer.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked)
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         with suppress(KafkaException):
             self._consumer.unsubscribe()  # a static member that only closes does not leave
             self._consumer.poll(0.05)
@@ -352,19 +350,20 @@ class _Member(client.Member):
         self._share = None
 
     def _poll(self, seconds: float) -> None:
-        with _explained("group", self._group):
-            if (message := self._consumer.poll(seconds)) is not None and message.error():
+        with _explained("group", self.group):
+            if (message := self._consumer.poll(min(seconds, 0.02))) is not None:
                 raise KafkaException(message.error())
 
     def _generation(self) -> object:
         return self._consumer.consumer_group_metadata()
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
-        with _explained("group", self._group):
+        with _explained("group", self.group):
             try:
                 _check(self._consumer.commit(offsets=_commits(offsets, token), asynchronous=False))
             except KafkaException:
                 # If its session ends while a commit waits, it sends no id, and is fenced for that.
                 if not self._consumer.memberid():
-                    raise refusals.Spent(self._group) from None
+                    self.leave()
+                    raise refusals.Rebalance(self.group) from None
                 raise

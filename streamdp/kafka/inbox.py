@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client import Client, Member, Partition, Records, open_client
+from streamdp.kafka.client import Client, Partition, Place, Records, open_client
 from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.logs import Truncated
 from streamdp.kafka.reader import Piece, Reader
@@ -31,7 +31,7 @@ class Inbox:
         assert settings.group
         self._config, self._client = config, client
         self._settings, self._group = settings, settings.group
-        self._member: Member | None = None
+        self._member = client.member(Place(self._group, settings.topics, "scorers"))
         self._reader: Reader | None = None
         self._share: dict[str, Partition] | None = None
         self._done: dict[str, int] = {}  # where each stream's last turn ended
@@ -54,7 +54,7 @@ class Inbox:
     def take(self) -> Piece | None:
         """Its payloads are pairs of a key and a value. The caller is done with all earlier ones."""
         try:
-            if self._member and self._share is not None:
+            if self._share is not None:
                 self._member.keep()
             else:
                 self._join()
@@ -74,7 +74,7 @@ class Inbox:
 
     def commit(self) -> None:
         """Of the turns that were taken. After a rebalance, the next holder reads them again."""
-        if self._member and self._uncommitted:
+        if self._uncommitted:
             try:
                 self._member.commit(self._uncommitted, SCORER_TOKEN)
             except Rebalance:
@@ -93,15 +93,11 @@ class Inbox:
         return self._reader.lag(self._done) if self._reader else {}
 
     def close(self) -> None:
-        if self._member:
-            self._member.leave()
+        self._member.leave()
         self._drop_share()
 
     def _join(self) -> None:
         client, group = self._client, self._group
-        if self._member is None:
-            own_offsets(client, group)
-            self._member = client.member(group, self._partitions.values(), "scorers")
         streams = self._member.join()
         offsets = own_offsets(client, group)  # a learner may have used the group meanwhile
         share = {s: p for s, p in client.partitions(self._settings.topics).items() if s in streams}

@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Literal
 from uuid import UUID
 
@@ -18,7 +19,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import client, refusals
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import End, Entry, Partition, Records, Role, Use
+from streamdp.kafka.client import End, Entry, Partition, Place, Records, Use
 from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.oauth import OAUTH_PROPERTIES, Tokens
 from streamdp.sources.ledger import stream_name
@@ -169,22 +170,19 @@ class LibraryClient:
         )
         return _Producer(producer, 3 * self._config.request_seconds)
 
-    def member(
-        self, group: str, partitions: Collection[Partition], role: Role, instance: str | None = None
-    ) -> client.Member:
+    def member(self, place: Place) -> client.Member:
         session_ms = int(self._config.session_seconds * 1000)
-        consumer = self._consumer(
+        connect = partial(
+            self._consumer,
             {"metadata_max_age_ms": 3000},  # so that added partitions are divided
-            group_id=group,
-            group_instance_id=instance,
-            partition_assignment_strategy=[_Assignor(role, instance, partitions)],
+            group_id=place.group,
+            group_instance_id=place.instance,
+            partition_assignment_strategy=[_Assignor(place)],
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(500, session_ms // 4),
             max_poll_interval_ms=max(300_000, session_ms),
         )
-        member = _Member(self._config, group, consumer, self)
-        consumer.subscribe(list({partition.topic for partition in partitions}), listener=member)
-        return member
+        return _Member(self._config, place, connect, partial(self._asking, "group", place.group))
 
     def close(self) -> None:
         if self._admin is not None:
@@ -324,10 +322,10 @@ class _Producer:
 class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
     """Deals the partitions out in turn. As its group's leader, `run` takes them all."""
 
-    def __init__(self, role: Role, instance: str | None, known: Collection[Partition]) -> None:
+    def __init__(self, place: Place) -> None:
         # `run` offers the name that every client has. Nobody else offers the other two.
-        self.name = "range" if role == "run" else f"streamdp-{role}"
-        self._instance, self._known = instance, known
+        self.name = "range" if place.role == "run" else f"streamdp-{place.role}"
+        self._instance = place.instance
 
     def assign(self, cluster: Any, members: Sequence[Any]) -> dict[str, Any]:
         takers = [m for m in members if self._instance in (None, m.group_instance_id)]
@@ -335,46 +333,60 @@ class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
         turns = itertools.count()
         for topic in sorted({topic for taker in takers for topic in taker.metadata.topics}):
             ids = sorted(taker.member_id for taker in takers if topic in taker.metadata.topics)
-            # A new client may not have the topic's metadata yet.
-            known = {partition.number for partition in self._known if partition.topic == topic}
-            for number in sorted(cluster.partitions_for_topic(topic) or known):
+            for number in sorted(cluster.partitions_for_topic(topic) or ()):
                 shares[ids[next(turns) % len(ids)]][topic].append(number)
         return {m: ConsumerProtocolAssignment(0, list(s.items()), b"") for m, s in shares.items()}
 
 
+class _Interruption(Exception):
+    """The one way in which a listener can end a poll."""
+
+
 class _Member(client.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, config: ClientConfig, group: str, consumer: Any, owner: LibraryClient):
-        super().__init__(config, group)
-        self._consumer, self._owner = consumer, owner
+    """A join has one long poll to itself: one that spans two may be repeated, or never finish."""
+
+    def __init__(self, config: ClientConfig, place: Place, connect: Any, asking: Any) -> None:
+        super().__init__(config, place, connect)
+        self._asking, self._may_join = asking, False
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         for at in assigned:
             self._consumer.pause(at)
             self._consumer.seek(at, 0)  # or it would look for a place to start
         self._share = {stream_name(*at) for at in assigned}
+        raise _Interruption
 
     def on_partitions_revoked(self, revoked: Any) -> None:
         self._share = None
+        if not self._may_join:
+            raise _Interruption
 
-    def leave(self) -> None:
-        identity = self._consumer.group_metadata()
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(list(self._place.topics), listener=self)
+        with _explained("group", self.group):  # or it might divide before it knows the partitions
+            self._consumer.partitions_for_topic(self._place.topics[0])
+
+    def _leave(self) -> None:
+        identity, self._may_join = self._consumer.group_metadata(), True
         self._consumer.close(autocommit=False, timeout_ms=1000)
         if identity.group_instance_id and identity.member_id:  # a static member does not leave
             member = MemberToRemove(identity.member_id, identity.group_instance_id)
-            with (
-                suppress(Outage, StreamdpError),
-                self._owner._asking("group", self._group) as admin,
-            ):
-                admin.remove_group_members(self._group, [member])
+            with suppress(Outage, StreamdpError), self._asking() as admin:
+                admin.remove_group_members(self.group, [member])
 
     def _poll(self, seconds: float) -> None:
-        with _explained("group", self._group):
-            self._consumer.poll(1000 * seconds)
+        self._may_join = seconds > 0
+        if self._may_join or self._share is not None:
+            try:
+                self._consumer.poll(1000 * seconds)
+            except errors.KafkaError as error:
+                if not isinstance(error.__cause__, _Interruption):
+                    raise refusals.explain(_name(error), "group", self.group) from None
 
     def _generation(self) -> object:
         identity = self._consumer.group_metadata()
         return identity.generation_id, identity.member_id
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
-        with _explained("group", self._group):
+        with _explained("group", self.group):
             self._consumer.commit(_commits(offsets, token))

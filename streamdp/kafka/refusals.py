@@ -32,10 +32,6 @@ class Rebalance(Outage):
         super().__init__(f"the group {group!r} is rebalancing")
 
 
-class Spent(Rebalance):
-    """This member cannot go on, but a new one may."""
-
-
 class OffsetLost(Outage):
     """A log no longer holds the place at which it was being read."""
 

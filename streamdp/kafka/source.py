@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
-from streamdp.kafka.claims import Claims
-from streamdp.kafka.client import NO_EPOCH, open_client
+from streamdp.kafka.claims import Claims, hold_all
+from streamdp.kafka.client import NO_EPOCH, Place, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.group import SoleMember
 from streamdp.kafka.logs import Truncated, truncated
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
@@ -112,11 +111,12 @@ class KafkaSource:
     def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         instance = (unconfirmed or confirmed).kafka.instance or f"streamdp-{uuid.uuid4().hex}"
         client = open_client(self._config)
-        group, brokers = SoleMember(client, self._group_name, instance), LiveBrokers(client)
+        group = client.member(Place(self._group_name, self._topics, "run", instance))
+        brokers = LiveBrokers(client)
 
         def join() -> Start:
             partitions = client.partitions(self._topics)
-            group.join(partitions.values())
+            hold_all(group, partitions)
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
             self._stored = self._started_at = plan.start.offsets

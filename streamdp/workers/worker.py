@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic, require_same_logs
-from streamdp.kafka.client import Member, Partition, Use, open_client
+from streamdp.kafka.client import Partition, Place, Use, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.logs import Truncated, require_same_topics
@@ -65,7 +65,7 @@ class Worker:
         self._config, self._group = client_config(settings.kafka), settings.kafka.group
         self._client = open_client(self._config)
         self._preparer = Preparer(settings, self._config.registry)
-        self._member: Member | None = None
+        self._member = self._client.member(Place(self._group, settings.kafka.topics, "workers"))
         self._claims = ClaimsTopic(self._client, self._group, create=True)
         self._link = Link(self._client, spec, clock)
         # Even with a seed, no two workers share their noise.
@@ -92,20 +92,14 @@ class Worker:
 
     def _finish(self) -> None:
         with closing(self._client), closing(self._link), closing(self._claims):
-            self._leave()
-
-    def _leave(self) -> None:
-        if self._member:
             self._member.leave()
-        self._member = None
 
     def _list_partitions(self) -> dict[str, Partition]:
         return self._client.partitions(self._kafka.topics)
 
     def _join(self) -> dict[str, Partition]:
-        if self._member:
-            with suppress(Rebalance):
-                self._member.keep()  # so that its own trouble holds up no rebalance
+        with suppress(Rebalance):
+            self._member.keep()  # so that this worker's own trouble holds up no rebalance
         self._partitions = self._list_partitions()
         self._find_model()
         self._claims.catch_up()  # most of the reading, while nobody waits for this worker
@@ -118,13 +112,10 @@ class Worker:
     def _take_share(self) -> dict[str, Partition]:
         """Commits are accepted from now until someone else may hold any of it."""
         partitions = self._partitions
-        self._member = self._member or self._client.member(
-            self._group, partitions.values(), "workers"
-        )
         try:
             streams = self._member.join()
         except Shared as shared:
-            self._leave()
+            self._member.leave()
             raise Outage(f"{shared}, such as a `streamdp run` without --updates-topic") from None
         if not streams <= partitions.keys():  # some were added just now
             raise Rebalance(self._group)
@@ -241,7 +232,6 @@ class Worker:
     def _claim(self, claims: dict[str, Claim]) -> None:
         """A claim that is given up loses its records, so it outlasts a change of leader."""
         member, token = self._member, self._assignment
-        assert member
         offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
         # Clients fetch by name, so the records could have come from a topic that was made again.
         ids = {partition.topic: partition.topic_id for partition in offsets}
@@ -285,6 +275,5 @@ class Worker:
         self._status.note_alive()
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + _HEARTBEAT_SECONDS
-            assert self._member
             self._member.keep()
             self._link.follow()

@@ -62,7 +62,9 @@ def test_of_debezium_changes_only_creates_and_the_first_snapshot_train(pipeline)
     pipeline.produce([json.dumps({"op": op, "after": row}).encode() for op, row in changes])
     daemon = pipeline.run("--debezium", "--snapshot-below", 3)
     daemon.reach(10)
-    assert re.findall(r"rejected offset (\d)", daemon.log) == ["4", "5", "6", "7"]
+    daemon.stop()
+    assert re.findall(r"passed over offset (\d)", daemon.log) == ["4", "6"]  # one of each kind
+    assert "4 records hold no new row" in daemon.log and "rejected offset" not in daemon.log
 
 
 def test_aborted_records_are_not_learned(pipeline):
