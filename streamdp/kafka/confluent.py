@@ -1,10 +1,10 @@
 """The client interface on confluent-kafka, which wraps librdkafka."""
 
-import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal
 
 import confluent_kafka as rdkafka
@@ -262,18 +262,17 @@ class _Consumer:
         return TopicPartition(topic, number, offset, leader_epoch=epoch)
 
     def _take(self, messages: list[Any]) -> None:
-        columns = (map(column, messages) for column in (Message.topic, Message.partition))
-        kinds = zip(*columns, map(Message.error, messages), strict=True)
-        end = 0
-        for (topic, number, error), run in itertools.groupby(kinds):
+        topics, numbers = map(Message.topic, messages), map(Message.partition, messages)
+        errors, end = list(map(Message.error, messages)), 0
+        for (topic, number, _), run in groupby(zip(topics, numbers, map(id, errors), strict=True)):
             start, end, stream = end, end + len(list(run)), stream_name(topic, number)
             if self._error:  # what follows an error may have passed over records
                 return
-            if error is None:
+            if (error := errors[start]) is None:
                 self._taken.append(records := _records(stream, messages[start:end]))
                 self._next[stream] = records.offsets[-1] + 1, records.epochs[-1]
             elif error.name() == "_PARTITION_EOF":
-                self._next[stream] = messages[end - 1].offset(), self._next[stream][1]
+                self._next[stream] = messages[start].offset(), self._next[stream][1]
             else:
                 self._error = error
 
