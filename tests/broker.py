@@ -62,7 +62,7 @@ class Broker:
     """Keeps its ports and its data across `stop` and `start`, until `close`.
 
     With `secure`, it also has the SECURE_LISTENERS. They accept USER and PASSWORD by PLAIN and
-    SCRAM, and `folder` holds ca.pem, client.pem and client.key.
+    SCRAM, and any unsigned JWT by OAUTHBEARER. `folder` holds ca.pem, client.pem and client.key.
     """
 
     def __init__(self, secure: bool = False, properties: dict[str, str] | None = None) -> None:
@@ -177,7 +177,9 @@ class Broker:
         modules = "org.apache.kafka.common.security"
         plain = f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
         scram = f"{modules}.scram.ScramLoginModule required;"
-        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        oauth = f"{modules}.oauthbearer.OAuthBearerLoginModule required;"
+        logins = {"plain": plain, "oauthbearer": oauth}
+        logins |= {"scram-sha-256": scram, "scram-sha-512": scram}
         return {
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
             "ssl.keystore.type": "PEM",
