@@ -30,7 +30,7 @@ _TRANSACTION_SECONDS = 2.0  # one that is open for less is not worth a word
 
 
 class Piece(NamedTuple):
-    """A turn's records, which may be none. A turn that comes slowly takes several pieces."""
+    """A turn's records, which may be none. A turn of very large records takes several pieces."""
 
     chunk: Chunk
     turn_end: int | None  # the offset after the turn, in its last piece
@@ -135,7 +135,8 @@ class Reader:
         while True:
             ready = min(turn.left, bisect_left(cursor.offsets, turn.stop))
             over = ready == turn.left or cursor.fetched >= turn.stop
-            if over or cursor.size >= _PIECE_BYTES or (ready and time.monotonic() > deadline):
+            # Nothing is handed over in an outage, since what has come ends where a fetch did.
+            if over or cursor.size >= _PIECE_BYTES:
                 break
             if time.monotonic() > deadline:
                 self.look()  # a client that has lost its brokers just gives no records

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kafka.pipeline import Pipeline
+from tests.kafka.pipeline import CLIENTS, Pipeline
 from tests.kafka.schema_registry import SchemaRegistry
 
 
@@ -16,3 +16,9 @@ def registry():
     registry = SchemaRegistry()
     yield registry
     registry.close()
+
+
+@pytest.fixture(params=CLIENTS)
+def each_client(request, pipeline):
+    pipeline.kafka_client = request.param
+    return request.param

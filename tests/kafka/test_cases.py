@@ -10,7 +10,7 @@ import time
 import confluent_kafka as rdkafka
 import pytest
 
-from tests.kafka.pipeline import FULL_SIZE, values
+from tests.kafka.pipeline import CLIENTS, FULL_SIZE, values
 from tests.kafka.schema_registry import avro, framed, record_schema
 from tests.support import sphere, wait_for
 
@@ -23,7 +23,7 @@ def way_on(daemon):
     return re.search(r"--accept-new-log \S+", daemon.log)[0].split()
 
 
-def test_it_learns_from_every_codec_and_a_tombstone_takes_its_slot(pipeline):
+def test_it_learns_from_every_codec_and_a_tombstone_takes_its_slot(pipeline, each_client):
     pipeline.create(partitions=5)
     for partition, codec in enumerate(["none", "gzip", "snappy", "lz4", "zstd"]):
         pipeline.produce([*values(999), None], partition, compression_type=codec)
@@ -85,7 +85,35 @@ def test_aborted_records_are_not_learned(pipeline):
     assert pipeline.group_offsets() == {0: 101}
 
 
+def test_a_state_moves_between_the_clients(pipeline):
+    pipeline.create(partitions=2)
+    ids = set()
+    for round, pipeline.kafka_client in enumerate([*CLIENTS, CLIENTS[0]], start=1):
+        for partition in 0, 1:
+            pipeline.produce(10, partition)
+        ids.add(pipeline.learn(20 * round)["id"])
+    assert len(ids) == 1 and pipeline.group_offsets() == {0: 30, 1: 30}
+
+
+def test_a_damaged_batch_pauses_it_between_turns(pipeline, each_client, broker):
+    pipeline.create()
+    for batch in values(10), [b"damaged"] * 10, values(10):
+        pipeline.produce(batch, linger_ms=1000)
+    (segment,) = (broker.folder / "data" / f"{pipeline.topic}-0").glob("*.log")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(b"damaged"))
+        file.write(b"D")
+    daemon = pipeline.run()
+    reason = f"{pipeline.topic}:0 has an unreadable batch of records"
+    daemon.until(lambda: daemon.model() and daemon.status()["reason"] == reason)
+    assert daemon.model()["records"] == 0
+    daemon.stop()
+    pipeline.set_group_offset(20)
+    pipeline.learn(10)
+
+
 def test_an_open_batch_outlasts_a_rebalance(pipeline):
+    pipeline.kafka_client = "kafka-python"  # the other cannot keep a visitor from its partitions
     pipeline.create()
     pipeline.produce(60)
     daemon = pipeline.run(batch=100)
@@ -117,7 +145,9 @@ def test_it_resumes_from_its_state_when_the_groups_offsets_are_reset_or_deleted(
     assert pipeline.group_offsets() == {0: 40}
 
 
-def test_a_topic_that_is_made_again_stops_it_until_that_very_topic_is_accepted(pipeline):
+def test_a_topic_that_is_made_again_stops_it_until_that_very_topic_is_accepted(
+    pipeline, each_client
+):
     pipeline.create(partitions=2)
     pipeline.produce(10, partition=0)
     pipeline.produce(10, partition=1)

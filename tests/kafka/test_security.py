@@ -7,6 +7,7 @@ import pytest
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import check
 from tests.broker import PASSWORD, USER
+from tests.kafka.token_endpoint import CLIENT_ID, CLIENT_SECRET, TokenEndpoint
 from tests.support import files_in, free_port
 
 JAAS = "org.apache.kafka.common.security.scram.ScramLoginModule required"
@@ -31,7 +32,7 @@ def sample(pipeline, servers, properties=None, **more):
 
 
 @pytest.fixture
-def filled(pipeline):
+def filled(pipeline, each_client):
     pipeline.create()
     pipeline.produce(10)
     return pipeline
@@ -63,6 +64,33 @@ def test_mutual_tls_from_flags_and_no_secret_in_the_state(filled, broker):
     )
 
 
+def test_a_java_properties_file_with_oauth(filled, broker, tmp_path):
+    module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLogin"
+    with TokenEndpoint() as endpoint:
+        (path := tmp_path / "client.properties").write_text(
+            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nauto.offset.reset=earliest\n"
+            f"ssl.truststore.location={broker.folder / 'ca.pem'}\n"
+            f"sasl.oauthbearer.token.endpoint.url={endpoint.url}\n"
+            f"sasl.login.callback.handler.class={module}CallbackHandler\n"
+            f'sasl.jaas.config={module}Module required clientId="{CLIENT_ID}" '
+            'clientSecret="${env:SECRET}" scope="kafka" extension_cluster="one";\n'
+        )
+        more = "--properties-file", path, "--model-topic", filled.model_topic
+        servers = broker.listener("sasltls")
+        filled.learn(10, *more, servers=servers, env={"SECRET": CLIENT_SECRET})
+        assert filled.published()
+        assert {(request.scope, request.status) for request in endpoint.requests} == {
+            ("kafka", 200)
+        }
+
+        refused = filled.run(
+            *more, "-Xrequest.timeout.ms=1000", servers=servers, env={"SECRET": "hunter2"}
+        )
+        assert refused.exit_status() and "the OAuth token endpoint gives no token" in refused.log
+    logs = "".join(log.read_text() for log in filled.folder.glob("*.log"))
+    assert not any(secret in logs for secret in (CLIENT_SECRET, "hunter2", *endpoint.tokens))
+
+
 def test_plain_scram_and_tls(filled, broker):
     for mechanism in "PLAIN", "SCRAM-SHA-256":
         assert sample(filled, broker.listener("sasl"), sasl(mechanism)) == 10
@@ -86,8 +114,8 @@ def test_pem_text_inside_a_properties_file_with_an_encrypted_key(filled, broker,
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
-def test_a_wrong_password_is_one_line_without_the_secret(pipeline, broker, mechanism):
-    properties = sasl(mechanism, password="not-the-secret")
+def test_a_wrong_password_is_one_line_without_the_secret(pipeline, each_client, broker, mechanism):
+    properties = sasl(mechanism, password="not-the-secret") | {"request.timeout.ms": 2000}
     flags = [part for name, value in properties.items() for part in ("-X", f"{name}={value}")]
     daemon = pipeline.run(*flags, servers=broker.listener("sasl"))
     assert daemon.exit_status(15) == 2

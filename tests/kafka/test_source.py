@@ -97,7 +97,7 @@ def test_an_unconfirmed_position_is_dropped_if_this_group_cannot_vouch(pipeline,
     assert start == ({stream: 10, f"{other}:0": 0}, False, False)
 
 
-def test_a_member_that_was_replaced_cannot_commit(pipeline, stream, first):
+def test_a_member_that_was_replaced_cannot_commit(each_client, pipeline, stream, first):
     confirmed = claim(first, {stream: 10})
     pipeline.source().start(confirmed, None)
     with pytest.raises(PrivacyError, match="copy of this state"):
@@ -130,7 +130,7 @@ def test_an_offset_goes_down_only_to_the_end_of_an_accepted_log(pipeline, stream
     assert pipeline.group_offsets() == {0: 50}
 
 
-def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipeline):
+def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipeline, each_client):
     count, orders, lags = 2 * TURN_RECORDS + 100, [], set()
     for size in 1, 1500, 5000:
         topic = f"{pipeline.topic}-{size}"
@@ -149,7 +149,7 @@ def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipelin
     assert lags == {count, count - TURN_RECORDS, 100, 0}
 
 
-def test_a_huge_value_is_rejected_alone(pipeline):
+def test_a_huge_value_is_rejected_alone(pipeline, each_client):
     pipeline.create()
     huge = [b"{}", b" " * (3 << 19), b" " * (20 << 20), b"{}"]
     pipeline.produce(huge, compression_type="zstd", message_max_bytes=1 << 25)
@@ -167,7 +167,7 @@ def test_a_sample_leaves_the_group_alone(pipeline, stream):
     assert pipeline.group not in [group.group_id for group in groups]
 
 
-def test_a_large_model_reaches_a_new_compacted_topic(pipeline):
+def test_a_large_model_reaches_a_new_compacted_topic(pipeline, each_client):
     models = ModelTopic(pipeline.settings(model_topic=pipeline.model_topic).kafka)
     document = b"7" * (12 << 20)
     models.publish(document)
