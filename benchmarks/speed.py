@@ -21,6 +21,7 @@ from tests.support import free_port, http, wait_for
 
 FIELDS = 30
 RUN = ["streamdp", "run", "--epsilon", "1", "--label", "label"]
+CLIENTS = ("kafka-python", "confluent")
 PARTS = ("files", "kdd", "kafka", "calls", "memory")
 
 
@@ -105,20 +106,25 @@ class Bench:
                     producer.send("records", line.rstrip())
             producer.close()
             poll = ["benchmarks.peers", "poll", broker.address, "records", self.count]
-            self.compare(
-                "Kafka, a bare poll loop",
-                lambda: self.from_kafka(broker.address),
-                lambda: self.theirs(self.count, *poll),
-            )
+            rounds = [
+                [
+                    self.theirs(self.count, *poll),
+                    *(self.from_kafka(broker.address, c) for c in CLIENTS),
+                ]
+                for _ in range(self.repeats)
+            ]
+        for index, client in enumerate(CLIENTS, start=1):
+            work = f"Kafka through {client}, a bare kafka-python poll loop"
+            report(work, [(rates[index], rates[0]) for rates in rounds])
 
-    def from_kafka(self, servers: str) -> float:
+    def from_kafka(self, servers: str, client: str) -> float:
         port = free_port()
 
         def caught_up() -> bool:
             return json.loads(http(port, "/v1/status")[1] or "{}").get("records") == self.count
 
         flags = ["--kafka", servers, "--topic", "records", "--group", f"g{port}", "--listen", port]
-        flags += ["--from-beginning", "--flush-after", 1, *self.state()]
+        flags += ["--from-beginning", "--flush-after", 1, "--kafka-client", client, *self.state()]
         cost = measure(*RUN, *flags, stop_after=lambda: wait_for(caught_up, 600))
         return self.count / cost.cpu_seconds
 
