@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -36,15 +37,17 @@ def missing_tools() -> str | None:
     return f"the Kafka broker needs {' and '.join(missing)} on the PATH" if missing else None
 
 
-def classpath() -> str:
+def classpath(profile: str = "") -> str:
     """The broker's jars. Maven is slow, so its answer is kept until the pom changes."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamdp-tests"
-    kept = folder / f"classpath-{hashlib.sha256(POM.read_bytes()).hexdigest()[:16]}"
+    digest = hashlib.sha256(POM.read_bytes() + profile.encode()).hexdigest()
+    kept = folder / f"classpath-{digest[:16]}"
     if not kept.exists() or not all(Path(j).exists() for j in kept.read_text().split(os.pathsep)):
         folder.mkdir(parents=True, exist_ok=True)
         fresh = kept.with_suffix(f".{os.getpid()}")
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
         command = ["mvn", "-q", "-B", "-f", str(POM), goal, f"-Dmdep.outputFile={fresh}"]
+        command += ["-P", profile] if profile else []
         maven = subprocess.run(command, capture_output=True, text=True)
         if maven.returncode:
             raise RuntimeError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
@@ -58,14 +61,30 @@ def free_ports(count: int) -> list[int]:
         return [server.getsockname()[1] for server in servers]
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(b"\x10" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+
+
 class Broker:
     """Keeps its ports and its data across `stop` and `start`, until `close`.
 
     With `secure`, it also has the SECURE_LISTENERS. They accept USER and PASSWORD by PLAIN and
     SCRAM, and any unsigned JWT by OAUTHBEARER. `folder` holds ca.pem, client.pem and client.key.
+    `profile` names another release of Kafka in pom.xml.
     """
 
-    def __init__(self, secure: bool = False, properties: dict[str, str] | None = None) -> None:
+    main_class = "kafka.Kafka"
+    started = b"Kafka Server started"
+
+    def __init__(
+        self,
+        secure: bool = False,
+        properties: dict[str, str] | None = None,
+        node: int = 1,
+        cluster_id: str | None = None,
+        profile: str = "",
+    ) -> None:
+        self.node, self._profile = node, profile
         self.folder = Path(tempfile.mkdtemp(prefix="streamdp-broker-"))
         self._protocols = {"plain": "PLAINTEXT"} | (SECURE_LISTENERS if secure else {})
         names = [*self._protocols, "controller"]
@@ -73,9 +92,9 @@ class Broker:
         self._process: subprocess.Popen[bytes] | None = None
         self._users_to_add = secure
         self.address = self.listener("plain")
-        self._format()
-        settings = self._settings() | (self._security() if secure else {}) | (properties or {})
-        _write_properties(self.folder / "server.properties", settings)
+        self._format(cluster_id or new_cluster_id())
+        self._properties = self._settings() | (self._security() if secure else {})
+        self.configure(properties or {})
 
     def __enter__(self) -> Self:
         try:
@@ -91,18 +110,33 @@ class Broker:
     def listener(self, name: str) -> str:
         return f"{HOST}:{self._ports[name]}"
 
-    def start(self) -> None:
-        """Returns once the broker serves clients. Harmless if it is running."""
+    def configure(self, changes: Mapping[str, str | None]) -> None:
+        """For the next start. None unsets a property."""
+        merged = {**self._properties, **changes}
+        self._properties = {key: value for key, value in merged.items() if value is not None}
+        _write_properties(self.folder / "server.properties", self._properties)
+
+    def without_controller(self) -> dict[str, str]:
+        """The listeners of a broker whose controller is elsewhere."""
+        return dict.fromkeys(("listeners", "advertised.listeners"), f"PLAIN://{self.address}")
+
+    def launch(self) -> None:
+        """Does not wait, so that several can start at once. Harmless if it is running."""
         if self._process is not None:
             return
-        log = self.folder / "broker.log"
-        command = [*JAVA, "-cp", classpath(), "kafka.Kafka", str(self.folder / "server.properties")]
-        with log.open("wb") as output:
+        settings = str(self.folder / "server.properties")
+        command = [*JAVA, "-cp", classpath(self._profile), self.main_class, settings]
+        with (self.folder / "broker.log").open("wb") as output:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=self.folder
             )
+
+    def start(self) -> None:
+        """Returns once the broker serves clients. Harmless if it is running."""
+        self.launch()
+        log = self.folder / "broker.log"
         deadline = time.monotonic() + START_SECONDS
-        while b"Kafka Server started" not in log.read_bytes():
+        while self.started not in log.read_bytes():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"the broker did not start:\n{log.read_text()[-4000:]}")
@@ -133,11 +167,10 @@ class Broker:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _format(self) -> None:
+    def _format(self, cluster_id: str) -> None:
         # All that `kafka-storage format` must write for one node, without starting a second JVM.
         (self.folder / "data").mkdir()
-        cluster = base64.urlsafe_b64encode(b"\x10" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
-        identity = {"version": "1", "node.id": "1", "cluster.id": cluster}
+        identity = {"version": "1", "node.id": str(self.node), "cluster.id": cluster_id}
         _write_properties(self.folder / "data" / "meta.properties", identity)
 
     def _settings(self) -> dict[str, str]:
@@ -147,7 +180,7 @@ class Broker:
         protocols = self._protocols | {"controller": "PLAINTEXT"}
         return {
             "process.roles": "broker,controller",
-            "node.id": "1",
+            "node.id": str(self.node),
             "log.dirs": str(self.folder / "data"),
             "listeners": urls(list(protocols)),
             "advertised.listeners": urls(list(protocols)),
@@ -156,7 +189,7 @@ class Broker:
             ),
             "inter.broker.listener.name": "PLAIN",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{self.listener('controller')}",
+            "controller.quorum.voters": f"{self.node}@{self.listener('controller')}",
             "offsets.topic.replication.factor": "1",
             "offsets.topic.num.partitions": "1",
             "transaction.state.log.replication.factor": "1",
