@@ -56,7 +56,7 @@ def test_a_learner_and_a_worker_create_their_topics_within_a_policy(fleet, proxy
         assert hosted_limits(config) is None
 
 
-@pytest.mark.parametrize("role", ["run", "worker"])
+@pytest.mark.parametrize("role", ["run", "learner"])
 def test_the_reason_for_a_refused_topic_is_in_the_log(fleet, proxy, client, role):
     reason = "new topics are ordered through the platform team"
     proxy.policy = Policy(lambda _: reason)
@@ -65,6 +65,6 @@ def test_the_reason_for_a_refused_topic_is_in_the_log(fleet, proxy, client, role
     if role == "run":
         daemon = fleet.run(*client, "--model-topic", fleet.model_topic)
     else:
-        daemon = fleet.worker(*client)
+        daemon = fleet.learner(*client)
     wait_for(lambda: daemon.process.poll() is not None or reason in daemon.log)
     assert reason in daemon.log
