@@ -5,6 +5,7 @@ Needs the vowpalwabbit package, and Java and Maven for the Kafka row.
 
 import json
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -121,6 +122,7 @@ class Bench:
         port = free_port()
 
         def caught_up() -> bool:
+            time.sleep(0.5)  # each look costs the daemon a little
             return json.loads(http(port, "/v1/status")[1] or "{}").get("records") == self.count
 
         flags = ["--kafka", servers, "--topic", "records", "--group", f"g{port}", "--listen", port]

@@ -1,14 +1,19 @@
-"""Reads ahead on a thread of its own, and hands over chunks that are ready to decode."""
+"""Reads on a thread of its own, and hands over chunks that are ready to decode.
+
+The client fetches ahead. This thread works only while the loop waits for it: two threads that pass
+Python's lock to and fro are slower than one.
+"""
 
 import contextlib
 import queue
+import threading
 
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.reader import Piece, Reader
 from streamdp.kafka.values import Preparer
 from streamdp.sources.base import Chunk
 
-_PIECES_AHEAD = 2
+_LAG_SECONDS = 1.0
 _REGISTRY_RETRY_SECONDS = 1.0
 # A trickle of records is read a few at a time, which costs far less than one by one.
 _GATHER_SECONDS = 0.02
@@ -20,13 +25,16 @@ class Feed:
     def __init__(self, reader: Reader, preparer: Preparer) -> None:
         self.reader = reader
         self._preparer = preparer
-        self._ready: queue.Queue[Piece] = queue.Queue(_PIECES_AHEAD)
+        self._ready: queue.SimpleQueue[Piece] = queue.SimpleQueue()
+        self._wanted = threading.Event()
         self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
         self.background = Background("kafka-feed", self._step, reader.close)
 
     def take(self, timeout: float) -> list[Chunk]:
         self.background.raise_failure()
+        if self._ready.empty():
+            self._wanted.set()
         try:
             chunk, turn_end = self._ready.get(timeout=timeout)
         except queue.Empty:
@@ -47,23 +55,22 @@ class Feed:
         return self.reader.lag(self._taken)
 
     def _step(self) -> None:
-        if piece := self.reader.read():
+        if not self._wanted.wait(_LAG_SECONDS):
+            self.reader.look()
+        elif piece := self.reader.read():
             self._hand_over(piece)
         if not self.reader.behind:
             self.background.stopping.wait(_GATHER_SECONDS)
 
     def _hand_over(self, piece: Piece) -> None:
         """All partitions wait for the registry, so that its outage does not change their order."""
-        prepared = None
         while not self.background.stopping.is_set():
             try:
-                if prepared is None:
-                    prepared = piece._replace(chunk=self._preparer.prepare(piece.chunk))
-                    self.background.outage = None
-                self._ready.put(prepared, timeout=0.2)
+                prepared = piece._replace(chunk=self._preparer.prepare(piece.chunk))
+                self.background.outage = None
+                self._wanted.clear()
+                self._ready.put(prepared)
                 return
-            except queue.Full:
-                pass
             except Outage as outage:
                 self.background.outage = str(outage)
                 self.background.stopping.wait(_REGISTRY_RETRY_SECONDS)

@@ -150,8 +150,10 @@ class Histograms(Secret):
     def add(self, chosen: Integers) -> None:
         """`chosen` is records × fields. A bin out of range counts nowhere."""
         fields, bins = self._counts.shape
-        cells = (chosen + np.arange(fields) * bins)[(chosen >= 0) & (chosen < bins)]
-        self._counts += np.bincount(cells, minlength=fields * bins).reshape(fields, bins)
+        cells = chosen + np.arange(fields) * bins
+        if chosen.size and not 0 <= chosen.min() <= chosen.max() < bins:
+            cells = cells[(chosen >= 0) & (chosen < bins)]
+        self._counts += np.bincount(cells.ravel("K"), minlength=fields * bins).reshape(fields, bins)
 
     def release(self) -> Noisy:
         noisy = self._noise.add(self._counts * ONE)

@@ -15,11 +15,10 @@ from streamdp.privacy.plan import Plan, Share
 from streamdp.schema.budget import sum_shapes
 from streamdp.schema.codes import code_bins
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import MISSING_BIN, Field
-from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.base import Field
 from streamdp.schema.messages import UNKNOWN_BINS, Stage, Survey
-from streamdp.schema.shapes import ShapeProbe
 from streamdp.scoring.logistic import probabilities
+from streamdp.sensitive.binning import Binner
 from streamdp.sensitive.gradients import Gradients, errors_of, worst_errors
 
 CLIP = 1.0
@@ -42,14 +41,7 @@ class SurveyAccumulator(Secret):
         self._stage, self._length = stage, length
         # A code is surveyed as the number that it also is.
         numbers = {field.name: cell for cell, field in enumerate(read) if field.numeric}
-        self._binned = [
-            (cell, field)
-            for cell, field in enumerate(read)
-            if field.name in (stage.shapes if isinstance(field, ShapeProbe) else stage.edges)
-            and not (
-                isinstance(field, HashedField) and field.name in numbers and not field.text_only
-            )
-        ]
+        self._binner = Binner(stage, read)
         self._code_cells = [numbers[name] for name in stage.codes]
         self._slots = 0
         self._votes = self._unknown = self._histograms = None
@@ -74,7 +66,8 @@ class SurveyAccumulator(Secret):
             return
         usable = weights > 0
         self._slots += len(usable)
-        unknown = [names for names in compress(rows.unknown or (), usable) if names]
+        listed = rows.unknown if rows.unknown and any(rows.unknown) else ()
+        unknown = [names for names in compress(listed, usable) if names]
         if self._votes is not None:
             # A record's whole list of names, as one candidate, is cheaper than its names apart.
             shapes = self._stage.vote_shapes
@@ -83,7 +76,7 @@ class SurveyAccumulator(Secret):
             sizes = [(len(names) - 1).bit_length() for names in unknown]
             self._unknown.add(np.array(sizes, np.int64)[:, None])
         if self._histograms is not None:
-            bins = self._bins(rows.cells[usable])
+            bins = self._binner.bins(rows.cells if usable.all() else rows.cells[usable])
             if self._code_cells and gradients is not None:
                 signs = _error_signs(gradients, rows.labels, self._slots - len(usable))
                 codes = code_bins(rows.cells[:, self._code_cells], signs[:, None])
@@ -117,17 +110,6 @@ class SurveyAccumulator(Secret):
         sums = {name: counter.release() for name, counter in counters.items() if counter}
         sums |= {name: total.release(CLIP) for name, total in self._sums.items()}
         return Survey(slots, sums, tuple(names))
-
-    def _bins(self, cells: Array) -> Integers:
-        """Records × histograms. Fields of one name share a histogram, and a record has one bin."""
-        edges = self._stage.edges
-        bins = np.full((len(edges), len(cells)), MISSING_BIN)
-        by_name = dict(zip(edges, bins, strict=True))
-        width = self._stage.histograms_shape[1]
-        for cell, field in self._binned:
-            held = cells[:, cell] == cells[:, cell]
-            by_name[field.name][held] = field.bins(cells[held, cell], edges[field.name]) % width
-        return bins.T
 
 
 def _error_signs(gradients: Gradients, labels: Integers, first_slot: int) -> Integers:

@@ -97,7 +97,9 @@ class Watch(Struct):
         found, bar = [], NEW_BIN * counts.wary / counts.usable + LEAST_CHANGE
         for name in names:
             seen = counts.bins[name] / counts.usable
-            usual = self.usual.setdefault(name, _unknown_past(seen))
+            if name not in self.usual:
+                self.usual[name] = _unknown_past(seen)
+            usual = self.usual[name]
             if len(usual) != len(seen):
                 self.usual[name] = seen
             elif _has_changed(usual, seen, bar):
@@ -153,5 +155,5 @@ def _beyond(bins: Array) -> float:
 
 def _spread(bins: Array, width: int) -> float:
     """The share near the centre that lies outside the fullest run of so many bins."""
-    near = bins[FIRST_NUMBER_BIN + 1 : -1]
-    return float(near.sum() - np.convolve(near, np.ones(width), "valid").max())
+    near: list[float] = bins[FIRST_NUMBER_BIN + 1 : -1].tolist()
+    return sum(near) - max(sum(near[at : at + width]) for at in range(len(near) - width + 1))
