@@ -78,7 +78,7 @@ class Records(NamedTuple):
 
     def payloads(self, largest: int = MAX_RECORD_BYTES) -> list[Any]:
         values: list[Any] = self.values
-        if any(self.headers) or None in values or max(map(len, values)) > largest:
+        if any(self.headers) or not all(values) or max(map(len, values)) > largest:
             return list(map(payload_of, values, self.headers, repeat(largest)))
         return values
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, Literal
 
 import confluent_kafka as rdkafka
@@ -262,36 +262,48 @@ class _Consumer:
         return TopicPartition(topic, number, offset, leader_epoch=epoch)
 
     def _take(self, messages: list[Any]) -> None:
-        topics, numbers = map(Message.topic, messages), map(Message.partition, messages)
-        errors, end = list(map(Message.error, messages)), 0
-        for (topic, number, _), run in groupby(zip(topics, numbers, map(id, errors), strict=True)):
-            start, end, stream = end, end + len(list(run)), stream_name(topic, number)
-            if self._error:  # what follows an error may have passed over records
+        if self._error:  # what follows an error may have passed over records
+            return
+        errors, start = list(map(Message.error, messages)), 0
+        for at in compress(range(len(errors)), errors) if any(errors) else ():
+            self._take_records(messages[start:at])
+            if errors[at].name() != "_PARTITION_EOF":
+                self._error = errors[at]
                 return
-            if (error := errors[start]) is None:
-                self._taken.append(records := _records(stream, messages[start:end]))
-                self._next[stream] = records.offsets[-1] + 1, records.epochs[-1]
-            elif error.name() == "_PARTITION_EOF":
-                self._next[stream] = messages[start].offset(), self._next[stream][1]
-            else:
-                self._error = error
+            stream, start = stream_name(messages[at].topic(), messages[at].partition()), at + 1
+            self._next[stream] = messages[at].offset(), self._next[stream][1]
+        self._take_records(messages[start:])
+
+    def _take_records(self, messages: list[Any]) -> None:
+        for _, of_topic in groupby(messages, Message.topic):
+            for number, run in groupby(of_topic, Message.partition):
+                records = _records(number, list(run))
+                self._taken.append(records)
+                self._next[records.stream] = records.offsets[-1] + 1, records.epochs[-1]
 
 
-def _records(stream: str, messages: list[Any]) -> Records:
+def _records(number: int, messages: list[Any]) -> Records:
     try:
         headers = list(map(Message.headers, messages))
     except (UnicodeError, SystemError):
         headers = list(map(_headers, messages))
-    epochs = list(map(Message.leader_epoch, messages))
+    first, last = messages[0], messages[-1]
+    # Both only rise, so the ends mostly tell all.
+    offsets = list(range(first.offset(), last.offset() + 1)[: len(messages) + 1])
+    epochs = [_epoch(first)] * len(messages)
     return Records(
-        stream,
-        list(map(Message.offset, messages)),
+        stream_name(first.topic(), number),
+        offsets if len(offsets) == len(messages) else list(map(Message.offset, messages)),
         list(map(Message.value, messages)),
         headers,
-        [client.NO_EPOCH if e is None else e for e in epochs] if None in epochs else epochs,
+        epochs if epochs[0] == _epoch(last) else list(map(_epoch, messages)),
         keys=map(Message.key, messages),
         milliseconds=(message.timestamp()[1] for message in messages),
     )
+
+
+def _epoch(message: Any) -> int:
+    return client.NO_EPOCH if (epoch := message.leader_epoch()) is None else int(epoch)
 
 
 def _headers(message: Any) -> Headers | None:

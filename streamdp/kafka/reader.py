@@ -60,7 +60,7 @@ class Cursor:
             raise Truncated(records.stream)  # a later leader has written below what was read
         if first == len(offsets):
             return
-        for epoch in sorted(set(epochs[first:]) - {known}):
+        for epoch in sorted(set(epochs[first:]) - {known}) if epochs[-1] != known else ():
             self.epochs = [*self.epochs, (offsets[epochs.index(epoch, first)], epoch)]
         self.offsets += offsets[first:]
         self.payloads += payloads[first:]

@@ -12,7 +12,7 @@ from streamdp.schema.fields.base import DenseField, SparseField
 
 # A slice of records holds at most about this many dense terms, and sparse entries for all classes.
 SLICE_TERMS, SLICE_ENTRIES = 400_000, 2_000_000
-LONGEST_SLICE = 2048
+LONGEST_SLICE = 4096
 
 
 class Encoder:
