@@ -104,13 +104,15 @@ class Preparer:
         if self._format == "reports":
             return without_headers(chunk)
         readers: _Readers = {}
-        only_framed = self._format == "avro"
-        payloads: list[Any] = [
-            (self._unframe(each, readers) if only_framed or each[:1] == _MAGIC else each)
-            if type(each) is bytes
-            else self._by_headers(each, readers)
-            for each in chunk.payloads
-        ]
+        only_framed, payloads = self._format == "avro", chunk.payloads
+        # The least value has the least first byte, so this tells quickly that none is framed.
+        if only_framed or set(map(type, payloads)) != {bytes} or min(payloads)[:1] <= _MAGIC:
+            payloads = [
+                (self._unframe(each, readers) if only_framed or each[:1] == _MAGIC else each)
+                if type(each) is bytes
+                else self._by_headers(each, readers)
+                for each in payloads
+            ]
         if self._kafka.debezium:
             early = bisect_left(chunk.offsets, self._kafka.snapshot_below)
             unwraps = [partial(debezium_row, snapshot_counts=counts) for counts in (False, True)]
