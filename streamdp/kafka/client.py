@@ -86,7 +86,7 @@ class Records(NamedTuple):
 class Place(NamedTuple):
     group: str
     topics: Sequence[str]
-    # Kafka keeps members with no assignor in common out of one group, and so keeps `run` apart.
+    # Each offers one assignor. Kafka then keeps `run` out of a group with the other two.
     role: Literal["run", "workers", "scorers"]
     instance: str | None = None  # a static member's id, with which a restart needs no rebalance
 

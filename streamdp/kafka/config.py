@@ -46,6 +46,7 @@ _WITHHELD = re.compile(
     r"|(request\.required\.acks|linger|batch|queue\.buffering|max\.in\.flight|delivery)(\..*)?"
     r"|max\.(request|block|poll)\..*|(receive\.)?message\..*|check\.crcs|heartbeat\..*|group\..*"
     r"|bootstrap\..*|connections\.max\.idle\.ms|metric.*|enable\.metrics\.push|log\..*"
+    r"|api\.version.*|broker\.version\.fallback"
 )
 _FLAGS = {"bootstrap.servers": "--kafka", "group.id": "--group"}
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import compress, groupby
 from typing import Any, Literal
@@ -61,7 +61,9 @@ def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
 class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
         self._config, self._admin, self._heard = config, None, list[Any]()
-        self._seconds, properties = config.request_seconds, config.properties
+        properties = config.properties
+        # A question to a dead broker takes all of this time to fail.
+        self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
         login = ("sasl.mechanism", "sasl.username", "sasl.password")
         self._options = _QUIET | {
             "client.id": properties.get("client.id") or "streamdp",
@@ -96,25 +98,24 @@ class LibraryClient:
             return {stream_name(p.topic, p.partition): f.result().offset for p, f in found.items()}
 
     def commits(self, group: str) -> list[Use]:
-        wanted = [rdkafka.ConsumerGroupTopicPartitions(group)]
-        with self._asking("group", group) as asked:
-            future = asked.list_consumer_group_offsets(wanted, request_timeout=self._seconds)[group]
-            found = _check(future.result().topic_partitions)
+        # Its admin client would list them, but crashes the process if the coordinator is moving.
+        with self._asking("group", group) as asked, closing(self._outsider(group)) as outsider:
+            topics = asked.list_topics(timeout=self._config.request_seconds).topics
+            wanted = [TopicPartition(t, number) for t in topics for number in topics[t].partitions]
+            found = (
+                _check(outsider.committed(wanted, self._config.request_seconds)) if wanted else []
+            )
         uses = [Use(stream_name(c.topic, c.partition), c.offset, c.metadata or "") for c in found]
         return [use for use in uses if use.offset >= 0]
 
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
-        wanted = [rdkafka.ConsumerGroupTopicPartitions(group, _commits(offsets, token))]
-        with self._asking("group", group) as asked:
-            future = asked.alter_consumer_group_offsets(wanted, request_timeout=self._seconds)[
-                group
-            ]
-            _check(future.result().topic_partitions)
+        with _explained("group", group), closing(self._outsider(group)) as outsider:
+            _check(outsider.commit(offsets=_commits(offsets, token), asynchronous=False))
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = [admin.NewTopic(topic, partitions, config=dict(config))]
         with self._asking("topic", topic) as asked:
-            failure = asked.create_topics(wanted, request_timeout=self._seconds)[topic].exception()
+            failure = asked.create_topics(wanted)[topic].exception()
         if failure:
             refusals.check_creation(failure.args[0].name(), failure.args[0].str(), topic)
 
@@ -144,7 +145,7 @@ class LibraryClient:
             "linger.ms": 10 if retry else 0,
             "batch.size": 256 << 10,
             "message.max.bytes": client.MAX_VALUE_BYTES + (1 << 20),
-            "message.timeout.ms": int(self._seconds * 1000) + 1000,
+            "message.timeout.ms": int(self._config.request_seconds * 1000) + 1000,
             "partitioner": "murmur2_random",  # as Java's client and kafka-python have it
         }
         return _Producer(self._connect(rdkafka.Producer, {}, options))
@@ -159,7 +160,7 @@ class LibraryClient:
             "partition.assignment.strategy": "range" if place.role == "run" else "roundrobin",
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(500, session_ms // 4),
-            "max.poll.interval.ms": max(300_000, session_ms),
+            "max.poll.interval.ms": max(60_000, session_ms),
             "enable.auto.commit": False,
         }
 
@@ -172,6 +173,9 @@ class LibraryClient:
 
     def close(self) -> None:
         self._admin = None
+
+    def _outsider(self, group: str) -> Any:
+        return self._connect(rdkafka.Consumer, {}, {"group.id": group, "enable.auto.commit": False})
 
     def _await_empty(self, group: str, instance: str) -> None:
         """A second `run` that joined would take partitions from the first, and so stop both."""
@@ -190,11 +194,16 @@ class LibraryClient:
         asked.poll(0)
         self._heard.clear()
         with _explained(kind, which):
-            yield asked
+            try:
+                yield asked
+            except KafkaException as error:
+                if error.args[0].name().startswith("_"):  # the client's own, such as a timeout
+                    self.close()  # or it would wait for the same dead broker for minutes
+                raise
 
     def _reach(self) -> Any:
         asked = self._connect(admin.AdminClient, {}, {"error_cb": self._heard.append})
-        seconds = min(self._seconds, refusals.CONNECT_SECONDS)
+        seconds = min(self._config.request_seconds, refusals.CONNECT_SECONDS)
         cluster = asked.describe_cluster(request_timeout=seconds)
         if cluster.exception() is None:
             self._config.note_brokers((node.host, node.port) for node in cluster.result().nodes)
@@ -267,11 +276,13 @@ class _Consumer:
         errors, start = list(map(Message.error, messages)), 0
         for at in compress(range(len(errors)), errors) if any(errors) else ():
             self._take_records(messages[start:at])
-            if errors[at].name() != "_PARTITION_EOF":
+            start, name = at + 1, errors[at].name()
+            if name == "_PARTITION_EOF":
+                stream = stream_name(messages[at].topic(), messages[at].partition())
+                self._next[stream] = messages[at].offset(), self._next[stream][1]
+            elif name != "GROUP_AUTHORIZATION_FAILED":  # it looks for a group that it never uses
                 self._error = errors[at]
                 return
-            stream, start = stream_name(messages[at].topic(), messages[at].partition()), at + 1
-            self._next[stream] = messages[at].offset(), self._next[stream][1]
         self._take_records(messages[start:])
 
     def _take_records(self, messages: list[Any]) -> None:
@@ -283,10 +294,13 @@ class _Consumer:
 
 
 def _records(number: int, messages: list[Any]) -> Records:
-    try:
-        headers = list(map(Message.headers, messages))
-    except (UnicodeError, SystemError):
-        headers = list(map(_headers, messages))
+    headers: list[Headers | None] = []
+    each = map(Message.headers, messages)
+    while len(headers) < len(messages):
+        try:
+            headers.extend(each)
+        except (UnicodeError, SystemError):
+            headers.append(None)  # a name is not UTF-8. Asked again, it would crash the process
     first, last = messages[0], messages[-1]
     # Both only rise, so the ends mostly tell all.
     offsets = list(range(first.offset(), last.offset() + 1)[: len(messages) + 1])
@@ -304,12 +318,6 @@ def _records(number: int, messages: list[Any]) -> Records:
 
 def _epoch(message: Any) -> int:
     return client.NO_EPOCH if (epoch := message.leader_epoch()) is None else int(epoch)
-
-
-def _headers(message: Any) -> Headers | None:
-    with suppress(UnicodeError, SystemError):  # a name that is not UTF-8
-        return list(message.headers() or ())
-    return None
 
 
 class _Producer:
@@ -369,6 +377,7 @@ class _Member(client.Member):
         return self._consumer.consumer_group_metadata()
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
+        deadline = time.monotonic() + self._config.request_seconds
         with _explained("group", self.group):
             try:
                 _check(self._consumer.commit(offsets=_commits(offsets, token), asynchronous=False))
@@ -378,3 +387,5 @@ class _Member(client.Member):
                     self.leave()
                     raise refusals.Rebalance(self.group) from None
                 raise
+        if time.monotonic() > deadline:  # it has tried again, and the first attempt may yet land
+            raise refusals.explain("REQUEST_TIMED_OUT", "group", self.group)

@@ -31,6 +31,7 @@ _LOG.setLevel(logging.INFO)
 
 _DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
 _TEXTS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
+_UNREADABLE = errors.CorruptRecordError, errors.UnsupportedCodecError
 _NEEDS = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
 
 
@@ -57,7 +58,9 @@ def _name(error: Any) -> str:
 def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
     try:
         yield
-    except errors.KafkaError as error:
+    except (Outage, StreamdpError):
+        raise
+    except Exception as error:  # it passes on those of sockets, TLS and SASL as they are
         raise refusals.explain(_name(error), kind, which) from None
 
 
@@ -180,7 +183,7 @@ class LibraryClient:
             partition_assignment_strategy=[_Assignor(place)],
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(500, session_ms // 4),
-            max_poll_interval_ms=max(300_000, session_ms),
+            max_poll_interval_ms=max(60_000, session_ms),
         )
         return _Member(self._config, place, connect, partial(self._asking, "group", place.group))
 
@@ -198,7 +201,7 @@ class LibraryClient:
                     brokers = admin.describe_cluster()["brokers"]
                     self._config.note_brokers((each["host"], each["port"]) for each in brokers)
                 yield admin
-            except errors.KafkaError:
+            except Exception:
                 self.close()  # it would go on asking a coordinator or a controller that has moved
                 raise
 
@@ -231,10 +234,13 @@ class LibraryClient:
                 try:
                     more = {"bootstrap_servers": servers, "kafka_client": network}
                     return kind(**self._options | options | more)
-                except errors.KafkaTimeoutError:
-                    networks[-1].close()  # or its thread would stay
-        except (errors.KafkaConfigurationError, ValueError):
-            raise SettingsError("kafka-python refuses these client properties together") from None
+                except Exception as error:
+                    if networks:
+                        networks.pop().close()  # or its thread would stay
+                    if isinstance(error, errors.KafkaConfigurationError):
+                        raise SettingsError(
+                            "kafka-python refuses these client properties"
+                        ) from None
         finally:
             _LOG.removeHandler(heard)
         raise refusals.diagnose(heard.words, self._config.servers_text, self._config.protocol)
@@ -244,25 +250,32 @@ class _Consumer:
     def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
         self._consumer, self._topics = consumer, client.topics_of(offsets)
         self._at = {partition.stream: _at(partition) for partition in offsets}
+        self._taken: list[Records] = []
         consumer.assign(list(self._at.values()))
         for partition, offset in offsets.items():
             consumer.seek(_at(partition), offset)
 
     def poll(self, seconds: float) -> list[Records]:
-        with self._reading():
-            polled = self._consumer.poll(1000 * seconds, client.POLL_RECORDS)
-        return [_records(stream_name(*at), records) for at, records in polled.items()]
+        taken, self._taken = self._taken, []
+        return taken or self._take(seconds, client.POLL_RECORDS)
 
     def position(self, stream: str) -> int:
         with self._reading():
-            return int(self._consumer.position(self._at[stream], timeout_ms=0))
+            return 0 if self._taken else int(self._consumer.position(self._at[stream], 0))
 
     def pause_only(self, streams: Collection[str]) -> None:
+        # It may be holding back an error. A pause would drop that, and leave it in an endless loop.
+        self._taken += self._take(0, 1)
         for stream, at in self._at.items():
             (self._consumer.pause if stream in streams else self._consumer.resume)(at)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False)
+
+    def _take(self, seconds: float, most: int) -> list[Records]:
+        with self._reading():
+            polled = self._consumer.poll(1000 * seconds, most)
+        return [_records(stream_name(*at), records) for at, records in polled.items()]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -271,7 +284,7 @@ class _Consumer:
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
             raise refusals.OffsetLost from None
         except Exception as error:  # each codec has errors of its own
-            if isinstance(error, errors.BrokerResponseError) and _name(error) != "CORRUPT_MESSAGE":
+            if isinstance(error, errors.KafkaError) and not isinstance(error, _UNREADABLE):
                 raise refusals.explain(_name(error), "topic", self._topics) from None
             raise refusals.Unreadable from None
 
@@ -377,11 +390,12 @@ class _Member(client.Member, kafka.ConsumerRebalanceListener):  # type: ignore[m
     def _poll(self, seconds: float) -> None:
         self._may_join = seconds > 0
         if self._may_join or self._share is not None:
-            try:
-                self._consumer.poll(1000 * seconds)
-            except errors.KafkaError as error:
-                if not isinstance(error.__cause__, _Interruption):
-                    raise refusals.explain(_name(error), "group", self.group) from None
+            with _explained("group", self.group):
+                try:
+                    self._consumer.poll(1000 * seconds)
+                except errors.KafkaError as error:
+                    if not isinstance(error.__cause__, _Interruption):
+                        raise
 
     def _generation(self) -> object:
         identity = self._consumer.group_metadata()

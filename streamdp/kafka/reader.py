@@ -6,6 +6,7 @@ they take turns of so many *records*. A turn's end is fixed before it begins, fr
 the broker reports, and all partitions wait until it is reached, through a quota or an outage.
 """
 
+import math
 import time
 from bisect import bisect_left
 from collections import deque
@@ -45,6 +46,8 @@ class Cursor:
     epochs: list[tuple[int, int]]
     stable_end: int = 0  # no transaction is open below this offset
     end: int = 0
+    gap_end: int = 0  # retention has deleted what lay below
+    doubted_epoch: int = NO_EPOCH
     moving_at: float = field(default_factory=time.monotonic)  # no transaction held it up then
     offsets: list[int] = field(default_factory=list)
     payloads: list[Any] = field(default_factory=list)
@@ -58,6 +61,10 @@ class Cursor:
         first = bisect_left(offsets, self.fetched)
         if first and NO_EPOCH != known < epochs[first - 1]:
             raise Truncated(records.stream)  # a later leader has written below what was read
+        if not first and NO_EPOCH != known < epochs[0] != self.doubted_epoch:
+            # A client may miss that the new leader cut the log. Reading back will show it.
+            self.doubted_epoch = epochs[0]
+            raise OffsetLost
         if first == len(offsets):
             return
         for epoch in sorted(set(epochs[first:]) - {known}) if epochs[-1] != known else ():
@@ -107,7 +114,7 @@ class Reader:
         self._consumer: Consumer | None = None
         self._paused: set[str] = set()
         self._one_at_a_time = False
-        self._looked_at = -_LOOK_SECONDS
+        self._looked_at = -math.inf
 
     @property
     def behind(self) -> bool:
@@ -140,6 +147,7 @@ class Reader:
                 break
             if time.monotonic() > deadline:
                 self.look()  # a client that has lost its brokers just gives no records
+                turn.stop = min(turn.stop, cursor.end)
                 return None
             self._fetch(cursor, 0.1)
         chunk = cursor.take(ready)
@@ -147,14 +155,16 @@ class Reader:
         if not over:
             return Piece(chunk, None)
         self._turns.popleft()
-        cursor.offset = turn.stop if turn.left else cursor.offset
+        cursor.offset = max(turn.stop, cursor.offset) if turn.left else cursor.offset
         return Piece(chunk, cursor.offset)
 
     def look(self) -> None:
         """Learn where each partition ends."""
         now, ends = time.monotonic(), {}
         if thorough := now - self._looked_at >= _LOOK_SECONDS:
+            oldest = self._client.log_offsets(self._partitions(), "oldest")
             self._find_partitions()
+            self._skip_gaps(oldest)
             ends = self._client.log_offsets(self._partitions(), "newest")
         for stream, stable_end in self._client.log_offsets(self._partitions(), "stable").items():
             cursor = self.cursors[stream]
@@ -219,17 +229,25 @@ class Reader:
         newest = self._client.log_offsets(self._partitions(), "newest")
         # A topic that was made again is neither a gap nor a truncation.
         require_same_topics(self._client.partitions(self._ids), self._ids)
+        self._skip_gaps(oldest)
         starts = {}
         for stream, cursor in self.cursors.items():
             if cursor.fetched > newest[stream]:
                 raise Truncated(stream)
-            if cursor.fetched < oldest[stream]:
-                self.skipped += report_gap(stream, cursor.fetched, oldest[stream])
-                cursor.fetched = oldest[stream]
             # The last records are read again, so that their epoch is checked and the client has it.
             back = 0 if cursor.epochs[-1][1] == NO_EPOCH else LOOK_BACK
             starts[cursor.partition] = max(oldest[stream], cursor.fetched - back)
         return self._client.consumer(starts)
+
+    def _skip_gaps(self, oldest: dict[str, int]) -> None:
+        """The buffer goes too, or the gap would begin where a fetch ended."""
+        for stream, first in oldest.items():
+            cursor = self.cursors[stream]
+            if (unread := max(cursor.offset, cursor.gap_end)) < first:
+                self.skipped += report_gap(stream, unread, first)
+                cursor.gap_end = cursor.fetched = first
+                cursor.offsets, cursor.payloads, cursor.size = [], [], 0
+                self._drop_consumer()
 
     def _drop_consumer(self) -> None:
         if self._consumer:

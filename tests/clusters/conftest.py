@@ -3,8 +3,8 @@ import os
 import pytest
 
 from tests.broker import missing_tools
-from tests.clusters.clients import CLIENTS, choose
 from tests.clusters.proxy import Proxy
+from tests.kafka.pipeline import CLIENTS, choose
 from tests.workers.fleet import Fleet
 
 

@@ -2,9 +2,9 @@
 
 from contextlib import ExitStack, closing
 
-from tests.clusters.clients import CLIENTS, choose
 from tests.clusters.cluster import poll
 from tests.clusters.load import Load
+from tests.kafka.pipeline import CLIENTS, choose
 from tests.workers.fleet import Fleet, settle
 
 PARTITIONS = 5

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from tests.clusters.clients import CLIENTS, choose
 from tests.clusters.cluster import Cluster, poll
 from tests.clusters.load import Load
 from tests.clusters.ordeal import LONG_SESSION, Ordeal
+from tests.kafka.pipeline import CLIENTS, choose
 from tests.support import wait_for
 from tests.workers.fleet import Fleet, account
 

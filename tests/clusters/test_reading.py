@@ -2,22 +2,29 @@
 
 import pytest
 
+from streamdp.kafka.reader import TURN_RECORDS
 from tests.clusters.quota import limit_fetching
 from tests.clusters.records import batch_sizes, padded
-from tests.kafka.pipeline import values
+from tests.kafka.pipeline import CLIENTS, choose, values
 
 LARGE_BATCHES = {"batch_size": 1_000_000, "batch_num_messages": 100_000, "linger_ms": 10_000}
 
 
-def test_it_learns_every_record_under_a_quota(broker, fleet, proxy, client):
-    # Kafka averages over ten seconds, so the first 4 MB are free.
-    fleet.create()
-    fleet.produce(padded(2200, 3000), batch_size=16_384)
-    limit_fetching(broker, fleet.group, 400_000)
-    daemon = fleet.run(*client, "-X", f"client.id={fleet.group}", batch=100)
-    daemon.reach(2200, seconds=90)
-    daemon.stop()
-    assert fleet.group_offsets() == {0: 2200}
+def test_under_a_quota_it_learns_the_same_model_whatever_the_lengths(broker, fleet, proxy):
+    """With one seed, the weights are equal only if the records come in the same order."""
+    count, daemons = TURN_RECORDS + 152, []
+    for size in 3000, 100:
+        fleet.create(2, topic := f"{fleet.topic}-{size}")
+        fleet.produce(padded(count, size), 0, topic, batch_size=16_384)
+        fleet.produce(values(count), 1, topic)
+        for client in CLIENTS:
+            fleet.group = f"{topic}-{client}"
+            # Kafka averages over ten seconds, so the first 4 MB are free.
+            limit_fetching(broker, fleet.group, 400_000)
+            flags = *choose(client), "-X", f"client.id={fleet.group}", "--seed", 1
+            daemons.append(fleet.run(*flags, topic=topic, state=fleet.group, batch=100))
+    weights = [daemon.reach(2 * count, seconds=90)["weights"] for daemon in daemons]
+    assert weights == [weights[0]] * 4 and any(weights[0][0])
     assert proxy.throttled_fetches
 
 

@@ -33,6 +33,10 @@ x2 = "raw"
 """
 
 
+def choose(client):
+    return "--kafka-client", client
+
+
 def values(count):
     return [json.dumps(record).encode() for record in sphere(count)]
 
@@ -41,7 +45,9 @@ class Daemon:
     def __init__(self, arguments, log, env=None, command="run"):
         self.port, self._log = free_port(), log
         words = [*STREAMDP, command, *map(str, arguments), "--listen", str(self.port)]
-        env = {"STREAMDP_KAFKA_CLIENT": USUAL_CLIENT} | (env or {})
+        env = env or {}
+        if CLIENTS[0] != USUAL_CLIENT:
+            env = {"STREAMDP_KAFKA_CLIENT": USUAL_CLIENT} | env
         with log.open("wb") as errors:
             self.process = subprocess.Popen(
                 words, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | env
@@ -177,12 +183,16 @@ class Pipeline:
         consumer.close()
         return messages
 
+    def client_flag(self):
+        """None for the usual one, since release 1.0.0 has no such flag."""
+        return [] if self.kafka_client == USUAL_CLIENT else choose(self.kafka_client)
+
     def arguments(self, state="state", batch=10, servers=None, from_beginning=True, topic=None):
         return [
             *("--config", self.folder / "streamdp.toml", "--state", self.folder / state),
             *("--kafka", servers or self.broker.address),
             *("--topic", topic or self.topic, "--group", self.group),
-            *("--kafka-client", self.kafka_client),
+            *self.client_flag(),
             *("--batch-size", batch, "--publish-interval", 0.05),
             *(["--from-beginning"] if from_beginning else []),
         ]

@@ -6,9 +6,11 @@ import re
 import shutil
 import signal
 import time
+from contextlib import closing
 
 import confluent_kafka as rdkafka
 import pytest
+from kafka import KafkaProducer
 
 from tests.kafka.pipeline import CLIENTS, FULL_SIZE, values
 from tests.kafka.schema_registry import avro, framed, record_schema
@@ -110,6 +112,23 @@ def test_a_damaged_batch_pauses_it_between_turns(pipeline, each_client, broker):
     daemon.stop()
     pipeline.set_group_offset(20)
     pipeline.learn(10)
+
+
+def test_a_header_name_that_is_not_utf8(pipeline, each_client, broker):
+    class NotUtf8(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    pipeline.create()
+    with closing(KafkaProducer(bootstrap_servers=broker.address, linger_ms=1000)) as producer:
+        for at, value in enumerate(values(10)):
+            producer.send(pipeline.topic, value, headers=[(NotUtf8("h") if at == 4 else "h", b"v")])
+    daemon = pipeline.run()
+    if each_client == "confluent":
+        daemon.reach(10)
+    else:  # it cannot parse past that record, and to skip the rest would lose the others' slots
+        daemon.until(lambda: daemon.model() and "unreadable" in (daemon.status()["reason"] or ""))
+        assert daemon.model()["records"] == 0
 
 
 def test_an_open_batch_outlasts_a_rebalance(pipeline):

@@ -90,6 +90,7 @@ def test_properties_that_agree_with_streamdp_are_accepted(caplog):
         ("request.required.acks", "0", "no effect"),
         ("message.send.max.retries", "5", "no effect"),
         ("check.crcs", "false", "no effect"),
+        ("api.version.request", "false", "no effect"),
     ],
 )
 def test_what_streamdp_decides_is_overridden_with_a_warning(client, name, value, warning, caplog):

@@ -23,7 +23,7 @@ class Fleet(Pipeline):
             *("--config", self.folder / "streamdp.toml", "--kafka", self.broker.address),
             *("--topic", self.topic, "--group", self.group, *SESSION),
             *("--model-topic", self.model_topic, "--updates-topic", self.updates_topic),
-            *("--kafka-client", self.kafka_client),
+            *self.client_flag(),
         ]
         log = self.folder / f"{command}-{len(self._daemons)}.log"
         self._daemons.append(Daemon([*arguments, *more], log, command=command))
