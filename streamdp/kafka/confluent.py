@@ -95,7 +95,10 @@ class LibraryClient:
         wanted = {TopicPartition(p.topic, p.number): spec for p in partitions}
         with self._asking("topic", client.topics_of(partitions)) as asked:
             found = asked.list_offsets(wanted, isolation_level=level, request_timeout=self._seconds)
-            return {stream_name(p.topic, p.partition): f.result().offset for p, f in found.items()}
+            ends = {stream_name(p.topic, p.partition): f.result().offset for p, f in found.items()}
+            if min(ends.values()) < 0:  # with no error, if it cannot reach a leader
+                raise KafkaException(rdkafka.KafkaError(rdkafka.KafkaError.LEADER_NOT_AVAILABLE))
+        return ends
 
     def commits(self, group: str) -> list[Use]:
         # Its admin client would list them, but crashes the process if the coordinator is moving.
@@ -197,8 +200,8 @@ class LibraryClient:
             try:
                 yield asked
             except KafkaException as error:
-                if error.args[0].name().startswith("_"):  # the client's own, such as a timeout
-                    self.close()  # or it would wait for the same dead broker for minutes
+                if error.args[0].name() != "UNKNOWN_TOPIC_OR_PART":
+                    self.close()  # or it would keep to a dead broker or an old epoch for minutes
                 raise
 
     def _reach(self) -> Any:
