@@ -5,6 +5,7 @@ as a StreamdpError. tests/kafka/test_contract.py holds both clients to what is s
 """
 
 import base64
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -21,6 +22,9 @@ from streamdp.sources.ledger import stream_name
 # Below the "stable" offset, no transaction is open.
 End = Literal["oldest", "stable", "newest"]
 
+# streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
+COMMIT_TOKEN = re.compile("[0-9a-f]{32}")
+SCORER_TOKEN = "streamdp-scorer"
 NO_EPOCH = -1
 MAX_VALUE_BYTES = 32 << 20
 FETCH_BYTES = 4 << 20
@@ -57,6 +61,13 @@ class Use(NamedTuple):
     stream: str
     offset: int
     token: str  # a commit's metadata
+
+
+def stored_commit(topic: str, number: int, offset: int, metadata: str | None) -> Use:
+    """confluent-kafka writes a zero byte after a token, and reads stray bytes after one without."""
+    text = metadata or ""
+    ours = re.match(f"{COMMIT_TOKEN.pattern}|{SCORER_TOKEN}", text)
+    return Use(stream_name(topic, number), offset, ours[0] if ours else text.rstrip("\0"))
 
 
 class Entry(NamedTuple):

@@ -54,6 +54,14 @@ def _check(answers: list[Any]) -> list[Any]:
     return answers
 
 
+def _stored(commit: Any) -> Use:
+    try:
+        metadata = commit.metadata
+    except UnicodeDecodeError as error:
+        metadata = error.object.decode(errors="replace")
+    return client.stored_commit(commit.topic, commit.partition, commit.offset, metadata)
+
+
 def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
     return [TopicPartition(p.topic, p.number, offset, token) for p, offset in offsets.items()]
 
@@ -105,11 +113,8 @@ class LibraryClient:
         with self._asking("group", group) as asked, closing(self._outsider(group)) as outsider:
             topics = asked.list_topics(timeout=self._config.request_seconds).topics
             wanted = [TopicPartition(t, number) for t in topics for number in topics[t].partitions]
-            found = (
-                _check(outsider.committed(wanted, self._config.request_seconds)) if wanted else []
-            )
-        uses = [Use(stream_name(c.topic, c.partition), c.offset, c.metadata or "") for c in found]
-        return [use for use in uses if use.offset >= 0]
+            found = _check(wanted and outsider.committed(wanted, self._config.request_seconds))
+        return [_stored(each) for each in found if each.offset >= 0]
 
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         with _explained("group", group), closing(self._outsider(group)) as outsider:

@@ -9,13 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client import Client, Partition, Place, Records, open_client
+from streamdp.kafka.client import SCORER_TOKEN, Client, Partition, Place, Records, open_client
 from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.logs import Truncated
 from streamdp.kafka.reader import Piece, Reader
 from streamdp.kafka.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
 from streamdp.kafka.scorer_group import own_offsets, shared_group
-from streamdp.kafka.usage import SCORER_TOKEN
 from streamdp.settings import KafkaSettings
 from streamdp.sources.ledger import topic_of
 
@@ -36,6 +35,8 @@ class Inbox:
         self._share: dict[str, Partition] | None = None
         self._done: dict[str, int] = {}  # where each stream's last turn ended
         self._uncommitted: dict[Partition, int] = {}
+        self.finished = 0  # records, in turns that are over
+        self._in_turn = 0
         self._partitions = patiently(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
 
     def begin(self) -> int:
@@ -67,7 +68,9 @@ class Inbox:
         except (Truncated, PrivacyError):  # a new log, which a scorer may read from its start
             self._drop_share()
             return None
+        self._in_turn += len(piece.chunk.offsets) if piece else 0
         if piece and self._share and piece.turn_end is not None:
+            self.finished, self._in_turn = self.finished + self._in_turn, 0
             stream = piece.chunk.stream
             self._done[stream] = self._uncommitted[self._share[stream]] = piece.turn_end
         return piece
@@ -114,4 +117,4 @@ class Inbox:
     def _drop_share(self) -> None:
         if self._reader:
             self._reader.close()
-        self._reader, self._share, self._uncommitted = None, None, {}
+        self._reader, self._share, self._uncommitted, self._in_turn = None, None, {}, 0

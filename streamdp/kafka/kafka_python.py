@@ -21,6 +21,7 @@ from streamdp.kafka import client, refusals
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client import End, Entry, Partition, Place, Records, Use
 from streamdp.kafka.config import ClientConfig
+from streamdp.kafka.header_names import tolerate_any_header_name
 from streamdp.kafka.oauth import OAUTH_PROPERTIES, Tokens
 from streamdp.sources.ledger import stream_name
 
@@ -28,6 +29,7 @@ from streamdp.sources.ledger import stream_name
 _LOG = logging.getLogger("kafka")
 _LOG.propagate = False
 _LOG.setLevel(logging.INFO)
+tolerate_any_header_name()
 
 _DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
 _TEXTS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
@@ -132,8 +134,8 @@ class LibraryClient:
     def commits(self, group: str) -> list[Use]:
         with self._asking("group", group) as admin:
             found = admin.list_group_offsets(group)[group]
-        uses = [Use(stream_name(*at), c.offset, c.metadata or "") for at, c in found.items()]
-        return [use for use in uses if use.offset >= 0]
+        commits = [(*at, c.offset, c.metadata) for at, c in found.items() if c.offset >= 0]
+        return list(itertools.starmap(client.stored_commit, commits))
 
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         with self._asking("group", group) as admin:
@@ -257,7 +259,7 @@ class _Consumer:
 
     def poll(self, seconds: float) -> list[Records]:
         taken, self._taken = self._taken, []
-        return taken or self._take(seconds, client.POLL_RECORDS)
+        return taken + self._take(0 if taken else seconds, client.POLL_RECORDS)
 
     def position(self, stream: str) -> int:
         with self._reading():

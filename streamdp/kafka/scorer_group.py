@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import claims_topic
-from streamdp.kafka.client import Client
+from streamdp.kafka.client import COMMIT_TOKEN, Client
 from streamdp.kafka.refusals import Missing
-from streamdp.kafka.usage import COMMIT_TOKEN
 
 
 def own_offsets(client: Client, group: str) -> dict[str, int]:

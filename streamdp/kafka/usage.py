@@ -1,20 +1,16 @@
 """What the brokers remember of the records that a group has used, on any of its topics."""
 
-import re
 from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic
-from streamdp.kafka.client import Client, End, Partition, Use
+from streamdp.kafka.client import COMMIT_TOKEN, SCORER_TOKEN, Client, End, Partition, Use
 from streamdp.kafka.logs import epochs_below
 from streamdp.kafka.refusals import Missing
 from streamdp.sources.ledger import topic_of
 
-# streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
-COMMIT_TOKEN = re.compile("[0-9a-f]{32}")
-SCORER_TOKEN = "streamdp-scorer"
 _CLAIM_TOKEN = "workers"
 
 

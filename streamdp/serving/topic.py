@@ -40,7 +40,6 @@ class TopicScorer:
         self._route = f"{', '.join(map(repr, settings.kafka.topics))} into {scoring.output_topic!r}"
         self._begun = False
         self._unwritten: list[Piece] = []
-        self._uncounted = 0  # outputs of a turn that is not over
         self._troubled_at: float | None = None
         self.background = Background("topic", self._step, self._close)
 
@@ -97,10 +96,7 @@ class TopicScorer:
             origins = (f"{chunk.stream}:{offset}" for offset in chunk.offsets)
             outputs += map(Output, keys, answers, origins)
         self._outbox.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
-        for chunk, turn_end in self._unwritten:
-            self._uncounted += len(chunk.offsets)
-            if turn_end is not None:
-                self._status.outputs, self._uncounted = self._status.outputs + self._uncounted, 0
+        self._status.outputs = self._inbox.finished
         self._unwritten = []
 
     def _note_trouble(self, reason: str) -> None:

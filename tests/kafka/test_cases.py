@@ -114,7 +114,7 @@ def test_a_damaged_batch_pauses_it_between_turns(pipeline, each_client, broker):
     pipeline.learn(10)
 
 
-def test_a_header_name_that_is_not_utf8(pipeline, each_client, broker):
+def test_a_header_name_that_is_not_utf8_stops_nothing(pipeline, each_client, broker):
     class NotUtf8(str):
         def encode(self, *_):
             return b"\xff\xfe"
@@ -122,13 +122,14 @@ def test_a_header_name_that_is_not_utf8(pipeline, each_client, broker):
     pipeline.create()
     with closing(KafkaProducer(bootstrap_servers=broker.address, linger_ms=1000)) as producer:
         for at, value in enumerate(values(10)):
-            producer.send(pipeline.topic, value, headers=[(NotUtf8("h") if at == 4 else "h", b"v")])
+            producer.send(
+                pipeline.topic,
+                value,
+                headers=[("a", b""), (NotUtf8("h") if at == 4 else "h", b"v")],
+            )
     daemon = pipeline.run()
-    if each_client == "confluent":
-        daemon.reach(10)
-    else:  # it cannot parse past that record, and to skip the rest would lose the others' slots
-        daemon.until(lambda: daemon.model() and "unreadable" in (daemon.status()["reason"] or ""))
-        assert daemon.model()["records"] == 0
+    daemon.reach(10)
+    assert "rejected" not in daemon.log
 
 
 def test_an_open_batch_outlasts_a_rebalance(pipeline):

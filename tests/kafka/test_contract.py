@@ -10,9 +10,10 @@ import pytest
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import Entry, Place, Use, open_client
+from streamdp.kafka.client import SCORER_TOKEN, Entry, Place, Use, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.refusals import Disallowed, Missing, OffsetLost, Rebalance, Shared, patiently
+from tests.kafka.pipeline import CLIENTS
 from tests.support import wait_for
 
 
@@ -143,6 +144,17 @@ def test_an_offset_outside_the_log_is_never_reset(pipeline, client, two, stack, 
     consumer = stack.enter_context(closing(client.consumer({two[0]: offset})))
     with pytest.raises(OffsetLost):
         wait_for(lambda: consumer.poll(0.05))
+
+
+@pytest.mark.parametrize("token", ["0123456789abcdef" * 2, SCORER_TOKEN])
+def test_a_token_is_read_as_either_client_wrote_it(pipeline, client, two, member, token):
+    for partition, name in zip(two, CLIENTS, strict=True):
+        with closing(
+            open_client(client_config(pipeline.settings(kafka_client=name).kafka))
+        ) as writer:
+            writer.commit_from_outside(pipeline.group, {partition: 0}, token)
+    for _ in range(10):
+        assert [commit.token for commit in client.commits(pipeline.group)] == [token, token]
 
 
 def test_a_commit_is_tied_to_the_join_before_it(pipeline, client, two, member):

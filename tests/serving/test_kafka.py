@@ -11,6 +11,7 @@ import confluent_kafka as rdkafka
 import pytest
 
 from streamdp import Model
+from streamdp.kafka.reader import TURN_RECORDS
 from tests.broker import PASSWORD
 from tests.kafka.schema_registry import avro, framed, record_schema
 from tests.kafka.test_security import sasl, tls
@@ -149,6 +150,23 @@ def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp
     scorer.until(lambda: sum(pipeline.group_offsets().values()) == count)
     scorer.until(lambda: len(scored.keys()) == count, seconds=15)
     assert [int(message.key()) for message in scored.messages] == [v["n"] for v in scored.values()]
+
+
+def test_its_progress_moves_by_turns_and_not_by_fetches(pipeline, serve, outputs, tmp_path):
+    pipeline.create()
+    count, seen = 2 * TURN_RECORDS + 100, set()
+    pipeline.produce([json.dumps({"a": 1, "note": "n" * 4000})] * count)
+    path = publish(tmp_path / "model.json", model(1))
+    scorer = serve("--model", path, *outputs().flags, "--from-beginning")
+
+    def finished():
+        seen.update(
+            [done := scorer.metric("scorer_outputs_total"), *pipeline.group_offsets().values()]
+        )
+        return done == count
+
+    began(scorer).until(finished)
+    assert seen <= {0, TURN_RECORDS, 2 * TURN_RECORDS, count}
 
 
 def test_no_offset_is_committed_for_an_output_that_was_refused(pipeline, serve, outputs, tmp_path):

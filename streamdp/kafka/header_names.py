@@ -1,0 +1,42 @@
+"""Lets kafka-python read past a header whose name is not UTF-8, which brokers accept.
+
+It would fail on that record and on the rest of its batch, and one record must not stop the daemon.
+Its public classes offer no way round, so this is the one place that reaches into them, and only
+once such a record has come. If a later release differs, reading pauses there.
+"""
+
+from typing import Any
+
+from kafka.errors import CorruptRecordError
+from kafka.record.default_records import DefaultRecordBatch
+from kafka.record.util import decode_varint
+
+_plain_next = DefaultRecordBatch.__next__
+
+
+def tolerate_any_header_name() -> None:
+    DefaultRecordBatch.__next__ = _next_record
+
+
+def _next_record(batch: Any) -> Any:
+    try:
+        return _plain_next(batch)
+    except CorruptRecordError as error:
+        if not isinstance(error.__context__, UnicodeDecodeError):
+            raise
+    data, at = batch._buffer, batch._pos
+    for _ in ("length", "attributes", "timestamp", "offset"):
+        at = decode_varint(data, at)[1]
+    for _ in ("key", "value"):
+        at = _field(data, at).stop
+    count, at = decode_varint(data, at)
+    for _ in range(count):
+        name = _field(data, at)
+        data[name] = bytes(name.stop - name.start)
+        at = _field(data, name.stop).stop
+    return _plain_next(batch)
+
+
+def _field(data: bytearray, at: int) -> slice:
+    length, start = decode_varint(data, at)
+    return slice(start, start + max(length, 0))
