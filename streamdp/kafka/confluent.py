@@ -256,11 +256,8 @@ class _Consumer:
         raise refusals.explain(name, "topic", self._topics)
 
     def position(self, stream: str) -> int:
-        if self._taken or self._error:
-            return 0
-        return int(
-            max(self._next[stream][0], self._consumer.position([self._at(stream)])[0].offset)
-        )
+        # Its own position runs one ahead after the end of a partition, which would lose a record.
+        return 0 if self._taken else self._next[stream][0]
 
     def pause_only(self, streams: Collection[str]) -> None:
         if pausing := set(streams) - self._paused:

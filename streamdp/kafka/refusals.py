@@ -97,7 +97,9 @@ def diagnose(words: str, servers: str, protocol: str) -> Outage:
     if re.search("Failed to acquire SASL OAUTHBEARER token", words):
         return Outage(NO_TOKEN)
     # kafka-python drops a refusal that arrives together with the hang-up.
-    refused = r"SaslAuthenticationFailed|SASL authentication error|identified as.*\n.*disconnected"
+    refused = (
+        r"SaslAuthenticationFailed|SASL authentication error|identified(.*\n){1,2}.*disconnected"
+    )
     if protocol.startswith("SASL") and re.search(refused, words):
         return Mistaken(
             f"authentication failed: {broker} refused the username or password, or the token"

@@ -120,6 +120,14 @@ def test_only_committed_records_are_read_and_the_position_passes_markers(
     assert consumer.position(stream) == 4
 
 
+def test_the_position_never_passes_a_record_that_is_yet_to_come(pipeline, client, two, stack):
+    pipeline.produce(3)
+    consumer = stack.enter_context(closing(client.consumer({two[0]: 0})))
+    time.sleep(1.5)  # so that the client meets the log's end before it is polled
+    assert len(read_to(consumer, two[0].stream, 3)) == 3
+    assert consumer.position(two[0].stream) == 3
+
+
 def test_pauses_lose_and_repeat_nothing(pipeline, client, two, stack):
     for number in 0, 1:
         pipeline.produce([bytes(1000)] * 12_000, number)
