@@ -69,7 +69,7 @@ def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
 class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
         self._config, self._admin, self._heard = config, None, list[Any]()
-        properties = config.properties
+        self._has_joined, properties = False, config.properties
         # A question to a dead broker takes all of this time to fail.
         self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
         login = ("sasl.mechanism", "sasl.username", "sasl.password")
@@ -173,8 +173,10 @@ class LibraryClient:
         }
 
         def connect() -> Any:
-            if place.instance:
+            # Only at the start: this question can abort the process if a broker stops meanwhile.
+            if place.instance and not self._has_joined:
                 self._await_empty(place.group, place.instance)
+            self._has_joined = True
             return self._connect(rdkafka.Consumer, tuning, options)
 
         return _Member(self._config, place, connect)
