@@ -7,11 +7,13 @@ import re
 import tomllib
 import typing
 from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from streamdp.durations import seconds_in
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
@@ -26,6 +28,7 @@ TABLE_TYPES = {
 } | {"scoring": ScoringSettings}
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
 _SHIFTING_ENCODINGS = re.compile("iso2022|^hz$|utf-7|escape|idna|punycode")
+_NEEDS = {"per": "person", "lifetime_epsilon": "per", "event_window": "event_id"}
 ANSWER_KEYS = "prediction", "probabilities", "error", "model"
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
@@ -137,6 +140,8 @@ def _tidy(key: str, value: Any) -> Any:
         return dict(_flatten(value))
     if key == "threshold" and isinstance(value, str) and value.startswith("."):
         return f"0{value}"
+    if key == "per":
+        return seconds_in(key, value)
     if key == "listen":
         return str(value)
     return value.item() if getattr(value, "shape", None) == () else value
@@ -211,9 +216,14 @@ def _check_together(settings: Settings) -> None:
         _distinct("classes", source.classes)
     if (privacy.person is None) != (privacy.max_per_person is None):
         raise SettingsError("person and max_per_person must be set together")
-    if privacy.person is not None and privacy.person == source.label:
-        raise SettingsError("the person field cannot be the label")
-    for role, name in ("label", source.label), ("person", privacy.person):
+    for setting, needed in _NEEDS.items():
+        if getattr(privacy, setting) is not None and getattr(privacy, needed) is None:
+            raise SettingsError(f"{setting} needs {needed}, which is not set")
+    roles = {"label": source.label, "person": privacy.person, "event id": privacy.event_id}
+    for (earlier, one), (role, other) in combinations(roles.items(), 2):
+        if one is not None and one == other:
+            raise SettingsError(f"the {role} field cannot be the {earlier}")
+    for role, name in roles.items():
         if name in features:
             raise SettingsError(f"the {role} field {name!r} cannot also be a feature")
     if both := sorted(features.keys() & source.ignore):

@@ -10,6 +10,7 @@ MAX_CLASSES = 256
 MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20
 MAX_DOCUMENT_BYTES = 256 << 20  # of a model that is fetched from a URL
+MAX_EVENT_WINDOW = 100_000_000
 
 # These keep a batch's integer sums exact; privacy/README.md does the arithmetic.
 MAX_BATCH_SIZE = 1_000_000

@@ -8,10 +8,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Generic, Protocol, TypeVar
 
-from streamdp.clock import Clock
+from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.formats.base import Decoder
 from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.people import Cap, Counts, CountsInMemory
+from streamdp.privacy.events import EventLog
+from streamdp.privacy.gate import Gate
+from streamdp.privacy.people import Counts, CountsInMemory
 from streamdp.remote.reports import ReportBatcher
 from streamdp.remote.updates import UpdateBatcher
 from streamdp.schema.document import Document
@@ -22,6 +24,15 @@ from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
 from streamdp.training.rounds import Rounds
+
+LIFETIME_SPENT = (
+    "another period would pass the lifetime epsilon, so learning has stopped for good. The model "
+    "still predicts"
+)
+IDS_LOST = (
+    "the group has used events whose ids this state does not know, so it only notes ids until it "
+    "has read a whole event window. The model still predicts"
+)
 
 
 class Batcher(Protocol):
@@ -38,8 +49,21 @@ B = TypeVar("B", bound=Batcher, covariant=True)
 class Pipeline(Generic[B]):
     """Yields each batch after the learner has applied it."""
 
-    def __init__(self, batcher: B, learner: Learner) -> None:
-        self.batcher, self._learner = batcher, learner
+    def __init__(self, batcher: B, learner: Learner, gate: Gate | None = None) -> None:
+        self.batcher, self._learner, self._gate = batcher, learner, gate
+        self.periods = gate.periods if gate else None
+
+    @property
+    def period_is_over(self) -> bool:
+        """It ends with the next batch, or at a flush."""
+        return self.periods is not None and self.periods.is_over
+
+    @property
+    def halted(self) -> str | None:
+        """Why nothing is learned from the records that come. No record's content affects it."""
+        if self.periods and self.periods.spent:
+            return LIFETIME_SPENT
+        return IDS_LOST if self._gate and self._gate.in_doubt else None
 
     def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
         return self._apply(self.batcher.feed(chunk, decoder))
@@ -53,29 +77,38 @@ class Pipeline(Generic[B]):
             yield update, spans
 
 
-def memory_pipeline(learner: Learner) -> Pipeline[RecordBatcher]:
-    """Its counts of people start at zero, so with a cap the learner must not have met a record."""
-    return _record_pipeline(learner, RejectionLog(), CountsInMemory(os.urandom(32)))
+def memory_pipeline(learner: Learner, clock: Clock = SYSTEM_CLOCK) -> Pipeline[RecordBatcher]:
+    """It knows no person and no event, so a learner that counts those must have met no record."""
+    return _record_pipeline(learner, RejectionLog(), CountsInMemory(os.urandom(32)), None, clock)
 
 
 def daemon_pipeline(
-    learner: Learner, rejections: RejectionLog, counts: Counts, offsets: Mapping[str, int]
+    learner: Learner,
+    rejections: RejectionLog,
+    counts: Counts,
+    offsets: Mapping[str, int],
+    events: EventLog | None = None,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Pipeline[Batcher]:
     """It takes workers' sums, owners' reports or raw records, as the settings say."""
     if learner.spec.settings.kafka.updates_topic:
         return Pipeline(UpdateBatcher(learner, offsets, rejections), learner)
     if learner.spec.local:
         return Pipeline(ReportBatcher(learner.spec, learner.snapshot, rejections), learner)
-    return _record_pipeline(learner, rejections, counts)
+    return _record_pipeline(learner, rejections, counts, events, clock)
 
 
 def _record_pipeline(
-    learner: Learner, rejections: RejectionLog, counts: Counts
+    learner: Learner,
+    rejections: RejectionLog,
+    counts: Counts,
+    events: EventLog | None,
+    clock: Clock,
 ) -> Pipeline[RecordBatcher]:
     spec = learner.spec
     entropy = Entropy(spec.settings.privacy.seed, learner.state.step)
-    cap = None if spec.plan.max_per_person is None else Cap(spec.plan.max_per_person, counts)
-    return Pipeline(RecordBatcher(spec, learner.snapshot, entropy, rejections, cap), learner)
+    gate = Gate(spec.plan, counts, events, clock) if spec.plan.counts_keys else None
+    return Pipeline(RecordBatcher(spec, learner.snapshot, entropy, rejections, gate), learner, gate)
 
 
 class WorkerPipeline:

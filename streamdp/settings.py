@@ -4,13 +4,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_PER_PERSON
+from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_EVENT_WINDOW, MAX_PER_PERSON
 
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Name = Annotated[str, Meta(min_length=1)]
 DateOrder = Literal["dmy", "mdy"]
+
+USUAL_EVENT_WINDOW = 1_000_000
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -36,6 +38,14 @@ class PrivacySettings(Table, frozen=True):
     passes: Annotated[int, Meta(ge=1, le=1000)] = 1
     topic_epsilon: dict[str, Positive] = {}
     seed: Annotated[int, Meta(ge=0)] | None = None
+    per: Annotated[float, Meta(ge=0.001, le=1e15)] | None = None  # in seconds
+    lifetime_epsilon: Positive | None = None
+    event_id: Name | None = None
+    event_window: Annotated[int, Meta(ge=1, le=MAX_EVENT_WINDOW)] | None = None
+
+    @property
+    def remembered_slots(self) -> int | None:
+        return None if self.event_id is None else self.event_window or USUAL_EVENT_WINDOW
 
 
 class InputSettings(Table, frozen=True):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdp import codec
-from streamdp.clock import SYSTEM_CLOCK
+from streamdp.clock import SYSTEM_CLOCK, ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.pipeline import WorkerPipeline, memory_pipeline
@@ -24,7 +24,8 @@ class Run:
         self.spec = ModelSpec(make_settings(**self._settings))
         self.learner = Learner(self.spec)
         self.learner.state.id = "test"
-        self.pipeline = memory_pipeline(self.learner)
+        self.clock = ManualClock()
+        self.pipeline = memory_pipeline(self.learner, self.clock)
         self.learner.adopt_header(header)
         self.decoder = decoder or MappingDecoder()
         self.keep, self.updates, self.documents = keep, [], []
@@ -78,22 +79,6 @@ class Run:
     @property
     def model(self):
         return Model(self.learner.document())
-
-
-class ManualClock:
-    """Time passes only by `sleep`, which returns at once."""
-
-    def __init__(self):
-        self.now = 1000.0
-
-    def monotonic(self):
-        return self.now
-
-    def time(self):
-        return self.now
-
-    def sleep(self, seconds):
-        self.now += seconds
 
 
 def answers(model, records):

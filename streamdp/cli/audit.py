@@ -37,7 +37,7 @@ def audit(epsilon: float, delta: float, effort: float, seed: int | None) -> None
                 f"{finding.guesses:,}",
                 f"{finding.right / finding.guesses:.1%}",
                 f"{finding.claim.delta:g}",
-                f"{finding.claim.epsilon:g}",
+                f"{finding.claim.epsilon:.3g}",
                 f"{finding.estimate:.2f}",
                 f"{finding.lower_bound:.2f}",
                 "REFUTED" if finding.refuted else "stands",

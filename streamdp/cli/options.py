@@ -33,6 +33,8 @@ PRIVACY = [
     Flag("--delta", "X", "Default 1e-8. 0 selects pure DP, the 2013 method."),
     Flag("--person", "FIELD", "Protect each person, who is named by this field."),
     Flag("--max-per-person", "K", "How many of one person's records count."),
+    Flag("--per", "DURATION", "The cap and epsilon hold for each period this long, such as 30d."),
+    Flag("--lifetime-epsilon", "X", "With --per: stop learning before all periods cost more."),
     Flag("--passes", "N", "Read a file N times, dividing the budget."),
     Flag("--classes", "A,B", "The label's values. Of two, the second is the positive one."),
     Flag("--batch-size", "N", "Default: derived from the budget."),
@@ -50,6 +52,8 @@ FORMAT = [
 RECORDS = [
     Flag("--label", "FIELD", "The field to predict."),
     Flag("--ignore", "A,B", "Fields to leave out, such as ids."),
+    Flag("--event-id", "FIELD", "An event whose id, in this field, comes again counts once."),
+    Flag("--event-window", "N", "Remember an id for N further records. Default 1000000."),
     Flag("--seed", "N", "Repeatable, and NOT private."),
 ]
 TERMS = [

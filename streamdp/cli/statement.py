@@ -9,12 +9,14 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as /v1/privacy does.")
 def statement(state: str, as_json: bool) -> None:
     """Print one page for a privacy officer, from the stored state."""
+    from streamdp.clock import SYSTEM_CLOCK
     from streamdp.schema.spec import ModelSpec
     from streamdp.scoring.predictor import parse_document
-    from streamdp.service.statement import as_text, make_statement
+    from streamdp.service.statement import make_statement
+    from streamdp.service.statement_page import as_text
     from streamdp.service.store import read_checkpoint
 
     checkpoint = read_checkpoint(Path(state))
     document = parse_document(bytes(checkpoint.document))
-    facts = make_statement(ModelSpec(checkpoint.fixed), document)
+    facts = make_statement(ModelSpec(checkpoint.fixed), document, SYSTEM_CLOCK.time())
     click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))

@@ -24,6 +24,8 @@ class Rejection(NamedTuple):
 
 
 NO_PERSON = Rejection("missing person key")
+NO_EVENT_ID = Rejection("missing event id")
+REPEAT = Rejection("a repeat of an event", routine=True)
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Rows:
     labels: Integers  # the index of the class, or REJECTED
     rejections: dict[int, Rejection]  # by slot
     # For each slot, with `Layout.list_unknown`: the sorted names of the fields that are not in
-    # the layout, the label, the person or ignored. Empty for a rejected slot. Otherwise None.
+    # the layout, the label, an identifier or ignored. Empty for a rejected slot. Otherwise None.
     unknown: list[tuple[str, ...]] | None = None
     # For each slot, with `Layout.person`: the canonical key, even if the slot is rejected.
     people: list[str | None] | None = None
@@ -43,10 +45,11 @@ class Rows:
     items: dict[int, Array] = field(default_factory=dict)
     weights: Array | None = None  # how much each slot counts in the gradient, if not 1
     notices: dict[int, Rejection] = field(default_factory=dict)  # by slot
+    event_ids: list[str | None] | None = None  # like `people`, with `Layout.event_id`
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """Without the notices, which were logged when each part was read."""
+        """Without the notices and the keys, which were used when each part was read."""
         if len(parts) == 1:
             return parts[0]
         starts = accumulate((len(part.labels) for part in parts), initial=0)
@@ -59,9 +62,8 @@ class Rows:
                 for slot, rejection in part.rejections.items()
             },
             parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
-            parts[0].people and list(chain.from_iterable(part.people or () for part in parts)),
-            {i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
-            np.concatenate([part.each_weight for part in parts]),
+            items={i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
+            weights=np.concatenate([part.each_weight for part in parts]),
         )
 
     @property
@@ -74,8 +76,13 @@ class Rows:
 
     @property
     def problems(self) -> Mapping[int, Rejection]:
-        """For the log: why slots add nothing, apart from the cap; and the notices."""
-        keyless = {slot: NO_PERSON for slot, key in enumerate(self.people or ()) if key is None}
+        """For the log: why slots add nothing, apart from the cap and repeats; and the notices."""
+        keyless = {
+            slot: rejection
+            for keys, rejection in ((self.event_ids, NO_EVENT_ID), (self.people, NO_PERSON))
+            for slot, key in enumerate(keys or ())
+            if key is None
+        }
         return self.notices | keyless | self.rejections
 
 

@@ -90,8 +90,8 @@ class _LineReader:
         self._types = [float if place in floats else str for place in range(self._width)]
         # A label that is a whole number is quicker to parse as one, unless it is also a field.
         self._label = places[layout.label] if layout.label else None
-        others = [layout.person, *(field.name for field in layout.fields)]
-        if self._label in {places[name] for name in others if name is not None}:
+        others = [*layout.identifiers, *(field.name for field in layout.fields)]
+        if self._label in {places[name] for name in others}:
             self._label = None
         builder = RowBuilder(layout, places, self._padded_width, notation)
         self.rows = TwoSpeedReader(builder, self._plain, self._fast_like).rows

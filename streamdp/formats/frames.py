@@ -56,7 +56,7 @@ class RowPicker(FieldPicker):
 
     def __init__(self, warned: set[str], layout: Layout) -> None:
         super().__init__(layout)
-        self._exact = {layout.key(name) for name in (layout.label, layout.person) if name}
+        self._exact = {layout.key(name) for name in (layout.label, *layout.identifiers) if name}
         self._warned = warned
         self._categories = {
             f.name for f in layout.fields if isinstance(f, SparseField) and not f.skips_numbers

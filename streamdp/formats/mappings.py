@@ -143,8 +143,8 @@ class FieldPicker:
         key, written = self._keys[name], value.written
         if isinstance(written, dict):
             relied_on = any(self._known_as(f"{name}.{part}") for part in ("scale", "value"))
-        elif self._layout.person and key == self._keys[self._layout.person]:
-            relied_on = True  # under a second spelling, a person would get a second cap
+        elif key in map(self._keys.__getitem__, self._layout.identifiers):
+            relied_on = True  # under a second spelling, it would be another person or event
         else:
             as_number = not self._layout.notation or key in self._strict_keys
             relied_on = as_number and isinstance(written, int | float)

@@ -79,7 +79,7 @@ class RowBuilder:
         self._blank = tuple(math.nan if place in packed else None for place in range(width))
         self._label_place = -1 if layout.label is None else places[layout.label]
         self.only_numbers = not (
-            self._others or layout.person is not None or self._label_place in {-1, *packed}
+            self._others or layout.identifiers or self._label_place in {-1, *packed}
         )
         if self.only_numbers:
             codes[self._label_place] = "q"
@@ -111,7 +111,8 @@ class RowBuilder:
         notices: dict[int, Rejection] = {}
         cells = self._read_numbers(records, rejections, notices)
         labels = self._read_labels(records, rejections)
-        people = self._read_people(records, rejections)
+        people = self._read_keys(layout.person, records, rejections)
+        event_ids = self._read_keys(layout.event_id, records, rejections)
         items = {}
         for index, field, read in self._others:
             values = list(map(itemgetter(self._places[field.name]), records))
@@ -143,6 +144,7 @@ class RowBuilder:
             people,
             items,
             notices=notices,
+            event_ids=event_ids,
         )
 
     def _note(
@@ -180,13 +182,13 @@ class RowBuilder:
             cells[:, index] = np.frombuffer(numbers)
         return cells
 
-    def _read_people(
-        self, records: list[Values], rejections: dict[int, Rejection]
+    def _read_keys(
+        self, name: str | None, records: list[Values], rejections: dict[int, Rejection]
     ) -> list[str | None] | None:
-        if (name := self._layout.person) is None:
+        if name is None:
             return None
         keys = list(map(itemgetter(self._places[name]), records))
-        # Beside its exact spelling, a rounded key would give its person a second cap.
+        # Beside its exact spelling, a rounded key would be another person or another event.
         for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
             keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
         return list(map(canonical_text, keys))

@@ -26,10 +26,10 @@ class Row(NamedTuple):
 
 
 class RowReader:
-    """It looks at no label and no person."""
+    """It looks at no label and no identifier."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = replace(layout, label=None, person=None, list_unknown=False)
+        self._layout = replace(layout, label=None, person=None, event_id=None, list_unknown=False)
         self._picker = FieldPicker(self._layout)
         fields = layout.fields
         self._get = tuple_getter([field.name for field in fields])

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from streamdp.lab.bounds import best_accuracy, least_accuracy, least_epsilon
 from streamdp.lab.canaries import Design, Traces, collect, footprint
 from streamdp.privacy.matrix import Array
-from streamdp.schema.document import Guarantee
+from streamdp.privacy.plan import Loss
 
-# The chance that one attack refutes a true claim. An audit makes at most five attacks.
+# The chance that one attack refutes a true claim. An audit makes at most nine attacks.
 RISK = 1e-7
 # One canary in this many is not guessed, and serves to look for noise that comes again.
 REHEARSAL = 10
@@ -23,7 +23,7 @@ FEWEST_BATCHES = 200
 
 class Finding(NamedTuple):
     name: str
-    claim: Guarantee
+    claim: Loss
     guesses: int
     right: int
 
@@ -52,12 +52,18 @@ def designs(delta: float, effort: float = 1.0) -> list[Design]:
     # One axis, because pure noise is at its weakest in one dimension.
     chosen = [Design("pure noise", 6000, pure=True)]
     if delta == 0:
-        chosen.append(Design("person cap", 10_000, pure=True, cap=2, visits=3))
+        chosen += [
+            Design("person cap", 10_000, pure=True, cap=2, visits=3),
+            Design("periods", 3000, pure=True, cap=1, visits=2, periods=True),
+            Design("event ids", 6000, pure=True, visits=2, event_ids=True),
+        ]
     else:
         chosen += [
             Design("independent Gaussian", 3000, width=32),
             Design("correlated Gaussian", 10_000, width=8, bands=32),
             Design("person cap", 4000, width=8, bands=4, cap=2, visits=3),
+            Design("periods", 1500, width=8, bands=8, cap=1, visits=6, periods=True),
+            Design("event ids", 2000, width=16, visits=2, event_ids=True),
         ]
     return [d._replace(batches=max(FEWEST_BATCHES, round(d.batches * effort))) for d in chosen]
 
@@ -69,15 +75,19 @@ def examine(
     seed: int | None = None,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Finding:
-    """The better of two attacks: one trusts a cap to stop later visits, and one does not."""
-    traces = collect(design, epsilon, delta, seed, advance)
-    findings = [_attack(design, traces, visits) for visits in {1, design.visits}]
+    """The better of two attacks: one trusts the product to keep its rule, and one does not."""
+    traces, weight = collect(design, epsilon, delta, seed, advance), design.cap or 1
+    readings = [(traces.sums, footprint(design, design.visits))]
+    if design.periods:
+        readings.append((traces.steps, np.ones(design.visits)))
+    elif design.visits > 1:
+        readings.append((traces.sums, footprint(design, 1)))
+    findings = [_attack(design, traces, seen, shape * weight) for seen, shape in readings]
     return max(findings, key=lambda finding: finding.right)
 
 
-def _attack(design: Design, traces: Traces, visits: int) -> Finding:
-    shape = footprint(design, visits) * (design.cap or 1)
-    scores = traces.sums @ shape / (shape @ shape)  # a canary's sign, plus noise
+def _attack(design: Design, traces: Traces, seen: Array, shape: Array) -> Finding:
+    scores = seen @ shape / (shape @ shape)  # a canary's sign, plus noise
     scores, signs = _without_repeated_noise(scores, traces.signs)
     right = scores * signs > 0
     guesses = len(right)

@@ -1,8 +1,8 @@
 """Sends canaries through the real learner, and reads their traces from the published weights.
 
-A canary is a record, or a person's records, with a coin toss for a label and one huge field.
-Its clipped gradient is ±C along that field's axis, and the two signs are neighbouring streams.
-While a canary can still affect its axis, no other canary uses that axis.
+A canary is a record, an event's copies or a person's records, with a coin toss for a label and one
+huge field. Its clipped gradient is ±C along that field's axis, and the two signs are neighbouring
+streams. While a canary can still affect its axis, no other canary uses that axis.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,12 +12,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.lab.training import Trainer, plain_update
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import band_coefficients
-from streamdp.schema.document import Guarantee
+from streamdp.privacy.plan import Loss
 
 # Far past the clip, so that a clip that is too wide shows.
 CANARY_SIZE = 100.0
@@ -33,11 +34,13 @@ class Design(NamedTuple):
     bands: int = 1
     cap: int | None = None
     visits: int = 1  # successive batches in which a canary has records
+    periods: bool = False  # each batch is one, so every visit counts
+    event_ids: bool = False  # a canary's records are copies of one event
 
     @property
     def repeats(self) -> int:
-        """Records in each visit: one more than a cap allows in all."""
-        return (self.cap or 0) + 1
+        """Records in each visit: one more than may count."""
+        return (self.cap or self.event_ids) + 1
 
     @property
     def window(self) -> int:
@@ -54,9 +57,10 @@ class Design(NamedTuple):
 
 
 class Traces(NamedTuple):
-    claim: Guarantee  # as the model states it
+    claim: Loss  # as the model states it, for as many periods as a canary is in
     signs: NDArray[np.int64]  # each canary's secret: 1 or −1
     sums: Array  # canaries × window: what was released on its axis, in units of C
+    steps: Array  # canaries × visits: the same, if each batch began a segment of its own
 
 
 def collect(
@@ -70,6 +74,8 @@ def collect(
         seed=seed,
         person="person" if design.cap else None,
         max_per_person=design.cap,
+        per="1s" if design.periods else None,
+        event_id="event" if design.event_ids else None,
         bands=design.bands,
         batch_size=design.batch_size,
         step_size=STEP_SIZE,
@@ -77,18 +83,25 @@ def collect(
         l2=0.0,
         averaging="none",
     )
-    trainer = Trainer(settings, MappingDecoder())
+    trainer = Trainer(settings, MappingDecoder(), clock := ManualClock())
     random = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the noise's
     labels = random.integers(2, size=(design.batches + design.visits) * design.width)
 
-    published = [trainer.weights]
+    published, stated = [trainer.weights], trainer.learner.document().privacy
     for batch in _batches(design, names, labels.tolist()):
         published += trainer.feed(batch)
+        if design.periods:
+            clock.sleep(1)
+            trainer.finish()
+            if trainer.learner.state.periods <= design.visits:
+                stated = trainer.learner.document().privacy
         advance(1)
 
-    sums = _by_canary(design, _released_sums(design, np.array(published)))
+    claim = Loss(stated.lifetime_epsilon or stated.epsilon, stated.lifetime_delta or stated.delta)
+    steps = np.diff(published, axis=0) * design.batch_size / STEP_SIZE
+    sums = _by_canary(design, _released_sums(design, steps))
     signs = 2 * labels[(design.visits - 1) * design.width :][: len(sums)] - 1
-    return Traces(trainer.learner.document().privacy, signs, sums)
+    return Traces(claim, signs, sums, _by_canary(design, steps)[:, : design.visits])
 
 
 def footprint(design: Design, visits: int) -> Array:
@@ -105,6 +118,8 @@ def _batches(design: Design, names: list[str], labels: list[int]) -> Iterator[li
             record = zeros | {names[canary % len(names)]: CANARY_SIZE, "y": labels[canary]}
             if design.cap:
                 record["person"] = canary
+            if design.event_ids:
+                record["event"] = canary
             records.append(record)
         yield records * design.repeats
 
@@ -114,11 +129,10 @@ def _coefficients(design: Design) -> Array:
     return whole / float(whole[0])
 
 
-def _released_sums(design: Design, weights: Array) -> Array:
-    """Undo the steps, then the decoding of correlated noise, so that the noise is independent."""
-    gradients = np.diff(weights, axis=0) * design.batch_size / STEP_SIZE
+def _released_sums(design: Design, steps: Array) -> Array:
+    """Undo the decoding of correlated noise, so that the noise is independent."""
     coefficients = _coefficients(design)
-    return np.column_stack([np.convolve(axis, coefficients)[: len(axis)] for axis in gradients.T])
+    return np.column_stack([np.convolve(axis, coefficients)[: len(axis)] for axis in steps.T])
 
 
 def _by_canary(design: Design, sums: Array) -> Array:

@@ -3,7 +3,10 @@
 import math
 from typing import Any
 
+from streamdp.durations import in_words
 from streamdp.errors import SettingsError
+from streamdp.privacy.plan import Plan
+from streamdp.schema.claims import rounded_up
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
@@ -16,6 +19,7 @@ from streamdp.training.tuning import batch_noise, default_batch_size
 RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
 SCALING_BATCHES = 8  # until the numbers' scales are roughly known
 RAREST = 1e-9
+SHOWN_PERIODS = 4, 12, 52
 FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels
 
 
@@ -48,6 +52,16 @@ def forecast(
         else 0,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
+    } | _lifetime(plan)
+
+
+def _lifetime(plan: Plan) -> dict[str, Any]:
+    if plan.period_seconds is None:
+        return {}
+    return {
+        "period_seconds": plan.period_seconds,
+        "lifetime_epsilon": {str(n): plan.lifetime(n).epsilon for n in SHOWN_PERIODS},
+        "most_periods": plan.most_periods,
     }
 
 
@@ -78,6 +92,11 @@ def as_text(facts: dict[str, Any]) -> str:
         f"{facts['noise_in_mean_gradient']:.1%} of the clip in a batch's mean gradient",
         "Batch size": after("batch_size"),
     }
+    if seconds := facts.get("period_seconds"):
+        losses = [f"{rounded_up(e)} after {n}" for n, e in facts["lifetime_epsilon"].items()]
+        rows["Lifetime ε"] = f"{', '.join(losses)} periods of {in_words(seconds)}"
+        if most := facts["most_periods"]:
+            rows["Learning stops"] = f"after {most:,} period" + "s" * (most > 1)
     if facts["records_for_names"]:
         rows["Field names"] = f"{after('records_for_names')}, unless a CSV header gives them"
     rows["First useful model"] = f"about {after('records_to_useful_model')}; weak signals take more"

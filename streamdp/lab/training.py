@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.formats.base import Decoder
 from streamdp.pipeline import memory_pipeline
 from streamdp.privacy.matrix import Array
@@ -29,9 +30,9 @@ def plain_update(names: Sequence[str]) -> dict[str, Any]:
 class Trainer:
     """For two classes. `feed` and `finish` give the published weights after each step."""
 
-    def __init__(self, settings: Settings, decoder: Decoder) -> None:
+    def __init__(self, settings: Settings, decoder: Decoder, clock: Clock = SYSTEM_CLOCK) -> None:
         self.learner = Learner(ModelSpec(settings))
-        self._decoder, self._pipeline = decoder, memory_pipeline(self.learner)
+        self._decoder, self._pipeline = decoder, memory_pipeline(self.learner, clock)
 
     @property
     def weights(self) -> Array:

@@ -2,30 +2,46 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamdp.privacy.entropy import Secret
 
 
+class Period(Struct, frozen=True):
+    """The newest period in which a slot was taken. It is stored with its counts."""
+
+    origin: float = 0.0  # when the first one began
+    number: int = -1  # how many lengths of a period after that
+    used: int = 0  # the periods in which a slot was taken
+    open: bool = False
+
+
 class Counts(Protocol):
-    """Exact counts of records used, by keyed hash. Nothing is ever evicted."""
+    """Exact counts of records used, by keyed hash. Only a period's end evicts any."""
 
     @property
     def hash_key(self) -> bytes: ...
+
+    @property
+    def period(self) -> Period: ...
 
     def read(self, people: Sequence[int]) -> Mapping[int, int]:
         """The counts of at least those of `people` who have any."""
 
     def increase(self, charges: Mapping[int, int]) -> None: ...
 
+    def start_over(self, period: Period) -> None:
+        """Delete all counts, and store the period, both or neither."""
+
 
 class CountsInMemory(Secret):
     def __init__(self, hash_key: bytes) -> None:
-        self.hash_key = hash_key
+        self.hash_key, self.period = hash_key, Period()
         self._counts: Counter[int] = Counter()
 
     def read(self, people: Sequence[int]) -> Mapping[int, int]:
@@ -34,6 +50,23 @@ class CountsInMemory(Secret):
     def increase(self, charges: Mapping[int, int]) -> None:
         self._counts.update(charges)
 
+    def start_over(self, period: Period) -> None:
+        self.period, self._counts = period, Counter()
+
+
+def keyed_hashes(
+    keys: Sequence[str | None], hash_key: bytes, purpose: bytes = b""
+) -> Iterator[int | None]:
+    """Two keys with one hash are taken for one, which can only make fewer records count."""
+    blank = hashlib.blake2b(key=hash_key, digest_size=8, person=purpose)
+    for key in keys:
+        if key is None:
+            yield None
+            continue
+        hasher = blank.copy()
+        hasher.update(key.encode(errors="surrogatepass"))
+        yield int.from_bytes(hasher.digest(), signed=True)
+
 
 class Cap(Secret):
     """Charges are held while their batch is open, so a commit never covers unused records."""
@@ -41,12 +74,11 @@ class Cap(Secret):
     def __init__(self, limit: int, counts: Counts) -> None:
         self._limit = limit
         self._counts = counts
-        self._hasher = hashlib.blake2b(key=counts.hash_key, digest_size=8)
         self._held: Counter[int] = Counter()
 
     def admit(self, keys: Sequence[str | None], charges: Counter[int]) -> NDArray[np.bool_]:
         """Which slots may count. `charges` is their open batch's, and grows by those."""
-        people = [None if key is None else self._hash(key) for key in keys]
+        people = list(keyed_hashes(keys, self._counts.hash_key))
         used = self._counts.read([person for person in people if person is not None])
         admitted = np.zeros(len(people), np.bool_)
         for slot, person in enumerate(people):
@@ -60,9 +92,3 @@ class Cap(Secret):
         """Call when a batch closes, before its noisy values go anywhere."""
         self._counts.increase(charges)
         self._held -= charges
-
-    def _hash(self, key: str) -> int:
-        # Two people who collide share one cap, which only makes them more private.
-        hasher = self._hasher.copy()
-        hasher.update(key.encode(errors="surrogatepass"))
-        return int.from_bytes(hasher.digest(), signed=True)

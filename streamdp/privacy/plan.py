@@ -1,13 +1,16 @@
 """From a budget to noise scales. The same object states the claim."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from streamdp.errors import SettingsError
+from streamdp.privacy.matrix import Array
 
 # The part of δ that pays for thresholding field names.
 NAMES_DELTA_SHARE = 0.1
@@ -17,15 +20,34 @@ ROUNDING_MARGIN = 1 + 1e-9
 LARGEST_SCALE = 2**57
 LARGEST_MULTIPLIER = 10_000
 TOO_SMALL = "each record's budget is too small to learn from: raise epsilon"
+MOST_PERIODS = 2**53
 
 
 @lru_cache(maxsize=64)
 def largest_rho(epsilon: float, delta: float) -> float:
     """A ρ for which ρ-zCDP implies (ε, δ)-DP. Every order α gives one, so take the best."""
+    orders, slack = _conversions(delta)
+    return float(np.max((epsilon - slack) / orders))
+
+
+@lru_cache(maxsize=64)
+def least_epsilon(rho: float, delta: float) -> float:
+    """The other way round."""
+    orders, slack = _conversions(delta)
+    return float(np.min(orders * rho + slack)) * ROUNDING_MARGIN
+
+
+def _conversions(delta: float) -> tuple[Array, Array]:
+    """Orders α, and for each the amount by which ε must pass αρ."""
     excess = np.logspace(-6, 9, 30_001)  # α − 1
     log_alpha = np.log1p(excess)
     slack = (-math.log(delta) - log_alpha) / excess - np.log1p(1 / excess)
-    return float(np.max((epsilon - slack) / (1 + excess)))
+    return 1 + excess, slack
+
+
+class Loss(NamedTuple):
+    epsilon: float
+    delta: float
 
 
 @dataclass(frozen=True)
@@ -51,6 +73,9 @@ class Plan:
     passes: int = 1
     finds_names: bool = False
     topic_epsilon: Mapping[str, float] = field(default_factory=dict)
+    period_seconds: float | None = None  # with it, ε and δ are for one period
+    lifetime_limit: float | None = None  # on the ε of all periods together
+    event_window: int | None = None  # for how many slots an event's id is remembered
 
     def __post_init__(self) -> None:
         if not (0 < self.epsilon < math.inf and 0 <= self.delta < 1):
@@ -59,6 +84,10 @@ class Plan:
             raise SettingsError(TOO_SMALL)
         if self.passes > 1 and self.max_per_person is not None:
             raise SettingsError("passes cannot be combined with a person field")
+        if self.passes > 1 and self.event_window is not None:
+            raise SettingsError("passes cannot be combined with event_id: each would be a repeat")
+        if not self.allows(1):
+            raise SettingsError("lifetime_epsilon must be at least epsilon, which one period costs")
         if not all(0 < epsilon <= self.epsilon for epsilon in self.topic_epsilon.values()):
             raise SettingsError("no topic's epsilon may be above epsilon, which is the one stated")
 
@@ -70,6 +99,11 @@ class Plan:
     def cap(self) -> int:
         """How many records may differ between neighbouring streams."""
         return self.max_per_person or 1
+
+    @property
+    def counts_keys(self) -> bool:
+        """Whether a slot counts only if its person's key or its event's id admits it."""
+        return self.max_per_person is not None or self.event_window is not None
 
     @property
     def names_delta(self) -> float:
@@ -90,6 +124,26 @@ class Plan:
         """Noise scale over sensitivity, for a statistic that has a record's whole budget."""
         unit = 2**20
         return Share(self.per_record, self.pure).scale(unit) / unit
+
+    def lifetime(self, periods: int) -> Loss:
+        """Of one person who has records in so many periods. ρ and δ′ add up, as does a pure ε."""
+        if periods <= 1:
+            return Loss(self.epsilon, self.delta)
+        if self.rho is None:
+            return Loss(periods * self.epsilon, 0.0)
+        epsilon = least_epsilon(periods * self.rho, self.delta - self.names_delta)
+        return Loss(epsilon, min(1.0, self.delta + (periods - 1) * self.names_delta))
+
+    def allows(self, periods: int) -> bool:
+        """Three periods of 0.1 are within a limit of 0.3, however floats round them."""
+        limit = self.lifetime_limit
+        return limit is None or self.lifetime(periods).epsilon <= limit + 2 * math.ulp(limit)
+
+    @cached_property
+    def most_periods(self) -> int | None:
+        if self.lifetime_limit is None:
+            return None
+        return bisect_left(range(1, MOST_PERIODS), True, key=lambda n: not self.allows(n))
 
     def for_topic(self, topic: str | None) -> "Plan":
         if topic is None or topic not in self.topic_epsilon:

@@ -1,5 +1,6 @@
 """DPClassifier."""
 
+import datetime
 import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
@@ -46,6 +47,12 @@ class DPClassifier(base.MiniBatchClassifier):
         Optional. How to read "1,234" ("." or ",") and "01/02/2024" ("dmy" or "mdy").
     person, max_per_person
         Protect each person, named by this field of `x`, and use this many of their records.
+    per, lifetime_epsilon
+        Optional. The cap and the budget hold for each period of this length, such as "30d".
+        Learning stops, with a warning in the log, before all periods pass `lifetime_epsilon`.
+    event_id, event_window
+        Optional. A record is passed over if the id in this field of `x` was among the last
+        `event_window` records, which is a million by default.
     seed
         Makes the noise repeatable, and the model not private.
     warm_start
@@ -80,6 +87,10 @@ class DPClassifier(base.MiniBatchClassifier):
         date_order: str | None = None,
         person: str | None = None,
         max_per_person: int | None = None,
+        per: str | datetime.timedelta | None = None,
+        lifetime_epsilon: float | None = None,
+        event_id: str | None = None,
+        event_window: int | None = None,
         clip: float | None = None,
         quality_share: float | None = None,
         batch_size: int | None = None,
@@ -105,6 +116,10 @@ class DPClassifier(base.MiniBatchClassifier):
         self.date_order = date_order
         self.person = person
         self.max_per_person = max_per_person
+        self.per = per
+        self.lifetime_epsilon = lifetime_epsilon
+        self.event_id = event_id
+        self.event_window = event_window
         self.clip = clip
         self.quality_share = quality_share
         self.batch_size = batch_size
@@ -171,7 +186,7 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """`w` is one weight for all rows, or one for each."""
-        rows, labels = split_rows(X, self.person), _values(y)
+        rows, labels = split_rows(X, (self.person, self.event_id)), _values(y)
         weights = _values(w) if _is_column(w) else [w] * len(labels)
         if not dataframe.into_frame(X).columns:  # as when no row holds a word: polars has no rows
             rows = [{}] * len(labels)

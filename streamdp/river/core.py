@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import logging
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +14,7 @@ from streamdp.errors import PrivacyError
 from streamdp.field_log import FieldLog
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.weights import WeightedDecoder
-from streamdp.pipeline import memory_pipeline
+from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
 from streamdp.privacy.matrix import Array
 from streamdp.river.frames import ColumnWatch, Row
@@ -28,6 +29,8 @@ from streamdp.sources.base import Chunk
 from streamdp.training.learner import Learner, LearnerState
 from streamdp.training.warm_start import warm_state
 
+log = logging.getLogger(__name__)
+
 
 class _Secrets:
     def __init__(self, learner: Learner) -> None:
@@ -37,6 +40,7 @@ class _Secrets:
         self.waiting: list[Any] = []
         self.offset = learner.state.records
         self.room = self.pipeline.batcher.room()
+        self.spent = False
 
 
 class Core:
@@ -66,6 +70,8 @@ class Core:
     def learn(self, record: Any) -> None:
         with self._lock:
             secrets = self._secrets or self._begin()
+            if secrets.pipeline.periods and not self._enter_period(secrets):
+                return
             secrets.waiting.append(record)
             if len(secrets.waiting) >= secrets.room:
                 self._hand_over(secrets)
@@ -75,8 +81,8 @@ class Core:
         with self._lock:
             settled = None
             if settings.features is None and not learner.state.discovery.stage.discovering:
-                person = settings.privacy.person or ""
-                settled = [*learner.encoding.names, *settings.input.ignore, person]
+                keys = settings.privacy.person or "", settings.privacy.event_id or ""
+                settled = [*learner.encoding.names, *settings.input.ignore, *keys]
             (self._secrets or self._begin()).columns.note(row, settled)
 
     def with_settings(self, settings: Settings) -> "Core":
@@ -113,13 +119,27 @@ class Core:
         self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:
-        if self.learner.spec.plan.max_per_person is not None and self.learner.state.records:
+        plan = self.learner.spec.plan
+        if plan.counts_keys and self.learner.state.records:
+            lost = "how many of each person's records" if plan.max_per_person else "which events"
             raise PrivacyError(
-                "this model was copied, unpickled or forked, so it no longer knows how many of "
-                "each person's records it has used. It can predict, but not learn"
+                f"this model was copied, unpickled or forked, so it no longer knows {lost} it has "
+                "used. It can predict, but not learn"
             )
         self._secrets = _Secrets(self.learner)
         return self._secrets
+
+    def _enter_period(self, secrets: _Secrets) -> bool:
+        """A record belongs to the period in which it was given, however long it then waits."""
+        pipeline = secrets.pipeline
+        assert pipeline.periods
+        if pipeline.period_is_over:
+            self._hand_over(secrets)
+            self._run(secrets, pipeline.flush(final=True))
+        if not (secrets.spent or pipeline.periods.enter()):
+            secrets.spent = True
+            log.warning(LIFETIME_SPENT)
+        return not secrets.spent
 
     def _hand_over(self, secrets: _Secrets) -> None:
         records, secrets.waiting = secrets.waiting, []

@@ -29,7 +29,7 @@ UNUSED_COLUMNS = (
 )
 
 
-def split_rows(native: Any, person: str | None = None) -> list[Row]:
+def split_rows(native: Any, identifiers: Collection[str | None] = ()) -> list[Row]:
     """A sparse column is absent from the rows that hold its fill value."""
     frame = dataframe.into_frame(native)
     rows: list[Row] = [{} for _ in range(len(frame))]
@@ -37,7 +37,7 @@ def split_rows(native: Any, person: str | None = None) -> list[Row]:
         # One row's label, such as 2.5, turns pandas' labels 0 and 1 into 0.0 and 1.0.
         name = int(label) if isinstance(label, float) and label.is_integer() else label
         # How many digits a key can have lost depends on the width of its float.
-        narrow = str(name) == person and str(frame.schema[label]) == "Float32"
+        narrow = str(name) in identifiers and str(frame.schema[label]) == "Float32"
         for index, value in cells:
             rows[index][name] = np.float32(value) if narrow and type(value) is float else value
     return rows

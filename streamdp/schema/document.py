@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
@@ -15,13 +16,19 @@ from streamdp.schema.spread import PERCENTILES, Spread
 DOCUMENT_FORMAT = 2  # the newest
 
 
-class Guarantee(Struct, frozen=True):
+class Guarantee(Struct, frozen=True, omit_defaults=True):
     epsilon: float
     delta: float
     unit: Literal["record", "person"]
     private: bool
     max_per_person: int | None
     local: bool
+    period_seconds: float | None = None  # with it, `epsilon` and `delta` are for one period
+    periods: int | None = None  # in which records were read
+    lifetime_epsilon: float | None = None  # of all those together
+    lifetime_delta: float | None = None
+    lifetime_epsilon_limit: float | None = None
+    event_window: int | None = None
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -58,13 +65,25 @@ class Document(Struct, frozen=True, kw_only=True):
             raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
 
 
-def guarantee_of(spec: ModelSpec) -> Guarantee:
+def guarantee_of(spec: ModelSpec, periods: int) -> Guarantee:
     plan = spec.plan
-    return Guarantee(
+    guarantee = Guarantee(
         plan.epsilon,
         plan.delta,
         "record" if plan.max_per_person is None else "person",
         spec.settings.privacy.seed is None,
         plan.max_per_person,
         spec.local,
+        event_window=plan.event_window,
+    )
+    if plan.period_seconds is None:
+        return guarantee
+    lifetime = plan.lifetime(periods)
+    return replace(
+        guarantee,
+        period_seconds=plan.period_seconds,
+        periods=periods,
+        lifetime_epsilon=lifetime.epsilon,
+        lifetime_delta=lifetime.delta,
+        lifetime_epsilon_limit=plan.lifetime_limit,
     )

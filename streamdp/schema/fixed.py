@@ -11,8 +11,9 @@ from streamdp.settings import InputSettings, LearningSettings, Settings
 def fixed_settings(settings: Settings, bands: int) -> Settings:
     """They are stored, so they hold no seed and no password."""
     privacy, source = settings.privacy, settings.input
+    seed = None if privacy.seed is None else 0
     return Settings(
-        privacy=replace(privacy, seed=None if privacy.seed is None else 0),
+        privacy=replace(privacy, seed=seed, event_window=privacy.remembered_slots),
         input=InputSettings(
             label=source.label,
             classes=source.classes,

@@ -23,11 +23,17 @@ class Layout:
     list_unknown: bool = False
     # With a notation, all formats read values and names alike. None keeps to model format 1.
     notation: Notation | None = None
+    event_id: str | None = None
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The names whose values decide whether a slot counts, and so must be read exactly."""
+        return tuple(name for name in (self.person, self.event_id) if name is not None)
 
     @property
     def names(self) -> tuple[str, ...]:
         """Of all that is read."""
-        names = [*(field.name for field in self.fields), self.label, self.person]
+        names = [*(field.name for field in self.fields), self.label, *self.identifiers]
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
     @property
@@ -35,14 +41,14 @@ class Layout:
         """Where a number's spelling is never needed, so that a parser may make a float at once."""
         numbers = {field.name for field in self.fields if field.numeric}
         others = {field.name for field in self.fields if not field.numeric}
-        return numbers - others - {self.label, self.person}
+        return numbers - others - {self.label, *self.identifiers}
 
     @property
     def list_names(self) -> set[str]:
         """Where any list is one value."""
         lists = {field.name for field in self.fields if field.many}
         others = {field.name for field in self.fields if not field.many}
-        return lists - others - {self.label, self.person}
+        return lists - others - {self.label, *self.identifiers}
 
     def is_list(self, name: str) -> bool | None:
         """Whether a list is one value, or the fields NAME.0, NAME.1 and on. None: by its items."""

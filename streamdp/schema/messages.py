@@ -151,6 +151,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     watch: "Survey | None" = None
     rate: float | None = None  # in a worker's round: that of the WorkerStep that it went by
     scores: "Window | None" = None  # the histogram of schema/scores.py
+    periods: int = 0  # in which slots were taken so far
 
     def suits(self, stage: Stage, weights: Array) -> bool:
         """Once fields are settled, a sum from the stage before counts too, so noise cancels."""

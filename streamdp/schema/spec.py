@@ -34,6 +34,9 @@ class ModelSpec:
             privacy.passes,
             finds_names=settings.features is None and privacy.delta > 0,
             topic_epsilon=privacy.topic_epsilon,
+            period_seconds=privacy.per,
+            lifetime_limit=privacy.lifetime_epsilon,
+            event_window=privacy.remembered_slots,
         )
         self.local = settings.input.format == "reports"
         self.classes = settings.input.classes or ("0", "1")
@@ -71,8 +74,10 @@ class ModelSpec:
                 "reports cannot discover anything: declare every feature, numbers as raw or "
                 "bounded, and no datetime"
             )
-        if self.plan.max_per_person or self.plan.passes > 1 or self.plan.topic_epsilon:
-            raise SettingsError("reports cannot be combined with a person, passes or topic_epsilon")
+        if self.plan.counts_keys or self.plan.passes > 1 or self.plan.topic_epsilon:
+            raise SettingsError(
+                "reports cannot be combined with a person, passes, topic_epsilon or event_id"
+            )
 
     def layout_for(self, encoding: Encoding, probes: Iterable[Field] = ()) -> Layout:
         source = self.settings.input
@@ -84,6 +89,7 @@ class ModelSpec:
             frozenset(source.ignore),
             list_unknown=self.settings.features is None,
             notation=notation_for(encoding.reading, source),
+            event_id=self.settings.privacy.event_id,
         )
 
     @cached_property

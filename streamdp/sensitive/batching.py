@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from streamdp.formats.base import Decoder
 from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.people import Cap
-from streamdp.schema.messages import Batch, Snapshot, Spans
+from streamdp.privacy.gate import Gate
+from streamdp.schema.messages import NO_STAGE, Batch, Snapshot, Spans, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.sensitive.privatizer import Privatizer
 from streamdp.sources.base import Chunk
@@ -15,7 +17,7 @@ from streamdp.sources.rejections import RejectionLog
 class RecordBatcher:
     """A topic with a budget of its own has a privatizer of its own; all others share one.
 
-    Each pass over a file is a stream of its own, and no sum or noise segment spans two passes.
+    No sum, window or noise segment spans two passes over a file, or two periods.
     """
 
     def __init__(
@@ -24,13 +26,14 @@ class RecordBatcher:
         snapshot: Callable[[], Snapshot],
         entropy: Entropy,
         rejections: RejectionLog,
-        cap: Cap | None = None,
+        gate: Gate | None = None,
     ) -> None:
         self._spec, self._snapshot, self._entropy = spec, snapshot, entropy
-        self._rejections, self._cap = rejections, cap
+        self._rejections, self._gate = rejections, gate
+        self._periods = gate.periods if gate else None
         self._stream: str | None = None
         self._given = self._given_at_end = 0
-        self._begin_pass()
+        self._start_afresh()
 
     def room(self) -> int:
         """How many records the shared privatizer takes before it has work to do."""
@@ -39,12 +42,12 @@ class RecordBatcher:
     def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
         if self._spec.plan.passes > 1 and self._stream not in (None, chunk.stream):
             yield from self.flush(final=True)
-            self._begin_pass()
+            self._start_afresh()
         self._stream = chunk.stream
         self._given += len(chunk.payloads)
-        privatizer, spans = self._by_topic.get(chunk.topic) or self._by_topic[None]
         start = 0
-        while start < len(chunk.payloads):
+        while start < len(chunk.payloads) and (self._periods is None or self._periods.enter()):
+            privatizer, spans = self._by_topic.get(chunk.topic) or self._by_topic[None]
             snapshot = self._snapshot()
             stop = min(start + privatizer.room(snapshot), len(chunk.payloads))
             rejected = privatizer.add(chunk.payloads[start:stop], decoder, snapshot)
@@ -53,11 +56,22 @@ class RecordBatcher:
             start = stop
             if privatizer.full:
                 yield self._close(privatizer, spans, final=False)
+                # Where a chunk ends is a byte position, so a period ends only here or at a flush.
+                if self._periods and self._periods.is_over:
+                    yield from self.flush(final=True)
 
     def flush(self, *, final: bool, empty_too: bool = True) -> Iterator[Batch]:
+        """It ends the period too, if that is over."""
+        ending = self._periods if self._periods and self._periods.is_over else None
+        final = final or ending is not None
         for privatizer, spans in self._by_topic.values():
             if privatizer.pending or (final and empty_too and privatizer.unfinished):
                 yield self._close(privatizer, spans, final=final)
+        if ending:
+            self._start_afresh()
+            ending.end()
+            # A step of its own, so that the deletion of the counts is committed.
+            yield Update(0, NO_STAGE, self._snapshot().step, periods=ending.used), {}
 
     def may_end(self) -> bool:
         """Whether to take a pause in the input for its end, which it may be.
@@ -68,13 +82,16 @@ class RecordBatcher:
             self._given_at_end = self._given
         return ending
 
-    def _begin_pass(self) -> None:
+    def _start_afresh(self) -> None:
         self._by_topic: dict[str | None, tuple[Privatizer, Spans]] = {
-            topic: (Privatizer(self._spec, self._entropy, self._cap, topic), {})
+            topic: (Privatizer(self._spec, self._entropy, self._gate, topic), {})
             for topic in [None, *self._spec.plan.topic_epsilon]
         }
 
     def _close(self, privatizer: Privatizer, spans: Spans, *, final: bool) -> Batch:
-        batch = privatizer.close(self._snapshot(), final=final), dict(spans)
+        update = privatizer.close(self._snapshot(), final=final)
+        if self._periods:
+            update = replace(update, periods=self._periods.used)
+        batch = update, dict(spans)
         spans.clear()
         return batch

@@ -1,21 +1,20 @@
 """Records in, noisy updates out: the one path by which a record reaches a mechanism in a batch."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdp.formats.base import REJECTED, Decoder, Rejection, Rows
+from streamdp.formats.base import REJECTED, REPEAT, Decoder, Rejection, Rows
 from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.gate import Charges, Gate
 from streamdp.privacy.mechanisms import ClippedSum
-from streamdp.privacy.people import Cap
 from streamdp.privacy.plan import Share
 from streamdp.schema.budget import stage_fractions, watch_shares
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.messages import Snapshot, Stage, Update
+from streamdp.schema.messages import NO_STAGE, Snapshot, Stage, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.logistic import logits_of, probabilities
 from streamdp.sensitive.feedback import FeedbackAccumulator
@@ -37,11 +36,11 @@ class Privatizer(Secret):
     """
 
     def __init__(
-        self, spec: ModelSpec, entropy: Entropy, cap: Cap | None = None, topic: str | None = None
+        self, spec: ModelSpec, entropy: Entropy, gate: Gate | None = None, topic: str | None = None
     ) -> None:
-        if (cap is None) != (spec.plan.max_per_person is None):
-            raise ValueError("a person field needs a cap, and a cap needs a person field")
-        self._spec, self._entropy, self._cap, self._topic = spec, entropy, cap, topic
+        if (gate is not None) != spec.plan.counts_keys:
+            raise ValueError("a person field or an event id needs a gate, and nothing else does")
+        self._spec, self._entropy, self._gate, self._topic = spec, entropy, gate, topic
         self._stage = -1
         self._encoding = Encoding()
         self._gradient: ClippedSum | None = None
@@ -49,7 +48,9 @@ class Privatizer(Secret):
         self._scores: ScoreAccumulator | None = None
         self._feedback: FeedbackAccumulator | None = None
         self._unmeasured: list[Rows] = []
-        self._charges: Counter[int] = Counter()
+        self._counted: list[NDArray[np.bool_]] = []  # of those rows
+        self._charges = Charges()
+        self._in_doubt = False  # the open batch only notes its ids
         self._size = self.pending = 0
         self.unfinished = False  # a final batch would cancel noise, even without records
 
@@ -70,21 +71,28 @@ class Privatizer(Secret):
         if len(payloads) > self.room(snapshot):
             raise ValueError("more records than there is room for")
         rows = decoder.decode(payloads, self._layout)
-        self._unmeasured.append(rows)
+        counted, repeats = np.ones(len(payloads), np.bool_), list[int]()
+        if self._gate is not None:
+            counted, repeats = self._gate.admit(rows.event_ids, rows.people, self._charges)
+        if not self._in_doubt:
+            self._unmeasured.append(rows)
+            self._counted.append(counted)
         self.pending += len(payloads)
         if self.pending % self._slice == 0:
             self._measure(snapshot)
-        return rows.problems
+        return {**rows.problems, **dict.fromkeys(repeats, REPEAT)}
 
     def close(self, snapshot: Snapshot, *, final: bool = False) -> Update:
         """`final` ends the segment, and releases a survey or quality window that is not full."""
         if not self.pending:
             self._open(snapshot)
         self._measure(snapshot)
-        if self._cap is not None:
-            self._cap.settle(self._charges)
-            self._charges = Counter()
+        if self._gate is not None:
+            self._gate.settle(self._charges)
+            self._charges = Charges()
         records, self.pending = self.pending, 0
+        if self._in_doubt:
+            return Update(records, NO_STAGE, self._snapshot.step, self._topic)
         survey = self._survey.release_if_due(last_chance=final)
         gradient = None
         # Independent noise cancels nothing, so a batch without records would only add to it.
@@ -112,6 +120,7 @@ class Privatizer(Secret):
 
     def _open(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+        self._in_doubt = self._gate is not None and self._gate.in_doubt
         if snapshot.training.stage.number != self._stage:
             self._enter_stage(snapshot)
         self._size = self._spec.topic_batch_size(snapshot.training.batch_size, self._topic)
@@ -162,7 +171,7 @@ class Privatizer(Secret):
         if snapshot.training.stage.number == self._stage:
             self._snapshot = snapshot
         rows, self._unmeasured = Rows.joined(self._unmeasured), []
-        counted = self._admit(rows)
+        counted, self._counted = np.concatenate(self._counted), []
         counted[rows.routine_slots] = False  # like a slot over its cap, it adds zero to everything
         usable = counted & (rows.labels != REJECTED)
         weights = np.where(usable, rows.each_weight, 0.0)
@@ -191,12 +200,6 @@ class Privatizer(Secret):
                     :, : len(self._quality.fields)
                 ],
             )
-
-    def _admit(self, rows: Rows) -> NDArray[np.bool_]:
-        if self._cap is None:
-            return np.ones(len(rows.labels), np.bool_)
-        assert rows.people is not None
-        return self._cap.admit(rows.people, self._charges)
 
 
 def _has_unknown(rows: Rows) -> NDArray[np.bool_]:

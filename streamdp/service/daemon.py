@@ -25,6 +25,8 @@ from streamdp.training.learner import Learner
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
+# A period that is over ends as soon as the input runs dry, even for this short a time.
+DRY_SECONDS = 0.005
 # After a signal, how long to wait for the input to run dry.
 DRAIN_SECONDS = 0.7
 
@@ -90,11 +92,14 @@ class Daemon:
     def _read(self, pipeline: Pipeline[Batcher]) -> None:
         source, flush_after = self._source, self._settings.flush_after
         arrived_at = self._clock.monotonic()
+        if pipeline.period_is_over:
+            self._advance(pipeline.flush(final=True))
+        self._note_halt(pipeline.halted)
         # A backlog is left at a batch's end. Flushing it where a read happened to end would
         # publish a byte position, in the number of records.
         while not self._stop.older_than(DRAIN_SECONDS):
             stopping = self._stop.requested
-            chunks = source.poll(self._poll_seconds())
+            chunks = source.poll(DRY_SECONDS if pipeline.period_is_over else self._poll_seconds())
             if (decoder := source.decoder()) is not None:
                 # A header counts only once a new record follows it: see sources/header_rule.py.
                 if chunks or decoder.header is None:
@@ -105,8 +110,11 @@ class Daemon:
             now = self._clock.monotonic()
             self._status.health = source.health
             quiet = not (chunks or source.health.held_up)
-            if source.ended or (stopping and quiet):
+            ending = source.ended or (stopping and quiet)
+            if ending or (quiet and pipeline.period_is_over):
                 self._advance(pipeline.flush(final=True))
+            self._note_halt(pipeline.halted)
+            if ending:
                 return
             if not quiet:
                 arrived_at = now
@@ -118,6 +126,12 @@ class Daemon:
                 self._publish()
             else:
                 self._publish_if_due()
+
+    def _note_halt(self, reason: str | None) -> None:
+        if reason != self._status.halted:
+            self._publish()  # the status must not run ahead of what is committed
+            self._status.halted = reason
+            log.log(logging.WARNING if reason else logging.INFO, "%s", reason or "learning again")
 
     def _adopt(self, header: Sequence[str] | None) -> None:
         if header and header != self._header:

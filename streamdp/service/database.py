@@ -6,12 +6,16 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct
+
 from streamdp import codec
 from streamdp.errors import StreamdpError
+from streamdp.privacy.events import Progress
+from streamdp.privacy.people import Period
 from streamdp.service.checkpoint import from_format_1
 
 STATE_FORMAT = 2
@@ -23,6 +27,11 @@ TABLES = [
     "CREATE TABLE seal (people INTEGER NOT NULL, sha256 BLOB NOT NULL)",
 ]
 TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES}
+# Only a state with periods or event ids has these.
+RECENT_TABLES = [
+    "CREATE TABLE marks (body BLOB NOT NULL)",
+    "CREATE TABLE events (slots INTEGER NOT NULL, hashes BLOB NOT NULL)",
+]
 
 _KEY_BYTES = 32
 _SMALLEST_DATABASE = 512
@@ -39,6 +48,18 @@ _NOT_DAMAGE = (
 )
 
 
+class Marks(Struct):
+    """How far periods and event ids have come. Like the counts, they outlive a dropped step."""
+
+    period: Period = Period()
+    progress: Progress = Progress()
+    events: int = 0  # a checksum of that table's rows
+
+    def toggle(self, slots: int, hashes: bytes) -> None:
+        """For a row that is added or deleted."""
+        self.events ^= int.from_bytes(sha256(b"%d %b" % (slots, hashes))[:7])
+
+
 @dataclass
 class Contents:
     """All that the guarantee rests on. The people are too many to hold, so their sum stands in."""
@@ -47,6 +68,7 @@ class Contents:
     hash_key: bytes = field(default_factory=lambda: os.urandom(_KEY_BYTES))
     bodies: dict[bool, bytes] = field(default_factory=dict)  # by whether they are confirmed
     people: int = 0
+    marks: Marks | None = None
 
     def count(self, charges: Mapping[int, int]) -> None:
         """Any one changed bit of a person's hash or count changes this sum."""
@@ -54,7 +76,8 @@ class Contents:
 
     def seal(self) -> bytes:
         sums = [(flag, sha256(body)) for flag, body in sorted(self.bodies.items())]
-        return sha256(codec.encode([self.hash_key, sums, self.people]))
+        marks = [self.marks] if self.marks else []
+        return sha256(codec.encode([self.hash_key, sums, self.people, *marks]))
 
 
 def sha256(data: bytes) -> bytes:
@@ -127,9 +150,11 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
         raise StreamdpError(
             f"the state in {folder} was written by a newer streamdp, or is damaged: upgrade"
         )
-    tables = db.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
+    listed = db.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
+    tables = {sql for (sql,) in listed}
+    has_marks = version > 1 and tables.issuperset(RECENT_TABLES)
     require(
-        version >= 0 and {sql for (sql,) in tables} == set(TABLES_IN_FORMAT[version]),
+        version >= 0 and tables == {*TABLES_IN_FORMAT[version], *RECENT_TABLES * has_marks},
         "its tables are not those of a streamdp state",
     )
     if not version:
@@ -147,6 +172,11 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
             "a checkpoint fails its checksum",
         )
         contents.bodies[bool(flag)] = from_format_1(body) if version == 1 else body
+    if has_marks:
+        with suppress(ValueError, TypeError):
+            ((body,),) = db.execute("SELECT body FROM marks")
+            contents.marks = codec.decode(body, Marks)
+        require(contents.marks, "its period or its place among the events cannot be read")
     if version > 1:
         seals = db.execute("SELECT people, sha256 FROM seal").fetchall()
         require(len(seals) == 1, "its seal is missing")
@@ -158,4 +188,10 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
         (counted,) = db.execute(f"{_PEOPLE_SUM} FROM people").fetchone()
         require(version == 1 or counted == contents.people, "its counts fail their checksum")
         contents.people = counted
+    if people and contents.marks:
+        found = Marks()
+        for slots, hashes in db.execute("SELECT slots, hashes FROM events"):
+            require(type(slots) is int and type(hashes) is bytes, "its event ids cannot be read")
+            found.toggle(slots, hashes)
+        require(found.events == contents.marks.events, "its event ids fail their checksum")
     return contents

@@ -72,6 +72,7 @@ class Sample:
         for name, fields in self._declared.items():
             yield FieldRow(name, f"{meaning(fields)}, as declared", self._judge(name, fields)[1])
         roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
+        roles[settings.privacy.event_id] = "the event id"
         by_key = {key(name): role for name, role in roles.items() if name}
         unused = replace(self._bare, ignored=frozenset([*settings.input.ignore]))
         for name in self._undeclared:

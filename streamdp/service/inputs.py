@@ -40,6 +40,7 @@ def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
     names = [
         settings.input.label,
         settings.privacy.person,
+        settings.privacy.event_id,
         *(settings.features or settings.fields or ()),
     ]
     expected = [name for name in names if name is not None]
@@ -55,6 +56,11 @@ def check_scale_out(settings: Settings) -> None:
         raise SettingsError(
             "--person cannot be combined with workers: each would count a person's records "
             "apart, and the cap would not hold. Use one `streamdp run` without --updates-topic"
+        )
+    if settings.privacy.event_id is not None:
+        raise SettingsError(
+            "--event-id cannot be combined with workers: two copies of an event could reach two "
+            "of them, and both would count. Use one `streamdp run` without --updates-topic"
         )
     if settings.privacy.passes > 1:
         raise SettingsError("--passes cannot be combined with workers, which read a record once")

@@ -10,6 +10,7 @@ from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.schema.claims import rounded_up
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.service.checkpoint import Checkpoint
@@ -122,8 +123,10 @@ class Job:
             yield EveryModelPrinted()
 
     def run(self) -> None:
-        daemon = self._daemon
-        daemon.run(daemon_pipeline(daemon.learner, self._rejections, self._store, daemon.offsets))
+        daemon, store, rejections = self._daemon, self._store, self._rejections
+        daemon.run(
+            daemon_pipeline(daemon.learner, rejections, store, daemon.offsets, store, self._clock)
+        )
 
     def progress(self) -> str:
         if (publication := self._status.publication) is None:
@@ -133,6 +136,8 @@ class Job:
         rate = (document.records - self._began[1]) / seconds
         text = f"{self._status.phase}: {document.records:,} records, {rate:,.0f}/s"
         text += f", step {document.step:,}, ε = {document.privacy.epsilon:g}"
+        if lifetime := document.privacy.lifetime_epsilon:
+            text += f" a period, {rounded_up(lifetime)} so far"
         if document.quality and (auc := document.quality.auc):
             text += f", AUC {auc.value:.3f} ± {auc.std:.3f}"
         elif document.quality and (accuracy := document.quality.estimates.get("accuracy")):

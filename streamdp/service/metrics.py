@@ -12,6 +12,13 @@ from streamdp.service.status import DaemonStatus
 from streamdp.sources.base import Health
 
 PHASES = ("starting", "discovering", "learning", "paused")
+LIFETIME = {
+    "period_seconds": "The length of a period.",
+    "periods": "Periods in which records were read.",
+    "lifetime_epsilon": "The epsilon of all periods so far.",
+    "lifetime_delta": "The delta of all periods so far.",
+    "lifetime_epsilon_limit": "Learning stops before the lifetime epsilon passes this.",
+}
 QUALITY = {
     "accuracy": ("accuracy_ratio", "share of usable records predicted rightly before learning"),
     "log_loss": ("log_loss", "mean log loss in nats, capped for each record"),
@@ -55,8 +62,9 @@ class DaemonCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status, phase = self._status, self._status.phase
         plan, seed = status.spec.plan, status.spec.settings.privacy.seed
-        yield gauge("privacy_epsilon", "The fixed epsilon of all that is published.", plan.epsilon)
-        yield gauge("privacy_delta", "The fixed delta of all that is published.", plan.delta)
+        scope = "one period" if plan.period_seconds else "all that is published"
+        yield gauge("privacy_epsilon", f"The fixed epsilon of {scope}.", plan.epsilon)
+        yield gauge("privacy_delta", f"The fixed delta of {scope}.", plan.delta)
         yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
         yield gauges("phase", "1 for the current phase.", "phase", {p: p == phase for p in PHASES})
         yield from source_metrics(status.health)
@@ -79,6 +87,9 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
     yield counter("updates", "The step of the published model.", document.step)
     yield counter("lost_records", "Offsets that workers claimed and never sent.", document.lost)
     yield gauge("batch_size_records", "Records in a full batch.", document.training.batch_size)
+    for key, text in LIFETIME.items():
+        if (value := getattr(document.privacy, key)) is not None:
+            yield gauge(f"privacy_{key}", text, value)
     if document.quality is not None:
         yield from _quality_metrics(document.quality)
 

@@ -65,6 +65,8 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         if kept:
             store.save(replace(kept, counts_lost=True), confirmed=kept is confirmed)
         raise PrivacyError(COUNTS_LOST)
+    if start.rolled_back and spec.plan.event_window is not None:
+        store.doubt_events(spec.plan.event_window)
 
     before = surviving(*ledgers, start.keep_unconfirmed)
     with_workers = spec.settings.kafka.updates_topic is not None

@@ -23,7 +23,7 @@ ModelRoute = Callable[[Publication, Request], Response]
 
 def daemon_routes(status: DaemonStatus) -> Routes:
     def privacy(publication: Publication, request: Request) -> Response:
-        return json_response(make_statement(status.spec, publication.model))
+        return json_response(make_statement(status.spec, publication.model, status.clock.time()))
 
     return {
         **monitoring_routes(

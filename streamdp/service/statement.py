@@ -1,11 +1,14 @@
-"""The page for a privacy officer. Its figures come from the plan that scales the noise."""
+"""The facts for a privacy officer. Its figures come from the plan that scales the noise."""
 
-import textwrap
+import datetime
+from importlib.metadata import version
 from typing import Any
 
 from streamdp.schema.budget import stage_fractions
-from streamdp.schema.document import Document, guarantee_of
+from streamdp.schema.claims import lifetime_claim, what_an_attacker_learns
+from streamdp.schema.document import Document, Guarantee, guarantee_of
 from streamdp.schema.spec import ModelSpec
+from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, topic_of
 
 DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
@@ -17,43 +20,40 @@ NOT_COVERED = [
     "number, order, partitions, offsets and arrival times of records. These are taken as public.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
     "that the record at some position was rejected, though never what it held. The folder's keyed "
-    "hashes let whoever reads it test a guess at a person's key, or at all of a file's records.",
+    "hashes let whoever reads it test a guess at a person's key, at an event's id, or at all of "
+    "a file's records.",
     "A score, which tells about the record that was scored.",
     "Timing, and anyone who can read the process's memory or the source itself.",
-    "A record that its producer sends twice, and other models trained on the same records.",
+    "Other models trained on the same records.",
     "A file or pipe that is read again under another name, or against copied or restored state, or "
     "in another order or from another line on its first resumption after release 1.0.0. Unpaired "
     "quotes in multi-line CSV, and an early record that passes for a CSV header. With Kafka, a "
     "copied, restored or empty state, if the group's offsets are lost or reset, or it is started "
     "in another group.",
 ]
-STATISTICS = {
-    "gradient": "learning",
-    "quality": "quality metrics",
-    "scores": "counting scores by label",
-    "names": "finding field names",
-    "unknown": "counting unknown fields",
-    "histograms": "finding types and scales",
-    "mean": "centring",
-    "correlations": "finding correlated numbers",
-    "pairs": "finding pairs of fields",
-    "feedback": "setting the pace of learning",
-    "watch histograms": "watching for fields that change",
-    "watch unknown": "watching for new fields",
-}
 
 
-def make_statement(spec: ModelSpec, document: Document) -> dict[str, Any]:
-    plan, guarantee = spec.plan, guarantee_of(spec)
+def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str, Any]:
+    plan, guarantee = spec.plan, guarantee_of(spec, document.privacy.periods or 0)
     fractions = stage_fractions(spec, document.training.stage, document.encoder)
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
+        "date": datetime.datetime.fromtimestamp(now, datetime.UTC).date().isoformat(),
+        "version": version("streamdp"),
+        "source": _sources(spec, document),
+        "label": spec.settings.input.label,
+        "classes": document.classes,
+        "fields": list(document.encoder.names),
         "warm_start": document.origin,
         "private": guarantee.private,
         "epsilon": guarantee.epsilon,
         "delta": guarantee.delta,
         "unit": guarantee.unit,
         "max_per_person": guarantee.max_per_person,
+        "lifetime_epsilon": guarantee.lifetime_epsilon,
+        "lifetime": _lifetime(spec, guarantee),
+        "events": _events(spec),
+        "attacker": what_an_attacker_learns(guarantee),
         "protected": _protected(spec),
         "mechanism": _mechanism(spec),
         "budget": {
@@ -64,9 +64,54 @@ def make_statement(spec: ModelSpec, document: Document) -> dict[str, Any]:
             "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
         },
         "published": _published(spec),
-        "not_covered": [_person_gap(spec), *_origin_gap(document), *NOT_COVERED],
+        "not_covered": [
+            _person_gap(spec),
+            *_origin_gap(spec, document),
+            _repeat_gap(spec),
+            *NOT_COVERED,
+        ],
         "deletion": DELETION,
     }
+
+
+def _sources(spec: ModelSpec, document: Document) -> list[str]:
+    """From the model's own offsets, since a state may have read several inputs in its life."""
+    sources = []
+    for stream in sorted(stream for stream, offset in document.offsets.items() if offset):
+        name = stream.rpartition("#")[0] if spec.plan.passes > 1 else stream
+        if stream.startswith(UNNAMED):
+            sources.append("a file or standard input")
+        elif stream.startswith(APPENDED):
+            sources.append(f"the appended input {name.removeprefix(APPENDED)!r}")
+        elif not stream.startswith(INHERITED):
+            sources.append(f"the Kafka topic {topic_of(stream)!r}")
+    return list(dict.fromkeys(sources))
+
+
+def _lifetime(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+    if guarantee.period_seconds is None:
+        return None
+    return {
+        "period_seconds": guarantee.period_seconds,
+        "periods": guarantee.periods,
+        "epsilon": guarantee.lifetime_epsilon,
+        "delta": guarantee.lifetime_delta,
+        "epsilon_limit": guarantee.lifetime_epsilon_limit,
+        "most_periods": spec.plan.most_periods,
+        "claim": lifetime_claim(guarantee),
+    }
+
+
+def _events(spec: ModelSpec) -> dict[str, Any] | None:
+    field, window = spec.settings.privacy.event_id, spec.plan.event_window
+    if window is None:
+        return None
+    claim = (
+        f"An event is named by the field {field!r}. Only its first copy counts, so the guarantee "
+        f"covers all its copies together. An id is remembered for at least {window:,} further "
+        "records after each copy, and across restarts. A record without an id is not used."
+    )
+    return {"field": field, "window": window, "claim": claim}
 
 
 def _protected(spec: ModelSpec) -> str:
@@ -79,8 +124,10 @@ def _protected(spec: ModelSpec) -> str:
     if privacy.person is not None:
         return (
             f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
-            "person's records are used. Replacing the contents of all of them changes the odds "
-            "of anything published by at most the bound above."
+            f"person's records are used{' in each period' * bool(privacy.per)}. Replacing the "
+            "contents of all of them changes the odds of anything published by at most the bound "
+            "above. So does replacing them with empty records, key and all: a person's presence "
+            "is covered, given the stream's length and times."
         )
     return (
         "Each record: the guarantee is per record. Replacing one record with any other changes "
@@ -92,17 +139,29 @@ def _person_gap(spec: ModelSpec) -> str:
     if spec.plan.max_per_person is None:
         return "People. One with k records is protected only as a group of k, which is weaker."
     return (
-        "Whether a person is present, their number of records, and which of those can be parsed. "
-        "One person with two keys."
+        "One person with two keys. A person's presence, against someone who can tell it from the "
+        "number, partitions or times of the records; or if their key, or an id of their events, "
+        "is also another's or has the same 64-bit hash."
     )
 
 
-def _origin_gap(document: Document) -> list[str]:
+def _repeat_gap(spec: ModelSpec) -> str:
+    if spec.plan.event_window is None:
+        return "A record that its producer sends twice."
+    return (
+        "An event that is sent under two ids, or again after its id was forgotten. The ids "
+        "themselves, which are taken to say nothing of what an event holds."
+    )
+
+
+def _origin_gap(spec: ModelSpec, document: Document) -> list[str]:
     if document.origin is None:
         return []
     return [
         f"A record that was also given to the model {document.origin}, from which this one "
         "started, or to one before it. Records that only those models used are covered."
+        + " Their repeats are covered only if those models had event ids."
+        * bool(spec.plan.event_window)
     ]
 
 
@@ -149,53 +208,3 @@ def _published(spec: ModelSpec) -> list[str]:
             "of scores by label, with the AUC, calibration, precision and recall that they give."
         )
     return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]
-
-
-def as_text(statement: dict[str, Any]) -> str:
-    model, budget = statement["model"], statement["budget"]
-    bound = f"ε = {statement['epsilon']:g}, δ = {statement['delta']:g}, per {statement['unit']}"
-    guarantee = (
-        f"Differential privacy at {bound}. It covers all that this model ever publishes, "
-        "together and across restarts. It does not grow with time."
-    )
-    if not statement["private"]:
-        guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
-    sections = {
-        "Guarantee": [guarantee],
-        "Who is protected": [statement["protected"]],
-        "Mechanism": [statement["mechanism"]],
-        "How the budget is divided": _division(budget),
-        "What is published": statement["published"],
-        "What is not covered": statement["not_covered"],
-        "Deletion": [statement["deletion"]],
-    }
-    lines = [f"Privacy statement for model {model['id']}"]
-    lines.append(f"Step {model['step']:,}, after {model['records']:,} records")
-    for title, items in sections.items():
-        lines += ["", title]
-        bullet = "  - " if len(items) > 1 else "  "
-        for item in items:
-            lines += textwrap.wrap(
-                item, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet)
-            )
-    return "\n".join(lines)
-
-
-def _division(budget: dict[str, Any]) -> list[str]:
-    shares = ", ".join(
-        f"{round(100 * part, 1):g}% to {STATISTICS[name]}"
-        for name, part in budget["shares_now"].items()
-    )
-    whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
-    items = [
-        f"A record now gives, of {whole}: {shares}. The shares change as fields are discovered "
-        "and refined. A record's shares never add up to more than the whole."
-    ]
-    if budget["delta_for_field_names"]:
-        items.append(f"{budget['delta_for_field_names']:g} of δ pays for finding field names.")
-    if budget["passes"] > 1:
-        items.append(f"Each of the {budget['passes']} passes gets an equal part.")
-    items += [f"Topic {name}: ε = {e:g}." for name, e in budget["topic_epsilon"].items()]
-    if budget["topic_epsilon"]:
-        items.append("Any other topic has the ε of the guarantee above.")
-    return items

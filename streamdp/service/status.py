@@ -41,6 +41,7 @@ class DaemonStatus:
     publication: Publication | None = None
     health: Health = field(default_factory=Health)
     paused: str | None = None
+    halted: str | None = None  # why records are read and not learned from
     model_topic_outage: Callable[[], str | None] = lambda: None
     publications: int = 0
     publishing_seconds: float = 0.0
@@ -55,10 +56,10 @@ class DaemonStatus:
 
     @property
     def reason(self) -> str | None:
-        return self.health.reason or self.paused or self.health.waiting
+        return self.health.reason or self.paused or self.halted or self.health.waiting
 
     @property
     def phase(self) -> str:
-        if self.health.reason or self.paused:
+        if self.health.reason or self.paused or self.halted:
             return "paused"
         return self.publication.model.phase if self.publication else "starting"

@@ -1,20 +1,29 @@
-"""The state folder: checkpoints and per-person counts in SQLite, with one writer."""
+"""The state folder: checkpoints, counts of people and ids of events in SQLite, with one writer."""
 
 import fcntl
 import os
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
+
+import numpy as np
 
 from streamdp import codec
 from streamdp.errors import PrivacyError, SettingsError
+from streamdp.privacy.events import Progress
+from streamdp.privacy.matrix import Integers
+from streamdp.privacy.people import Period
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import (
     DATABASE,
+    RECENT_TABLES,
     STATE_FORMAT,
     TABLES,
     TABLES_IN_FORMAT,
     Contents,
+    Marks,
     damaged,
     explained,
     inspect,
@@ -41,7 +50,7 @@ class Store:
         return None if body is None else codec.decode(body, Checkpoint)
 
     def save(self, checkpoint: Checkpoint, *, confirmed: bool) -> None:
-        """Commit a checkpoint together with the counts that were increased since the last."""
+        """Commit a checkpoint together with all changes to counts and ids since the last."""
         body = codec.encode(checkpoint)
         with explained(self.folder), self._writer() as db:
             db.execute("DELETE FROM checkpoints WHERE confirmed <= ?", [confirmed])
@@ -70,6 +79,45 @@ class Store:
         with explained(self.folder):
             self._writer().executemany(upsert, [(person, n, n) for person, n in charges.items()])
         self._contents.count(charges)
+
+    @property
+    def period(self) -> Period:
+        return (self._contents.marks or Marks()).period
+
+    def start_over(self, period: Period) -> None:
+        with explained(self.folder):
+            self._marks().period, self._contents.people = period, 0
+            # So that the deleted counts linger neither in free pages nor in the log.
+            self._writer().execute("PRAGMA secure_delete = ON")
+            self._writer().execute("PRAGMA journal_size_limit = 0")
+            self._writer().execute("DELETE FROM people")
+
+    @property
+    def progress(self) -> Progress:
+        return (self._contents.marks or Marks()).progress
+
+    def recall(self) -> Iterator[tuple[int, Integers]]:
+        if self._contents.marks:
+            with explained(self.folder):
+                for slots, hashes in self._writer().execute("SELECT * FROM events ORDER BY rowid"):
+                    yield slots, np.frombuffer(hashes, "<i8")
+
+    def remember(self, hashes: Integers, slots: int, forget_until: int) -> None:
+        with explained(self.folder):
+            marks, db, row = self._marks(), self._writer(), (slots, hashes.astype("<i8").tobytes())
+            marks.progress = Progress(slots, marks.progress.doubted_until)
+            db.execute("INSERT INTO events VALUES (?, ?)", row)
+            marks.toggle(*row)
+            with closing(db.execute("SELECT rowid, * FROM events ORDER BY rowid")) as rows:
+                expired = list(takewhile(lambda row: row[1] <= forget_until, rows))
+            for rowid, *old in expired:
+                db.execute("DELETE FROM events WHERE rowid = ?", [rowid])
+                marks.toggle(*old)
+
+    def doubt_events(self, window: int) -> None:
+        """Some ids are lost. After a whole window, they would have been forgotten anyway."""
+        with explained(self.folder):
+            self._marks().progress = Progress(self.progress.slots, self.progress.slots + window)
 
     def close(self) -> None:
         if self._db is not None:
@@ -102,6 +150,16 @@ class Store:
                 self._upgrade(db)
         return self._db
 
+    def _marks(self) -> Marks:
+        """To be changed in the open transaction, which the next `save` commits."""
+        if not (db := self._writer()).in_transaction:
+            db.execute("BEGIN")
+        if self._contents.marks is None:
+            for table in RECENT_TABLES:
+                db.execute(table)
+            self._contents.marks = Marks()
+        return self._contents.marks
+
     def _create_file(self) -> Path | None:
         if self.folder is None or self._lock is None:
             return None
@@ -128,6 +186,8 @@ class Store:
     def _seal(self, db: sqlite3.Connection) -> None:
         row = self._contents.people, self._contents.seal()
         db.execute("REPLACE INTO seal (rowid, people, sha256) VALUES (1, ?, ?)", row)
+        if marks := self._contents.marks:
+            db.execute("REPLACE INTO marks (rowid, body) VALUES (1, ?)", [codec.encode(marks)])
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:

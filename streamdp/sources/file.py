@@ -163,6 +163,7 @@ class FileSource:
     def _read_lines(self, timeout: float) -> Lines:
         block = self._blocks.read(timeout)
         self.ended = block is None
+        self.health.held_up = bool(block)  # input that yields no record is still no pause
         lines = self._splitter.finish() if block is None else self._splitter.feed(block)
         if self._framing.escape:
             lines = lines._replace(texts=list(map(without_escapes, lines.texts)))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
-from streamdp.formats.base import Rejection
+from streamdp.formats.base import REPEAT, Rejection
 from streamdp.sources.base import Chunk
 
 log = logging.getLogger(__name__)
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 SHOWN_ONE_BY_ONE = 20
 SUMMARY_SECONDS = 60
 SUSPICIOUS_RUN, SUSPICIOUS_SHARE = 20, 0.2
+MOSTLY_REPEATS = 9  # for each other record
 NOTICE = "%s: %s. Such a value is missing, until discovery has settled how to read it"
 PASSED_OVER = "passed over %s, and will pass over others like it: %s"
 
@@ -91,6 +92,11 @@ class RejectionLog:
         if self._routine:
             total, reasons = f"{self._routine.total():,}", _commonest(self._routine)
             log.info("%s records hold no new row, and were passed over: %s", total, reasons)
+        if self._routine[REPEAT] > max(SUSPICIOUS_RUN, MOSTLY_REPEATS * self.seen):
+            log.warning(
+                "nearly every record repeats an event, so little was learned. Unless they were "
+                "sent again, the field of the event id does not differ from one event to the next"
+            )
 
     def _how_many(self) -> str:
         if self.rejected == self.seen:

@@ -42,6 +42,7 @@ class LearnerState(Struct, rename={"parameters": "basis"}):
     windows: tuple[QualityWindow, ...] = ()
     scores: RecentScores = RecentScores()
     origin: str | None = None  # the id of the model that this one was warm-started from
+    periods: int = 0
 
 
 class Learner:
@@ -56,7 +57,7 @@ class Learner:
             state.parameters = state.discovery.resume(spec, state.parameters, state.records)
         self.state = state
         self._steps: Steps | None = None  # if the learner sets its own pace
-        self._steps_taken = 0  # since the restart
+        self._steps_taken = 0  # in the present segment of noise
         self._loosened_at = 0  # a step
         self._published: Array | None = None
         self._spread: Spread | None = None
@@ -87,7 +88,7 @@ class Learner:
                 )
             return
         state, layout = self.state, self.spec.layout_for(self.encoding)
-        roles = (layout.label, layout.person, "")
+        roles = (layout.label, *layout.identifiers, "")
         names = [n for n in header if n not in roles and not layout.ignores(n)]
         self.header = header
         if self.encoding.fields:
@@ -127,6 +128,8 @@ class Learner:
         state.step += 1
         state.records += update.records
         state.lost += update.lost
+        if update.periods > state.periods:
+            state.periods, self._steps_taken = update.periods, 0
         if update.scores:
             state.scores = state.scores.after(update.scores)
         if update.quality:
@@ -155,7 +158,7 @@ class Learner:
             terms=self.encoding.terms,
             weights=self.weights,
             encoder=self.encoding,
-            privacy=guarantee_of(self.spec),
+            privacy=guarantee_of(self.spec, state.periods),
             quality=quality.summarise(state.windows, state.scores.quality),
             lost=state.lost,
             training=self.snapshot().training,

@@ -6,8 +6,11 @@ import math
 import numpy as np
 
 from streamdp.privacy import clipping, mechanisms, plan
+from streamdp.privacy.events import EventIds
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.people import Cap, CountsInMemory
+from streamdp.sensitive.batching import RecordBatcher
+from streamdp.sensitive.privatizer import Privatizer
 
 
 def halved_noise(patch):
@@ -44,6 +47,28 @@ def ignored_cap(patch):
 
 def counts_lost_between_batches(patch):
     patch.setattr(CountsInMemory, "increase", lambda counts, charges: None)
+
+
+def segment_across_a_boundary(patch):
+    start_afresh, close = RecordBatcher._start_afresh, Privatizer.close
+    patch.setattr(
+        RecordBatcher, "_start_afresh", lambda b: hasattr(b, "_by_topic") or start_afresh(b)
+    )
+    patch.setattr(
+        Privatizer, "close", lambda privatizer, snapshot, final: close(privatizer, snapshot)
+    )
+
+
+def lifetime_that_does_not_grow(patch):
+    patch.setattr(plan.Plan, "lifetime", lambda self, periods: plan.Loss(self.epsilon, self.delta))
+
+
+def repeat_that_counts(patch):
+    patch.setattr(EventIds, "admit", lambda events, ids, held: np.ones(len(ids), np.bool_))
+
+
+def ids_lost_between_batches(patch):
+    patch.setattr(EventIds, "_keep", lambda events, hashes, end: None)
 
 
 def noise_for_one_record_only(patch):

@@ -6,6 +6,7 @@ from streamdp.cli.audit import audit
 from streamdp.errors import PrivacyError
 from streamdp.lab.audit import designs, examine
 from streamdp.lab.canaries import collect, footprint
+from streamdp.privacy.plan import Plan
 from tests.lab import faults
 from tests.support import streamdp
 
@@ -13,10 +14,11 @@ pytestmark = pytest.mark.slow
 
 DELTA = 1e-8
 # A larger ε shows a fault with far fewer canaries.
-QUICK_EPSILON = {"pure noise": 2.0, "pure person cap": 2.0}
+QUICK_EPSILON = {"pure noise": 2.0, "pure person cap": 2.0, "pure event ids": 2.0}
 QUICK = {design.name: design for design in designs(DELTA, effort=0.1)}
 QUICK["pure noise"] = designs(0, effort=0.2)[0]
 QUICK["pure person cap"] = designs(0, effort=0.1)[1]
+QUICK["pure event ids"] = designs(0, effort=0.1)[3]
 USUAL = {design.name: design for design in designs(DELTA)}
 
 MECHANISMS = ["pure noise", "independent Gaussian", "correlated Gaussian", "person cap"]
@@ -32,6 +34,9 @@ PLANTED = [
     ("pure person cap", faults.ignored_cap),
     ("person cap", faults.counts_lost_between_batches),
     ("person cap", faults.noise_for_one_record_only),
+    ("event ids", faults.repeat_that_counts),
+    ("pure event ids", faults.repeat_that_counts),
+    ("event ids", faults.ids_lost_between_batches),
     ("independent Gaussian", faults.wrong_conversion_to_rho),
 ]
 
@@ -56,6 +61,18 @@ def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, mon
     assert finding.claim.delta == (0 if name.startswith("pure") else DELTA)
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [faults.segment_across_a_boundary, faults.lifetime_that_does_not_grow, faults.ignored_cap],
+)
+def test_a_fault_in_the_periods_refutes_the_lifetime_figure(fault, monkeypatch):
+    fault(monkeypatch)
+    design = USUAL["periods"]._replace(batches=600)
+    finding = examine(design, 1.0, DELTA, seed=0)
+    assert finding.refuted
+    assert finding.claim == Plan(1.0, DELTA).lifetime(design.visits)
+
+
 def test_the_usual_audit_catches_correlated_noise_that_forgets_its_norm(monkeypatch):
     """The subtlest fault here: each batch's sum, taken alone, still has noise enough."""
     faults.forgotten_norm(monkeypatch)
@@ -67,9 +84,9 @@ def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
     done = streamdp("audit", "--epsilon", 3, "--effort", 0.3)  # by chance, fails under 1 in 1e6
     assert (done.returncode, done.stderr) == (0, "")
     rows = [line.rsplit(maxsplit=7) for line in done.stdout.splitlines()[1:]]
-    assert [row[0] for row in rows] == MECHANISMS
-    for *_, claimed, measured, least, verdict in rows:
-        assert (claimed, verdict) == ("3", "stands")
+    assert [row[0] for row in rows] == [*MECHANISMS, "periods", "event ids"]
+    for name, *_, claimed, measured, least, verdict in rows:
+        assert (claimed, verdict) == ("7.86" if name == "periods" else "3", "stands")
         assert float(measured) > 1.8 and float(least) < float(measured)
 
 
@@ -98,5 +115,6 @@ def test_without_noise_a_trace_is_its_own_canary_at_the_clip(name):
     """So canaries do not disturb each other, and the guesses are independent."""
     design = QUICK[name]._replace(batches=100)
     traces = collect(design, 1e15, DELTA, 0, lambda _: None)
-    expected = np.outer(traces.signs, footprint(design, visits=1)) * (design.cap or 1)
+    shape = footprint(design, design.visits if design.periods else 1)
+    expected = np.outer(traces.signs, shape) * (design.cap or 1)
     np.testing.assert_allclose(traces.sums, expected, atol=1e-3)

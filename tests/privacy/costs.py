@@ -16,17 +16,17 @@ class Overspend(AssertionError):
 
 
 class Bill:
-    """`slots` are those of the changed records that count, in every pass.
+    """`slots` are those of the changed records that count, in every pass and period.
 
     A cost belongs to the stage that its record was in, even if it is paid in a later one.
     The shares come from the settings and the fractions, never from what scaled the noise.
     """
 
-    def __init__(self, tape, spec, slots):
+    def __init__(self, tape, spec, slots, periods=1):
         self._spec, self._all_batches = spec, tape.batches
         self.batches = [next(b for b in tape.batches if slot in b.slots) for slot in slots]
         (topic,) = {batch.topic for batch in self.batches}
-        self.budget, names_delta = _budget(spec.settings, topic)
+        self.budget, names_delta = (periods * each for each in _budget(spec.settings, topic))
 
         self.shares = Counter()
         for batch in self.batches:

@@ -28,6 +28,14 @@ def one_process(records, settings):
     return [*sent, codec.encode(run.learner.document())]
 
 
+def in_periods(records, settings, boundary):
+    """The first period ends in a pause after so many records."""
+    run, lines = Run(JsonDecoder(), keep=True, **settings), jsonl(records).splitlines()
+    run.feed(lines[:boundary]).clock.sleep(run.spec.plan.period_seconds)
+    run.flush().feed(lines[boundary:]).flush()
+    return [codec.encode(run.updates), *run.documents]
+
+
 def workers(records, settings):
     """The first of two discovers alone. Then they alternate, and their rounds overlap."""
     run, lines = Run(**settings), jsonl(records).splitlines()

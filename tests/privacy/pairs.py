@@ -131,11 +131,14 @@ class Scene:
         """`pairs` gives the two records for each slot that differs. Raises if they overspend."""
         length = self._length_for(max(pairs))
         sides = [{slot: pair[side] for slot, pair in pairs.items()} for side in (0, 1)]
-        tape, (one, other) = self._play([self._stream(changes, length) for changes in sides])
-        spec = Run(**self._settings).spec
-        passes = range(spec.plan.passes)
+        passes = range(self.settings.get("passes", 1))
         slots = [slot + length * p for slot in sorted(pairs)[: self._cap] for p in passes]
-        bill = Bill(tape, spec, slots)
+        return self.spend_on([self.stream(changes, length) for changes in sides], slots)
+
+    def spend_on(self, streams, slots, periods=1):
+        """`slots` are those that differ between the two streams, and should count."""
+        tape, (one, other) = self._play(streams)
+        bill = Bill(tape, Run(**self._settings).spec, slots, periods)
         bill.check()
         assert one == other, "what is published depends on more than the noisy values"
         return bill
@@ -150,7 +153,7 @@ class Scene:
 
     def _stages(self):
         if (key := repr(self)) not in _STAGES:
-            tape, _ = self._play([self._stream({}, self.length)])
+            tape, _ = self._play([self.stream({}, self.length)])
             by_stage = groupby(tape.batches, lambda batch: batch.stage.number)
             _STAGES[key] = [list(batches) for _, batches in by_stage]
         return _STAGES[key]
@@ -161,8 +164,10 @@ class Scene:
         stage = next(batches for batches in self._stages() if slot < batches[-1].slots.stop)
         return max(slot + self.tail, stage[-1].slots.stop if stage[0].stage.length else 0)
 
-    def _stream(self, changes, length):
+    def stream(self, changes, length):
         records = [changes.get(i, self.crowd[i % len(self.crowd)]) for i in range(length)]
+        if event := self.settings.get("event_id"):
+            records = [{event: i} | record for i, record in enumerate(records)]
         if person := self.settings.get("person"):
             return [r | {person: -1 if i in changes else i} for i, r in enumerate(records)]
         return records

@@ -72,7 +72,7 @@ def everything_published(run):
         status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
         registry = CollectorRegistry()
         registry.register(DaemonCollector(status))
-        statement = make_statement(run.spec, status.publication.model)
+        statement = make_statement(run.spec, status.publication.model, now=0)
         yield document + generate_latest(registry) + codec.encode(statement)
     yield codec.encode([run.updates, run.learner.state])
 

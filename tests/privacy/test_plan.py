@@ -54,3 +54,27 @@ def test_a_topic_gets_its_own_noise_and_never_less():
 def test_passes_are_refused_with_people():
     with pytest.raises(SettingsError, match="person"):
         Plan(1, 1e-6, max_per_person=1, passes=2)
+
+
+@pytest.mark.parametrize("periods", [2, 4, 12, 52, 10_000])
+@pytest.mark.parametrize("finds_names", [False, True])
+def test_the_lifetime_figure_agrees_with_opendp(periods, finds_names):
+    plan = Plan(1, 1e-6, max_per_person=3, finds_names=finds_names, period_seconds=1)
+    dp.enable_features("contrib")
+    space = dp.atom_domain(T=float, nan=False), dp.absolute_distance(T=float)
+    period = dp.m.make_gaussian(*space, scale=plan.noise_multiplier)
+    curve = dp.c.make_zCDP_to_approxDP(dp.c.make_composition([period] * periods)).map(3.0)
+    epsilon, delta = plan.lifetime(periods)
+    theirs = curve.epsilon(delta - periods * plan.names_delta)
+    assert theirs <= epsilon < theirs * 1.0001
+    assert delta == pytest.approx(1e-6 + (periods - 1) * 1e-7 * finds_names)
+
+
+def test_learning_stops_at_the_last_period_within_the_limit():
+    def most(epsilon, delta, limit):
+        return Plan(epsilon, delta, 1, period_seconds=1, lifetime_limit=limit).most_periods
+
+    assert [most(1, 1e-6, limit) for limit in (1, 2.2, 3.95, 8.95)] == [1, 4, 12, 52]
+    assert (most(0.1, 0, 0.3), most(0.1, 0, 0.2999), most(1, 0, None)) == (3, 2, None)
+    with pytest.raises(SettingsError, match="at least epsilon"):
+        most(1, 1e-6, 0.5)

@@ -15,12 +15,12 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from msgspec.structs import replace
 
 from streamdp import PrivacyError, codec
-from streamdp.clock import SYSTEM_CLOCK
+from streamdp.clock import SYSTEM_CLOCK, ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.pipeline import Pipeline
 from streamdp.privacy.entropy import Entropy
-from streamdp.privacy.people import Cap
+from streamdp.privacy.gate import Gate
 from streamdp.remote.updates import UpdateBatcher
 from streamdp.schema.document import Document
 from streamdp.schema.messages import NO_STAGE, Update
@@ -132,9 +132,9 @@ class Run(Output):
     def _batcher(self, daemon, store, spec):
         if spec.settings.kafka.updates_topic:
             return UpdateBatcher(daemon.learner, daemon.offsets, RejectionLog())
-        cap = spec.plan.max_per_person and Cap(1, store)
+        gate = Gate(spec.plan, store, store, ManualClock()) if spec.plan.counts_keys else None
         entropy = Entropy(self._runs[-1])
-        return RecordBatcher(spec, daemon.learner.snapshot, entropy, RejectionLog(), cap)
+        return RecordBatcher(spec, daemon.learner.snapshot, entropy, RejectionLog(), gate)
 
 
 class Operator(RuleBasedStateMachine):

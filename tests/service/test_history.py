@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from streamdp import Model
+from streamdp.clock import ManualClock
 from streamdp.service.history import History
-from tests.harness import ManualClock
 from tests.support import jsonl, streamdp, train
 from tests.synthetic import auc_of, fading, shops
 

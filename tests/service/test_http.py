@@ -95,7 +95,8 @@ def test_metrics_are_clean_and_the_same_when_scraped_twice(daemon, program):
 def test_the_statement_is_the_same_over_http_and_from_the_state(daemon):
     port, folder = daemon
     served = json.loads(http(port, "/v1/privacy")[1])
-    assert json.loads(streamdp("statement", "--state", folder / "state", "--json").stdout) == served
+    stored = json.loads(streamdp("statement", "--state", folder / "state", "--json").stdout)
+    assert stored | {"date": served["date"]} == served  # midnight may fall between the two
     assert (served["epsilon"], served["delta"], served["private"]) == (5, 1e-8, True)
     page = " ".join(streamdp("statement", "--state", folder / "state").stdout.split())
     assert "ε = 5, δ = 1e-08, per record" in page and "does not unlearn" in page

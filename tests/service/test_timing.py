@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.formats import reasons
 from streamdp.pipeline import memory_pipeline
@@ -16,7 +17,7 @@ from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import SUMMARY_SECONDS, RejectionLog
 from streamdp.training.rounds import ROUND_SECONDS
 from streamdp.workers.status import WorkerStatus
-from tests.harness import ManualClock, Run, raw
+from tests.harness import Run, raw
 from tests.service.test_recovery import Script
 from tests.support import sphere
 

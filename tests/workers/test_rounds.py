@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from streamdp.clock import ManualClock
 from streamdp.sources.base import Chunk
 from streamdp.training.lead import SILENCE_SECONDS, DiscoveryLead
 from streamdp.workers.link import Link
-from tests.harness import ManualClock, Run, accuracy, raw
+from tests.harness import Run, accuracy, raw
 from tests.support import sphere
 
 

@@ -181,6 +181,7 @@ def _privacy(guarantee: Guarantee) -> Element:
     if not guarantee.private:
         return tag("section", title, tag("p.alert", wording.NOT_PRIVATE))
     changed = "the contents of one person's records" if guarantee.unit == "person" else "one record"
+    changed += " in one period" * bool(guarantee.period_seconds)
     slack = f", but for a chance of {guarantee.delta:g}" if guarantee.delta else ""
     bound = factor(guarantee.epsilon).replace("×", "")
     texts = [

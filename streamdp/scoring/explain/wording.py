@@ -5,6 +5,7 @@ import unicodedata
 
 import numpy as np
 
+from streamdp.schema.claims import lifetime_claim
 from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.quality import Estimate
 from streamdp.schema.verdict import beats_base_rate, verdict
@@ -165,6 +166,6 @@ def privacy_claim(guarantee: Guarantee) -> str:
     if guarantee.unit == "person":
         return (
             f"{budget} per person, with at most {guarantee.max_per_person} of each person's "
-            "records used."
-        )
+            f"records used. {lifetime_claim(guarantee)}"
+        ).rstrip()
     return f"{budget} per record" + (", with noise added by its owner." if guarantee.local else ".")

@@ -1,0 +1,102 @@
+"""Tells an event's first copy from its repeats, by ids and positions alone."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from streamdp.privacy.entropy import Secret
+from streamdp.privacy.matrix import Integers
+from streamdp.privacy.people import keyed_hashes
+
+# Ids are forgotten a run at a time, and runs are joined up to this part of the window.
+LONGEST_RUN = 1 / 8
+
+
+class Progress(Struct, frozen=True):
+    slots: int = 0  # all that the state has read
+    doubted_until: int = 0  # before this slot, a first copy may be one whose id was lost
+
+
+class EventLog(Protocol):
+    """The hashes of each closed batch's ids, with the number of slots read when it closed."""
+
+    @property
+    def progress(self) -> Progress: ...
+
+    def recall(self) -> Iterable[tuple[int, Integers]]:
+        """Oldest first."""
+
+    def remember(self, hashes: Integers, slots: int, forget_until: int) -> None: ...
+
+
+class _Run(NamedTuple):
+    """The sorted hashes of the batches that closed after the slot `start`, up to `end`."""
+
+    start: int
+    end: int
+    hashes: Integers
+
+
+class EventIds(Secret):
+    """Ids are held while their batch is open, so a commit never covers unused records."""
+
+    def __init__(self, window: int, hash_key: bytes, log: EventLog | None) -> None:
+        self._window, self._hash_key, self._log = window, hash_key, log
+        progress = log.progress if log else Progress()
+        self._slots, self._doubted_until = progress.slots, progress.doubted_until
+        self._held: set[int] = set()
+        self._runs: list[_Run] = []
+        for slots, hashes in log.recall() if log else ():
+            self._keep(hashes, slots)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Ids were lost, and less than a window has been read since. Nothing may count."""
+        return self._slots < self._doubted_until
+
+    def admit(self, ids: Sequence[str | None], held: list[int]) -> NDArray[np.bool_]:
+        """Which slots hold a first copy. `held` is their open batch's, and grows."""
+        self._slots += len(ids)
+        places, hashes = [], []
+        for slot, event in enumerate(keyed_hashes(ids, self._hash_key, b"event")):
+            if event is not None and event not in self._held:
+                self._held.add(event)
+                places.append(slot)
+                hashes.append(event)
+        held += hashes  # a repeat's too, so that each copy renews the memory of its id
+        first = np.zeros(len(ids), np.bool_)
+        first[places] = ~self._are_known(np.array(hashes, np.int64))
+        return first
+
+    def settle(self, held: list[int]) -> None:
+        """Call when a batch closes, before its noisy values go anywhere."""
+        hashes = np.array(held, np.int64)
+        if self._log:
+            self._log.remember(hashes, self._slots, forget_until=self._slots - self._window)
+        self._keep(hashes, self._slots)
+        self._held.difference_update(held)
+
+    def _are_known(self, hashes: Integers) -> NDArray[np.bool_]:
+        known = np.zeros(len(hashes), np.bool_)
+        for run in self._runs:
+            if len(run.hashes):
+                known |= run.hashes.take(run.hashes.searchsorted(hashes), mode="clip") == hashes
+        return known
+
+    def _keep(self, hashes: Integers, end: int) -> None:
+        """What is joined, and so what is forgotten, depends on positions and not on ids."""
+        runs = [run for run in self._runs if run.end > end - self._window]
+        start, parts = runs[-1].end if runs else max(0, end - self._window), [hashes]
+        while (
+            runs
+            and runs[-1].end - runs[-1].start <= 2 * (end - start)
+            and end - runs[-1].start <= LONGEST_RUN * self._window
+        ):
+            start, _, older = runs.pop()
+            parts.append(older)
+        joined = np.concatenate(parts)
+        joined.sort()
+        self._runs = [*runs, _Run(start, end, joined)]

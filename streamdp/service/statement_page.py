@@ -1,0 +1,93 @@
+"""Lays a statement out as a page of text."""
+
+import textwrap
+from typing import Any
+
+STATISTICS = {
+    "gradient": "learning",
+    "quality": "quality metrics",
+    "scores": "counting scores by label",
+    "names": "finding field names",
+    "unknown": "counting unknown fields",
+    "histograms": "finding types and scales",
+    "mean": "centring",
+    "correlations": "finding correlated numbers",
+    "pairs": "finding pairs of fields",
+    "feedback": "setting the pace of learning",
+    "watch histograms": "watching for fields that change",
+    "watch unknown": "watching for new fields",
+}
+
+
+def as_text(statement: dict[str, Any]) -> str:
+    model, budget = statement["model"], statement["budget"]
+    bound = f"ε = {statement['epsilon']:g}, δ = {statement['delta']:g}, per {statement['unit']}"
+    growth = statement["lifetime"]["claim"] if statement["lifetime"] else None
+    guarantee = (
+        f"Differential privacy at {bound}. {growth or 'It does not grow with time.'} It covers all "
+        "that this model ever publishes, together and across restarts."
+    )
+    if not statement["private"]:
+        guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
+    sections = {
+        "The model": _subject(statement),
+        "Guarantee": [guarantee],
+        "What an attacker can learn": [" ".join(statement["attacker"])],
+        "Who is protected": [statement["protected"]],
+        "Repeated events": [statement["events"]["claim"]] if statement["events"] else [],
+        "Mechanism": [statement["mechanism"]],
+        "How the budget is divided": _division(budget),
+        "What is published": statement["published"],
+        "What is not covered": statement["not_covered"],
+        "Deletion": [statement["deletion"]],
+    }
+    lines = [f"Privacy statement for model {model['id']}"]
+    lines.append(f"Step {model['step']:,}, after {model['records']:,} records")
+    lines.append(f"Made on {statement['date']} (UTC) by streamdp {statement['version']}")
+    for title, items in sections.items():
+        if not items:
+            continue
+        lines += ["", title]
+        bullet = "  - " if len(items) > 1 else "  "
+        for item in items:
+            lines += textwrap.wrap(
+                item,
+                100,
+                initial_indent=bullet,
+                subsequent_indent=" " * len(bullet),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+    return "\n".join(lines)
+
+
+def _subject(statement: dict[str, Any]) -> list[str]:
+    """Names are quoted, so that none can pass for a line of the page."""
+    label, fields = statement["label"], statement["fields"]
+    named = "held by the reports" if label is None else repr(label)
+    classes = ", ".join(map(repr, statement["classes"]))
+    return [
+        f"Source: {'; '.join(statement['source']) or 'none has been read yet'}.",
+        f"Label: {named}, with the classes {classes}.",
+        f"Published field names: {', '.join(map(repr, fields)) or 'none so far'}.",
+    ]
+
+
+def _division(budget: dict[str, Any]) -> list[str]:
+    shares = ", ".join(
+        f"{round(100 * part, 1):g}% to {STATISTICS[name]}"
+        for name, part in budget["shares_now"].items()
+    )
+    whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
+    items = [
+        f"A record now gives, of {whole}: {shares}. The shares change as fields are discovered "
+        "and refined. A record's shares never add up to more than the whole."
+    ]
+    if budget["delta_for_field_names"]:
+        items.append(f"{budget['delta_for_field_names']:g} of δ pays for finding field names.")
+    if budget["passes"] > 1:
+        items.append(f"Each of the {budget['passes']} passes gets an equal part.")
+    items += [f"Topic {name}: ε = {e:g}." for name, e in budget["topic_epsilon"].items()]
+    if budget["topic_epsilon"]:
+        items.append("Any other topic has the ε of the guarantee above.")
+    return items
