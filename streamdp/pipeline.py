@@ -77,9 +77,12 @@ class Pipeline(Generic[B]):
             yield update, spans
 
 
-def memory_pipeline(learner: Learner, clock: Clock = SYSTEM_CLOCK) -> Pipeline[RecordBatcher]:
+def memory_pipeline(
+    learner: Learner, clock: Clock = SYSTEM_CLOCK, rejections: RejectionLog | None = None
+) -> Pipeline[RecordBatcher]:
     """It knows no person and no event, so a learner that counts those must have met no record."""
-    return _record_pipeline(learner, RejectionLog(), CountsInMemory(os.urandom(32)), None, clock)
+    counts = CountsInMemory(os.urandom(32))
+    return _record_pipeline(learner, rejections or RejectionLog(), counts, None, clock)
 
 
 def daemon_pipeline(

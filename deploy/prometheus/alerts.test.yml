@@ -43,6 +43,23 @@ tests:
           - exp_labels: {job: seeded, severity: critical}
             exp_annotations: {summary: "A seed is set, so the models are not private."}
 
+  - name: not learning, but not for an outage
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_phase{job="spent", phase="paused"}', values: 1x20}
+      - {series: 'streamdp_source_up{job="spent"}', values: 1x20}
+      - {series: 'streamdp_phase{job="down", phase="paused"}', values: 1x20}
+      - {series: 'streamdp_source_up{job="down"}', values: 0x20}
+      - {series: 'streamdp_phase{job="well", phase="paused"}', values: 0x20}
+      - {series: 'streamdp_phase{job="well", phase="learning"}', values: 1x20}
+      - {series: 'streamdp_source_up{job="well"}', values: 1x20}
+    alert_rule_test:
+      - alertname: StreamdpNotLearning
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: spent, severity: warning}
+            exp_annotations: {summary: "The source is up, but nothing is learned from it."}
+
   - name: source down, but not for a broker's restart
     interval: 1m
     input_series:

@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: Records are waiting, and no update is made.
 
+      - alert: StreamdpNotLearning
+        expr: streamdp_source_up == 1 and ignoring (phase) streamdp_phase{phase="paused"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The source is up, but nothing is learned from it.
+
       - alert: StreamdpWorkerWaiting
         expr: streamdp_worker_paused == 1
         for: 5m

@@ -1,17 +1,18 @@
 """The daemon's path from records to weights, without its state, clock or outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
-from streamdp.formats.base import Decoder
+from streamdp.formats.base import Decoder, Rejection
 from streamdp.pipeline import memory_pipeline
 from streamdp.privacy.matrix import Array
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
 
 
@@ -27,12 +28,19 @@ def plain_update(names: Sequence[str]) -> dict[str, Any]:
     }
 
 
+class _Unlogged(RejectionLog):
+    """An experiment repeats events on purpose."""
+
+    def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
+        pass
+
+
 class Trainer:
     """For two classes. `feed` and `finish` give the published weights after each step."""
 
     def __init__(self, settings: Settings, decoder: Decoder, clock: Clock = SYSTEM_CLOCK) -> None:
         self.learner = Learner(ModelSpec(settings))
-        self._decoder, self._pipeline = decoder, memory_pipeline(self.learner, clock)
+        self._decoder, self._pipeline = decoder, memory_pipeline(self.learner, clock, _Unlogged())
 
     @property
     def weights(self) -> Array:
