@@ -30,8 +30,8 @@ LIFETIME_SPENT = (
     "still predicts"
 )
 IDS_LOST = (
-    "the group has used events whose ids this state does not know, so it only notes ids until it "
-    "has read a whole event window. The model still predicts"
+    "events have been used whose ids this state does not know, so it only notes ids until it has "
+    "read a whole event window. The model still predicts"
 )
 
 

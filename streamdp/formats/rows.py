@@ -20,7 +20,7 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.layout import Layout
 from streamdp.schema.notation import Notation, look_up
 from streamdp.schema.shapes import ShapeProbe
-from streamdp.schema.values import canonical_text, class_indices, may_have_lost_digits
+from streamdp.schema.values import canonical_text, class_indices, event_key, may_have_lost_digits
 from streamdp.schema.words import joined
 
 # One record's scalars, each at the place that its RowBuilder was told, or why there are none.
@@ -111,8 +111,8 @@ class RowBuilder:
         notices: dict[int, Rejection] = {}
         cells = self._read_numbers(records, rejections, notices)
         labels = self._read_labels(records, rejections)
-        people = self._read_keys(layout.person, records, rejections)
-        event_ids = self._read_keys(layout.event_id, records, rejections)
+        people = self._read_keys(layout.person, canonical_text, records, rejections)
+        event_ids = self._read_keys(layout.event_id, event_key, records, rejections)
         items = {}
         for index, field, read in self._others:
             values = list(map(itemgetter(self._places[field.name]), records))
@@ -183,7 +183,11 @@ class RowBuilder:
         return cells
 
     def _read_keys(
-        self, name: str | None, records: list[Values], rejections: dict[int, Rejection]
+        self,
+        name: str | None,
+        spell: Callable[[Any], str | None],
+        records: list[Values],
+        rejections: dict[int, Rejection],
     ) -> list[str | None] | None:
         if name is None:
             return None
@@ -191,7 +195,7 @@ class RowBuilder:
         # Beside its exact spelling, a rounded key would be another person or another event.
         for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
             keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
-        return list(map(canonical_text, keys))
+        return list(map(spell, keys))
 
     def _read_labels(self, records: list[Values], rejections: dict[int, Rejection]) -> Integers:
         name = self._layout.label

@@ -63,7 +63,7 @@ def designs(delta: float, effort: float = 1.0) -> list[Design]:
             Design("correlated Gaussian", 10_000, width=8, bands=32),
             Design("person cap", 4000, width=8, bands=4, cap=2, visits=3),
             Design("periods", 1500, width=8, bands=8, cap=1, visits=6, periods=True),
-            Design("event ids", 2000, width=16, visits=2, event_ids=True),
+            Design("event ids", 2000, width=16, visits=3, event_ids=True),
         ]
     return [d._replace(batches=max(FEWEST_BATCHES, round(d.batches * effort))) for d in chosen]
 

@@ -1,6 +1,7 @@
 """Tells an event's first copy from its repeats, by ids and positions alone."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ LONGEST_RUN = 1 / 8
 
 
 class Progress(Struct, frozen=True):
-    slots: int = 0  # all that the state has read
+    slots: int = 0  # in the batches that have closed
     doubted_until: int = 0  # before this slot, a first copy may be one whose id was lost
 
 
@@ -29,7 +30,16 @@ class EventLog(Protocol):
     def recall(self) -> Iterable[tuple[int, Integers]]:
         """Oldest first."""
 
-    def remember(self, hashes: Integers, slots: int, forget_until: int) -> None: ...
+    def remember(self, hashes: Integers, slots: int, read: int, forget_until: int) -> None:
+        """`slots` are the batch's own. Hashes from up to `forget_until` read slots may go."""
+
+
+class HeldIds(Secret):
+    """Those of one open batch."""
+
+    def __init__(self) -> None:
+        self.slots = 0
+        self.hashes: list[int] = []
 
 
 class _Run(NamedTuple):
@@ -46,38 +56,48 @@ class EventIds(Secret):
     def __init__(self, window: int, hash_key: bytes, log: EventLog | None) -> None:
         self._window, self._hash_key, self._log = window, hash_key, log
         progress = log.progress if log else Progress()
-        self._slots, self._doubted_until = progress.slots, progress.doubted_until
+        self._read, self._doubted_until = progress.slots, progress.doubted_until
         self._held: set[int] = set()
+        self._held_repeats: dict[int, int] = {}  # with the slot at which each was last renewed
         self._runs: list[_Run] = []
-        for slots, hashes in log.recall() if log else ():
-            self._keep(hashes, slots)
+        for read, hashes in log.recall() if log else ():
+            self._keep(hashes, read)
 
     @property
     def in_doubt(self) -> bool:
         """Ids were lost, and less than a window has been read since. Nothing may count."""
-        return self._slots < self._doubted_until
+        return self._read < self._doubted_until
 
-    def admit(self, ids: Sequence[str | None], held: list[int]) -> NDArray[np.bool_]:
-        """Which slots hold a first copy. `held` is their open batch's, and grows."""
-        self._slots += len(ids)
+    def admit(self, ids: Sequence[str | None], batch: HeldIds) -> NDArray[np.bool_]:
+        """Which slots hold a first copy."""
+        self._read += len(ids)
         places, hashes = [], []
         for slot, event in enumerate(keyed_hashes(ids, self._hash_key, b"event")):
             if event is not None and event not in self._held:
                 self._held.add(event)
                 places.append(slot)
                 hashes.append(event)
-        held += hashes  # a repeat's too, so that each copy renews the memory of its id
+        batch.slots += len(ids)
+        batch.hashes += hashes  # a repeat's too, so that each copy renews the memory of its id
+        known = self._are_known(np.array(hashes, np.int64))
+        self._held_repeats |= dict.fromkeys(compress(hashes, known.tolist()), -self._window)
         first = np.zeros(len(ids), np.bool_)
-        first[places] = ~self._are_known(np.array(hashes, np.int64))
+        first[places] = ~known
         return first
 
-    def settle(self, held: list[int]) -> None:
+    def settle(self, batch: HeldIds) -> None:
         """Call when a batch closes, before its noisy values go anywhere."""
-        hashes = np.array(held, np.int64)
+        if not batch.slots:
+            return
+        self._held.difference_update(batch.hashes)
+        # A repeat in another topic's open batch is read again after a crash, however late that is.
+        waiting = {e: at for e, at in self._held_repeats.items() if e in self._held}
+        renewed = [event for event, at in waiting.items() if at <= self._read - self._window]
+        self._held_repeats = waiting | dict.fromkeys(renewed, self._read)
+        hashes = np.array(batch.hashes + renewed, np.int64)
         if self._log:
-            self._log.remember(hashes, self._slots, forget_until=self._slots - self._window)
-        self._keep(hashes, self._slots)
-        self._held.difference_update(held)
+            self._log.remember(hashes, batch.slots, self._read, self._read - self._window)
+        self._keep(hashes, self._read)
 
     def _are_known(self, hashes: Integers) -> NDArray[np.bool_]:
         known = np.zeros(len(hashes), np.bool_)
@@ -88,6 +108,7 @@ class EventIds(Secret):
 
     def _keep(self, hashes: Integers, end: int) -> None:
         """What is joined, and so what is forgotten, depends on positions and not on ids."""
+        end = max(end, self._runs[-1].end) if self._runs else end  # a crash unreads open batches
         runs = [run for run in self._runs if run.end > end - self._window]
         start, parts = runs[-1].end if runs else max(0, end - self._window), [hashes]
         while (

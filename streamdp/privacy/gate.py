@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamdp.clock import Clock
 from streamdp.privacy.entropy import Secret
-from streamdp.privacy.events import EventIds, EventLog
+from streamdp.privacy.events import EventIds, EventLog, HeldIds
 from streamdp.privacy.people import Cap, Counts
 from streamdp.privacy.periods import Periods
 from streamdp.privacy.plan import Plan
@@ -22,7 +22,7 @@ class Charges(Secret):
 
     def __init__(self) -> None:
         self.people: Counter[int] = Counter()
-        self.events: list[int] = []
+        self.events = HeldIds()
 
 
 class Admission(NamedTuple):

@@ -35,7 +35,7 @@ class Periods:
         last = self._counts.period
         if last.open or self.spent:
             return last.open
-        origin = last.origin if last.used else self._clock.time()
+        origin = last.origin if last.used else float(self._clock.time())
         # The clock has shown the last one's end, so setting it back cannot repeat a period.
         number = max(last.number + 1, self._number_now(origin))
         self._counts.start_over(Period(origin, number, last.used + 1, open=True))

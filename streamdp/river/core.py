@@ -123,8 +123,8 @@ class Core:
         if plan.counts_keys and self.learner.state.records:
             lost = "how many of each person's records" if plan.max_per_person else "which events"
             raise PrivacyError(
-                f"this model was copied, unpickled or forked, so it no longer knows {lost} it has "
-                "used. It can predict, but not learn"
+                "this model was copied, unpickled, forked or interrupted in a step, so it no "
+                f"longer knows {lost} it has used. It can predict, but not learn"
             )
         self._secrets = _Secrets(self.learner)
         return self._secrets

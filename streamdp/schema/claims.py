@@ -32,13 +32,14 @@ def lifetime_claim(guarantee: Guarantee) -> str:
 def what_an_attacker_learns(guarantee: Guarantee) -> list[str]:
     if not guarantee.private:
         return ["Whoever knows the seed can take the noise away, so nothing limits an attacker."]
-    secret, others = "which of two contents a record had", "records"
+    unit = "event" if guarantee.event_window else "record"
+    secret, others = f"versions of one {unit}", f"{unit}s"
     if guarantee.unit == "person":
-        secret, others = "whether certain records were one person's or were empty", "people's data"
+        secret, others = "versions of a person's data (one may be their absence)", "people's data"
     right, found = _best_attack(guarantee.epsilon, guarantee.delta)
     sentences = [
-        f"An attacker who knows all other {others}, sees all that is published, and must guess "
-        f"{secret}, is right at most {_percent(right)} of the time"
+        f"An attacker who knows all other {others}, sees all that is published, and must choose "
+        f"between two equally likely {secret}, is right at most {_percent(right)} of the time"
         + (" from one period" if guarantee.period_seconds else "")
         + ", where a coin is right 50% of the time.",
         f"A test that is wrong about {FALSE_ALARMS:.0%} of the cases in which a suspicion is "

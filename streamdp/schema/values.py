@@ -96,6 +96,12 @@ def canonical_text(value: object) -> str | None:
     return None if text.lower() in MISSING_MARKERS else text
 
 
+def event_key(value: object) -> str | None:
+    """As text, 3.1 and 3.10 are two ids, as when they join a partition and an offset."""
+    text = canonical_text(value)
+    return tidy(value) if text and "." in text and type(value) is str else text
+
+
 def may_have_lost_digits(value: object) -> bool:
     """Whether it may be a whole number that was rounded, as a float or as 1.23457E+18."""
     if isinstance(value, str):

@@ -111,7 +111,7 @@ class Daemon:
             self._status.health = source.health
             quiet = not (chunks or source.health.held_up)
             ending = source.ended or (stopping and quiet)
-            if ending or (quiet and pipeline.period_is_over):
+            if ending or (quiet and not source.health.mid_record and pipeline.period_is_over):
                 self._advance(pipeline.flush(final=True))
             self._note_halt(pipeline.halted)
             if ending:

@@ -30,7 +30,7 @@ TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES}
 # Only a state with periods or event ids has these.
 RECENT_TABLES = [
     "CREATE TABLE marks (body BLOB NOT NULL)",
-    "CREATE TABLE events (slots INTEGER NOT NULL, hashes BLOB NOT NULL)",
+    "CREATE TABLE events (slots INTEGER PRIMARY KEY, read INTEGER NOT NULL, hashes BLOB NOT NULL)",
 ]
 
 _KEY_BYTES = 32
@@ -49,15 +49,17 @@ _NOT_DAMAGE = (
 
 
 class Marks(Struct):
-    """How far periods and event ids have come. Like the counts, they outlive a dropped step."""
+    """How far periods and event ids have come."""
 
-    period: Period = Period()
+    period: Period = Period()  # like the counts, it outlives a dropped step
     progress: Progress = Progress()
+    confirmed_slots: int = 0  # later rows of events go if their step is dropped
+    forget_until: int = 0  # once the newest step is confirmed
     events: int = 0  # a checksum of that table's rows
 
-    def toggle(self, slots: int, hashes: bytes) -> None:
+    def toggle(self, slots: int, read: int, hashes: bytes) -> None:
         """For a row that is added or deleted."""
-        self.events ^= int.from_bytes(sha256(b"%d %b" % (slots, hashes))[:7])
+        self.events ^= int.from_bytes(sha256(b"%d %d %b" % (slots, read, hashes))[:7])
 
 
 @dataclass
@@ -190,8 +192,8 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
         contents.people = counted
     if people and contents.marks:
         found = Marks()
-        for slots, hashes in db.execute("SELECT slots, hashes FROM events"):
-            require(type(slots) is int and type(hashes) is bytes, "its event ids cannot be read")
-            found.toggle(slots, hashes)
+        for row in db.execute("SELECT * FROM events"):
+            require(list(map(type, row)) == [int, int, bytes], "its event ids cannot be read")
+            found.toggle(*row)
         require(found.events == contents.marks.events, "its event ids fail their checksum")
     return contents

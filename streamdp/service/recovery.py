@@ -65,7 +65,11 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         if kept:
             store.save(replace(kept, counts_lost=True), confirmed=kept is confirmed)
         raise PrivacyError(COUNTS_LOST)
-    if start.rolled_back and spec.plan.event_window is not None:
+    if unconfirmed and not start.keep_unconfirmed:
+        store.drop_unconfirmed_events()
+    # The records of a file are the operator's to choose, but a topic may repeat an origin's events.
+    inherits_events = origin and origin.privacy.event_window and spec.settings.kafka.servers
+    if spec.plan.event_window is not None and (start.rolled_back or inherits_events):
         store.doubt_events(spec.plan.event_window)
 
     before = surviving(*ledgers, start.keep_unconfirmed)

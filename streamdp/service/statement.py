@@ -122,12 +122,21 @@ def _protected(spec: ModelSpec) -> str:
             "Owners choose their own budget; reports that state a larger one than this are unused."
         )
     if privacy.person is not None:
+        scope = " in one period" * bool(privacy.per)
         return (
             f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
-            f"person's records are used{' in each period' * bool(privacy.per)}. Replacing the "
-            "contents of all of them changes the odds of anything published by at most the bound "
-            "above. So does replacing them with empty records, key and all: a person's presence "
-            "is covered, given the stream's length and times."
+            f"person's records are used{scope}. Replacing the contents of all their records{scope} "
+            "changes the odds of anything published by at most the bound above. So does putting "
+            "empty records in their places, key and all"
+            + ", and in those of every copy of them" * bool(privacy.event_id)
+            + ": a person's presence is covered, given the stream's length and times."
+            + " The lifetime figure is for their records in all periods." * bool(privacy.per)
+        )
+    if privacy.event_id is not None:
+        return (
+            "Each event: the guarantee is per record, and an event's copies are one record. "
+            "Replacing the contents of all of them, apart from the id, changes the odds of "
+            "anything published by at most the bound above."
         )
     return (
         "Each record: the guarantee is per record. Replacing one record with any other changes "
@@ -139,7 +148,8 @@ def _person_gap(spec: ModelSpec) -> str:
     if spec.plan.max_per_person is None:
         return "People. One with k records is protected only as a group of k, which is weaker."
     return (
-        "One person with two keys. A person's presence, against someone who can tell it from the "
+        "One person with two keys, or a change that takes the key from only some of their "
+        "records. A person's presence, against someone who can tell it from the "
         "number, partitions or times of the records; or if their key, or an id of their events, "
         "is also another's or has the same 64-bit hash."
     )
@@ -160,8 +170,8 @@ def _origin_gap(spec: ModelSpec, document: Document) -> list[str]:
     return [
         f"A record that was also given to the model {document.origin}, from which this one "
         "started, or to one before it. Records that only those models used are covered."
-        + " Their repeats are covered only if those models had event ids."
-        * bool(spec.plan.event_window)
+        + " An event is not, if it has a copy on each side of that start, or if a model without "
+        "event ids used it twice." * bool(spec.plan.event_window)
     ]
 
 

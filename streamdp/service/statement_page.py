@@ -22,11 +22,15 @@ STATISTICS = {
 def as_text(statement: dict[str, Any]) -> str:
     model, budget = statement["model"], statement["budget"]
     bound = f"ε = {statement['epsilon']:g}, δ = {statement['delta']:g}, per {statement['unit']}"
-    growth = statement["lifetime"]["claim"] if statement["lifetime"] else None
     guarantee = (
-        f"Differential privacy at {bound}. {growth or 'It does not grow with time.'} It covers all "
-        "that this model ever publishes, together and across restarts."
+        f"Differential privacy at {bound}. It covers all that this model ever publishes, "
+        "together and across restarts. It does not grow with time."
     )
+    if statement["lifetime"]:
+        guarantee = (
+            f"Differential privacy at {bound}. {statement['lifetime']['claim']} That figure covers "
+            "all that this model has published so far, together and across restarts."
+        )
     if not statement["private"]:
         guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
     sections = {

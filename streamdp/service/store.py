@@ -3,12 +3,13 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.errors import PrivacyError, SettingsError
@@ -29,6 +30,8 @@ from streamdp.service.database import (
     inspect,
     sha256,
 )
+
+_EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
 
 
 class Store:
@@ -65,6 +68,9 @@ class Store:
             with self._writer() as db:
                 db.execute("UPDATE OR REPLACE checkpoints SET confirmed = 1 WHERE confirmed = 0")
                 self._contents.bodies = {True: self._contents.bodies[False]}
+                if marks := self._contents.marks:
+                    marks.confirmed_slots = marks.progress.slots
+                    self._delete_events("ASC", lambda row: row[1] <= marks.forget_until)
                 self._seal(db)
             # What is exposed should not rest on the log, whose loss SQLite does not notice.
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
@@ -99,20 +105,24 @@ class Store:
     def recall(self) -> Iterator[tuple[int, Integers]]:
         if self._contents.marks:
             with explained(self.folder):
-                for slots, hashes in self._writer().execute("SELECT * FROM events ORDER BY rowid"):
-                    yield slots, np.frombuffer(hashes, "<i8")
+                for _, read, hashes in self._writer().execute(_EVENTS):
+                    yield read, np.frombuffer(hashes, "<i8")
 
-    def remember(self, hashes: Integers, slots: int, forget_until: int) -> None:
+    def remember(self, hashes: Integers, slots: int, read: int, forget_until: int) -> None:
         with explained(self.folder):
-            marks, db, row = self._marks(), self._writer(), (slots, hashes.astype("<i8").tobytes())
-            marks.progress = Progress(slots, marks.progress.doubted_until)
-            db.execute("INSERT INTO events VALUES (?, ?)", row)
+            marks = self._marks()
+            marks.progress = replace(marks.progress, slots=marks.progress.slots + slots)
+            marks.forget_until = forget_until
+            row = marks.progress.slots, read, hashes.astype("<i8").tobytes()
+            self._writer().execute("INSERT INTO events VALUES (?, ?, ?)", row)
             marks.toggle(*row)
-            with closing(db.execute("SELECT rowid, * FROM events ORDER BY rowid")) as rows:
-                expired = list(takewhile(lambda row: row[1] <= forget_until, rows))
-            for rowid, *old in expired:
-                db.execute("DELETE FROM events WHERE rowid = ?", [rowid])
-                marks.toggle(*old)
+
+    def drop_unconfirmed_events(self) -> None:
+        """Their step was never exposed, so they must count when they are read again."""
+        if marks := self._contents.marks:
+            with explained(self.folder):
+                self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
+            marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
 
     def doubt_events(self, window: int) -> None:
         """Some ids are lost. After a whole window, they would have been forgotten anyway."""
@@ -149,6 +159,15 @@ class Store:
             if self._contents.format < STATE_FORMAT:
                 self._upgrade(db)
         return self._db
+
+    def _delete_events(self, order: str, goes: Callable[[tuple[int, int, bytes]], bool]) -> None:
+        """From one end of the table, as far as the first row that stays."""
+        marks, db = self._marks(), self._writer()
+        with closing(db.execute(f"{_EVENTS} {order}")) as cursor:
+            rows = list(takewhile(goes, cursor))
+        db.executemany("DELETE FROM events WHERE slots = ?", [row[:1] for row in rows])
+        for row in rows:
+            marks.toggle(*row)
 
     def _marks(self) -> Marks:
         """To be changed in the open transaction, which the next `save` commits."""

@@ -31,7 +31,7 @@ class Start(NamedTuple):
 
 @dataclass
 class Health:
-    """All but `held_up` is independent of the content of records, and is published."""
+    """All but the last two is independent of the content of records, and is published."""
 
     up: bool = True
     reason: str | None = None  # why reading is paused
@@ -39,6 +39,7 @@ class Health:
     lag: dict[str, int] = field(default_factory=dict)  # unread records, for each stream
     skipped: int = 0  # offsets passed over unread since the process started
     held_up: bool = False  # never published: a pause at a place that may depend on content
+    mid_record: bool = False  # never published: the writer has paused at a byte position
 
 
 class Source(Protocol):

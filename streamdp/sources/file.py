@@ -126,6 +126,8 @@ class FileSource:
 
     def _read_chunk(self, timeout: float) -> Chunk | None:
         lines = self._read_lines(timeout)
+        in_quotes = self._joiner is not None and self._joiner.is_inside_quotes
+        self.health.mid_record = self._splitter.is_inside_a_line or in_quotes
         if self._dialect is None:
             decided = self._opening.feed(lines, self.ended)
             if decided is None:

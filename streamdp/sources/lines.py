@@ -25,6 +25,10 @@ class LineSplitter:
         # Decided by the first line, so that no stray byte can cut a later record in two.
         self._return_ends_line: bool | None = None
 
+    @property
+    def is_inside_a_line(self) -> bool:
+        return bool(self._unfinished)
+
     def feed(self, block: bytes) -> Lines:
         if self._return_ends_line is None:
             # The first line end decides. A return needs the next byte, to tell it from CRLF.
@@ -60,6 +64,10 @@ class QuotedLineJoiner:
     def __init__(self) -> None:
         self._open = bytearray()
         self._number = 0
+
+    @property
+    def is_inside_quotes(self) -> bool:
+        return bool(self._open)
 
     def feed(self, lines: Lines) -> Lines:
         texts, numbers = [], []

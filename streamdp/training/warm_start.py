@@ -77,7 +77,9 @@ def _fields(spec: ModelSpec, old: Encoding) -> tuple[list[Field], list[Field]]:
     kept: list[Field] = []
     for name, fields in old.named.items():
         key = layout.key(name)
-        if layout.ignores(name) or key == layout.key(layout.label or ""):
+        if layout.ignores(name) or key in map(
+            layout.key, (layout.label or "", *layout.identifiers)
+        ):
             continue
         if any(type(field) is HashedField and field.buckets != spec.buckets for field in fields):
             continue  # shared buckets are fewer with δ = 0

@@ -67,10 +67,10 @@ def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, mon
 )
 def test_a_fault_in_the_periods_refutes_the_lifetime_figure(fault, monkeypatch):
     fault(monkeypatch)
-    design = USUAL["periods"]._replace(batches=600)
-    finding = examine(design, 1.0, DELTA, seed=0)
+    design = USUAL["periods"]._replace(batches=300)
+    finding = examine(design, 3.0, DELTA, seed=0)
     assert finding.refuted
-    assert finding.claim == Plan(1.0, DELTA).lifetime(design.visits)
+    assert finding.claim == Plan(3.0, DELTA).lifetime(design.visits)
 
 
 def test_the_usual_audit_catches_correlated_noise_that_forgets_its_norm(monkeypatch):
@@ -86,7 +86,7 @@ def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
     rows = [line.rsplit(maxsplit=7) for line in done.stdout.splitlines()[1:]]
     assert [row[0] for row in rows] == [*MECHANISMS, "periods", "event ids"]
     for name, *_, claimed, measured, least, verdict in rows:
-        assert (claimed, verdict) == ("7.86" if name == "periods" else "3", "stands")
+        assert (claimed, verdict) == ("8.02" if name == "periods" else "3", "stands")
         assert float(measured) > 1.8 and float(least) < float(measured)
 
 
@@ -94,8 +94,8 @@ def test_the_command_refuses_a_refuted_claim(monkeypatch):
     faults.ignored_cap(monkeypatch)
     result = CliRunner().invoke(audit, ["--epsilon", "4", "--effort", "0.05", "--seed", "0"])
     assert isinstance(result.exception, PrivacyError) and result.exception.exit_status == 3
-    assert str(result.exception) == "the claim is refuted for: person cap"
-    assert result.stdout.count("REFUTED") == 1
+    assert str(result.exception) == "the claim is refuted for: person cap, periods"
+    assert result.stdout.count("REFUTED") == 2
 
 
 def test_a_weak_audit_says_so():

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from streamdp.privacy.events import EventIds
+from streamdp.privacy.events import EventIds, HeldIds
 from tests.lab import faults
 from tests.privacy import drivers
 from tests.privacy.costs import LONE_NAMES, Overspend
@@ -82,6 +82,18 @@ def test_a_person_removed_costs_a_quarter_of_a_person_replaced(kind, more):
     assert bill.spent["feedback"] > TIGHT
 
 
+def test_a_person_removed_from_one_period_takes_the_later_copies_of_their_events_along():
+    boundary = worst_place(PERSON, "settled")
+    settings = PERSON.settings | {"per": "1d", "event_id": "event"}
+    scene = replace(PERSON, settings=settings, drive=partial(drivers.in_periods, boundary=boundary))
+    theirs = range(boundary - CAP, boundary + 2 * CAP)  # first copies, repeats, and new events
+    present = scene.stream(dict.fromkeys(theirs, OPPOSITE[0]), boundary + 700)
+    for slot in theirs[CAP:-CAP]:
+        present[slot]["event"] = slot - CAP
+    absent = [{} if slot in theirs[:-CAP] else each for slot, each in enumerate(present)]
+    assert scene.spend_on([present, absent], theirs[:CAP]).spent["gradient"] <= 1 / 4
+
+
 def test_the_names_of_a_person_removed_stay_within_their_share_of_delta():
     place = PERSON.starts("names")[0][0]
     bill = removed(PERSON, lambda slot: record(FAR, 1, "own", BALLOT), place)
@@ -124,12 +136,12 @@ def test_a_repeat_that_counts_is_caught(fault, monkeypatch):
 
 def test_when_an_id_is_forgotten_does_not_depend_on_the_other_ids():
     def remembered(others):
-        events, held = EventIds(1000, b"key", None), []
+        events, held = EventIds(1000, b"key", None), HeldIds()
         events.admit(["early"], held)
         events.settle(held)
         early = events._runs[0].hashes
         for batch in range(200):
-            events.admit([others(7 * batch + i) for i in range(7)], held := [])
+            events.admit([others(7 * batch + i) for i in range(7)], held := HeldIds())
             events.settle(held)
             yield bool(events._are_known(early)[0])
 

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.service.days import lives_of
+
 EXACT = """
 [privacy]
 epsilon = {epsilon}
@@ -29,3 +31,8 @@ def plain(tmp_path):
         return ["--config", path, "--state", tmp_path / "state"]
 
     return flags
+
+
+@pytest.fixture
+def live(plain, tmp_path):
+    return lives_of(plain(3, epsilon=1e9)[1], tmp_path / "state")
