@@ -25,7 +25,8 @@ class Feed:
     def __init__(self, reader: Reader, preparer: Preparer) -> None:
         self.reader = reader
         self._preparer = preparer
-        self._ready: queue.SimpleQueue[Piece] = queue.SimpleQueue()
+        # A SimpleQueue can wait for ever if it wakes, as at a signal, just after its timeout.
+        self._ready: queue.Queue[Piece] = queue.Queue()
         self._wanted = threading.Event()
         self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False

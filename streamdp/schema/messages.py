@@ -152,6 +152,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     rate: float | None = None  # in a worker's round: that of the WorkerStep that it went by
     scores: "Window | None" = None  # the histogram of schema/scores.py
     periods: int = 0  # in which slots were taken so far
+    ends_period: bool = False
 
     def suits(self, stage: Stage, weights: Array) -> bool:
         """Once fields are settled, a sum from the stage before counts too, so noise cancels."""

@@ -71,7 +71,7 @@ class RecordBatcher:
             self._start_afresh()
             ending.end()
             # A step of its own, so that the deletion of the counts is committed.
-            yield Update(0, NO_STAGE, self._snapshot().step, periods=ending.used), {}
+            yield Update(0, NO_STAGE, self._snapshot().step, ends_period=True), {}
 
     def may_end(self) -> bool:
         """Whether to take a pause in the input for its end, which it may be.

@@ -61,6 +61,7 @@ class FieldStatistics(Struct):
     rescaled: tuple[str, ...] = ()  # those among them that have turned out to be in a new unit
     clocks: dict[str, float] = {}  # where each time that only rises was first seen
     rescalings: dict[str, int] = {}  # how often each number has changed its unit
+    clearest: float = 0.0  # usable slots over noise, in the best survey since fields were added
 
     @property
     def unfinished(self) -> bool:
@@ -79,6 +80,7 @@ class FieldStatistics(Struct):
     def add(self, encoding: Encoding, names: Sequence[str]) -> None:
         """Of fields that need a scale."""
         self.sketches |= dict.fromkeys(names, Sketch.blank())
+        self.clearest = 0.0 if names else self.clearest
         if encoding.reading > 1:
             times = [field.name for field in encoding.of(TimeField)]
             probed = {*undecided_names(encoding), *times}
@@ -132,7 +134,12 @@ class FieldStatistics(Struct):
     def absorb(self, spec: ModelSpec, old: Parameters, counts: Counts, *, last: bool) -> Parameters:
         """`last` tells that no more surveys are planned."""
         self.note_shapes(counts)
-        parameters = self._rescale(old, counts)
+        # As people reach their caps, a later survey can hold little but noise.
+        clarity = counts.usable / counts.wary
+        parameters = (
+            old if counts.mostly_void and clarity < self.clearest else self._rescale(old, counts)
+        )
+        self.clearest = max(self.clearest, clarity)
         parameters = self._mute_identifiers(spec, parameters, counts)
         for name in counts.bins:
             if name in self.sketches and (
@@ -189,7 +196,8 @@ class FieldStatistics(Struct):
             shares = np.append(counts.texts(name), counts.missing(name))
             bars = np.append(SHAPE_BARS, NEAR_BIN)
             others = min(1.0, float(shares @ (shares > bars * std)))
-            sketch = old.refined(counts.bins[name][FIRST_NUMBER_BIN:], others, std)
+            void = 1 - counts.usable
+            sketch = old.refined(counts.bins[name][FIRST_NUMBER_BIN:], others, std, void)
             self.sketches[name] = sketch
             waiting = name in self.reopened and sketch.surveys < LEAST_SURVEYS
             if not sketch.mass.any() or waiting:

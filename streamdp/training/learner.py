@@ -13,6 +13,7 @@ from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
 from streamdp.schema.names import name_key
+from streamdp.schema.quality import Estimate
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.spread import Spread
 from streamdp.training import quality
@@ -43,6 +44,9 @@ class LearnerState(Struct, rename={"parameters": "basis"}):
     scores: RecentScores = RecentScores()
     origin: str | None = None  # the id of the model that this one was warm-started from
     periods: int = 0
+    # Late in a period most people are over their caps, and the windows then show no accuracy.
+    known_accuracy: Estimate | None = None
+    accuracy_before_period: Estimate | None = None  # until the period's first window
 
 
 class Learner:
@@ -128,8 +132,11 @@ class Learner:
         state.step += 1
         state.records += update.records
         state.lost += update.lost
-        if update.periods > state.periods:
-            state.periods, self._steps_taken = update.periods, 0
+        state.periods = max(state.periods, update.periods)
+        if update.ends_period:
+            state.discovery.pace.expect_usable_records()
+            state.accuracy_before_period = state.known_accuracy
+            self._steps, self._steps_taken = None, 0
         if update.scores:
             state.scores = state.scores.after(update.scores)
         if update.quality:
@@ -168,11 +175,15 @@ class Learner:
 
     def _note_quality(self, window: QualityWindow) -> None:
         state = self.state
-        if is_self_tuning(self.spec.settings) and quality.accuracy_fell(state.windows, window):
+        before, state.accuracy_before_period = state.accuracy_before_period, None
+        fell = quality.accuracy_fell(state.windows, window) or quality.is_far_below(before, window)
+        if is_self_tuning(self.spec.settings) and fell:
             state.parameters = replace(state.parameters, iterates=loosen(state.parameters.iterates))
             state.discovery.pace.forget_all_but(AGE_AFTER_CHANGE)
             self._loosened_at = state.step
         state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
+        if state.periods:
+            state.known_accuracy = quality.precise_accuracy(state.windows) or state.known_accuracy
 
     def _tune(self) -> None:
         state, self._published, self._spread = self.state, None, None

@@ -132,6 +132,11 @@ class Pace(Struct):
         begins = self.shifting and self.firmness > LEAST_FIRMNESS_TO_FOLLOW
         self.drifting = restless and (begins or self.drifting)
 
+    def expect_usable_records(self) -> None:
+        """Everyone has a new cap, and may have used it up before a window could tell."""
+        if self.paused or self.usable_share < 1:
+            self.usable, self.curvature, self.short, self.was_paused = Rate(), Rate(), None, False
+
     def forget_all_but(self, slots: float) -> None:
         if self.age > slots:
             self.age, self.restarts = float(slots), 0

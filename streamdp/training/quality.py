@@ -40,13 +40,20 @@ def summarise(windows: Sequence[QualityWindow], of_scores: Quality | None) -> Qu
 
 def accuracy_fell(earlier: Sequence[QualityWindow], newest: QualityWindow) -> bool:
     """Far below every recent window, so that a stream that merely swings does not count."""
-    if len(earlier) < RECENT_WINDOWS // 2 or (now := _accuracy(_totals([newest]))) is None:
-        return False
-    return all(
-        (old := _accuracy(_totals([window]))) is not None
-        and old.value - now.value > LARGE_FALL + 3 * math.hypot(old.std, now.std)
-        for window in earlier
+    return len(earlier) >= RECENT_WINDOWS // 2 and all(
+        is_far_below(_accuracy(_totals([window])), newest) for window in earlier
     )
+
+
+def is_far_below(old: Estimate | None, newest: QualityWindow) -> bool:
+    if old is None or (now := _accuracy(_totals([newest]))) is None:
+        return False
+    return old.value - now.value > LARGE_FALL + 3 * math.hypot(old.std, now.std)
+
+
+def precise_accuracy(windows: Sequence[QualityWindow]) -> Estimate | None:
+    accuracy = _accuracy(_totals(windows))
+    return accuracy if accuracy and accuracy.std < LARGE_FALL else None
 
 
 def _accuracy(totals: dict[str, Estimate]) -> Estimate | None:

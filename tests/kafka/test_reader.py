@@ -2,12 +2,16 @@
 
 import itertools
 import random
+import signal
+import threading
+import time
 
 import pytest
 
 from streamdp.kafka import reader as module
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client import Partition, Records
+from streamdp.kafka.feed import Feed
 from streamdp.kafka.logs import Truncated
 from streamdp.kafka.reader import Reader
 
@@ -119,3 +123,16 @@ def test_a_new_leaders_records_are_taken_only_if_it_cut_nothing(cut_at):
             list(turns(reader))
     else:
         assert list(turns(reader)) == [("t:1", tuple(range(31, 50)), 50)]
+
+
+def test_a_signal_that_outlasts_a_short_wait_does_not_make_it_endless():
+    feed = Feed(Reader(Logs([{0: 0}] * 3), PARTITIONS, {}, {}), preparer=None)
+    usual = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.05))
+    try:
+        for _ in range(5):
+            arguments = threading.get_ident(), signal.SIGUSR1
+            (timer := threading.Timer(0.01, signal.pthread_kill, arguments)).start()
+            assert feed.take(0.04) == []
+            timer.join()
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
