@@ -196,8 +196,9 @@ class FieldStatistics(Struct):
             shares = np.append(counts.texts(name), counts.missing(name))
             bars = np.append(SHAPE_BARS, NEAR_BIN)
             others = min(1.0, float(shares @ (shares > bars * std)))
-            void = 1 - counts.usable
-            sketch = old.refined(counts.bins[name][FIRST_NUMBER_BIN:], others, std, void)
+            sketch = old.refined(
+                counts.bins[name][FIRST_NUMBER_BIN:], others, std, diluted=counts.usable < 1
+            )
             self.sketches[name] = sketch
             waiting = name in self.reopened and sketch.surveys < LEAST_SURVEYS
             if not sketch.mass.any() or waiting:

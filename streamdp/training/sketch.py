@@ -34,10 +34,10 @@ class Sketch(Struct, frozen=True):
     def blank(cls) -> "Sketch":
         return cls(FIRST_EDGES, np.zeros(len(FIRST_EDGES) - 1))
 
-    def refined(self, seen: Array, others: float, std: float, void: float = 0.0) -> "Sketch":
+    def refined(self, seen: Array, others: float, std: float, *, diluted: bool = False) -> "Sketch":
         """`seen` is the noisy share in each bin, and `others` the share that is not a number.
 
-        `void` is the share of slots that were rejected or over a cap, and so are in no bin.
+        If it is `diluted` by slots that were rejected or over a cap, missing mass tells nothing.
         """
         edges = self.edges
         zero = (edges[:-1] < 0) & (edges[1:] > 0)
@@ -54,7 +54,7 @@ class Sketch(Struct, frozen=True):
         mass = np.where(sure, seen, rest * min(1.0, room / (rest.sum() + 1e-12)))
         if not mass.any():
             return Sketch(edges, self.mass, self.surveys + 1, hints, precision)
-        unfound = 1 - void - others - mass.sum() > UNFOUND * std
+        unfound = not diluted and 1 - others - mass.sum() > UNFOUND * std
         mass += hints * _faint_bins(hints, precision**-0.5, unfound=unfound)
 
         whole = zero | (np.diff(edges) < NARROWEST * np.abs(edges[1:]))
