@@ -1,8 +1,8 @@
 """Lets kafka-python read past a header whose name is not UTF-8, which brokers accept.
 
 It would fail on that record and on the rest of its batch, and one record must not stop the daemon.
-Its public classes offer no way round, so this is the one place that reaches into them, and only
-once such a record has come. If a later release differs, reading pauses there.
+Its public classes offer no way round, so this is the one place that reaches into them. If a
+later release differs, reading pauses at such a record.
 """
 
 from typing import Any

@@ -69,8 +69,8 @@ class Cursor:
             return
         for epoch in sorted(set(epochs[first:]) - {known}) if epochs[-1] != known else ():
             self.epochs = [*self.epochs, (offsets[epochs.index(epoch, first)], epoch)]
-        self.offsets += offsets[first:]
-        self.payloads += payloads[first:]
+        self.offsets += offsets[first:] if first else offsets
+        self.payloads += payloads[first:] if first else payloads
         self.size += sum(map(len, filter(None, records.values))) + _RECORD_BYTES * len(offsets)
         self.fetched = offsets[-1] + 1
 

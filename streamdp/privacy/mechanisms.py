@@ -183,9 +183,11 @@ class Tally(Secret):
 
     def add(self, values: Floats) -> None:
         with np.errstate(invalid="ignore"):
-            whole = (values.clip(0, 1) * self._tops.astype(values.dtype)).astype(np.int32)
+            scaled = values.clip(0, 1)
+            scaled *= self._tops.astype(values.dtype)
+            whole = scaled.astype(np.int32)
         # Bounded as integers, so it holds whatever the floats were.
-        whole = np.minimum(np.maximum(whole, 0), self._tops.astype(np.int32))
+        np.minimum(np.maximum(whole, 0, out=whole), self._tops.astype(np.int32), out=whole)
         free = np.ones(len(whole), np.bool_)
         for column in self._exclusive:
             whole[:, column] *= free

@@ -58,6 +58,7 @@ class Encoding:
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         self.terms: list[str] = []
         self._sections: list[Section[Any]] = []
+        self._of_kind: dict[type, tuple[Any, ...]] = {}
         self._terms_of: dict[Field, Integers] = {}
         for kind in KINDS:
             if alike := self._exactly(kind):
@@ -121,7 +122,9 @@ class Encoding:
         return self._terms_of[field]
 
     def of(self, kind: type[F]) -> tuple[F, ...]:
-        return tuple(field for field in self.fields if isinstance(field, kind))
+        if kind not in self._of_kind:
+            self._of_kind[kind] = tuple(field for field in self.fields if isinstance(field, kind))
+        return self._of_kind[kind]
 
     def _exactly(self, kind: type[F]) -> tuple[F, ...]:
         return tuple(field for field in self.of(kind) if type(field) is kind)

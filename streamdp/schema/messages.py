@@ -46,6 +46,7 @@ class Stage(Struct, frozen=True):
     shapes: dict[str, bool] = {}
     codes: tuple[str, ...] = ()  # the numbers that have a histogram of schema/codes.py as well
     watch: "Stage | None" = None  # a cheaper survey of a length of its own, beside this one
+    rest: int = 0  # slots after each survey that no survey takes in
 
     @property
     def discovering(self) -> bool:

@@ -43,7 +43,7 @@ class SurveyAccumulator(Secret):
         numbers = {field.name: cell for cell, field in enumerate(read) if field.numeric}
         self._binner = Binner(stage, read)
         self._code_cells = [numbers[name] for name in stage.codes]
-        self._slots = 0
+        self._slots = self._resting = 0
         self._votes = self._unknown = self._histograms = None
         self._sums: dict[str, ClippedSum] = {}
         self._trends = encoding.trends
@@ -62,7 +62,8 @@ class SurveyAccumulator(Secret):
 
     def add(self, rows: Rows, weights: Array, gradients: Gradients | None) -> None:
         """`weights` are the records' own, and 0 for a record that is not usable."""
-        if not self._length:
+        if not self._length or self._resting > 0:
+            self._resting -= len(weights)
             return
         usable = weights > 0
         self._slots += len(usable)
@@ -102,7 +103,7 @@ class SurveyAccumulator(Secret):
     def release_if_due(self, *, last_chance: bool) -> Survey | None:
         if not self._slots or (self.missing > 0 and not last_chance):
             return None
-        slots, self._slots = self._slots, 0
+        slots, self._slots, self._resting = self._slots, 0, self._stage.rest
         names = list(self._votes.release()) if self._votes else []
         if self._stage.vote_shapes:
             names = sorted({name for shape in names for name in json.loads(shape)})

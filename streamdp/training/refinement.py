@@ -14,7 +14,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Stage, Survey
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import gains
-from streamdp.training.pace import Pace
+from streamdp.training.pace import LEAST_FIRMNESS_TO_FOLLOW, Pace
 from streamdp.training.pairs import choose_candidates, find_pairs
 from streamdp.training.parameters import UNSEEN, Parameters
 from streamdp.training.tuning import default_batch_size, maturity
@@ -26,6 +26,8 @@ MOST_CORRELATED = 64  # numbers
 CORRELATING_BATCHES, DRIFTING_BATCHES = 4, 32
 # A model is young for this many default batches, and its means are right after this many.
 YOUNG_BATCHES, CENTRING_BATCHES = 16, 40
+# For each so many default batches, a survey is followed by a rest of its own length; up to 3.
+RESTING_BATCHES, LONGEST_REST = 384, 3
 SHIFT = 0.1  # means have moved if their squared offsets pass this part of the numbers' variance
 
 
@@ -64,6 +66,14 @@ class Refinement(Struct, frozen=True):
             find_correlations=correlating,
             candidates=candidates,
         )
+
+    def rested(self, stage: Stage, parameters: Parameters, surveyed: int) -> Stage:
+        """Surveys are a quarter of the work, and a model that has had many gains little by more."""
+        pace = self.pace
+        if pace.drifting or pace.firmness < LEAST_FIRMNESS_TO_FOLLOW or pace.usable_share < 1:
+            return stage
+        grown = maturity(self.spec, parameters.encoding, min(surveyed, pace.age))
+        return replace(stage, rest=stage.length * min(LONGEST_REST, int(grown / RESTING_BATCHES)))
 
     def with_shares(self, parameters: Parameters, part: Survey) -> Parameters:
         """Joins a survey's mean to the older ones, which count for less as the stream grows."""

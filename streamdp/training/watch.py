@@ -156,4 +156,4 @@ def _beyond(bins: Array) -> float:
 def _spread(bins: Array, width: int) -> float:
     """The share near the centre that lies outside the fullest run of so many bins."""
     near: list[float] = bins[FIRST_NUMBER_BIN + 1 : -1].tolist()
-    return sum(near) - max(sum(near[at : at + width]) for at in range(len(near) - width + 1))
+    return sum(near) - max(map(sum, zip(*(near[at:] for at in range(width)), strict=False)))
