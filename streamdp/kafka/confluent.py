@@ -242,6 +242,7 @@ class _Consumer:
         self._consumer, self._topics = consumer, client.topics_of(offsets)
         self._partitions = {partition.stream: partition for partition in offsets}
         self._next = {partition.stream: (at, client.NO_EPOCH) for partition, at in offsets.items()}
+        self._several_topics = len({partition.topic for partition in offsets}) > 1
         self._paused = set(self._partitions)
         self._taken: list[Records] = []
         self._error: Any = None
@@ -293,7 +294,8 @@ class _Consumer:
         self._take_records(messages[start:])
 
     def _take_records(self, messages: list[Any]) -> None:
-        for _, of_topic in groupby(messages, Message.topic):
+        by_topic = groupby(messages, Message.topic) if self._several_topics else [(None, messages)]
+        for _, of_topic in by_topic:
             for number, run in groupby(of_topic, Message.partition):
                 records = _records(number, list(run))
                 self._taken.append(records)

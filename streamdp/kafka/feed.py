@@ -1,7 +1,7 @@
-"""Reads on a thread of its own, and hands over chunks that are ready to decode.
+"""Hands over chunks that are ready to decode. Whatever may wait for long runs on its own thread.
 
-The client fetches ahead. This thread works only while the loop waits for it: two threads that pass
-Python's lock to and fro are slower than one.
+The client fetches ahead. That thread works only while the loop waits for it, and the loop reads a
+backlog itself: two threads that pass records and Python's lock to and fro are slower than one.
 """
 
 import contextlib
@@ -30,16 +30,21 @@ class Feed:
         self._wanted = threading.Event()
         self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
-        self.background = Background("kafka-feed", self._step, reader.close)
+        self._reading = threading.Lock()
+        self._is_well = False  # the reader's last step raised nothing
+        self._met: Exception | None = None  # by the loop, for the thread to deal with
+        self.background = Background("kafka-feed", self._step, self._close)
 
     def take(self, timeout: float) -> list[Chunk]:
         self.background.raise_failure()
-        if self._ready.empty():
-            self._wanted.set()
-        try:
-            chunk, turn_end = self._ready.get(timeout=timeout)
-        except queue.Empty:
-            return []
+        if (piece := self._read_backlog(timeout)) is None:
+            if self._ready.empty():
+                self._wanted.set()
+            try:
+                piece = self._ready.get(timeout=timeout)
+            except queue.Empty:
+                return []
+        chunk, turn_end = piece
         self.inside_turn = turn_end is None
         if turn_end is not None:
             self._taken[chunk.stream] = turn_end
@@ -55,11 +60,37 @@ class Feed:
     def lag(self) -> dict[str, int]:
         return self.reader.lag(self._taken)
 
+    def _read_backlog(self, timeout: float) -> Piece | None:
+        if self._preparer.may_wait or not self._reading.acquire(blocking=False):
+            return None
+        try:
+            # A piece that the thread has, or was asked for, comes first.
+            if not self._is_well or self._wanted.is_set() or not self._ready.empty():
+                return None
+            piece = self.reader.read_backlog(timeout)
+            return piece and piece._replace(chunk=self._preparer.prepare(piece.chunk))
+        except Exception as error:
+            self._is_well, self._met = False, error
+            return None
+        finally:
+            self._reading.release()
+
+    def _close(self) -> None:
+        with self._reading:
+            self._is_well = False
+            self.reader.close()
+
     def _step(self) -> None:
-        if not self._wanted.wait(_LAG_SECONDS):
-            self.reader.look()
-        elif piece := self.reader.read():
-            self._hand_over(piece)
+        wanted = self._wanted.wait(_LAG_SECONDS)
+        with self._reading:
+            self._is_well, met, self._met = False, self._met, None
+            if met:
+                raise met
+            if not wanted:
+                self.reader.look()
+            elif piece := self.reader.read():
+                self._hand_over(piece)
+            self._is_well = True
         if not self.reader.behind:
             self.background.stopping.wait(_GATHER_SECONDS)
 

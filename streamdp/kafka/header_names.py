@@ -5,25 +5,35 @@ Its public classes offer no way round, so this is the one place that reaches int
 later release differs, reading pauses at such a record.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from kafka.errors import CorruptRecordError
 from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.util import decode_varint
 
-_plain_next = DefaultRecordBatch.__next__
+_plain_iter = DefaultRecordBatch.__iter__
 
 
 def tolerate_any_header_name() -> None:
-    DefaultRecordBatch.__next__ = _next_record
+    DefaultRecordBatch.__iter__ = _records
 
 
-def _next_record(batch: Any) -> Any:
-    try:
-        return _plain_next(batch)
-    except CorruptRecordError as error:
-        if not isinstance(error.__context__, UnicodeDecodeError):
-            raise
+def _records(batch: Any) -> Iterator[Any]:
+    next_record = _plain_iter(batch).__next__
+    while True:
+        try:
+            yield from iter(next_record, None)
+            return
+        except CorruptRecordError as error:
+            if not isinstance(error.__context__, UnicodeDecodeError):
+                raise
+        _blank_header_names(batch)
+        yield next_record()
+
+
+def _blank_header_names(batch: Any) -> None:
+    """Of the record that comes next."""
     data, at = batch._buffer, batch._pos
     for _ in ("length", "attributes", "timestamp", "offset"):
         at = decode_varint(data, at)[1]
@@ -34,7 +44,6 @@ def _next_record(batch: Any) -> Any:
         name = _field(data, at)
         data[name] = bytes(name.stop - name.start)
         at = _field(data, name.stop).stop
-    return _plain_next(batch)
 
 
 def _field(data: bytearray, at: int) -> slice:

@@ -137,7 +137,20 @@ class Reader:
             self._begin_round()
         if not self._turns:
             return None
-        turn, deadline = self._turns[0], time.monotonic() + _LOOK_SECONDS
+        if (piece := self._read_turn(_LOOK_SECONDS, may_connect=True)) is None:
+            self.look()  # a client that has lost its brokers just gives no records
+            turn = self._turns[0]
+            turn.stop = min(turn.stop, turn.cursor.end)
+        return piece
+
+    def read_backlog(self, seconds: float) -> Piece | None:
+        """What `read` would give, if that takes no more than polling for about so long."""
+        if not self._turns and time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            self._deal_turns()
+        return self._read_turn(seconds, may_connect=False) if self._turns else None
+
+    def _read_turn(self, seconds: float, *, may_connect: bool) -> Piece | None:
+        turn, deadline = self._turns[0], time.monotonic() + seconds
         cursor = turn.cursor
         while True:
             ready = min(turn.left, bisect_left(cursor.offsets, turn.stop))
@@ -145,11 +158,9 @@ class Reader:
             # Nothing is handed over in an outage, since what has come ends where a fetch did.
             if over or cursor.size >= _PIECE_BYTES:
                 break
-            if time.monotonic() > deadline:
-                self.look()  # a client that has lost its brokers just gives no records
-                turn.stop = min(turn.stop, cursor.end)
+            if time.monotonic() > deadline or not (self._consumer or may_connect):
                 return None
-            self._fetch(cursor, 0.1)
+            self._fetch(cursor, min(seconds, 0.1))
         chunk = cursor.take(ready)
         turn.left -= ready
         if not over:
@@ -184,6 +195,9 @@ class Reader:
             self._fetch(None, _IDLE_SECONDS)  # it returns as soon as a record comes
         if not self.behind or time.monotonic() - self._looked_at >= _LOOK_SECONDS:
             self.look()
+        self._deal_turns()
+
+    def _deal_turns(self) -> None:
         due = [cursor for cursor in self.cursors.values() if cursor.offset < cursor.stable_end]
         self._turns.extend(_Turn(cursor, self._turn_records, cursor.stable_end) for cursor in due)
 

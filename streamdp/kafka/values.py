@@ -99,6 +99,10 @@ class Preparer:
             )
         self._registry = Registry(registry, avro) if registry else None
 
+    @property
+    def may_wait(self) -> bool:
+        return self._registry is not None
+
     def prepare(self, chunk: Chunk) -> Chunk:
         """Raises Outage while the registry cannot answer. Then call it again."""
         if self._format == "reports":

@@ -26,8 +26,8 @@ MOST_CORRELATED = 64  # numbers
 CORRELATING_BATCHES, DRIFTING_BATCHES = 4, 32
 # A model is young for this many default batches, and its means are right after this many.
 YOUNG_BATCHES, CENTRING_BATCHES = 16, 40
-# For each so many default batches, a survey is followed by a rest of its own length; up to 3.
-RESTING_BATCHES, LONGEST_REST = 384, 3
+# After so many default batches, each survey is followed by a rest of so many times its length.
+RESTING_BATCHES, REST = 512, 3
 SHIFT = 0.1  # means have moved if their squared offsets pass this part of the numbers' variance
 
 
@@ -73,7 +73,7 @@ class Refinement(Struct, frozen=True):
         if pace.drifting or pace.firmness < LEAST_FIRMNESS_TO_FOLLOW or pace.usable_share < 1:
             return stage
         grown = maturity(self.spec, parameters.encoding, min(surveyed, pace.age))
-        return replace(stage, rest=stage.length * min(LONGEST_REST, int(grown / RESTING_BATCHES)))
+        return replace(stage, rest=REST * stage.length if grown >= RESTING_BATCHES else 0)
 
     def with_shares(self, parameters: Parameters, part: Survey) -> Parameters:
         """Joins a survey's mean to the older ones, which count for less as the stream grows."""

@@ -8,12 +8,15 @@ import time
 
 import pytest
 
+from streamdp.kafka import background
 from streamdp.kafka import reader as module
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client import Partition, Records
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.logs import Truncated
 from streamdp.kafka.reader import Reader
+from streamdp.kafka.values import Preparer
+from streamdp.settings import Settings
 
 PARTITIONS = {p.stream: p for p in (Partition("t", number, "id") for number in range(3))}
 
@@ -68,12 +71,12 @@ def reader_of(logs):
     return reader
 
 
-def turns(reader):
+def turns(reader, by_loop=False):
     """(stream, offsets, the turn's end), until all is read."""
     offsets = []
     while reader.behind:
         try:
-            chunk, turn_end = reader.read()
+            chunk, turn_end = (by_loop and reader.read_backlog(0.0001)) or reader.read()
         except Outage:
             continue
         offsets += chunk.offsets
@@ -92,7 +95,9 @@ def small_buffers(monkeypatch):
 def test_the_turns_depend_on_neither_fetches_nor_outages():
     holes = {at: at // 100 for at in range(400) if at % 7 and not 150 < at < 260}
     logs = [dict.fromkeys(range(300), 0), holes, dict.fromkeys(range(50), 3)]
-    (found,) = {tuple(turns(reader_of(Logs(logs, seed, failing=0.2)))) for seed in range(50)}
+    (found,) = {
+        tuple(turns(reader_of(Logs(logs, seed, failing=0.2)), seed % 2)) for seed in range(50)
+    }
     for stream, log in zip(PARTITIONS, logs, strict=True):
         assert [at for s, offsets, _ in found if s == stream for at in offsets] == list(log)
     assert [stream for stream, *_ in found[:6]] == 2 * list(PARTITIONS)
@@ -125,8 +130,29 @@ def test_a_new_leaders_records_are_taken_only_if_it_cut_nothing(cut_at):
         assert list(turns(reader)) == [("t:1", tuple(range(31, 50)), 50)]
 
 
+def test_the_loop_and_its_thread_share_the_reading_in_one_order(monkeypatch):
+    monkeypatch.setattr(background, "RETRY_SECONDS", 0)
+    logs, readers = [dict.fromkeys(range(600), 0)] * 3, set()
+    alone = [(stream, at) for stream, offsets, _ in turns(reader_of(Logs(logs))) for at in offsets]
+
+    class Noting(Preparer):
+        def prepare(self, chunk):
+            readers.add(threading.current_thread())
+            return chunk
+
+    for seed in range(10):
+        feed, read = Feed(reader_of(Logs(logs, seed, failing=0.1)), Noting(Settings(), None)), []
+        feed.background.start()
+        while len(read) < len(alone):
+            read += [(chunk.stream, at) for chunk in feed.take(0.001) for at in chunk.offsets]
+            time.sleep(0.0005)
+        feed.background.stop(patience=0)
+        assert read == alone
+    assert len(readers) == 11
+
+
 def test_a_signal_that_outlasts_a_short_wait_does_not_make_it_endless():
-    feed = Feed(Reader(Logs([{0: 0}] * 3), PARTITIONS, {}, {}), preparer=None)
+    feed = Feed(Reader(Logs([{0: 0}] * 3), PARTITIONS, {}, {}), Preparer(Settings(), None))
     usual = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.05))
     try:
         for _ in range(5):
