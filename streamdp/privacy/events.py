@@ -100,11 +100,12 @@ class EventIds(Secret):
         self._keep(hashes, self._read)
 
     def _are_known(self, hashes: Integers) -> NDArray[np.bool_]:
-        known = np.zeros(len(hashes), np.bool_)
+        order = hashes.argsort()  # a search is several times quicker in order
+        sought, found = hashes[order], np.zeros(len(hashes), np.bool_)
         for run in self._runs:
             if len(run.hashes):
-                known |= run.hashes.take(run.hashes.searchsorted(hashes), mode="clip") == hashes
-        return known
+                found |= run.hashes.take(run.hashes.searchsorted(sought), mode="clip") == sought
+        return found[order.argsort()]
 
     def _keep(self, hashes: Integers, end: int) -> None:
         """What is joined, and so what is forgotten, depends on positions and not on ids."""

@@ -123,10 +123,12 @@ def _protected(spec: ModelSpec) -> str:
         )
     if privacy.person is not None:
         scope = " in one period" * bool(privacy.per)
+        each = " in each period" * bool(privacy.per)
+        bound = "that period's bound" if privacy.per else "the bound above"
         return (
             f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
-            f"person's records are used{scope}. Replacing the contents of all their records{scope} "
-            "changes the odds of anything published by at most the bound above. So does putting "
+            f"person's records are used{each}. Replacing the contents of all their records{scope} "
+            f"changes the odds of anything published by at most {bound}. So does putting "
             "empty records in their places, key and all"
             + ", and in those of every copy of them" * bool(privacy.event_id)
             + ": a person's presence is covered, given the stream's length and times."

@@ -28,8 +28,8 @@ def as_text(statement: dict[str, Any]) -> str:
     )
     if statement["lifetime"]:
         guarantee = (
-            f"Differential privacy at {bound}. {statement['lifetime']['claim']} That figure covers "
-            "all that this model has published so far, together and across restarts."
+            f"Differential privacy at {bound}. {statement['lifetime']['claim']} The lifetime "
+            "figure covers all that this model has published so far, together and across restarts."
         )
     if not statement["private"]:
         guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."

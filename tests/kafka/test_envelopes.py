@@ -157,6 +157,18 @@ def rejected_share(updates):
     return summarise([each.quality for each in updates if each.quality], None).estimates["rejected"]
 
 
+def test_a_change_that_the_connector_sends_again_counts_once(caplog):
+    def gradient(*keys):
+        payloads = encoded(*(change("c", GOOD_ROW | {"id": key}) for key in keys))
+        (update,) = learn(
+            payloads + encoded(change("u", GOOD_ROW)) * (100 - len(keys)), event_id="id"
+        )
+        return update.gradient.values.tolist()
+
+    assert gradient(1, 2, 1, 2) == gradient(1, 2) != gradient(1, 2, 3)
+    assert "rejected" not in caplog.text
+
+
 def creates(count):
     rows = ({"x": n % 2 - 0.5, "y": n % 2, "who": n} for n in range(count))
     return encoded(*(change("c", row) for row in rows))

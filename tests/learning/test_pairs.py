@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from streamdp import DPClassifier, SettingsError
+from streamdp.training import discovery, refinement
 from tests.harness import Run, answers
 from tests.support import jsonl, streamdp, train
 from tests.synthetic import auc_of, crossed
@@ -94,3 +95,13 @@ def test_a_state_of_release_1_0_0_stays_in_format_1_until_it_is_told(tmp_path):
     assert train(*flags, "--model-format", 2, stdin=jsonl(visits(range(40_000))))["format"] == 2
     refused = streamdp("run", *flags, "--model-format", 1)
     assert refused.returncode == 2 and "terms or rules of format 2" in refused.stderr
+
+
+def test_a_mature_model_surveys_a_quarter_of_its_stream_and_still_finds_them(monkeypatch):
+    monkeypatch.setattr(refinement, "RESTING_BATCHES", 128)
+    monkeypatch.setattr(discovery, "LONGEST_SURVEY", 32)
+    run = Run(epsilon=4).feed(crossed(30_000, strength=0))
+    run.keep = True
+    run.feed(crossed(120_000, seed=2))
+    surveyed = sum(update.survey.records for update in run.updates if update.survey)
+    assert 0.2 < surveyed / 120_000 < 0.4 and paired_fields(run) == TRUE_PAIRS
