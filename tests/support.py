@@ -15,6 +15,8 @@ from itertools import cycle, islice
 import numpy as np
 
 STREAMDP = [sys.executable, "-m", "streamdp"]
+# docs/development.md says what it adds.
+FULL_SIZE = os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1"
 
 # A port stays unbound until its process has started. So that nobody takes it meanwhile, these lie
 # below the ports that the system gives to connections, and each test process has its own.

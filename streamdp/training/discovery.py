@@ -328,7 +328,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             stage = replace(stage, watch=watch_beside(spec, encoding, statistics, stage))
         if sets_own_pace(spec, encoding):
             stage = self._refinement(spec).widened(stage, parameters, self.stage.number)
-            if settled and not (edges or stage.ballot):
+            if settled and not (edges or stage.ballot or self.watch.resting):
                 stage = self._refinement(spec).rested(stage, parameters, self.surveyed)
         self._enter(stage)
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.broker import missing_tools
 from tests.clusters.proxy import Proxy
-from tests.kafka.pipeline import CLIENTS, choose
+from tests.kafka.pipeline import DAEMON_CLIENTS, choose
 from tests.workers.fleet import Fleet
 
 
@@ -14,7 +14,7 @@ def java():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
-@pytest.fixture(params=CLIENTS)
+@pytest.fixture(params=DAEMON_CLIENTS)
 def client(request):
     """The flag that chooses a Kafka client. A test that takes it runs on each."""
     return choose(request.param)

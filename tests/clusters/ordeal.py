@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 from tests.clusters.cluster import poll
 from tests.clusters.load import Load
-from tests.kafka.pipeline import CLIENTS, choose
+from tests.kafka.pipeline import DAEMON_CLIENTS, choose
 from tests.workers.fleet import Fleet, settle
 
 PARTITIONS = 5
@@ -66,7 +66,7 @@ class Ordeal(ExitStack):
         self.total, self.written = self._load.total(), dict(self._load.written)
 
     def _start_subjects(self):
-        for name in CLIENTS:
+        for name in DAEMON_CLIENTS:
             fleet = self._fleet()
             daemon = fleet.run(*choose(name), "--model-topic", fleet.model_topic)
             self.runs[name] = Subject(fleet, [daemon])

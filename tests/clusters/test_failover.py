@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 from tests.clusters.cluster import Cluster, poll
 from tests.clusters.load import Load
 from tests.clusters.ordeal import LONG_SESSION, Ordeal
-from tests.kafka.pipeline import CLIENTS, choose
+from tests.kafka.pipeline import DAEMON_CLIENTS, choose
 from tests.support import wait_for
 from tests.workers.fleet import Fleet, account
 
@@ -36,7 +36,7 @@ def stranded(cluster, tmp_path_factory):
     cluster.start()
     with ExitStack() as stack:
         fleets, learners = {}, {}
-        for name in CLIENTS:
+        for name in DAEMON_CLIENTS:
             fleet = Fleet(cluster, tmp_path_factory.mktemp("stranded"))
             fleets[name] = stack.enter_context(closing(fleet))
             fleet.create(3)
@@ -65,7 +65,7 @@ def used_from(spans, offset):
     return sum(max(0, end - max(start, offset)) for start, end in spans)
 
 
-@pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.parametrize("name", DAEMON_CLIENTS)
 class TestCrashesAndThenARollingRestart:
     def test_run_uses_every_record_once(self, ordeal, name):
         run = ordeal.runs[name]
@@ -98,7 +98,7 @@ class TestCrashesAndThenARollingRestart:
         assert used == {p: end - starts[p] for p, end in ordeal.written.items()}
 
 
-@pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.parametrize("name", DAEMON_CLIENTS)
 class TestTheOnlyBootstrapBrokerIsDown:
     def test_a_worker_goes_on(self, stranded, name):
         fleet, learner, load = stranded[name]

@@ -7,8 +7,7 @@ import pytest
 
 from tests.clusters.old_kafka import tiered_broker, zookeeper_brokers
 from tests.clusters.records import padded, segments
-from tests.kafka.pipeline import FULL_SIZE
-from tests.support import wait_for
+from tests.support import FULL_SIZE, wait_for
 from tests.workers.fleet import Fleet, account
 
 pytestmark = [

@@ -73,7 +73,8 @@ def assert_names_exist(stack):
 
 
 def applicable(texts, stack):
-    """Each stack has either workers or a scorer, and two classes."""
+    """Each stack has either workers or a scorer, two classes and no periods."""
     scorers = "streamdp_(scorer_|model_(source|age|step|info))"
-    absent = "accuracy_gain|" + (scorers if "worker" in stack.ports else "streamdp_worker_")
+    absent = "accuracy_gain|privacy_(lifetime|period)|"
+    absent += scorers if "worker" in stack.ports else "streamdp_worker_"
     return [text for text in texts if not re.search(absent, text)]

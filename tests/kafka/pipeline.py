@@ -10,14 +10,13 @@ from confluent_kafka import admin
 
 from streamdp.kafka.source import KafkaSource
 from streamdp.settings import KafkaSettings, Settings
-from tests.support import STREAMDP, free_port, http, served_model, sphere, wait_for
-
-# The outage of a whole minute, and the load test with all of its kills.
-FULL_SIZE = os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1"
+from tests.support import FULL_SIZE, STREAMDP, free_port, http, served_model, sphere, wait_for
 
 CLIENTS = ("kafka-python", "confluent")
 # For the tests that do not run on each.
 USUAL_CLIENT = os.environ.get("STREAMDP_TEST_CLIENT", CLIENTS[0])
+# For the slow tests of a whole daemon. The contract's tests always run on both.
+DAEMON_CLIENTS = CLIENTS if FULL_SIZE else (USUAL_CLIENT,)
 
 CONFIG = """
 [privacy]

@@ -12,9 +12,9 @@ import confluent_kafka as rdkafka
 import pytest
 from kafka import KafkaProducer
 
-from tests.kafka.pipeline import CLIENTS, FULL_SIZE, values
+from tests.kafka.pipeline import CLIENTS, values
 from tests.kafka.schema_registry import avro, framed, record_schema
-from tests.support import sphere, wait_for
+from tests.support import FULL_SIZE, sphere, wait_for
 
 POINT = record_schema("Point", x0="double", x1="double", x2="double", y="int")
 SHORT_SESSION = ("-X", "session.timeout.ms=6000")

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.kafka.pipeline import FULL_SIZE, values
-from tests.support import http
+from tests.kafka.pipeline import values
+from tests.support import FULL_SIZE, http
 
-KILLS = 30
+KILLS = 30 if FULL_SIZE else 12
 BATCH = 50
 PARTITIONS = 4
 
@@ -72,7 +72,7 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, br
         producing = pool.submit(produce_until, pipeline, done)
         try:
             for kill in range(KILLS):
-                crash(restart_broker=kill in (10, 20))
+                crash(restart_broker=kill in (KILLS // 3, 2 * KILLS // 3))
         finally:
             done.set()
     produced = producing.result()

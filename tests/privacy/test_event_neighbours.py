@@ -13,7 +13,7 @@ from tests.privacy.costs import Bill
 from tests.privacy.pairs import BANDS, FIELDS, Scene, record
 from tests.privacy.tape import Tape
 from tests.privacy.test_neighbours import every_step
-from tests.support import jsonl
+from tests.support import FULL_SIZE, jsonl
 
 MEGABYTE = " ".join(f"w{i:x}" for i in range(165_000))[:1_000_000]
 TAGS = [f"t{i}" for i in range(4000)]
@@ -90,7 +90,7 @@ WAYS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("place", [40, 900, 2000, 3300, 4200])
+@pytest.mark.parametrize("place", [40, 900, 2000, 3300, 4200][:: 1 if FULL_SIZE else 2])
 def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(
     way, place, monkeypatch
 ):

@@ -1,6 +1,5 @@
 """No record is behind two exposed values, whatever the operator does."""
 
-import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -12,15 +11,17 @@ from streamdp.sources.fingerprint import Fingerprint
 from streamdp.sources.ledger import topic_of
 from tests.replays.operations import Operator
 from tests.replays.witness import UsedTwice
+from tests.support import FULL_SIZE
 
 pytestmark = pytest.mark.slow
 
-SEQUENCES = 3000 if os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1" else 300
+SEQUENCES = 3000 if FULL_SIZE else 100
+SEQUENCES_TO_FIND_A_HOLE = 300
 
 
-def operate(phases, *, capped, number=1):
+def operate(phases, sequences, *, capped, number=1):
     options = settings(
-        max_examples=SEQUENCES,
+        max_examples=sequences,
         stateful_step_count=20,
         phases=phases,
         deadline=None,
@@ -31,10 +32,10 @@ def operate(phases, *, capped, number=1):
     run_state_machine_as_test(seed(number)(lambda: Operator(capped=capped)), settings=options)
 
 
-@pytest.mark.timeout(SEQUENCES)
+@pytest.mark.timeout(3 * SEQUENCES)
 @pytest.mark.parametrize("capped", [False, True], ids=["records", "people"])
 def test_nothing_is_used_twice(capped):
-    operate([Phase.generate, Phase.shrink], capped=capped)
+    operate([Phase.generate, Phase.shrink], SEQUENCES, capped=capped)
 
 
 def see_only_todays_topics(patch):
@@ -70,4 +71,4 @@ def trust_any_export(patch):
 def test_it_finds_a_hole_that_is_opened(undo, capped, monkeypatch):
     undo(monkeypatch)
     with pytest.raises(UsedTwice):
-        operate([Phase.generate], capped=capped)
+        operate([Phase.generate], SEQUENCES_TO_FIND_A_HOLE, capped=capped)

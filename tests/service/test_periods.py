@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sqlite3
 import time
 from contextlib import closing
@@ -12,6 +13,7 @@ from streamdp import PrivacyError, SettingsError
 from streamdp.config import make_settings
 from streamdp.privacy.plan import Plan
 from streamdp.schema.spec import ModelSpec
+from tests.deploy.shipped import ROOT
 from tests.service.days import DAY, PEOPLE, Days, TwoTopics
 from tests.service.test_crashes import uses
 from tests.support import (
@@ -158,6 +160,9 @@ def test_a_real_daemon_keeps_its_periods_through_a_kill_and_serves_when_they_are
     lifetime = Plan(1, 1e-6, finds_names=True).lifetime(3).epsilon
     assert served and model["privacy"]["lifetime_epsilon"] == lifetime < 2
     assert f"streamdp_privacy_lifetime_epsilon {lifetime}\n" in metrics
+    names = "streamdp_privacy_\\w+"
+    documented = re.findall(names, (ROOT / "docs/metrics.md").read_text())
+    assert set(re.findall(names, metrics)) == set(documented)
     page = " ".join(streamdp("statement", "--state", state).stdout.split())
     assert "in 3 periods so far, and the lifetime figure is ε = 1.81, δ = 1.2e-06" in page
     assert "does not grow" not in page
