@@ -39,8 +39,8 @@ def test_the_demonstration(program, broker, tmp_path, name):
         for rule in shipped.alerts().values():
             stack.expect(f"absent({rule})")
 
-        # More bad records than any noise could explain.
-        pipeline.produce([b"not a record"] * 10_000)
+        # More bad records than any noise could explain, even if a batch and a window stay open.
+        pipeline.produce([b"not a record"] * 16_000)
         stack.expect(shipped.alerts()["StreamdpRecordsRejected"])
         assert_dashboard_has_data(stack)
         assert_names_exist(stack)
