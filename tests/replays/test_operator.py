@@ -1,6 +1,5 @@
 """No record is behind two exposed values, whatever the operator does."""
 
-
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
