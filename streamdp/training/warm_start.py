@@ -74,12 +74,11 @@ def _fields(spec: ModelSpec, old: Encoding) -> tuple[list[Field], list[Field]]:
     closed = spec.settings.features is not None
     declared = (spec.declared if closed else spec.overrides).named
     declared = {layout.key(name): fields for name, fields in declared.items()}
+    roles = set(map(layout.key, (layout.label or "", *layout.identifiers)))
     kept: list[Field] = []
     for name, fields in old.named.items():
         key = layout.key(name)
-        if layout.ignores(name) or key in map(
-            layout.key, (layout.label or "", *layout.identifiers)
-        ):
+        if layout.ignores(name) or key in roles:
             continue
         if any(type(field) is HashedField and field.buckets != spec.buckets for field in fields):
             continue  # shared buckets are fewer with δ = 0
