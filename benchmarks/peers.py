@@ -26,6 +26,29 @@ def river(path: str, kind: str) -> None:
             model.learn_one(record, label)
 
 
+def river_events(path: str) -> None:
+    """The two amounts are scaled. The hour, the categories, the tags and the words are one-hot."""
+    from river import linear_model, preprocessing
+
+    scaler, model = preprocessing.StandardScaler(), linear_model.LogisticRegression()
+    with Path(path).open() as file:
+        for event in map(json.loads, file):
+            merchant, card, device = event["merchant"], event["card"], event["device"]
+            numbers = {"amount": event["amount"], "age": card["age_days"]}
+            scaler.learn_one(numbers)
+            held = [
+                f"hour={event['ts'][11:13]}",
+                f"merchant={merchant['id']}",
+                f"mcc={merchant['mcc']}",
+                f"card={card['country']}",
+                f"device={device['country']}",
+                f"channel={device['channel']}",
+                *[f"tag={tag}" for tag in event["tags"]],
+                *[f"word={word}" for word in event["description"].split() if word.isalpha()],
+            ]
+            model.learn_one(scaler.transform_one(numbers) | dict.fromkeys(held, 1), event["label"])
+
+
 def poll(servers: str, topic: str, count: str) -> None:
     from kafka import KafkaConsumer
 
@@ -57,4 +80,5 @@ def calls(path: str, who: str, count: str) -> None:
 
 
 if __name__ == "__main__":
-    {"river": river, "poll": poll, "calls": calls}[sys.argv[1]](*sys.argv[2:])
+    programs = {"river": river, "events": river_events, "poll": poll, "calls": calls}
+    programs[sys.argv[1]](*sys.argv[2:])

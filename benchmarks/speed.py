@@ -1,15 +1,16 @@
 """Records for each CPU-second, of whole processes side by side, with all defaults on.
 
+STREAMS is the folder that holds payments.train.jsonl and kdd.train.csv.
 Needs the vowpalwabbit package, and Java and Maven for the Kafka row.
 """
 
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from operator import methodcaller
 from pathlib import Path
 from statistics import median
-from typing import IO
 
 import click
 import numpy as np
@@ -23,7 +24,8 @@ from tests.support import free_port, http, wait_for
 FIELDS = 30
 RUN = ["streamdp", "run", "--epsilon", "1", "--label", "label"]
 CLIENTS = ("kafka-python", "confluent")
-PARTS = ("files", "kdd", "kafka", "calls", "memory")
+WABBIT = ["vowpalwabbit", "--quiet", "--loss_function", "logistic", "-d"]
+PARTS = ("payments", "files", "kdd", "predict", "kafka", "calls", "memory")
 
 
 def synthetic(count: int) -> Iterator[Record]:
@@ -52,9 +54,16 @@ def write_forms(folder: Path, count: int) -> None:
             objects.write(json.dumps({"_label": sign, **record}) + "\n")
 
 
+def for_wabbit(event: Record) -> Record:
+    """Its JSON takes no list of texts, and splits words only under `_text`."""
+    sign, words = 2 * event.pop("label") - 1, event.pop("description")
+    return {"_label": sign, **event, "tags": dict.fromkeys(event["tags"], True), "_text": words}
+
+
 class Bench:
-    def __init__(self, folder: Path, count: int, repeats: int) -> None:
-        self.folder, self.count, self.repeats = folder, count, repeats
+    def __init__(self, folder: Path, streams: Path, count: int, repeats: int) -> None:
+        self.folder, self.streams, self.count, self.repeats = folder, streams, count, repeats
+        self.events = streams / "payments.train.jsonl"
         self.jsonl = folder / "data.jsonl"
 
     def state(self) -> list[object]:
@@ -68,34 +77,45 @@ class Bench:
     def theirs(self, count: int, *command: object) -> float:
         return count / measure(*command).cpu_seconds
 
-    def compare(self, work: str, ours: Callable[[], float], theirs: Callable[[], float]) -> None:
-        report(work, [(ours(), theirs()) for _ in range(self.repeats)])
+    def compare(self, work: str, path: Path, count: int, peer: list[object]) -> None:
+        rounds = range(self.repeats)
+        report(work, [(self.ours(path, count), self.theirs(count, *peer)) for _ in rounds])
+
+    def payments(self) -> None:
+        count = self.events.read_bytes().count(b"\n")
+        adapted = write_jsonl(self.folder / "pay.json", map(for_wabbit, read_records(self.events)))
+        for work, peer in [
+            ("payments, River", ["benchmarks.peers", "events", self.events]),
+            ("payments, Vowpal Wabbit", [*WABBIT, adapted, "--json"]),
+        ]:
+            self.compare(work, self.events, count, peer)
 
     def files(self) -> None:
-        count, wabbit = self.count, ["vowpalwabbit", "--quiet", "--loss_function", "logistic", "-d"]
-        for work, name, peer in [
-            ("JSON lines, River", "data.jsonl", ["benchmarks.peers", "river", self.jsonl, "plain"]),
-            (
-                "JSON lines, Vowpal Wabbit",
-                "data.jsonl",
-                [*wabbit, self.folder / "vw.json", "--json"],
-            ),
-            ("CSV, Vowpal Wabbit's text", "data.csv", [*wabbit, self.folder / "vw.txt"]),
+        folder, jsonl = self.folder, self.jsonl
+        for work, path, peer in [
+            ("JSON lines, River", jsonl, ["benchmarks.peers", "river", jsonl, "plain"]),
+            ("JSON lines, Vowpal Wabbit", jsonl, [*WABBIT, folder / "vw.json", "--json"]),
+            ("CSV, Vowpal Wabbit's text", folder / "data.csv", [*WABBIT, folder / "vw.txt"]),
         ]:
-            self.compare(
-                work,
-                lambda name=name: self.ours(self.folder / name, count),
-                lambda peer=peer: self.theirs(count, *peer),
-            )
+            self.compare(work, path, self.count, peer)
 
-    def kdd(self, stream: Path) -> None:
-        path = write_jsonl(self.folder / "kdd.jsonl", read_records(stream))
-        count = path.read_bytes().count(b"\n")
-        self.compare(
-            "kdd as JSON lines, River",
-            lambda: self.ours(path, count),
-            lambda: self.theirs(count, "benchmarks.peers", "river", path, "mixed"),
-        )
+    def kdd(self) -> None:
+        path = write_jsonl(self.folder / "kdd.jsonl", read_records(self.streams / "kdd.train.csv"))
+        peer = ["benchmarks.peers", "river", path, "mixed"]
+        self.compare("kdd as JSON lines, River", path, path.read_bytes().count(b"\n"), peer)
+
+    def predict(self) -> None:
+        model = self.folder / "model.json"
+        for path in self.events, self.jsonl, self.folder / "data.csv":
+            pairs = []
+            for _ in range(self.repeats):
+                learning = measure(*RUN, path)
+                model.write_bytes(learning.output)
+                scoring = measure("streamdp", "predict", "--model", model, path)
+                count = scoring.output.count(b'"prediction"')
+                assert count == json.loads(learning.output)["records"]
+                pairs.append((count / scoring.cpu_seconds, count / learning.cpu_seconds))
+            report(f"predict on {path.name}, run", pairs)
 
     def kafka(self) -> None:
         with Broker() as broker:
@@ -140,14 +160,13 @@ class Bench:
             report(work, [(ours[i], theirs[i]) for ours, theirs in runs])
 
     def memory(self) -> None:
-        data = self.jsonl.read_bytes()
-        for times in 1, 10:
-
-            def feed(pipe: IO[bytes], times: int = times) -> None:
-                pipe.writelines([data] * times)
-
-            cost = measure(*RUN, *self.state(), "--listen", 0, feed=feed)
-            print(f"Peak memory at {self.count * times:,} records: {cost.megabytes:.0f} MB")
+        for path in self.jsonl, self.events:
+            data = path.read_bytes()
+            count = data.count(b"\n")
+            for times in -(-self.count // count), -(-10 * self.count // count):
+                feed = methodcaller("writelines", [data] * times)
+                peak = measure(*RUN, *self.state(), "--listen", 0, feed=feed).megabytes
+                print(f"Peak memory at {count * times:,} records of {path.name}: {peak:.0f} MB")
         helps = [measure("streamdp", "--help").cpu_seconds for _ in range(5)]
         print(f"streamdp --help: {median(helps):.2f} s")
 
@@ -158,20 +177,17 @@ def report(work: str, pairs: list[tuple[float, float]]) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--records", default=1_000_000)
+@click.argument("streams", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--records", default=1_000_000, help="Of 30 numbers each.")
 @click.option("--repeats", default=3, help="The median is printed.")
-@click.option("--kdd", type=click.Path(exists=True, path_type=Path), help="kdd.train.csv")
 @click.option("--only", type=click.Choice(PARTS), multiple=True)
-def main(records: int, repeats: int, kdd: Path | None, only: tuple[str, ...]) -> None:
+def main(streams: Path, records: int, repeats: int, only: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as name:
-        bench = Bench(Path(name), records, repeats)
+        bench = Bench(Path(name), streams, records, repeats)
         write_forms(bench.folder, records)
         print_head("Work, and the peer", "streamdp", "Peer", "Ratio")
         for part in only or PARTS:
-            if part != "kdd":
-                getattr(bench, part)()
-            elif kdd:
-                bench.kdd(kdd)
+            getattr(bench, part)()
 
 
 if __name__ == "__main__":
