@@ -1,5 +1,6 @@
 """Tells an event's first copy from its repeats, by ids and positions alone."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple, Protocol
@@ -40,6 +41,8 @@ class HeldIds(Secret):
     def __init__(self) -> None:
         self.slots = 0
         self.hashes: list[int] = []
+        # Those that must not count if a crash has them read again, and when each was last stored.
+        self.spent: dict[int, int] = {}
 
 
 class _Run(NamedTuple):
@@ -57,8 +60,8 @@ class EventIds(Secret):
         self._window, self._hash_key, self._log = window, hash_key, log
         progress = log.progress if log else Progress()
         self._read, self._doubted_until = progress.slots, progress.doubted_until
-        self._held: set[int] = set()
-        self._held_repeats: dict[int, int] = {}  # with the slot at which each was last renewed
+        self._open: set[HeldIds] = set()
+        self._holders: dict[int, HeldIds] = {}
         self._runs: list[_Run] = []
         for read, hashes in log.recall() if log else ():
             self._keep(hashes, read)
@@ -70,34 +73,52 @@ class EventIds(Secret):
 
     def admit(self, ids: Sequence[str | None], batch: HeldIds) -> NDArray[np.bool_]:
         """Which slots hold a first copy."""
+        doubted = self._doubted_until - self._read  # how many of these slots, if above 0
         self._read += len(ids)
-        places, hashes = [], []
+        self._open.add(batch)
+        places, hashes, spent = [], [], []
         for slot, event in enumerate(keyed_hashes(ids, self._hash_key, b"event")):
-            if event is not None and event not in self._held:
-                self._held.add(event)
+            if event is None:
+                continue
+            if event not in self._holders:
+                self._holders[event] = batch
                 places.append(slot)
                 hashes.append(event)
+            elif self._holders[event] is not batch:
+                spent.append(event)
         batch.slots += len(ids)
         batch.hashes += hashes  # a repeat's too, so that each copy renews the memory of its id
         known = self._are_known(np.array(hashes, np.int64))
-        self._held_repeats |= dict.fromkeys(compress(hashes, known.tolist()), -self._window)
+        spent += compress(hashes, known.tolist())
+        spent += hashes[: bisect_left(places, doubted)]  # their first copies may have been lost
+        batch.spent |= dict.fromkeys(spent, -self._window)
         first = np.zeros(len(ids), np.bool_)
         first[places] = ~known
         return first
 
     def settle(self, batch: HeldIds) -> None:
         """Call when a batch closes, before its noisy values go anywhere."""
+        self._open.discard(batch)
         if not batch.slots:
             return
-        self._held.difference_update(batch.hashes)
-        # A repeat in another topic's open batch is read again after a crash, however late that is.
-        waiting = {e: at for e, at in self._held_repeats.items() if e in self._held}
-        renewed = [event for event, at in waiting.items() if at <= self._read - self._window]
-        self._held_repeats = waiting | dict.fromkeys(renewed, self._read)
-        hashes = np.array(batch.hashes + renewed, np.int64)
+        for event in batch.hashes:
+            del self._holders[event]
+        hashes = np.array(batch.hashes + self._renew_waiting(), np.int64)
         if self._log:
             self._log.remember(hashes, batch.slots, self._read, self._read - self._window)
         self._keep(hashes, self._read)
+
+    def _renew_waiting(self) -> list[int]:
+        """The spent ids of other topics' open batches that are due to be stored again.
+
+        However late a crash comes, half a window is then left in which to read those batches again.
+        """
+        renewed, stale = [], self._read - self._window / 2
+        for batch in self._open:
+            due = [event for event, stored_at in batch.spent.items() if stored_at <= stale]
+            batch.spent |= dict.fromkeys(due, self._read)
+            renewed += due
+        return renewed
 
     def _are_known(self, hashes: Integers) -> NDArray[np.bool_]:
         order = hashes.argsort()  # a search is several times quicker in order

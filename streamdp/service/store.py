@@ -123,6 +123,7 @@ class Store:
             with explained(self.folder):
                 self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
             marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
+            marks.forget_until = 0  # nor has that step moved the window
 
     def doubt_events(self, window: int) -> None:
         """Some ids are lost. After a whole window, they would have been forgotten anyway."""

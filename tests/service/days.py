@@ -25,14 +25,17 @@ class Crash(Exception):
 class Days:
     """A step is a list of records, a day to set the clock to, "dry", "held" or "crash"."""
 
-    def __init__(self, first_day, *steps, keep_unconfirmed=True, crash_at_commit=None):
+    def __init__(
+        self, first_day, *steps, keep_unconfirmed=True, crash_at_commit=None, rolled_back=False
+    ):
         self.clock, self.health, self.ended = ManualClock(), Health(), False
         self.clock.now, self._steps = first_day * DAY, list(steps)
         self._keep, self._commits_left = keep_unconfirmed, crash_at_commit
+        self._rolled_back = rolled_back
 
     def start(self, confirmed, unconfirmed):
         self._offset = ((self._keep and unconfirmed) or confirmed).offsets.get("t:0", 0)
-        return Start({}, self._keep)
+        return Start({}, self._keep, self._rolled_back)
 
     def decoder(self):
         return MappingDecoder()

@@ -13,6 +13,8 @@ from tests.service.test_crashes import uses
 from tests.support import files_in, jsonl, streamdp, train
 
 IDS = ["--event-id", "event"]
+TWO_BUDGETS = dict.fromkeys(PEOPLE) | {"event_id": "event", "event_window": 30}
+TWO_BUDGETS |= {"topics": ["t", "strict"], "topic_epsilon": {"strict": 1e9}}
 
 
 def events(ids, axis=0, **more):
@@ -95,13 +97,52 @@ def test_a_dropped_step_loses_no_event_and_shortens_no_window(live):
     assert uses(live(again, **settings)[-1]) == pytest.approx([39, 1, 0], abs=0.01)
 
 
-def test_a_repeat_that_waits_in_a_slow_topic_is_still_known_after_a_crash(live):
+def test_a_dropped_step_makes_the_state_forget_no_id(live):
     settings = dict.fromkeys(PEOPLE) | {"event_id": "event", "event_window": 30}
-    settings |= {"topics": ["t", "strict"], "topic_epsilon": {"strict": 1e9}}
+    rest = events(["twice"], 1) + events(range(10, 59))
+    live(Days(0, events(range(9)) + events(["twice"], 1), "dry"), **settings)
+    live(Days(0, rest, "dry", crash_at_commit=2), publish_interval=1, **settings)
+    live(Days(0, "crash", keep_unconfirmed=False), **settings)
+    assert uses(live(Days(0, rest), **settings)[-1]) == pytest.approx([58, 1, 0], abs=0.01)
+
+
+def test_a_repeat_that_waits_in_a_slow_topic_is_still_known_after_a_crash(live):
     slow = events([*range(-9, 0), "twice", "twice"], 1)
-    live(TwoTopics(0, slow, events(range(100)), "crash"), **settings)
-    last = live(TwoTopics(0, slow[-1:]), **settings)[-1]
+    live(TwoTopics(0, slow, events(range(100)), "crash"), **TWO_BUDGETS)
+    last = live(TwoTopics(0, slow[-1:]), **TWO_BUDGETS)[-1]
     assert uses(last) == pytest.approx([100, 10, 0], abs=0.01)
+
+
+def test_so_is_one_that_came_while_the_first_copy_was_in_an_open_batch(live):
+    slow = events(["twice"], 1)
+    live(TwoTopics(0, events(["twice"]), slow, events(range(99)), "crash"), **TWO_BUDGETS)
+    last = live(TwoTopics(0, slow), **TWO_BUDGETS)[-1]
+    assert uses(last) == pytest.approx([100, 0, 0], abs=0.01)
+
+
+def test_so_is_one_that_a_restored_state_met_while_it_only_noted_ids(live):
+    slow = events(["used after the backup"], 1)
+    live(TwoTopics(0, slow, events(range(100)), "crash", rolled_back=True), **TWO_BUDGETS)
+    last = live(TwoTopics(0, slow), **TWO_BUDGETS)[-1]
+    assert uses(last) == pytest.approx([70, 0, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("crash_at", range(100, 200, 10))
+def test_a_crash_leaves_half_a_window_in_which_to_read_such_a_repeat_again(crash_at):
+    def use(ids, some):
+        ids.admit(list(map(str, some)), batch := HeldIds())
+        ids.settle(batch)
+
+    with closing(Store(None)) as store:
+        ids = EventIds(100, store.hash_key, store)
+        use(ids, ["twice"])
+        ids.admit(["twice"], HeldIds())
+        for event in range(crash_at):
+            use(ids, [event])
+        ids = EventIds(100, store.hash_key, store)
+        for event in range(50):
+            use(ids, [-event])
+        assert not ids.admit(["twice"], HeldIds())[0]
 
 
 def test_ids_that_join_two_numbers_with_a_point_stay_apart(plain):
