@@ -18,7 +18,7 @@ from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
 from streamdp.schema.values import match_key
-from streamdp.settings import Bounds, Feature, InputSettings, ScoringSettings, Settings
+from streamdp.settings import Bounds, Feature, ScoringSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
 
@@ -47,10 +47,6 @@ def make_settings(tables: Tables | None = None, /, **overrides: Any) -> Settings
     settings, _ = _combine(tables or {}, overrides)
     _check_together(settings)
     return settings
-
-
-def make_input_settings(tables: Tables, /, **overrides: Any) -> InputSettings:
-    return make_scoring_settings(tables, **overrides)[0].input
 
 
 def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings, ScoringSettings]:

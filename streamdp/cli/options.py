@@ -77,7 +77,7 @@ KAFKA = [
     Flag("--snapshot-below", "OFFSET", "Also learn from Debezium snapshot reads below this."),
     Flag("--accept-new-log", "A,B", "Go on after a topic was made again or truncated."),
 ]
-SERVING = [
+RUNNING = [
     Flag("--listen", "HOST:PORT", "Serve HTTP. A bare port binds to loopback."),
     Flag("--flush-after", "SECONDS", "Use a partial batch once the stream is this quiet."),
 ]
@@ -96,8 +96,8 @@ SCORED_TOPICS = [
     Flag("--model-group", "NAME", "Whose models to follow, if several learners share the topic."),
     Flag("--output-topic", "NAME", "Score --topic into this one."),
 ]
-# Those of a learner.
-EVERY_FLAG = [*PRIVACY, *RECORDS, *TERMS, *FORMAT, *PUBLISHING, *SERVING, *KAFKA]
+# All those of `run`.
+EVERY_FLAG = [*PRIVACY, *RECORDS, *TERMS, *FORMAT, *PUBLISHING, *RUNNING, *KAFKA]
 
 
 def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:

@@ -7,7 +7,7 @@ from streamdp.cli.options import (
     KAFKA,
     PRIVACY,
     RECORDS,
-    SERVING,
+    RUNNING,
     TERMS,
     load_settings,
     settings_flags,
@@ -16,7 +16,7 @@ from streamdp.cli.signals import on_stop_signal, stoppable
 
 
 @click.command()
-@settings_flags([*PRIVACY, *RECORDS, *TERMS, *FORMAT, *SERVING, *KAFKA])
+@settings_flags([*PRIVACY, *RECORDS, *TERMS, *FORMAT, *RUNNING, *KAFKA])
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():

@@ -58,7 +58,7 @@ class Journal:
 
     def append(self, entries: Iterable[Entry]) -> int:
         """The first one's offset, once all replicas have them. After an Outage, they still may."""
-        entries, offsets = list(entries), None
+        entries = list(entries)
         if self.partition is None:
             self.locate()
         # No retry is hidden from the caller, since a copy that comes late could undo a claim.

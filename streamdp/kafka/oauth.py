@@ -43,11 +43,9 @@ class Tokens:
             except (OSError, ValueError, http.client.HTTPException) as error:
                 refused = isinstance(error, urllib.error.HTTPError) and error.code in (400, 401)
                 raise (Mistaken if refused else Outage)(NO_TOKEN) from None
+            self._token = grant.access_token
             # The client logs in again when most of the token's life has passed.
-            self._token, self._renew_at = (
-                grant.access_token,
-                time.monotonic() + grant.expires_in / 2,
-            )
+            self._renew_at = time.monotonic() + grant.expires_in / 2
         return self._token
 
     def extensions(self) -> dict[str, str]:

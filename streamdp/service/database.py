@@ -28,7 +28,7 @@ TABLES = [
 ]
 TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES}
 # Only a state with periods or event ids has these.
-RECENT_TABLES = [
+OPTIONAL_TABLES = [
     "CREATE TABLE marks (body BLOB NOT NULL)",
     "CREATE TABLE events (slots INTEGER PRIMARY KEY, read INTEGER NOT NULL, hashes BLOB NOT NULL)",
 ]
@@ -154,9 +154,9 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
         )
     listed = db.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
     tables = {sql for (sql,) in listed}
-    has_marks = version > 1 and tables.issuperset(RECENT_TABLES)
+    has_marks = version > 1 and tables.issuperset(OPTIONAL_TABLES)
     require(
-        version >= 0 and tables == {*TABLES_IN_FORMAT[version], *RECENT_TABLES * has_marks},
+        version >= 0 and tables == {*TABLES_IN_FORMAT[version], *OPTIONAL_TABLES * has_marks},
         "its tables are not those of a streamdp state",
     )
     if not version:

@@ -37,9 +37,12 @@ class History(Output):
 
     def check(self) -> None:
         if self._clock.monotonic() >= self._due_at:
-            self.close()
+            self._flush()
 
     def close(self) -> None:
+        self._flush()
+
+    def _flush(self) -> None:
         if self._unsaved is None:
             return
         (document, published_at), self._unsaved = self._unsaved, None

@@ -1,5 +1,6 @@
-"""Checks that the settings name one input, and what workers and their learner both require."""
+"""The input that the settings name: checking that it is one, and opening it if it is a file."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +47,11 @@ def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
     expected = [name for name in names if name is not None]
     stored = settings.service.state is not None
     return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)
+
+
+def without_pass(stream: str) -> str:
+    """With several passes, each is a stream of its own: the input's, then # and its number."""
+    return re.sub(r"#\d+$", "", stream)
 
 
 def check_scale_out(settings: Settings) -> None:

@@ -16,7 +16,7 @@ from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.daemon import Daemon, Stop
 from streamdp.service.history import History
-from streamdp.service.inputs import FileInput, check_input, open_file
+from streamdp.service.inputs import FileInput, check_input, open_file, without_pass
 from streamdp.service.origin import past, refuse_inherited_name, refuse_resuming
 from streamdp.service.outputs import EveryModelPrinted, ModelFile, Output, print_document
 from streamdp.service.recovery import load_origin
@@ -33,12 +33,12 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_job(settings: Settings, file: FileInput, clock: Clock = SYSTEM_CLOCK) -> Iterator["Job"]:
+def open_job(settings: Settings, file: FileInput) -> Iterator["Job"]:
     check_input(settings, file)
     if settings.kafka.servers and not (settings.service.state and settings.kafka.group):
         raise SettingsError("Kafka needs --state and --group, so that no record is used twice")
     with ExitStack() as stack:
-        yield Job(ModelSpec(settings), file, stack, clock)
+        yield Job(ModelSpec(settings), file, stack, SYSTEM_CLOCK)
 
 
 class Job:
@@ -96,7 +96,7 @@ class Job:
         used = [stream for stream, offset in stored.ledger.offsets.items() if offset]
         names = [stream.removeprefix(APPENDED) for stream in used if stream.startswith(APPENDED)]
         if self._settings.privacy.passes > 1:
-            names = list(dict.fromkeys(name.rpartition("#")[0] for name in names))
+            names = list(dict.fromkeys(map(without_pass, names)))
         again = [f"--append {shlex.quote(name)}" for name in names[-3:]]
         resumable = any(stream.startswith(UNNAMED) for stream in used)
         if not (file.resume and resumable):

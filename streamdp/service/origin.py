@@ -1,12 +1,12 @@
 """Keeps a warm-started state from the inputs that its origin, or any model before it, has used."""
 
-import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError
 from streamdp.schema.document import Document
+from streamdp.service.inputs import without_pass
 from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, Ledger
 
 
@@ -38,4 +38,4 @@ def refuse_resuming(ledger: Ledger) -> None:
 def _inherited(ledger: Ledger) -> Collection[str]:
     used = [s for s, offset in ledger.offsets.items() if offset and s.startswith(INHERITED)]
     streams = {stream.removeprefix(INHERITED) for stream in used}
-    return streams | {re.sub(r"#\d+$", "", stream) for stream in streams}  # without its pass
+    return streams | set(map(without_pass, streams))

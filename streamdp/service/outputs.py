@@ -12,7 +12,7 @@ class Output(Protocol):
     def publish(self, document: bytes) -> None: ...
 
     def check(self) -> None:
-        """Raises if an earlier document has failed for good."""
+        """Called on each turn of the loop. Raises if an earlier document has failed for good."""
         return
 
     def close(self) -> None:

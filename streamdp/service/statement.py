@@ -8,6 +8,7 @@ from streamdp.schema.budget import stage_fractions
 from streamdp.schema.claims import lifetime_claim, what_an_attacker_learns
 from streamdp.schema.document import Document, Guarantee, guarantee_of
 from streamdp.schema.spec import ModelSpec
+from streamdp.service.inputs import without_pass
 from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, topic_of
 
 DELETION = (
@@ -78,7 +79,7 @@ def _sources(spec: ModelSpec, document: Document) -> list[str]:
     """From the model's own offsets, since a state may have read several inputs in its life."""
     sources = []
     for stream in sorted(stream for stream, offset in document.offsets.items() if offset):
-        name = stream.rpartition("#")[0] if spec.plan.passes > 1 else stream
+        name = without_pass(stream) if spec.plan.passes > 1 else stream
         if stream.startswith(UNNAMED):
             sources.append("a file or standard input")
         elif stream.startswith(APPENDED):

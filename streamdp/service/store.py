@@ -19,7 +19,7 @@ from streamdp.privacy.people import Period
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import (
     DATABASE,
-    RECENT_TABLES,
+    OPTIONAL_TABLES,
     STATE_FORMAT,
     TABLES,
     TABLES_IN_FORMAT,
@@ -175,7 +175,7 @@ class Store:
         if not (db := self._writer()).in_transaction:
             db.execute("BEGIN")
         if self._contents.marks is None:
-            for table in RECENT_TABLES:
+            for table in OPTIONAL_TABLES:
                 db.execute(table)
             self._contents.marks = Marks()
         return self._contents.marks

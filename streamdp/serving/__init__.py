@@ -2,5 +2,5 @@
 
 It passes raw records on to `scoring`, and their answers back to the caller or to the output topic.
 It has no learner, state or budget. No metric counts errors or classes. Progress through a topic
-moves by whole fetches, so it tells of the records' lengths, and is no more public than the scores.
+moves by turns that are counted in records, so it tells nothing of the records' lengths.
 """

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from streamdp.clock import SYSTEM_CLOCK, Clock
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.kafka.background import Background
 from streamdp.service.http import serve
 from streamdp.service.model_source import FileModels, ModelSource, open_source
@@ -22,10 +22,8 @@ _STOP_SECONDS = 2.5
 
 
 @contextmanager
-def open_scorer(
-    settings: Settings, scoring: ScoringSettings, clock: Clock = SYSTEM_CLOCK
-) -> Iterator["ScorerJob"]:
-    status = ScorerStatus(clock, alive_at=clock.monotonic())
+def open_scorer(settings: Settings, scoring: ScoringSettings) -> Iterator["ScorerJob"]:
+    status = ScorerStatus(SYSTEM_CLOCK, alive_at=SYSTEM_CLOCK.monotonic())
     job = ScorerJob(settings, scoring, status)
     with ExitStack() as stack:
         if listen := settings.service.listen:

@@ -24,17 +24,17 @@ _STOP_SECONDS = 3
 
 
 @contextmanager
-def open_worker(settings: Settings, clock: Clock = SYSTEM_CLOCK) -> Iterator["WorkerJob"]:
+def open_worker(settings: Settings) -> Iterator["WorkerJob"]:
     check_scale_out(settings)
     check_input(settings, FileInput())
     if not settings.kafka.topics:
         raise SettingsError("a worker needs --topic")
     warn_if_seeded(settings.privacy.seed)
-    status = WorkerStatus(clock)
+    status = WorkerStatus(SYSTEM_CLOCK)
     with ExitStack() as stack:
         if listen := settings.service.listen:
             log.info("serving %s", stack.enter_context(serve(listen, worker_routes(status))))
-        yield WorkerJob(ModelSpec(settings), status, clock)
+        yield WorkerJob(ModelSpec(settings), status, SYSTEM_CLOCK)
 
 
 class WorkerJob:

@@ -14,6 +14,7 @@ Axis = Literal["number", "logarithm", "count", "date", "day", "week", "year"]
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_TIME, _LAST_TIME = -1900.0 * YEAR, 8000.0 * YEAR  # that a datetime can hold
 _MONTH = YEAR / 12
+_MOST_STEPS = 5
 
 
 def label(axis: Axis, point: float, span: float) -> str:
@@ -36,7 +37,7 @@ def ticks(axis: Axis, low: float, high: float) -> dict[float, str]:
     if axis == "year":
         return {month * _MONTH: calendar.month_abbr[month + 1] for month in range(0, 12, 2)}
     if axis == "date" and high - low > 3 * YEAR:
-        years = round_steps(1970 + low / YEAR, 1970 + high / YEAR, least=1)
+        years = _round_steps(1970 + low / YEAR, 1970 + high / YEAR, least=1)
         return {(year - 1970) * YEAR: f"{year:.0f}" for year in years}
     if axis == "date":
         points = np.linspace(low, high, 7)[1::2].tolist()
@@ -46,13 +47,13 @@ def ticks(axis: Axis, low: float, high: float) -> dict[float, str]:
         points = [m * 10.0**p for p in powers for m in multiples if low <= m * 10.0**p <= high]
         points = points[:: math.ceil(len(points) / 6)]
     else:
-        points = round_steps(low, high, least=axis == "count")
+        points = _round_steps(low, high, least=axis == "count")
     style = "number" if axis == "count" else axis
     return {point: label(style, point, high - low) for point in points}
 
 
-def round_steps(low: float, high: float, least: float = 0, most_steps: int = 5) -> list[float]:
-    rough = (high - low) / most_steps
+def _round_steps(low: float, high: float, least: float) -> list[float]:
+    rough = (high - low) / _MOST_STEPS
     power = 10.0 ** math.floor(math.log10(rough))
     step = max(least, next(m * power for m in (1, 2, 5, 10) if m * power >= rough * 0.8))
     return [n * step for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]

@@ -127,11 +127,8 @@ def _number_sample(field: NumberField, percentiles: Array | None, means: Array) 
         note = "" if field.bounded else GUESSED_RANGE
         return Sample(points, _tilted(field, points, prior, means), axis, note)
 
-    levels, note, percentiles = (
-        (np.arange(POINTS) + 0.5) * 100 / POINTS,
-        "",
-        _fenced(percentiles, field),
-    )
+    levels = (np.arange(POINTS) + 0.5) * 100 / POINTS
+    percentiles, note = _fenced(percentiles, field), ""
 
     def at(levels: Array | list[int]) -> Array:
         return np.asarray(np.interp(levels, PERCENTILES, percentiles))

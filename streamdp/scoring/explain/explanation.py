@@ -49,8 +49,8 @@ class Explanation:
         return classes[1:] if len(classes) == 2 else classes
 
 
-def explanation_of(document: Document, names: Names | None = None) -> Explanation:
-    model, names = Published.of(document), names or Names(document.encoder)
+def explanation_of(document: Document, names: Names) -> Explanation:
+    model = Published.of(document)
     parts = field_parts(model, names)
     parts += [Part(" × ".join(g.names), "pair", [g], g.level) for g in grids_of(model, names)]
     intercept = model.weights[:, -1] if model.encoding.intercept else np.zeros(len(model.weights))
