@@ -1,6 +1,5 @@
 """Kafka as a Source: all partitions of some topics, with offsets claimed in a group."""
 
-import logging
 import threading
 import time
 import uuid
@@ -15,6 +14,7 @@ from streamdp.kafka.client import NO_EPOCH, Place, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.logs import Truncated, truncated
+from streamdp.kafka.outages import OutageWatch
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
 from streamdp.kafka.resume import as_reader, resume
@@ -24,8 +24,6 @@ from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import KafkaEntry, Ledger
-
-log = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 60
 # A change of leader interrupts reading for a moment. That is not an outage.
@@ -53,7 +51,7 @@ class KafkaSource:
         self._preparer = Preparer(settings, self._config.registry)
         self._decoder = ValueDecoder()
         self._started = False
-        self._troubled_at: float | None = None
+        self._outages = OutageWatch(self.health, _OUTAGE_SECONDS, "reading from Kafka again")
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         # On a thread, because a client that waits could put off or swallow a KeyboardInterrupt.
@@ -141,16 +139,9 @@ class KafkaSource:
             raise
 
     def _update_health(self) -> None:
-        health, now = self.health, time.monotonic()
+        health = self.health
         health.lag, health.held_up = self._feed.lag(), self._feed.held_up
         health.waiting = self._feed.reader.waiting
         health.skipped = self._skipped_at_start + self._feed.reader.skipped
         reason = self._feed.background.outage or self._claims.background.outage
-        self._troubled_at = (self._troubled_at or now) if reason else None
-        if self._troubled_at is not None and now - self._troubled_at < _OUTAGE_SECONDS:
-            return
-        if health.up and reason:
-            log.warning("paused: %s", reason)
-        elif not health.up and not reason:
-            log.info("reading from Kafka again")
-        health.up, health.reason = reason is None, reason
+        self._outages.note(reason, time.monotonic())

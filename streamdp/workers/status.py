@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from streamdp.clock import Clock
 from streamdp.kafka.feed import Feed
+from streamdp.kafka.outages import OutageWatch
 from streamdp.sources.base import Health
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class WorkerStatus:
         self.waited_seconds = 0.0
         self.paused = False  # it has waited for the learner for long
         self._waiting_since: float | None = None
-        self._troubled_at: float | None = None
+        self._outages = OutageWatch(self.health, _PATIENCE_SECONDS, "working again")
         self._skipped_before = 0
 
     def begin_assignment(self, streams: list[str]) -> None:
@@ -46,15 +47,8 @@ class WorkerStatus:
         self.note_trouble(feed.background.outage)
 
     def note_trouble(self, reason: str | None) -> None:
-        now = self.alive_at = self.clock.monotonic()
-        self._troubled_at = (self._troubled_at or now) if reason else None
-        if self._troubled_at is not None and now - self._troubled_at < _PATIENCE_SECONDS:
-            return
-        if self.health.up and reason:
-            log.warning("paused: %s", reason)
-        elif not self.health.up and not reason:
-            log.info("working again")
-        self.health.up, self.health.reason = reason is None, reason
+        self.alive_at = self.clock.monotonic()
+        self._outages.note(reason, self.alive_at)
 
     def note_alive(self) -> None:
         before, self.alive_at = self.alive_at, self.clock.monotonic()
