@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SYNTHETIC_DIMENSIONS = 5
-FILE_FLAGS = [flag for flag in RECORDS if flag.name in ("--label", "--ignore")] + FORMAT
+FILE_FLAGS = [flag for flag in RECORDS if flag.name in ("--label", "--ignore")]
+FILE_FLAGS += [flag for flag in FORMAT if flag.name != "--date-order"]  # a study reads no dates
 COUNT = click.IntRange(1)
 
 

@@ -14,9 +14,11 @@ from streamdp.cli.options import (
 )
 from streamdp.cli.signals import on_stop_signal, stoppable
 
+TOPIC_FORMAT = [flag for flag in FORMAT if flag.name not in ("--encoding", "--escape")]
+
 
 @click.command()
-@settings_flags([*PRIVACY, *RECORDS, *TERMS, *FORMAT, *RUNNING, *KAFKA])
+@settings_flags([*PRIVACY, *RECORDS, *TERMS, *TOPIC_FORMAT, *RUNNING, *KAFKA])
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():
