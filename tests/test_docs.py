@@ -1,0 +1,99 @@
+"""Follows docs/tutorial.md, and checks the manual's links and the messages that it quotes."""
+
+import ast
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support import free_port, http, running, served_model, streamdp, wait_for
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TUTORIAL_FILES = {"python": "make_data.py", "toml": "streamdp.toml", "csv": "new.csv"}
+
+
+def without_chance(text):
+    """Noise moves the figures, the model's id, and a prediction near the threshold."""
+    text = re.sub(r"[0-9a-f]{32}|\d+([.,]\d+)*|(?<=\"prediction\":\")\w+", "N", text)
+    return " ".join(text.split())
+
+
+def assert_shows(output, shown):
+    """Each line of `shown` is in `output`, with `...` for what was trimmed."""
+    for line in shown.splitlines():
+        pattern = ".*".join(re.escape(without_chance(part)) for part in line.split("..."))
+        assert re.search(pattern, without_chance(output)), f"{line}\nis not in\n{output}"
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path):
+    blocks = BLOCK.findall((DOCS / "tutorial.md").read_text())
+    for language, text in blocks:
+        if language != "console":
+            (tmp_path / TUTORIAL_FILES[language]).write_text(text)
+    session = "".join(text for language, text in blocks if language == "console")
+    port, here = free_port(), {"cwd": tmp_path}
+    seeded = os.environ | {"STREAMDP_SEED": "1"}
+
+    def serves_the_newest():
+        newest = json.loads((tmp_path / "state/model.json").read_text())
+        return served_model(port).get("step") == newest["step"]
+
+    with ExitStack() as stack:
+        for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
+            match shlex.split(command):
+                case ["python3", script]:
+                    subprocess.run([sys.executable, script], check=True, **here)
+                case ["head", _, name]:
+                    assert (tmp_path / name).read_text().startswith(shown)
+                case ["streamdp", "serve", *args, "9465"]:
+                    stack.enter_context(running("serve", *args, port, **here))
+                case ["curl", "-s", "localhost:9465/v1/predict", "-d", body]:
+                    wait_for(serves_the_newest)
+                    assert_shows(http(port, "/v1/predict", body.encode())[1].decode(), shown)
+                case ["streamdp", *args]:
+                    done = streamdp(*args, env=seeded, **here)
+                    assert done.returncode == (3 if "error:" in shown else 0), done.stderr
+                    # The seed keeps this test steady, and a seeded model states no guarantee.
+                    if args[0] != "statement":
+                        assert_shows(done.stderr + done.stdout, shown)
+                case _:
+                    raise AssertionError(f"this test cannot run {command}")
+    assert (tmp_path / "model.html").exists()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_resolves():
+    broken = []
+    for page in ROOT / "README.md", ROOT / "streamdp/privacy/README.md", *DOCS.glob("*.md"):
+        for link in re.findall(r'(?:\]\(|src=")([^)":]+)[)"]', BLOCK.sub("", page.read_text())):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert not broken
+
+
+def test_every_listed_refusal_is_in_the_code():
+    texts = "\n".join(
+        node.value
+        for path in (ROOT / "streamdp").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    cells = re.findall(r"^\| (`.*?`) \| \d", (DOCS / "refusals.md").read_text(), re.MULTILINE)
+    quoted = re.findall(r"`(.*?)`", " ".join(cells))
+    assert quoted
+    assert [message for message in quoted if message not in texts] == []
