@@ -1,7 +1,6 @@
-"""What a long life does to a model: restarts, floods of rejected records, and time order.
+"""What a long life does to a model: restarts, and floods of rejected records.
 
-FOLDER is as for benchmarks.accuracy. A stream's NAME.ordered.csv, if there is one, holds all its
-records in the order of time.
+FOLDER is as for benchmarks.accuracy.
 """
 
 import sys
@@ -12,11 +11,10 @@ from subprocess import run
 
 import click
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy import DELTA, Stream, chances_of
-from benchmarks.streams import print_head, print_row, read_records
-from streamdp import DPClassifier, Model
+from benchmarks.streams import print_head, print_row
+from streamdp import Model
 
 RESTARTS, FLOOD = 20, 195_000
 
@@ -32,16 +30,6 @@ def by_runs(stream: Stream, header: str, parts: Iterable[list[str]]) -> float:
             run(list(map(str, command)), input=text, capture_output=True, check=True)
         model = Model.load(Path(state, "model.json"))
     return stream.score(chances_of(model))[0]
-
-
-def scored_before_learning(path: Path) -> float:
-    records = list(read_records(path))
-    labels = [record.pop("label") for record in records]
-    model, said = DPClassifier(1, DELTA, classes=(classes := sorted(set(labels)))), []
-    for record, label in zip(records, labels, strict=True):
-        said.append(model.predict_proba_one(record)[classes[1]])
-        model.learn_one(record, label)
-    return roc_auc_score(labels, said)
 
 
 @click.command(help=__doc__)
@@ -63,9 +51,6 @@ def main(folder: Path, name: str, runs: int) -> None:
     print_head("Case", "AUC")
     for case, parts in cases.items():
         report(f"{name} {case}", [by_runs(stream, header, parts) for _ in range(runs)])
-    for path in sorted(folder.glob("*.ordered.csv")):
-        scores = [scored_before_learning(path) for _ in range(runs)]
-        report(f"{path.name.partition('.')[0]} in time order", scores)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,16 @@ def read_records(path: Path) -> Iterator[Record]:
             yield {name: _typed(text) for name, text in row.items()}
 
 
+def read_labels(path: Path) -> list[Any]:
+    """Quicker than `read_records`, since no other cell is converted."""
+    if path.suffix == ".jsonl":
+        return [record["label"] for record in read_records(path)]
+    with path.open(newline="") as file:
+        rows = csv.reader(file)
+        place = next(rows).index("label")
+        return [_typed(row[place]) for row in rows if row]
+
+
 def _typed(text: str) -> Any:
     for kind in int, float:
         try:
