@@ -4,18 +4,17 @@ import difflib
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from itertools import accumulate, islice
 
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
-from streamdp.schema.layout import Layout
 from streamdp.schema.names import name_key
-from streamdp.schema.notation import Notation
 from streamdp.training.learner import Learner
 from streamdp.training.verdicts import Verdict, taken_for, verdicts
 
 log = logging.getLogger(__name__)
 
 NEARLY_ALIKE = 0.8  # as "id" and "idd" are
+MOST_COMPARISONS = 50_000  # of names, in search of a hint
 RESCALED = Verdict("rescaled, since the values have changed their size, as in a new unit", True)
 
 
@@ -55,21 +54,27 @@ class FieldLog:
     def _doubt_ignored(self, names: Collection[str]) -> None:
         """Without a header, nothing public tells whether an ignored name exists."""
         if self._learner.header is None:
-            for ignored in self._learner.spec.settings.input.ignore:
-                if near := nearest(ignored, names, NEARLY_ALIKE):
+            for ignored in islice(self._learner.spec.settings.input.ignore, _most_hints(names)):
+                if near := _nearest(ignored, names, NEARLY_ALIKE):
                     log.warning("%r is ignored, but %r is used. Did you mean that?", ignored, near)
 
 
 def warn_of_absent(ignored: Iterable[str], names: Collection[str]) -> None:
     """Of each name to ignore that matches none of the input's names."""
-    layout = Layout((), notation=Notation())
-    for name in ignored:
-        if not any(map(replace(layout, ignored=frozenset([name])).ignores, names)):
-            hint = f". The nearest name is {near!r}" if (near := nearest(name, names)) else ""
-            log.warning("there is no field %r to ignore%s", name, hint)
+    # An object's name covers all inside it.
+    held = {key for name in names for key in accumulate(name_key(name).split("."), "{}.{}".format)}
+    absent = (name for name in ignored if name_key(name) not in held)
+    for place, name in enumerate(absent):
+        near = _nearest(name, names) if place < _most_hints(names) else None
+        hint = f". The nearest name is {near!r}" if near else ""
+        log.warning("there is no field %r to ignore%s", name, hint)
 
 
-def nearest(name: str, names: Iterable[str], least_likeness: float = 0.5) -> str | None:
+def _most_hints(names: Collection[str]) -> int:
+    return MOST_COMPARISONS // max(1, len(names))
+
+
+def _nearest(name: str, names: Iterable[str], least_likeness: float = 0.5) -> str | None:
     by_key = {name_key(each): each for each in names}
     close = difflib.get_close_matches(name_key(name), by_key, 1, least_likeness)
     return by_key[close[0]] if close else None

@@ -4,14 +4,13 @@ A cycle that the records have not gone through would hold little but noise. So w
 a clock that only rises, since every new record lies beyond all those that set its weights.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.dates import WEEK, YEAR
-from streamdp.schema.fields.base import FIRST_NUMBER_BIN, Field
+from streamdp.schema.fields.base import FIRST_NUMBER_BIN
 from streamdp.schema.fields.times import CycleField, Period, TrendField
+from streamdp.training.draft import Draft
 
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
 
@@ -31,16 +30,16 @@ def clock_span(bins: Array, bar: float) -> float:
     return float((spans * (bins[FIRST_NUMBER_BIN:] > bar)).max())
 
 
-def with_cycles(fields: Iterable[Field], name: str, span: float, *, drop: bool) -> list[Field]:
-    kept = list(fields)
+def choose_cycles(draft: Draft, name: str, span: float, *, drop: bool) -> None:
     for period, least in LEAST_SPANS.items():
         cycle = CycleField(name, period)
-        if span >= least and cycle not in kept:
-            kept.append(cycle)
-        elif span < least and cycle in kept and drop:
-            kept.remove(cycle)
-    return kept
+        if span >= least and cycle not in draft.of(name):
+            draft.add_if_room(cycle)
+        elif span < least and drop:
+            draft.remove(cycle)
 
 
-def without_trend(fields: Iterable[Field], name: str) -> list[Field]:
-    return [field for field in fields if not (isinstance(field, TrendField) and field.name == name)]
+def drop_trend(draft: Draft, name: str) -> None:
+    for field in draft.of(name):
+        if isinstance(field, TrendField):
+            draft.remove(field)

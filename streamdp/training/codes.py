@@ -6,12 +6,12 @@ A code's values repeat far more often than their range explains, or the model er
 import numpy as np
 
 from streamdp.schema.codes import BUCKETS, FRACTION_BIN, GRID
-from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN, Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.counts import Pooled
+from streamdp.training.draft import Draft
 from streamdp.training.identifiers import repeats_of
 from streamdp.training.pairs import sigmas_of
 from streamdp.training.refinement import room_for_own_buckets
@@ -25,10 +25,10 @@ LEAST_REPEATS = 1 / 2000
 MOST_REPEATS = 0.4  # with fewer values than this shows, a number's curves fit each of them
 
 
-def code_field(spec: ModelSpec, encoding: Encoding, name: str) -> Field:
+def code_field(spec: ModelSpec, draft: Draft, name: str) -> Field:
     """Codes are often many, so they get more buckets than a category, if there is room."""
     buckets = BREADTH * spec.buckets
-    if spec.plan.pure or buckets > room_for_own_buckets(spec, encoding.fields):
+    if spec.plan.pure or buckets > room_for_own_buckets(spec, draft.own_buckets):
         return HashedField(name, spec.buckets)
     return CategoryField(name, buckets, any_case=True)
 

@@ -21,9 +21,11 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Stage, Survey, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.counts import Counts
+from streamdp.training.draft import Draft
 from streamdp.training.field_statistics import FieldStatistics, undecided_fields, undecided_names
 from streamdp.training.names import (
     MOST_PATIENCE,
+    MOST_VOTES,
     VOTE_MARGIN,
     new_names,
     records_to_show_a_name,
@@ -87,7 +89,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         batch = default_batch_size(spec, encoding := parameters.encoding)
         discovery.surveyed = min(old.records, SURVEYED_BATCHES * batch)
         unsettled = old.training.stage.discovering
-        open_names = [*added.names, *(encoding.names if unsettled else undecided_names(encoding))]
+        open_names = {*added.names, *(encoding.names if unsettled else undecided_names(encoding))}
         discovery.statistics.add(encoding, [n for n in encoding.names_to_scale if n in open_names])
         if not unsettled:
             discovery.surveyed = SURVEYED_BATCHES * batch
@@ -213,8 +215,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             plain = [
                 n for n in asked.edges if n not in asked.shapes and n not in self.statistics.clocks
             ]
-            changed += self.watch.alarms(window, pooled, plain)
-            moved = [name for name in changed if name in plain and has_moved_aside(window, name)]
+            changed += (alarms := self.watch.alarms(window, pooled, plain))
+            moved = {name for name in alarms if has_moved_aside(window, name)}
             parameters = self.statistics.note_clocks(parameters, moved)
             parameters = self.statistics.refine(spec, parameters, pooled._replace(codes={}))
             parameters = self.statistics.refine(spec, parameters, window)
@@ -224,7 +226,9 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         most, holders = self.watch.wants_vote(*map(unknown_names, looks))
         most *= not self.stage.ballot
         if most or parameters is not before or self.statistics.sketches.keys() - self.stage.edges:
-            new = {f.name for f in parameters.encoding.fields if f not in before.encoding.fields}
+            new = {
+                field.name for field in {*parameters.encoding.fields} - {*before.encoding.fields}
+            }
             parameters = self._with_own_buckets(spec, parameters, new)
             self._next_survey(spec, parameters, most, holders)
         return parameters
@@ -233,16 +237,18 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         """A field that was not declared may turn out to be of another kind."""
         if not names:
             return parameters
-        encoding, fields = parameters.encoding, list(parameters.encoding.fields)
+        encoding, draft = parameters.encoding, Draft(parameters)
         declared = {*spec.declared.names, *spec.overrides.names}
         for name in (name for name in names if name not in declared):
             own = encoding.named[name]
             if isinstance(own[0], HashedField):
-                fields = [field for field in fields if field.name != name]
-                fields += undecided_fields([name], spec.buckets)
+                for each in own:
+                    draft.remove(each)
+                for each in undecided_fields([name], spec.buckets):
+                    draft.add(each)
             elif type(own[0]) is NumberField and not any(isinstance(f, HashedField) for f in own):
-                fields.append(HashedField(name, spec.buckets, text_only=True))
-        parameters = parameters.with_fields(fields)
+                draft.add(HashedField(name, spec.buckets, text_only=True))
+        parameters = draft.applied()
         numbers = {field.name for field in parameters.encoding.of(NumberField)}
         self.statistics.reopen(encoding, parameters.encoding, [n for n in names if n in numbers])
         self.reopened_at = self.surveyed
@@ -286,8 +292,10 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
 
     def _next_search(self, spec: ModelSpec, parameters: Parameters, stage: Stage) -> None:
         bar = records_to_show_a_name(spec, stage, parameters.encoding)
-        length = math.ceil((2 if stage.vote_shapes else VOTE_MARGIN) * bar * self.patience)
-        self._enter(replace(stage, length=length))
+        usual = (2 if stage.vote_shapes else VOTE_MARGIN) * bar
+        votes = usual * self.holders * stage.vote_names
+        patience = min(self.patience, max(1, MOST_VOTES / votes)) if votes else self.patience
+        self._enter(replace(stage, length=math.ceil(usual * patience)))
 
     def _next_survey(
         self, spec: ModelSpec, parameters: Parameters, vote_names: int = 0, holders: float = 0.0

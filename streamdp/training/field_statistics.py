@@ -5,13 +5,12 @@ shows what it is, those make way for the fields of its kind.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN, Field
@@ -24,6 +23,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import calendar
 from streamdp.training.codes import code_field, is_code
 from streamdp.training.counts import SHAPE_BARS, SURE_SHAPE, Counts, Pooled
+from streamdp.training.draft import Draft
 from streamdp.training.identifiers import CATEGORY_REPEATS, CODE_EDGES, ID_REPEATS, is_identifier
 from streamdp.training.kinds import Kind, Profile, time_scale
 from streamdp.training.parameters import Parameters
@@ -44,8 +44,8 @@ def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
     return [*map(NumberField, names), *(HashedField(n, buckets, text_only=True) for n in names)]
 
 
-def undecided_names(encoding: Encoding) -> list[str]:
-    return [field.name for field in encoding.of(HashedField) if field.text_only]
+def undecided_names(encoding: Encoding) -> set[str]:
+    return {field.name for field in encoding.of(HashedField) if field.text_only}
 
 
 class FieldStatistics(Struct):
@@ -55,10 +55,10 @@ class FieldStatistics(Struct):
     categories: tuple[str, ...] = ()  # watched in case they are ids
     otherwise: dict[str, Kind] = {}  # what some of those become instead of being muted
     shapes: dict[str, Pooled] = {}  # of those whose kind, or whose order of dates, is open
-    commas: tuple[str, ...] = ()  # those among them that hold numbers like 1,234
+    commas: set[str] = set()  # those among them that hold numbers like 1,234
     codes: dict[str, Pooled] = {}  # of the numbers that may be codes
-    reopened: tuple[str, ...] = ()  # they have weights worth keeping
-    rescaled: tuple[str, ...] = ()  # those among them that have turned out to be in a new unit
+    reopened: set[str] = set()  # they have weights worth keeping
+    rescaled: set[str] = set()  # those among them that have turned out to be in a new unit
     clocks: dict[str, float] = {}  # where each time that only rises was first seen
     rescalings: dict[str, int] = {}  # how often each number has changed its unit
     clearest: float = 0.0  # usable slots over noise, in the best survey since fields were added
@@ -92,13 +92,13 @@ class FieldStatistics(Struct):
             if type(field) is NumberField and not (field.declared or others):
                 self.codes[name] = Pooled()
 
-    def note_clocks(self, parameters: Parameters, moved: Sequence[str]) -> Parameters:
+    def note_clocks(self, parameters: Parameters, moved: Collection[str]) -> Parameters:
         """A time has no unit to change, so one that has moved off its centre only rises."""
-        fields = list(parameters.encoding.fields)
+        draft = Draft(parameters)
         for trend in (f for f in parameters.encoding.of(TrendField) if f.name in moved):
             self.clocks[trend.name] = trend.centre
-            fields = calendar.without_trend(fields, trend.name)
-        return parameters.with_fields(fields)
+            draft.remove(trend)
+        return draft.applied()
 
     def may_change(self, encoding: Encoding, names: Iterable[str]) -> list[str]:
         """Of fields that the watch has flagged, those about which a survey could learn more."""
@@ -110,7 +110,7 @@ class FieldStatistics(Struct):
         self.add(encoding, names)
         self.shapes |= doubted
         scaled = {f.name for f in before.of(NumberField)} - {*undecided_names(before), *doubted}
-        self.reopened += tuple(name for name in names if name in scaled)
+        self.reopened |= scaled.intersection(names)
 
     def has_evidence_on(self, name: str) -> bool:
         """Whether counts now tell how to read a field that was in doubt."""
@@ -121,7 +121,7 @@ class FieldStatistics(Struct):
         """Only the questions that a watch can answer stay open."""
         self.shapes = {n: pooled for n, pooled in self.shapes.items() if self.doubt_about(n)}
         self.sketches, self.categories, self.otherwise = {}, (), {}
-        self.reopened = self.rescaled = ()
+        self.reopened, self.rescaled = set(), set()
 
     def doubt_about(self, name: str) -> str | None:
         """The setting that would settle how to read the field, if counts have not."""
@@ -141,12 +141,13 @@ class FieldStatistics(Struct):
         )
         self.clearest = max(self.clearest, clarity)
         parameters = self._mute_identifiers(spec, parameters, counts)
+        draft, encoding = Draft(parameters), parameters.encoding
         for name in counts.bins:
             if name in self.sketches and (
-                fields := self._settled(spec, parameters, counts, name, last)
+                fields := self._settled(spec, encoding, draft, counts, name, last)
             ):
-                parameters = parameters.with_fields(_replaced(parameters.encoding.fields, fields))
-        return self.refine(spec, self._find_times(parameters), counts)
+                draft.replace(fields)
+        return self.refine(spec, self._find_times(draft.applied()), counts)
 
     def note_shapes(self, counts: Counts) -> None:
         for name in counts.shapes.keys() & self.shapes.keys():
@@ -158,27 +159,30 @@ class FieldStatistics(Struct):
         encoding = parameters.encoding
         if encoding.reading == 1:
             return parameters
-        fields = list(encoding.fields)
+        draft = Draft(parameters)
         numbers = {field.name: field for field in encoding.of(NumberField)}
         for name in (name for name in counts.codes if name in self.codes):
             pooled = self.codes[name].joined(counts.codes[name], counts.wary, counts.records)
             self.codes[name] = pooled
             if (verdict := is_code(pooled, numbers[name].scale, spec.rows)) is not None:
                 del self.codes[name]
-                fields += [code_field(spec, Encoding(fields), name)] if verdict else ()
+                if verdict:
+                    draft.add(code_field(spec, draft, name))
         bar = NEW_BIN * counts.wary
         for name in (name for name in counts.bins if name in self.clocks):
             if len(counts.bins[name]) == FIRST_NUMBER_BIN + len(calendar.clock_edges(0)) - 1:
                 span = calendar.clock_span(counts.bins[name], max(bar, counts.usable / 4))
-                fields = calendar.with_cycles(fields, name, span, drop=False)
+                calendar.choose_cycles(draft, name, span, drop=False)
 
         done = {*undecided_names(encoding), *(f.name for f in encoding.of(PresenceField))}
         shares: dict[Field, float] = {}
         for name in (name for name in counts.bins if name not in done):
             least = MISSING_NUMBERS if name in numbers else MISSING_OTHERS
-            if max(bar, least * counts.usable) < counts.missing(name) < counts.usable - bar:
-                shares[PresenceField(name)] = 1 - counts.missing(name) / counts.usable
-        return parameters.with_fields([*fields, *shares]).with_means(shares)
+            missing, field = counts.missing(name), PresenceField(name)
+            telling = max(bar, least * counts.usable) < missing < counts.usable - bar
+            if telling and draft.add_if_room(field):
+                shares[field] = 1 - missing / counts.usable
+        return draft.applied().with_means(shares)
 
     def _profile(self, name: str, counts: Counts | None = None) -> Profile:
         numbers = float(self.sketches[name].mass.sum()) if name in self.sketches else 0.0
@@ -189,8 +193,8 @@ class FieldStatistics(Struct):
         return Profile(numbers, shares * (shares > SURE_SHAPE * pooled.std))
 
     def _rescale(self, parameters: Parameters, counts: Counts) -> Parameters:
-        surveyed, kept, std = {}, [], counts.wary
-        fields = list(parameters.encoding.fields)
+        surveyed, std, draft = {}, counts.wary, Draft(parameters)
+        kept: set[str] = set()
         numbers = {field.name: field for field in parameters.encoding.of(NumberField)}
         for name, old in list(self.sketches.items()):
             shares = np.append(counts.texts(name), counts.missing(name))
@@ -205,26 +209,26 @@ class FieldStatistics(Struct):
                 continue
             quantiles = sketch.quantiles()
             if isinstance(numbers[name], TrendField) and old.mass.any() and name not in self.shapes:
-                fields = self._follow_time(fields, name, old.quantiles(), quantiles)
+                self._follow_time(draft, name, old.quantiles(), quantiles)
             if name in self.sketches:
                 surveyed[name] = quantiles, 1 - others
                 if name in self.reopened and _has_other_unit(numbers[name], quantiles):
-                    kept.append(name)
-        for name in (name for name in kept if name not in self.rescaled):
-            self.rescaled += (name,)
+                    kept.add(name)
+        for name in sorted(kept - self.rescaled):
             self.rescalings[name] = self.rescalings.get(name, 0) + 1
-        return parameters.with_fields(fields).with_scales(surveyed, kept)
+        self.rescaled |= kept
+        return draft.applied().with_scales(surveyed, kept)
 
-    def _follow_time(
-        self, fields: list[Field], name: str, before: Array, now: Array
-    ) -> list[Field]:
-        drop = name not in self.reopened
-        if not calendar.has_moved_on(before, now):
+    def _follow_time(self, draft: Draft, name: str, before: Array, now: Array) -> None:
+        if calendar.has_moved_on(before, now):
+            del self.sketches[name]
+            self.clocks[name] = float(np.median(before))
+            calendar.drop_trend(draft, name)
+            span = 0.0
+        else:
             low, high = np.quantile(now, [0.02, 0.98])
-            return calendar.with_cycles(fields, name, high - low, drop=drop)
-        del self.sketches[name]
-        self.clocks[name] = float(np.median(before))
-        return calendar.with_cycles(calendar.without_trend(fields, name), name, 0, drop=drop)
+            span = high - low
+        calendar.choose_cycles(draft, name, span, drop=name not in self.reopened)
 
     def _mute_identifiers(
         self, spec: ModelSpec, parameters: Parameters, counts: Counts
@@ -233,28 +237,36 @@ class FieldStatistics(Struct):
         for name in self.categories:
             least = ID_REPEATS if self.otherwise.get(name) == "text" else CATEGORY_REPEATS
             verdicts[name] = is_identifier(counts.bins[name], counts.std, counts.records, least)
-        fields = [
-            replace(field, muted=muted)
-            if isinstance(field, HashedField) and (muted := verdicts.get(field.name)) is not None
-            else field
-            for field in parameters.encoding.fields
-        ]
-        for name in (name for name, verdict in verdicts.items() if verdict):
-            if kind := self.otherwise.pop(name, None):
+        draft = Draft(parameters)
+        for name, muted in verdicts.items():
+            if muted is None:
+                continue
+            kind = self.otherwise.pop(name, None) if muted else None
+            fields: list[Field] = []
+            if kind:
+                fields = [NumberField(name)] if kind == "number" else spec.new_field(name, kind)
+            if fields and draft.has_room(fields):
                 verdicts[name] = False
-                fields = _replaced(
-                    fields, [NumberField(name)] if kind == "number" else spec.new_field(name, kind)
-                )
                 self.sketches |= {name: Sketch.blank()} if kind == "number" else {}
+            else:
+                own = draft.of(name)
+                fields = [replace(f, muted=muted) if isinstance(f, HashedField) else f for f in own]
+            draft.replace(fields)
         # One that is cleared leaves the survey, and the other histograms get less noise.
         self.categories = tuple(name for name in self.categories if verdicts[name] is not False)
-        return parameters.with_fields(fields)
+        return draft.applied()
 
     def _settled(
-        self, spec: ModelSpec, parameters: Parameters, counts: Counts, name: str, last: bool
+        self,
+        spec: ModelSpec,
+        encoding: Encoding,
+        draft: Draft,
+        counts: Counts,
+        name: str,
+        last: bool,
     ) -> list[Field]:
         """All the fields of this name, if the survey settles what they are."""
-        own = parameters.encoding.named[name]
+        own = encoding.named[name]
         texts = [field for field in own if isinstance(field, HashedField) and field.text_only]
         if not texts and name not in self.shapes:
             return []
@@ -271,7 +283,7 @@ class FieldStatistics(Struct):
             return []
         if kind == "number":
             return self._as_number(name, profile, own)
-        if kind == "mixed" and parameters.encoding.reading > 1:
+        if kind == "mixed" and encoding.reading > 1:
             number = self._as_number(name, profile, own)
             self.codes.pop(name, None)
             return number and [*number, replace(texts[0], text_only=False)]
@@ -286,20 +298,21 @@ class FieldStatistics(Struct):
             known = [field for field in own if field.derived and not texts] or time.companions()
             by_day = profile.dates[0].any() and not profile.dates[1].any()
             return [time, *(f for f in known if not (by_day and f == CycleField(name, "day")))]
-        if kind in ("text", "tags") and (added := _if_room(spec, parameters.encoding, name, kind)):
+        if kind in ("text", "tags") and draft.has_room(added := spec.new_field(name, kind)):
             return added
         self.categories += (name,)
         if kind == "code" or profile.has_phrases:
             self.otherwise[name] = "number" if kind == "code" else "text"
         if kind == "code":
-            return [code_field(spec, parameters.encoding, name)]
+            return [code_field(spec, draft, name)]
         return [replace(texts[0], text_only=False)]
 
     def _as_number(self, name: str, profile: Profile, own: Sequence[Field]) -> list[Field]:
         (number,) = (field for field in own if isinstance(field, NumberField))
         if grouped := profile.share(Shape.GROUPED):
             if name not in self.commas:
-                self.commas, self.shapes[name] = (*self.commas, name), Pooled()
+                self.commas.add(name)
+                self.shapes[name] = Pooled()
                 return []
             if profile.share(Shape.DECIMAL_COMMA):
                 number = replace(number, decimal=",")
@@ -317,12 +330,12 @@ class FieldStatistics(Struct):
     def _forget(self, name: str) -> None:
         for table in self.sketches, self.shapes, self.codes:
             table.pop(name, None)
-        self.commas = tuple(each for each in self.commas if each != name)
+        self.commas.discard(name)
 
     def _find_times(self, parameters: Parameters) -> Parameters:
         """A number that becomes a time keeps its weights, as the time's trend."""
         encoding = parameters.encoding
-        fields, undecided = list(encoding.fields), undecided_names(encoding)
+        draft, undecided = Draft(parameters), undecided_names(encoding)
         for field in encoding.of(NumberField) if encoding.reading > 1 else ():
             name, sketch = field.name, self.sketches.get(field.name)
             if (
@@ -338,25 +351,8 @@ class FieldStatistics(Struct):
                 self.sketches[name] = replace(sketch, edges=sketch.edges * factor + offset)
                 trend = TrendField(name, field.centre * factor + offset, field.scale * factor)
                 _, *cycles = (time := TimeField(name)).companions()
-                fields = _replaced(fields, [time, trend, *cycles])
-        return parameters.with_fields(fields)
-
-
-def _if_room(spec: ModelSpec, encoding: Encoding, name: str, kind: Kind) -> list[Field]:
-    added = spec.new_field(name, kind)
-    return added if spec.rows * (encoding.size + Encoding(added).size) <= MAX_WEIGHTS else []
-
-
-def _replaced(fields: Iterable[Field], new: Sequence[Field]) -> list[Field]:
-    """`new` are all the fields of one name. One that stays of its kind keeps its place."""
-    waiting, kept = list(new), []
-    for field in fields:
-        if field.name != new[0].name:
-            kept.append(field)
-        elif alike := [each for each in waiting if type(each) is type(field)]:
-            waiting.remove(alike[0])
-            kept.append(alike[0])
-    return kept + waiting
+                draft.replace([time, trend, *cycles])
+        return draft.applied()
 
 
 def _has_other_unit(field: NumberField, quantiles: Array) -> bool:

@@ -15,6 +15,8 @@ from streamdp.schema.messages import Preconditioner, Whitening
 
 WHITENING_POWER = 0.4  # 0.5 would whiten fully, and give noise as much room as signal
 LEAST_EIGENVALUE = 0.01  # of their mean
+# A model that has gained more numbers than this does without their correlations.
+MOST_WHITENED = 256
 # In standard deviations of noise: shares that a survey may miss, and one that it has plainly seen.
 FAINT, SEEN = np.array([0.5, 1, 2, 4]), 3.5
 
@@ -40,7 +42,7 @@ class Moments(Struct, frozen=True):
         return replace(self, names=names, trends=covariance / covariance.diagonal().mean())
 
     def whitening(self, encoding: Encoding) -> Whitening | None:
-        if self.trends is None or len(encoding.trends) < 2:
+        if not self._correlates(encoding):
             return None
         return Whitening(tuple(encoding.trends.tolist()), _whitening(self._covariance(encoding)))
 
@@ -61,7 +63,7 @@ class Moments(Struct, frozen=True):
     def variances(self, encoding: Encoding, by: Preconditioner, shares: Array) -> Array:
         """Of each preconditioned term."""
         variances = self.plain_variances(encoding, shares) * by.gain**2
-        if self.trends is not None and len(encoding.trends) > 1:
+        if self._correlates(encoding):
             covariance = self._covariance(encoding)
             whitening = _whitening(covariance)
             whitened = np.einsum("ij,jk,ik->i", whitening, covariance, whitening)
@@ -71,12 +73,15 @@ class Moments(Struct, frozen=True):
     def likeness(self, encoding: Encoding) -> Array:
         """For each term, how many fields say the same as its own does, that one included."""
         likeness = np.ones(encoding.size)
-        if self.trends is not None:
+        if self._correlates(encoding):
             covariance = self._covariance(encoding)
             squares = covariance**2 / np.outer(covariance.diagonal(), covariance.diagonal())
             for field, count in zip(encoding.of(NumberField), squares.sum(axis=1), strict=True):
                 likeness[encoding.terms_of(field)] = count
         return likeness
+
+    def _correlates(self, encoding: Encoding) -> bool:
+        return self.trends is not None and 1 < len(encoding.trends) <= MOST_WHITENED
 
     def _covariance(self, encoding: Encoding) -> Array:
         """Of the present numbers' trends. One that was not surveyed is like no other."""

@@ -17,6 +17,7 @@ from streamdp.training.sketch import NEW_BIN
 
 VOTE_MARGIN = 5  # a vote finds a name that a fifth of the voters hold
 MOST_PATIENCE = 64
+MOST_VOTES = 2_000_000  # each may be for a new name, so patience lengthens no vote past this
 
 
 def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:

@@ -73,7 +73,8 @@ def find_pairs(
     # Both the added noise and the labels' own chance make a sum differ from 0.
     squares = (sums**2).sum(axis=0) / (total.std**2 / 2 + squared_errors * np.outer(parts, parts))
 
-    owners = {int(term): field for field in encoding.fields for term in encoding.terms_of(field)}
+    own = (field for field in encoding.fields if type(field) is not HashedField)
+    owners = {term: field for field in own for term in encoding.terms_of(field).tolist()}
     by_field: dict[Field, list[int]] = {}
     for place, term in enumerate(candidates.terms):
         by_field.setdefault(owners[term], []).append(place)
@@ -106,9 +107,9 @@ def _factors(encoding: Encoding, by: Preconditioner, variances: Array) -> list[F
     undecided = {field.name for field in encoding.of(HashedField) if field.text_only}
     factors = []
     for field in encoding.fields:
-        terms = encoding.terms_of(field)
         if field.name in undecided or type(field) is HashedField or field.many:
             continue
+        terms = encoding.terms_of(field)
         if isinstance(field, SparseField):
             commonest = terms[np.argsort(-by.mean[terms], kind="stable")[:MOST_VALUES]]
             terms = commonest[by.mean[commonest] > 0]

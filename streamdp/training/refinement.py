@@ -1,19 +1,19 @@
 """What a learner that sets its own pace asks of surveys, beyond the fields' kinds and scales."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdp.schema.encoding import Pair
-from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.messages import Stage, Survey
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import gains
+from streamdp.training.draft import own_buckets
 from streamdp.training.pace import LEAST_FIRMNESS_TO_FOLLOW, Pace
 from streamdp.training.pairs import choose_candidates, find_pairs
 from streamdp.training.parameters import UNSEEN, Parameters
@@ -103,13 +103,14 @@ class Refinement(Struct, frozen=True):
         """For each category, and each undecided field among `texts`, while there is room."""
         if not self._adds_terms:
             return parameters
+        texts = set(texts)
         fields = [
             HashedField(field.name, field.buckets, text_only=True)
             if type(field) is CategoryField and field.text_only and field.name not in texts
             else field
             for field in parameters.encoding.fields
         ]
-        room = room_for_own_buckets(self.spec, fields)
+        room = room_for_own_buckets(self.spec, own_buckets(fields))
         for index, field in enumerate(fields):
             if type(field) is not HashedField or field.muted or field.buckets > room:
                 continue
@@ -150,8 +151,7 @@ class Refinement(Struct, frozen=True):
         return parameters
 
 
-def room_for_own_buckets(spec: ModelSpec, fields: Iterable[Field]) -> int:
-    taken = sum(field.buckets for field in fields if type(field) is CategoryField)
+def room_for_own_buckets(spec: ModelSpec, taken: int) -> int:
     return MOST_OWN_WEIGHTS // spec.rows - taken
 
 

@@ -43,7 +43,7 @@ DOUBTS = {
 
 def verdicts(discovery: Discovery, encoding: Encoding, *, final: bool) -> dict[str, Verdict]:
     """A field that is still being surveyed has none, unless the input has ended."""
-    statistics, undecided, found = discovery.statistics, set(undecided_names(encoding)), {}
+    statistics, undecided, found = discovery.statistics, undecided_names(encoding), {}
     for name, fields in encoding.named.items():
         surveyed = not final and (name in statistics.sketches or name in statistics.otherwise)
         doubt = statistics.doubt_about(name)
