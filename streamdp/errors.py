@@ -1,5 +1,20 @@
 """The errors that a user sees. Each message is one line and never quotes a record."""
 
+import errno
+import traceback
+
+OUT_OF_MEMORY = (
+    "out of memory. Allow the process more, or use fewer fields or classes; `streamdp check` "
+    "estimates what a model needs"
+)
+# Under a cap, loading a library or starting a thread may be what fails, and not as a MemoryError.
+_SIGNS = (
+    "failed to map segment",
+    "cannot map zero-fill",
+    "cannot allocate memory",
+    "can't start new",
+)
+
 
 class StreamdpError(Exception):
     """Something failed while running."""
@@ -17,3 +32,22 @@ class PrivacyError(StreamdpError):
     """Going on could break the guarantee."""
 
     exit_status = 3
+
+
+def lacks_memory(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    told = str(error).lower() if isinstance(error, ImportError | RuntimeError) else ""
+    return any(sign in told for sign in _SIGNS) or lacks_memory(
+        error.__cause__ or error.__context__
+    )
+
+
+def describe_unforeseen(error: BaseException) -> str:
+    """Without the exception's text, which could quote a record."""
+    if lacks_memory(error):
+        return OUT_OF_MEMORY
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"a bug in streamdp raised {type(error).__name__}; please report it\n{frames}"

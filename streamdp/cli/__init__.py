@@ -8,13 +8,15 @@ import gc
 import logging
 import os
 import sys
-import traceback
+import threading
 import warnings
+from contextlib import suppress
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
-from streamdp.errors import StreamdpError
+from streamdp.errors import OUT_OF_MEMORY, StreamdpError, describe_unforeseen, lacks_memory
 
 COMMANDS = (
     "run",
@@ -30,6 +32,7 @@ COMMANDS = (
     "worker",
 )
 INTERRUPTED = 130
+_OUT_OF_MEMORY_LINE = f"streamdp: error: {OUT_OF_MEMORY}\n".encode()
 
 log = logging.getLogger("streamdp")
 
@@ -67,6 +70,20 @@ def _silence(descriptor: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
+def _leave_for_lack_of_memory() -> NoReturn:
+    """At once, as after a kill, which the state is made for. Cleaning up would need memory."""
+    with suppress(OSError):
+        os.write(2, _OUT_OF_MEMORY_LINE)
+    os._exit(1)
+
+
+def _thread_failed(failure: threading.ExceptHookArgs) -> None:
+    if lacks_memory(failure.exc_value):
+        _leave_for_lack_of_memory()
+    if failure.exc_value is not None:
+        log.error("%s", describe_unforeseen(failure.exc_value))
+
+
 def main() -> None:
     # The matrices are small: more threads only burn CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -75,6 +92,7 @@ def main() -> None:
     log.addHandler(_StandardError())
     log.setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_: log.warning("%s", message)
+    threading.excepthook = _thread_failed
     status = _run()
     gc.freeze()  # or else Python walks every object several times on its way out
     sys.exit(status)
@@ -93,20 +111,20 @@ def _run() -> int:
     except click.ClickException as error:
         log.error("%s", error.format_message())
         return error.exit_code
-    except StreamdpError as error:
-        log.error("%s", error)
-        return error.exit_status
     except BrokenPipeError:
         _silence(sys.stdout.fileno())
     except KeyboardInterrupt:
         return INTERRUPTED
-    except OSError as error:
-        log.error("%s%s", error.strerror, f": {error.filename}" if error.filename else "")
-        _silence(sys.stdout.fileno())
-        return 1
     except Exception as error:
-        # The text of an exception that nobody foresaw could quote a record.
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("a bug in streamdp raised %s; please report it\n%s", type(error).__name__, frames)
+        if lacks_memory(error):
+            _leave_for_lack_of_memory()
+        if isinstance(error, StreamdpError):
+            log.error("%s", error)
+            return error.exit_status
+        if isinstance(error, OSError):
+            log.error("%s%s", error.strerror, f": {error.filename}" if error.filename else "")
+            _silence(sys.stdout.fileno())
+        else:
+            log.error("%s", describe_unforeseen(error))
         return 1
     return 0

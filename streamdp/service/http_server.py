@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import HttpVersion11, web
 
+from streamdp.errors import describe_unforeseen, lacks_memory
 from streamdp.limits import MAX_BODY_BYTES
 from streamdp.service.connections import MAX_WAITING_BODIES, Connection, Connections
 from streamdp.service.http import MAX_CONNECTIONS, Request, Response, Routes, refusal
@@ -46,10 +47,15 @@ def running(listener: socket.socket, routes: Routes) -> Iterator[None]:
 
 
 def _report(error: BaseException | None) -> None:
-    """The text of an exception could quote a request."""
     if error is not None and not isinstance(error, OSError):
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("a bug in streamdp raised %s; please report it\n%s", type(error).__name__, frames)
+        log.error("%s", describe_unforeseen(error))
+
+
+def _failure(error: Exception) -> Response:
+    _report(error)
+    if lacks_memory(error):
+        return refusal(503, "out of memory; send fewer records at a time", **{"Retry-After": "1"})
+    return refusal(500, "a bug in streamdp; its log tells where")
 
 
 class _Server:
@@ -104,6 +110,11 @@ class _Server:
             # They hold the body, in a cycle that would last until the next collection.
             traceback.clear_frames(error.__traceback__)
             raise
+        except Exception as error:  # aiohttp would answer in plain text, and log nothing
+            traceback.clear_frames(error.__traceback__)
+            if not lacks_memory(error):
+                raise
+            return await self._send(request, _failure(error), last=True)
         finally:
             connection.in_request, connection.answered = False, True
 
@@ -134,8 +145,7 @@ class _Server:
             try:
                 return route(Request(request.headers, body))
             except Exception as error:
-                _report(error)
-                return refusal(500, "a bug in streamdp; its log tells where")
+                return _failure(error)
         if allowed := [method for method, known in self._routes if known == path]:
             return refusal(405, f"use {allowed[0]}", Allow=allowed[0])
         return refusal(404, "no such route; try " + ", ".join(path for _, path in self._routes))
