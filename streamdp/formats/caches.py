@@ -1,7 +1,7 @@
 """Bounded caches of pure functions. They change speed, never a result."""
 
-import sys
 from collections.abc import Callable
+from sys import getsizeof
 from typing import Any, Generic, TypeVar
 
 from streamdp.schema.layout import Layout
@@ -9,11 +9,11 @@ from streamdp.schema.values import Scalar, to_scalar
 
 Result = TypeVar("Result")
 
-_ENTRY_BYTES = 100
+_ENTRY_BYTES = 80
 
 
 class BoundedCache(dict[Any, Result]):
-    """`cache[key]` is `compute(key)`. It starts afresh when its keys fill `max_bytes`."""
+    """`cache[key]` is `compute(key)`. It starts afresh when its entries fill `max_bytes`."""
 
     def __init__(self, compute: Callable[[Any], Result], max_bytes: int) -> None:
         self._compute = compute
@@ -22,8 +22,8 @@ class BoundedCache(dict[Any, Result]):
 
     def __missing__(self, key: Any) -> Result:
         result = self._compute(key)
-        parts = key if type(key) is tuple else (key,)
-        size = _ENTRY_BYTES + sum(map(sys.getsizeof, parts))
+        size = _ENTRY_BYTES + getsizeof(result)
+        size += sum(map(getsizeof, key)) if type(key) is tuple else getsizeof(key)
         if self._bytes + size > self._max_bytes:
             self.clear()
             self._bytes = 0
@@ -37,6 +37,8 @@ def cached_reader(read: Callable[[Scalar], float], max_bytes: int) -> BoundedCac
     """1, 1.0 and True share an entry, so `read` is not shown which of them came first."""
 
     def compute(value: Any) -> float:
+        if type(value) is str:
+            return read(value)
         scalar = to_scalar(value)
         if isinstance(scalar, int | float) and scalar % 1 == 0:
             scalar = int(scalar)

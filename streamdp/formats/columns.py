@@ -1,7 +1,8 @@
-"""Turns a numeric field's values, from many records, into cells. Each value is read on its own."""
+"""Picks columns of values, and turns a numeric one into cells. Each value is read on its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -12,6 +13,16 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.notation import LONGEST_NUMBER, Notation, read_number
 
 _USUALLY_MISSING: dict[Any, float] = dict.fromkeys((None, "", "NA", "N/A", "?", " ?"), math.nan)
+
+
+def tuple_getter(
+    keys: Sequence[Any], getter: Callable[..., Any] = itemgetter
+) -> Callable[[Any], tuple[Any, ...]]:
+    """Like itemgetter or attrgetter, but it gives a tuple for no key or one key too."""
+    if len(keys) > 1:
+        return getter(*keys)  # type: ignore[no-any-return]
+    getters = [getter(key) for key in keys]
+    return lambda source: tuple([get(source) for get in getters])
 
 
 def read_numbers(

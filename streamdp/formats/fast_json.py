@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from streamdp.formats.columns import tuple_getter
 from streamdp.formats.mappings import is_valid_name
-from streamdp.formats.rows import tuple_getter
 from streamdp.formats.two_speed import FastReader
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.layout import Layout

@@ -6,6 +6,7 @@ a record that is flat already.
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import filterfalse, islice
 from typing import Any
 
@@ -15,8 +16,9 @@ from streamdp.formats import reasons
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import BoundedCache, PerLayout
 from streamdp.formats.coded import Coded
+from streamdp.formats.columns import tuple_getter
 from streamdp.formats.reasons import Unreadable
-from streamdp.formats.rows import Picked, RowBuilder, tuple_getter
+from streamdp.formats.rows import Picked, RowBuilder, Values
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.schema.layout import Layout
 from streamdp.schema.values import Scalar, to_scalar
@@ -40,17 +42,26 @@ class MappingDecoder:
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         picker = self._picker(layout)
+        if (records := picker.pick_all(payloads)) is not None:
+            return picker.builder.rows(records, [()] * len(records))
         picked = list(map(picker.pick, payloads))
         return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
+
+
+class _Flat(dict[Any, Any]):
+    """A copy that no caller can change, whose values are known to be of SCALAR_TYPES."""
+
+    __slots__ = ()
 
 
 def labelled(x: Any, y: Any) -> Any:
     """A payload for a layout whose label is LABEL. Later changes to `x` do not reach it."""
     try:
-        record = {**x, LABEL: y}
+        record = _Flat(x if type(x) is dict else {**x})
+        record[LABEL] = y
         if SCALAR_TYPES.issuperset(map(type, record.values())):
             return record
-        return copy.deepcopy(record)
+        return copy.deepcopy(dict(record))
     except Exception:  # a caller's own mapping may raise anything
         return reasons.NOT_AN_OBJECT
 
@@ -81,7 +92,9 @@ class FieldPicker:
         if type(record) is Rejection:
             return record, ()
         try:
-            flat = type(record) is dict and SCALAR_TYPES.issuperset(map(type, record.values()))
+            flat = type(record) is _Flat or (
+                type(record) is dict and SCALAR_TYPES.issuperset(map(type, record.values()))
+            )
             if flat and len(record) <= MAX_FIELDS and (picked := self._pick_flat(record)):
                 return picked
             return self._pick_flat(self._flatten(record)) or (reasons.BAD_NAME, ())
@@ -89,6 +102,14 @@ class FieldPicker:
             return error.rejection, ()
         except Exception:  # a caller's own mapping or key may raise anything
             return reasons.NOT_AN_OBJECT, ()
+
+    def pick_all(self, records: Sequence[Any]) -> list[Values] | None:
+        """What `pick` gives, if `labelled` made all records, and each holds just `names`."""
+        width = len(self.names)
+        if set(map(type, records)) == {_Flat} and set(map(len, records)) == {width}:
+            with suppress(Exception):  # a name is absent, or a caller's own key has raised
+                return list(map(self._get_all, records)) if width <= MAX_FIELDS else None
+        return None
 
     def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
         if len(record) == len(self.names):

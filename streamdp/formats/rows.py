@@ -2,9 +2,9 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain, compress, islice, starmap
+from itertools import compress, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -12,16 +12,14 @@ import numpy as np
 
 from streamdp.formats import reasons
 from streamdp.formats.base import REJECTED, Rejection, Rows
-from streamdp.formats.caches import BoundedCache, cached_reader
+from streamdp.formats.caches import BoundedCache
 from streamdp.formats.columns import holds_text, read_numbers
-from streamdp.limits import MAX_ITEMS
+from streamdp.formats.field_readers import ItemsReader, field_reader
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.fields.base import Field
 from streamdp.schema.layout import Layout
 from streamdp.schema.notation import Notation, look_up
 from streamdp.schema.shapes import ShapeProbe
 from streamdp.schema.values import canonical_text, class_indices, event_key, may_have_lost_digits
-from streamdp.schema.words import joined
 
 # One record's scalars, each at the place that its RowBuilder was told, or why there are none.
 # Under one of `Layout.list_names`, a tuple of scalars may stand for a scalar.
@@ -29,17 +27,10 @@ Values = Sequence[Any] | Rejection
 # The values, and the sorted names of the record's unknown fields.
 Picked = tuple[Values, tuple[str, ...]]
 
+# By place, the values of all records.
+Columns = Sequence[Sequence[Any]] | Mapping[int, Sequence[Any]]
+
 _CACHE_BYTES = 8 << 20  # shared among a layout's fields
-
-
-def tuple_getter(
-    keys: Sequence[Any], getter: Callable[..., Any] = itemgetter
-) -> Callable[[Any], tuple[Any, ...]]:
-    """Like itemgetter or attrgetter, but it gives a tuple for no key or one key too."""
-    if len(keys) > 1:
-        return getter(*keys)  # type: ignore[no-any-return]
-    getters = [getter(key) for key in keys]
-    return lambda source: tuple([get(source) for get in getters])
 
 
 class RowBuilder:
@@ -57,11 +48,7 @@ class RowBuilder:
         cache_bytes = _CACHE_BYTES // (len(fields) - len(self._numbers) + 1)
         self._own = {field.name: field.own_notation(notation) for _, field in self._numbers}
         self._others = [
-            (
-                i,
-                field,
-                cached_reader(field.reader(self._own.get(field.name, notation)), cache_bytes),
-            )
+            (i, field, field_reader(field, self._own.get(field.name, notation), cache_bytes))
             for i, field in fields
             if not field.numeric
         ]
@@ -78,6 +65,8 @@ class RowBuilder:
         self._field_places = np.array([places[field.name] for _, field in fields], np.intp)
         self._blank = tuple(math.nan if place in packed else None for place in range(width))
         self._label_place = -1 if layout.label is None else places[layout.label]
+        others = [*(field.name for _, field, _ in self._others), layout.label, *layout.identifiers]
+        self._unpacked = {places[name] for name in others if name is not None}
         self.only_numbers = not (
             self._others or layout.identifiers or self._label_place in {-1, *packed}
         )
@@ -101,7 +90,7 @@ class RowBuilder:
 
     def rows(self, records: list[Values], unknown: list[tuple[str, ...]]) -> Rows:
         """Takes both lists over."""
-        layout, slots = self._layout, len(records)
+        layout = self._layout
         rejections: dict[int, Rejection] = {}
         if Rejection in map(type, records):
             rejections = {slot: r for slot, r in enumerate(records) if isinstance(r, Rejection)}
@@ -109,24 +98,27 @@ class RowBuilder:
                 records[slot] = self._blank
 
         notices: dict[int, Rejection] = {}
-        cells = self._read_numbers(records, rejections, notices)
-        labels = self._read_labels(records, rejections)
-        people = self._read_keys(layout.person, canonical_text, records, rejections)
-        event_ids = self._read_keys(layout.event_id, event_key, records, rejections)
+        columns: Columns
+        if (cells := self._packed_numbers(records)) is None:
+            columns = list(zip(*records, strict=True)) or [()] * len(self._blank)
+            cells = self._read_numbers(columns, len(records), rejections, notices)
+        else:
+            columns = {place: list(map(itemgetter(place), records)) for place in self._unpacked}
+        labels = self._read_labels(columns, len(records), rejections)
+        people = self._read_keys(layout.person, canonical_text, columns, rejections)
+        event_ids = self._read_keys(layout.event_id, event_key, columns, rejections)
         items = {}
         for index, field, read in self._others:
-            values = list(map(itemgetter(self._places[field.name]), records))
-            if field.many:
-                held = [
-                    () if slot in rejections else read_items(field, read.__getitem__, value)
-                    for slot, value in enumerate(values)
-                ]
-                cells[:, index] = [len(found) or math.nan for found in held]
-                items[index] = np.fromiter(chain.from_iterable(held), np.float64)
+            values = columns[self._places[field.name]]
+            if isinstance(read, ItemsReader):
+                if rejections:
+                    values = [None if slot in rejections else v for slot, v in enumerate(values)]
+                counts, items[index] = read.many(values)
+                cells[:, index] = np.where(counts, counts, math.nan)
             elif field.skips_numbers and not holds_text(values, self._notation):
                 cells[:, index] = math.nan
             else:
-                cells[:, index] = np.fromiter(map(read.__getitem__, values), np.float64, slots)
+                cells[:, index] = read.many(values)
             for cell, reason in field.faults.items():
                 faulty = np.flatnonzero(cells[:, index] == cell)
                 cells[faulty, index] = math.nan
@@ -160,19 +152,27 @@ class RowBuilder:
             else:
                 rejections.setdefault(slot, rejection)
 
-    def _read_numbers(
-        self, records: list[Values], rejections: dict[int, Rejection], notices: dict[int, Rejection]
-    ) -> Array:
+    def _packed_numbers(self, records: list[Values]) -> Array | None:
+        """None if a number is not plain, or if numbers are so few that columns are quicker."""
+        if len(self._numbers) <= len(self._others):
+            return None
         try:
             packed = np.frombuffer(b"".join(starmap(self._pack, records)))
-            return packed.reshape(len(records), len(self._blank))[:, self._field_places]
         except struct.error:
-            pass
-        cells = np.empty((len(records), len(self._field_places)))
-        by_place = list(zip(*records, strict=True))
-        pack = struct.Struct(f"{len(records)}d").pack
+            return None
+        return packed.reshape(len(records), len(self._blank))[:, self._field_places]
+
+    def _read_numbers(
+        self,
+        columns: Columns,
+        slots: int,
+        rejections: dict[int, Rejection],
+        notices: dict[int, Rejection],
+    ) -> Array:
+        cells = np.empty((slots, len(self._field_places)), order="F")
+        pack = struct.Struct(f"{slots}d").pack
         for index, field in self._numbers:
-            values = by_place[self._places[field.name]]
+            values = columns[self._places[field.name]]
             try:
                 numbers = pack(*values)
             except struct.error:
@@ -186,30 +186,26 @@ class RowBuilder:
         self,
         name: str | None,
         spell: Callable[[Any], str | None],
-        records: list[Values],
+        columns: Columns,
         rejections: dict[int, Rejection],
     ) -> list[str | None] | None:
         if name is None:
             return None
-        keys = list(map(itemgetter(self._places[name]), records))
+        keys = list(columns[self._places[name]])
         # Beside its exact spelling, a rounded key would be another person or another event.
         for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
             keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
         return list(map(spell, keys))
 
-    def _read_labels(self, records: list[Values], rejections: dict[int, Rejection]) -> Integers:
+    def _read_labels(
+        self, columns: Columns, slots: int, rejections: dict[int, Rejection]
+    ) -> Integers:
         name = self._layout.label
         if name is None:
-            return np.zeros(len(records), np.int64)
-        get = itemgetter(self._label_place)
-        indices = map(self._classes.__getitem__, map(get, records))
-        labels = np.fromiter(indices, np.int64, len(records))
+            return np.zeros(slots, np.int64)
+        written = columns[self._label_place]
+        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, slots)
         for slot in (labels == REJECTED).nonzero()[0].tolist():
             if slot not in rejections:
-                rejections[slot] = Rejection(self._label_faults[get(records[slot])], name)
+                rejections[slot] = Rejection(self._label_faults[written[slot]], name)
         return labels
-
-
-def read_items(field: Field, read: Callable[[Any], float], value: Any) -> Sequence[float]:
-    items = field.split(joined(value) if type(value) is tuple else value)
-    return [cell for cell in map(read, islice(items, MAX_ITEMS)) if cell == cell]

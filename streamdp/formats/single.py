@@ -2,16 +2,15 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streamdp.formats.base import Rejection
-from streamdp.formats.caches import cached_reader
-from streamdp.formats.columns import reject_text
+from streamdp.formats.columns import reject_text, tuple_getter
+from streamdp.formats.field_readers import field_reader
 from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
 from streamdp.formats.reasons import Unreadable
-from streamdp.formats.rows import read_items, tuple_getter
 from streamdp.schema.layout import Layout
 from streamdp.schema.notation import read_number
 
@@ -40,15 +39,15 @@ class RowReader:
             if field.numeric
         ]
         own = {field.name: notation for _, field, notation in self._numbers}
-        readers = {
-            index: cached_reader(
-                field.reader(own.get(field.name, layout.notation)), _CACHE_BYTES // len(fields)
-            )
+        readers: dict[int, Callable[[Any], Any]] = {
+            index: field_reader(
+                field, own.get(field.name, layout.notation), _CACHE_BYTES // len(fields)
+            ).one
             for index, field in enumerate(fields)
             if not field.numeric
         }
         self._readers = [(i, read) for i, read in readers.items() if not fields[i].many]
-        self._many = [(i, fields[i], read) for i, read in readers.items() if fields[i].many]
+        self._many = [(i, read) for i, read in readers.items() if fields[i].many]
         self._faulty = [(index, field) for index, field in enumerate(fields) if field.faults]
         places = {name: place for place, name in enumerate(self._picker.names)}
         self._by_field = tuple_getter([places[field.name] for field in fields])
@@ -83,8 +82,8 @@ class RowReader:
                 if number is None and (rejection := reject_text(value, field, notation)):
                     return rejection
                 cells[index] = math.nan if number is None else number
-        for index, field, read in self._many:
-            items[index] = read_items(field, read.__getitem__, cells[index])
+        for index, read in self._many:
+            items[index] = read(cells[index])
             cells[index] = float(len(items[index])) or math.nan
         return Row(cells, items)
 
@@ -93,7 +92,7 @@ class RowReader:
         for index, read in self._readers:
             if type(cells[index]) not in SCALAR_TYPES:
                 raise TypeError
-            cells[index] = read[cells[index]]
+            cells[index] = read(cells[index])
         for index, field in self._faulty:
             if reason := field.faults.get(cells[index]):
                 raise Unreadable(Rejection(reason, field.name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import count, repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -69,11 +70,16 @@ class Encoding:
                 self._sections.append(
                     Section(kind, alike, cells, slice(first_term, len(self.terms)))
                 )
-        self.index = {term: index for index, term in enumerate(self.terms)}  # of fields' terms
+        self._field_terms = len(self.terms)
         self.pairs = tuple(pair for pair in pairs if set(pair.terms) <= self.index.keys())
         self.pair_terms = slice(len(self.terms), len(self.terms) + len(self.pairs))
         self.terms += [pair.name for pair in self.pairs] + ["(intercept)"] * intercept
         self.size = len(self.terms)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        """Of the fields' terms."""
+        return dict(zip(self.terms, range(self._field_terms), strict=False))
 
     @property
     def model_format(self) -> int:
@@ -118,7 +124,7 @@ class Encoding:
     def terms_of(self, field: Field) -> Integers:
         if field not in self._terms_of:
             names = field.term_names([field])
-            self._terms_of[field] = np.array([self.index[name] for name in names], np.int64)
+            self._terms_of[field] = np.fromiter(map(self.index.__getitem__, names), np.int64)
         return self._terms_of[field]
 
     def of(self, kind: type[F]) -> tuple[F, ...]:
@@ -139,8 +145,10 @@ class Encoding:
 
     def sources_in(self, older: "Encoding") -> Integers:
         """For each term, its index in an older encoding, or −1. No index comes twice."""
-        before = {term: index for index, term in enumerate(older.terms)}
-        return np.array([before.pop(term, -1) for term in self.terms], np.int64)
+        if self.terms == older.terms:
+            return np.arange(self.size)
+        before = dict(zip(older.terms, count()))
+        return np.fromiter(map(before.pop, self.terms, repeat(-1)), np.int64, self.size)
 
     def to_json_value(self) -> dict[str, Any]:
         """The keys of later formats are left out while they would be empty."""

@@ -19,6 +19,9 @@ from streamdp.settings import DateOrder, InputSettings
 
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 LONGEST_NUMBER = 64
+# A quick no for most texts. Before a number's first digit stand at most a currency and some marks,
+# or the P of a period: never a longer word, nor any other single letter as in an id.
+_FIGURES_SOON = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
 
 
 def _dressed_pattern(currency: str, multiple: str, unit: str) -> re.Pattern[str]:
@@ -161,10 +164,11 @@ def read_number(value: Scalar, notation: Notation | None) -> float | None:
     has_wrong_mark = notation.decimal == "," and "." in value and value.strip() != "."
     if number is not None and not has_wrong_mark:
         return number
+    if len(text := tidy(value)) > LONGEST_NUMBER or not _FIGURES_SOON.match(text):
+        return None
     if (plain := notation.plain(value)) != value:
         return to_number(plain)
-    text = tidy(value)
-    return clock_seconds(text) if notation.units and len(text) <= LONGEST_NUMBER else None
+    return clock_seconds(text) if notation.units else None
 
 
 def look_up(

@@ -12,7 +12,10 @@ _UNITS = """
     kb mb gb tb kib mib gib hz khz mhz ghz kw kwh mwh kcal bpm mmhg hpa kpa psi mph kph rpm db px
     seconds minutes hours day days week weeks month months year years yr yrs m2 m3 cm2 km2
 """
-_CODE, _SIGN = f"(?i:{'|'.join(_CODES.split())})", r"[A-Z]{0,2}\$|[£¥฿\u20a0-\u20c0]"
+_LETTERS = r"[^\W\d_]"
+# Looking ahead spares most texts a long list of alternatives.
+_CODE = f"(?={_LETTERS}{{3}}(?:[A-Z]{{0,2}}\\$|(?!{_LETTERS})))(?i:{'|'.join(_CODES.split())})"
+_SIGN = r"[A-Z]{0,2}\$|[£¥฿\u20a0-\u20c0]"
 CURRENCY = rf"(?:(?:{_CODE} ?)?(?:{_SIGN})|{_CODE}|(?:kr|Fr|Rs|Rp)\.?|RM|TL|R(?= ))"
 # Whoever writes one of these before the digits also groups thousands with commas.
 POINT_CURRENCIES = frozenset({"$", "US$", "£", "¥", "₹", "USD", "GBP", "JPY", "INR"})
@@ -20,9 +23,9 @@ POINT_CURRENCIES = frozenset({"$", "US$", "£", "¥", "₹", "USD", "GBP", "JPY"
 COMMA_CURRENCIES = frozenset({"€", "kr", "kr.", "zł", "Kč", "Ft", "₽", "₺", "₫", "TL"})
 MONEY_MULTIPLES = {"mn": 6, "MM": 6, "m": 6, "B": 9, "b": 9}  # only after a currency
 MULTIPLES = {"k": 3, "K": 3, "M": 6, "bn": 9, " thousand": 3, " million": 6, " billion": 9}
-_LETTERS = r"[^\W\d_]"
 UNIT = (
-    rf" ?(?:%|{CURRENCY}|(?i:{'|'.join(_UNITS.split())})[²³]?|°[CF]?|[LVW円元]|Kč|zł|Ft"
+    rf" ?(?:%|{CURRENCY}|(?={_LETTERS})(?i:{'|'.join(_UNITS.split())})[²³]?"
+    rf"|°[CF]?|[LVW円元]|Kč|zł|Ft"
     rf"|sq\.? ?(?:ft|m|mi|km)\.?"
     rf"|(?:{CURRENCY}|{_LETTERS}{{0,6}}) ?/ ?{_LETTERS}(?:{_LETTERS}|[23]){{0,6}})"
     # Any other word needs a space and a small letter, which "4WD" and "200 OK" lack.

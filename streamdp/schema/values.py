@@ -23,9 +23,9 @@ _LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "  
 # Normalising a run of combining marks takes quadratic time, so a long text goes in pieces.
 _LONGEST_WHOLE, _PIECE = 2048, re.compile(r".{1,256}(?=[ -~]|$)|.{1,256}", re.DOTALL)
 _TRUTH_VALUES = {"true": "1", "false": "0"}
-_SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
+SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
-_NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
+NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
 # From here on, one float stands for several whole numbers.
 EXACT_IN_FLOAT, _EXACT_IN_FLOAT32 = 2**53, 2**24
@@ -90,7 +90,7 @@ def canonical_text(value: object) -> str | None:
     """The one spelling of a label, a category or a person's key. None if it is missing."""
     if type(value) is str and value[:1].isalpha() and value.isascii():  # a short cut for words
         text = value.rstrip()
-        if text.lower() not in _SPECIAL_WORDS:
+        if text.lower() not in SPECIAL_WORDS:
             return text
     text = _spell(value)
     return None if text.lower() in MISSING_MARKERS else text
@@ -159,7 +159,7 @@ def _spell(value: object) -> str:
 
 
 def _spell_text(text: str) -> str:
-    if not _NUMERAL.fullmatch(text):
+    if not NUMERAL.fullmatch(text):
         return _TRUTH_VALUES.get(text.lower(), text)
     digits = format(Decimal(text), "f")  # exact, so long ids stay apart
     if "." in digits:

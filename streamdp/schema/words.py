@@ -18,7 +18,8 @@ _MARKS = (
     r"\u2010-\u205e\u20a0-\u20c0\u2190-\u2bff\u3001-\u3003\U0001f000-\U0001faff"
 )
 _WORD_OR_MARK = re.compile(rf"[^\s{_MARKS}]+|[{_MARKS}]")
-_LONG_NUMBER = re.compile(r"[0-9]{5,}")
+LONG_NUMBER_DIGITS = 5
+_LONG_NUMBER = re.compile(rf"[0-9]{{{LONG_NUMBER_DIGITS},}}")
 _TAG = re.compile(rf"[^{SEPARATORS}{ITEM_END}]+")
 _WORD_IN_TAG = re.compile(r"""[^\s\[\]{}()'"]+""")
 

@@ -12,7 +12,7 @@ from typing import Any
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.text import decoder_for
 
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 1 << 20
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS

@@ -6,11 +6,13 @@ fields of the kind at once, so that NumPy is called once for the kind and not fo
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import msgspec
 
 from streamdp.privacy.matrix import Array, Floats, Integers
+from streamdp.schema.bulk import Items
 from streamdp.schema.notation import Notation
 from streamdp.schema.values import Scalar
 from streamdp.settings import Feature
@@ -68,9 +70,20 @@ class Field(msgspec.Struct, frozen=True):
         """
         raise NotImplementedError
 
+    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
+        """Optional: `reader` for many values at once. It gives NaN for those that it leaves."""
+        return None
+
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        """With `many`: the items in one value. A list comes as one text: see schema/words.py."""
+        """With `many`: the items in one value. A list comes as one text: see schema/words.py.
+
+        Items that have the same cell count once.
+        """
         return (value,)
+
+    def bulk_items(self, values: Sequence[Any]) -> Items | None:
+        """Optional: `split` and `reader` for many values at once. A list may come as a tuple."""
+        return None
 
     # Surveying
 
@@ -139,6 +152,12 @@ class DenseField(Field, frozen=True):
     def fitted(self, quantiles: Array) -> Self | None:
         """The field that suits these noisy, evenly spaced quantiles, if they tell enough."""
         return None
+
+
+@lru_cache(maxsize=32)
+def bucket_names(prefix: str, buckets: int) -> tuple[str, ...]:
+    """Remembered, since each survey makes several encodings of much the same fields."""
+    return tuple([f"{prefix}#{bucket}" for bucket in range(buckets)])
 
 
 class SparseField(Field, frozen=True):

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
-from streamdp.privacy.matrix import Integers
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import bucket_names
 from streamdp.schema.fields.hashed import HashedField, bucket_of
 from streamdp.schema.notation import Notation, read_number
 from streamdp.schema.values import Scalar
@@ -28,13 +30,17 @@ class CategoryField(HashedField, frozen=True):
         read = HashedField.reader(self, notation)
         return partial(_in_any_case, read, self.text_only, notation) if self.any_case else read
 
+    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
+        read: Callable[..., Array] | None = HashedField.bulk_reader(self, notation)
+        return partial(read, upper=True) if read and self.any_case else read
+
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
         return None
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
-        return [f"{field.name}#{bucket}" for field in fields for bucket in range(field.buckets)]
+        return list(chain.from_iterable(bucket_names(f.name, f.buckets) for f in fields))
 
     @classmethod
     def first_terms(cls, fields: Sequence[Self]) -> Integers:

@@ -11,7 +11,8 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.fields.base import TEXT_BIN, Field, QuickFormula, SparseField
+from streamdp.schema.bulk import category_codes
+from streamdp.schema.fields.base import TEXT_BIN, Field, QuickFormula, SparseField, bucket_names
 from streamdp.schema.notation import Notation, read_number
 from streamdp.schema.values import Scalar, category_code
 from streamdp.settings import Feature
@@ -41,14 +42,18 @@ class HashedField(SparseField, frozen=True):
         """The cell is the CRC-32 of the value's canonical text."""
         return partial(_read_text if self.text_only else _read_category, notation)
 
+    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
+        barred = "," if notation and notation.writes_decimal_comma else ""
+        return None if self.text_only else partial(category_codes, barred=barred)
+
     def bins(self, cells: Array, edges: Array) -> Integers:
         if self.text_only:
             return np.full(len(cells), TEXT_BIN)
-        return Field.bins(self, cells % CODE_MODULUS, edges)
+        return Field.bins(self, (cells.astype(np.int64) % CODE_MODULUS).astype(float), edges)
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
-        return [f"#{bucket}" for bucket in range(fields[0].buckets)]
+        return list(bucket_names("", fields[0].buckets))
 
     @classmethod
     def first_terms(cls, fields: Sequence[Self]) -> Integers:

@@ -1,6 +1,7 @@
 """A number, as a trend and four curves around its centre. docs/model.md gives the formulas."""
 
 import dataclasses
+import struct
 from collections.abc import Callable, Sequence
 from math import sqrt
 from typing import Any, ClassVar, Literal, Self
@@ -17,6 +18,7 @@ LARGEST_DEVIATION = 1e9
 TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre
 SPREAD_LEVEL = 0.57  # the scale is this quantile of the distance from the centre
 POINT_MASS = 1e-3  # of the distance to the 5th or 95th percentile
+MANY_FIELDS = 16  # for which a few calls to NumPy score one record sooner than a loop does
 
 # The Chebyshev polynomials T2 to T5: column by column, their coefficients of 1 to u⁵.
 _POWERS = np.array(
@@ -97,6 +99,8 @@ class NumberField(DenseField, frozen=True):
 
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        if len(fields) >= MANY_FIELDS and not any(field.bounded for field in fields):
+            return _by_angles(fields, weights)
         by_term = weights.reshape(len(cls.gains), -1)
         constants, *powers = _POWERS @ by_term[1:]
         centres, scales, bounded = np.array([(f.centre, f.scale, f.bounded) for f in fields]).T
@@ -146,3 +150,20 @@ class NumberField(DenseField, frozen=True):
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
         stored = [asdict(field).items() for field in fields]
         return {cls.key: [{key: v for key, v in each if v is not None} for each in stored]}
+
+
+def _by_angles(fields: Sequence[NumberField], weights: Array) -> QuickFormula:
+    """Tk(u) is cos(k·θ), where θ is the angle of the point (d, 1). The trend is that of (d, 3)."""
+    count, pack = len(fields), struct.Struct(f"{len(fields)}d").pack
+    centres = np.array([field.centre for field in fields] * 2)
+    heights = np.outer([TREND_REACH, 1], [field.scale for field in fields]).ravel()
+    orders = np.arange(1.0, len(NumberField.gains) + 1).repeat(count)
+    sources = np.arange(len(orders)) % count + count * (orders > 1)
+
+    def logit(cells: Sequence[float]) -> float:
+        angles = np.arctan2(heights, np.frombuffer(pack(*cells) * 2) - centres)
+        terms = np.cos(angles[sources] * orders)
+        total = float(terms.dot(weights))
+        return total if total == total else float(np.where(terms == terms, terms, 0).dot(weights))
+
+    return logit

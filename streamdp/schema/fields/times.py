@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streamdp.privacy.matrix import Array, Floats
+from streamdp.schema.bulk import seconds_since_1970
 from streamdp.schema.dates import (
     DAY,
     NO_DATE,
@@ -44,6 +45,9 @@ class TimeField(Field, frozen=True):
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         """The cell is in seconds since 1970."""
         return partial(_read_time, (notation and notation.date_order) or self.order)
+
+    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array]:
+        return seconds_since_1970
 
     @property
     def meaning(self) -> str:

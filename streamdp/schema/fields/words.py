@@ -2,14 +2,16 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, ClassVar, Self
+from itertools import chain
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.fields.base import DenseField, Field, SparseField
+from streamdp.schema.bulk import Items, tag_codes, word_codes
+from streamdp.schema.fields.base import DenseField, Field, SparseField, bucket_names
 from streamdp.schema.fields.hashed import bucket_of
 from streamdp.schema.notation import Notation
 from streamdp.schema.values import Scalar
@@ -35,12 +37,16 @@ class TagsField(SparseField, frozen=True):
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return tags_of(value)
 
+    def bulk_items(self, values: Sequence[Any]) -> Items:
+        return tag_codes(values)
+
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         return lambda item: zlib.crc32(str(item).encode())
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
-        return [f"{f.name}:{cls.key}#{bucket}" for f in fields for bucket in range(f.buckets)]
+        names = (bucket_names(f"{field.name}:{cls.key}", field.buckets) for field in fields)
+        return list(chain.from_iterable(names))
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
@@ -62,6 +68,9 @@ class TextField(TagsField, frozen=True):
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return words_of(value)
 
+    def bulk_items(self, values: Sequence[Any]) -> Items:
+        return word_codes(values)
+
 
 class LengthField(DenseField, frozen=True):
     """How many words or tags a value has. The buckets hold that too, but lost in their noise."""
@@ -81,6 +90,8 @@ class LengthField(DenseField, frozen=True):
         centres = np.array([field.centre for field in fields])
 
         def fill(cells: Array, out: Floats) -> None:
-            np.copyto(out, np.nan_to_num(1 - 2 * centres / (np.abs(cells) + centres)).T)
+            np.copyto(
+                out, np.where(cells == cells, 1 - 2 * centres / (np.abs(cells) + centres), 0).T
+            )
 
         return fill
