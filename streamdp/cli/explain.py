@@ -67,11 +67,8 @@ def _read_names(names: "Names", path: str, settings: "InputSettings") -> None:
         log.warning("--values is not read, since this model has no category or word to name")
         return
     with closing(FileSource(path, settings, expected=names.wanted)) as source:
-        while not source.ended:
-            for chunk in source.poll(1.0):
-                decoder = source.decoder()
-                assert decoder is not None
-                names.read(chunk.payloads, decoder)
+        for chunk, decoder in source.read_all():
+            names.read(chunk.payloads, decoder)
     for reason, count in names.rejections.most_common():
         log.warning("--values: %s of its records could not be read: %s", f"{count:,}", reason)
     if len(absent := names.absent) >= len(names.wanted):

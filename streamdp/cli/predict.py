@@ -18,8 +18,6 @@ from streamdp.errors import SettingsError
 def predict(file: str | None, config: str | None, **flags: Any) -> None:
     """Score the records of FILE or standard input, a JSON line each."""
     with stoppable():
-        import msgspec
-
         from streamdp.config import make_scoring_settings, read_toml
         from streamdp.scoring.answers import Answerer
         from streamdp.service.model_source import fetch_document
@@ -30,12 +28,7 @@ def predict(file: str | None, config: str | None, **flags: Any) -> None:
             raise SettingsError("name the model with --model, or under [scoring]")
         document = fetch_document(scoring.model)
         answerer = Answerer(document, scoring, settings.input)
-        encode_lines = msgspec.json.Encoder().encode_lines
         with closing(FileSource(file, settings.input, expected=document.encoder.names)) as source:
-            while not source.ended:
-                for chunk in source.poll(1.0):
-                    decoder = source.decoder()
-                    assert decoder is not None
-                    answers = answerer.many(chunk.payloads, decoder)
-                    sys.stdout.buffer.write(encode_lines(answers))
-                    sys.stdout.buffer.flush()
+            for chunk, decoder in source.read_all():
+                sys.stdout.buffer.writelines(answerer.lines(chunk.payloads, decoder))
+                sys.stdout.buffer.flush()

@@ -36,11 +36,11 @@ class Matrix(NamedTuple):
         rows, columns, values = self.sparse
         if not len(rows):
             return self
-        inside = (columns >= 0) & (columns < self.width)
-        places, values = (rows * self.width + columns)[inside], values[inside]
-        if (places[1:] <= places[:-1]).any():
-            places, repeats = np.unique(places, return_inverse=True)
-            values = np.bincount(repeats, values).astype(np.float64, copy=False)
+        inside, places = (columns >= 0) & (columns < self.width), rows * self.width + columns
+        if inside.all() and (places[1:] > places[:-1]).all():
+            return self
+        places, repeats = np.unique(places[inside], return_inverse=True)
+        values = np.bincount(repeats, values[inside]).astype(np.float64, copy=False)
         return self._replace(sparse=Entries(*np.divmod(places, self.width), values))
 
     def squares(self) -> Array:
@@ -54,6 +54,6 @@ class Matrix(NamedTuple):
 def add_up(places: Integers, values: Array, length: int) -> Array:
     """Row p of the result is the sum of those rows of `values` whose place is p."""
     width = values.shape[1]
-    flat = places[:, None] * width + np.arange(width)
+    flat = places if width == 1 else places[:, None] * width + np.arange(width)
     sums = np.bincount(flat.ravel(), values.ravel(), length * width)
     return sums.astype(np.float64, copy=False).reshape(length, width)

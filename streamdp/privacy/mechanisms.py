@@ -83,10 +83,12 @@ class ClippedSum(Secret):
             raise ValueError("a column cannot be repeated, nor the kind of noise changed")
 
         def moved(ring: NDArray[Any]) -> NDArray[Any]:
-            columns = ring.reshape(len(ring), *self._shape)[..., sources] * (sources >= 0)
-            return np.ascontiguousarray(columns).reshape(len(ring), -1)
+            columns = ring.reshape(len(ring), *self._shape).take(sources, axis=2)
+            columns[..., sources < 0] = 0
+            return columns.reshape(len(ring), -1)
 
-        self._exact, self._estimates = moved(self._exact), moved(self._estimates)
+        if not np.array_equal(sources, np.arange(self._shape[1])):
+            self._exact, self._estimates = moved(self._exact), moved(self._estimates)
         self._shape = self._shape[0], len(sources)
         self._newest_noise = Noise(share, self._entropy, self._sensitivity)
 

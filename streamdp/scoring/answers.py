@@ -1,21 +1,25 @@
 """What `predict`, POST /v1/predict and a scored topic say about each record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import isfinite
+from operator import mod
 from typing import Any
+
+import msgspec
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.kept import KeptFields, OpeningDecoder
 from streamdp.schema.document import Document
-from streamdp.scoring.scorer import Scorer
+from streamdp.scoring.scorer import SLICE, Scorer
 from streamdp.settings import InputSettings, ScoringSettings
 
 Answer = dict[str, Any]
 
 # Up to this many records are quicker to score one by one than as a matrix.
 _FEW = 4
+_JSON = msgspec.json.Encoder()
 
 
 class Answerer:
@@ -47,6 +51,26 @@ class Answerer:
             for answer, payload in zip(answers, payloads, strict=True):
                 answer |= self._kept.of(decoder.open(payload))
         return answers
+
+    def lines(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[bytes]:
+        """The answers as JSON lines. It is quicker than encoding those of `many`."""
+        if self._kept.names or self._signature:
+            for start in range(0, len(payloads), SLICE):
+                yield _JSON.encode_lines(self.many(payloads[start : start + SLICE], decoder))
+            return
+        names = [_JSON.encode(name).replace(b"%", b"%%") for name in self._classes]
+        entries = b",".join([name + b":%b" for name in names])
+        forms = [b'{"prediction":%b,"probabilities":{%b}}\n' % (name, entries) for name in names]
+        for chances, rejections in self._scorer.slices(payloads, decoder, self._weights):
+            best = (
+                chances.argmax(1) if self._threshold is None else chances[:, 1] >= self._threshold
+            )
+            numbers = iter(_JSON.encode(chances.ravel().tolist())[1:-1].split(b","))
+            rows = zip(*[numbers] * len(names), strict=True)
+            lines = list(map(mod, map(forms.__getitem__, best.tolist()), rows))
+            for slot, rejection in rejections.items():
+                lines[slot] = _JSON.encode_lines([self.answer(rejection)])
+            yield b"".join(lines)
 
     def of_json(self, texts: Sequence[bytes]) -> list[Answer]:
         if len(texts) > _FEW:

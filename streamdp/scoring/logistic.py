@@ -7,9 +7,9 @@ from streamdp.privacy.matrix import Array, Floats, Matrix, add_up
 _SIGNS = np.array([[-0.5], [0.5]])
 
 
-def predict(terms: Matrix, weights: Array, *, rough: bool = False) -> Array:
+def predict(terms: Matrix, weights: Array) -> Array:
     """Records × classes."""
-    return probabilities(logits_of(terms, weights, rough=rough))
+    return probabilities(logits_of(terms, weights))
 
 
 def logits_of(terms: Matrix, weights: Array, *, rough: bool = False) -> Floats:

@@ -1,7 +1,7 @@
 """Scores raw records against public weights."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isnan, tanh
 from typing import Any
 
@@ -21,7 +21,7 @@ from streamdp.settings import InputSettings
 
 log = logging.getLogger(__name__)
 
-SLICE = 512
+SLICE = 1024
 NO_KNOWN_FIELD = (
     "a record has no value in any field that the model knows, so its score tells nothing about "
     "it. Compare its names with the model's `encoder`"
@@ -52,15 +52,14 @@ class Scorer:
 
     def one(self, record: Mapping[Any, Any], weights: Array) -> Sequence[float]:
         """Raises ValueError for a record that cannot be read."""
+        result: Sequence[float] | Rejection
         if self._holds_items:
             result = self.like_many(record, weights)
-            if isinstance(result, Rejection):
-                raise ValueError(f"cannot score this record: {result}")
-            return result
-        cells = self._reader.cells(record)
-        if isinstance(cells, Rejection):
-            raise ValueError(f"cannot score this record: {cells}")
-        return self._chances(cells, {}, weights)
+        elif not isinstance(result := self._reader.cells(record), Rejection):
+            return self._chances(result, {}, weights)
+        if isinstance(result, Rejection):
+            raise ValueError(f"cannot score this record: {result}")
+        return result
 
     def like_many(self, record: Any, weights: Array) -> Sequence[float] | Rejection:
         """What `many` gives for one mapping, but for rounding, and much sooner."""
@@ -94,15 +93,23 @@ class Scorer:
         self, payloads: Sequence[Any], decoder: Decoder, weights: Array
     ) -> list[list[float] | Rejection]:
         results: list[list[float] | Rejection] = []
+        for chances, rejections in self.slices(payloads, decoder, weights):
+            start = len(results)
+            results += chances.tolist()
+            for slot, rejection in rejections.items():
+                results[start + slot] = rejection
+        return results
+
+    def slices(
+        self, payloads: Sequence[Any], decoder: Decoder, weights: Array
+    ) -> Iterator[tuple[Array, Mapping[int, Rejection]]]:
+        """For each run of records: records × classes, and the rows that mean nothing."""
         length = min(SLICE, self._encoder.slice_length(len(weights)))
         for start in range(0, len(payloads), length):
             rows = decoder.decode(payloads[start : start + length], self._layout)
-            results += predict(self._encoder.encode(rows), weights).tolist()
-            for slot, rejection in rows.rejections.items():
-                results[start + slot] = rejection
             if rows.cells.size and np.isnan(rows.cells).all(axis=1).sum() > len(rows.rejections):
                 self.warn(NO_KNOWN_FIELD)
-        return results
+            yield predict(self._encoder.encode(rows), weights), rows.rejections
 
     def blank(self, weights: Array) -> list[float]:
         """For a record whose fields are all missing."""

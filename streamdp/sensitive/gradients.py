@@ -26,8 +26,17 @@ class Gradients(NamedTuple):
 
     left: Array
     right: Matrix
-    centred: Matrix  # `right`, before it is whitened
     logits: Floats  # of the newest iterate
+    # The places in the dense block that were whitened, and their columns before that.
+    unwhitened: tuple[Integers, Floats] | None = None
+
+    def centred(self) -> Matrix:
+        """`right`, before it was whitened. Only a survey needs it."""
+        if self.unwhitened is None:
+            return self.right
+        by_term, (places, before) = self.right.dense.T.copy(), self.unwhitened
+        by_term[places] = before
+        return self.right._replace(dense=by_term.T)
 
 
 def gradients_of(terms: Matrix, labels: Integers, weights: Array, training: Training) -> Gradients:
@@ -35,13 +44,13 @@ def gradients_of(terms: Matrix, labels: Integers, weights: Array, training: Trai
     logits = logits_of(terms, training.weights, rough=True)
     chances = probabilities(logits)
     if training.preconditioner is None:
-        return Gradients(errors_of(chances, labels, weights), terms, terms, logits)
+        return Gradients(errors_of(chances, labels, weights), terms, logits)
 
     # Every record is weighted so that its worst gradient just fills the clip.
-    centred = _centred(terms.merged(), training.preconditioner)
-    rows = _whitened(centred, training.preconditioner.whitening)
+    rows = _centred(terms.merged(), training.preconditioner)
+    unwhitened = _whiten(rows, training.preconditioner.whitening)
     scale = weights / (worst_errors(chances) * np.sqrt(rows.squares()) + 1e-12)
-    return Gradients(errors_of(chances, labels, scale), rows, centred, logits)
+    return Gradients(errors_of(chances, labels, scale), rows, logits, unwhitened)
 
 
 def errors_of(chances: Array, labels: Integers, weights: Array) -> Array:
@@ -56,12 +65,14 @@ def worst_errors(chances: Array) -> Array | float:
     return np.maximum(chances[:, 0], chances[:, 1]) if chances.shape[1] == 2 else SOFTMAX_ERROR
 
 
-def _whitened(centred: Matrix, whitening: Whitening | None) -> Matrix:
+def _whiten(rows: Matrix, whitening: Whitening | None) -> tuple[Integers, Floats] | None:
+    """In place. It returns what it has replaced."""
     if whitening is None:
-        return centred
-    by_term, places = centred.dense.T.copy(), centred.columns.searchsorted(whitening.places)
-    by_term[places] = whitening.matrix.astype(by_term.dtype) @ by_term[places]
-    return centred._replace(dense=by_term.T)
+        return None
+    by_term, places = rows.dense.T, rows.columns.searchsorted(whitening.places)
+    before = by_term[places]
+    by_term[places] = whitening.matrix.astype(by_term.dtype) @ before
+    return places, before
 
 
 def _centred(terms: Matrix, by: Preconditioner) -> Matrix:

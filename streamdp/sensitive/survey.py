@@ -83,17 +83,18 @@ class SurveyAccumulator(Secret):
                 codes = code_bins(rows.cells[:, self._code_cells], signs[:, None])
                 bins = np.hstack([bins, codes[usable]])
             self._histograms.add(bins)
-        if gradients is None:
+        if gradients is None or not self._sums:
             return
+        centred = gradients.centred()
         if total := self._sums.get("mean"):
-            width, columns, dense, sparse = gradients.centred
+            width, columns, dense, sparse = centred
             without_intercept = Matrix(width - 1, columns[:-1], dense[:, :-1], sparse)
             total.add(usable[:, None] * 1.0, without_intercept, CLIP)
         if total := self._sums.get("correlations"):
             trends = _unit_rows(_columns(gradients.right, self._trends))
             total.add(trends * usable[:, None], Matrix.of(trends), CLIP)
         if (total := self._sums.get("pairs")) and (candidates := self._stage.candidates):
-            factors = _columns(gradients.centred, candidates.terms)
+            factors = _columns(centred, candidates.terms)
             factors = _unit_rows(factors * candidates.scales.astype(factors.dtype))
             chances = probabilities(gradients.logits)
             errors = errors_of(chances, rows.labels, weights / worst_errors(chances))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import compress, repeat
 from typing import Any
 
@@ -101,6 +101,13 @@ class FileSource:
             if time.monotonic() >= deadline:
                 break
         return []
+
+    def read_all(self) -> Iterator[tuple[Chunk, Decoder]]:
+        """For a reader that has nothing else to do while it waits."""
+        while not self.ended:
+            for chunk in self.poll(1.0):
+                assert self._dialect is not None
+                yield chunk, self._dialect.decoder
 
     def note_used(self, stream: str, offset: int) -> None:
         if self._fingerprint:

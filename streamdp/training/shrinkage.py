@@ -29,6 +29,7 @@ NEGLIGIBLE = 0.05  # a smaller factor is made 0
 NEW_VALUES = 0.1  # the part of a category's values that may be new when it is scored
 # A bucket that no survey has seen may be empty. Nothing then holds its weight, so it is noisier.
 UNSEEN_NOISE = 1.3
+LARGEST_EVIDENCE = 600.0  # as a logarithm. Beyond it, the chances would underflow
 
 
 class Uncertainty(Struct, frozen=True):
@@ -82,15 +83,15 @@ class Uncertainty(Struct, frozen=True):
 
         kept = np.ones(encoding.size)
         for alike in _families(encoding):
-            evidence = [_evidence(squares[f], response[f], noise[f], rows) for f in alike]
+            odds = [_Odds(_evidence(squares[f], response[f], noise[f], rows)) for f in alike]
             fits = [
-                _fit(e, occupancy.chance[f[:, 0]]) for e, f in zip(evidence, alike, strict=True)
+                each.fit(occupancy.chance[f[:, 0]]) for each, f in zip(odds, alike, strict=True)
             ]
             others = np.sum(fits, axis=0) + 1 / PLAUSIBILITY.size
-            for family, each, fit in zip(alike, evidence, fits, strict=True):
+            for family, each, fit in zip(alike, odds, fits, strict=True):
                 belief = fit * (others - fit)
-                matters, either = _log_chances(each, met[family[:, 0]])
-                chances = np.einsum("ps,psu->su", belief / belief.sum(), np.exp(matters - either))
+                matters, either = each.chances(met[family[:, 0]])
+                chances = np.einsum("ps,psu->su", belief / belief.sum(), matters / either)
                 gain = SIZES**2 * response[family]
                 factors = np.minimum(1, gain / (gain * response[family] + noise[family]))
                 kept[family] = np.einsum("su,suk->uk", chances, factors)
@@ -119,16 +120,22 @@ def _evidence(squares: Array, response: Array, noise: Array, rows: int) -> Array
     return evidence
 
 
-def _log_chances(evidence: Array, occupied: Array) -> tuple[Array, Array]:
-    """Parts × sizes × units, up to a constant: that a unit matters, and that it does or not."""
-    with np.errstate(divide="ignore"):
-        matters = np.log(PARTS * occupied) + evidence
-        return matters, np.logaddexp(matters, np.log1p(-PARTS * occupied))
+class _Odds:
+    """How likely each unit's weights are if it matters and if not, scaled so the larger is 1."""
 
+    def __init__(self, evidence: Array) -> None:
+        self._log_scale = np.maximum(evidence, 0)
+        self._if_so = np.exp(np.maximum(evidence - self._log_scale, -LARGEST_EVIDENCE))
+        self._if_not = np.exp(-np.minimum(self._log_scale, LARGEST_EVIDENCE))
 
-def _fit(evidence: Array, occupied: Array) -> Array:
-    """Parts × sizes: the chance of each prior, given this family alone."""
-    fit = _log_chances(evidence, occupied)[1].sum(axis=2)
-    chances: Array = np.exp(fit - fit.max()) * PLAUSIBILITY
-    chances /= chances.sum()
-    return chances
+    def chances(self, occupied: Array) -> tuple[Array, Array]:
+        """Parts × sizes × units, on that scale: that a unit matters, and that it does or not."""
+        matters = PARTS * occupied * self._if_so
+        return matters, matters + (1 - PARTS * occupied) * self._if_not
+
+    def fit(self, occupied: Array) -> Array:
+        """Parts × sizes: the chance of each prior, given this family alone."""
+        fit = np.log(self.chances(occupied)[1]).sum(axis=2) + self._log_scale.sum(axis=1)
+        chances: Array = np.exp(fit - fit.max()) * PLAUSIBILITY
+        chances /= chances.sum()
+        return chances
