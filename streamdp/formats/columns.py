@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -33,13 +34,19 @@ def read_numbers(
         return _read_plain_numbers(values, notation), {}
     except (ValueError, OverflowError, msgspec.ValidationError):
         pass
-    cells: list[Any] = [v if type(v) is float else read_number(v, notation) for v in values]
+    # A field that may yet prove a category holds the same few texts over and over.
+    texts = {text: read_number(text, notation) for text in {v for v in values if type(v) is str}}
+    cells: list[Any] = [
+        v if type(v) is float else texts[v] if type(v) is str else read_number(v, notation)
+        for v in values
+    ]
     rejections = {}
     if None in cells:
+        reject = cache(partial(reject_text, field=field, notation=notation))
         for slot, cell in enumerate(cells):
             if cell is None:
                 cells[slot] = math.nan
-                if rejection := reject_text(values[slot], field, notation):
+                if rejection := reject(values[slot]):
                     rejections[slot] = rejection
     return cells, rejections
 

@@ -75,6 +75,8 @@ class RowPicker(FieldPicker):
             held = self._held(record.items(), "", 1, allowance, zeros if in_frame else None)
         except Unreadable as error:
             return error.rejection, ()
+        except MemoryError:
+            raise
         except Exception:  # a caller's own mapping or key may raise anything
             return reasons.NOT_AN_OBJECT, ()
         values, unknown = FieldPicker.pick(self, held)

@@ -62,6 +62,8 @@ def labelled(x: Any, y: Any) -> Any:
         if SCALAR_TYPES.issuperset(map(type, record.values())):
             return record
         return copy.deepcopy(dict(record))
+    except MemoryError:
+        raise
     except Exception:  # a caller's own mapping may raise anything
         return reasons.NOT_AN_OBJECT
 
@@ -100,6 +102,8 @@ class FieldPicker:
             return self._pick_flat(self._flatten(record)) or (reasons.BAD_NAME, ())
         except Unreadable as error:
             return error.rejection, ()
+        except MemoryError:
+            raise
         except Exception:  # a caller's own mapping or key may raise anything
             return reasons.NOT_AN_OBJECT, ()
 

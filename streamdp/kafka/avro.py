@@ -43,6 +43,8 @@ class AvroSchema:
         try:
             self._schema, self._named = _parse(texts, set())
             self._dated_schema, _ = _parse(texts, _DATES)
+        except MemoryError:
+            raise
         except Exception:  # fastavro has no one error for a bad schema
             raise ValueError("invalid schema") from None
         self._top = top = self._schema["fields"][0]["type"]
@@ -61,6 +63,8 @@ class AvroSchema:
             wrapper: Any = fastavro.schemaless_reader(stream, schema, None)
         except Unreadable as error:
             return error.rejection
+        except MemoryError:
+            raise
         except Exception:  # nor for bad data, and some of its errors quote it
             return NOT_AVRO
         if stream.tell() != len(data):

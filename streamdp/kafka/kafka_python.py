@@ -60,7 +60,7 @@ def _name(error: Any) -> str:
 def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
     try:
         yield
-    except (Outage, StreamdpError):
+    except (Outage, StreamdpError, MemoryError):
         raise
     except Exception as error:  # it passes on those of sockets, TLS and SASL as they are
         raise refusals.explain(_name(error), kind, which) from None
@@ -285,6 +285,8 @@ class _Consumer:
             yield
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
             raise refusals.OffsetLost from None
+        except MemoryError:
+            raise
         except Exception as error:  # each codec has errors of its own
             if isinstance(error, errors.KafkaError) and not isinstance(error, _UNREADABLE):
                 raise refusals.explain(_name(error), "topic", self._topics) from None

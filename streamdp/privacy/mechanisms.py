@@ -4,9 +4,10 @@ Each gathers records with `add`. `release` noises what was gathered and starts a
 """
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from operator import attrgetter
 from statistics import NormalDist
 from typing import Any
@@ -19,12 +20,14 @@ from streamdp.errors import SettingsError
 from streamdp.privacy.clipping import GRID, clipped_sum
 from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.matrix import Floats, Integers, Matrix
+from streamdp.privacy.name_counts import NameCounts
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.plan import Plan, Share
 
 # One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
 ONE = 2**16
 FIRST_COEFFICIENT = 128
+NAMES_AT_ONCE = 1 << 16  # that are noised
 # At a segment's end, empty batches cancel the noise of so many before them. A stop must be quick,
 # so a wide sum has few: as many as hold these values together, within these bounds.
 LONGEST_MEMORY, TAIL_VALUES, SHORTEST_TAIL, LONGEST_TAIL = 256, 1_000_000, 24, 64
@@ -88,7 +91,8 @@ class ClippedSum(Secret):
             return columns.reshape(len(ring), -1)
 
         if not np.array_equal(sources, np.arange(self._shape[1])):
-            self._exact, self._estimates = moved(self._exact), moved(self._estimates)
+            self._exact = moved(self._exact)  # one at a time, as they are most of a wide model
+            self._estimates = moved(self._estimates)
         self._shape = self._shape[0], len(sources)
         self._newest_noise = Noise(share, self._entropy, self._sensitivity)
 
@@ -212,7 +216,7 @@ class Votes(Secret):
         # The discrete tail is at most the continuous one, moved by one grid unit.
         margin = math.ceil(self._noise.scale * -NormalDist().inv_cdf(tail)) + 2
         self._threshold = plan.cap * ONE + margin
-        self._counts: Counter[str] = Counter()
+        self._counts = NameCounts()
 
     @property
     def threshold(self) -> float:
@@ -220,12 +224,15 @@ class Votes(Secret):
 
     def add(self, ballots: Iterable[Iterable[str]]) -> None:
         for names in ballots:
-            self._counts.update(sorted(set(names))[: self._most])
+            self._counts.add(sorted(set(names))[: self._most])
 
     def release(self) -> dict[str, float]:
         """The names that pass, sorted, with their noisy counts."""
-        names = sorted(self._counts)
-        noisy = self._noise.add(np.array([self._counts[name] * ONE for name in names], np.int64))
-        self._counts.clear()
-        passed = np.flatnonzero(noisy > self._threshold)
-        return {names[i]: float(noisy[i] / ONE) for i in passed}
+        counts, self._counts, passed = iter(self._counts), NameCounts(), {}
+        while True:
+            part = list(islice(counts, NAMES_AT_ONCE))
+            noisy = self._noise.add(np.array([count * ONE for _, count in part], np.int64))
+            for i in np.flatnonzero(noisy > self._threshold):
+                passed[part[i][0]] = float(noisy[i] / ONE)
+            if len(part) < NAMES_AT_ONCE:
+                return passed

@@ -19,6 +19,7 @@ Energy = Callable[[Any], Any]
 ENVELOPE = Fraction(5, 4)
 # Floats decide a comparison only if it is clear by this much; their error is under 2^-40.
 FLOAT_MARGIN = 2.0**-30
+MOST_AT_ONCE = 1 << 16  # a draw takes about 250 bytes for each value
 
 
 def discrete_gaussian(sigma: int, count: int, entropy: Entropy) -> Integers:
@@ -65,7 +66,7 @@ def _by_rejection(energy: Energy, scale: int, count: int, entropy: Entropy) -> I
     accepted = [np.empty(0, np.int64)]
     missing = count
     while missing > 0:
-        words = entropy.words(3 * missing + 8)
+        words = entropy.words(3 * min(missing, MOST_AT_ONCE) + 8)
         words = words[(words & part_mask) < scale]
         part = (words & part_mask).astype(np.int64)
         negative = words >> 63 == 1

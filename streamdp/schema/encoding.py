@@ -11,6 +11,7 @@ import numpy as np
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import DenseField, Field, SparseField
+from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 
 F = TypeVar("F", bound=Field)
@@ -122,6 +123,8 @@ class Encoding:
         return self._first_cells[field.name] if field.derived else self._cells[field]
 
     def terms_of(self, field: Field) -> Integers:
+        if type(field) is HashedField:  # all of them share their buckets
+            field = HashedField("", field.buckets)
         if field not in self._terms_of:
             names = field.term_names([field])
             self._terms_of[field] = np.fromiter(map(self.index.__getitem__, names), np.int64)

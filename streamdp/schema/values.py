@@ -33,7 +33,7 @@ _PRINTED_FLOAT = re.compile(r"[+-]?[0-9]++\.([0-9]++)(?:[eE]\+?([0-9]{1,3}))?")
 
 
 def to_scalar(value: Any) -> Scalar:
-    """The built-in value that any object stands for. It never raises: what fails is missing."""
+    """The built-in value that any object stands for. What fails is missing."""
     if value is None or type(value) in (str, float, int, bool):
         return value  # type: ignore[no-any-return]
     try:
@@ -46,6 +46,8 @@ def to_scalar(value: Any) -> Scalar:
         if isinstance(value, int | np.integer):
             return int(value)
         return float(value) if hasattr(value, "__float__") else str(value)
+    except MemoryError:
+        raise
     except Exception:
         return None
 

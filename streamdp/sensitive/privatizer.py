@@ -1,6 +1,7 @@
 """Records in, noisy updates out: the one path by which a record reaches a mechanism in a batch."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,7 @@ class Privatizer(Secret):
         if self._gate is not None:
             counted, repeats = self._gate.admit(rows.event_ids, rows.people, self._charges)
         if not self._in_doubt:
+            self._count_names(rows, counted)
             self._unmeasured.append(rows)
             self._counted.append(counted)
         self.pending += len(payloads)
@@ -164,6 +166,15 @@ class Privatizer(Secret):
             self._feedback = None
         elif self._feedback is None:
             self._feedback = FeedbackAccumulator(shares["feedback"], self._entropy)
+
+    def _count_names(self, rows: Rows, counted: NDArray[np.bool_]) -> None:
+        """At once, since a slice could hold millions. One name of each record is kept."""
+        if rows.unknown and any(rows.unknown):
+            usable = counted & (rows.labels != REJECTED) & (rows.each_weight > 0)
+            unknown = [names for names in compress(rows.unknown, usable) if names]
+            self._survey.add_names(unknown)
+            self._watch.add_names(unknown)
+            rows.unknown = [names[:1] for names in rows.unknown]
 
     def _measure(self, snapshot: Snapshot) -> None:
         if not self._unmeasured:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,15 +59,10 @@ class SurveyAccumulator(Secret):
     def missing(self) -> int:
         return self._length - self._slots
 
-    def add(self, rows: Rows, weights: Array, gradients: Gradients | None) -> None:
-        """`weights` are the records' own, and 0 for a record that is not usable."""
+    def add_names(self, unknown: Sequence[tuple[str, ...]]) -> None:
+        """Of the usable records that hold any, before `add` is given their slice."""
         if not self._length or self._resting > 0:
-            self._resting -= len(weights)
             return
-        usable = weights > 0
-        self._slots += len(usable)
-        listed = rows.unknown if rows.unknown and any(rows.unknown) else ()
-        unknown = [names for names in compress(listed, usable) if names]
         if self._votes is not None:
             # A record's whole list of names, as one candidate, is cheaper than its names apart.
             shapes = self._stage.vote_shapes
@@ -76,6 +70,14 @@ class SurveyAccumulator(Secret):
         if self._unknown is not None:
             sizes = [(len(names) - 1).bit_length() for names in unknown]
             self._unknown.add(np.array(sizes, np.int64)[:, None])
+
+    def add(self, rows: Rows, weights: Array, gradients: Gradients | None) -> None:
+        """`weights` are the records' own, and 0 for a record that is not usable."""
+        if not self._length or self._resting > 0:
+            self._resting -= len(weights)
+            return
+        usable = weights > 0
+        self._slots += len(usable)
         if self._histograms is not None:
             bins = self._binner.bins(rows.cells if usable.all() else rows.cells[usable])
             if self._code_cells and gradients is not None:

@@ -29,6 +29,8 @@ POLL_SECONDS = 0.1
 DRY_SECONDS = 0.005
 # After a signal, how long to wait for the input to run dry.
 DRAIN_SECONDS = 0.7
+# A larger model waits longer in proportion, or else writing it would crowd out the learning.
+LARGE_DOCUMENT_BYTES = 1 << 20
 
 
 class Stop:
@@ -67,7 +69,7 @@ class Daemon:
         self._source, self._stop, self._clock = source, stop, clock
         self._settings = status.spec.settings.service
         self._workers_wait = status.spec.settings.kafka.updates_topic is not None
-        self._published_at = -float("inf")
+        self._due_at = -float("inf")  # the next publication
         self._published_step: int | None = None
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
@@ -141,7 +143,7 @@ class Daemon:
         self.learner.adopt_header(header)
 
     def _poll_seconds(self) -> float:
-        due_in = self._published_at + self._settings.publish_interval - self._clock.monotonic()
+        due_in = self._due_at - self._clock.monotonic()
         return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
 
     def _advance(self, batches: Iterable[Batch]) -> None:
@@ -157,7 +159,7 @@ class Daemon:
                 raise _Stopped
 
     def _publish_if_due(self) -> None:
-        if self._clock.monotonic() - self._published_at >= self._settings.publish_interval:
+        if self._clock.monotonic() >= self._due_at:
             self._publish()
 
     def _publish(self) -> None:
@@ -176,9 +178,10 @@ class Daemon:
         self._status.publication = Publication(document, self._updated_at)
         self.public_names.update(self.learner.encoding.names)
         self._fields.note()
-        self._published_at = self._clock.monotonic()
+        now, stretch = self._clock.monotonic(), max(1, len(document) / LARGE_DOCUMENT_BYTES)
+        self._due_at = now + self._settings.publish_interval * stretch
         self._status.publications += 1
-        self._status.publishing_seconds += self._published_at - began
+        self._status.publishing_seconds += now - began
 
     def _commit(self, document: bytes) -> None:
         ledger = self._source.annotate(replace(self._ledger, offsets=dict(self.offsets)))

@@ -35,7 +35,7 @@ _EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
 
 
 class Store:
-    """It writes nothing before the first change. Without a folder, the state is kept in memory."""
+    """It writes nothing before the first change. Without a folder, it keeps only counts and ids."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -54,7 +54,7 @@ class Store:
 
     def save(self, checkpoint: Checkpoint, *, confirmed: bool) -> None:
         """Commit a checkpoint together with all changes to counts and ids since the last."""
-        body = codec.encode(checkpoint)
+        body = codec.encode(checkpoint) if self.folder else b""  # nothing could load it
         with explained(self.folder), self._writer() as db:
             db.execute("DELETE FROM checkpoints WHERE confirmed <= ?", [confirmed])
             db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", [confirmed, body, sha256(body)])

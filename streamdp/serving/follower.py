@@ -77,7 +77,7 @@ class Follower:
 def _try_out(publication: Publication) -> None:
     try:
         publication.answerer.try_out()
-    except SettingsError:
+    except (SettingsError, MemoryError):
         raise
     except Exception:  # a damaged document can fail anywhere
         raise SettingsError("this is not a streamdp model: it cannot score a record") from None

@@ -21,7 +21,7 @@ from streamdp.sources.header_rule import HeaderRule, Split, Verdict
 from streamdp.sources.ledger import FileEntry, Framing, Ledger, surviving
 from streamdp.sources.lines import Lines, LineSplitter, QuotedLineJoiner
 from streamdp.sources.opening import Dialect, Opening
-from streamdp.sources.stream import RawInput, Transcoded, Unzipped
+from streamdp.sources.stream import Gathered, RawInput, Transcoded, Unzipped
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class FileSource:
         self._next_offset = 0
         self._first_unused = 0
         self._raw = RawInput(path)
-        self._blocks = Transcoded(Unzipped(self._raw), settings.encoding)
+        self._blocks = Gathered(Transcoded(Unzipped(self._raw), settings.encoding))
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         # Without Kafka, nothing can tell whether others have since used an unclaimed record.

@@ -13,6 +13,8 @@ from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.text import decoder_for
 
 BLOCK_BYTES = 1 << 20
+GATHERED_LINES, GATHERED_BYTES = 128, 4 << 20
+_SAMPLE_BYTES = 16 << 10
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
@@ -157,3 +159,29 @@ class Transcoded:
             raise SettingsError(
                 f"the input does not open as {self._encoding} does; check --encoding"
             ) from None
+
+
+class Gathered:
+    """Joins the blocks that are ready, if lines are long. Each block costs time for each field."""
+
+    def __init__(self, blocks: Transcoded) -> None:
+        self._blocks = blocks
+        self._fault: StreamdpError | None = None  # raised after the bytes that came before it
+
+    def read(self, timeout: float) -> bytes | None:
+        if self._fault:
+            raise self._fault
+        if not (block := self._blocks.read(timeout)) or b"\n" not in block:
+            return block
+        lines = block.count(b"\n", 0, _SAMPLE_BYTES)
+        wanted = (
+            GATHERED_LINES * min(len(block), _SAMPLE_BYTES) // lines if lines else GATHERED_BYTES
+        )
+        parts, missing = [block], wanted - len(block)
+        try:
+            while missing > 0 and (block := self._blocks.read(0)):
+                parts.append(block)
+                missing -= len(block)
+        except StreamdpError as fault:
+            self._fault = fault
+        return b"".join(parts)

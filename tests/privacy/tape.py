@@ -96,7 +96,7 @@ class Tape:
         add, release_votes = Noise.add, Votes.release
 
         def noted_release(votes):
-            self._vote = tuple(sorted(votes._counts)), round(votes.threshold * ONE)
+            self._vote = tuple(name for name, _ in votes._counts), round(votes.threshold * ONE)
             return release_votes(votes)
 
         def held_add(noise, exact):
