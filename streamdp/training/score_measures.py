@@ -18,6 +18,7 @@ LEAST_USABLE, LEAST_PART = 5.0, 3.0
 # A ratio is wilder than its slopes say, and without bound when its divisor is this few deviations.
 WILD_DIVISOR = 2.5
 OVERLOOKED = 0.7  # standard deviations of a count, which may lie in the bins taken for empty
+FAINT = 5.0  # standard deviations, which a bin that was kept may have reached by luck
 
 _EDGES = np.array([0, *THRESHOLDS, 1])
 _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))
@@ -36,9 +37,15 @@ def measures(window: Window) -> Quality | None:
     usable = variants.sum(axis=(1, 2))
     shares = (negative + positive) / usable[:, None]
     in_bins = float(np.linalg.norm(shares[0] * np.diff(_EDGES))) / math.sqrt(12)
+    ratios = positive.sum(axis=1) / usable
+    # A young model's scores are spread thinly, and the bins taken for empty may favour one label.
+    # Each faint bin that was kept suggests one that was not.
+    faint = int((occupied & (counts.values.sum(axis=0) < FAINT * counts.std)).sum())
+    lacking = min(max(0, window.records - usable[0]), counts.std * (~occupied).sum())
+    unseen = math.hypot(lacking, faint * counts.std) / usable[0]
     quality = replace(
         quality,
-        positive_ratio=_estimate(positive.sum(axis=1) / usable),
+        positive_ratio=_estimate(ratios, unseen * math.sqrt(ratios[0] * (1 - ratios[0]))),
         predicted_ratio=_estimate(shares @ _CHANCES, in_bins),
         calibration=_calibration(variants, counts.std),
     )

@@ -68,6 +68,17 @@ def test_each_measure_is_about_as_far_from_the_truth_as_it_says(name):
         assert 0.1 < np.sqrt(np.mean(np.square(deviations))) < 1.7, measure
 
 
+def test_the_share_of_positives_allows_for_scores_that_are_spread_too_thinly_to_see():
+    rng, errors = np.random.default_rng(0), []
+    shares = np.zeros(scores_shape(2))
+    shares[0, 8:14], shares[1, 14:26] = 0.5 / 6, 0.5 / 12
+    for _ in range(60):
+        counts = 3000 * shares + rng.normal(0, NOISE, shares.shape)
+        ratio = measures(Window(3000, Noisy(counts, NOISE))).positive_ratio
+        errors.append((ratio.value - 0.5) / ratio.std)
+    assert np.sqrt(np.mean(np.square(errors))) < 1.4
+
+
 def test_noise_alone_gives_no_measure():
     rng = np.random.default_rng(0)
     for classes in 2, 5:
