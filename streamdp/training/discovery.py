@@ -95,6 +95,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             discovery.surveyed = SURVEYED_BATCHES * batch
             discovery.reopened_at = discovery.surveyed if discovery.statistics.sketches else None
         parameters = discovery._with_own_buckets(spec, parameters)
+        if not unsettled and old.encoder.reading < parameters.encoding.reading:
+            parameters = discovery._in_new_format(spec, parameters)
         discovery._next_survey(spec, parameters)
         return discovery, parameters
 
@@ -130,10 +132,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             self.surveyed = min(self.surveyed, soon + self.void)
             self.reopened_at = self.reopened_at and self.surveyed
             parameters = self._with_own_buckets(spec, parameters)
-            if reformatted:  # what format 1 took for an id may be a time, or text
-                muted = [f.name for f in parameters.encoding.of(HashedField) if f.muted]
-                self.statistics.suspect_codes(parameters.encoding)
-                parameters = self._reopen(spec, parameters, muted)
+            if reformatted:
+                parameters = self._in_new_format(spec, parameters)
             self._next_survey(spec, parameters)
         elif stage.watch is None and watch_beside(
             spec, parameters.encoding, self.statistics, stage
@@ -253,6 +253,12 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         self.statistics.reopen(encoding, parameters.encoding, [n for n in names if n in numbers])
         self.reopened_at = self.surveyed
         return self._with_own_buckets(spec, parameters, undecided_names(encoding))
+
+    def _in_new_format(self, spec: ModelSpec, parameters: Parameters) -> Parameters:
+        """What format 1 took for an id may be a time or text, and a number may be a code."""
+        muted = [field.name for field in parameters.encoding.of(HashedField) if field.muted]
+        self.statistics.suspect_codes(parameters.encoding)
+        return self._reopen(spec, parameters, muted)
 
     def _start_over(self, spec: ModelSpec, parameters: Parameters, void: int) -> None:
         """These many slots held no usable record, so the next survey is as short as before them."""

@@ -142,3 +142,10 @@ def test_in_river(old, tmp_path):
     assert pickle.loads(pickle.dumps(model)).predict_proba_one(TEST[0])[True] == pytest.approx(
         expected
     )
+
+
+def test_what_an_old_model_of_format_1_muted_is_read():
+    old = published(Run(epsilon=3, delta=1e-6, model_format=1).feed(tickets(15_000)))
+    assert not old.training.stage.discovering and "note:text#0" not in old.terms
+    run = warmed(old, epsilon=3).feed(tickets(15_000, seed=2))
+    assert {"at:day:cos1", "note:text#0"} <= {*run.learner.encoding.terms}
