@@ -17,7 +17,7 @@ from streamdp.durations import seconds_in
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
-from streamdp.schema.values import match_key
+from streamdp.schema.values import NUMERAL, match_key
 from streamdp.settings import Bounds, Feature, ScoringSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
@@ -120,7 +120,9 @@ def _table(name: str, values: dict[str, Any]) -> Any:
     converted = {}
     for key, value in values.items():
         try:
-            converted[key] = msgspec.convert(_tidy(key, value), hints[key], strict=False)
+            value = _tidy(key, value)
+            value = _numeral(value) if _takes_float(hints[key]) else value
+            converted[key] = msgspec.convert(value, hints[key], strict=False)
         except msgspec.ValidationError as error:
             raise SettingsError(f"bad value for {key}: {_explain(hints[key], error)}") from None
     return TABLE_TYPES[name](**converted)
@@ -133,14 +135,21 @@ def _tidy(key: str, value: Any) -> Any:
     if key == "properties" and isinstance(value, dict):
         return {name: _text(item) for name, item in _flatten(value)}
     if key == "topic_epsilon" and isinstance(value, dict):
-        return dict(_flatten(value))
-    if key == "threshold" and isinstance(value, str) and value.startswith("."):
-        return f"0{value}"
+        return {topic: _numeral(epsilon) for topic, epsilon in _flatten(value)}
     if key == "per":
         return seconds_in(key, value)
     if key == "listen":
         return str(value)
     return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _takes_float(hint: Any) -> bool:
+    return hint is float or any(map(_takes_float, typing.get_args(hint)))
+
+
+def _numeral(value: Any) -> Any:
+    """People type .5, 1. and +1, which are no numbers in JSON."""
+    return float(value) if isinstance(value, str) and NUMERAL.fullmatch(value.strip()) else value
 
 
 def _explain(hint: Any, error: msgspec.ValidationError) -> str:

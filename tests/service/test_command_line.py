@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from streamdp import Model
+from streamdp.config import make_settings
 from tests.support import free_port, jsonl, running, served_model, sphere, streamdp, train, wait_for
 
 BASIC = ["--epsilon", 1, "--label", "y"]
@@ -140,3 +141,10 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "click" in imported and not imported & {"numpy", "river", "kafka", "rich"}
+
+
+@pytest.mark.parametrize("typed", [".5", "+0.5", "5.e-1", " .5"])
+def test_a_number_may_be_typed_in_any_usual_way(typed):
+    given = {"epsilon": typed, "clip": typed, "topics": ["t"], "topic_epsilon": {"t": typed}}
+    privacy = make_settings(label=".5", **given).privacy
+    assert (privacy.epsilon, privacy.clip, privacy.topic_epsilon) == (0.5, 0.5, {"t": 0.5})
