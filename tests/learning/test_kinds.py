@@ -15,7 +15,7 @@ from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
-from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.numbers import MANY_FIELDS, NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import LengthField, TagsField
@@ -111,3 +111,15 @@ def test_fields_come_back_from_a_document_and_name_their_terms_apart(kind, data)
     encoding = Encoding(data.draw(fields_of(kind)))
     assert Encoding.from_json_value(json.loads(codec.encode(encoding))).fields == encoding.fields
     assert len(set(encoding.terms)) == encoding.size
+
+
+def test_many_numbers_have_the_same_quick_formula():
+    rng = np.random.default_rng(0)
+    scales = 10.0 ** rng.integers(-9, 12, MANY_FIELDS)
+    fields = [NumberField(f"x{i}", scale * (i - 3), scale) for i, scale in enumerate(scales)]
+    records = [{f.name: f.centre + f.scale * rng.standard_cauchy() for f in fields} for _ in "abc"]
+    odd = None, np.inf, -np.inf, 1e308, fields[1].centre
+    cells, terms = encoded(fields, records + [records[0] | {"x1": value} for value in odd] + [{}])
+    weights = rng.standard_normal(terms.shape[1])
+    quick = NumberField.quick_formula(fields, weights)
+    assert list(map(quick, cells.tolist())) == pytest.approx(terms @ weights, abs=1e-9)

@@ -8,10 +8,14 @@ from datetime import datetime
 from decimal import Decimal
 from itertools import product
 
+import msgspec
 import numpy as np
 import pytest
 
 from streamdp import Model, SettingsError
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.scoring.answers import Answerer
+from streamdp.settings import ScoringSettings
 from tests import vectors
 from tests.harness import Run, answers
 from tests.synthetic import crossed, tickets
@@ -172,3 +176,18 @@ def test_a_model_loads_as_people_save_it(tmp_path, encoding):
 def test_other_files_are_refused(text):
     with pytest.raises(SettingsError, match="not a streamdp model"):
         Model.from_json(text)
+
+
+@pytest.mark.parametrize(
+    ("classes", "threshold"),
+    [(["0", "1"], None), (['50%b "é"', "a,%"], 0.3), (["0", "1", "2"], None)],
+)
+def test_lines_are_the_answers_as_json(classes, threshold):
+    labelled = [x | {"y": classes[x["y"] % len(classes)]} for x in records(1500)]
+    document = Run(features=MIXED, classes=classes).feed(labelled).learner.document()
+    answerer = Answerer(document, ScoringSettings(threshold=threshold))
+    labelled[1200] = {"r": "text"}
+    expected = answerer.many(labelled, MappingDecoder())
+    lines = b"".join(answerer.lines(labelled, MappingDecoder()))
+    assert lines == msgspec.json.Encoder().encode_lines(expected)
+    assert len({answer.get("prediction") for answer in expected}) > 2

@@ -67,6 +67,12 @@ def test_a_model_goes_out_once_in_each_interval_and_at_the_end():
     assert models == [(0, 0), (600, 100), (1200, 200), (1500, 250)]
 
 
+def test_a_large_model_goes_out_less_often(monkeypatch):
+    monkeypatch.setattr("streamdp.service.daemon.LARGE_DOCUMENT_BYTES", 10)
+    assert published(Timed(*[10] * 25, pace=60), publish_interval=60) == [(0, 0), (1500, 250)]
+    assert len(published(Timed(*[10] * 25, pace=60), publish_interval=0)) == 26
+
+
 def test_an_open_batch_is_used_after_so_long_a_silence_and_not_before():
     steps = [4, *["idle"] * 58, 3, *["idle"] * 70, 10]
     models = published(Timed(*steps, pace=60), flush_after=3600, publish_interval=1)
