@@ -32,7 +32,6 @@ from streamdp.training.names import (
     room_for_fields,
     unknown_names,
 )
-from streamdp.training.optimiser import RECENT_STEPS, REMEMBERED_RECORDS
 from streamdp.training.pace import Pace
 from streamdp.training.parameters import Parameters
 from streamdp.training.preconditioning import recentred
@@ -84,7 +83,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         """Of an old model's fields, and those `added`. Only what it left open is surveyed."""
         discovery, _ = cls.begin(spec, Parameters.blank(spec.declared, spec.rows))
         discovery.stage, discovery.statistics = Stage(), FieldStatistics()
-        discovery.pace.age = float(min(old.records, RECENT_STEPS * REMEMBERED_RECORDS))
+        discovery.pace = Pace.after(old.records)
         parameters = discovery._with_reading(parameters)
         batch = default_batch_size(spec, encoding := parameters.encoding)
         discovery.surveyed = min(old.records, SURVEYED_BATCHES * batch)
@@ -120,7 +119,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         parameters = self._with_reading(parameters)
         own_pace, stage = sets_own_pace(spec, parameters.encoding), self.stage
         if own_pace and not stage.feedback:
-            self.pace = Pace(age=float(min(records, RECENT_STEPS * REMEMBERED_RECORDS)))
+            self.pace = Pace.after(records)
         if stage.feedback and not own_pace:
             parameters = replace(parameters.unwhitened(), uncertainty=None)
             self._next_survey(spec, parameters)
@@ -329,9 +328,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         length = min(self.surveyed - (self.reopened_at or 0), SURVEYED_BATCHES * batch // 2)
         if stage.vote_names:
             bar = records_to_show_a_name(spec, stage, encoding)
-            length = min(length, math.ceil(VOTE_MARGIN * bar / holders))
-            if settled:
-                length = min(math.ceil(VOTE_MARGIN * bar / holders), LONGEST_SURVEY * batch)
+            longest = LONGEST_SURVEY * batch if settled else length
+            length = min(longest, math.ceil(VOTE_MARGIN * bar / holders))
         stage = sized_survey(spec, encoding, self.pace, statistics.codes, stage, length)
         if settled and not (edges or stage.ballot):
             batches = min(max(1, self.surveyed // batch // 2), LONGEST_SURVEY)

@@ -14,9 +14,7 @@ CODE_EDGES = np.linspace(0, CODE_MODULUS, BINS + 1)
 ID_REPEATS, CATEGORY_REPEATS = 1 / 100, 1 / 1000
 
 
-def is_identifier(
-    shares: Array, std: float, records: int, least: float = CATEGORY_REPEATS
-) -> bool | None:
+def is_identifier(shares: Array, std: float, records: int, least: float) -> bool | None:
     """From a noisy histogram over CODE_EDGES. None if it cannot tell."""
     bins = shares[FIRST_NUMBER_BIN:][:BINS]
     if bins.sum() < 0.5:

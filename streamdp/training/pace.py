@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamdp.schema.feedback import COLUMNS
 from streamdp.schema.messages import Window
-from streamdp.training.optimiser import RECENT_STEPS
+from streamdp.training.optimiser import RECENT_STEPS, REMEMBERED_RECORDS
 
 CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
 USABLE_MEMORY, CURVATURE_MEMORY, UNREST_MEMORY = 0.97, 0.85, 0.9
@@ -67,6 +67,11 @@ class Pace(Struct):
     drifting: bool = False
     catching_up: bool = False  # with a field that is new, or has changed
     was_paused: bool = False  # before the last window
+
+    @classmethod
+    def after(cls, records: int) -> "Pace":
+        """For a model that has learned from so many records, at a pace that is not known."""
+        return cls(age=float(min(records, RECENT_STEPS * REMEMBERED_RECORDS)))
 
     @property
     def paused(self) -> bool:

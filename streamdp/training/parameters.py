@@ -156,7 +156,7 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         return replace(self, preconditioner=replace(self.preconditioner, mean=mean))
 
     def with_scales(
-        self, surveyed: Mapping[str, tuple[Array, float]], in_new_units: Collection[str] = ()
+        self, surveyed: Mapping[str, tuple[Array, float]], in_new_units: Collection[str]
     ) -> "Parameters":
         """Fits dense fields to their quantiles, given the share of records that hold each.
 
