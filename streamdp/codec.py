@@ -21,7 +21,14 @@ def _from_json_value(kind: Any, value: Any) -> Any:
     return array
 
 
-encode = msgspec.json.Encoder(enc_hook=_to_json_value).encode
+_encode_into = msgspec.json.Encoder(enc_hook=_to_json_value).encode_into
+
+
+def encode(value: Any) -> bytes:
+    # msgspec's own `encode` crashes the process if memory runs out.
+    buffer = bytearray()
+    _encode_into(value, buffer)
+    return bytes(buffer)
 
 
 def decode(data: bytes | str, kind: type[T]) -> T:

@@ -7,7 +7,7 @@ a record that is flat already.
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import filterfalse, islice
+from itertools import accumulate, filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -79,11 +79,9 @@ class FieldPicker:
         self._get_all = tuple_getter(self.names)
         self._layout = layout
         self._by_key = {layout.key(name): name for name in reversed(self.names)}
-        self._unread = {
-            ignored
-            for ignored in layout.ignored
-            if not any(f"{key}.".startswith(f"{layout.key(ignored)}.") for key in self._by_key)
-        }
+        # Each name that is read, and the objects that hold it.
+        read = {part for key in self._by_key for part in accumulate(key.split("."), "{}.{}".format)}
+        self._unread = {ignored for ignored in layout.ignored if layout.key(ignored) not in read}
         self._strict_keys = {layout.key(f.name) for f in layout.fields if f.rejects_text}
         self._keys = BoundedCache(layout.key, _CACHE_BYTES)
         self._is_list = BoundedCache(layout.is_list, _CACHE_BYTES)
