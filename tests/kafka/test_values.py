@@ -4,8 +4,6 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from confluent_kafka.schema_registry import header_schema_id_serializer
-from confluent_kafka.schema_registry.common.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamdp.errors import SettingsError
@@ -187,9 +185,13 @@ def test_only_headers_that_matter_are_carried():
 
 
 def test_the_header_that_confluents_serializer_writes_is_read(registry):
+    # The oldest confluent-kafka that streamdp supports does not write this header.
+    serde = pytest.importorskip("confluent_kafka.schema_registry.common.serde")
+    from confluent_kafka.schema_registry import header_schema_id_serializer
+
     registry.register(1, ROW)
     context = SerializationContext("t", MessageField.VALUE, headers=[])
-    value = header_schema_id_serializer(GOOD[5:], context, SchemaId("AVRO", 1, str(guid(1))))
+    value = header_schema_id_serializer(GOOD[5:], context, serde.SchemaId("AVRO", 1, str(guid(1))))
     payload = values.payload_of(value, context.headers, 1000)
     for format in "auto", "avro":
         assert decode(preparer(registry.url, format), payload, GOOD) == [2.0, 2.0]
