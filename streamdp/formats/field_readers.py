@@ -33,7 +33,11 @@ class CellReader:
     def many(self, values: Sequence[Any]) -> Array:
         if self._bulk is None:
             return np.fromiter(map(self.one, values), np.float64, len(values))
-        cells = np.fromiter(map(self._cache.get, values, repeat(_UNREAD)), np.float64, len(values))
+        cells = np.full(len(values), _UNREAD)
+        if _may_be_known(values, self._cache):
+            cells = np.fromiter(
+                map(self._cache.get, values, repeat(_UNREAD)), np.float64, len(cells)
+            )
         if len(new := (cells == _UNREAD).nonzero()[0]) > _FEW:
             found = self._bulk(_at(values, new[_TAUGHT:]))
             cells[new[_TAUGHT:]] = np.where(np.isnan(found), _UNREAD, found)
@@ -54,8 +58,9 @@ class ItemsReader:
 
     def many(self, values: Sequence[Any]) -> tuple[Integers, Array]:
         """How many items each value has, and all of them end to end."""
-        known = np.fromiter(map(self._cache.__contains__, values), np.bool_, len(values))
-        new = (~known).nonzero()[0]
+        new = np.arange(len(values))
+        if _may_be_known(values, self._cache):
+            new = new[~np.fromiter(map(self._cache.__contains__, values), np.bool_, len(new))]
         if len(new) <= _FEW or (found := self._bulk(_at(values, new[_TAUGHT:]))) is None:
             return self._one_by_one(values)
         slots = new[_TAUGHT:][found[0]]
@@ -78,7 +83,15 @@ def field_reader(
     return (ItemsReader if field.many else CellReader)(field, notation, cache_bytes)
 
 
+def _may_be_known(values: Sequence[Any], cache: BoundedCache[Any]) -> bool:
+    """Not if the last few are all new, as ids are."""
+    return not cache.keys().isdisjoint(values[-_FEW:])
+
+
 def _at(values: Sequence[Any], slots: Integers) -> Sequence[Any]:
+    """The slots ascend."""
+    if len(slots) and slots[0] + len(slots) == len(values):
+        return values[slots[0] :]
     return tuple_getter(slots.tolist())(values)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamdp.privacy.matrix import Array, Integers
+from streamdp.privacy.matrix import Array, Floats, Integers
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import DenseField
 from streamdp.training.moments import Occupancy
@@ -29,7 +29,7 @@ NEGLIGIBLE = 0.05  # a smaller factor is made 0
 NEW_VALUES = 0.1  # the part of a category's values that may be new when it is scored
 # A bucket that no survey has seen may be empty. Nothing then holds its weight, so it is noisier.
 UNSEEN_NOISE = 1.3
-LARGEST_EVIDENCE = 600.0  # as a logarithm. Beyond it, the chances would underflow
+LARGEST_EVIDENCE = 50.0  # as a logarithm. Beyond it, the chances would underflow
 
 
 class Uncertainty(Struct, frozen=True):
@@ -91,7 +91,9 @@ class Uncertainty(Struct, frozen=True):
             for family, each, fit in zip(alike, odds, fits, strict=True):
                 belief = fit * (others - fit)
                 matters, either = each.chances(met[family[:, 0]])
-                chances = np.einsum("ps,psu->su", belief / belief.sum(), matters / either)
+                chances = np.einsum(
+                    "ps,psu->su", (belief / belief.sum()).astype(np.float32), matters / either
+                )
                 gain = SIZES**2 * response[family]
                 factors = np.minimum(1, gain / (gain * response[family] + noise[family]))
                 kept[family] = np.einsum("su,suk->uk", chances, factors)
@@ -125,17 +127,18 @@ class _Odds:
 
     def __init__(self, evidence: Array) -> None:
         self._log_scale = np.maximum(evidence, 0)
-        self._if_so = np.exp(np.maximum(evidence - self._log_scale, -LARGEST_EVIDENCE))
-        self._if_not = np.exp(-np.minimum(self._log_scale, LARGEST_EVIDENCE))
+        logs = np.array([evidence - self._log_scale, -self._log_scale], np.float32)
+        self._if_so, self._if_not = np.exp(np.maximum(logs, -LARGEST_EVIDENCE))
 
-    def chances(self, occupied: Array) -> tuple[Array, Array]:
+    def chances(self, occupied: Array) -> tuple[Floats, Floats]:
         """Parts × sizes × units, on that scale: that a unit matters, and that it does or not."""
-        matters = PARTS * occupied * self._if_so
-        return matters, matters + (1 - PARTS * occupied) * self._if_not
+        matters = (PARTS * occupied).astype(np.float32) * self._if_so
+        return matters, matters + (1 - PARTS * occupied).astype(np.float32) * self._if_not
 
     def fit(self, occupied: Array) -> Array:
         """Parts × sizes: the chance of each prior, given this family alone."""
-        fit = np.log(self.chances(occupied)[1]).sum(axis=2) + self._log_scale.sum(axis=1)
+        fit = np.log(self.chances(occupied)[1]).sum(axis=2, dtype=np.float64)
+        fit += self._log_scale.sum(axis=1)
         chances: Array = np.exp(fit - fit.max()) * PLAUSIBILITY
         chances /= chances.sum()
         return chances
