@@ -47,7 +47,16 @@ def lacks_memory(error: BaseException | None) -> bool:
 
 def describe_unforeseen(error: BaseException) -> str:
     """Without the exception's text, which could quote a record."""
-    if lacks_memory(error):
+    if lacks_memory(error) or _is_at_cap():
         return OUT_OF_MEMORY
     frames = "".join(traceback.format_tb(error.__traceback__))
     return f"a bug in streamdp raised {type(error).__name__}; please report it\n{frames}"
+
+
+def _is_at_cap() -> bool:
+    """There, an extension module may fail with any exception."""
+    try:
+        bytes(8 << 20)
+    except MemoryError:
+        return True
+    return False
