@@ -20,7 +20,7 @@ from streamdp.cli.options import PRIVACY, load_settings, settings_flags
 def plan(
     fields: int | None, rate: float | None, positives: float | None, as_json: bool, **flags: Any
 ) -> None:
-    """Tell the noise and the time to a useful model, from no data."""
+    """Tell the noise, the time to a useful model and the memory, from no data."""
     from streamdp.lab.forecast import as_text, forecast
 
     facts = forecast(load_settings(**flags), fields, rate, positives)

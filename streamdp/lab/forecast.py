@@ -9,6 +9,7 @@ from streamdp.privacy.plan import Plan
 from streamdp.schema.claims import rounded_up
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
+from streamdp.service import memory
 from streamdp.settings import Settings
 from streamdp.training.discovery import SURVEYED_BATCHES
 from streamdp.training.learner import Learner
@@ -52,6 +53,8 @@ def forecast(
         else 0,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
+        "memory_megabytes": memory.peak_megabytes(spec, encoding, stored=True),
+        "memory": memory.in_a_sentence(spec, encoding, stored=True),
     } | _lifetime(plan)
 
 
@@ -106,6 +109,7 @@ def as_text(facts: dict[str, Any]) -> str:
         rows["Labels"] = f"{100 * facts['positives']:g}% positive"
     if facts["records_to_end_of_discovery"]:
         rows["Scales are final"] = f"after about {after('records_to_end_of_discovery')}"
+    rows["Memory"] = facts["memory"]
     return "\n".join(f"{title:20}{text}" for title, text in rows.items())
 
 

@@ -2,7 +2,9 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from contextlib import closing
+from itertools import takewhile
 from typing import Any
 
 from streamdp.clock import SYSTEM_CLOCK
@@ -12,18 +14,23 @@ from streamdp.formats.base import Decoder
 from streamdp.formats.reasons import MISTYPED_CLASS
 from streamdp.remote.reports import ReportBatcher
 from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
 from streamdp.schema.spec import ModelSpec
-from streamdp.service.field_table import LEAST_HOLDERS, Sample, as_text
+from streamdp.service import memory
+from streamdp.service.field_table import LEAST_HOLDERS, FieldRow, Sample, as_text
 from streamdp.service.http import parse_address
 from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
+from streamdp.training.draft import Draft
 from streamdp.training.learner import Learner
+from streamdp.training.names import room_for_fields
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 10
+_LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # and how each is declared
 
 
 def check_all(settings: Settings, path: str | None, count: int) -> None:
@@ -32,6 +39,8 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
         parse_address(settings.service.listen)
     learner = Learner(spec := ModelSpec(settings))
     log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
+    if settings.features:
+        _tell_memory(spec, learner.encoding)
     if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
         return
 
@@ -84,10 +93,29 @@ def _try(
 def _show_fields(spec: ModelSpec, sample: Sample) -> None:
     if rows := list(sample.rows()):
         log.info("the fields, as far as this sample tells:\n%s", as_text(rows))
+    if discovered := [row for row in rows if row.discovered]:
+        _tell_memory(spec, _largest_encoding(spec, discovered))
     if sample.has_rare_names:
         log.info("a name that fewer than %d of the records hold is not shown", LEAST_HOLDERS)
     if sample.names:
         warn_of_absent(spec.settings.input.ignore, sample.names)
+
+
+def _tell_memory(spec: ModelSpec, encoding: Encoding) -> None:
+    log.info("%s", memory.in_a_sentence(spec, encoding, stored=bool(spec.settings.service.state)))
+
+
+def _largest_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
+    """From the table alone. Each field has the terms that it begins with, and those of its kind."""
+    learner = Learner(spec)
+    if names := [row.name for row in rows[: room_for_fields(spec, spec.overrides)]]:
+        learner.adopt_header(names)
+    draft, added = Draft(learner.state.parameters), list[Field]()
+    for name, kind, *_ in rows:
+        if kind in _LARGE_KINDS and name in learner.encoding.named:
+            fields = spec.new_field(name, _LARGE_KINDS[kind])
+            added += takewhile(draft.add_if_room, fields)
+    return Encoding([*learner.encoding.fields, *added])
 
 
 def _conclude(rejections: RejectionLog, *, lacks_a_class: bool) -> None:

@@ -36,6 +36,7 @@ class FieldRow(NamedTuple):
     name: str
     kind: str
     doubts: list[str]
+    discovered: bool = False
 
 
 class _UnitProbe(Field, frozen=True):
@@ -81,7 +82,7 @@ class Sample:
             elif settings.features or unused.ignores(name):
                 yield FieldRow(name, "not used", [])
             else:
-                yield FieldRow(name, *self._judge(name, ()))
+                yield FieldRow(name, *self._judge(name, ()), discovered=True)
 
     @cached_property
     def _cells(self) -> dict[str, Array]:
@@ -163,7 +164,7 @@ def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator
 
 def as_text(rows: Sequence[FieldRow]) -> str:
     table = [("Field", "Likely kind", "Doubt")]
-    table += [(_printable(name), kind, "; ".join(doubts)) for name, kind, doubts in rows]
+    table += [(_printable(name), kind, "; ".join(doubts)) for name, kind, doubts, _ in rows]
     widths = [max(len(row[column]) for row in table) for column in (0, 1)]
     return "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in table)
 
