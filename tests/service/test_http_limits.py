@@ -16,6 +16,7 @@ import pytest
 from streamdp.limits import MAX_BODY_BYTES
 from streamdp.service import connections
 from streamdp.service.http import MAX_CONNECTIONS, Response, serve
+from tests.memory import allow_only, megabytes
 from tests.serving.models import model, publish
 from tests.support import free_port, http, running, wait_for
 
@@ -41,8 +42,9 @@ def server(request, tmp_path_factory):
         running(request.param, *flags, "--listen", port, stderr=log) as process,
     ):
         wait_for(lambda: http(port, "/readyz")[0] == 200)
+        allow_only(process.pid, 150)
         yield Server(port, process.pid, folder / "log")
-    assert "a bug" not in (folder / "log").read_text()
+    assert not re.search("a bug|out of memory", (folder / "log").read_text())
 
 
 def client(port):
@@ -61,10 +63,6 @@ def connect(port):
 
 def head(length, more=b""):
     return b"POST /v1/predict HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n%s\r\n" % (length, more)
-
-
-def peak_megabytes(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def test_a_record_in_an_array_is_read_as_it_is_alone(server):
@@ -134,7 +132,7 @@ def test_idle_connections_go_before_busy_ones(server):
 
 @pytest.mark.slow
 def test_stalled_uploads_share_one_bound_and_lock_nobody_out(server):
-    before, padded = peak_megabytes(server.pid), RECORD.ljust(MAX_BODY_BYTES)
+    before, padded = megabytes(server.pid, "VmHWM"), RECORD.ljust(MAX_BODY_BYTES)
     stalled = head(MAX_BODY_BYTES) + padded[:-1]
     with ExitStack() as stack, ThreadPoolExecutor(64) as pool:
         uploads = [stack.enter_context(connect(server.port)) for _ in range(64)]
@@ -145,7 +143,7 @@ def test_stalled_uploads_share_one_bound_and_lock_nobody_out(server):
         for sent in sending:
             with suppress(ConnectionError):
                 sent.result()
-    assert peak_megabytes(server.pid) - before < 100  # of the 256 that were sent
+    assert megabytes(server.pid, "VmHWM") - before < 100  # of the 256 that were sent
 
 
 def test_more_large_bodies_than_there_is_room_for_all_get_their_turn(server):

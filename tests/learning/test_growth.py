@@ -1,0 +1,83 @@
+"""Work and memory that must not grow faster than the model, counted in calls and bytes."""
+
+import tracemalloc
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+
+from benchmarks.growth import numbers, times, write
+from streamdp.privacy import mechanisms, name_counts
+from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.mechanisms import ClippedSum, Votes
+from streamdp.privacy.plan import Plan
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.times import CycleField, TimeField
+from streamdp.scoring.encoder import Encoder
+from streamdp.settings import InputSettings
+from streamdp.sources.file import FileSource
+from streamdp.training import draft
+from streamdp.training.field_statistics import undecided_names
+from streamdp.training.moments import Moments
+from tests.harness import Run
+
+PLAN = Plan(1.0, 1e-6, finds_names=True)
+WHOLE = PLAN.divide({"all": 1.0})["all"]
+
+
+def learned(job):
+    records = list(job.records)
+    return Run(header=list(records[0]), epsilon=100).feed(records).learner.encoding
+
+
+def test_a_model_is_rebuilt_for_each_survey_and_not_for_each_field(monkeypatch):
+    built, build = [], Encoding.__init__
+    monkeypatch.setattr(Encoding, "__init__", lambda *a, **k: built.append(build(*a, **k)))
+    assert len(undecided_names(learned(numbers(400, 200)))) < 20
+    assert len(built) < 100
+
+
+def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
+    monkeypatch.setattr(draft, "MAX_WEIGHTS", 700)
+    encoding = learned(times(400, 40))
+    assert len(encoding.of(TimeField)) == 40 and encoding.size <= 700
+    assert 0 < len(encoding.of(CycleField)) < 3 * 40
+
+
+def test_a_model_that_grows_wide_drops_its_matrix_of_correlations():
+    moments = Moments(names=("0", "1"), trends=np.eye(2))
+    narrow, wide = (Encoding(NumberField(str(i)) for i in range(n)) for n in (3, 300))
+    assert moments.whitening(narrow).matrix.shape == (3, 3) and moments.whitening(wide) is None
+
+
+def test_wide_records_are_read_and_encoded_many_at_a_time(tmp_path):
+    path = write(numbers(128, 3000), tmp_path / "input.csv")
+    with closing(FileSource(str(path), InputSettings(label="y"), expected=["y"])) as source:
+        assert len(source.poll(10)[0].payloads) == 128
+    assert Encoder(Encoding(NumberField(str(i)) for i in range(3000))).slice_length(1) >= 128
+
+
+def test_new_terms_copy_one_ring_of_noise_at_a_time():
+    tracemalloc.start()
+    total = ClippedSum(WHOLE, Entropy(), (10, 1000), bands=64)
+    total.go_on(WHOLE, np.arange(-1, 1000))
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.6 * held
+
+
+def test_packed_votes_are_counted_exactly(monkeypatch):
+    random = np.random.default_rng(0)
+    ballots = [[f"é\0{i}" for i in random.zipf(1.3, 8)] for _ in range(2000)]
+    exact = Counter(name for names in ballots for name in set(names))
+    monkeypatch.setattr(name_counts, "LOOSE_BYTES", 20_000)
+    monkeypatch.setattr(mechanisms, "NAMES_AT_ONCE", 100)
+    noised = []
+    votes = Votes(PLAN, WHOLE, Entropy(1), most=8)
+    monkeypatch.setattr(votes._noise, "add", lambda counts: noised.extend(counts) or counts)
+    votes.add(ballots)
+    assert len(votes._counts._runs) > 10
+    assert votes.release() == {name: n for name, n in exact.items() if n > votes.threshold} != {}
+    assert noised == [exact[name] * mechanisms.ONE for name in sorted(exact)]
+    assert votes.release() == {}
