@@ -88,7 +88,7 @@ SERIES = [
     Series("Categories, JSON lines", (30, 300, 3000), categories),
     Series("Classes, with 30 numbers", (2, 20, 200), lambda n, k: numbers(n, 30, k)),
     Series("Words in a text", (10, 100, 1000), texts),
-    Series("Fresh names in each record", (5, 50, 500), fresh_names, length=8),
+    Series("Fresh names in each record", (5, 50, 500), fresh_names, length=2),
 ]
 
 

@@ -32,9 +32,10 @@ def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
     document = WRITTEN_FLOAT * (2 * weights + 3 * terms + bins)
     state = document + WRITTEN_FLOAT * (3 * weights + 8 * terms + 3 * bins)
     kept = document + stored * (state + min(SQLITE_CACHE, 2 * state))
-    # A new checkpoint is encoded, and SQLite copies it twice. A ring is copied when the terms change.
+    # A new checkpoint is encoded, and SQLite copies it twice.
     writing = PYTHON_FLOAT * 2 * weights + 2 * document + stored * 4 * state
-    # These take turns, but the allocator keeps a part of what each has freed.
+    # A ring is copied when the terms change. These three take turns, but the allocator keeps a
+    # part of what each has freed.
     turns = writing, ring, _slice(spec, encoding)
     passing = (max(turns) + sum(turns)) // 2
     return 10 * math.ceil((program + rings + model + kept + passing) / MB / 10)
