@@ -56,8 +56,8 @@ def _columns_of(name: str, values: Any) -> Iterator[Column]:
         return
     texts = values.fillna("").astype(str)
     if (dates := _as_dates(texts)) is not None:
-        yield Column(name, Kind.NUMBER, (dates - dates.min()).dt.total_seconds())
-        for part in "month", "weekday", "hour":
+        # Not the time itself: a number that only grows misleads an online scaler.
+        for part in "year", "month", "weekday", "hour":
             yield Column(f"{name}.{part}", Kind.DATE_PART, getattr(dates.dt, part).astype(float))
     elif texts.nunique() <= MOST_DISTINCT * len(texts):
         yield Column(name, Kind.CATEGORY, texts)
