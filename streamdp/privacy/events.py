@@ -116,6 +116,8 @@ class EventIds(Secret):
         renewed, stale = [], self._read - self._window / 2
         for batch in self._open:
             due = [event for event, stored_at in batch.spent.items() if stored_at <= stale]
+            # While another batch holds the id, that one may have its first copy, as yet unused.
+            due = [event for event in due if self._holders.get(event, batch) is batch]
             batch.spent |= dict.fromkeys(due, self._read)
             renewed += due
         return renewed

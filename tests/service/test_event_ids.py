@@ -145,6 +145,17 @@ def test_a_crash_leaves_half_a_window_in_which_to_read_such_a_repeat_again(crash
         assert not ids.admit(["twice"], HeldIds())[0]
 
 
+def test_a_first_copy_that_a_crash_left_unused_counts_though_a_repeat_waited_too():
+    with closing(Store(None)) as store:
+        ids = EventIds(100, store.hash_key, store)
+        ids.admit(["twice"], HeldIds())
+        ids.admit(["twice"], HeldIds())
+        ids.admit(["other"], closed := HeldIds())
+        ids.settle(closed)
+        ids = EventIds(100, store.hash_key, store)
+        assert ids.admit(["twice", "twice", "other"], HeldIds()).tolist() == [True, False, False]
+
+
 def test_ids_that_join_two_numbers_with_a_point_stay_apart(plain):
     table = "event,x0,y\n" + "".join(f"3.{offset},1,1\n" for offset in [*range(120), 10])
     assert uses(train(*plain(1, epsilon=1e9), *IDS, stdin=table)) == pytest.approx([120], abs=0.01)
