@@ -7,13 +7,8 @@ OUT_OF_MEMORY = (
     "out of memory. Allow the process more, or use fewer fields or classes; `streamdp check` "
     "estimates what a model needs"
 )
-# Under a cap, loading a library or starting a thread may be what fails, and not as a MemoryError.
-_SIGNS = (
-    "failed to map segment",
-    "cannot map zero-fill",
-    "cannot allocate memory",
-    "can't start new",
-)
+# Under a cap, loading a library may be what fails, and not as a MemoryError.
+_SIGNS = "failed to map segment", "cannot map zero-fill", "cannot allocate memory"
 
 
 class StreamdpError(Exception):
@@ -49,6 +44,8 @@ def describe_unforeseen(error: BaseException) -> str:
     """Without the exception's text, which could quote a record."""
     if lacks_memory(error) or _is_at_cap():
         return OUT_OF_MEMORY
+    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        return "cannot start a thread. Allow the process more threads, or more memory"
     frames = "".join(traceback.format_tb(error.__traceback__))
     return f"a bug in streamdp raised {type(error).__name__}; please report it\n{frames}"
 

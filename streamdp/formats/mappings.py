@@ -6,10 +6,11 @@ a record that is flat already.
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import accumulate, filterfalse, islice
+from itertools import accumulate, count, filterfalse, islice
+from operator import attrgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamdp.formats import reasons
@@ -20,15 +21,18 @@ from streamdp.formats.columns import tuple_getter
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked, RowBuilder, Values
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.privacy.entropy import Secret
 from streamdp.schema.layout import Layout
 from streamdp.schema.values import Scalar, to_scalar
 from streamdp.schema.words import are_tags, joined
 
 # Values of these types need no conversion: if two are equal, they give the same cell.
-SCALAR_TYPES = frozenset(
-    {float, int, str, bool, type(None), np.float64, np.float32, np.int64, np.int32}
-)
+SCALAR_TYPES = frozenset({float, int, str, bool, type(None), np.int64, np.int32})
+# One of these equals every int that rounds to it, so it must never be a key in a cache.
+_NUMPY_FLOATS = frozenset({np.float64, np.float32})
+_IMMUTABLE_TYPES = SCALAR_TYPES | _NUMPY_FLOATS
 LABEL = "(label)"
+_TEXT = frozenset({str})
 _CACHE_BYTES = 2 << 20
 
 
@@ -44,28 +48,46 @@ class MappingDecoder:
         picker = self._picker(layout)
         if (records := picker.pick_all(payloads)) is not None:
             return picker.builder.rows(records, [()] * len(records))
-        picked = list(map(picker.pick, payloads))
+        picked = [picker.pick(x.as_dict() if type(x) is _Flat else x) for x in payloads]
         return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
-
-
-class _Flat(dict[Any, Any]):
-    """A copy that no caller can change, whose values are known to be of SCALAR_TYPES."""
-
-    __slots__ = ()
 
 
 def labelled(x: Any, y: Any) -> Any:
     """A payload for a layout whose label is LABEL. Later changes to `x` do not reach it."""
     try:
-        record = _Flat(x if type(x) is dict else {**x})
-        record[LABEL] = y
-        if SCALAR_TYPES.issuperset(map(type, record.values())):
+        record = {**x, LABEL: y}
+        if _IMMUTABLE_TYPES.issuperset(map(type, record.values())):
             return record
-        return copy.deepcopy(dict(record))
-    except MemoryError:
-        raise
-    except Exception:  # a caller's own mapping may raise anything
+        return copy.deepcopy(record)
+    except Exception:  # even one too large to copy must take its slot
         return reasons.NOT_AN_OBJECT
+
+
+class _Flat(msgspec.Struct, gc=False):
+    """A labelled record of scalars. The label is its last value."""
+
+    names: tuple[str, ...]
+    values: tuple[Any, ...]
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(zip((*self.names, LABEL), self.values, strict=True))
+
+
+class Labeller(Secret):
+    """`labelled`, but quicker for a run of flat dicts, by remembering the last one's names."""
+
+    def __init__(self) -> None:
+        self._names: tuple[str, ...] = ()
+
+    def labelled(self, x: Any, y: Any) -> Any:
+        if type(x) is dict:
+            names, values, known = tuple(x), (*x.values(), y), self._names
+            # Only texts are compared: 1 equals 1.0, and a caller's own key may raise.
+            if SCALAR_TYPES.issuperset(map(type, values)) and _TEXT.issuperset(map(type, names)):
+                if names != known:
+                    known = self._names = names
+                return _Flat(known, values)
+        return labelled(x, y)
 
 
 class FieldPicker:
@@ -83,6 +105,8 @@ class FieldPicker:
         read = {part for key in self._by_key for part in accumulate(key.split("."), "{}.{}".format)}
         self._unread = {ignored for ignored in layout.ignored if layout.key(ignored) not in read}
         self._strict_keys = {layout.key(f.name) for f in layout.fields if f.rejects_text}
+        self._identifier_keys = set(map(layout.key, layout.identifiers))
+        self._widened = _IMMUTABLE_TYPES - {np.float32} if layout.identifiers else _IMMUTABLE_TYPES
         self._keys = BoundedCache(layout.key, _CACHE_BYTES)
         self._is_list = BoundedCache(layout.is_list, _CACHE_BYTES)
         self._unknown = BoundedCache(self._unknown_among, _CACHE_BYTES)
@@ -92,11 +116,15 @@ class FieldPicker:
         if type(record) is Rejection:
             return record, ()
         try:
-            flat = type(record) is _Flat or (
-                type(record) is dict and SCALAR_TYPES.issuperset(map(type, record.values()))
-            )
-            if flat and len(record) <= MAX_FIELDS and (picked := self._pick_flat(record)):
-                return picked
+            if type(record) is dict and len(record) <= MAX_FIELDS:
+                flat = SCALAR_TYPES.issuperset(map(type, record.values()))
+                if not flat and (flat := self._widened.issuperset(map(type, record.values()))):
+                    record = {
+                        key: float(value) if type(value) in _NUMPY_FLOATS else value
+                        for key, value in record.items()
+                    }
+                if flat and (picked := self._pick_flat(record)):
+                    return picked
             return self._pick_flat(self._flatten(record)) or (reasons.BAD_NAME, ())
         except Unreadable as error:
             return error.rejection, ()
@@ -106,12 +134,17 @@ class FieldPicker:
             return reasons.NOT_AN_OBJECT, ()
 
     def pick_all(self, records: Sequence[Any]) -> list[Values] | None:
-        """What `pick` gives, if `labelled` made all records, and each holds just `names`."""
-        width = len(self.names)
-        if set(map(type, records)) == {_Flat} and set(map(len, records)) == {width}:
-            with suppress(Exception):  # a name is absent, or a caller's own key has raised
-                return list(map(self._get_all, records)) if width <= MAX_FIELDS else None
-        return None
+        """What `pick` gives, if a Labeller made all records, with the same known names."""
+        if set(map(type, records)) != {_Flat}:
+            return None
+        names = records[0].names
+        if list(map(attrgetter("names"), records)).count(names) < len(records):
+            return None
+        # A record whose values are their own positions shows where each field is.
+        places, unknown = FieldPicker.pick(self, dict(zip((*names, LABEL), count())))
+        if unknown or isinstance(places, Rejection) or None in places:
+            return None
+        return list(map(tuple_getter(places), map(attrgetter("values"), records)))
 
     def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
         if len(record) == len(self.names):
@@ -156,7 +189,9 @@ class FieldPicker:
         flat = all(items_inside(item) is None for item in items)
         return known or (flat and are_tags(map(to_scalar, items)))
 
-    def _scalar(self, value: Any) -> Scalar:
+    def _scalar(self, name: str, value: Any) -> Scalar | np.float32:
+        if type(value) is np.float32 and self._keys[name] in self._identifier_keys:
+            return value  # its type tells that it may have lost digits
         if isinstance(value, np.timedelta64) and self._layout.notation:
             value = value.astype("m8[us]").item()  # it would print in a unit of its own
         return to_scalar(value)
@@ -166,7 +201,7 @@ class FieldPicker:
         key, written = self._keys[name], value.written
         if isinstance(written, dict):
             relied_on = any(self._known_as(f"{name}.{part}") for part in ("scale", "value"))
-        elif key in map(self._keys.__getitem__, self._layout.identifiers):
+        elif key in self._identifier_keys:
             relied_on = True  # under a second spelling, it would be another person or event
         else:
             as_number = not self._layout.notation or key in self._strict_keys
@@ -202,7 +237,7 @@ class FieldPicker:
             elif name in self._unread:
                 pass
             elif (inner := items_inside(value)) is None:
-                flat[name] = self._scalar(value)
+                flat[name] = self._scalar(name, value)
             elif self._is_one_value(name, value):
                 items = islice(value, MAX_FIELDS)
                 flat[name] = joined(to_scalar(x) for x in items if items_inside(x) is None)

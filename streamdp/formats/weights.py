@@ -22,8 +22,6 @@ def weighted(record: Any, weight: Any) -> Any:
     """A payload for a WeightedDecoder. No value of `weight` makes it raise."""
     try:
         number = float(weight)
-    except MemoryError:
-        raise
     except Exception:  # a caller's own type may raise anything
         number = math.nan
     if number == 1:

@@ -181,7 +181,7 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _UNWEIGHTED) -> None:
         """`w` scales the record's gradient before it is clipped, so it counts in full up to 1."""
-        record = labelled(x, y)
+        record = self._core.labeller.labelled(x, y)
         self._core.learn(record if w is _UNWEIGHTED else weighted(record, w))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:

@@ -13,6 +13,7 @@ from streamdp import codec
 from streamdp.errors import PrivacyError
 from streamdp.field_log import FieldLog
 from streamdp.formats.frames import frame_decoder
+from streamdp.formats.mappings import Labeller
 from streamdp.formats.weights import WeightedDecoder
 from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
@@ -52,6 +53,7 @@ class Core:
         # Copies go their own ways, so a model is named by its content when it is exported.
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
+        self.labeller = Labeller()
         self._fields = FieldLog(self.learner)
         self._scorer: Scorer | None = None
         self._warned: set[str] = set()
@@ -96,6 +98,7 @@ class Core:
 
     def flush(self) -> None:
         with self._lock:
+            self.labeller = Labeller()
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
                 final = secrets.pipeline.batcher.may_end()
@@ -116,6 +119,7 @@ class Core:
 
     def forget(self) -> None:
         self._secrets = self._scorer = self.scoring = None
+        self.labeller = Labeller()
         self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:

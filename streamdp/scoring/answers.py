@@ -5,8 +5,7 @@ from math import isfinite
 from operator import mod
 from typing import Any
 
-import msgspec
-
+from streamdp import codec
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.jsonl import JsonDecoder, parse_object
@@ -19,7 +18,6 @@ Answer = dict[str, Any]
 
 # Up to this many records are quicker to score one by one than as a matrix.
 _FEW = 4
-_JSON = msgspec.json.Encoder()
 
 
 class Answerer:
@@ -56,20 +54,20 @@ class Answerer:
         """The answers as JSON lines. It is quicker than encoding those of `many`."""
         if self._kept.names or self._signature:
             for start in range(0, len(payloads), SLICE):
-                yield _JSON.encode_lines(self.many(payloads[start : start + SLICE], decoder))
+                yield _as_lines(self.many(payloads[start : start + SLICE], decoder))
             return
-        names = [_JSON.encode(name).replace(b"%", b"%%") for name in self._classes]
+        names = [codec.encode(name).replace(b"%", b"%%") for name in self._classes]
         entries = b",".join([name + b":%b" for name in names])
         forms = [b'{"prediction":%b,"probabilities":{%b}}\n' % (name, entries) for name in names]
         for chances, rejections in self._scorer.slices(payloads, decoder, self._weights):
             best = (
                 chances.argmax(1) if self._threshold is None else chances[:, 1] >= self._threshold
             )
-            numbers = iter(_JSON.encode(chances.ravel().tolist())[1:-1].split(b","))
+            numbers = iter(codec.encode(chances.ravel().tolist())[1:-1].split(b","))
             rows = zip(*[numbers] * len(names), strict=True)
             lines = list(map(mod, map(forms.__getitem__, best.tolist()), rows))
             for slot, rejection in rejections.items():
-                lines[slot] = _JSON.encode_lines([self.answer(rejection)])
+                lines[slot] = _as_lines([self.answer(rejection)])
             yield b"".join(lines)
 
     def of_json(self, texts: Sequence[bytes]) -> list[Answer]:
@@ -99,3 +97,7 @@ class Answerer:
             "probabilities": dict(zip(self._classes, result, strict=True)),
             **self._signature,
         }
+
+
+def _as_lines(answers: list[Answer]) -> bytes:
+    return b"".join([codec.encode(answer) + b"\n" for answer in answers])

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from streamdp.formats.field_readers import field_reader
+from streamdp.formats.frames import frame_decoder
 from streamdp.formats.jsonl import JsonDecoder
-from streamdp.formats.mappings import LABEL, MappingDecoder, labelled
+from streamdp.formats.mappings import LABEL, Labeller, labelled
 from streamdp.schema import bulk
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
@@ -127,11 +128,42 @@ def test_a_rejected_record_gives_no_items_among_many():
     assert rows.items[0].tolist() == [item for row in alone for item in row.items[0].tolist()]
 
 
-@pytest.mark.parametrize("odd", [{"a": 1.0, "b": "x"}, {"A": 2, "b": "x"}, {"a": [1], "b": None}])
-def test_flat_dicts_are_read_together_as_they_are_alone(odd):
-    fields = NumberField("a"), HashedField("b", 8)
-    layout = Layout(fields, LABEL, list_unknown=True, notation=notation_for(2))
-    records = [{"a": "$5", "b": 1}, odd, {"b": "y", "a": None}]
-    together = MappingDecoder().decode([labelled(x, 1) for x in records], layout)
-    alone = [MappingDecoder().decode([x | {LABEL: 1}], layout) for x in records]
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"a": 1.0, "b": "x"},
+        {"b": 1.0, "a": "x"},
+        {"A": 2, "b": "x", "note": 3},
+        {"a": 2, "A": None, "b": "x", LABEL: 0},
+        {"a": [1], "b": None},
+        {"a": 1, "b": 2, "c": None},
+        {"a": 1, 2: 2},
+        {"a": 1, "b": 1, "x" * 300: 1},
+        {},
+    ],
+)
+@pytest.mark.parametrize("others", [0, 1])
+def test_flat_dicts_are_read_together_as_they_are_alone(odd, others):
+    fields, ignored = (NumberField("a"), HashedField("b", 8)), frozenset({"note"})
+    layout = Layout(fields, LABEL, ignored=ignored, list_unknown=True, notation=notation_for(2))
+    records, labeller = [{"a": "$5", "b": 1}] * others + [odd, odd], Labeller()
+    together = frame_decoder().decode([labeller.labelled(x, 1) for x in records], layout)
+    alone = [frame_decoder().decode([labelled(x, 1)], layout) for x in records]
     assert slots(together) == [slots(rows)[0] for rows in alone]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(np.float32(2.0**90), 2**90 + 2**61 - 1), (np.float64(1), 1 + (2**61 - 1) * 10**400)],
+    ids=["equal", "too large to compare"],
+)
+def test_a_numpy_float_does_not_change_how_an_int_of_the_same_hash_is_read(first, second, nested):
+    layout = Layout((HashedField("b", 8),), LABEL, notation=notation_for(2))
+
+    def second_after(value):
+        records = [{"b": each} | ({"c": {}} if nested else {}) for each in (value, second)]
+        return slots(frame_decoder().decode([labelled(x, 1) for x in records], layout))[1]
+
+    assert hash(first) == hash(second)
+    assert second_after(first) == second_after(0)

@@ -128,6 +128,13 @@ def test_bad_records_take_their_slots_and_raise_nothing(caplog):
     assert "record 1: not a number in field 'x0'" in caplog.text and "Jane" not in caplog.text
 
 
+def test_a_record_too_large_to_copy_takes_its_slot():
+    model = DPClassifier(1, features=raw(1))
+    model.learn_one({"x0": np.broadcast_to(0.0, (10**16,))}, 1)
+    model.flush()
+    assert model.to_model().records == 1
+
+
 def one_more_step(model):
     taught(model, sphere(5)).flush()
     return model.to_model().to_json()
