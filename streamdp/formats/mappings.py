@@ -19,9 +19,8 @@ from streamdp.formats.caches import BoundedCache, PerLayout
 from streamdp.formats.coded import Coded
 from streamdp.formats.columns import tuple_getter
 from streamdp.formats.reasons import Unreadable
-from streamdp.formats.rows import Picked, RowBuilder, Values
+from streamdp.formats.rows import Picked, RowBuilder
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
-from streamdp.privacy.entropy import Secret
 from streamdp.schema.layout import Layout
 from streamdp.schema.values import Scalar, to_scalar
 from streamdp.schema.words import are_tags, joined
@@ -32,8 +31,9 @@ SCALAR_TYPES = frozenset({float, int, str, bool, type(None), np.int64, np.int32}
 _NUMPY_FLOATS = frozenset({np.float64, np.float32})
 _IMMUTABLE_TYPES = SCALAR_TYPES | _NUMPY_FLOATS
 LABEL = "(label)"
-_TEXT = frozenset({str})
+_NAME_END = "\0"
 _CACHE_BYTES = 2 << 20
+_SHORTEST_RUN = 32  # records, for which a RowBuilder of their own pays
 
 
 class MappingDecoder:
@@ -46,9 +46,9 @@ class MappingDecoder:
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
         picker = self._picker(layout)
-        if (records := picker.pick_all(payloads)) is not None:
-            return picker.builder.rows(records, [()] * len(records))
-        picked = [picker.pick(x.as_dict() if type(x) is _Flat else x) for x in payloads]
+        if (rows := picker.read_run(payloads)) is not None:
+            return rows
+        picked = [picker.pick(x.named(x.values) if type(x) is _Flat else x) for x in payloads]
         return picker.builder.rows([values for values, _ in picked], [names for _, names in picked])
 
 
@@ -64,30 +64,25 @@ def labelled(x: Any, y: Any) -> Any:
 
 
 class _Flat(msgspec.Struct, gc=False):
-    """A labelled record of scalars. The label is its last value."""
+    """A labelled record of SCALAR_TYPES. The label is its last value."""
 
-    names: tuple[str, ...]
+    names: str  # joined, since one text is much quicker to compare than many
     values: tuple[Any, ...]
 
-    def as_dict(self) -> dict[str, Any]:
-        return dict(zip((*self.names, LABEL), self.values, strict=True))
+    def named(self, values: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip((*self.names.split(_NAME_END), LABEL), values, strict=False))
 
 
-class Labeller(Secret):
-    """`labelled`, but quicker for a run of flat dicts, by remembering the last one's names."""
-
-    def __init__(self) -> None:
-        self._names: tuple[str, ...] = ()
-
-    def labelled(self, x: Any, y: Any) -> Any:
-        if type(x) is dict:
-            names, values, known = tuple(x), (*x.values(), y), self._names
-            # Only texts are compared: 1 equals 1.0, and a caller's own key may raise.
-            if SCALAR_TYPES.issuperset(map(type, values)) and _TEXT.issuperset(map(type, names)):
-                if names != known:
-                    known = self._names = names
-                return _Flat(known, values)
-        return labelled(x, y)
+def packed(x: Any, y: Any) -> Any:
+    """Like `labelled`, but a run of flat dicts with the same names is then read much sooner."""
+    if type(x) is dict and SCALAR_TYPES.issuperset(map(type, values := (*x.values(), y))):
+        try:
+            names = _NAME_END.join(x)
+        except TypeError:
+            return labelled(x, y)
+        if names.count(_NAME_END) == len(values) - 2:
+            return _Flat(names, values)
+    return labelled(x, y)
 
 
 class FieldPicker:
@@ -110,6 +105,7 @@ class FieldPicker:
         self._keys = BoundedCache(layout.key, _CACHE_BYTES)
         self._is_list = BoundedCache(layout.is_list, _CACHE_BYTES)
         self._unknown = BoundedCache(self._unknown_among, _CACHE_BYTES)
+        self._run: tuple[str, RowBuilder | None] | None = None  # of the last run's names
 
     def pick(self, record: Any) -> Picked:
         """The values in the order of `names`, and the names of the unknown fields."""
@@ -133,18 +129,26 @@ class FieldPicker:
         except Exception:  # a caller's own mapping or key may raise anything
             return reasons.NOT_AN_OBJECT, ()
 
-    def pick_all(self, records: Sequence[Any]) -> list[Values] | None:
-        """What `pick` gives, if a Labeller made all records, with the same known names."""
-        if set(map(type, records)) != {_Flat}:
+    def read_run(self, records: Sequence[Any]) -> Rows | None:
+        """What picking each gives, if `packed` made all records, with the same known names."""
+        if len(records) < _SHORTEST_RUN or set(map(type, records)) != {_Flat}:
             return None
         names = records[0].names
         if list(map(attrgetter("names"), records)).count(names) < len(records):
             return None
+        if self._run is None or self._run[0] != names:
+            self._run = names, self._builder_like(records[0])
+        if (builder := self._run[1]) is None:
+            return None
+        return builder.rows(list(map(attrgetter("values"), records)), [()] * len(records))
+
+    def _builder_like(self, record: _Flat) -> RowBuilder | None:
         # A record whose values are their own positions shows where each field is.
-        places, unknown = FieldPicker.pick(self, dict(zip((*names, LABEL), count())))
+        places, unknown = FieldPicker.pick(self, record.named(count()))
         if unknown or isinstance(places, Rejection) or None in places:
             return None
-        return list(map(tuple_getter(places), map(attrgetter("values"), records)))
+        by_name = dict(zip(self.names, places, strict=True))
+        return RowBuilder(self._layout, by_name, len(record.values))
 
     def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
         if len(record) == len(self.names):

@@ -13,7 +13,7 @@ from streamdp.config import make_settings
 from streamdp.errors import PrivacyError
 from streamdp.formats.base import Rejection
 from streamdp.formats.frames import FrameRow, frame_decoder
-from streamdp.formats.mappings import LABEL, labelled
+from streamdp.formats.mappings import LABEL, labelled, packed
 from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
@@ -181,7 +181,7 @@ class DPClassifier(base.MiniBatchClassifier):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _UNWEIGHTED) -> None:
         """`w` scales the record's gradient before it is clipped, so it counts in full up to 1."""
-        record = self._core.labeller.labelled(x, y)
+        record = packed(x, y)
         self._core.learn(record if w is _UNWEIGHTED else weighted(record, w))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:

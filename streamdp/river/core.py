@@ -13,7 +13,6 @@ from streamdp import codec
 from streamdp.errors import PrivacyError
 from streamdp.field_log import FieldLog
 from streamdp.formats.frames import frame_decoder
-from streamdp.formats.mappings import Labeller
 from streamdp.formats.weights import WeightedDecoder
 from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
@@ -53,7 +52,6 @@ class Core:
         # Copies go their own ways, so a model is named by its content when it is exported.
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
-        self.labeller = Labeller()
         self._fields = FieldLog(self.learner)
         self._scorer: Scorer | None = None
         self._warned: set[str] = set()
@@ -98,7 +96,6 @@ class Core:
 
     def flush(self) -> None:
         with self._lock:
-            self.labeller = Labeller()
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
                 final = secrets.pipeline.batcher.may_end()
@@ -119,7 +116,6 @@ class Core:
 
     def forget(self) -> None:
         self._secrets = self._scorer = self.scoring = None
-        self.labeller = Labeller()
         self._lock = threading.Lock()  # its holder does not exist in a forked child
 
     def _begin(self) -> _Secrets:

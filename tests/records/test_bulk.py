@@ -11,7 +11,7 @@ import pytest
 from streamdp.formats.field_readers import field_reader
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.jsonl import JsonDecoder
-from streamdp.formats.mappings import LABEL, Labeller, labelled
+from streamdp.formats.mappings import LABEL, labelled, packed
 from streamdp.schema import bulk
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
@@ -138,6 +138,8 @@ def test_a_rejected_record_gives_no_items_among_many():
         {"a": [1], "b": None},
         {"a": 1, "b": 2, "c": None},
         {"a": 1, 2: 2},
+        {"a\0b": 1},
+        {"a": np.float32(0.1), "b": np.float64(2)},
         {"a": 1, "b": 1, "x" * 300: 1},
         {},
     ],
@@ -146,8 +148,8 @@ def test_a_rejected_record_gives_no_items_among_many():
 def test_flat_dicts_are_read_together_as_they_are_alone(odd, others):
     fields, ignored = (NumberField("a"), HashedField("b", 8)), frozenset({"note"})
     layout = Layout(fields, LABEL, ignored=ignored, list_unknown=True, notation=notation_for(2))
-    records, labeller = [{"a": "$5", "b": 1}] * others + [odd, odd], Labeller()
-    together = frame_decoder().decode([labeller.labelled(x, 1) for x in records], layout)
+    records = [{"a": "$5", "b": 1}] * others + [odd] * 40
+    together = frame_decoder().decode([packed(x, 1) for x in records], layout)
     alone = [frame_decoder().decode([labelled(x, 1)], layout) for x in records]
     assert slots(together) == [slots(rows)[0] for rows in alone]
 
