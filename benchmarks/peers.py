@@ -26,27 +26,47 @@ def river(path: str, kind: str) -> None:
             model.learn_one(record, label)
 
 
-def river_events(path: str) -> None:
-    """The two amounts are scaled. The hour, the categories, the tags and the words are one-hot."""
+def river_events(path: str, one_hot: str) -> None:
+    """The two amounts are scaled. The hour, the categories, the tags and the words are one-hot.
+
+    `one_hot` is "encoder" for River's own OneHotEncoder, or "inline" for the quickest way.
+    """
     from river import linear_model, preprocessing
 
     scaler, model = preprocessing.StandardScaler(), linear_model.LogisticRegression()
+    encoder = preprocessing.OneHotEncoder(drop_zeros=True)
     with Path(path).open() as file:
         for event in map(json.loads, file):
             merchant, card, device = event["merchant"], event["card"], event["device"]
             numbers = {"amount": event["amount"], "age": card["age_days"]}
             scaler.learn_one(numbers)
-            held = [
-                f"hour={event['ts'][11:13]}",
-                f"merchant={merchant['id']}",
-                f"mcc={merchant['mcc']}",
-                f"card={card['country']}",
-                f"device={device['country']}",
-                f"channel={device['channel']}",
-                *[f"tag={tag}" for tag in event["tags"]],
-                *[f"word={word}" for word in event["description"].split() if word.isalpha()],
-            ]
-            model.learn_one(scaler.transform_one(numbers) | dict.fromkeys(held, 1), event["label"])
+            words = [word for word in event["description"].split() if word.isalpha()]
+            if one_hot == "encoder":
+                categories = {
+                    "hour": event["ts"][11:13],
+                    "merchant": merchant["id"],
+                    "mcc": merchant["mcc"],
+                    "card": card["country"],
+                    "device": device["country"],
+                    "channel": device["channel"],
+                    "tag": event["tags"],
+                    "word": words,
+                }
+                encoder.learn_one(categories)
+                ones = encoder.transform_one(categories)
+            else:
+                held = [
+                    f"hour={event['ts'][11:13]}",
+                    f"merchant={merchant['id']}",
+                    f"mcc={merchant['mcc']}",
+                    f"card={card['country']}",
+                    f"device={device['country']}",
+                    f"channel={device['channel']}",
+                    *[f"tag={tag}" for tag in event["tags"]],
+                    *[f"word={word}" for word in words],
+                ]
+                ones = dict.fromkeys(held, 1)
+            model.learn_one(scaler.transform_one(numbers) | ones, event["label"])
 
 
 def poll(servers: str, topic: str, count: str) -> None:

@@ -84,8 +84,10 @@ class Bench:
     def payments(self) -> None:
         count = self.events.read_bytes().count(b"\n")
         adapted = write_jsonl(self.folder / "pay.json", map(for_wabbit, read_records(self.events)))
+        river = ["benchmarks.peers", "events", self.events]
         for work, peer in [
-            ("payments, River", ["benchmarks.peers", "events", self.events]),
+            ("payments, River with OneHotEncoder", [*river, "encoder"]),
+            ("payments, River with inline one-hot", [*river, "inline"]),
             ("payments, Vowpal Wabbit", [*WABBIT, adapted, "--json"]),
         ]:
             self.compare(work, self.events, count, peer)
