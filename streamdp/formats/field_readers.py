@@ -52,7 +52,8 @@ class ItemsReader:
 
     def __init__(self, field: Field, notation: Notation | None, cache_bytes: int) -> None:
         read_item = cached_reader(field.reader(notation), cache_bytes // 4)
-        self._cache = BoundedCache(partial(_items_of, field, read_item), cache_bytes * 3 // 4)
+        room = cache_bytes * 3 // 4 if field.cached else 0
+        self._cache = BoundedCache(partial(_items_of, field, read_item), room)
         self.one = self._cache.__getitem__
         self._bulk = field.bulk_items
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamdp import Model
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
@@ -118,6 +119,16 @@ def test_values_in_one_bucket_are_named_together():
     assert label() == "bucket 0"
     assert label("Oslo", "Rome", "Rome") == "Rome | Oslo"
     assert label(*["Rome"] * 20, "Oslo", "Bern") == "Rome (+2)"
+
+
+def test_names_are_counted_in_each_json_record_however_often_they_repeat():
+    city, tags, note = CategoryField("city", 1), TagsField("tags", 1), TextField("note", 1)
+    heard, decoder = names.Names(Encoding([city, tags, note])), JsonDecoder()
+    for _ in range(3):
+        heard.read([b'{"city": "Oslo", "tags": ["gift", "web"], "note": "late"}'] * 100, decoder)
+    assert heard.buckets(city)[0].values == [("Oslo", 300)]
+    assert sorted(heard.buckets(tags)[0].values) == [("“gift”", 300), ("“web”", 300)]
+    assert heard.buckets(note)[0].values == [("“late”", 300)]
 
 
 def test_a_rare_value_does_not_lend_its_name_to_a_common_one_that_the_records_lack():

@@ -32,6 +32,7 @@ class Field(msgspec.Struct, frozen=True):
     word: ClassVar[str | None] = None  # that declares it under [features]
     numeric: ClassVar[bool] = False  # the cell is the value's number, which readers parse in bulk
     many: ClassVar[bool] = False  # a value is a list of items, and each item is read as a cell
+    cached: ClassVar[bool] = True  # with `many`: a value that repeats may be split only once
     unscaled: ClassVar[bool] = False  # its terms may be of any size, and not only within ±1
     derived: ClassVar[bool] = False  # it reads nothing, and takes the cell of a field of its name
     faults: ClassVar[dict[float, str]] = {}  # the cells that reject a record, with their reasons

@@ -85,6 +85,7 @@ class _Listener(Field, frozen=True):
     """A reader hands every value of such a field to `split`, so the tally can hear it."""
 
     many = True
+    cached = False
 
     tally: _Tally
 
