@@ -147,7 +147,7 @@ class FieldPicker:
         places, unknown = FieldPicker.pick(self, record.named(count()))
         if unknown or isinstance(places, Rejection) or None in places:
             return None
-        by_name = dict(zip(self.names, places, strict=True))
+        by_name: dict[str, Any] = dict(zip(self.names, places, strict=True))
         return RowBuilder(self._layout, by_name, len(record.values))
 
     def _pick_flat(self, record: dict[Any, Any]) -> Picked | None:
