@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdp.limits import MAX_ITEMS
+from streamdp.limits import MAX_CHARACTERS, MAX_ITEMS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.dates import LARGEST_SECONDS
 from streamdp.schema.values import NUMERAL, SPECIAL_WORDS
@@ -27,7 +27,8 @@ Items = tuple[Integers, Integers]
 
 # Values are joined into one text, with this before and after each.
 _END = "\0"
-_LONGEST = MAX_ITEMS  # characters, so that no value has too many items
+_LONGEST = 1024  # characters in a value
+_ALL_WORDS = 1 << 21  # characters, up to which the texts of few records may be longer
 
 
 def _respelled(end: str) -> str:
@@ -65,7 +66,9 @@ def category_codes(values: Sequence[Any], *, barred: str = "", upper: bool = Fal
 
 
 def word_codes(values: Sequence[Any]) -> Items:
-    text = _with_long_numbers_zeroed(_ODD_TEXT.sub(_END, _joined(values)).upper().encode())
+    longest = min(MAX_CHARACTERS, max(_LONGEST, _ALL_WORDS // len(values)))
+    plain = _ODD_TEXT.sub(_END, _joined(values, longest=longest))
+    text = _with_long_numbers_zeroed(plain.upper().encode())
     for mark in _MARKS:
         text = text.replace(mark, b" %b " % mark)
     return _distinct_codes(text.translate(_PARTS_WORDS))
@@ -101,18 +104,18 @@ def seconds_since_1970(values: Sequence[Any]) -> Array:
     return np.where((seconds > -2e9) & (seconds < 1e10), seconds, math.nan)
 
 
-def _joined(values: Sequence[Any], barred: str = "") -> str:
+def _joined(values: Sequence[Any], barred: str = "", longest: int = _LONGEST) -> str:
     """Trimmed. What is not short ASCII text is left empty."""
     with suppress(TypeError):
         text = _END.join(["", *map(str.strip, values), ""])
         is_plain = text.isascii() and not (barred and barred in text)
-        if is_plain and text.count(_END) == len(values) + 1 and max(map(len, values)) <= _LONGEST:
+        if is_plain and text.count(_END) == len(values) + 1 and max(map(len, values)) <= longest:
             return text
     plain = [
         value.strip()
         if isinstance(value, str)
         and value.isascii()
-        and len(value) <= _LONGEST
+        and len(value) <= longest
         and not (_END in value or (barred and barred in value))
         else ""
         for value in values
@@ -137,8 +140,11 @@ def _distinct_codes(spaced: bytes) -> Items:
     is_space = np.frombuffer(spaced, np.uint8) == ord(" ")
     starts = (is_space[:-1] > is_space[1:]).nonzero()[0]
     firsts = starts.searchsorted(ends)
-    keys = (np.arange(len(ends) - 1) << 32).repeat(firsts[1:] - firsts[:-1])
+    counts = firsts[1:] - firsts[:-1]
+    keys = (np.arange(len(counts)) << 32).repeat(counts)
     keys |= np.fromiter(map(zlib.crc32, spaced.split()), np.int64, len(keys))
+    if counts.max() > MAX_ITEMS:  # words.py decides which of them to keep
+        keys = keys[(counts <= MAX_ITEMS).repeat(counts)]
     keys.sort()
     keys = np.concatenate([keys[:1], keys[1:][keys[1:] > keys[:-1]]])
     return keys >> 32, keys & 0xFFFFFFFF

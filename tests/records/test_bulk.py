@@ -12,6 +12,7 @@ from streamdp.formats.field_readers import field_reader
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.mappings import LABEL, labelled, packed
+from streamdp.limits import MAX_CHARACTERS, MAX_ITEMS
 from streamdp.schema import bulk
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
@@ -101,6 +102,20 @@ def test_many_values_give_what_each_gives_alone(field, make):
                 assert items.tolist() == [item for held in expected for item in held]
             else:
                 np.testing.assert_array_equal(found, expected)
+
+
+def test_long_texts_give_what_each_gives_alone():
+    rng, field = random.Random(0), TextField("a", 8)
+    lengths = [1, 300, MAX_ITEMS - 1, MAX_ITEMS, MAX_ITEMS + 1, 3000]
+    values = [" ".join(f"w{i}" for i in range(length)) for length in lengths * 3]
+    values += ["".join(ascii_text(rng) for _ in range(300)) for _ in range(12)]
+    values += ["7" * 5000, "0" * 5000 + "1", "1." + "0" * 5000, " " * 2000 + "null", "!" * 2000]
+    values += ["x" * (MAX_CHARACTERS - 2) + " yz", " " * MAX_CHARACTERS + "late"]
+    counts, items = field_reader(field, None, 50_000).many(values)
+    expected = list(map(field_reader(field, None, 0).one, values))
+    assert counts.tolist() == list(map(len, expected))
+    assert items.tolist() == [item for held in expected for item in held]
+    assert set(bulk.word_codes(values[:6])[0].tolist()) == {0, 1, 2, 3}
 
 
 def test_usual_values_are_read_in_bulk():
