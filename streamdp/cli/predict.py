@@ -28,6 +28,8 @@ def predict(file: str | None, config: str | None, **flags: Any) -> None:
             raise SettingsError("name the model with --model, or under [scoring]")
         document = fetch_document(scoring.model)
         answerer = Answerer(document, scoring, settings.input)
+        # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each.
+        bytes(8 << 20)
         with closing(FileSource(file, settings.input, expected=document.encoder.names)) as source:
             for chunk, decoder in source.read_all():
                 sys.stdout.buffer.writelines(answerer.lines(chunk.payloads, decoder))
