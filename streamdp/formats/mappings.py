@@ -78,7 +78,7 @@ def packed(x: Any, y: Any) -> Any:
     if type(x) is dict and SCALAR_TYPES.issuperset(map(type, values := (*x.values(), y))):
         try:
             names = _NAME_END.join(x)
-        except TypeError:
+        except (TypeError, MemoryError):
             return labelled(x, y)
         if names.count(_NAME_END) == len(values) - 2:
             return _Flat(names, values)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+from streamdp.formats import mappings
 from streamdp.formats.field_readers import field_reader
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.jsonl import JsonDecoder
@@ -124,6 +125,15 @@ def test_usual_values_are_read_in_bulk():
     assert bulk.tag_codes([("vpn", "3ds"), "a, b;c"])[0].tolist() == [0, 0, 1, 1, 1]
     for same in ["2026-01-01T01:00:06.5+01:00"], ["2026-01-01 00:00:06.500"], [1767225606500]:
         assert bulk.seconds_since_1970(same).tolist() == [1767225606.5]
+
+
+def test_a_record_whose_names_are_too_large_to_join_keeps_its_slot(monkeypatch):
+    class Full(str):
+        def join(self, names):
+            raise MemoryError
+
+    monkeypatch.setattr(mappings, "_NAME_END", Full("\0"))
+    assert packed({"a": 1}, 0) == {"a": 1, LABEL: 0}
 
 
 def test_items_with_one_cell_count_once():
