@@ -71,10 +71,7 @@ def resume(
         log.warning("reading the topic %r as a new log", topic)
 
     if settings.learning.warm_start and not kafka.from_beginning:
-        # Offsets in a topic that the state has never met are those of the old model.
-        inherited = {*map(topic_of, kept.offsets)} & {*kafka.topics} - kept.kafka.topic_ids.keys()
-        if inherited and (unknown := inherited - groups.topics_with_offsets()):
-            raise _unknown_since_origin(min(unknown), kafka.group)
+        _require_offsets_since_origin(kept, kafka, groups)
 
     stored = _in_these_logs(kept, ids)
     offsets = _furthest(stored, uses)
@@ -119,7 +116,8 @@ class _Groups:
         entries: list[KafkaEntry],
         today: dict[str, str],
     ) -> None:
-        self._brokers, self._kafka, self._entries, self._today = brokers, kafka, entries, today
+        self._brokers, self._kafka, self._today = brokers, kafka, today
+        self._entries = [each for entry in entries for each in (entry, *entry.origins)]
         self._stored_ids = entries[0].topic_ids | entries[1].topic_ids
         self._known = self._stored_ids | today
 
@@ -234,12 +232,20 @@ def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None
             )
 
 
-def _unknown_since_origin(topic: str, group: str | None) -> PrivacyError:
-    return PrivacyError(
-        f"the group {group!r} has no offsets for the topic {topic!r}, so it cannot tell which "
-        "records were used after the model of --warm-start. Keep that model's group, or move this "
-        "one to the end of the topic. If none were used, add --from-beginning"
-    )
+def _require_offsets_since_origin(kept: Ledger, kafka: KafkaSettings, groups: _Groups) -> None:
+    """A model without its state does not show what was used after it was published."""
+    # Offsets in a topic that the state has never met are those of the old model.
+    inherited = {topic_of(s) for s in kept.offsets if "/" not in s} - kept.kafka.topic_ids.keys()
+    to_read = inherited & {*kafka.topics} if kafka.topics else inherited
+    unknown = to_read and to_read - groups.topics_with_offsets()
+    # A learner need not be told its workers' topics, and one of the model's held their sums.
+    if unknown and (kafka.topics or unknown == inherited):
+        raise PrivacyError(
+            f"the group {kafka.group!r} has no offsets for the topic {min(unknown)!r}, so it "
+            "cannot tell which records were used after the model of --warm-start. Give "
+            "--warm-start that model's state folder, keep its group, or move this one to the end "
+            "of the topic. If none were used, add --from-beginning"
+        )
 
 
 def _may_keep(

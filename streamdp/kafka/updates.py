@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from msgspec.structs import replace
+
 from streamdp.kafka.client import MAX_VALUE_BYTES, open_client
 from streamdp.kafka.journal import Journal
 from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
@@ -19,7 +21,7 @@ class UpdatesSource(KafkaSource):
     largest_value = MAX_VALUE_BYTES
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(Settings(input=InputSettings(format="reports"), kafka=settings.kafka))
+        super().__init__(replace(settings, input=InputSettings(format="reports")))
 
     def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         patiently(self._look_at_topics, CONNECT_SECONDS)

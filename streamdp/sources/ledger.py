@@ -39,6 +39,8 @@ class KafkaEntry(Struct, frozen=True):
     epochs: dict[str, int] = {}  # for each stream, the leader epoch of the last record used
     # Tokens of earlier unconfirmed ledgers that this one continues, if the group holds them.
     earlier: tuple[str, ...] = ()
+    # Of the states behind a warm start, until their groups' usage has been taken over.
+    origins: tuple["KafkaEntry", ...] = ()
 
     @property
     def records_group(self) -> str:
