@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamdp.durations import seconds_in
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
 from streamdp.schema.values import NUMERAL, match_key
-from streamdp.settings import Bounds, Feature, ScoringSettings, Settings
+from streamdp.settings import USUAL_EVENT_WINDOW, Bounds, Feature, ScoringSettings, Settings
 
 Tables = dict[str, dict[str, Any]]
 
@@ -28,7 +29,7 @@ TABLE_TYPES = {
 } | {"scoring": ScoringSettings}
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
 _SHIFTING_ENCODINGS = re.compile("iso2022|^hz$|utf-7|escape|idna|punycode")
-_NEEDS = {"per": "person", "lifetime_epsilon": "per", "event_window": "event_id"}
+_NEEDS = {"per": "person", "lifetime_epsilon": "per"}
 ANSWER_KEYS = "prediction", "probabilities", "error", "model"
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
@@ -46,7 +47,17 @@ def make_settings(tables: Tables | None = None, /, **overrides: Any) -> Settings
     """`overrides` are keys of any table, `features` or `fields`. They win, unless they are None."""
     settings, _ = _combine(tables or {}, overrides)
     _check_together(settings)
-    return settings
+    if not _has_row_keys(settings):
+        return settings
+    window = settings.privacy.event_window or USUAL_EVENT_WINDOW
+    return replace(settings, privacy=replace(settings.privacy, event_window=window))
+
+
+def _has_row_keys(settings: Settings) -> bool:
+    """Whether it reads a change stream, in which only a message's key shows a row sent again."""
+    kafka, source = settings.kafka, settings.input
+    told = settings.privacy.event_id or source.new_records or source.format == "reports"
+    return bool(kafka.servers and (kafka.debezium or kafka.connect_json) and not told)
 
 
 def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings, ScoringSettings]:
@@ -54,8 +65,8 @@ def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings
     settings, scoring = _combine(tables, overrides)
     if taken := [name for name in scoring.keep if name in ANSWER_KEYS]:
         raise SettingsError(f"keep cannot name {taken[0]!r}: an answer has that key already")
-    unlabelled = msgspec.structs.replace(settings.input, label=None)
-    return msgspec.structs.replace(settings, input=unlabelled), scoring
+    unlabelled = replace(settings.input, label=None)
+    return replace(settings, input=unlabelled), scoring
 
 
 def _combine(tables: Tables, overrides: dict[str, Any]) -> tuple[Settings, ScoringSettings]:
@@ -224,6 +235,8 @@ def _check_together(settings: Settings) -> None:
     for setting, needed in _NEEDS.items():
         if getattr(privacy, setting) is not None and getattr(privacy, needed) is None:
             raise SettingsError(f"{setting} needs {needed}, which is not set")
+    if privacy.keys_are_ids and not _has_row_keys(settings):
+        raise SettingsError("event_window needs event_id, which is not set")
     roles = {"label": source.label, "person": privacy.person, "event id": privacy.event_id}
     for (earlier, one), (role, other) in combinations(roles.items(), 2):
         if one is not None and one == other:

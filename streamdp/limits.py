@@ -1,7 +1,9 @@
 """Sizes past which streamdp refuses. docs/input.md lists them for users."""
 
 MAX_RECORD_BYTES = 1 << 20
+MAX_QUOTED_BYTES = 64 << 20  # within which the quote that opens a CSV cell must find its pair
 MAX_NESTING = 32
+MAX_PARSED_NESTING = 200  # of JSON, even in an ignored field
 MAX_FIELDS = 4096
 MAX_NAME_LENGTH = 256
 MAX_ITEMS = 1024  # words or tags, from one field of one record
@@ -11,6 +13,7 @@ MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20
 MAX_DOCUMENT_BYTES = 256 << 20  # of a model that is fetched from a URL
 MAX_EVENT_WINDOW = 100_000_000
+LEAST_HOLDERS = 50  # records, of a name or a value that `check` or `explain` takes from them
 
 # These keep a batch's integer sums exact; privacy/README.md does the arithmetic.
 MAX_BATCH_SIZE = 1_000_000

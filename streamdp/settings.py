@@ -45,7 +45,12 @@ class PrivacySettings(Table, frozen=True):
 
     @property
     def remembered_slots(self) -> int | None:
-        return None if self.event_id is None else self.event_window or USUAL_EVENT_WINDOW
+        return self.event_window or (USUAL_EVENT_WINDOW if self.event_id else None)
+
+    @property
+    def keys_are_ids(self) -> bool:
+        """A change stream has a window without an `event_id`: its messages' keys are the ids."""
+        return self.event_id is None and self.event_window is not None
 
 
 class InputSettings(Table, frozen=True):
@@ -56,10 +61,11 @@ class InputSettings(Table, frozen=True):
     columns: tuple[str, ...] | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
-    multiline: bool = False
+    multiline: bool = True
     date_order: DateOrder | None = None
     encoding: Name | None = None
     escape: Literal["backslash"] | None = None
+    new_records: bool | None = None
 
 
 class LearningSettings(Table, frozen=True):

@@ -7,11 +7,13 @@ explain.py and study.py pass raw records on without opening them; no other comma
 import gc
 import logging
 import os
+import resource
 import sys
 import threading
 import warnings
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -84,7 +86,16 @@ def _thread_failed(failure: threading.ExceptHookArgs) -> None:
         log.error("%s", describe_unforeseen(failure.exc_value))
 
 
+def _forbid_core_dumps() -> None:
+    """One would put the open batch and the noise on disk."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Linux ignores that limit if it pipes dumps to a program, but then leaves the memory out.
+    with suppress(OSError):
+        Path("/proc/self/coredump_filter").write_text("0")
+
+
 def main() -> None:
+    _forbid_core_dumps()
     # The matrices are small: more threads only burn CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A slice of records is a few thousand short-lived tuples, which need no collecting.

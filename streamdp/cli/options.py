@@ -21,6 +21,7 @@ class Flag(NamedTuple):
     metavar: str | None  # None for a switch; "A,B" for a list; "K=V" for pairs
     help: str
     key: str | None = None  # the setting, if it is not named like the flag
+    off: str | None = None  # the opposite of a switch
 
     @property
     def variable(self) -> str:
@@ -47,13 +48,16 @@ FORMAT = [
     Flag("--date-order", "dmy|mdy", "How to read 01/02/2024. Default: as each field shows."),
     Flag("--encoding", "NAME", "Of a file, such as cp1251. Default: UTF-8."),
     Flag("--escape", "backslash", 'A quote inside a CSV cell is written \\", as Spark does.'),
-    Flag("--multiline", None, "Quoted CSV cells may hold line breaks."),
+    Flag(
+        "--multiline", None, "Quoted CSV cells may hold line breaks. Default.", off="--no-multiline"
+    ),
 ]
 RECORDS = [
     Flag("--label", "FIELD", "The field to predict."),
     Flag("--ignore", "A,B", "Fields to leave out, such as ids."),
     Flag("--event-id", "FIELD", "An event whose id, in this field, comes again counts once."),
     Flag("--event-window", "N", "Remember an id for N further records. Default 1000000."),
+    Flag("--new-records", None, "The input only looks like a used one: learn from all of it."),
     Flag("--seed", "N", "Repeatable, and NOT private."),
 ]
 TERMS = [
@@ -83,7 +87,7 @@ RUNNING = [
 ]
 PUBLISHING = [
     Flag("--state", "DIR", "Durable state. DIR/model.json is the newest model."),
-    Flag("--warm-start", "MODEL", "Begin a new state from a published model, on new records."),
+    Flag("--warm-start", "DIR", "Begin from an old state's model, or a model's file."),
     Flag("--publish-interval", "SECONDS", "The least time between publications. Default 1."),
     Flag("--stdout", "last|all|none", "Which models are printed. Default last."),
 ]
@@ -109,7 +113,8 @@ def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:
             if flag.metavar:
                 kind = {"metavar": flag.metavar, "multiple": bool(reader), "callback": reader}
                 kind["type"] = _WholeText() if flag.metavar == "A,B" else str
-            option = click.option(flag.name, key, envvar=flag.variable, help=flag.help, **kind)
+            names = f"{flag.name}/{flag.off}" if flag.off else flag.name
+            option = click.option(names, key, envvar=flag.variable, help=flag.help, **kind)
             command = option(command)
         return command
 

@@ -1,4 +1,4 @@
-"""Splits one line of a delimited file into the texts of its columns."""
+"""Splits one record of a delimited file into the texts of its columns."""
 
 import csv
 import re
@@ -7,9 +7,6 @@ from functools import lru_cache
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.text import csv_text
-from streamdp.limits import MAX_RECORD_BYTES
-
-_ESCAPE = re.compile(rb'\\(["\\])')
 
 
 def split_cells(line: bytes, delimiter: str) -> list[str] | Rejection:
@@ -38,13 +35,6 @@ def _split_padded(text: str, delimiter: str) -> list[str] | Rejection:
         cells.append(cell[2] if cell[1] is None else cell[1].replace('""', '"'))
         position = cell.end()
     return cells
-
-
-def without_escapes(line: bytes) -> bytes:
-    """A line whose quotes are escaped by backslashes, as one whose quotes are doubled."""
-    if len(line) > MAX_RECORD_BYTES:  # it was cut short, and must stay too long
-        return line
-    return _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], line)
 
 
 @lru_cache(maxsize=16)

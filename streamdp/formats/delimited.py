@@ -1,4 +1,4 @@
-"""Reads records that are each one line of CSV, or of a file with another delimiter."""
+"""Reads records that are each one row of CSV, or of a file with another delimiter."""
 
 from collections.abc import Sequence
 from dataclasses import replace

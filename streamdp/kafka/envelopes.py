@@ -47,6 +47,8 @@ def debezium_row(record: Record, snapshot_counts: bool) -> Record:
         return ONLY_CONNECT_JSON if _has_schema(record) else NOT_AN_ENVELOPE
     if operation == "r" and not snapshot_counts:
         return LATE_SNAPSHOT
+    if operation == "c" and _follows_a_delete(envelope.get("source")):
+        return KEY_CHANGE
     schema = field_schemas(record.get("schema")).get("after")
     return _row(schema, envelope.get("after"), NOT_AN_ENVELOPE)
 
@@ -59,6 +61,12 @@ def missing_setting(record: Record) -> Rejection | None:
     if envelope.get("op") in _NEW_ROWS + _OTHER_CHANGES and envelope.keys() & {"before", "after"}:
         return NEEDS_DEBEZIUM
     return NEEDS_CONNECT_JSON if _has_schema(record) else None
+
+
+def _follows_a_delete(source: Any) -> bool:
+    """SQL Server logs a change of key as two events of one change: a delete, then a create."""
+    is_sql_server = isinstance(source, dict) and source.get("connector") == "sqlserver"
+    return is_sql_server and source.get("event_serial_no") == 2
 
 
 def _has_schema(record: dict[str, Any]) -> bool:

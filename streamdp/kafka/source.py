@@ -1,18 +1,21 @@
 """Kafka as a Source: all partitions of some topics, with offsets claimed in a group."""
 
+import logging
 import threading
 import time
 import uuid
 from concurrent.futures import Future
+from typing import Any
 
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.kafka.claims import Claims, hold_all
-from streamdp.kafka.client import NO_EPOCH, Place, open_client
+from streamdp.kafka.client import NO_EPOCH, Place, Records, open_client
 from streamdp.kafka.config import client_config
 from streamdp.kafka.feed import Feed
+from streamdp.kafka.keys import with_keys
 from streamdp.kafka.logs import Truncated, truncated
 from streamdp.kafka.outages import OutageWatch
 from streamdp.kafka.reader import Reader
@@ -23,7 +26,9 @@ from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk, Health, Start
-from streamdp.sources.ledger import KafkaEntry, Ledger
+from streamdp.sources.ledger import KafkaEntry, Ledger, topic_of
+
+log = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 60
 # A change of leader interrupts reading for a moment. That is not an outage.
@@ -50,6 +55,11 @@ class KafkaSource:
         self._config = client_config(settings.kafka)
         self._preparer = Preparer(settings, self._config.registry)
         self._decoder = ValueDecoder()
+        if settings.privacy.keys_are_ids:
+            log.info(
+                "each message's key is taken to name a row, which counts once. If messages with "
+                "one key are different events, pass --event-id or --new-records"
+            )
         self._started = False
         self._outages = OutageWatch(self.health, _OUTAGE_SECONDS, "reading from Kafka again")
 
@@ -125,7 +135,7 @@ class KafkaSource:
                 partitions,
                 plan.start.offsets,
                 plan.entry.epochs,
-                payloads=lambda records: records.payloads(self.largest_value),
+                payloads=self._payloads,
             )
             self._feed = Feed(reader, self._preparer)
             return plan.start
@@ -137,6 +147,12 @@ class KafkaSource:
             group.leave()
             client.close()
             raise
+
+    def _payloads(self, records: Records) -> list[Any]:
+        payloads = records.payloads(self.largest_value)
+        if self._settings.privacy.keys_are_ids:
+            return with_keys(topic_of(records.stream), records.keys, payloads)
+        return payloads
 
     def _update_health(self) -> None:
         health = self.health

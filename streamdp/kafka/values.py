@@ -8,6 +8,7 @@ import importlib.util
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -25,6 +26,7 @@ from streamdp.kafka.envelopes import (
     debezium_row,
     missing_setting,
 )
+from streamdp.kafka.keys import Keyed
 from streamdp.kafka.registry import BodyReader, Registry, RegistryConfig
 from streamdp.schema.layout import Layout
 from streamdp.settings import Settings
@@ -79,6 +81,7 @@ class Wrapped(NamedTuple):
 
     unwrap: Callable[[Record], Record]
     value: bytes | Framed | Rejection
+    event_id: str | None  # from the message's key, if that serves as one
 
 
 _Readers = dict[int | UUID, BodyReader | Rejection]
@@ -109,6 +112,9 @@ class Preparer:
             return without_headers(chunk)
         readers: _Readers = {}
         only_framed, payloads = self._format == "avro", chunk.payloads
+        ids: Sequence[str | None] = [None] * len(payloads)
+        if payloads and type(payloads[0]) is Keyed:
+            ids, payloads = zip(*payloads, strict=True)
         # The least value has the least first byte, so this tells quickly that none is framed.
         if only_framed or set(map(type, payloads)) != {bytes} or min(payloads)[:1] <= _MAGIC:
             payloads = [
@@ -120,9 +126,11 @@ class Preparer:
         if self._kafka.debezium:
             early = bisect_left(chunk.offsets, self._kafka.snapshot_below)
             unwraps = [partial(debezium_row, snapshot_counts=counts) for counts in (False, True)]
-            payloads = [Wrapped(unwraps[slot < early], each) for slot, each in enumerate(payloads)]
+            payloads = [
+                Wrapped(unwraps[i < early], each, ids[i]) for i, each in enumerate(payloads)
+            ]
         elif self._kafka.connect_json:
-            payloads = [Wrapped(connect_row, each) for each in payloads]
+            payloads = list(map(Wrapped, repeat(connect_row), payloads, ids))
         return chunk._replace(payloads=payloads)
 
     def _unframe(self, value: bytes, readers: _Readers) -> bytes | Framed | Rejection:
@@ -186,6 +194,8 @@ class ValueDecoder:
         for slot in _perhaps_wrapped(rows, layout):
             if advice := missing_setting(self.open(payloads[slot])):
                 rows.rejections[slot], rows.labels[slot] = advice, REJECTED
+        if payloads and type(payloads[0]) is Wrapped and payloads[0].event_id:
+            rows.event_ids = [each.event_id for each in payloads]
         return rows
 
     def open(self, payload: Any) -> Record:

@@ -16,6 +16,10 @@ from streamdp.privacy.plan import Plan
 
 Keys = Sequence[str | None]
 
+# A crash has a slow topic's open batch read again, long after the other topics have gone past it.
+# However short the window, the repeats in it must still be known by then.
+REREAD_SLOTS = 1_000_000
+
 
 class Charges(Secret):
     """The people and the events of one open batch."""
@@ -35,6 +39,8 @@ class Gate(Secret):
 
     def __init__(self, plan: Plan, counts: Counts, log: EventLog | None, clock: Clock) -> None:
         cap, window = plan.max_per_person, plan.event_window
+        if window is not None and plan.topic_epsilon:
+            window += REREAD_SLOTS
         self._cap = None if cap is None else Cap(cap, counts)
         self._events = None if window is None else EventIds(window, counts.hash_key, log)
         self.periods = None if plan.period_seconds is None else Periods(plan, counts, clock)

@@ -106,6 +106,11 @@ class Plan:
         return self.max_per_person is not None or self.event_window is not None
 
     @property
+    def covers_repeats(self) -> bool:
+        """Whether a record may come again for free, as one more under its person's only cap."""
+        return self.max_per_person is not None and self.period_seconds is None
+
+    @property
     def names_delta(self) -> float:
         return self.delta * NAMES_DELTA_SHARE if self.finds_names else 0.0
 
@@ -133,6 +138,12 @@ class Plan:
             return Loss(periods * self.epsilon, 0.0)
         epsilon = least_epsilon(periods * self.rho, self.delta - self.names_delta)
         return Loss(epsilon, min(1.0, self.delta + (periods - 1) * self.names_delta))
+
+    def epsilon_for(self, part: float) -> float:
+        """At the same δ, of streams between which only this part of the budget is spent."""
+        if self.rho is None:
+            return self.epsilon * part
+        return min(self.epsilon, least_epsilon(self.rho * part, self.delta - self.names_delta))
 
     def allows(self, periods: int) -> bool:
         """Three periods of 0.1 are within a limit of 0.3, however floats round them."""

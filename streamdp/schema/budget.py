@@ -8,6 +8,8 @@ from streamdp.schema.messages import Stage
 from streamdp.schema.scores import SCORES_PART
 from streamdp.schema.spec import ModelSpec
 
+FEEDBACK_SHARE = 0.02
+
 
 def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[str, float]:
     if spec.local:
@@ -19,7 +21,7 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
             "mean": (0.04 if stage.settled else 0.06) * stage.find_mean,
             "correlations": 0.04 * stage.find_correlations,
             "pairs": 0.08 * bool(stage.candidates),
-            "feedback": 0.02 * stage.feedback,
+            "feedback": FEEDBACK_SHARE * stage.feedback,
             "names": 0.25 * voting,
             "unknown": 0.02 * stage.count_unknown,
             "watch histograms": 0.015 * bool(stage.watch and stage.watch.edges),
@@ -31,6 +33,16 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
     quality = spec.settings.privacy.quality_share
     measures = {"quality": quality * (1 - SCORES_PART), "scores": quality * SCORES_PART}
     return {name: part * (1 - quality) for name, part in parts.items()} | measures
+
+
+def removal_part(spec: ModelSpec) -> float:
+    """The most of its budget, in any stage, that lies between a record and an empty slot.
+
+    That is all of a tally's share, and at most half of any other: see privacy/README.md.
+    """
+    quality = spec.settings.privacy.quality_share
+    tallies = quality * (1 - SCORES_PART) + FEEDBACK_SHARE * (1 - quality)
+    return tallies + (1 - tallies) / 2
 
 
 def watch_shares(shares: Mapping[str, Share]) -> dict[str, Share]:

@@ -19,6 +19,7 @@ def fixed_settings(settings: Settings, bands: int) -> Settings:
             classes=source.classes,
             ignore=tuple(sorted(source.ignore)),
             format="reports" if source.format == "reports" else "auto",
+            multiline=False,  # as every state and every worker's digest has it
         ),
         features=settings.features,
         fields=settings.fields,
@@ -41,4 +42,7 @@ def differences(fixed: Settings, stored: Settings) -> str:
     for table in "privacy", "input", "learning":
         ours = asdict(getattr(fixed, table))
         names += [key for key in ours if getattr(getattr(stored, table), key) != ours[key]]
+    # A state may turn to a change stream, or from one, as it may to any other input.
+    if fixed.privacy.keys_are_ids != stored.privacy.keys_are_ids:
+        names = [name for name in names if name != "event_window"]
     return ", ".join(names)

@@ -110,7 +110,7 @@ def may_have_lost_digits(value: object) -> bool:
         if "." not in value or not (printed := _PRINTED_FLOAT.fullmatch(value.strip())):
             return False
         decimals, exponent = printed.groups("0")
-        return int(exponent) > len(decimals) or abs(float(value)) >= EXACT_IN_FLOAT
+        return int(exponent) > len(decimals) or abs(float(printed[0])) >= EXACT_IN_FLOAT
     if isinstance(value, np.float32):
         return abs(float(value)) >= _EXACT_IN_FLOAT32
     return isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT

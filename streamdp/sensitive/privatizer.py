@@ -82,6 +82,7 @@ class Privatizer(Secret):
         self.pending += len(payloads)
         if self.pending % self._slice == 0:
             self._measure(snapshot)
+        repeats = sorted(set(repeats).difference(rows.routine_slots)) if repeats else []
         return {**rows.problems, **dict.fromkeys(repeats, REPEAT)}
 
     def close(self, snapshot: Snapshot, *, final: bool = False) -> Update:

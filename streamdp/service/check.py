@@ -12,12 +12,13 @@ from streamdp.errors import StreamdpError
 from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
 from streamdp.formats.reasons import MISTYPED_CLASS
+from streamdp.limits import LEAST_HOLDERS
 from streamdp.remote.reports import ReportBatcher
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.spec import ModelSpec
 from streamdp.service import memory
-from streamdp.service.field_table import LEAST_HOLDERS, FieldRow, Sample, as_text
+from streamdp.service.field_table import FieldRow, Sample, as_text
 from streamdp.service.http import parse_address
 from streamdp.service.inputs import FileInput, check_input, open_file
 from streamdp.settings import Settings

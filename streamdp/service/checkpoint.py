@@ -23,6 +23,12 @@ class Checkpoint(Struct, frozen=True):
     updated_at: float
     counts_lost: bool = False
 
+    @property
+    def is_binding(self) -> bool:
+        """A first try that never met a record, and never answered a worker, binds nothing."""
+        answered = self.ledger.with_workers and self.learner.step
+        return bool(self.learner.records or self.learner.lost or answered)
+
 
 class _Position(Struct):
     """Format 1's ledger."""

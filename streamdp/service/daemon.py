@@ -113,14 +113,16 @@ class Daemon:
             self._status.health = source.health
             quiet = not (chunks or source.health.held_up)
             ending = source.ended or (stopping and quiet)
-            if ending or (quiet and not source.health.mid_record and pipeline.period_is_over):
+            # So would flushing where a writer's buffer happened to end, inside a record.
+            dry = quiet and not source.health.mid_record
+            if source.ended or (dry and (stopping or pipeline.period_is_over)):
                 self._advance(pipeline.flush(final=True))
             self._note_halt(pipeline.halted)
             if ending:
                 return
             if not quiet:
                 arrived_at = now
-            elif flush_after is not None and now - arrived_at >= flush_after:
+            elif dry and flush_after is not None and now - arrived_at >= flush_after:
                 self._advance(pipeline.flush(final=False))
             for output in self._outputs:
                 output.check()

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from streamdp.privacy.events import Progress
 from streamdp.privacy.people import Period
 from streamdp.service.checkpoint import from_format_1
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 DATABASE = "state.db"
 TABLES = [
     "CREATE TABLE checkpoints (confirmed INTEGER PRIMARY KEY, body BLOB, sha256 BLOB)",
@@ -26,7 +26,7 @@ TABLES = [
     "CREATE TABLE hash_key (key BLOB NOT NULL)",
     "CREATE TABLE seal (people INTEGER NOT NULL, sha256 BLOB NOT NULL)",
 ]
-TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES}
+TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES, 3: TABLES}
 # Only a state with periods or event ids has these.
 OPTIONAL_TABLES = [
     "CREATE TABLE marks (body BLOB NOT NULL)",
@@ -120,6 +120,17 @@ def inspect(folder: Path, *, people: bool) -> Contents:
         with _read_only(path) as db:
             db.execute("BEGIN")
             return _checked(db, folder, people)
+
+
+@contextmanager
+def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, int, bytes]]]]:
+    """The checked contents and the rows of event ids, as of one moment."""
+    with ExitStack() as stack:
+        with explained(folder):
+            db = stack.enter_context(_read_only(folder / DATABASE))
+            db.execute("BEGIN")
+            contents = _checked(db, folder, people=True)
+        yield contents, db.execute("SELECT * FROM events") if contents.marks else ()
 
 
 def _beside(path: Path, suffix: str) -> Path:

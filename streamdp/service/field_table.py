@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdp.formats.base import Decoder
+from streamdp.limits import LEAST_HOLDERS
 from streamdp.privacy.matrix import Array
 from streamdp.schema.codes import is_plain
 from streamdp.schema.dates import DAY, SPREADSHEET_1970
@@ -27,7 +28,6 @@ from streamdp.training import codes, identifiers
 from streamdp.training.kinds import EPOCH_SECONDS, Profile, time_scale
 from streamdp.training.verdicts import meaning
 
-LEAST_HOLDERS = 50  # of a name that is neither declared nor in a header
 NOTABLE = 0.02  # of a field's values
 LEAST_TO_JUDGE = 20  # values
 

@@ -8,6 +8,7 @@ from streamdp.errors import SettingsError
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
 from streamdp.sources.file import FileSource
+from streamdp.sources.repeats import RepeatRule
 
 
 class FileInput(NamedTuple):
@@ -37,7 +38,9 @@ def check_input(settings: Settings, file: FileInput) -> None:
         raise SettingsError("--kafka needs --topic")
 
 
-def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
+def open_file(
+    settings: Settings, path: str | None, stream: str = "", repeats: RepeatRule | None = None
+) -> Source:
     names = [
         settings.input.label,
         settings.privacy.person,
@@ -46,7 +49,9 @@ def open_file(settings: Settings, path: str | None, stream: str = "") -> Source:
     ]
     expected = [name for name in names if name is not None]
     stored = settings.service.state is not None
-    return FileSource(path, settings.input, stream=stream, expected=expected, stored=stored)
+    return FileSource(
+        path, settings.input, stream=stream, expected=expected, stored=stored, repeats=repeats
+    )
 
 
 def without_pass(stream: str) -> str:
@@ -67,6 +72,12 @@ def check_scale_out(settings: Settings) -> None:
         raise SettingsError(
             "--event-id cannot be combined with workers: two copies of an event could reach two "
             "of them, and both would count. Use one `streamdp run` without --updates-topic"
+        )
+    if settings.privacy.keys_are_ids:
+        raise SettingsError(
+            "workers cannot tell that a change stream sends a row again, since they remember no "
+            "keys. Use one `streamdp run` without --updates-topic or, if every message is a new "
+            "event, pass --new-records"
         )
     if settings.privacy.passes > 1:
         raise SettingsError("--passes cannot be combined with workers, which read a record once")

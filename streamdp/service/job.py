@@ -17,9 +17,8 @@ from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.daemon import Daemon, Stop
 from streamdp.service.history import History
 from streamdp.service.inputs import FileInput, check_input, open_file, without_pass
-from streamdp.service.origin import past, refuse_inherited_name, refuse_resuming
+from streamdp.service.origin import load_origin, past, refuse_inherited_name, refuse_resuming
 from streamdp.service.outputs import EveryModelPrinted, ModelFile, Output, print_document
-from streamdp.service.recovery import load_origin
 from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.settings import Settings
@@ -27,6 +26,7 @@ from streamdp.sources.base import Source
 from streamdp.sources.ledger import APPENDED, UNNAMED, Ledger
 from streamdp.sources.passes import PassesSource
 from streamdp.sources.rejections import RejectionLog
+from streamdp.sources.repeats import EventWindow, RepeatRule
 from streamdp.training.tuning import default_batch_size
 
 log = logging.getLogger(__name__)
@@ -77,13 +77,24 @@ class Job:
             return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append
         if settings.privacy.passes == 1:
-            return open_file(settings, file.path, stream)
-        return PassesSource(
-            lambda name: open_file(settings, file.path, name), stream, settings.privacy.passes
-        )
+            return open_file(settings, file.path, stream, self._repeat_rule())
+
+        def open_pass(name: str, is_first: bool) -> Source:
+            return open_file(settings, file.path, name, self._repeat_rule() if is_first else None)
+
+        return PassesSource(open_pass, stream, settings.privacy.passes)
+
+    def _repeat_rule(self) -> RepeatRule | None:
+        """None where a repeat costs nothing: it is under a cap, or is noisy already."""
+        plan = self._spec.plan
+        if self._spec.local or plan.covers_repeats:
+            return None
+        size = plan.event_window
+        window = EventWindow(size, lambda: self._store.progress.slots) if size else None
+        return RepeatRule(not self._settings.input.new_records, window)
 
     def _refuse_used_input(self, file: FileInput, stored: Checkpoint | None) -> None:
-        origin = load_origin(self._settings.learning.warm_start, stored)
+        origin = load_origin(self._spec, stored)
         ledger = past(origin, stored.ledger if stored else Ledger())
         if file.append is not None:
             refuse_inherited_name(ledger, file.append)

@@ -1,22 +1,65 @@
-"""Keeps a warm-started state from the inputs that its origin, or any model before it, has used."""
+"""Keeps a warm-started state from the records that its origin, or any model before it, has used."""
 
 from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError
 from streamdp.schema.document import Document
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.predictor import load_document
+from streamdp.service.checkpoint import Checkpoint
+from streamdp.service.database import DATABASE, damaged
 from streamdp.service.inputs import without_pass
-from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, Ledger
+from streamdp.service.store import read_checkpoint
+from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, Ledger, topic_of
 
 
-def past(origin: Document | None, ledger: Ledger) -> Ledger:
+class Origin(NamedTuple):
+    document: Document
+    ledger: Ledger  # without the old state's folder, only the document's offsets
+    folder: Path | None = None
+    has_same_ids: bool = False  # the folder has every event id that the new state would remember
+
+
+def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
+    """A service keeps its settings across restarts, by when the old state may be gone."""
+    if not (given := spec.settings.learning.warm_start) or (stored and stored.is_binding):
+        return None
+    path = Path(given, "model.json") if Path(given).is_dir() else Path(given)
+    document = load_document(path)
+    if (folder := _state_folder(path)) is None:
+        return Origin(document, Ledger(document.offsets))
+    old = read_checkpoint(folder)
+    if document.id == old.learner.id and document.step > old.learner.step:
+        raise damaged(folder, f"{path.name} is newer than the database")
+    before, now = old.fixed.privacy, spec.fixed.privacy
+    has_same_ids = before.event_id == now.event_id and (
+        0 < (now.event_window or 0) <= (before.event_window or 0)
+    )
+    ledger = replace(old.ledger, offsets=_furthest(document.offsets, old.ledger.offsets))
+    if not has_same_ids:
+        ledger = replace(ledger, runs=ledger.runs.without_slots())
+    return Origin(document, ledger, folder, has_same_ids)
+
+
+def past(origin: Origin | None, own: Ledger) -> Ledger:
     """Kafka goes on after the origin's offsets. Its files are kept by name, and cannot go on."""
-    offsets = dict(ledger.offsets)
-    for stream, offset in origin.offsets.items() if origin else ():
-        name = INHERITED + stream.removeprefix(INHERITED) if "/" in stream else stream
-        offsets[name] = max(offset, offsets.get(name, 0))
-    return replace(ledger, offsets=offsets)
+    if origin is None:
+        return own
+    old, ids = origin.ledger, origin.ledger.kafka.topic_ids | own.kafka.topic_ids
+    remade = {topic for topic, id in old.kafka.topic_ids.items() if id != ids[topic]}
+    inherited = ({_as_inherited(s): n} for s, n in old.offsets.items() if topic_of(s) not in remade)
+    origins = (replace(old.kafka, origins=()), *old.kafka.origins) if origin.folder else ()
+    return replace(
+        own,
+        offsets=_furthest(own.offsets, *inherited),
+        files={_as_inherited(stream): entry for stream, entry in old.files.items()},
+        kafka=replace(own.kafka, topic_ids=ids, origins=origins),
+        runs=old.runs,
+    )
 
 
 def refuse_inherited_name(ledger: Ledger, appended: str) -> None:
@@ -33,6 +76,27 @@ def refuse_resuming(ledger: Ledger) -> None:
             "--resume cannot skip the records that the model of --warm-start has learned from. "
             "Give the new model only records that are new, with --append and a new name"
         )
+
+
+def _state_folder(model: Path) -> Path | None:
+    """That of a model which lies where its state published it."""
+    folder = model.resolve().parent
+    if folder.name == "history":
+        folder = folder.parent
+    elif model.resolve().name != "model.json":
+        return None
+    return folder if (folder / DATABASE).exists() else None
+
+
+def _as_inherited(stream: str) -> str:
+    return INHERITED + stream.removeprefix(INHERITED) if "/" in stream else stream
+
+
+def _furthest(*positions: dict[str, int]) -> dict[str, int]:
+    furthest: dict[str, int] = {}
+    for offsets in positions:
+        furthest |= {s: max(offset, furthest.get(s, 0)) for s, offset in offsets.items()}
+    return furthest
 
 
 def _inherited(ledger: Ledger) -> Collection[str]:

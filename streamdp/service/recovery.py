@@ -13,7 +13,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.predictor import load_document
 from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import damaged
-from streamdp.service.origin import past
+from streamdp.service.origin import load_origin, past
 from streamdp.service.store import Store
 from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger, surviving
@@ -40,7 +40,7 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
     confirmed, unconfirmed = store.load(confirmed=True), store.load(confirmed=False)
     if newest := unconfirmed or confirmed:
         changed = differences(spec.fixed, newest.fixed)
-        if changed and _is_binding(newest):
+        if changed and newest.is_binding:
             raise PrivacyError(
                 f"the state in {store.folder} was made with other settings for {changed}. "
                 "Restore them, or use a new folder on records that this one has not seen"
@@ -48,10 +48,11 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         if newest.counts_lost:
             raise PrivacyError(COUNTS_LOST)
     published = _published(store.folder)
-    path = spec.settings.learning.warm_start
-    if (origin := load_origin(path, newest)) is None and path:
+    if (origin := load_origin(spec, newest)) is None and spec.settings.learning.warm_start:
         log.info("this state has learned already, so --warm-start is not used")
-    warm = warm_state(spec, origin) if origin else None
+    warm = warm_state(spec, origin.document) if origin else None
+    if origin and origin.folder and origin.has_same_ids:
+        store.inherit_events(origin.folder)
 
     ledgers = (
         past(origin, confirmed.ledger if confirmed else Ledger()),
@@ -68,18 +69,21 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
     if unconfirmed and not start.keep_unconfirmed:
         store.drop_unconfirmed_events()
     # The records of a file are the operator's to choose, but a topic may repeat an origin's events.
-    inherits_events = origin and origin.privacy.event_window and spec.settings.kafka.servers
-    if spec.plan.event_window is not None and (start.rolled_back or inherits_events):
+    lacks_ids = origin and origin.document.privacy.event_window and not origin.has_same_ids
+    missed_events = start.rolled_back or (lacks_ids and spec.settings.kafka.servers)
+    if spec.plan.event_window is not None and missed_events:
         store.doubt_events(spec.plan.event_window)
 
     before = surviving(*ledgers, start.keep_unconfirmed)
     with_workers = spec.settings.kafka.updates_topic is not None
     ledger = replace(before, offsets=before.offsets | start.offsets, with_workers=with_workers)
-    if origin:
+    if origin and origin.folder:
+        log.info("starting from the model %s, and from what its state has used", origin.document.id)
+    elif origin:
         log.info(
-            "starting from the model %s. The guarantee holds only if that model, and any that it "
-            "started from, learned from none of the records to come",
-            origin.id,
+            "starting from the model %s. Without its state's folder, it is up to you that it, and "
+            "any that it started from, learned from none of the records to come",
+            origin.document.id,
         )
     if warm or kept is None or differences(spec.fixed, kept.fixed):
         return Recovered(Learner(spec, warm), ledger, now)
@@ -93,17 +97,6 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         return Recovered(learner, ledger, kept.updated_at)
     stored = None if unconfirmed else before
     return Recovered(learner, ledger, kept.updated_at, bytes(kept.document), stored)
-
-
-def load_origin(path: str | None, stored: Checkpoint | None) -> Document | None:
-    """A service keeps its settings across restarts, by when the old model's file may be gone."""
-    return load_document(path) if path and not (stored and _is_binding(stored)) else None
-
-
-def _is_binding(checkpoint: Checkpoint) -> bool:
-    """A first try that never met a record, and never answered a worker, binds nothing."""
-    answered = checkpoint.ledger.with_workers and checkpoint.learner.step
-    return bool(checkpoint.learner.records or checkpoint.learner.lost or answered)
 
 
 def _published(folder: Path | None) -> Document | None:

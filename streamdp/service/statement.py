@@ -4,8 +4,8 @@ import datetime
 from importlib.metadata import version
 from typing import Any
 
-from streamdp.schema.budget import stage_fractions
-from streamdp.schema.claims import lifetime_claim, what_an_attacker_learns
+from streamdp.schema.budget import removal_part, stage_fractions
+from streamdp.schema.claims import lifetime_claim, rounded_up, what_an_attacker_learns
 from streamdp.schema.document import Document, Guarantee, guarantee_of
 from streamdp.schema.spec import ModelSpec
 from streamdp.service.inputs import without_pass
@@ -21,16 +21,19 @@ NOT_COVERED = [
     "number, order, partitions, offsets and arrival times of records. These are taken as public.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
     "that the record at some position was rejected, though never what it held. The folder's keyed "
-    "hashes let whoever reads it test a guess at a person's key, at an event's id, or at all of "
+    "hashes let whoever reads it test a guess at a person's key, at an event's id, or at a run of "
     "a file's records.",
     "A score, which tells about the record that was scored.",
-    "Timing, and anyone who can read the process's memory or the source itself.",
+    "Timing, and anyone who can read the process's memory or the source itself. When a pipe's "
+    "writer sends whole blocks, arrival times tell of the records' lengths.",
     "Other models trained on the same records.",
-    "A file or pipe that is read again under another name, or against copied or restored state, or "
-    "in another order or from another line on its first resumption after release 1.0.0. Unpaired "
-    "quotes in multi-line CSV, and an early record that passes for a CSV header. With Kafka, a "
-    "copied, restored or empty state, if the group's offsets are lost or reset, or it is started "
-    "in another group.",
+    "With a file or pipe: used records that come again shuffled, edited, in a short stretch or "
+    "with --new-records; copied or restored state; the first resumption after release 1.0.0; and "
+    "an early record that passes for a CSV header. With Kafka: a copied, restored or empty state, "
+    "if the group's offsets are lost or reset, or it is started in another group.",
+    "In a change stream: a row that has no key, or that comes under a new key, unless Debezium "
+    "marks that as a change of key. Debezium for SQL Server does so only by the event_serial_no "
+    "of its envelope.",
 ]
 
 
@@ -51,6 +54,7 @@ def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str,
         "delta": guarantee.delta,
         "unit": guarantee.unit,
         "max_per_person": guarantee.max_per_person,
+        "add_or_remove": _add_or_remove(spec, guarantee),
         "lifetime_epsilon": guarantee.lifetime_epsilon,
         "lifetime": _lifetime(spec, guarantee),
         "events": _events(spec),
@@ -89,6 +93,23 @@ def _sources(spec: ModelSpec, document: Document) -> list[str]:
     return list(dict.fromkeys(sources))
 
 
+def _add_or_remove(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+    if spec.local or not guarantee.private:
+        return None
+    plan, unit = spec.plan, guarantee.unit
+    epsilon = plan.epsilon_for(removal_part(spec))
+    gradients = plan.epsilon_for(1 / 2 if plan.pure else 1 / 4)
+    claim = (
+        f"The guarantee is for replacing one {unit}'s data. Opacus and InterpretML state ε for "
+        f"adding or removing one {unit}. In those terms, the same noise gives ε = "
+        f"{rounded_up(epsilon)} at the same δ{' in each period' * bool(plan.period_seconds)}. "
+        "For the gradients alone, which is all that Opacus accounts for, it gives ε = "
+        f"{rounded_up(gradients)}. Both figures assume that the number and order of records are "
+        "public, and that a removed record leaves an empty slot in its batch."
+    )
+    return {"epsilon": epsilon, "delta": plan.delta, "gradients_epsilon": gradients, "claim": claim}
+
+
 def _lifetime(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
     if guarantee.period_seconds is None:
         return None
@@ -107,11 +128,19 @@ def _events(spec: ModelSpec) -> dict[str, Any] | None:
     field, window = spec.settings.privacy.event_id, spec.plan.event_window
     if window is None:
         return None
+    name = f"the field {field!r}" if field else "its message's topic and key"
     claim = (
-        f"An event is named by the field {field!r}. Only its first copy counts, so the guarantee "
+        f"An event is named by {name}. Only its first copy counts, so the guarantee "
         f"covers all its copies together. An id is remembered for at least {window:,} further "
-        "records after each copy, and across restarts. A record without an id is not used."
+        "records after each copy, and across restarts. "
     )
+    if field:
+        claim += "A record without an id is not used."
+    else:
+        claim += (
+            "A message without a key is an event of its own. So is each that was read with "
+            "--new-records, or by release 1.1 or earlier."
+        )
     return {"field": field, "window": window, "claim": claim}
 
 
@@ -131,11 +160,11 @@ def _protected(spec: ModelSpec) -> str:
             f"person's records are used{each}. Replacing the contents of all their records{scope} "
             f"changes the odds of anything published by at most {bound}. So does putting "
             "empty records in their places, key and all"
-            + ", and in those of every copy of them" * bool(privacy.event_id)
+            + ", and in those of every copy of them" * bool(spec.plan.event_window)
             + ": a person's presence is covered, given the stream's length and times."
             + " The lifetime figure is for their records in all periods." * bool(privacy.per)
         )
-    if privacy.event_id is not None:
+    if spec.plan.event_window is not None:
         return (
             "Each event: the guarantee is per record, and an event's copies are one record. "
             "Replacing the contents of all of them, apart from the id, changes the odds of "

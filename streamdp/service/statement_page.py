@@ -33,9 +33,11 @@ def as_text(statement: dict[str, Any]) -> str:
         )
     if not statement["private"]:
         guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
+    comparable = statement["add_or_remove"]
     sections = {
         "The model": _subject(statement),
         "Guarantee": [guarantee],
+        "Compared with other libraries": [comparable["claim"]] if comparable else [],
         "What an attacker can learn": [" ".join(statement["attacker"])],
         "Who is protected": [statement["protected"]],
         "Repeated events": [statement["events"]["claim"]] if statement["events"] else [],

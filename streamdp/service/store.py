@@ -29,6 +29,7 @@ from streamdp.service.database import (
     explained,
     inspect,
     sha256,
+    stored_events,
 )
 
 _EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
@@ -124,6 +125,18 @@ class Store:
                 self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
             marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
             marks.forget_until = 0  # nor has that step moved the window
+
+    def inherit_events(self, folder: Path) -> None:
+        """Those that another state has exposed, in place of its own, with the key to them."""
+        with stored_events(folder) as (old, rows), explained(self.folder):
+            self._marks()
+            self._contents.marks = old.marks or Marks()
+            self.hash_key = self._contents.hash_key = old.hash_key
+            db = self._writer()
+            db.execute("UPDATE hash_key SET key = ?", [old.hash_key])
+            db.execute("DELETE FROM events")
+            db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        self.drop_unconfirmed_events()
 
     def doubt_events(self, window: int) -> None:
         """Some ids are lost. After a whole window, they would have been forgotten anyway."""

@@ -72,3 +72,20 @@ class Fingerprint:
             f"the first {used:,} records of this input are not those that the state has used under "
             f"its name: it was reordered, edited or replaced. {_WAY_ON}"
         )
+
+
+class Beginning:
+    """Is shown another input's records in turn, and tells if they open with the used ones."""
+
+    def __init__(self, key: bytes, digest: bytes, used: int) -> None:
+        self._hash, self._digest = hmac.new(key, digestmod="sha256"), digest
+        self.used = self._left = used
+
+    def is_completed_by(self, records: Sequence[bytes]) -> bool:
+        if not (records := records[: self._left]):
+            return False
+        self._left -= len(records)
+        self._hash.update(b"\n".join(records))
+        unfinished = self._hash.digest()
+        self._hash.update(b"\n")
+        return self._digest in (unfinished, self._hash.digest())

@@ -35,7 +35,7 @@ class HeaderSearch:
         self._settings = settings
         self._expected = list(dict.fromkeys(expected))
         self._label = settings.label if settings.label in expected else None
-        self._delimiters = delimiters_to_try(settings, suffix)
+        self.delimiters = delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
         self._rule = HeaderRule(settings, self._expected)
         self._doubted = False
@@ -66,7 +66,7 @@ class HeaderSearch:
             )
         if self._given is not None:
             return SettingsError(
-                f"the input's first lines have no {self._delimiters[0]!r} between cells; "
+                f"the input's first lines have no {self.delimiters[0]!r} between cells; "
                 "set delimiter"
             )
         if self._doubted:
@@ -74,7 +74,7 @@ class HeaderSearch:
                 "the input has no header, or one that looks like a record because it holds a "
                 "number or a class; name the columns with --columns"
             )
-        rows = [_cells(line, mark) for line in self._lines_above for mark in self._delimiters]
+        rows = [_cells(line, mark) for line in self._lines_above for mark in self.delimiters]
         widest = max(rows, key=filled, default=[])
         closest = min(rows, key=lambda cells: len(self._missing(cells)), default=[])
         missing = self._missing(closest)
@@ -99,17 +99,17 @@ class HeaderSearch:
 
     def _use(self, given: tuple[str, ...], line: bytes) -> Header | None:
         keys = [name_key(name) for name in given]
-        for delimiter in self._delimiters:
+        for delimiter in self.delimiters:
             if [name_key(cell) for cell in _cells(line, delimiter)] == keys:
                 return Header(given, delimiter, line)
-        delimiter = self._delimiters[0]
+        delimiter = self.delimiters[0]
         is_title = len(given) > 1 and delimiter.encode() not in line
         return None if is_title else Header(given, delimiter, None)
 
     def _read_header(self, line: bytes) -> Header | None:
         splits = {
             mark: Split(_cells(line, mark), [_cells(title, mark) for title in self._lines_above])
-            for mark in self._delimiters
+            for mark in self.delimiters
         }
         least = 1 if self._expected and self._label is None else 2
         for delimiter, split in sorted(splits.items(), key=lambda item: -len(item[1].cells)):

@@ -7,6 +7,8 @@ along, so that nothing is forgotten by reading something else for a while.
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamdp.sources.runs import StoredRuns
+
 _ABANDONED_KEPT = 16
 # How the streams of files begin. No Kafka topic has a slash.
 UNNAMED, APPENDED = "input/", "append/"
@@ -24,11 +26,20 @@ class Framing(Struct, frozen=True):
     escape: str | None = None
 
 
+class OldCut(Struct, frozen=True):
+    """An input's first records, as release 1.1 or 1.0 counted them: without rows of empty cells."""
+
+    records: int = 0
+    multiline: bool = False
+
+
 class FileEntry(Struct, frozen=True):
     framing: Framing
     # A keyed hash of the used records. A state of format 1 has none, until it uses more of them.
     key: bytes = b""
     digest: bytes = b""
+    old_cut: OldCut | None = None  # None if such a release wrote the entry
+    sampled: int = 0  # the offset up to which the ledger's runs were taken
 
 
 class KafkaEntry(Struct, frozen=True):
@@ -56,6 +67,7 @@ class Ledger(Struct, frozen=True):
     token: str = ""  # unique to one commit
     # Tokens of steps that this state dropped. It has counted their people, so they are no rollback.
     abandoned: tuple[str, ...] = ()
+    runs: StoredRuns = StoredRuns()  # of the used records of all files and pipes
 
     @property
     def tokens(self) -> tuple[str, ...]:

@@ -18,9 +18,17 @@ class Lines(NamedTuple):
     numbers: Sequence[int]
 
 
+NO_LINES = Lines([], ())
+
+
+class CutInQuotes(bytes):
+    """An over-long line whose lost end held an odd number of quotes."""
+
+
 class LineSplitter:
     def __init__(self) -> None:
         self._unfinished = bytearray()
+        self._lost_quotes = 0
         self._next_number = 1
         # Decided by the first line, so that no stray byte can cut a later record in two.
         self._return_ends_line: bool | None = None
@@ -40,14 +48,17 @@ class LineSplitter:
             block = block.replace(b"\n", b" ").replace(b"\r", b"\n")
         ended = io.BytesIO(block).readlines() or [b""]  # quicker than bytes.split
         first = ended[0].removesuffix(b"\n")
-        self._unfinished += first[: max(0, _KEPT_BYTES - len(self._unfinished))]
+        room = max(0, _KEPT_BYTES - len(self._unfinished))
+        self._unfinished += first[:room]
+        self._lost_quotes += first.count(b'"', room)
         if first == ended[0]:
-            return Lines([], ())
+            return NO_LINES
         ended[0] = bytes(self._unfinished)
         self._unfinished = bytearray(b"" if block.endswith(b"\n") else ended.pop())
         texts = list(map(bytes.rstrip, ended, repeat(b"\r\n")))
         if len(ended[0]) >= _KEPT_BYTES:
-            texts[0] = ended[0]
+            texts[0] = CutInQuotes(ended[0]) if self._lost_quotes % 2 else ended[0]
+        self._lost_quotes = 0
         number = self._next_number
         self._next_number += len(texts)
         return Lines(texts, range(number, self._next_number))
@@ -55,39 +66,4 @@ class LineSplitter:
     def finish(self) -> Lines:
         """The last line, if it had no line break. DOS tools put Ctrl-Z there."""
         end = b"\r" if self._return_ends_line else b"\n"
-        return self.feed(end) if self._unfinished.strip(b"\x1a") else Lines([], ())
-
-
-class QuotedLineJoiner:
-    """Joins lines while a quote is open. A record's number is that of its first line."""
-
-    def __init__(self) -> None:
-        self._open = bytearray()
-        self._number = 0
-
-    @property
-    def is_inside_quotes(self) -> bool:
-        return bool(self._open)
-
-    def feed(self, lines: Lines) -> Lines:
-        texts, numbers = [], []
-        for text, number in zip(*lines, strict=True):
-            toggles = text.count(b'"') % 2
-            if self._open:
-                self._open += (b"\n" + text)[: max(0, _KEPT_BYTES - len(self._open))]
-                if toggles:
-                    texts.append(bytes(self._open))
-                    numbers.append(self._number)
-                    self._open.clear()
-            elif toggles:
-                self._open, self._number = bytearray(text), number
-            else:
-                texts.append(text)
-                numbers.append(number)
-        return Lines(texts, numbers)
-
-    def finish(self, lines: Lines) -> Lines:
-        texts, numbers = self.feed(lines)
-        if self._open:
-            return Lines([*texts, bytes(self._open)], [*numbers, self._number])
-        return Lines(texts, numbers)
+        return self.feed(end) if self._unfinished.strip(b"\x1a") else NO_LINES

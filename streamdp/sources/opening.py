@@ -28,8 +28,18 @@ _WHOLE_OBJECT = re.compile(rb'\{\s*(?:".*)?\}\s*', re.DOTALL)
 
 class Dialect(NamedTuple):
     decoder: Decoder
-    separators: bytes  # a line of nothing but these is not a record
-    headers: frozenset[bytes] = frozenset()  # nor is the header again, as when files are joined
+    delimiter: str | None = None  # None for JSON lines
+    headers: frozenset[bytes] = frozenset()  # no record wherever it recurs, as in joined files
+
+    @property
+    def blanks(self) -> bytes:
+        """A line of nothing but these is not a record."""
+        return _WHITESPACE.replace((self.delimiter or "").encode(), b"")
+
+    @property
+    def separators(self) -> bytes:
+        """A line of nothing but these holds no value."""
+        return _WHITESPACE + (f'"{self.delimiter}'.encode() if self.delimiter else b"")
 
 
 class Opening:
@@ -43,14 +53,15 @@ class Opening:
             settings.format == "auto" and suffix in _JSON_SUFFIXES
         )
         self._search = None if is_json else HeaderSearch(settings, expected, suffix)
+        self.delimiters = "".join(self._search.delimiters) if self._search else ""
         self._texts: list[bytes] = []
         self._numbers: list[int] = []
         self._comments = 0
         self._header: Header | None = None
 
-    def feed(self, lines: Lines, ended: bool) -> tuple[Dialect, Lines] | None:
-        """Once the dialect is known: it, and the lines from the first record on."""
-        for place, (text, number) in enumerate(zip(*lines, strict=True)):
+    def feed(self, lines: Lines, ended: bool) -> tuple[Dialect, int | None] | None:
+        """Once the dialect is known: it, and the number of the line that is no title, if any."""
+        for text, number in zip(*lines, strict=True):
             if not text.strip(_WHITESPACE):
                 continue
             after_comment = len(self._texts) == 1 and self._texts[0].startswith(_COMMENT_MARKS)
@@ -59,19 +70,16 @@ class Opening:
             self._texts.append(text)
             self._numbers.append(number)
             if dialect := self._decide():
-                rest = slice(place + 1, None)
-                return dialect, Lines(
-                    [*self._texts, *lines.texts[rest]], [*self._numbers, *lines.numbers[rest]]
-                )
+                return dialect, self._numbers[0]
         if not ended:
             return None
         if self._header and (dialect := self._settle(self._header, ended=True)):
-            return dialect, Lines(self._texts, self._numbers)
+            return dialect, self._numbers[0]
         if self._texts and not self._opens_as_json() and self._search:
             raise self._search.failure()
         if self._texts:
             self._refuse_json_document(self._texts[0], b"")
-        return Dialect(JsonDecoder(), _WHITESPACE), Lines(self._texts, self._numbers)
+        return Dialect(JsonDecoder()), min(self._numbers, default=None)
 
     def _drop_comment(self) -> None:
         """A comment above the first record is a title, in any format."""
@@ -88,14 +96,14 @@ class Opening:
             return self._settle(self._header, ended=False)
         line = self._texts[-1]
         if self._may_be_json and _WHOLE_OBJECT.fullmatch(line if self._texts[1:] else line.strip()):
-            return Dialect(JsonDecoder(), _WHITESPACE)
+            return Dialect(JsonDecoder())
         if self._search and not self._opens_as_json():
             return self._look_for_header(self._search, line)
         # One bad first record must not stop the run, so the second line has its say.
         if len(self._texts) == 1:
             return None
         self._refuse_json_document(self._texts[0], line)
-        return Dialect(JsonDecoder(), _WHITESPACE)
+        return Dialect(JsonDecoder())
 
     def _look_for_header(self, search: HeaderSearch, line: bytes) -> Dialect | None:
         header = search.examine(line) if line.strip(_WHITESPACE + b',;|"') else None
@@ -114,7 +122,7 @@ class Opening:
             self._search.settle(header, self._texts[1:])
         return Dialect(
             CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
-            _WHITESPACE + b'"' + header.delimiter.encode(),
+            header.delimiter,
             frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
         )
 

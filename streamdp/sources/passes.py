@@ -10,7 +10,8 @@ from streamdp.sources.ledger import Ledger
 class PassesSource:
     """Each pass has its own stream, so its number is committed with its position."""
 
-    def __init__(self, open_stream: Callable[[str], Source], stream: str, passes: int) -> None:
+    def __init__(self, open_stream: Callable[[str, bool], Source], stream: str, passes: int):
+        """`open_stream` is given a pass's stream, and whether it is the first."""
         self.health = Health()
         self.ended = False
         self._open_stream = open_stream
@@ -50,4 +51,4 @@ class PassesSource:
 
     def _open_next(self) -> None:
         stream = self._streams.pop()
-        self._current = self._opened[stream] = self._open_stream(stream)
+        self._current = self._opened[stream] = self._open_stream(stream, not self._opened)

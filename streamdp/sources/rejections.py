@@ -95,7 +95,8 @@ class RejectionLog:
         if self._routine[REPEAT] > max(SUSPICIOUS_RUN, MOSTLY_REPEATS * self.seen):
             log.warning(
                 "nearly every record repeats an event, so little was learned. Unless they were "
-                "sent again, the field of the event id does not differ from one event to the next"
+                "sent again, the field of the event id, or without one the message's key, does "
+                "not differ from one event to the next"
             )
 
     def _how_many(self) -> str:

@@ -16,6 +16,7 @@ BLOCK_BYTES = 1 << 20
 GATHERED_LINES, GATHERED_BYTES = 128, 4 << 20
 _SAMPLE_BYTES = 16 << 10
 
+_ESCAPE = re.compile(rb'\\(["\\])')
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _SIGNATURE_BYTES = 10
@@ -161,10 +162,27 @@ class Transcoded:
             ) from None
 
 
+class Unescaped:
+    """CSV whose quotes are escaped by backslashes, as CSV whose quotes are doubled."""
+
+    def __init__(self, blocks: Transcoded) -> None:
+        self._blocks = blocks
+        self._unpaired = b""  # a backslash at the end of a block
+
+    def read(self, timeout: float) -> bytes | None:
+        if (block := self._blocks.read(timeout)) is None:
+            last, self._unpaired = self._unpaired, b""
+            return last or None
+        block = self._unpaired + block
+        end = len(block) - (len(block) - len(block.rstrip(b"\\"))) % 2
+        self._unpaired = block[end:]
+        return _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], block[:end])
+
+
 class Gathered:
     """Joins the blocks that are ready, if lines are long. Each block costs time for each field."""
 
-    def __init__(self, blocks: Transcoded) -> None:
+    def __init__(self, blocks: Transcoded | Unescaped) -> None:
         self._blocks = blocks
         self._fault: StreamdpError | None = None  # raised after the bytes that came before it
 

@@ -45,20 +45,20 @@ def test_a_model_of_release_1_0_0_is_explained_with_what_it_lacks(tmp_path):
 
 
 def test_values_name_the_categories_and_are_said_not_to_be_covered(run):
-    assert "for bucket" in (plain := run(made_up(CITIES))) and "not covered" not in plain
-    Path("cities.txt").write_text("Oslo;1\nТверь;2\nBern;3\nRome;4\n", "cp1251")
+    assert "for bucket" in (plain := run(made_up(CITIES))) and "not private" not in plain
+    Path("cities.txt").write_text("Oslo;1\nТверь;2\nBern;3\nRome;4\n" * 50, "cp1251")
     flags = "--columns", "city,n", "--delimiter", ";", "--encoding", "cp1251"
     named = run(made_up(CITIES), "--values", "cities.txt", "--html", "page.html", *flags)
     page = Path("page.html").read_text()
     assert "bucket" not in named and "Тверь" in page
-    assert all("not covered by the privacy guarantee" in text for text in (named, page))
+    assert all("They are not private" in text for text in (named, page))
 
 
 @pytest.mark.parametrize("classes", [[HOSTILE, "b"], [HOSTILE, "b", "c"]])
 def test_names_are_escaped(run, classes):
     fields = [NumberField(f"n{HOSTILE}"), ListedField("l", (HOSTILE,)), CategoryField("c", 2)]
     encoding = Encoding(fields, pairs=[Pair((f"n{HOSTILE}:trend", f"l={HOSTILE}"), (0.0, 0.5))])
-    document, records = made_up(encoding, classes, id=HOSTILE), [{"c": f"v{HOSTILE}"}]
+    document, records = made_up(encoding, classes, id=HOSTILE), [{"c": f"v{HOSTILE}"}] * 50
     Path("values.jsonl").write_bytes(jsonl(records))
     printed = run(document, "--values", "values.jsonl")
     page = Page(explained(document, records))

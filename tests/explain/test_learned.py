@@ -30,7 +30,7 @@ def visits(seed, strength=1.0, count=COUNT):
 
 def learned(records, **settings):
     run = Run(header=list(records[0]), **{"epsilon": 2.0} | settings).feed(records).flush()
-    return explained(run.learner.document(), records[:200])
+    return explained(run.learner.document(), records[:1000])
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import pytest
 
 from streamdp import Model
 from streamdp.formats.jsonl import JsonDecoder
+from streamdp.limits import LEAST_HOLDERS as MANY
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
@@ -53,7 +54,7 @@ def test_the_made_up_model_has_every_kind_of_field():
 def test_the_parts_add_up_to_the_logit(classes, variant):
     document = made_up(ENCODING, classes, spread=SPREAD)
     record = WORDS | {"zip": 12, "channel": "web", "size": "large"}
-    explanation = explained(document, [record])
+    explanation = explained(document, [record] * MANY)
     parts, logit = parts_of(explanation), explanation.baseline.copy()
 
     def value(name, label, place=0):
@@ -90,7 +91,7 @@ def test_the_parts_add_up_to_the_logit(classes, variant):
 
 @pytest.mark.parametrize("classes", ["ny", "abcdefgh"])
 def test_every_field_is_on_the_page(classes):
-    explanation = explained(made_up(ENCODING, classes, spread=SPREAD), [WORDS])
+    explanation = explained(made_up(ENCODING, classes, spread=SPREAD), [WORDS] * MANY)
     kinds, page = {part.name: part.kind for part in explanation.parts}, Page(explanation)
     assert kinds.keys() == {*ENCODING.names, "channel × age"}
     assert [kinds[name] for name in ("zip", "size", "order", "note", "day")] == [
@@ -113,12 +114,21 @@ def test_values_in_one_bucket_are_named_together():
     document = made_up(Encoding([CategoryField("city", 1)]))
 
     def label(*cities):
-        (part,) = explained(document, [{"city": city} for city in cities]).parts
+        (part,) = explained(document, [{"city": city} for city in cities] * MANY).parts
         return part.effects[0].labels[0]
 
     assert label() == "bucket 0"
     assert label("Oslo", "Rome", "Rome") == "Rome | Oslo"
     assert label(*["Rome"] * 20, "Oslo", "Bern") == "Rome (+2)"
+
+
+def test_only_what_many_records_hold_is_named():
+    usual = [{"city": "Oslo", "note": "late"}] * 50 + [{"city": "Rarely", "note": "rarely"}] * 49
+    records = [*usual, {"city": "Roeville", "note": "roe " * 500}]
+    encoding = Encoding([CategoryField("city", 1), TextField("note", 1)], reading=2)
+    page = Page(explained(made_up(encoding), records)).source.lower()
+    assert "oslo" in page and "“late”" in page and "not private" in page
+    assert "rarely" not in page and "roe" not in page
 
 
 def test_names_are_counted_in_each_json_record_however_often_they_repeat():
@@ -134,7 +144,7 @@ def test_names_are_counted_in_each_json_record_however_often_they_repeat():
 def test_a_rare_value_does_not_lend_its_name_to_a_common_one_that_the_records_lack():
     spread = Spread(shares=np.array([0.9, 0]))
     document = made_up(Encoding([CategoryField("city", 1)]), spread=spread)
-    (part,) = explained(document, [{"city": "Oslo"}, *[{}] * 99]).parts
+    (part,) = explained(document, [{"city": "Oslo"}, *[{}] * 99] * MANY).parts
     assert part.effects[0].labels == ["unknown values, and Oslo"]
 
 
@@ -142,9 +152,11 @@ def test_names_take_bounded_memory_and_the_common_ones_stay(monkeypatch):
     monkeypatch.setattr(names, "MOST_NAMES", 50)
     field = CategoryField("city", 512)
     records = [{"city": "Oslo" if i % 3 == 0 else f"{i} " + "x" * 500} for i in range(3000)]
-    buckets = explained(made_up(Encoding([field])), records).names.buckets(field)
+    records[1::3] = [{"city": "y" * 500}] * 1000
+    heard = explained(made_up(Encoding([field])), records).names
+    buckets = heard.buckets(field)
     kept = [value for bucket in buckets.values() for value in bucket.values]
-    assert ("Oslo", 1000) in kept and len(kept) <= 50
+    assert ("Oslo", 1000) in kept and len(heard._tallies[field].counts) <= 50
     assert max(len(name) for name, _ in kept) == names.LONGEST_NAME + 1
 
 

@@ -138,13 +138,15 @@ class Pipeline:
         return rdkafka.Producer(self.client | {"enable.idempotence": False} | settings)
 
     def produce(self, records, partition=0, topic=None, **config):
-        """`records` is a list of values, or how many to make up."""
+        """`records` is a list of values, or of (key, value), or how many to make up."""
         producer, failures = self.producer(**config), []
         producer.list_topics(topic or self.topic)  # else it looks for the topic once a second
         for value in values(records) if isinstance(records, int) else records:
+            key, value = value if isinstance(value, tuple) else (None, value)
             producer.produce(
                 topic or self.topic,
                 value,
+                key,
                 partition=partition,
                 on_delivery=lambda error, _: failures.append(error),
             )

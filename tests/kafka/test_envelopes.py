@@ -15,6 +15,7 @@ from streamdp.errors import StreamdpError
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.kafka import envelopes, values
+from streamdp.kafka.keys import with_keys
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.people import CountsInMemory
 from streamdp.schema.fields.raw import RawField
@@ -131,12 +132,21 @@ def test_a_change_of_key_adds_nothing():
     assert decode(preparer(), moved[1]) == [envelopes.KEY_CHANGE]
 
 
+def test_so_does_one_that_sql_server_logs_as_a_delete_and_a_create():
+    sources = [("sqlserver", 2), ("sqlserver", 1), ("postgresql", 2)]
+    sources = [{"connector": name, "event_serial_no": number} for name, number in sources]
+    payloads = encoded(*(change("c", GOOD_ROW) | {"source": each} for each in [*sources, "?"]))
+    assert decode(preparer(debezium=True), *payloads) == [envelopes.KEY_CHANGE, 1.0, 1.0, 1.0]
+
+
 def settings_with(**more):
     kafka = {"servers": "127.0.0.1", "topics": ["t"], "debezium": True}
     return make_settings(epsilon=4, label="y", seed=1, **kafka | more)
 
 
 def prepared(settings, payloads, start=0):
+    if settings.privacy.keys_are_ids:
+        payloads = with_keys("t", [None] * len(payloads), payloads)
     chunk = Chunk("t:0", payloads, range(start, start + len(payloads)), "t")
     return values.Preparer(settings, None).prepare(chunk)
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.service.conftest import EXACT
 from tests.service.test_crashes import uses
+from tests.support import streamdp
 
 AXES, KILLS, EVENTS_PER_LIFE, PARTITIONS = 100, 10, 600, 3
 
@@ -75,3 +76,55 @@ def test_a_restored_state_predicts_and_learns_again_after_a_window(exact):
     origin = exact.folder / "backup" / "model.json"
     warm = exact.learn(10, *flags, "--warm-start", origin, state="warm")
     assert uses(warm) == pytest.approx(uses(model), abs=0.01)
+
+
+def test_a_warm_start_from_a_folder_takes_over_its_ids_and_learns_at_once(exact):
+    exact.create()
+    exact.produce(list(map(event, range(10))))
+    exact.learn(10, "--event-id", "id")
+    exact.produce(list(map(event, range(20))))
+    warm = exact.learn(20, "--event-id", "id", "--warm-start", exact.folder / "state", state="new")
+    assert uses(warm) == pytest.approx([1] * 20 + [0] * 80, abs=0.01)
+
+
+def row(number, wrap):
+    key = json.dumps({"id": number}).encode()
+    return key, json.dumps(wrap({f"x{number}": 1, "y": 1})).encode()
+
+
+def created(number):
+    return row(number, lambda after: {"op": "c", "before": None, "after": after})
+
+
+def connected(number):
+    return row(number, lambda payload: {"schema": {"type": "struct"}, "payload": payload})
+
+
+def test_a_row_that_debezium_sends_again_counts_once_across_a_restart(exact, each_client):
+    other = f"{exact.topic}-other"
+    exact.create()
+    exact.create(topic=other)
+    keyless = [created(20)[1]] * 5
+    exact.produce([*map(created, [*range(10), *range(5)]), *keyless])
+    exact.learn(20, "--debezium")
+    exact.produce(list(map(created, range(5, 15))))
+    exact.produce([(created(0)[0], created(30)[1])] * 10, topic=other)  # another table's row 0
+    model = exact.learn(40, "--debezium", topic=f"{exact.topic},{other}")
+    assert uses(model)[[*range(15), 20, 30]] == pytest.approx([1] * 15 + [5, 1], abs=0.01)
+    facts = json.loads(streamdp("statement", "--state", exact.folder / "state", "--json").stdout)
+    assert "topic and key" in facts["events"]["claim"]
+
+
+def test_connect_counts_a_key_once_unless_its_messages_are_said_to_be_events(exact):
+    exact.create()
+    exact.produce(list(map(connected, [0, 1] * 5)))
+    assert uses(exact.learn(10, "--connect-json"))[:2] == pytest.approx([1, 1], abs=0.01)
+    exact.produce(list(map(connected, [0, 1] * 5)))
+    model = exact.learn(20, "--connect-json", "--new-records")
+    assert uses(model)[:2] == pytest.approx([6, 6], abs=0.01)
+
+
+def test_workers_are_refused_a_change_stream():
+    flags = ["--epsilon", 1, "--label", "y", "--kafka", "127.0.0.1:1", "--topic", "t", "--debezium"]
+    done = streamdp("worker", *flags, "--group", "g", "--model-topic", "m", "--updates-topic", "u")
+    assert done.returncode == 2 and "--new-records" in done.stderr

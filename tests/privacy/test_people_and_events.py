@@ -6,6 +6,8 @@ from functools import partial
 import pytest
 
 from streamdp.privacy.events import EventIds, HeldIds
+from streamdp.schema.budget import removal_part
+from tests.harness import Run
 from tests.lab import faults
 from tests.privacy import drivers
 from tests.privacy.costs import LONE_NAMES, Overspend
@@ -80,6 +82,17 @@ def test_a_person_removed_costs_a_quarter_of_a_person_replaced(kind, more):
     bill = removed(scene, lambda slot: OPPOSITE[0], worst_place(PERSON, kind))
     assert TIGHT / 4 <= bill.spent["gradient"] <= 1 / 4
     assert bill.spent["feedback"] > TIGHT
+
+
+@pytest.mark.parametrize("scene", ["gaussian", "pure"])
+@pytest.mark.parametrize("kind", ["names", "survey", "settled"])
+def test_a_record_removed_costs_no_more_than_the_statement_says(scene, kind):
+    scene = EVENTS[scene]
+    place = next(starts[0] for starts in [*scene.starts(kind), *scene.starts("survey")])
+    present = scene.stream({place: OPPOSITE[0]}, place + 700)
+    absent = [{} if slot == place else each for slot, each in enumerate(present)]
+    bound = removal_part(Run(**scene.settings).spec)
+    assert 0.2 < scene.spend_on([present, absent], [place]).spent["total"] <= bound < 0.53
 
 
 def test_a_person_removed_from_one_period_takes_the_later_copies_of_their_events_along():

@@ -57,7 +57,7 @@ def test_however_it_is_saved(tmp_path, monkeypatch, text, form, block_bytes):
         CSV.replace(",", "\t"),
         CSV.replace(",", " | "),
         "sep=;\n" + CSV.replace(",", ";"),
-        "Y\nPatients, 2024\n,,\n" + CSV + ",,\n",
+        "Y\nPatients, 2024\n,,\n" + CSV + " \n",
         '"AGE", City ,Y\n' + BODY,
         CSV.replace("\n", ",,\n"),
         ",age,city,y\n0,31.5,Zürich,1\n1,40,Oslo,0\n",
@@ -88,13 +88,6 @@ def test_the_header_takes_the_spelling_of_the_settings(tmp_path):
     source = open_file(tmp_path, b"ID,0,1,Other,Y\n", expected=["y"], ignore=("id",))
     assert drain(source) == []
     assert source.decoder().header == ("id", "0", "1", "Other", "y")
-
-
-def test_line_breaks_in_cells_need_multiline(tmp_path):
-    content = (HEADER + '1,"Old\r\n\r\nTown",1\n' + BODY).encode()
-    assert read_file(tmp_path, content) == [reasons.STRAY_QUOTE] * 2 + CLEAN
-    joined = [1, category_code("Old\n\nTown"), 1]
-    assert read_file(tmp_path, content, multiline=True) == [joined, *CLEAN]
 
 
 @pytest.mark.parametrize("first", ["{", '{"age": 3', "[" * 100_000, '[{"y": 1}]', "junk"], ids=len)

@@ -93,7 +93,7 @@ def test_a_header_in_doubt_is_borne_out_by_its_labels(tmp_path, opening, body, c
     assert (header[0], len(header), records) == ("name", columns, 30 * body.count("\n"))
 
 
-@pytest.mark.parametrize("odd", ["age,city,stable", '"', "{}", "# x", "age,city,relapse"])
+@pytest.mark.parametrize("odd", ["age,city,stable", '""', "{}", "# x", "age,city,relapse"])
 def test_one_odd_line_below_a_header_does_not_decide(tmp_path, odd):
     header, _ = read(tmp_path, f"age,city,relapse\n{odd}\n{NUMBERS * 30}", RELAPSE)
     assert header == ("age", "city", "relapse")

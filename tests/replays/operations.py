@@ -32,6 +32,7 @@ from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
 from streamdp.sources.file import FileSource
 from streamdp.sources.rejections import RejectionLog
+from streamdp.sources.repeats import RepeatRule
 from streamdp.workers.link import seal
 from streamdp.workers.starts import opening_claims
 from tests.harness import raw
@@ -40,6 +41,8 @@ from tests.replays.witness import Witness
 
 INPUTS = "a", "b", "file"
 LENGTH = 16  # of each input. Its record i is about person i.
+MONTH, MONTHS = 24, 3  # a table's records come so many at a time: the shortest run that is kept
+FIELDS = len(INPUTS) * LENGTH + MONTH * MONTHS
 FATES = "killed before the commit", "acknowledgement lost", "killed before publishing"
 
 
@@ -56,6 +59,7 @@ def any_of(*options):
 states = any_of("main", "main", "main", "spare")
 groups = any_of("g", "h")
 topics = any_of(("a",), ("b",), ("a", "b"))
+exports = any_of((0,), (1,), (2,), (0, 1), (1, 2), (0, 1, 2))
 booleans = any_of(False, True)
 # How a run ends, and at which of its commits. The first is that of its start.
 endings = any_of(*[None] * 9, *itertools.product(FATES, [0, 1, 1, 2]))
@@ -70,14 +74,20 @@ def records(name):
     return [json.dumps({f"x{first + i}": 1, "id": i, "y": 1}).encode() for i in range(LENGTH)]
 
 
+def table(months):
+    first = len(INPUTS) * LENGTH
+    numbers = [first + MONTH * month + i for month in months for i in range(MONTH)]
+    return [json.dumps({f"x{i}": 1, "id": i % LENGTH, "y": 1}).encode() for i in numbers]
+
+
 @cache
-def spec_for(capped, group=None, topics=(), workers=False):
+def spec_for(capped, group=None, topics=(), workers=False, origin=None, batch_size=1):
     settings = {"epsilon": 1e8, "delta": 0, "quality_share": 0, "label": "y", "intercept": False}
-    settings |= {"batch_size": 1, "step_size": 1e-3, "momentum": 0, "averaging": "none"}
+    settings |= {"batch_size": batch_size, "step_size": 1e-3, "momentum": 0, "averaging": "none"}
     settings |= {"person": "id", "max_per_person": 1} if capped else {}
     settings |= {"updates_topic": f"{group}-updates"} if workers else {}
     settings |= {"group": group, "topics": topics, "from_beginning": True, "publish_interval": 0}
-    return ModelSpec(make_settings(features=raw(len(INPUTS) * LENGTH), **settings))
+    return ModelSpec(make_settings(features=raw(FIELDS), warm_start=origin, **settings))
 
 
 class Run(Output):
@@ -178,6 +188,26 @@ class Operator(RuleBasedStateMachine):
         self._run(state, source, spec, ending)
 
     @precondition(lambda self: not self.capped)
+    @rule(state=states, months=exports, newest_first=booleans, ending=endings)
+    def append_an_export_under_a_new_name(self, state, months, newest_first, ending):
+        self._append(state, months, newest_first, ending)
+
+    @precondition(lambda self: not self.capped and (self.home / "main/model.json").exists())
+    @rule(months=any_of(None, None, (0,), (0, 1)), group=groups, topics=topics)
+    def start_over_from_the_old_folder(self, months, group, topics):
+        """The new state takes the old one's place, unless it is refused."""
+        shutil.rmtree(self.home / "new", ignore_errors=True)
+        self.runs["new"], origin = self.runs["main"], str(self.home / "main")
+        if months:
+            run = self._append("new", months, False, None, origin)
+        else:
+            spec = spec_for(False, group, topics, origin=origin)
+            run = self._run("new", MemorySource(self.brokers, spec.settings, 1), spec, None)
+        if run.model and run.model.records:
+            self._copy("new", "main")
+            self.groups["main"] = self.groups.get("new", group)
+
+    @precondition(lambda self: not self.capped)
     @rule(state=states, group=groups, topics=topics, ending=endings, heard=booleans)
     def run_with_a_worker(self, state, group, topics, ending, heard):
         """Unless it is `heard`, the worker's sums come after the learner has stopped."""
@@ -205,6 +235,14 @@ class Operator(RuleBasedStateMachine):
     def lose_the_offsets(self, group):
         self.brokers.committed[group].clear()
         self.witness.forget(group)
+
+    def _append(self, state, months, newest_first, ending, origin=None):
+        lines, path = table(months), self.home / "table.jsonl"
+        path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
+        spec = spec_for(False, origin=origin, batch_size=MONTH)
+        options = {"stream": f"append/{next(self.numbers)}", "repeats": RepeatRule()}
+        source = FileSource(str(path), spec.settings.input, stored=True, **options)
+        return self._run(state, source, spec, ending)
 
     def _copy(self, source, target):
         shutil.rmtree(self.home / target, ignore_errors=True)

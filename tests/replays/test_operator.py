@@ -5,9 +5,11 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from streamdp.kafka import resume
+from streamdp.service import origin
 from streamdp.sources.file import FileSource
 from streamdp.sources.fingerprint import Fingerprint
 from streamdp.sources.ledger import topic_of
+from streamdp.sources.repeats import RepeatCheck
 from tests.replays.operations import Operator
 from tests.replays.witness import UsedTwice
 from tests.support import FULL_SIZE
@@ -58,6 +60,14 @@ def trust_any_export(patch):
     patch.setattr(Fingerprint, "_check", lambda fingerprint: None)
 
 
+def trust_any_name(patch):
+    patch.setattr(RepeatCheck, "check", lambda check, records, first: None)
+
+
+def take_over_the_model_alone(patch):
+    patch.setattr(origin, "_state_folder", lambda model: None)
+
+
 @pytest.mark.parametrize(
     ("undo", "capped"),
     [
@@ -65,6 +75,8 @@ def trust_any_export(patch):
         pytest.param(let_a_file_confirm_anything, False, id="unacknowledged offsets, then a file"),
         pytest.param(see_only_todays_topics, True, id="people counted on another topic"),
         pytest.param(trust_any_export, False, id="a reordered export"),
+        pytest.param(trust_any_name, False, id="a cumulative export under a new name"),
+        pytest.param(take_over_the_model_alone, False, id="a warm start on used records"),
     ],
 )
 def test_it_finds_a_hole_that_is_opened(undo, capped, monkeypatch):

@@ -156,10 +156,11 @@ def test_an_appended_input_cannot_be_read_again_with_resume(plain):
 
 def test_what_counts_as_a_record_cannot_change_on_resume(plain):
     data = "x0,x1,x2,note,y\n" + '1,0,0,"two\nlines",1\n' * 20
-    train(*plain(), "--multiline", stdin=data)
+    train(*plain(), stdin=data)
     train(*plain(), "--append", "other", stdin=jsonl(sphere(5)))
-    refused = streamdp("run", *plain(), "--resume", stdin=data)
-    assert refused.returncode == 3 and "multiline" in refused.stderr
+    for change, words in ("--no-multiline", "the first 20 records"), ("--format=csv", "format"):
+        refused = streamdp("run", *plain(), "--resume", change, stdin=data)
+        assert refused.returncode == 3 and words in refused.stderr
     assert train(*plain(), "--resume", "--multiline", stdin=data)["records"] == 25
 
 

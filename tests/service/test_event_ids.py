@@ -113,6 +113,16 @@ def test_a_repeat_that_waits_in_a_slow_topic_is_still_known_after_a_crash(live):
     assert uses(last) == pytest.approx([100, 10, 0], abs=0.01)
 
 
+def test_so_is_one_that_is_read_again_many_windows_after_the_restart(live):
+    slow = events(["twice"], 1)
+    live(
+        TwoTopics(0, events([*range(-9, 0), "twice"]), slow, events(range(10)), "crash"),
+        **TWO_BUDGETS,
+    )
+    last = live(TwoTopics(0, events(range(10, 300)), slow), **TWO_BUDGETS)[-1]
+    assert uses(last) == pytest.approx([310, 0, 0], abs=0.1)
+
+
 def test_so_is_one_that_came_while_the_first_copy_was_in_an_open_batch(live):
     slow = events(["twice"], 1)
     live(TwoTopics(0, events(["twice"]), slow, events(range(99)), "crash"), **TWO_BUDGETS)

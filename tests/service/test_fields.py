@@ -161,8 +161,10 @@ def test_backslashes_before_quotes_need_the_setting_that_the_log_names():
     escaped, doubled = (
         "size,y\n" + f'"5{quote}, wide",1\nsmall,0\n' * 300 for quote in ('\\"', '""')
     )
-    assert "set escape to backslash" in streamdp("run", *FLAGS, stdin=escaped).stderr
+    assert "--escape backslash" in streamdp("run", *FLAGS, stdin=escaped).stderr
+    by_line = streamdp("run", *FLAGS, "--no-multiline", stdin=escaped)
+    assert "set escape to backslash" in by_line.stderr
     read = train(*FLAGS, "--escape", "backslash", stdin=escaped)
     assert read["weights"] == train(*FLAGS, stdin=doubled)["weights"]
-    overlong = escaped + '"' + "\\\\" * 800_000 + '",1\n'
+    overlong = escaped + '"' + "\\\\" * 1_100_000 + '",1\n'
     assert "longer than" in streamdp("run", *FLAGS, "--escape", "backslash", stdin=overlong).stderr

@@ -1,5 +1,6 @@
 """Going back: the models that a state keeps, and a new state that begins from one."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 
@@ -94,9 +95,11 @@ def test_back_to_the_model_before_bad_labels(tmp_path):
 
 @pytest.mark.parametrize("passes", [1, 2])
 def test_the_inputs_of_every_model_before_a_warm_start_stay_refused(tmp_path, passes):
-    (path := tmp_path / "records.jsonl").write_bytes(jsonl(fading(600, 3, 0.3)[0]))
+    path, seeds = tmp_path / "records.jsonl", itertools.count()
 
-    def run(state, origin, *flags):
+    def run(state, origin, *flags, again=False):
+        if not again:
+            path.write_bytes(jsonl(fading(600, 3, 0.3, seed=next(seeds))[0]))
         flags += ("--warm-start", tmp_path / origin / "model.json") if origin else ()
         usual = ["--epsilon", 4, "--label", "y", "--passes", passes, "--state", tmp_path / state]
         return streamdp("run", *usual, *flags, path)
@@ -112,7 +115,7 @@ def test_the_inputs_of_every_model_before_a_warm_start_stay_refused(tmp_path, pa
     assert_refused(run("c", "b", "--append", "monday"), "this --append name")
     assert_refused(run("c", "b", "--resume"), "--resume cannot skip")
     assert run("c", "b").returncode == 0
-    assert run("c", "b", "--resume").returncode == 0  # its own input, by now
+    assert run("c", "b", "--resume", again=True).returncode == 0  # its own input, by now
 
 
 def test_a_run_ends_with_a_warning_if_its_model_has_learned_nothing():

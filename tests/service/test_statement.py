@@ -1,9 +1,11 @@
 """What an officer files."""
 
 import json
+import math
 from importlib.metadata import version
 
 import pytest
+from scipy.stats import norm
 
 from streamdp.schema.claims import rounded_up, what_an_attacker_learns
 from streamdp.schema.document import Guarantee
@@ -49,6 +51,22 @@ def test_it_is_dated_and_claims_no_more_than_its_settings_give():
     assert "presence" not in page and "A record that its producer sends twice" in page
     assert "at most 73" not in page_of(seed=1) and "nothing limits" in page_of(seed=1)
     assert "promises little" in " ".join(page_of(epsilon=1000).split())
+
+
+def test_it_gives_the_figure_for_adding_or_removing_a_record():
+    def figures(**settings):
+        run = Run(**{"features": raw(1), "seed": None, "epsilon": 1} | settings)
+        return make_statement(run.spec, run.learner.document(), now=0)["add_or_remove"]
+
+    gaussian, pure = figures(delta=1e-6), figures(delta=0)
+    # The exact curve of Gaussian noise of 2 × 4.53 times the sensitivity (Balle and Wang, 2018).
+    mu, epsilon = 1 / (2 * 4.531), gaussian["gradients_epsilon"]
+    delta = norm.cdf(mu / 2 - epsilon / mu) - math.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu)
+    assert 1e-7 < delta <= 1e-6 and epsilon == pytest.approx(0.48, abs=0.01)
+    assert gaussian["epsilon"] == pytest.approx(0.71, abs=0.01)
+    assert (pure["gradients_epsilon"], pure["epsilon"]) == pytest.approx((0.5, 0.52), abs=0.01)
+    page = " ".join(page_of(delta=1e-6).split())
+    assert "Opacus" in page and "leaves an empty slot" in page and "Opacus" not in page_of(seed=1)
 
 
 def test_a_name_cannot_write_a_line_of_the_page():

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdp.formats.base import Decoder
 from streamdp.formats.caches import cached_reader
-from streamdp.limits import MAX_ITEMS
+from streamdp.limits import LEAST_HOLDERS, MAX_ITEMS
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field, SparseField
 from streamdp.schema.fields.hashed import HashedField
@@ -58,9 +58,11 @@ class _Tally:
         self._cells = cached_reader(self.field.reader(notation), CACHE_BYTES // self._among)
 
     def add(self, value: Scalar) -> None:
+        held = set()  # a record counts once, however often it repeats a word
         for item in islice(self.field.split(value), MAX_ITEMS):
-            if (cell := self._cells[item]) != cell:
+            if (cell := self._cells[item]) != cell or cell in held:
                 continue
+            held.add(cell)
             if cell not in self._names:
                 if len(self._names) >= (room := max(2, MOST_NAMES // self._among)):
                     self.counts = Counter(dict(self.counts.most_common(room // 2)))
@@ -72,7 +74,7 @@ class _Tally:
             self.counts[cell] += 1
 
     def buckets(self, records: int) -> dict[int, Bucket]:
-        ranked = self.counts.most_common()
+        ranked = [(cell, n) for cell, n in self.counts.most_common() if n >= LEAST_HOLDERS]
         cells = np.array([cell for cell, _ in ranked], np.float64)
         places = self.field.formula([self.field])(np.zeros(len(cells), np.int64), cells)
         found = defaultdict(list)

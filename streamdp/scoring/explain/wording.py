@@ -5,6 +5,7 @@ import unicodedata
 
 import numpy as np
 
+from streamdp.limits import LEAST_HOLDERS
 from streamdp.schema.claims import lifetime_claim
 from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.quality import Estimate
@@ -130,8 +131,9 @@ def warnings(explanation: Explanation) -> list[str]:
     if (names := explanation.names).records and names.wanted:
         found.append(
             f"The names of categories and words come from the {names.records:,} records of "
-            "--values, and the shares and effects of those fields may too. They are not covered "
-            "by the privacy guarantee."
+            "--values, and the shares and effects of those fields may too. They are not private: "
+            f"the guarantee does not cover them. Only values that {LEAST_HOLDERS} or more of the "
+            "records hold are named."
         )
     return found
 

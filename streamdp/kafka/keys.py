@@ -1,0 +1,23 @@
+"""In a change stream, a message's key names its row, and so serves as its event's id."""
+
+import os
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+_ID_BYTES = 16
+
+
+class Keyed(NamedTuple):
+    event_id: str
+    value: Any
+
+
+def with_keys(topic: str, keys: Iterable[bytes | None], payloads: list[Any]) -> list[Keyed]:
+    """Two tables may have the same keys. A message without one is like no other."""
+    table = topic.encode() + b"/"
+    ids = (
+        blake2b(table + key, digest_size=_ID_BYTES).digest() if key else os.urandom(_ID_BYTES)
+        for key in keys
+    )
+    return list(map(Keyed, map(bytes.hex, ids), payloads))

@@ -1,0 +1,106 @@
+"""Cuts a file or a pipe into records, and leaves out its framing: titles, headers, blank lines."""
+
+from bisect import bisect_right
+from collections.abc import Collection
+from itertools import compress, repeat
+
+from streamdp.errors import SettingsError
+from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.settings import InputSettings
+from streamdp.sources.ledger import OldCut
+from streamdp.sources.lines import NO_LINES, Lines, LineSplitter
+from streamdp.sources.opening import Dialect, Opening
+from streamdp.sources.quotes import QuotedLineJoiner
+from streamdp.sources.stream import Gathered, RawInput, Transcoded, Unescaped, Unzipped
+
+
+class RecordReader:
+    """A path of None is standard input. `expected` holds the names that a header must have."""
+
+    def __init__(self, path: str | None, settings: InputSettings, expected: Collection[str]):
+        self.dialect: Dialect | None = None
+        self.ended = False
+        self.is_flowing = False  # the last read brought bytes, though perhaps no record
+        self.old_cut = OldCut()  # set it before the first read
+        self._settings = settings
+        self._opening = Opening(path, settings, expected)
+        self._opening_lines: list[bytes] = []
+        self._splitter = LineSplitter()
+        self._joiner: QuotedLineJoiner | None = None
+        if settings.multiline and (delimiters := self._opening.delimiters):
+            # The first lines may yet turn out to be titles or JSON, whose quotes need not pair.
+            self._joiner = QuotedLineJoiner(delimiters, lenient=True)
+        self._count = 0
+        self._raw = RawInput(path)
+        text = Transcoded(Unzipped(self._raw), settings.encoding)
+        self._blocks = Gathered(Unescaped(text) if settings.escape else text)
+
+    @property
+    def is_inside_a_record(self) -> bool:
+        in_quotes = self._joiner is not None and self._joiner.is_inside_quotes
+        return self._splitter.is_inside_a_line or in_quotes
+
+    def read(self, timeout: float) -> Lines:
+        """The records that have come. A fault is raised after the records before it."""
+        if self._joiner and self._joiner.fault:
+            raise self._joiner.fault
+        block = self._blocks.read(timeout)
+        self.ended, self.is_flowing = block is None, bool(block)
+        lines = self._splitter.finish() if block is None else self._splitter.feed(block)
+        if self.dialect is None:
+            lines = self._from_first_record(lines)
+        if self.dialect is None:
+            return NO_LINES
+        records = self._cut(lines, self.dialect)
+        self._count += len(records.texts)
+        self.ended &= not (self._joiner and self._joiner.fault)
+        return records
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def _joined(self, lines: Lines) -> Lines:
+        return self._joiner.feed(lines, ended=self.ended) if self._joiner else lines
+
+    def _from_first_record(self, lines: Lines) -> Lines:
+        """Once the dialect is known, the lines that showed it are cut again, by that dialect."""
+        self._opening_lines += lines.texts
+        if (decided := self._opening.feed(self._joined(lines), self.ended)) is None:
+            return NO_LINES
+        dialect, first_number = decided
+        texts, self._opening_lines = self._opening_lines, []
+        start = len(texts) if first_number is None else first_number - 1
+        if dialect.delimiter is None and self._settings.escape and texts[start:]:
+            raise SettingsError("escape is for CSV, and the input is JSON lines")
+        if dialect.delimiter and not dialect.headers:  # rows of empty cells are then no titles
+            while start and not texts[start - 1].lstrip(dialect.separators):
+                start -= 1
+        self.dialect, self._joiner = dialect, None
+        if self._settings.multiline and dialect.delimiter:
+            self._joiner = QuotedLineJoiner(dialect.delimiter)
+        return Lines(texts[start:], range(start + 1, len(texts) + 1))
+
+    def _cut(self, lines: Lines, dialect: Dialect) -> Lines:
+        if (left := self.old_cut.records - self._count) <= 0:
+            return _without_framing(self._joined(lines), dialect.blanks, dialect.headers)
+        lines = self._joined(lines) if self.old_cut.multiline else lines
+        old = _without_framing(lines, dialect.separators, dialect.headers)
+        if len(old.texts) < left:
+            return old
+        after = bisect_right(lines.numbers, old.numbers[left - 1])
+        rest = Lines(lines.texts[after:], lines.numbers[after:])
+        rest = rest if self.old_cut.multiline else self._joined(rest)
+        new = _without_framing(rest, dialect.blanks, dialect.headers)
+        return Lines(old.texts[:left] + new.texts, [*old.numbers[:left], *new.numbers])
+
+
+def _without_framing(lines: Lines, blanks: bytes, headers: Collection[bytes]) -> Lines:
+    texts, numbers = lines
+    contents = list(map(bytes.lstrip, texts, repeat(blanks)))
+    if all(contents) and not any(header in texts for header in headers):
+        return lines
+    is_record = [
+        (bool(content) or len(text) > MAX_RECORD_BYTES) and text not in headers
+        for text, content in zip(texts, contents, strict=True)
+    ]
+    return Lines(list(compress(texts, is_record)), list(compress(numbers, is_record)))

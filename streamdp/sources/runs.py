@@ -1,0 +1,191 @@
+"""Recognises used records by a bounded sample of keyed hashes of runs of consecutive ones.
+
+A run is kept only if chance could not repeat it. Among independent records, a given run of 24
+distinct ones comes with a chance of at most 1/24!, and one in which 72 records differ from the one
+before with at most 2^-72, however few distinct records there are.
+"""
+
+import os
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Digests = NDArray[np.uint64]  # one for each record
+
+LENGTHS = 24, 96, 384, 1536
+LEAST_CHANGES = 72
+MOST_RUNS, MOST_ENDS = 4096, 1024
+FIRST_STRIDE = 128
+NO_SLOT = -(2**62)
+
+_SURROUNDINGS = 2048
+_NO_DIGESTS = np.empty(0, np.uint64)
+_ROW = np.dtype([("hash", "<u8"), ("length", "<u2"), ("slot", "<i8"), ("is_end", "?")])
+
+
+class Run(NamedTuple):
+    hash: int
+    length: int
+    slot: int  # of its first record, as the window of event ids counts. NO_SLOT without ids
+    is_end: bool  # an input's first or last, which nearly every overlap of two exports holds
+
+
+class StoredRuns(Struct, frozen=True):
+    key: bytes = b""
+    stride: int = FIRST_STRIDE
+    table: bytes = b""
+
+    def without_slots(self) -> "StoredRuns":
+        """For a state that does not know the event ids of these records."""
+        table = np.frombuffer(self.table, _ROW).copy()
+        table["slot"] = NO_SLOT
+        return StoredRuns(self.key, self.stride, table.tobytes())
+
+
+def digests_of(records: Iterable[bytes]) -> Digests:
+    return np.fromiter(map(zlib.crc32, records), np.uint64)
+
+
+class Sample:
+    """When it is full, it drops every other run, and takes them half as often from then on."""
+
+    def __init__(self, stored: StoredRuns) -> None:
+        self.key, self.stride = stored.key or os.urandom(8), stored.stride
+        rows = np.frombuffer(stored.table, _ROW).tolist()
+        self.runs = {run.hash: run for run in map(Run._make, rows)}  # oldest first
+        self.lengths = {run.length for run in self.runs.values()}
+        self._base = int.from_bytes(self.key) | 1
+        self._powers: Digests = _NO_DIGESTS
+        self._inverses: Digests = _NO_DIGESTS
+
+    def stored(self, *more: Run) -> StoredRuns:
+        table = np.array([*self.runs.values(), *more], _ROW)
+        return StoredRuns(self.key, self.stride, table.tobytes())
+
+    def keep(self, run: Run) -> None:
+        self.runs.pop(run.hash, None)
+        self.runs[run.hash] = run
+        self.lengths.add(run.length)
+        if len(self.runs) > MOST_RUNS + MOST_ENDS:
+            spared = [each for each in self.runs.values() if each.is_end][-MOST_ENDS:]
+            others = self.runs.keys() - {each.hash for each in spared}
+            for dropped in [each for each in self.runs if each in others][1::2]:
+                del self.runs[dropped]
+            self.stride *= 2
+
+    def hash(self, run: Digests) -> int:
+        self._reach(len(run))
+        return int(run @ self._powers[: len(run)])
+
+    def find(self, digests: Digests) -> Iterator[tuple[int, Run]]:
+        """Each kept run that lies among these records, either way round, and where it starts."""
+        self._reach(count := len(digests))
+        for backward, records in enumerate([digests, digests[::-1]]):
+            sums = np.zeros(count + 1, np.uint64)
+            np.cumsum(records * self._powers[:count], out=sums[1:])
+            for length in sorted(length for length in self.lengths if length <= count):
+                inverses = self._inverses[: count - length + 1]
+                hashes = ((sums[length:] - sums[:-length]) * inverses).tolist()
+                if not self.runs.keys().isdisjoint(hashes):
+                    for at, found in enumerate(map(self.runs.get, hashes)):
+                        if found:
+                            yield count - length - at if backward else at, found
+
+    def _reach(self, count: int) -> None:
+        """A run's hash is a polynomial in the key, modulo 2^64, so that it can roll."""
+        if len(self._powers) < count:
+            self._powers = _powers(self._base, 2 * count)
+            self._inverses = _powers(pow(self._base, -1, 2**64), 2 * count)
+
+
+def _powers(base: int, count: int) -> Digests:
+    factors = np.full(count, base, np.uint64)
+    factors[0] = 1
+    return np.cumprod(factors, dtype=np.uint64)
+
+
+class Finder:
+    """Is shown records in order, and finds kept runs in them, however they are cut into chunks."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._recent = sample, _NO_DIGESTS
+
+    def find(self, digests: Digests) -> list[tuple[int, Run]]:
+        """Positions count from the first of these records, and are below 0 for earlier ones."""
+        before = self._recent[-max(self._sample.lengths, default=1) :]
+        found = self._sample.find(np.concatenate([before, digests]))
+        return [(at - len(before), run) for at, run in found if at + run.length > len(before)]
+
+    def go_past(self, digests: Digests) -> None:
+        self._recent = np.concatenate([self._recent, digests])[-LENGTHS[-1] :]
+
+
+class Sampler:
+    """Is shown an input's records in order, and adds runs to the sample once they are used.
+
+    No two runs overlap, or the difference of their hashes would tell of a single record. Those
+    before the offset `sampled` were taken by an earlier reading.
+    """
+
+    def __init__(self, sample: Sample, sampled: int = 0) -> None:
+        self.sample = sample
+        self._digests, self._first = _NO_DIGESTS, 0  # the newest ones, and their offset
+        self._unused: deque[tuple[int, Run]] = deque()  # with the offset of each one's end
+        self._taken_until = self._kept_until = sampled
+        self._due = sampled + (sample.stride if sampled else LENGTHS[0])
+        self._used, self._first_slot = 0, NO_SLOT
+
+    def add(self, digests: Digests, first_slot: int = NO_SLOT) -> None:
+        """`first_slot` is at most the slot of the input's record 0, if slots had run unbroken."""
+        dropped = max(0, len(self._digests) - _SURROUNDINGS)
+        self._digests = np.concatenate([self._digests[dropped:], digests])
+        self._first += dropped
+        self._first_slot = first_slot
+        while (end := self._due) <= self._first + len(self._digests):
+            if run := self._run_before(end, self._taken_until, is_end=not self._taken_until):
+                self._unused.append((end, run))
+                self._taken_until = end
+            # With few distinct records, a longer run may do.
+            self._due += min(self.sample.stride, end - self._taken_until or self.sample.stride)
+
+    def note_used(self, offset: int) -> None:
+        self._used = offset
+        while self._unused and self._unused[0][0] <= offset:
+            self._kept_until, run = self._unused.popleft()
+            self.sample.keep(run)
+
+    def stored(self) -> tuple[StoredRuns, int]:
+        """With the last run that was used, and the offset up to which runs were taken."""
+        if last := self._run_before(self._used, self._kept_until, is_end=True):
+            return self.sample.stored(last), self._used
+        return self.sample.stored(), self._kept_until
+
+    def _run_before(self, end: int, earliest: int, *, is_end: bool) -> Run | None:
+        stop = end - self._first
+        # Counters in real records can run alike for a while, so only an end may be short.
+        for length in LENGTHS if is_end else LENGTHS[1:]:
+            if end - length < max(earliest, self._first):
+                break
+            run = self._digests[stop - length : stop]
+            around = self._digests[max(0, stop - _SURROUNDINGS) : stop + _SURROUNDINGS]
+            if _is_telling(run, around):
+                return Run(self.sample.hash(run), length, self._first_slot + end - length, is_end)
+        return None
+
+
+def _is_telling(run: Digests, around: Digests) -> bool:
+    if len(run) <= LEAST_CHANGES:
+        varied = len(set(run.tolist())) == len(run)
+    else:
+        varied = int(np.count_nonzero(run[1:] != run[:-1])) >= LEAST_CHANGES
+    if not varied:
+        return False
+    # Records that come in a cycle are not independent, and repeat any run by themselves.
+    half = run[len(run) // 2 :]
+    places = np.flatnonzero(around == half[0])
+    return len(places) == 1 or around.tobytes().count(half.tobytes()) == 1
