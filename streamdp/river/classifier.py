@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
-from river import base
 from river.utils import dataframe
 
 from streamdp.config import make_settings
@@ -18,6 +17,7 @@ from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
+from streamdp.river.pipelines import PrivateClassifier
 from streamdp.schema.document import Document
 from streamdp.scoring.model import Model, document_of
 from streamdp.settings import Settings
@@ -26,7 +26,7 @@ _UNWEIGHTED = 1.0
 _AS_MISSING = "it is scored as one whose fields are all missing"
 
 
-class DPClassifier(base.MiniBatchClassifier):
+class DPClassifier(PrivateClassifier):
     """A linear classifier whose whole history is (epsilon, delta)-differentially private.
 
     Records wait until a batch is full, and each then enters one noisy sum. A record that cannot
@@ -57,6 +57,8 @@ class DPClassifier(base.MiniBatchClassifier):
         Makes the noise repeatable, and the model not private.
     warm_start
         Optional. A `Model`, or its file, to begin from. Give the new one only new records.
+    new_records
+        Optional. `learn_many` refuses rows that it has been given before, unless this is true.
 
     The other parameters are the settings of the same names in docs/settings.md.
 
@@ -105,6 +107,7 @@ class DPClassifier(base.MiniBatchClassifier):
         model_format: int | None = None,
         seed: int | None = None,
         warm_start: Model | str | os.PathLike[str] | None = None,
+        new_records: bool | None = None,
     ) -> None:
         self.epsilon = epsilon
         self.delta = delta
@@ -134,6 +137,7 @@ class DPClassifier(base.MiniBatchClassifier):
         self.model_format = model_format
         self.seed = seed
         self.warm_start = warm_start
+        self.new_records = new_records
         self._use(Core(self._settings(), _document(warm_start)))
         warn_if_seeded(seed)
 
@@ -193,10 +197,12 @@ class DPClassifier(base.MiniBatchClassifier):
         for name, column in ("y", labels), ("w", weights):
             if len(rows) != len(column):
                 raise ValueError(f"X has {len(rows)} rows, but {name} has {len(column)}")
+        if not rows:
+            return
+        self._core.admit_frame(rows, labels)
         for row, label, weight in zip(rows, labels, weights, strict=True):
             self._core.learn(weighted(FrameRow(labelled(row, label)), weight))
-        if rows:
-            self._core.watch_columns(rows[0])
+        self._core.warn_of_unused(rows[0])
 
     def flush(self) -> None:
         """Use the records that are waiting. It costs no privacy, but a full batch's noise."""

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +18,8 @@ from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
 from streamdp.privacy.matrix import Array
 from streamdp.river.frames import ColumnWatch, Row
+from streamdp.river.pipelines import refuse_leaky_callers
+from streamdp.river.repeats import FrameRepeats
 from streamdp.schema.document import Document
 from streamdp.schema.fixed import differences
 from streamdp.schema.messages import Batch
@@ -37,6 +39,8 @@ class _Secrets:
         self.pipeline = memory_pipeline(learner)
         self.decoder = WeightedDecoder(frame_decoder())
         self.columns = ColumnWatch()
+        plan, told = learner.spec.plan, learner.spec.settings.input.new_records
+        self.repeats = None if told or plan.covers_repeats else FrameRepeats(plan.event_window)
         self.waiting: list[Any] = []
         self.offset = learner.state.records
         self.room = self.pipeline.batcher.room()
@@ -76,14 +80,23 @@ class Core:
             if len(secrets.waiting) >= secrets.room:
                 self._hand_over(secrets)
 
-    def watch_columns(self, row: Row) -> None:
+    def admit_frame(self, rows: Sequence[Row], labels: Sequence[Any]) -> None:
+        """Raises PrivacyError before any of its rows is learned from."""
+        with self._lock:
+            secrets = self._secrets or self._begin()
+            secrets.columns.refuse_changed_zeros(
+                rows, self.learner.spec.layout_for(self.learner.encoding)
+            )
+            if secrets.repeats:
+                secrets.repeats.admit(rows, labels, secrets.offset + len(secrets.waiting))
+
+    def warn_of_unused(self, row: Row) -> None:
         settings, learner = self.settings, self.learner
         with self._lock:
-            settled = None
             if settings.features is None and not learner.state.discovery.stage.discovering:
                 keys = settings.privacy.person or "", settings.privacy.event_id or ""
                 settled = [*learner.encoding.names, *settings.input.ignore, *keys]
-            (self._secrets or self._begin()).columns.note(row, settled)
+                (self._secrets or self._begin()).columns.warn_of_unused(row, settled)
 
     def with_settings(self, settings: Settings) -> "Core":
         """A copy that goes on under other settings, as a restart of the daemon may."""
@@ -126,6 +139,7 @@ class Core:
                 "this model was copied, unpickled, forked or interrupted in a step, so it no "
                 f"longer knows {lost} it has used. It can predict, but not learn"
             )
+        refuse_leaky_callers()
         self._secrets = _Secrets(self.learner)
         return self._secrets
 

@@ -2,14 +2,16 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from river.utils import dataframe
 
+from streamdp.errors import PrivacyError
 from streamdp.formats.frames import is_filler
 from streamdp.privacy.entropy import Secret
+from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import is_padded
 from streamdp.schema.values import canonical_text, may_have_lost_digits
 
@@ -17,11 +19,13 @@ log = logging.getLogger(__name__)
 
 Row = dict[Any, Any]
 
+_NUMBERS, _ROWS_SEEN = frozenset({bool, int, float}), 64
 _WHOLE = re.compile(r"(-?)([0-9]+)")
 
 ZEROS_COME_AND_GO = (
-    "a column that is filled with zeros is in some frames and not in others. The guarantee does "
-    "not cover which frames have it: give every frame the same columns, or use learn_one"
+    "a column that is filled with zeros is in some frames and not in others, as after get_dummies "
+    "on each minibatch. One row could then change how all the others are read. Pass the category "
+    "itself, which DPClassifier encodes privately, or give every frame the same columns"
 )
 UNUSED_COLUMNS = (
     "some columns are not used so far, because too few rows have held a value other than zero in "
@@ -77,24 +81,36 @@ def _unpadded(value: Any) -> Any:
 
 
 class ColumnWatch(Secret):
-    """Warns, once for each, of two things that reading a frame cannot mend. It names no column."""
+    """Watches for two things that reading a frame cannot mend. It names no column."""
 
     def __init__(self) -> None:
-        self._last: Row | None = None
-        self._warned: set[str] = set()
+        self._last: Sequence[Row] | None = None  # the first rows of the last frame
+        self._warned = False
 
-    def note(self, row: Row, settled: Collection[str] | None) -> None:
+    def refuse_changed_zeros(self, rows: Sequence[Row], layout: Layout) -> None:
+        """A zero is a value and an absent column is not, so neither can stand for the other."""
+        last = self._last or rows
+        for name in last[0].keys() ^ rows[0].keys():
+            cells = [row.get(name) for row in (last if name in last[0] else rows)[:_ROWS_SEEN]]
+            if _is_zero_filled(cells) and _may_be_read(str(name), cells, layout):
+                raise PrivacyError(ZEROS_COME_AND_GO)
+        self._last = rows[:_ROWS_SEEN]
+
+    def warn_of_unused(self, row: Row, settled: Collection[str]) -> None:
         """`row` is any row of a frame. `settled` has the names in use, once discovery is over."""
-        last, self._last = self._last or row, row
-        changed = [(last | row)[name] for name in last.keys() ^ row.keys()]
-        if any(isinstance(value, int | float) and value == 0 for value in changed):
-            self._warn(ZEROS_COME_AND_GO)
-        if settled is not None and UNUSED_COLUMNS not in self._warned:
-            roots = {name.partition(".")[0] for name in settled}
-            if any(str(name).partition(".")[0] not in roots for name in row):
-                self._warn(UNUSED_COLUMNS)
+        roots = {name.partition(".")[0] for name in settled}
+        if not self._warned and any(str(name).partition(".")[0] not in roots for name in row):
+            self._warned = True
+            log.warning(UNUSED_COLUMNS)
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning(message)
+
+def _is_zero_filled(cells: list[Any]) -> bool:
+    are_numbers = _NUMBERS.issuperset(map(type, cells)) and all(x == x for x in cells)
+    return are_numbers and 2 * cells.count(0) >= len(cells) > 1
+
+
+def _may_be_read(name: str, cells: list[Any], layout: Layout) -> bool:
+    """In a way that tells zero from missing. Flags are refused at once, and not months later."""
+    if fields := [field for field in layout.fields if layout.key(field.name) == layout.key(name)]:
+        return not all(field.unscaled for field in fields)
+    return layout.list_unknown and not layout.ignores(name) and float not in map(type, cells)

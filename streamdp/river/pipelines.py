@@ -1,12 +1,13 @@
 """Finds the steps of a River pipeline that would break the guarantee."""
 
-from collections.abc import Collection, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from functools import wraps
 from typing import Any
 
-from river import compose, feature_extraction, preprocessing
+from river import base, compose, feature_extraction, preprocessing
 
 from streamdp.errors import PrivacyError
-from streamdp.river.classifier import DPClassifier
 
 # Matched by exact type, because a subclass may keep state.
 STATELESS = {
@@ -22,6 +23,13 @@ STATELESS = {
     preprocessing.FeatureHasher,
     preprocessing.Normalizer,
 }
+_WRAPPER = "A wrapper around one can repeat records, choose among them, or remember them"
+
+
+class PrivateClassifier(base.MiniBatchClassifier):
+    """What this module needs to know of DPClassifier, which depends on it."""
+
+    seed: int | None
 
 
 def check_pipeline(model: Any, *, trusted: Collection[Any] = ()) -> None:
@@ -31,19 +39,71 @@ def check_pipeline(model: Any, *, trusted: Collection[Any] = ()) -> None:
     twice. `trusted` lists the functions and step types that you know to see one record at a time.
     """
     *steps, last = _steps(model)
-    if type(last) is not DPClassifier:
-        raise PrivacyError(
-            f"the last step is {type(last).__name__}, not a DPClassifier. A wrapper around one "
-            "can repeat records, choose among them, or remember them"
-        )
+    if PrivateClassifier not in type(last).__bases__:
+        name = type(last).__name__
+        raise PrivacyError(f"the last step is {name}, not a DPClassifier. {_WRAPPER}")
     leaves = [leaf for step in steps for leaf in _leaves(step)]
     if unsafe := [type(leaf).__name__ for leaf in leaves if not _is_safe(leaf, trusted)]:
         raise PrivacyError(
             f"these steps may learn from records without noise: {', '.join(unsafe)}. Remove them "
             "(DPClassifier scales and encodes privately), or list them in `trusted`"
         )
-    if last._core.settings.privacy.seed is not None:
+    if last.seed is not None:
         raise PrivacyError("the DPClassifier has a seed, so it is not private")
+
+
+def refuse_leaky_callers() -> None:
+    """At a classifier's first record. River tells a model nothing of what it has been put in."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name not in ("learn_one", "learn_many"):
+            continue
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, compose.Pipeline):
+            _refuse_learning_steps(list(_steps(caller))[:-1])
+        elif isinstance(caller, base.Estimator) and _is_rivers(type(caller)):
+            name = type(caller).__name__
+            raise PrivacyError(f"a DPClassifier cannot learn inside {name}. {_WRAPPER}")
+
+
+def _checked(join: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @wraps(join)
+    def checked_join(pipeline: compose.Pipeline, other: Any) -> Any:
+        *steps, last = _steps(joined := join(pipeline, other))
+        if isinstance(last, PrivateClassifier):
+            _refuse_learning_steps(steps)
+        return joined
+
+    return checked_join
+
+
+# Every pipeline is built through these two operators, and neither asks the step that it adds.
+for _operator in "__or__", "__ror__":
+    setattr(compose.Pipeline, _operator, _checked(getattr(compose.Pipeline, _operator)))
+
+
+def _refuse_learning_steps(steps: list[Any]) -> None:
+    leaves = [leaf for step in steps for leaf in _leaves(step)]
+    if unsafe := [type(leaf).__name__ for leaf in leaves if _learns(leaf)]:
+        raise PrivacyError(
+            f"these steps learn from records without noise, and a pickle or a score would show "
+            f"it: {', '.join(unsafe)}. Remove them: DPClassifier scales and encodes privately"
+        )
+
+
+def _learns(step: Any) -> bool:
+    """The user's own function or step is let be, unless it has a way to learn."""
+    kind = type(step)
+    if _is_rivers(kind):
+        return kind is not compose.FuncTransformer and not _is_safe(step, ())
+    return any(
+        getattr(kind, name, None) not in (None, getattr(base.MiniBatchTransformer, name))
+        for name in ("learn_one", "learn_many")
+    )
+
+
+def _is_rivers(kind: type) -> bool:
+    return kind.__module__.startswith("river.")
 
 
 def _steps(step: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from river import feature_extraction, preprocessing
 
-from streamdp import DPClassifier, check_pipeline
+from streamdp import DPClassifier, PrivacyError, check_pipeline
 from tests.harness import raw
 from tests.support import sphere
 
@@ -237,14 +237,40 @@ def test_a_key_that_may_have_lost_digits_gives_no_second_cap(first, dtype, caplo
     assert "a key that may have lost digits" in caplog.text and str(first) not in caplog.text
 
 
-def test_a_column_of_zeros_that_comes_and_goes_is_warned_of_once(caplog):
+def test_a_column_that_comes_and_goes_is_fine_if_it_is_not_filled_with_zeros():
     model = DPClassifier(1)
-    for rows in [{"a": 1}], [{"a": 1}, {"b": 1}], [{"a": 1}]:
+    for rows in [{"a": 1}], [{"a": 1}, {"b": 0}], [{"a": 1}], [{"b": 0}]:
         model.learn_many(pd.DataFrame(rows), [True] * len(rows))
-    assert not caplog.text
-    for wards in ["icu", "er"], ["icu", RARE], ["icu", "er"]:
-        model.learn_many(pd.get_dummies(pd.Series(wards)), [True, False])
-    assert caplog.text.count("does not cover") == 1 and RARE not in caplog.text
+    model.flush()
+    assert model.to_model().records == 5
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fields"), [(bool, None), (int, None), (float, {RARE: "number"})]
+)
+@pytest.mark.parametrize("order", [1, -1], ids=["comes", "goes"])
+def test_get_dummies_on_each_minibatch_is_refused(dtype, fields, order):
+    wards = pd.Series(["icu", "er", "icu"]), pd.Series([RARE, "icu", "er"])
+    first, second = [pd.get_dummies(each, dtype=dtype) for each in wards][::order]
+    model, labels = DPClassifier(1, features=fields), [True, False, True]
+    model.learn_many(first, labels)
+    with pytest.raises(PrivacyError, match="get_dummies") as refusal:
+        model.learn_many(second, labels)
+    model.learn_many(second.reindex(columns=first.columns, fill_value=0), labels)
+    model.flush()
+    assert model.to_model().records == 6 and RARE not in str(refusal.value)
+
+
+def test_it_is_safe_for_raw_features_to_which_a_zero_and_no_value_are_alike():
+    def weights(make_frame):
+        model = DPClassifier(1, features={"icu": "raw", "er": "raw"}, seed=1)
+        for wards in ["icu", "er"], ["icu", "icu"]:
+            model.learn_many(make_frame(pd.Series(wards)), [True, False])
+        model.flush()
+        return model.to_model().to_json()
+
+    fixed = pd.CategoricalDtype(["er", "icu"])
+    assert weights(pd.get_dummies) == weights(lambda wards: pd.get_dummies(wards.astype(fixed)))
 
 
 def test_a_rounded_category_is_warned_of_once(caplog):

@@ -1,7 +1,16 @@
 import pickle
 
 import pytest
-from river import compose, ensemble, feature_extraction, imblearn, preprocessing, stats
+from river import (
+    base,
+    compose,
+    ensemble,
+    feature_extraction,
+    imblearn,
+    linear_model,
+    preprocessing,
+    stats,
+)
 
 from streamdp import DPClassifier, PrivacyError, check_pipeline
 from streamdp.river.pipelines import STATELESS
@@ -41,22 +50,84 @@ def test_every_safe_type_is_tried_above():
     assert tried >= STATELESS
 
 
+class Remembering(base.Transformer):
+    def learn_one(self, x):
+        self.last = x
+
+    def transform_one(self, x):
+        return x
+
+
+class Forgetful(base.Transformer):
+    def transform_one(self, x):
+        return x
+
+
+LEAKY = [
+    (preprocessing.StandardScaler(), "StandardScaler"),
+    (preprocessing.OneHotEncoder(), "OneHotEncoder"),
+    (preprocessing.StatImputer(("a", stats.Mean())), "StatImputer"),
+    (preprocessing.GaussianRandomProjector(), "GaussianRandomProjector"),
+    (compose.Select("a") + feature_extraction.TFIDF(), "TFIDF"),
+    (compose.Select("a") | preprocessing.MinMaxScaler(), "MinMaxScaler"),
+    (Remembering(), "Remembering"),
+]
+WAYS_TO_BUILD = [
+    lambda step: step | DPClassifier(1),
+    lambda step: compose.Pipeline(step, ("model", DPClassifier(1))),
+    lambda step: step | (compose.Select("a") | DPClassifier(1)),
+    lambda step: compose.Pipeline(step, compose.Pipeline(DPClassifier(1))),
+]
+
+
+@pytest.mark.parametrize(("step", "named"), LEAKY, ids=[name for _, name in LEAKY])
+@pytest.mark.parametrize("build", WAYS_TO_BUILD)
+def test_a_leaky_pipeline_is_refused_when_it_is_built(step, named, build):
+    with pytest.raises(PrivacyError, match=named):
+        build(step.clone())
+
+
+def test_one_that_was_put_together_another_way_is_refused_at_its_first_record():
+    pipeline = compose.Pipeline(preprocessing.StandardScaler())
+    pipeline.steps["model"] = DPClassifier(1)
+    for attempt in check_pipeline, lambda model: model.learn_one({"a": 1.0}, True):
+        with pytest.raises(PrivacyError, match="StandardScaler"):
+            attempt(pipeline)
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        ensemble.BaggingClassifier(DPClassifier(1), seed=0),
+        imblearn.RandomOverSampler(DPClassifier(1), {False: 0.5, True: 0.5}, seed=0),
+    ],
+    ids=lambda wrapper: type(wrapper).__name__,
+)
+def test_a_wrapper_is_refused_at_its_first_record(wrapper):
+    for attempt in check_pipeline, lambda model: model.learn_one({"a": 1.0}, True):
+        with pytest.raises(PrivacyError, match=type(wrapper).__name__):
+            attempt(wrapper)
+
+
+def test_pipelines_of_other_models_and_steps_that_cannot_learn_are_let_be():
+    other = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    other.learn_one({"a": 1.0}, True)
+    private = Forgetful() | compose.FuncTransformer(dict) | DPClassifier(1)
+    private.learn_one({"a": 1.0}, True)
+    private[-1].flush()
+    assert other[0].means["a"] == private[-1].to_model().records == 1
+
+
 @pytest.mark.parametrize(
     ("model", "named"),
     [
-        (preprocessing.StandardScaler() | DPClassifier(1), "StandardScaler"),
-        (preprocessing.OneHotEncoder() | DPClassifier(1), "OneHotEncoder"),
-        (preprocessing.StatImputer(("a", stats.Mean())) | DPClassifier(1), "StatImputer"),
-        (preprocessing.GaussianRandomProjector() | DPClassifier(1), "GaussianRandomProjector"),
-        ((compose.Select("a") + feature_extraction.TFIDF()) | DPClassifier(1), "TFIDF"),
         (compose.FuncTransformer(dict) | DPClassifier(1), "FuncTransformer"),
-        (ensemble.BaggingClassifier(DPClassifier(1)), "BaggingClassifier"),
-        (imblearn.RandomOverSampler(DPClassifier(1), {0: 0.5, 1: 0.5}), "RandomOverSampler"),
+        (Forgetful() | DPClassifier(1), "Forgetful"),
         (DPClassifier(1, seed=1), "seed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_unsafe_steps_are_named(model, named):
+def test_the_check_also_names_what_it_cannot_vouch_for(model, named):
     with pytest.raises(PrivacyError, match=named):
         check_pipeline(model)
 
