@@ -77,7 +77,12 @@ def anchors(page):
 
 def test_every_link_resolves():
     broken = []
-    for page in ROOT / "README.md", ROOT / "streamdp/privacy/README.md", *DOCS.glob("*.md"):
+    for page in (
+        ROOT / "README.md",
+        ROOT / "CHANGELOG.md",
+        ROOT / "streamdp/privacy/README.md",
+        *DOCS.glob("*.md"),
+    ):
         for link in re.findall(r'(?:\]\(|src=")([^)":]+)[)"]', BLOCK.sub("", page.read_text())):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
