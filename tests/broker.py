@@ -70,6 +70,7 @@ class Broker:
 
     With `secure`, it also has the SECURE_LISTENERS. They accept USER and PASSWORD by PLAIN and
     SCRAM, and any unsigned JWT by OAUTHBEARER. `folder` holds ca.pem, client.pem and client.key.
+    An ACL on a topic or a group closes it to all others who log in, and never to `address`.
     `profile` names another release of Kafka in pom.xml.
     """
 
@@ -91,6 +92,7 @@ class Broker:
         self._ports = dict(zip(names, free_ports(len(names)), strict=True))
         self._process: subprocess.Popen[bytes] | None = None
         self._users_to_add = secure
+        self._protocol_to_add = not (cluster_id or profile)
         self.address = self.listener("plain")
         self._format(cluster_id or new_cluster_id())
         self._properties = self._settings() | (self._security() if secure else {})
@@ -141,6 +143,9 @@ class Broker:
                 self.kill()
                 raise RuntimeError(f"the broker did not start:\n{log.read_text()[-4000:]}")
             time.sleep(0.1)
+        if self._protocol_to_add:
+            self._add_group_protocol()
+            self._protocol_to_add = False
         if self._users_to_add:
             self._add_scram_users()
             self._users_to_add = False
@@ -197,6 +202,8 @@ class Broker:
             "transaction.state.log.num.partitions": "1",
             "group.initial.rebalance.delay.ms": "0",
             "group.min.session.timeout.ms": "1000",
+            "group.consumer.min.heartbeat.interval.ms": "200",
+            "group.consumer.heartbeat.interval.ms": "200",
             "log.cleaner.dedupe.buffer.size": str(8 << 20),
             "num.network.threads": "1",
             "num.io.threads": "2",
@@ -214,6 +221,9 @@ class Broker:
         logins = {"plain": plain, "oauthbearer": oauth}
         logins |= {"scram-sha-256": scram, "scram-sha-512": scram}
         return {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+            "super.users": "User:ANONYMOUS",
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": str(self.folder / "server.keystore"),
@@ -239,6 +249,13 @@ class Broker:
         issue("client", *leaf)
         parts = [(self.folder / name).read_text() for name in ("server.key", "server.pem")]
         (self.folder / "server.keystore").write_text("".join(parts))
+
+    def _add_group_protocol(self) -> None:
+        """That of KIP-848, which `kafka-storage format` switches on from Kafka 4."""
+        from kafka import KafkaAdminClient
+
+        with contextlib.closing(KafkaAdminClient(bootstrap_servers=self.address)) as client:
+            client.update_features({"group.version": 1})
 
     def _add_scram_users(self) -> None:
         from confluent_kafka import admin
@@ -272,4 +289,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # or tests/kafka would hide kafka-python
     main()
