@@ -14,13 +14,15 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from streamdp.kafka.background import Outage
 from streamdp.kafka.config import ClientConfig
-from streamdp.kafka.refusals import Rebalance
+from streamdp.kafka.refusals import Rebalance, stranger
 from streamdp.kafka.values import Headers, payload_of
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.sources.ledger import stream_name
 
 # Below the "stable" offset, no transaction is open.
 End = Literal["oldest", "stable", "newest"]
+Role = Literal["run", "workers", "scorers"]
+Members = Callable[[str], list[str] | None]  # as `Client.members`
 
 # streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
 COMMIT_TOKEN = re.compile("[0-9a-f]{32}")
@@ -98,8 +100,16 @@ class Place(NamedTuple):
     group: str
     topics: Sequence[str]
     # Each offers one assignor. Kafka then keeps `run` out of a group with the other two.
-    role: Literal["run", "workers", "scorers"]
+    role: Role
     instance: str | None = None  # a static member's id, with which a restart needs no rebalance
+
+    def client_id(self, usual: str) -> str:
+        """It is all that both clients let a member show of itself. `run` has no peers to tell."""
+        return usual if self.role == "run" else f"streamdp.{self.role}.{usual}"
+
+
+def has_role(client_id: str, role: Role) -> bool:
+    return client_id.startswith(f"streamdp.{role}.")
 
 
 class Consumer(Protocol):
@@ -135,14 +145,22 @@ class Member(ABC):
     the new generation. This class refuses that until `join` has been called again.
     """
 
-    def __init__(self, config: ClientConfig, place: Place, connect: Callable[[], Any]) -> None:
+    def __init__(
+        self, config: ClientConfig, place: Place, connect: Callable[[], Any], members: Members
+    ) -> None:
         self._config, self._place, self.group, self._connect = config, place, place.group, connect
+        self._members = members
         self._consumer: Any = None
         self._share: set[str] | None = None  # the client's callbacks set it; None while it rejoins
         self._joined: object = None
+        self._vetted: object = None  # the generation whose members were looked at
 
     def join(self) -> set[str]:
-        """The streams of its share. Without a rebalance, they stay as they were."""
+        """The streams of its share. Without a rebalance, they stay as they were.
+
+        A share does not show who has the rest, so a worker or a scorer raises PrivacyError if the
+        group has a member of another kind.
+        """
         if self._consumer is None:
             self._consumer = self._connect()
             self._subscribe()
@@ -153,7 +171,12 @@ class Member(ABC):
                 self.leave()
                 raise Outage(f"cannot join the group {self.group!r} for now")
             self._poll(left)
-        self._joined = self._generation(), self._share
+        generation = self._generation()
+        if self._place.role != "run" and generation != self._vetted:
+            if self._has_stranger():
+                raise stranger(self.group)
+            self._vetted = generation
+        self._joined = generation, self._share
         return self._share
 
     def keep(self) -> None:
@@ -193,6 +216,9 @@ class Member(ABC):
         """With the member's id."""
 
     @abstractmethod
+    def _has_stranger(self) -> bool: ...
+
+    @abstractmethod
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None: ...
 
     @abstractmethod
@@ -209,6 +235,9 @@ class Client(Protocol):
 
     def commits(self, group: str) -> list[Use]:
         """On every topic that this user may see."""
+
+    def members(self, group: str) -> list[str] | None:
+        """Their client ids. None for no group, and perhaps for one with KIP-848's protocol."""
 
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         """Raises Rebalance if the group has members."""

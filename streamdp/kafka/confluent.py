@@ -19,6 +19,7 @@ from streamdp.kafka.values import Headers
 from streamdp.sources.ledger import stream_name
 
 _QUIET = {"log_level": 0}
+_DENIAL_SECONDS = 0.5
 _TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
 _LOST = ("_AUTO_OFFSET_RESET", "_LOG_TRUNCATION", "OFFSET_OUT_OF_RANGE")
 _UNREADABLE = ("_BAD_MSG", "_BAD_COMPRESSION", "_NOT_IMPLEMENTED", "INVALID_MSG")
@@ -64,6 +65,24 @@ def _stored(commit: Any) -> Use:
 
 def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
     return [TopicPartition(p.topic, p.number, offset, token) for p, offset in offsets.items()]
+
+
+def _committed(consumer: Any, wanted: list[Any], seconds: float) -> Any:
+    """If the group is denied, the question times out, and only a poll tells why."""
+    with suppress(KafkaException):
+        return consumer.committed(wanted, _DENIAL_SECONDS)
+    _raise_denial(consumer)
+    try:
+        return consumer.committed(wanted, seconds)
+    except KafkaException:
+        _raise_denial(consumer)
+        raise
+
+
+def _raise_denial(consumer: Any) -> None:
+    for message in consumer.consume(100, 0):
+        if message.error().name() == "GROUP_AUTHORIZATION_FAILED":
+            raise KafkaException(message.error())
 
 
 class LibraryClient:
@@ -113,8 +132,13 @@ class LibraryClient:
         with self._asking("group", group) as asked, closing(self._outsider(group)) as outsider:
             topics = asked.list_topics(timeout=self._config.request_seconds).topics
             wanted = [TopicPartition(t, number) for t in topics for number in topics[t].partitions]
-            found = _check(wanted and outsider.committed(wanted, self._config.request_seconds))
+            found = _check(wanted and _committed(outsider, wanted, self._config.request_seconds))
         return [_stored(each) for each in found if each.offset >= 0]
+
+    def members(self, group: str) -> list[str] | None:
+        self.close()  # a question to a coordinator that has gone can abort the process
+        found = self._describe(group)
+        return None if found.state.name == "DEAD" else [each.client_id for each in found.members]
 
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         with _explained("group", group), closing(self._outsider(group)) as outsider:
@@ -162,6 +186,7 @@ class LibraryClient:
         session_ms = int(self._config.session_seconds * 1000)
         tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to divide added partitions
         options = {
+            "client.id": place.client_id(str(self._options["client.id"])),
             "group.id": place.group,
             "group.instance.id": place.instance,
             # It takes no assignor of ours, and so no name of ours.
@@ -179,7 +204,7 @@ class LibraryClient:
             self._has_joined = True
             return self._connect(rdkafka.Consumer, tuning, options)
 
-        return _Member(self._config, place, connect)
+        return _Member(self._config, place, connect, self.members)
 
     def close(self) -> None:
         self._admin = None
@@ -191,12 +216,15 @@ class LibraryClient:
         """A second `run` that joined would take partitions from the first, and so stop both."""
         deadline = time.monotonic() + self._config.session_seconds + 2  # a dead one's session ends
         while time.monotonic() < deadline:
-            with self._asking("group", group) as asked:
-                found = asked.describe_consumer_groups([group], request_timeout=self._seconds)
-                if all(m.group_instance_id == instance for m in found[group].result().members):
-                    return
+            if all(m.group_instance_id == instance for m in self._describe(group).members):
+                return
             time.sleep(0.2)
         raise refusals.explain("INCONSISTENT_GROUP_PROTOCOL", "group", group)
+
+    def _describe(self, group: str) -> Any:
+        with self._asking("group", group) as asked:
+            found = asked.describe_consumer_groups([group], request_timeout=self._seconds)
+            return found[group].result()
 
     @contextmanager
     def _asking(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
@@ -384,6 +412,11 @@ class _Member(client.Member):
 
     def _generation(self) -> object:
         return self._consumer.consumer_group_metadata()
+
+    def _has_stranger(self) -> bool:
+        ids, role = self._members(self.group), self._place.role
+        # A scorer of release 1.1.0, which may be there during an upgrade, shows no role.
+        return ids is None or not all(client.has_role(id, role) or id == "streamdp" for id in ids)
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         deadline = time.monotonic() + self._config.request_seconds

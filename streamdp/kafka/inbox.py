@@ -14,11 +14,16 @@ from streamdp.kafka.config import ClientConfig
 from streamdp.kafka.logs import Truncated
 from streamdp.kafka.reader import Piece, Reader
 from streamdp.kafka.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
-from streamdp.kafka.scorer_group import own_offsets, shared_group
+from streamdp.kafka.scorer_group import own_commits, refuse_workers_group, shared_group
 from streamdp.settings import KafkaSettings
 from streamdp.sources.ledger import topic_of
 
 log = logging.getLogger(__name__)
+
+_MOVED = (
+    "%s: starting at offset %d, which no scorer has committed. Records below it may have no score; "
+    "to score them, move the group's offset back"
+)
 
 
 def _keyed(records: Records) -> list[Any]:
@@ -41,15 +46,19 @@ class Inbox:
 
     def begin(self) -> int:
         """Checks the group. Gives the most partitions that a topic has."""
-        known = set(map(topic_of, own_offsets(self._client, self._group)))
+        known = {topic_of(commit.stream) for commit in own_commits(self._client, self._group)}
+        refuse_workers_group(self._client, self._group)
         new = [partition for partition in self._partitions.values() if partition.topic not in known]
-        if new and not self._settings.from_beginning:
-            # Committed at once, or a crash before the first output would move the start.
-            ends = self._client.log_offsets(new, "stable")
+        if new:
+            # Committed at once, or a crash before the first output would move the start. It also
+            # shows a learner whose group this is.
+            from_now = not self._settings.from_beginning
+            starts = self._client.log_offsets(new, "stable" if from_now else "oldest")
             with suppress(Rebalance):  # the group has members, so their offsets hold
-                offsets = {partition: ends[partition.stream] for partition in new}
+                offsets = {partition: starts[partition.stream] for partition in new}
                 self._client.commit_from_outside(self._group, offsets, SCORER_TOKEN)
-                log.info("scoring the records that come from now on; see --from-beginning")
+                if from_now:
+                    log.info("scoring the records that come from now on; see --from-beginning")
         return max(Counter(map(topic_of, self._partitions)).values())
 
     def take(self) -> Piece | None:
@@ -102,14 +111,17 @@ class Inbox:
     def _join(self) -> None:
         client, group = self._client, self._group
         streams = self._member.join()
-        offsets = own_offsets(client, group)  # a learner may have used the group meanwhile
+        commits = own_commits(client, group)  # a learner may have used the group meanwhile
         share = {s: p for s, p in client.partitions(self._settings.topics).items() if s in streams}
         if share:
             oldest = client.log_offsets(share.values(), "oldest")
             newest = client.log_offsets(share.values(), "newest")
-            self._done = oldest | {
-                s: offsets[s] for s in share if 0 <= offsets.get(s, -1) <= newest[s]
-            }
+            self._done = dict(oldest)
+            for stream, offset, token in commits:
+                if stream in share and offset <= newest[stream]:
+                    self._done[stream] = offset
+                    if token != SCORER_TOKEN and offset > oldest[stream]:
+                        log.warning(_MOVED, stream, offset)
             reading = open_client(self._config)
             self._reader = Reader(reading, share, self._done, {}, grow=False, payloads=_keyed)
         self._share = share

@@ -137,6 +137,15 @@ class LibraryClient:
         commits = [(*at, c.offset, c.metadata) for at, c in found.items() if c.offset >= 0]
         return list(itertools.starmap(client.stored_commit, commits))
 
+    def members(self, group: str) -> list[str] | None:
+        with self._asking("group", group) as admin:
+            found = admin.describe_groups([group])[group]
+            if found["group_state"] == "Dead":
+                return None
+            if found["error"]:  # it comes as text, which begins "[Error 30]"
+                raise errors.for_code(int(found["error"].split()[1].rstrip("]")))
+        return [member["client_id"] for member in found["members"]]
+
     def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         with self._asking("group", group) as admin:
             for outcome in admin.alter_group_offsets(group, _commits(offsets, token)).values():
@@ -180,6 +189,7 @@ class LibraryClient:
         connect = partial(
             self._consumer,
             {"metadata_max_age_ms": 3000},  # so that added partitions are divided
+            client_id=place.client_id(self._options["client_id"]),
             group_id=place.group,
             group_instance_id=place.instance,
             partition_assignment_strategy=[_Assignor(place)],
@@ -187,7 +197,8 @@ class LibraryClient:
             heartbeat_interval_ms=min(500, session_ms // 4),
             max_poll_interval_ms=max(60_000, session_ms),
         )
-        return _Member(self._config, place, connect, partial(self._asking, "group", place.group))
+        asking = partial(self._asking, "group", place.group)
+        return _Member(self._config, place, connect, asking, self.members)
 
     def close(self) -> None:
         if self._admin is not None:
@@ -362,8 +373,10 @@ class _Interruption(Exception):
 class _Member(client.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     """A join has one long poll to itself: one that spans two may be repeated, or never finish."""
 
-    def __init__(self, config: ClientConfig, place: Place, connect: Any, asking: Any) -> None:
-        super().__init__(config, place, connect)
+    def __init__(
+        self, config: ClientConfig, place: Place, connect: Any, asking: Any, members: client.Members
+    ) -> None:
+        super().__init__(config, place, connect, members)
         self._asking, self._may_join = asking, False
 
     def on_partitions_assigned(self, assigned: Any) -> None:
@@ -404,6 +417,10 @@ class _Member(client.Member, kafka.ConsumerRebalanceListener):  # type: ignore[m
     def _generation(self) -> object:
         identity = self._consumer.group_metadata()
         return identity.generation_id, identity.member_id
+
+    def _has_stranger(self) -> bool:
+        # The assignor's name keeps all others out, unless one brings the protocol of KIP-848.
+        return self._members(self.group) is None
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         with _explained("group", self.group):

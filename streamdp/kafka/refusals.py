@@ -40,6 +40,10 @@ class Unreadable(Outage):
     """A batch is damaged, or the client cannot parse it."""
 
 
+class Denied(SettingsError):
+    """An ACL is missing. Kafka says so whether or not the topic or the group exists."""
+
+
 class Disallowed(StreamdpError):
     """The cluster does not allow such a topic."""
 
@@ -48,7 +52,7 @@ def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception
     """`name` is that of an error in Kafka's protocol, or in the client."""
     subject = f"the {kind} {which!r}"
     if name.endswith("AUTHORIZATION_FAILED"):
-        return SettingsError(f"Kafka denies this user access to {subject} ({name})")
+        return Denied(f"Kafka denies this user access to {subject} ({name})")
     if name in _MUST_REJOIN:
         return Rebalance(which)
     match name:
@@ -74,6 +78,13 @@ def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception
         case "IncompatibleBrokerVersion" | "UNSUPPORTED_VERSION" | "_UNSUPPORTED_FEATURE":
             return StreamdpError(f"the broker is too old for a request about {subject}")
     return Outage(f"Kafka cannot serve {subject} for now ({name})")
+
+
+def stranger(group: str) -> PrivacyError:
+    return PrivacyError(
+        f"another consumer has joined the group {group!r}, and streamdp would miss the records "
+        "that it takes. Stop it or give it a group of its own, and start again"
+    )
 
 
 def check_creation(name: str, reason: str | None, topic: str) -> None:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError
-from streamdp.kafka.claims_topic import Claim, require_same_logs
+from streamdp.kafka.claims_topic import Claim, claims_topic, require_same_logs
 from streamdp.kafka.client import NO_EPOCH, Partition, Use
 from streamdp.kafka.logs import replaced, report_gap, truncated, truncation
-from streamdp.kafka.usage import Brokers, Usage, group_usage, refuse_scorers_group
+from streamdp.kafka.refusals import Denied
+from streamdp.kafka.scorer_group import refuse_scorers_commits
+from streamdp.kafka.usage import Brokers, Usage, group_usage
 from streamdp.settings import KafkaSettings, Settings
 from streamdp.sources.base import Start
 from streamdp.sources.ledger import KafkaEntry, Ledger, surviving, topic_of
@@ -61,6 +63,11 @@ def resume(
     for usage in groups.joined(), *groups.former():
         uses, ids = uses | usage.uses, ids | usage.topic_ids
     ids |= today
+    assert kafka.group and reader.group
+    privacy = settings.privacy
+    if privacy.person or privacy.event_id or privacy.event_window:
+        # Use of a topic that is not read today would show that the counts have rolled back.
+        groups.require_all_topics(kafka.group)
 
     keep = unconfirmed is None or _may_keep(unconfirmed, confirmed, uses, ids, kafka, partitions)
     kept = surviving(confirmed, unconfirmed, keep)
@@ -88,7 +95,6 @@ def resume(
 
     continued = set(kept.tokens) if kept is unconfirmed else set()
     claimed = _furthest(_in_these_logs(confirmed, ids), uses)
-    assert kafka.group and reader.group
     return Resumption(
         start=Start(offsets, keep_unconfirmed=keep, rolled_back=bool(passed)),
         entry=KafkaEntry(
@@ -129,38 +135,60 @@ class _Groups:
         # The ledger's own topic ids are checked, with the same way on, by `resume`.
         accepted = [f"{topic}@{id}" for topic, id in self._stored_ids.items()]
         require_same_logs(claims, self._today, [*accepted, *kafka.accept_new_log])
-        usage = group_usage(self._brokers, group, self._known, claims)
-        refuse_scorers_group(usage.uses, group)
-        return usage
+        commits = self._brokers.commits(group)
+        refuse_scorers_commits(commits, group)
+        return group_usage(self._brokers, commits, claims, self._known)
 
     def topics_with_offsets(self) -> set[str]:
         """In the group that reads the records: with workers, theirs."""
-        group = self._kafka.group
-        assert group
-        usage = group_usage(self._brokers, group, self._known, self._claims(group))
-        return set(usage.topic_ids)
+        assert self._kafka.group
+        return set(self._from_outside(self._kafka.group, "the group").topic_ids)
 
     def former(self) -> list[Usage]:
+        """They are asked only this once, so nothing in them may stay unseen."""
         usages = []
-        for group in {entry.records_group for entry in self._entries} - {"", self._kafka.group}:
-            try:
-                usages.append(group_usage(self._brokers, group, self._known, self._claims(group)))
-            except SettingsError:
-                log.warning(
-                    "Kafka denies access to this state's former group %r, so records that another "
-                    "instance used there would be used again",
-                    group,
-                )
+        for group in sorted({e.records_group for e in self._entries} - {"", self._kafka.group}):
+            usages.append(self._from_outside(group, "this state's former group"))
+            self.require_all_topics(group)
         return usages
+
+    def require_all_topics(self, group: str) -> None:
+        topics = {t for e in self._entries if e.records_group == group for t in e.topic_ids}
+        for topic in sorted(topics - self._today.keys()):
+            if self._brokers.is_hidden(topic):
+                raise _unseen(
+                    f"the offsets of the group {group!r} for the earlier topic {topic!r}",
+                    "Describe on that topic, even if it was deleted",
+                )
+
+    def _from_outside(self, group: str, called: str) -> Usage:
+        try:
+            commits = self._brokers.commits(group)
+        except Denied:
+            raise _unseen(f"{called} {group!r}", "Describe on that group") from None
+        return group_usage(self._brokers, commits, self._claims(group), self._known)
 
     def _claims(self, group: str) -> Collection[Claim]:
         try:
             return self._brokers.claims(group)
         except SettingsError:
-            # Kafka denies a look at a topic without a right to it, whether or not it exists.
-            if any(entry.workers for entry in self._entries):
-                raise
+            # Kafka denies a look at a topic without a right to it, whether or not it exists. Most
+            # groups have no workers, and their users no such right.
+            topic = claims_topic(group)
+            had_workers = any(entry.workers == group for entry in self._entries)
+            if had_workers or self._brokers.topic_id(topic) is not None:
+                raise _unseen(
+                    f"the claims of the workers of the group {group!r}",
+                    f"Read on the topic {topic!r}",
+                ) from None
             return ()
+
+
+def _unseen(what: str, right: str) -> PrivacyError:
+    return PrivacyError(
+        f"this user may not read {what}, so streamdp cannot tell which records were used there. "
+        f"Grant it {right}, and start again"
+    )
 
 
 class _Logs:

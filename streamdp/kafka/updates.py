@@ -1,18 +1,23 @@
 """The learner's source: the topic of its workers' sums."""
 
+import logging
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from streamdp.kafka.client import MAX_VALUE_BYTES, open_client
+from streamdp.kafka.client import MAX_VALUE_BYTES, Client, open_client
 from streamdp.kafka.journal import Journal
-from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
+from streamdp.kafka.refusals import CONNECT_SECONDS, Denied, patiently
+from streamdp.kafka.scorer_group import refuse_scorers_group
 from streamdp.kafka.source import KafkaSource
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Start
 from streamdp.sources.ledger import Ledger
 
+log = logging.getLogger(__name__)
+
 UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
+_GROUP_SECONDS = 60  # its coordinator may be loading
 
 
 class UpdatesSource(KafkaSource):
@@ -24,12 +29,20 @@ class UpdatesSource(KafkaSource):
         super().__init__(replace(settings, input=InputSettings(format="reports")))
 
     def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
-        patiently(self._look_at_topics, CONNECT_SECONDS)
-        return super()._take_hold(confirmed, unconfirmed)
-
-    def _look_at_topics(self) -> None:
         kafka = self._settings.kafka
         assert kafka.updates_topic
         with closing(open_client(self._config)) as client:
-            client.partitions(kafka.topics)
-            Journal(client, kafka.updates_topic, UPDATES_CONFIG).locate()
+            updates = Journal(client, kafka.updates_topic, UPDATES_CONFIG)
+            patiently(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
+            patiently(updates.locate, CONNECT_SECONDS)
+            patiently(lambda: self._look_at_workers_group(client), _GROUP_SECONDS)
+        return super()._take_hold(confirmed, unconfirmed)
+
+    def _look_at_workers_group(self, client: Client) -> None:
+        group = self._settings.kafka.group
+        assert group
+        try:
+            refuse_scorers_group(client, group)
+        except Denied:
+            # No record depends on it: each worker makes the same check before it reads any.
+            log.warning("may not describe the group %r, so only the workers can check it", group)

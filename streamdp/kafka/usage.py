@@ -4,11 +4,11 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
-from streamdp.errors import PrivacyError, SettingsError
+from streamdp.errors import SettingsError
 from streamdp.kafka.claims_topic import Claim, ClaimsTopic
-from streamdp.kafka.client import COMMIT_TOKEN, SCORER_TOKEN, Client, End, Partition, Use
+from streamdp.kafka.client import COMMIT_TOKEN, Client, End, Partition, Use
 from streamdp.kafka.logs import epochs_below
-from streamdp.kafka.refusals import Missing
+from streamdp.kafka.refusals import Denied, Missing
 from streamdp.sources.ledger import topic_of
 
 _CLAIM_TOKEN = "workers"
@@ -23,7 +23,7 @@ class Brokers(Protocol):
     """All that the decision where to start may ask of Kafka."""
 
     def commits(self, group: str) -> Collection[Use]:
-        """On every topic."""
+        """On every topic that is not hidden. Raises Denied."""
 
     def claims(self, group: str) -> Collection[Claim]:
         """Those of the group's workers. Raises SettingsError if they may not be read."""
@@ -31,23 +31,22 @@ class Brokers(Protocol):
     def topic_id(self, topic: str) -> str | None:
         """None if the topic is gone, or is hidden from this user."""
 
+    def is_hidden(self, topic: str) -> bool:
+        """Whether this user may not describe it. Kafka then leaves it out of a group's offsets."""
+
     def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]: ...
 
     def epochs_below(self, offsets: dict[Partition, int]) -> dict[str, int]: ...
 
 
 def group_usage(
-    brokers: Brokers, group: str, known: dict[str, str], claims: Collection[Claim]
+    brokers: Brokers, commits: Collection[Use], claims: Collection[Claim], known: dict[str, str]
 ) -> Usage:
     """`known` has the id of each topic that the state has read or is reading.
 
     On any other topic, only what streamdp wrote counts.
     """
-    commits = [
-        use
-        for use in brokers.commits(group)
-        if topic_of(use.stream) in known or COMMIT_TOKEN.fullmatch(use.token)
-    ]
+    commits = [u for u in commits if topic_of(u.stream) in known or COMMIT_TOKEN.fullmatch(u.token)]
     last_heard = {topic_of(claim.stream): claim.topic_id for claim in claims} | known
     ids = {}
     for topic in {topic_of(u.stream) for u in commits} | {topic_of(c.stream) for c in claims}:
@@ -59,15 +58,6 @@ def group_usage(
         if claim.topic_id == ids[topic_of(claim.stream)]
     )
     return Usage(uses, {topic_of(use.stream): ids[topic_of(use.stream)] for use in uses})
-
-
-def refuse_scorers_group(commits: Collection[Use], group: str) -> None:
-    """A learner would skip all that had been scored, in silence."""
-    if any(commit.token == SCORER_TOKEN for commit in commits):
-        raise PrivacyError(
-            f"the group {group!r} holds the offsets of `streamdp serve`, which do not say what "
-            "has been learned. Give the learner and the scorers a --group each"
-        )
 
 
 class LiveBrokers:
@@ -87,6 +77,13 @@ class LiveBrokers:
         except (Missing, SettingsError):
             return None
         return next((partition.topic_id for partition in partitions.values()), None)
+
+    def is_hidden(self, topic: str) -> bool:
+        try:
+            self._client.partitions([topic])
+        except (Missing, Denied) as refusal:
+            return isinstance(refusal, Denied)
+        return False
 
     def epochs_below(self, offsets: dict[Partition, int]) -> dict[str, int]:
         return epochs_below(self._client, offsets) if offsets else {}

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
 from streamdp.kafka.claims_topic import Claim
-from streamdp.kafka.client import Partition, Use
+from streamdp.kafka.client import COMMIT_TOKEN, Partition, Use
 from streamdp.kafka.usage import Brokers
 from streamdp.sources.ledger import topic_of
 
@@ -29,8 +29,9 @@ def opening_claims(
         for claim in sorted(claims, key=lambda claim: claim.offset)
         if claim.stream in partitions and claim.topic_id == partitions[claim.stream].topic_id
     }
+    foreign = {c.stream: c.offset for c in commits if not COMMIT_TOKEN.fullmatch(c.token)}
     sources = (
-        {commit.stream: commit.offset for commit in commits},
+        {commit.stream: commit.offset for commit in commits if commit.stream not in foreign},
         {stream: claim.offset for stream, claim in greatest.items()},
         learned,
     )
@@ -49,9 +50,19 @@ def opening_claims(
             start = max(used)
         elif from_beginning or partition.number >= first:
             start = oldest[stream]
+        elif stream in foreign:
+            start = foreign[stream]
+            log.info("starting at the group's offset for %s, which is %d", stream, start)
         else:
             start = newest[stream]
             log.info("starting at the newest record of %s; see --from-beginning", stream)
+        if foreign.get(stream, 0) > start:
+            # It may hide a commit of streamdp's, so the records below it may have been used.
+            log.warning(
+                "%s: something else has moved the group's offset; skipping offsets %d to %d",
+                *(stream, start, foreign[stream] - 1),
+            )
+            start = foreign[stream]
         if start > newest[stream]:
             raise truncated(stream)
         opening[stream] = Claim(stream, start, partition.topic_id, first)

@@ -17,7 +17,8 @@ from streamdp.kafka.feed import Feed
 from streamdp.kafka.logs import Truncated, require_same_topics
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.refusals import CONNECT_SECONDS, Missing, Rebalance, Shared, patiently
-from streamdp.kafka.usage import LiveBrokers, refuse_scorers_group
+from streamdp.kafka.scorer_group import refuse_scorers_commits, refuse_scorers_group
+from streamdp.kafka.usage import LiveBrokers
 from streamdp.kafka.values import Preparer, ValueDecoder
 from streamdp.pipeline import WorkerPipeline
 from streamdp.privacy.entropy import Entropy
@@ -70,7 +71,7 @@ class Worker:
         self._link = Link(self._client, spec, clock)
         # Even with a seed, no two workers share their noise.
         self._entropy = Entropy(settings.privacy.seed, uuid.uuid4().int)
-        self._connected = False
+        self._connected = self._group_checked = False
         self._heartbeat_at = 0.0
         self.background = Background("worker", self._step, self._finish)
 
@@ -101,6 +102,10 @@ class Worker:
         with suppress(Rebalance):
             self._member.keep()  # so that this worker's own trouble holds up no rebalance
         self._partitions = self._list_partitions()
+        if not self._group_checked:
+            # Before the claims topic is made, for which scorers would give up their own group.
+            refuse_scorers_group(self._client, self._group)
+            self._group_checked = True
         self._find_model()
         self._claims.catch_up()  # most of the reading, while nobody waits for this worker
         ids = {partition.topic: partition.topic_id for partition in self._partitions.values()}
@@ -136,7 +141,7 @@ class Worker:
         link = self._link
         self._hear_from_learner()
         commits = self._client.commits(self._group)
-        refuse_scorers_group(commits, self._group)
+        refuse_scorers_commits(commits, self._group)
         self._claims.catch_up()
         opening = opening_claims(
             LiveBrokers(self._client),

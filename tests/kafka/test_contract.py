@@ -10,10 +10,19 @@ import pytest
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import SCORER_TOKEN, Entry, Place, Use, open_client
+from streamdp.kafka.client import SCORER_TOKEN, Entry, Place, Use, has_role, open_client
 from streamdp.kafka.config import client_config
-from streamdp.kafka.refusals import Disallowed, Missing, OffsetLost, Rebalance, Shared, patiently
+from streamdp.kafka.refusals import (
+    Denied,
+    Disallowed,
+    Missing,
+    OffsetLost,
+    Rebalance,
+    Shared,
+    patiently,
+)
 from tests.kafka.pipeline import CLIENTS
+from tests.kafka.rights import Rights
 from tests.support import wait_for
 
 
@@ -202,6 +211,22 @@ def test_a_member_that_was_put_out_cannot_commit_to_the_empty_group(pipeline, cl
         with pytest.raises((PrivacyError, Outage)):
             original.commit({two[0]: 1}, "stale")
     assert client.commits(pipeline.group) == [Use(two[0].stream, 7, "copy")]
+
+
+def test_members_show_their_role_and_a_denied_group_is_never_taken_for_empty(
+    pipeline, client, member, stack
+):
+    assert client.members(pipeline.group) is None
+    member("scorers").join()
+    assert [has_role(each, "scorers") for each in client.members(pipeline.group)] == [True]
+
+    rights = Rights(pipeline)
+    rights.grant({pipeline.topic: "read"})
+    kafka = pipeline.settings(servers=rights.servers, properties=rights.properties).kafka
+    limited = stack.enter_context(closing(open_client(client_config(kafka))))
+    for ask in limited.commits, limited.members:
+        with pytest.raises(Denied):
+            ask(pipeline.group)
 
 
 def test_run_and_workers_never_share_a_group(member):

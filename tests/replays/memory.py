@@ -38,6 +38,9 @@ class MemoryBrokers:
         (partition,) = self.partitions([topic]).values()
         return partition.topic_id
 
+    def is_hidden(self, topic):
+        return False
+
     def log_offsets(self, partitions, end):
         return {p.stream: 0 if end == "oldest" else len(self.logs[p.topic]) for p in partitions}
 
