@@ -99,6 +99,7 @@ def test_what_release_1_0_0_pickled_predicts_as_it_did_and_learns_on():
     classifier, model, record, chances = pickle.loads(pickled)
     assert classifier.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
     assert model.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    classifier.epsilon = classifier.epsilon  # which is no change
     for visit in visits(range(3000, 6000)):
         classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
     assert classifier.to_model().records > model.records

@@ -415,8 +415,7 @@ class _Member(client.Member):
 
     def _has_stranger(self) -> bool:
         ids, role = self._members(self.group), self._place.role
-        # A scorer of release 1.1.0, which may be there during an upgrade, shows no role.
-        return ids is None or not all(client.has_role(id, role) or id == "streamdp" for id in ids)
+        return ids is None or not all(client.has_role(id, role) for id in ids)
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         deadline = time.monotonic() + self._config.request_seconds

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 _ID_BYTES = 16
+_WRAPPED_NULL = b'"payload":null}'  # no key, in Connect's JSON with a schema
 
 
 class Keyed(NamedTuple):
@@ -17,7 +18,9 @@ def with_keys(topic: str, keys: Iterable[bytes | None], payloads: list[Any]) -> 
     """Two tables may have the same keys. A message without one is like no other."""
     table = topic.encode() + b"/"
     ids = (
-        blake2b(table + key, digest_size=_ID_BYTES).digest() if key else os.urandom(_ID_BYTES)
+        blake2b(table + key, digest_size=_ID_BYTES).digest()
+        if key and key != b"null" and not key.endswith(_WRAPPED_NULL)
+        else os.urandom(_ID_BYTES)
         for key in keys
     )
     return list(map(Keyed, map(bytes.hex, ids), payloads))

@@ -157,7 +157,7 @@ class DPClassifier(PrivateClassifier):
         shown = {name: getattr(self, name) for name in _PARAMETERS} | changes
         if (origin := shown["warm_start"]) is not None:
             shown["warm_start"] = origin.id if isinstance(origin, Model) else os.fspath(origin)
-        return make_settings(label=LABEL, **shown)
+        return make_settings(label=LABEL, multiline=False, **shown)  # as older pickles have it
 
     def _use(self, core: Core) -> None:
         self._core, self._labels = core, list(self.classes or (False, True))

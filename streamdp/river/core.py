@@ -157,6 +157,7 @@ class Core:
 
     def _hand_over(self, secrets: _Secrets) -> None:
         records, secrets.waiting = secrets.waiting, []
+        refuse_leaky_callers()  # it may have been put in one since its first record
         chunk = Chunk("", records, range(secrets.offset, secrets.offset + len(records)))
         secrets.offset += len(records)
         self._run(secrets, secrets.pipeline.feed(chunk, secrets.decoder))

@@ -53,7 +53,7 @@ def check_pipeline(model: Any, *, trusted: Collection[Any] = ()) -> None:
 
 
 def refuse_leaky_callers() -> None:
-    """At a classifier's first record. River tells a model nothing of what it has been put in."""
+    """Looks at who is calling, since River tells a model nothing of what it has been put in."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_name not in ("learn_one", "learn_many"):

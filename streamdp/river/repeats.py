@@ -10,8 +10,8 @@ from streamdp.errors import PrivacyError
 from streamdp.privacy.entropy import Secret
 from streamdp.sources.runs import Digests, Finder, Run, Sample, Sampler, StoredRuns, digests_of
 
-# So many distinct rows do not come together twice by chance, in any order.
-_LEAST_DISTINCT = 64
+# So many distinct rows do not come together twice by chance: in any order, and in the same one.
+_LEAST_SHUFFLED, _LEAST_IN_ORDER = 64, 24
 _MOST_FRAMES = 4096
 _pack = msgspec.msgpack.Encoder(enc_hook=repr).encode
 
@@ -22,39 +22,48 @@ REPEATED = (
 
 
 class FrameRepeats(Secret):
-    """Runs of rows show a repeat however it is cut into frames, and a sum shows a shuffled one."""
+    """Runs show a repeat however it is cut into frames, and a frame's hash a shuffled one."""
 
     def __init__(self, event_window: int | None) -> None:
         self._window = event_window
-        sample = Sample(StoredRuns())
-        self._finder, self._sampler = Finder(sample), Sampler(sample)
-        self._frames: dict[int, int] = {}  # the slot of each, by the sum of its rows' digests
+        self._sample = Sample(StoredRuns())
+        self._finder, self._sampler = Finder(self._sample), Sampler(self._sample)
+        self._frames: dict[int, int] = {}  # the slot of each, by its hash
+        self._closing: Run | None = None  # the last frame's end, which the next one's replaces
         self._rows = 0
 
     def admit(self, rows: Sequence[dict[Any, Any]], labels: Sequence[Any], slot: int) -> None:
         """`slot` is the first row's. A frame that is refused leaves no trace."""
         digests = digests_of(map(_packed, rows, labels))
-        ages = [_age(run, slot + at) for at, run in self._finder.find(digests)]
-        if (total := _sum(digests)) is not None and total in self._frames:
-            ages.append(slot + len(rows) - self._frames[total])
+        copies, whole = self._finder.find(digests), _frame_hash(digests)
+        ages = [run.age_at(slot + at) for at, run in copies]
+        if whole is not None and whole in self._frames:
+            ages.append(slot + len(rows) - self._frames[whole])
         if any(self._window is None or age > self._window for age in ages):
             raise PrivacyError(REPEATED)
+        for at, run in copies:
+            self._sample.renew(run, slot + at)
+        if whole is not None and (whole in self._frames or len(self._frames) < _MOST_FRAMES):
+            self._frames[whole] = slot
+        self._remember(digests, slot)
+
+    def _remember(self, digests: Digests, slot: int) -> None:
+        if self._closing:
+            self._sample.runs.pop(self._closing.hash, None)
         self._finder.go_past(digests)
         self._sampler.add(digests, slot - self._rows)
-        self._rows += len(rows)
+        self._rows += len(digests)
         self._sampler.note_used(self._rows)
-        if total is not None and (total in self._frames or len(self._frames) < _MOST_FRAMES):
-            self._frames[total] = slot
+        last = self._sampler.last_run()
+        self._closing = last if last and last.hash not in self._sample.runs else None
+        if self._closing:
+            self._sample.keep(self._closing)
 
 
-def _age(run: Run, slot: int) -> int:
-    return slot + run.length - run.slot
-
-
-def _sum(digests: Digests) -> int | None:
-    if len(np.unique(digests)) < _LEAST_DISTINCT:
+def _frame_hash(digests: Digests) -> int | None:
+    if (distinct := len(np.unique(digests))) < _LEAST_IN_ORDER:
         return None
-    return int((digests * digests * digests).sum())  # cubes fill all 64 bits
+    return hash((np.sort(digests) if distinct >= _LEAST_SHUFFLED else digests).tobytes())
 
 
 def _packed(row: dict[Any, Any], label: Any) -> bytes:

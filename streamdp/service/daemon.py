@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.clock import Clock
+from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.field_log import FieldLog, warn_of_absent
 from streamdp.pipeline import Batcher, Pipeline
 from streamdp.schema.messages import Batch
@@ -18,7 +19,7 @@ from streamdp.service.outputs import Output
 from streamdp.service.recovery import recover
 from streamdp.service.status import DaemonStatus, Publication
 from streamdp.service.store import Store
-from streamdp.sources.base import Source
+from streamdp.sources.base import Chunk, Source
 from streamdp.sources.ledger import Ledger
 from streamdp.training.learner import Learner
 
@@ -101,7 +102,7 @@ class Daemon:
         # publish a byte position, in the number of records.
         while not self._stop.older_than(DRAIN_SECONDS):
             stopping = self._stop.requested
-            chunks = source.poll(DRY_SECONDS if pipeline.period_is_over else self._poll_seconds())
+            chunks = self._poll(DRY_SECONDS if pipeline.period_is_over else self._poll_seconds())
             if (decoder := source.decoder()) is not None:
                 # A header counts only once a new record follows it: see sources/header_rule.py.
                 if chunks or decoder.header is None:
@@ -130,6 +131,15 @@ class Daemon:
                 self._publish()
             else:
                 self._publish_if_due()
+
+    def _poll(self, seconds: float) -> list[Chunk]:
+        try:
+            return self._source.poll(seconds)
+        except StreamdpError as fault:
+            # A pipe cannot be read again, so the batches before its damage are kept.
+            if not (self._status.spec.settings.kafka.servers or isinstance(fault, PrivacyError)):
+                self._publish()
+            raise
 
     def _note_halt(self, reason: str | None) -> None:
         if reason != self._status.halted:

@@ -36,9 +36,9 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
     if document.id == old.learner.id and document.step > old.learner.step:
         raise damaged(folder, f"{path.name} is newer than the database")
     before, now = old.fixed.privacy, spec.fixed.privacy
-    has_same_ids = before.event_id == now.event_id and (
-        0 < (now.event_window or 0) <= (before.event_window or 0)
-    )
+    # A state keeps a change stream's keys while it reads other inputs, with no window.
+    window = before.event_window or now.event_window or 0
+    has_same_ids = before.event_id == now.event_id and 0 < (now.event_window or 0) <= window
     ledger = replace(old.ledger, offsets=_furthest(document.offsets, old.ledger.offsets))
     if not has_same_ids:
         ledger = replace(ledger, runs=ledger.runs.without_slots())

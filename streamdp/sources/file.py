@@ -64,6 +64,7 @@ class FileSource:
         self._needs_header = False
         self._fingerprint: Fingerprint | None = None
         self._sampler: Sampler | None = None
+        self._check: RepeatCheck | None = None
         self._next_offset = self._first_unused = self._used = self._first_slot = 0
         self._open_reader = partial(RecordReader, self._path, settings, expected)
         self._reader = self._open_reader()
@@ -127,6 +128,8 @@ class FileSource:
     def annotate(self, ledger: Ledger) -> Ledger:
         if self._fingerprint is None or self._used == self._first_unused:
             return ledger
+        if self._check and self._sampler:
+            self._check.renew(self._sampler.sample, self._used)
         runs, sampled = self._sampler.stored() if self._sampler else (ledger.runs, 0)
         key, digest = self._fingerprint.key, self._fingerprint.digest
         entry = FileEntry(self._framing, key, digest, self._reader.old_cut, sampled)
@@ -159,6 +162,7 @@ class FileSource:
     def _watch_for_repeats(self, check: RepeatCheck) -> None:
         if not check.is_needed:
             return
+        self._check = check
         if is_file := self._path is not None and Path(self._path).is_file():
             with closing(self._open_reader()) as reader:
                 reader.old_cut = self._reader.old_cut

@@ -79,12 +79,12 @@ class Beginning:
 
     def __init__(self, key: bytes, digest: bytes, used: int) -> None:
         self._hash, self._digest = hmac.new(key, digestmod="sha256"), digest
-        self.used = self._left = used
+        self.left = used
 
     def is_completed_by(self, records: Sequence[bytes]) -> bool:
-        if not (records := records[: self._left]):
+        if not (records := records[: self.left]):
             return False
-        self._left -= len(records)
+        self.left -= len(records)
         self._hash.update(b"\n".join(records))
         unfinished = self._hash.digest()
         self._hash.update(b"\n")

@@ -33,6 +33,10 @@ class QuotedLineJoiner:
     def is_inside_quotes(self) -> bool:
         return bool(self._open)
 
+    @property
+    def open_lines(self) -> Lines:
+        return Lines(self._open, range(self._number, self._number + len(self._open)))
+
     def feed(self, lines: Lines, *, ended: bool) -> Lines:
         if not self._open and _are_all_paired(lines.texts):
             return lines

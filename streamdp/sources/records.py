@@ -30,7 +30,7 @@ class RecordReader:
         if settings.multiline and (delimiters := self._opening.delimiters):
             # The first lines may yet turn out to be titles or JSON, whose quotes need not pair.
             self._joiner = QuotedLineJoiner(delimiters, lenient=True)
-        self._count = 0
+        self._count = self._last_old_line = 0
         self._raw = RawInput(path)
         text = Transcoded(Unzipped(self._raw), settings.encoding)
         self._blocks = Gathered(Unescaped(text) if settings.escape else text)
@@ -76,22 +76,40 @@ class RecordReader:
             while start and not texts[start - 1].lstrip(dialect.separators):
                 start -= 1
         self.dialect, self._joiner = dialect, None
+        self._old_joiner = QuotedLineJoiner(dialect.delimiter or ",", lenient=True)
         if self._settings.multiline and dialect.delimiter:
             self._joiner = QuotedLineJoiner(dialect.delimiter)
         return Lines(texts[start:], range(start + 1, len(texts) + 1))
 
     def _cut(self, lines: Lines, dialect: Dialect) -> Lines:
         if (left := self.old_cut.records - self._count) <= 0:
-            return _without_framing(self._joined(lines), dialect.blanks, dialect.headers)
+            return self._new_records(self._joined(lines), dialect)
         lines = self._joined(lines) if self.old_cut.multiline else lines
         old = _without_framing(lines, dialect.separators, dialect.headers)
         if len(old.texts) < left:
+            self._old_joiner.feed(lines, ended=False)
             return old
-        after = bisect_right(lines.numbers, old.numbers[left - 1])
+        self._last_old_line = old.numbers[left - 1]
+        after = bisect_right(lines.numbers, self._last_old_line)
+        self._old_joiner.feed(Lines(lines.texts[:after], lines.numbers[:after]), ended=False)
         rest = Lines(lines.texts[after:], lines.numbers[after:])
-        rest = rest if self.old_cut.multiline else self._joined(rest)
-        new = _without_framing(rest, dialect.blanks, dialect.headers)
+        if not self.old_cut.multiline:  # it may have ended inside a record, whose rest is no record
+            begun = self._old_joiner.open_lines if self._joiner else NO_LINES
+            rest = self._joined(Lines(begun.texts + rest.texts, [*begun.numbers, *rest.numbers]))
+        new = self._new_records(rest, dialect)
         return Lines(old.texts[:left] + new.texts, [*old.numbers[:left], *new.numbers])
+
+    def _new_records(self, lines: Lines, dialect: Dialect) -> Lines:
+        if lines.texts and lines.numbers[0] <= self._last_old_line:
+            lines = Lines(lines.texts[1:], lines.numbers[1:])
+        return _without_framing(lines, dialect.blanks, dialect.headers)
+
+
+def as_once_cut(records: list[bytes], dialect: Dialect, *, multiline: bool) -> list[bytes]:
+    """What release 1.1 made of the same input."""
+    texts = records if multiline else b"\n".join(records).split(b"\n")
+    lines = Lines(texts, range(len(texts)))
+    return _without_framing(lines, dialect.separators, dialect.headers).texts
 
 
 def _without_framing(lines: Lines, blanks: bytes, headers: Collection[bytes]) -> Lines:

@@ -1,5 +1,6 @@
 """Refuses a file or a pipe that repeats used records, before they reach the learner."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,13 +9,15 @@ from typing import NamedTuple
 
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.sources.fingerprint import Beginning
-from streamdp.sources.ledger import Ledger
+from streamdp.sources.ledger import INHERITED, Ledger
 from streamdp.sources.lines import NO_LINES, Lines
-from streamdp.sources.records import RecordReader
-from streamdp.sources.runs import LENGTHS, NO_SLOT, Digests, Finder, Sample, digests_of
+from streamdp.sources.opening import Dialect
+from streamdp.sources.records import RecordReader, as_once_cut
+from streamdp.sources.runs import LENGTHS, NO_SLOT, Digests, Finder, Run, Sample, digests_of
 
-# A run is recognised only at its end, so records wait until more have been seen.
-HELD_SECONDS, HELD_BYTES = 0.4, 16 << 20
+# A run is recognised only at its end, so records wait until more have been seen. Once a pipe has
+# begun, a short pause ends the wait, so that the daemon still sees it run dry.
+HELD_SECONDS, PAUSE_SECONDS, HELD_BYTES = 0.4, 0.03, 16 << 20
 _RECORD_BYTES = 50  # what a record takes in memory, beside its text
 _PUNCTUATION = b' \t",;|'  # which another program may write in another way
 
@@ -44,36 +47,47 @@ class RepeatCheck:
     def __init__(self, ledger: Ledger, stream: str, rule: RepeatRule) -> None:
         self._checked = ledger.offsets.get(stream, 0)
         self._window, self._first_slot = rule.window, rule.first_slot(self._checked)
+        self._first_line = 0
         self._sample = Sample(ledger.runs)
         self._finder = Finder(self._sample)
+        self._copies: dict[Run, int] = {}  # that were let through, with their offsets
         # Release 1.1 kept no runs, but its hash shows an input that begins with all of another.
+        # With event ids, that is harmless while every id of this state's own is remembered.
+        has_all_ids = rule.window and self._first_slot <= rule.window.size
         self._beginnings = [
-            Beginning(entry.key, entry.digest, used)
+            (Beginning(entry.key, entry.digest, used), entry.framing.multiline)
             for name, entry in ledger.files.items()
             if entry.old_cut is None and entry.digest and not self._checked
             if (used := ledger.offsets[name]) >= LENGTHS[0]
+            if name.startswith(INHERITED) or not has_all_ids
         ]
 
     @property
     def is_needed(self) -> bool:
         return bool(self._sample.runs or self._beginnings)
 
-    def check(self, records: Lines, first: int) -> None:
+    def check(self, records: Lines, first: int, dialect: Dialect) -> None:
         """`first` is the offset of these records."""
         start = max(0, self._checked - first)
         if not (texts := records.texts[start:]):
             return
-        digests, here = line_digests(texts), self._first_slot + first + start
-        # With a margin, since the records of a reversed run have each moved another distance.
-        ages = [(at, here + at + run.length - run.slot) for at, run in self._finder.find(digests)]
-        for old in self._beginnings:
-            if old.is_completed_by(texts):
-                has_its_ids = self._first_slot >= old.used
-                ages.append((0, self._first_slot if has_its_ids else -NO_SLOT))
-        if places := [at for at, age in ages if not self._window or age > self._window.size]:
-            raise self._refusal(records.numbers[start + max(0, min(places))])
+        for old, multiline in self._beginnings:
+            if old.left and old.is_completed_by(as_once_cut(texts, dialect, multiline=multiline)):
+                raise self._refusal(self._first_line or records.numbers[start])
+        self._first_line = self._first_line or records.numbers[start]
+        digests = line_digests(texts)
+        for at, run in sorted(self._finder.find(digests)):
+            offset = first + start + at
+            if not self._window or run.age_at(self._first_slot + offset) > self._window.size:
+                raise self._refusal(records.numbers[start + max(0, at)])
+            self._copies[run] = offset
         self._finder.go_past(digests)
         self._checked = first + len(records.texts)
+
+    def renew(self, sample: Sample, used: int) -> None:
+        for run, offset in self._copies.items():
+            if offset + run.length <= used:
+                sample.renew(run, self._first_slot + offset)
 
     def _refusal(self, line: int) -> PrivacyError:
         return PrivacyError(
@@ -95,7 +109,8 @@ def check_whole(reader: RecordReader, check: RepeatCheck) -> None:
             records = reader.read(1.0)
         except StreamdpError:  # the second reading meets it too, after the records before it
             return
-        check.check(records, count)
+        if reader.dialect:
+            check.check(records, count, reader.dialect)
         count += len(records.texts)
 
 
@@ -104,7 +119,8 @@ class Lookahead:
 
     def __init__(self, reader: RecordReader, check: RepeatCheck, seconds: float) -> None:
         self._reader, self._check, self._seconds = reader, check, seconds
-        self._held: deque[tuple[float, int, Lines]] = deque()  # with their due time and size
+        self._held: deque[tuple[float, int, Lines]] = deque()  # with when they came, and their size
+        self._began_at = math.inf
         self._count = self._size = 0
         self._fault: StreamdpError | None = None
 
@@ -120,13 +136,19 @@ class Lookahead:
         if self._fault and not self._held:
             raise self._fault
         if self._may_read_on:
-            left = self._held[0][0] - time.monotonic() if self._held else timeout
+            left = self._due_at - time.monotonic() if self._held else timeout
             self._read_on(max(0.0, min(timeout, left)))
-        if not self._held or (self._may_read_on and time.monotonic() < self._held[0][0]):
+        if not self._held or (self._may_read_on and time.monotonic() < self._due_at):
             return NO_LINES
         _, size, records = self._held.popleft()
         self._size -= size
         return records
+
+    @property
+    def _due_at(self) -> float:
+        """Of the oldest records that are held."""
+        paused_at = max(self._held[-1][0] + PAUSE_SECONDS, self._began_at + self._seconds)
+        return min(self._held[0][0] + self._seconds, paused_at)
 
     @property
     def _may_read_on(self) -> bool:
@@ -138,8 +160,9 @@ class Lookahead:
         except StreamdpError as fault:
             self._fault = fault
             return
-        if count := len(records.texts):
-            self._check.check(records, self._count)
+        if (count := len(records.texts)) and self._reader.dialect:
+            self._check.check(records, self._count, self._reader.dialect)
             size = sum(map(len, records.texts)) + _RECORD_BYTES * count
-            self._held.append((time.monotonic() + self._seconds, size, records))
+            self._held.append((now := time.monotonic(), size, records))
+            self._began_at = min(self._began_at, now)
             self._count, self._size = self._count + count, self._size + size

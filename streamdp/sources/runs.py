@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 Digests = NDArray[np.uint64]  # one for each record
@@ -25,26 +26,34 @@ NO_SLOT = -(2**62)
 
 _SURROUNDINGS = 2048
 _NO_DIGESTS = np.empty(0, np.uint64)
-_ROW = np.dtype([("hash", "<u8"), ("length", "<u2"), ("slot", "<i8"), ("is_end", "?")])
+_ROW = np.dtype(
+    [("hash", "<u8"), ("length", "<u2"), ("place", "<i8"), ("slot", "<i8"), ("is_end", "?")]
+)
 
 
 class Run(NamedTuple):
     hash: int
     length: int
-    slot: int  # of its first record, as the window of event ids counts. NO_SLOT without ids
+    place: int  # of its first record, among all those that were sampled
+    slot: int  # of its newest copy, as the window of event ids counts. NO_SLOT without ids
     is_end: bool  # an input's first or last, which nearly every overlap of two exports holds
+
+    def age_at(self, slot: int) -> int:
+        """With a margin, since the records of a reversed run have each moved another distance."""
+        return slot + self.length - self.slot
 
 
 class StoredRuns(Struct, frozen=True):
     key: bytes = b""
     stride: int = FIRST_STRIDE
+    places: int = 0
     table: bytes = b""
 
     def without_slots(self) -> "StoredRuns":
         """For a state that does not know the event ids of these records."""
         table = np.frombuffer(self.table, _ROW).copy()
         table["slot"] = NO_SLOT
-        return StoredRuns(self.key, self.stride, table.tobytes())
+        return replace(self, table=table.tobytes())
 
 
 def digests_of(records: Iterable[bytes]) -> Digests:
@@ -52,10 +61,11 @@ def digests_of(records: Iterable[bytes]) -> Digests:
 
 
 class Sample:
-    """When it is full, it drops every other run, and takes them half as often from then on."""
+    """When it is full, it keeps the newest ends, and one run from every `stride` records."""
 
     def __init__(self, stored: StoredRuns) -> None:
         self.key, self.stride = stored.key or os.urandom(8), stored.stride
+        self.places = stored.places
         rows = np.frombuffer(stored.table, _ROW).tolist()
         self.runs = {run.hash: run for run in map(Run._make, rows)}  # oldest first
         self.lengths = {run.length for run in self.runs.values()}
@@ -63,20 +73,29 @@ class Sample:
         self._powers: Digests = _NO_DIGESTS
         self._inverses: Digests = _NO_DIGESTS
 
-    def stored(self, *more: Run) -> StoredRuns:
+    def stored(self, places: int, *more: Run) -> StoredRuns:
         table = np.array([*self.runs.values(), *more], _ROW)
-        return StoredRuns(self.key, self.stride, table.tobytes())
+        return StoredRuns(self.key, self.stride, places, table.tobytes())
 
     def keep(self, run: Run) -> None:
         self.runs.pop(run.hash, None)
         self.runs[run.hash] = run
         self.lengths.add(run.length)
         if len(self.runs) > MOST_RUNS + MOST_ENDS:
-            spared = [each for each in self.runs.values() if each.is_end][-MOST_ENDS:]
-            others = self.runs.keys() - {each.hash for each in spared}
-            for dropped in [each for each in self.runs if each in others][1::2]:
-                del self.runs[dropped]
+            self._thin()
+
+    def renew(self, run: Run, slot: int) -> None:
+        """A copy of its records has been used, and their event ids are remembered from there."""
+        if kept := self.runs.get(run.hash):
+            self.runs[run.hash] = kept._replace(slot=max(slot, kept.slot))
+
+    def _thin(self) -> None:
+        runs = list(self.runs.values())
+        while len({run.place // self.stride for run in runs}) > MOST_RUNS * 3 // 4:
             self.stride *= 2
+        spread = {run.place // self.stride: run for run in runs}
+        kept = {*spread.values(), *[run for run in runs if run.is_end][-MOST_ENDS:]}
+        self.runs = {run.hash: run for run in runs if run in kept}
 
     def hash(self, run: Digests) -> int:
         self._reach(len(run))
@@ -138,7 +157,7 @@ class Sampler:
         self._unused: deque[tuple[int, Run]] = deque()  # with the offset of each one's end
         self._taken_until = self._kept_until = sampled
         self._due = sampled + (sample.stride if sampled else LENGTHS[0])
-        self._used, self._first_slot = 0, NO_SLOT
+        self._used, self._first_slot, self._first_place = 0, NO_SLOT, sample.places - sampled
 
     def add(self, digests: Digests, first_slot: int = NO_SLOT) -> None:
         """`first_slot` is at most the slot of the input's record 0, if slots had run unbroken."""
@@ -161,9 +180,12 @@ class Sampler:
 
     def stored(self) -> tuple[StoredRuns, int]:
         """With the last run that was used, and the offset up to which runs were taken."""
-        if last := self._run_before(self._used, self._kept_until, is_end=True):
-            return self.sample.stored(last), self._used
-        return self.sample.stored(), self._kept_until
+        last = self.last_run(self._kept_until)
+        until, more = (self._used, [last]) if last else (self._kept_until, [])
+        return self.sample.stored(self._first_place + until, *more), until
+
+    def last_run(self, earliest: int = 0) -> Run | None:
+        return self._run_before(self._used, earliest, is_end=True)
 
     def _run_before(self, end: int, earliest: int, *, is_end: bool) -> Run | None:
         stop = end - self._first
@@ -174,7 +196,8 @@ class Sampler:
             run = self._digests[stop - length : stop]
             around = self._digests[max(0, stop - _SURROUNDINGS) : stop + _SURROUNDINGS]
             if _is_telling(run, around):
-                return Run(self.sample.hash(run), length, self._first_slot + end - length, is_end)
+                place, slot = self._first_place + end - length, self._first_slot + end - length
+                return Run(self.sample.hash(run), length, place, slot, is_end)
         return None
 
 

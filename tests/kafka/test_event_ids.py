@@ -104,7 +104,7 @@ def test_a_row_that_debezium_sends_again_counts_once_across_a_restart(exact, eac
     other = f"{exact.topic}-other"
     exact.create()
     exact.create(topic=other)
-    keyless = [created(20)[1]] * 5
+    keyless = [(key, created(20)[1]) for key in [None, None, None, *[b'{"payload":null}'] * 2]]
     exact.produce([*map(created, [*range(10), *range(5)]), *keyless])
     exact.learn(20, "--debezium")
     exact.produce(list(map(created, range(5, 15))))

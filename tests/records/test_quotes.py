@@ -8,6 +8,9 @@ from streamdp.errors import SettingsError
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.schema.values import category_code
+from streamdp.settings import InputSettings
+from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import FileEntry, Framing, Ledger
 from streamdp.sources.stream import BLOCK_BYTES
 from tests.records.helpers import drain, open_file, read_file
 from tests.support import streamdp, train
@@ -81,6 +84,17 @@ def test_an_unpaired_quote_stops_the_reading_after_the_records_before_it(tmp_pat
     assert len(read) == 2 and "Roe" not in str(error.value)
 
 
+@pytest.mark.parametrize("used", [2, 3])
+def test_the_rest_of_a_record_that_an_earlier_release_began_is_no_record(
+    tmp_path, any_blocks, used
+):
+    (path := tmp_path / "old.csv").write_text(f'{HEADER}{ROW}1,"a\nb\n"\n,,\n{ROW}')
+    entry = FileEntry(Framing("auto", None, None, multiline=False))
+    source = FileSource(str(path), InputSettings(label="y"), stream="x", expected=["y"])
+    source.start(Ledger({"x": used}, {"x": entry}), None)
+    assert [p for chunk in drain(source) for p in chunk.payloads] == [b",,", b"40,Oslo,0"]
+
+
 def test_it_is_not_searched_for_without_end(tmp_path, monkeypatch):
     monkeypatch.setattr("streamdp.sources.quotes.MAX_QUOTED_BYTES", 1000)
     with pytest.raises(SettingsError, match="line 3 has an unpaired"):
@@ -95,7 +109,7 @@ def test_a_backslash_before_it_is_pointed_out(tmp_path):
 @pytest.mark.slow
 def test_the_way_on_that_the_message_names_works_with_the_same_state(tmp_path):
     flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path, "--resume"]
-    flags += ["--batch-size", 10, "--publish-interval", 0]
+    flags += ["--batch-size", 10]
     table = HEADER + ROW * 25 + '1,"Roe,1\n' + ROW * 4
     stopped = streamdp("run", *flags, stdin=table)
     assert (stopped.returncode, stopped.stdout) == (2, "") and "line 27" in stopped.stderr

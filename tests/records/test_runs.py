@@ -85,3 +85,11 @@ def test_the_sample_is_bounded_and_still_finds_old_records_and_small_inputs(monk
     assert len(Sample(stored).runs) <= 81
     assert is_found(stored, small)
     assert all(is_found(stored, part, 50_000) for part in np.split(large, 20))
+
+
+def test_many_small_inputs_thin_it_no_more_than_one_large_one(monkeypatch):
+    monkeypatch.setattr(runs, "MOST_RUNS", 64)
+    monkeypatch.setattr(runs, "MOST_ENDS", 16)
+    records = np.random.default_rng(0).integers(2**32, size=100_000, dtype=np.uint64)
+    stored = sample_of(*np.split(records, 500))
+    assert all(is_found(stored, part, 50_000) for part in np.split(records, 16))

@@ -27,6 +27,7 @@ from streamdp.schema.messages import NO_STAGE, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.sensitive.batching import RecordBatcher
 from streamdp.service.daemon import Daemon, Stop
+from streamdp.service.origin import refuse_inherited_name
 from streamdp.service.outputs import ModelFile, Output
 from streamdp.service.status import DaemonStatus
 from streamdp.service.store import Store
@@ -59,7 +60,8 @@ def any_of(*options):
 states = any_of("main", "main", "main", "spare")
 groups = any_of("g", "h")
 topics = any_of(("a",), ("b",), ("a", "b"))
-exports = any_of((0,), (1,), (2,), (0, 1), (1, 2), (0, 1, 2))
+# Any two that overlap share an end. A stretch from the middle must be longer to be recognised.
+exports = any_of((0,), (2,), (0, 1), (1, 2), (0, 1, 2))
 booleans = any_of(False, True)
 # How a run ends, and at which of its commits. The first is that of its start.
 endings = any_of(*[None] * 9, *itertools.product(FATES, [0, 1, 1, 2]))
@@ -148,7 +150,7 @@ class Run(Output):
 
 
 class Operator(RuleBasedStateMachine):
-    def __init__(self, *, capped):
+    def __init__(self, *, capped, renames=True):
         super().__init__()
         self.home = Path(tempfile.mkdtemp())
         self.brokers = MemoryBrokers({topic: records(topic) for topic in "ab"})
@@ -157,6 +159,7 @@ class Operator(RuleBasedStateMachine):
         self.dice = random.Random(0)
         self.numbers = itertools.count()
         self.exported, self.capped = 0, capped
+        self.renames = renames and not capped  # under a cap, a repeat is no slip
         self.witness = Witness(lambda i: f"person {i % LENGTH}" if capped else f"record {i}")
 
     def teardown(self):
@@ -185,14 +188,16 @@ class Operator(RuleBasedStateMachine):
         path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
         spec = spec_for(self.capped)
         source = FileSource(str(path), spec.settings.input, stream="append/x", stored=True)
+        start = source.start  # `streamdp run` looks at the name before it starts the source
+        source.start = lambda old, new: refuse_inherited_name(new or old, "x") or start(old, new)
         self._run(state, source, spec, ending)
 
-    @precondition(lambda self: not self.capped)
+    @precondition(lambda self: self.renames)
     @rule(state=states, months=exports, newest_first=booleans, ending=endings)
     def append_an_export_under_a_new_name(self, state, months, newest_first, ending):
         self._append(state, months, newest_first, ending)
 
-    @precondition(lambda self: not self.capped and (self.home / "main/model.json").exists())
+    @precondition(lambda self: self.renames and (self.home / "main/model.json").exists())
     @rule(months=any_of(None, None, (0,), (0, 1)), group=groups, topics=topics)
     def start_over_from_the_old_folder(self, months, group, topics):
         """The new state takes the old one's place, unless it is refused."""

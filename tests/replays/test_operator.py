@@ -20,7 +20,7 @@ SEQUENCES = 3000 if FULL_SIZE else 100
 SEQUENCES_TO_FIND_A_HOLE = 300
 
 
-def operate(phases, sequences, *, capped, number=1):
+def operate(phases, sequences, *, capped, renames=True, number=1):
     options = settings(
         max_examples=sequences,
         stateful_step_count=20,
@@ -30,7 +30,9 @@ def operate(phases, sequences, *, capped, number=1):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(number)(lambda: Operator(capped=capped)), settings=options)
+    run_state_machine_as_test(
+        seed(number)(lambda: Operator(capped=capped, renames=renames)), settings=options
+    )
 
 
 @pytest.mark.timeout(3 * SEQUENCES)
@@ -61,7 +63,7 @@ def trust_any_export(patch):
 
 
 def trust_any_name(patch):
-    patch.setattr(RepeatCheck, "check", lambda check, records, first: None)
+    patch.setattr(RepeatCheck, "check", lambda *_: None)
 
 
 def take_over_the_model_alone(patch):
@@ -81,5 +83,6 @@ def take_over_the_model_alone(patch):
 )
 def test_it_finds_a_hole_that_is_opened(undo, capped, monkeypatch):
     undo(monkeypatch)
+    renames = undo in (trust_any_name, take_over_the_model_alone)  # others are found sooner without
     with pytest.raises(UsedTwice):
-        operate([Phase.generate], SEQUENCES_TO_FIND_A_HOLE, capped=capped)
+        operate([Phase.generate], SEQUENCES_TO_FIND_A_HOLE, capped=capped, renames=renames)

@@ -109,6 +109,16 @@ def test_a_wrapper_is_refused_at_its_first_record(wrapper):
             attempt(wrapper)
 
 
+def test_a_wrapper_around_a_model_that_has_begun_is_refused_before_it_learns():
+    (model := DPClassifier(1)).learn_one({"a": 1.0}, True)
+    wrapper = imblearn.RandomOverSampler(model, {False: 0.5, True: 0.5}, seed=0)
+    with pytest.raises(PrivacyError, match="RandomOverSampler"):
+        for i in range(10_000):
+            wrapper.learn_one({"a": 1.0}, i % 9 == 0)
+    model.flush()
+    assert model.to_model().records == 0
+
+
 def test_pipelines_of_other_models_and_steps_that_cannot_learn_are_let_be():
     other = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     other.learn_one({"a": 1.0}, True)

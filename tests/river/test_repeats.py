@@ -70,3 +70,14 @@ def test_event_ids_that_are_forgotten_do_not_excuse_it():
     model.learn_many(X, Y)
     with pytest.raises(PrivacyError):
         model.learn_many(X, Y)
+
+
+@pytest.mark.parametrize(
+    "again", [slice(450, 600), slice(200, 230)], ids=["overlap", "small frame"]
+)
+def test_a_later_frame_is_known_too(again):
+    model = DPClassifier(1)
+    for rows in slice(200), slice(200, 230), slice(230, 480):
+        model.learn_many(X[rows], Y[rows])
+    with pytest.raises(PrivacyError):
+        model.learn_many(X[again], Y[again])

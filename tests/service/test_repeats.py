@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import select
 import shutil
 import signal
 
@@ -99,6 +100,27 @@ def test_event_ids_allow_a_repeat_only_while_they_are_remembered(plain):
     assert "may be forgotten" in assert_refused(*flags, "--append", "all", stdin=jsonl(events))
 
 
+def test_each_cumulative_export_renews_the_ids_of_the_last(plain):
+    flags = [*plain(batch_size=100), "--event-id", "id", "--event-window", 1000]
+    for day in range(4):
+        events = [{"id": i, "x0": 1, "y": 1} for i in range(400 + 50 * day)]
+        model = train(*flags, "--append", day, stdin=jsonl(events[::-1]))
+    assert model["records"] == 1900
+
+
+def test_a_slow_pipe_still_runs_dry_between_its_records(flags):
+    train(*flags, stdin=jsonl(OLD[:100]))
+    more = "--append", "live", "--stdout", "all", "--flush-after", 0.01
+    with running("run", *flags, *more) as process:
+        process.stdout.readline()
+        for record in NEW[:50]:
+            process.stdin.write(jsonl([record]))
+            if select.select([process.stdout], [], [], 0.3)[0]:
+                break
+        else:
+            pytest.fail("nothing was flushed")
+
+
 def test_a_warm_start_takes_over_what_the_old_state_has_used(tmp_path, flags):
     train(*flags, stdin=jsonl(OLD[:500]))
     old, new = tmp_path / "state", ["--state", tmp_path / "new"]
@@ -151,7 +173,16 @@ def upgraded(tmp_path):
 
 def test_a_state_of_the_last_release_notices_a_cumulative_export(upgraded):
     assert_refused(*upgraded, "--append", "feb", stdin=table(range(100, 300)))
+    assert_refused(*upgraded, "--append", "feb", stdin=table([*range(100), 300]))
     assert train(*upgraded, "--append", "feb", stdin=table(range(200, 300)))["records"] == 300
+
+
+def test_a_warm_start_that_adds_event_ids_does_not_take_the_old_records_for_known(
+    tmp_path, upgraded
+):
+    new = ["--epsilon", 1, "--label", "y", "--event-id", "note", "--state", tmp_path / "new"]
+    train(*new, "--warm-start", upgraded[-1], stdin=table(range(1000, 1200)))
+    assert_refused(*new, "--append", "old", stdin=table(range(100, 200)))
 
 
 def test_its_input_goes_on_at_the_same_record_and_is_then_cut_by_the_new_rules(upgraded):
