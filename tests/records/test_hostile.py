@@ -169,6 +169,8 @@ def test_at_every_depth_up_to_the_parsers_own_limit(field):
     for depth in 31, 33, 199, 201, *range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
         deep = b'{"new": 1, "y": 1, "%b": %b}' % (field.encode(), b"[" * depth + b"]" * depth)
         assert_alone(read, deep, 8, usual)
+        # Nor do the others decide how it is read, by the depth of the calls that they lead to.
+        assert slots(read([*usual[:8], deep]))[8] == slots(read([deep]))[0]
 
 
 @pytest.mark.slow
