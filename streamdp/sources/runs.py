@@ -161,19 +161,15 @@ class Sampler:
 
     def add(self, digests: Digests, first_slot: int = NO_SLOT) -> None:
         """`first_slot` is at most the slot of the input's record 0, if slots had run unbroken."""
+        self._take_runs(self._first + len(self._digests))
         dropped = max(0, len(self._digests) - _SURROUNDINGS)
         self._digests = np.concatenate([self._digests[dropped:], digests])
         self._first += dropped
         self._first_slot = first_slot
-        while (end := self._due) <= self._first + len(self._digests):
-            if run := self._run_before(end, self._taken_until, is_end=not self._taken_until):
-                self._unused.append((end, run))
-                self._taken_until = end
-            # With few distinct records, a longer run may do.
-            self._due += min(self.sample.stride, end - self._taken_until or self.sample.stride)
 
     def note_used(self, offset: int) -> None:
         self._used = offset
+        self._take_runs(offset)
         while self._unused and self._unused[0][0] <= offset:
             self._kept_until, run = self._unused.popleft()
             self.sample.keep(run)
@@ -186,6 +182,15 @@ class Sampler:
 
     def last_run(self, earliest: int = 0) -> Run | None:
         return self._run_before(self._used, earliest, is_end=True)
+
+    def _take_runs(self, until: int) -> None:
+        """As late as possible, so that a large chunk does not hold up its first batch."""
+        while (end := self._due) <= until:
+            if run := self._run_before(end, self._taken_until, is_end=not self._taken_until):
+                self._unused.append((end, run))
+                self._taken_until = end
+            # With few distinct records, a longer run may do.
+            self._due += min(self.sample.stride, end - self._taken_until or self.sample.stride)
 
     def _run_before(self, end: int, earliest: int, *, is_end: bool) -> Run | None:
         stop = end - self._first

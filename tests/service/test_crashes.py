@@ -46,8 +46,8 @@ def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, p
     for kill in range(50):
         interval = ["--publish-interval", rng.choice([0, 0, 0.005])]
         with printed.open("wb") as out, running("run", *flags, *interval, stdout=out) as process:
-            if kill % 5:
-                wait_for(lambda: printed.stat().st_size)
+            if kill % 5:  # for the stored model, or for a new one too
+                wait_for(lambda lines=kill % 2: printed.read_bytes().count(b"\n") > lines)
             time.sleep(rng.uniform(0, 0.06 if kill % 5 else 0.25))
             process.kill()
             assert process.wait() == -signal.SIGKILL
