@@ -160,7 +160,9 @@ class Lookahead:
         except StreamdpError as fault:
             self._fault = fault
             return
-        if (count := len(records.texts)) and self._reader.dialect:
+        count = len(records.texts)
+        # The end is held too, since what comes with it is taken for an unfinished line.
+        if (count or self._reader.ended) and self._reader.dialect:
             self._check.check(records, self._count, self._reader.dialect)
             size = sum(map(len, records.texts)) + _RECORD_BYTES * count
             self._held.append((now := time.monotonic(), size, records))

@@ -66,9 +66,10 @@ class Sample:
     def __init__(self, stored: StoredRuns) -> None:
         self.key, self.stride = stored.key or os.urandom(8), stored.stride
         self.places = stored.places
-        rows = np.frombuffer(stored.table, _ROW).tolist()
-        self.runs = {run.hash: run for run in map(Run._make, rows)}  # oldest first
-        self.lengths = {run.length for run in self.runs.values()}
+        self.runs: dict[int, Run] = {}  # oldest first
+        self.lengths: set[int] = set()
+        for row in np.frombuffer(stored.table, _ROW).tolist():
+            self.keep(Run(*row))  # an input's last run was stored without a look at the bound
         self._base = int.from_bytes(self.key) | 1
         self._powers: Digests = _NO_DIGESTS
         self._inverses: Digests = _NO_DIGESTS

@@ -93,3 +93,15 @@ def test_many_small_inputs_thin_it_no_more_than_one_large_one(monkeypatch):
     records = np.random.default_rng(0).integers(2**32, size=100_000, dtype=np.uint64)
     stored = sample_of(*np.split(records, 500))
     assert all(is_found(stored, part, 50_000) for part in np.split(records, 16))
+
+
+def test_an_input_that_grows_by_a_few_records_at_a_time_keeps_it_bounded(monkeypatch):
+    monkeypatch.setattr(runs, "MOST_RUNS", 64)
+    monkeypatch.setattr(runs, "MOST_ENDS", 16)
+    records, stored, sampled = digests(range(9000)), KEY, 0
+    for used in range(30, len(records), 30):
+        sampler = Sampler(Sample(stored), sampled)
+        sampler.add(records[:used])
+        sampler.note_used(used)
+        stored, sampled = sampler.stored()
+    assert len(stored.table) <= 81 * runs._ROW.itemsize and is_found(stored, records[:1000])

@@ -54,6 +54,13 @@ def test_a_finished_line_may_not_grow(plain):
     assert refused.returncode == 3
 
 
+def test_nor_may_one_that_was_held_back_to_be_checked_for_repeats(plain):
+    train(*plain(), stdin=jsonl(RECORDS))
+    flags, lines = [*plain(), "--append", "may"], "x0,x1,y,x2\n" + "1,0,1,0\n" * 10
+    train(*flags, stdin=lines)
+    assert streamdp("run", *flags, stdin=lines[:-1] + "5\n1,0,1,0\n").returncode == 3
+
+
 def test_records_that_were_read_but_not_used_may_change(plain):
     with running("run", *plain(), "--publish-interval", 0, "--stdout", "all") as process:
         process.stdin.write(jsonl(RECORDS[:25]))
