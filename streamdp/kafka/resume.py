@@ -19,7 +19,7 @@ from streamdp.kafka.scorer_group import refuse_scorers_commits
 from streamdp.kafka.usage import Brokers, Usage, group_usage
 from streamdp.settings import KafkaSettings, Settings
 from streamdp.sources.base import Start
-from streamdp.sources.ledger import KafkaEntry, Ledger, surviving, topic_of
+from streamdp.sources.ledger import KafkaEntry, Ledger, furthest, surviving, topic_of
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,7 @@ def resume(
         uses, ids = uses | usage.uses, ids | usage.topic_ids
     ids |= today
     assert kafka.group and reader.group
-    privacy = settings.privacy
-    if privacy.person or privacy.event_id or privacy.event_window:
+    if settings.privacy.person or settings.privacy.remembered_slots:
         # Use of a topic that is not read today would show that the counts have rolled back.
         groups.require_all_topics(kafka.group)
 
@@ -313,10 +312,7 @@ def _beyond(offsets: dict[str, int], uses: Collection[Use], ours: Collection[str
 
 
 def _furthest(offsets: dict[str, int], uses: Collection[Use]) -> dict[str, int]:
-    furthest = dict(offsets)
-    for stream, offset, _ in sorted(uses):
-        furthest[stream] = max(offset, furthest.get(stream, 0))
-    return furthest
+    return furthest(offsets, sorted((use.stream, use.offset) for use in uses))
 
 
 def _is_remade(ledger: Ledger, topic: str, ids: dict[str, str]) -> bool:

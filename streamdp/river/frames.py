@@ -98,8 +98,10 @@ class ColumnWatch(Secret):
 
     def warn_of_unused(self, row: Row, settled: Collection[str]) -> None:
         """`row` is any row of a frame. `settled` has the names in use, once discovery is over."""
+        if self._warned:
+            return
         roots = {name.partition(".")[0] for name in settled}
-        if not self._warned and any(str(name).partition(".")[0] not in roots for name in row):
+        if any(str(name).partition(".")[0] not in roots for name in row):
             self._warned = True
             log.warning(UNUSED_COLUMNS)
 

@@ -8,10 +8,19 @@ import numpy as np
 
 from streamdp.errors import PrivacyError
 from streamdp.privacy.entropy import Secret
-from streamdp.sources.runs import Digests, Finder, Run, Sample, Sampler, StoredRuns, digests_of
+from streamdp.sources.runs import (
+    LENGTHS,
+    Digests,
+    Finder,
+    Run,
+    Sample,
+    Sampler,
+    StoredRuns,
+    digests_of,
+)
 
 # So many distinct rows do not come together twice by chance: in any order, and in the same one.
-_LEAST_SHUFFLED, _LEAST_IN_ORDER = 64, 24
+_LEAST_SHUFFLED, _LEAST_IN_ORDER = 64, LENGTHS[0]
 _MOST_FRAMES = 4096
 _pack = msgspec.msgpack.Encoder(enc_hook=repr).encode
 

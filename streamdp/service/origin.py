@@ -14,7 +14,7 @@ from streamdp.service.checkpoint import Checkpoint
 from streamdp.service.database import DATABASE, damaged
 from streamdp.service.inputs import without_pass
 from streamdp.service.store import read_checkpoint
-from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, Ledger, topic_of
+from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, Ledger, furthest, topic_of
 
 
 class Origin(NamedTuple):
@@ -39,7 +39,7 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
     # A state keeps a change stream's keys while it reads other inputs, with no window.
     window = before.event_window or now.event_window or 0
     has_same_ids = before.event_id == now.event_id and 0 < (now.event_window or 0) <= window
-    ledger = replace(old.ledger, offsets=_furthest(document.offsets, old.ledger.offsets))
+    ledger = replace(old.ledger, offsets=furthest(document.offsets, old.ledger.offsets.items()))
     if not has_same_ids:
         ledger = replace(ledger, runs=ledger.runs.without_slots())
     return Origin(document, ledger, folder, has_same_ids)
@@ -51,11 +51,11 @@ def past(origin: Origin | None, own: Ledger) -> Ledger:
         return own
     old, ids = origin.ledger, origin.ledger.kafka.topic_ids | own.kafka.topic_ids
     remade = {topic for topic, id in old.kafka.topic_ids.items() if id != ids[topic]}
-    inherited = ({_as_inherited(s): n} for s, n in old.offsets.items() if topic_of(s) not in remade)
+    inherited = ((_as_inherited(s), n) for s, n in old.offsets.items() if topic_of(s) not in remade)
     origins = (replace(old.kafka, origins=()), *old.kafka.origins) if origin.folder else ()
     return replace(
         own,
-        offsets=_furthest(own.offsets, *inherited),
+        offsets=furthest(own.offsets, inherited),
         files={_as_inherited(stream): entry for stream, entry in old.files.items()},
         kafka=replace(own.kafka, topic_ids=ids, origins=origins),
         runs=old.runs,
@@ -90,13 +90,6 @@ def _state_folder(model: Path) -> Path | None:
 
 def _as_inherited(stream: str) -> str:
     return INHERITED + stream.removeprefix(INHERITED) if "/" in stream else stream
-
-
-def _furthest(*positions: dict[str, int]) -> dict[str, int]:
-    furthest: dict[str, int] = {}
-    for offsets in positions:
-        furthest |= {s: max(offset, furthest.get(s, 0)) for s, offset in offsets.items()}
-    return furthest
 
 
 def _inherited(ledger: Ledger) -> Collection[str]:

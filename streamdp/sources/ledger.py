@@ -4,6 +4,8 @@ It is committed with the model. A source changes only its own entries, and all o
 along, so that nothing is forgotten by reading something else for a while.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -91,6 +93,14 @@ def surviving(confirmed: Ledger, unconfirmed: Ledger | None, keep_unconfirmed: b
         return unconfirmed
     abandoned = (*unconfirmed.abandoned, *unconfirmed.tokens)
     return replace(confirmed, abandoned=abandoned[-_ABANDONED_KEPT:])
+
+
+def furthest(offsets: dict[str, int], more: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """For each stream, the greatest of its offsets."""
+    greatest = dict(offsets)
+    for stream, offset in more:
+        greatest[stream] = max(offset, greatest.get(stream, 0))
+    return greatest
 
 
 def stream_name(topic: str, number: int) -> str:

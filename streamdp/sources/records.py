@@ -30,6 +30,8 @@ class RecordReader:
         if settings.multiline and (delimiters := self._opening.delimiters):
             # The first lines may yet turn out to be titles or JSON, whose quotes need not pair.
             self._joiner = QuotedLineJoiner(delimiters, lenient=True)
+        # Follows the quotes of lines that were cut one by one, which may end inside a record.
+        self._old_joiner: QuotedLineJoiner | None = None
         self._count = self._last_old_line = 0
         self._raw = RawInput(path)
         text = Transcoded(Unzipped(self._raw), settings.encoding)
@@ -76,9 +78,10 @@ class RecordReader:
             while start and not texts[start - 1].lstrip(dialect.separators):
                 start -= 1
         self.dialect, self._joiner = dialect, None
-        self._old_joiner = QuotedLineJoiner(dialect.delimiter or ",", lenient=True)
         if self._settings.multiline and dialect.delimiter:
             self._joiner = QuotedLineJoiner(dialect.delimiter)
+            if self.old_cut.records and not self.old_cut.multiline:
+                self._old_joiner = QuotedLineJoiner(dialect.delimiter, lenient=True)
         return Lines(texts[start:], range(start + 1, len(texts) + 1))
 
     def _cut(self, lines: Lines, dialect: Dialect) -> Lines:
@@ -87,19 +90,21 @@ class RecordReader:
         lines = self._joined(lines) if self.old_cut.multiline else lines
         old = _without_framing(lines, dialect.separators, dialect.headers)
         if len(old.texts) < left:
-            self._old_joiner.feed(lines, ended=False)
+            if self._old_joiner:
+                self._old_joiner.feed(lines, ended=False)
             return old
         self._last_old_line = old.numbers[left - 1]
         after = bisect_right(lines.numbers, self._last_old_line)
-        self._old_joiner.feed(Lines(lines.texts[:after], lines.numbers[:after]), ended=False)
         rest = Lines(lines.texts[after:], lines.numbers[after:])
-        if not self.old_cut.multiline:  # it may have ended inside a record, whose rest is no record
-            begun = self._old_joiner.open_lines if self._joiner else NO_LINES
+        if self._old_joiner:
+            self._old_joiner.feed(Lines(lines.texts[:after], lines.numbers[:after]), ended=False)
+            begun = self._old_joiner.open_lines
             rest = self._joined(Lines(begun.texts + rest.texts, [*begun.numbers, *rest.numbers]))
         new = self._new_records(rest, dialect)
         return Lines(old.texts[:left] + new.texts, [*old.numbers[:left], *new.numbers])
 
     def _new_records(self, lines: Lines, dialect: Dialect) -> Lines:
+        """Without one that the old cut has begun."""
         if lines.texts and lines.numbers[0] <= self._last_old_line:
             lines = Lines(lines.texts[1:], lines.numbers[1:])
         return _without_framing(lines, dialect.blanks, dialect.headers)

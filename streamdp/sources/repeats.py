@@ -71,10 +71,10 @@ class RepeatCheck:
         start = max(0, self._checked - first)
         if not (texts := records.texts[start:]):
             return
+        self._first_line = self._first_line or records.numbers[start]
         for old, multiline in self._beginnings:
             if old.left and old.is_completed_by(as_once_cut(texts, dialect, multiline=multiline)):
-                raise self._refusal(self._first_line or records.numbers[start])
-        self._first_line = self._first_line or records.numbers[start]
+                raise self._refusal(self._first_line)
         digests = line_digests(texts)
         for at, run in sorted(self._finder.find(digests)):
             offset = first + start + at
