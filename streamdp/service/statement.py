@@ -31,6 +31,8 @@ NOT_COVERED = [
     "with --new-records; copied or restored state; the first resumption after release 1.0.0; and "
     "an early record that passes for a CSV header. With Kafka: a copied, restored or empty state, "
     "if the group's offsets are lost or reset, or it is started in another group.",
+    "CSV with an unpaired quote, which stops the run, or with a line break in a cell under "
+    "--no-multiline. Where a run stopped, for such a quote or for used records that came again.",
     "In a change stream: a row that has no key, or that comes under a new key, unless Debezium "
     "marks that as a change of key. Debezium for SQL Server does so only by the event_serial_no "
     "of its envelope.",
