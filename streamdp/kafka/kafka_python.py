@@ -179,7 +179,6 @@ class LibraryClient:
             max_request_size=client.MAX_VALUE_BYTES + (1 << 20),
             max_block_ms=request_ms,
             delivery_timeout_ms=request_ms + 1000,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
         )
         return _Producer(producer, 3 * self._config.request_seconds)
@@ -224,7 +223,6 @@ class LibraryClient:
             tuning,
             enable_auto_commit=False,
             isolation_level="read_committed",
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             **options,
         )
@@ -239,6 +237,8 @@ class LibraryClient:
 
         def network(**config: Any) -> Any:
             networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            # The option of this name never reaches the requests, so a deleted topic would return.
+            networks[-1].cluster.config["allow_auto_create_topics"] = False
             return networks[-1]
 
         _LOG.addHandler(heard)

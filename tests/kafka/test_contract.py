@@ -3,12 +3,12 @@
 import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import confluent_kafka as rdkafka
 import pytest
 
-from streamdp.errors import PrivacyError, SettingsError
+from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client import SCORER_TOKEN, Entry, Place, Use, has_role, open_client
 from streamdp.kafka.config import client_config
@@ -90,6 +90,19 @@ def test_a_topic_is_made_described_and_never_made_by_a_look(pipeline, client):
     described = pipeline.admin.describe_topics(rdkafka.TopicCollection([topic]))[topic].result()
     expected = base64.b64decode(f"{described.topic_id}==")
     assert {base64.urlsafe_b64decode(f"{p.topic_id}==") for p in found.values()} == {expected}
+
+
+def test_a_deleted_topic_is_not_made_again_by_its_reader(pipeline, client, two, stack):
+    """The test broker makes any topic that a client asks it to, as brokers do by default."""
+    consumer = stack.enter_context(closing(client.consumer({two[0]: 0})))
+    pipeline.produce(1)
+    read_to(consumer, two[0].stream, 1)
+    pipeline.admin.delete_topics([pipeline.topic])[pipeline.topic].result()
+    until = time.monotonic() + 1.5
+    while time.monotonic() < until:
+        with suppress(StreamdpError, Outage):
+            consumer.poll(0.1)
+    assert pipeline.topic not in pipeline.admin.list_topics(timeout=30).topics
 
 
 def test_what_is_written_is_read_and_what_is_too_large_is_told(pipeline, client, two, stack):
