@@ -18,8 +18,8 @@ from streamdp.durations import seconds_in
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
-from streamdp.schema.values import NUMERAL, match_key
 from streamdp.settings import USUAL_EVENT_WINDOW, Bounds, Feature, ScoringSettings, Settings
+from streamdp.values.scalars import NUMERAL, match_key
 
 Tables = dict[str, dict[str, Any]]
 

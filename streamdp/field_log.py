@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from itertools import accumulate, islice
 
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
-from streamdp.schema.names import name_key
 from streamdp.training.learner import Learner
 from streamdp.training.verdicts import Verdict, taken_for, verdicts
+from streamdp.values.names import name_key
 
 log = logging.getLogger(__name__)
 

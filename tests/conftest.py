@@ -7,6 +7,23 @@ from tests.broker import Broker, missing_tools
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+EXACT = """
+[privacy]
+epsilon = {epsilon}
+delta = 0
+quality_share = 0
+[input]
+label = "y"
+[features]
+{features}
+[learning]
+batch_size = {batch_size}
+step_size = 1e-6
+momentum = 0
+averaging = "none"
+intercept = false
+"""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -16,7 +33,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     on_broker = [item for item in items if "shared_broker" in item.fixturenames]
     for item in on_broker:
-        group = "kafka" if item.path.parent.name == "kafka" else "fleet"
+        group = (
+            "kafka"
+            if "kafka" in item.path.parts[-3:] and "clusters" not in item.path.parts
+            else "fleet"
+        )
         item.add_marker(pytest.mark.xdist_group(group))
 
 
@@ -44,3 +65,16 @@ def shared_broker():
 def broker(shared_broker):
     shared_broker.start()  # in case a test failed while it was stopped
     return shared_broker
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """Flags for raw features and a tiny step, so that the weights are a sum over the records."""
+
+    def flags(dimensions=3, epsilon=1, batch_size=10):
+        features = "\n".join(f'x{i} = "raw"' for i in range(dimensions))
+        path = tmp_path / "plain.toml"
+        path.write_text(EXACT.format(epsilon=epsilon, features=features, batch_size=batch_size))
+        return ["--config", path, "--state", tmp_path / "state"]
+
+    return flags

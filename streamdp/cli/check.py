@@ -17,7 +17,7 @@ def check(file: str | None, records: int, **flags: Any) -> None:
     It trains, commits and publishes nothing. What it says about the records is exact, not
     private, so it goes to standard error with the rest of the operator's log.
     """
-    from streamdp.service.check import check_all
+    from streamdp.check.dry_run import check_all
 
     check_all(load_settings(**flags), file, records)
     click.echo("ok")

@@ -9,7 +9,7 @@ from streamdp.cli.options import FORMAT, settings_flags
 from streamdp.errors import SettingsError
 
 if TYPE_CHECKING:
-    from streamdp.scoring.explain.names import Names
+    from streamdp.explain.names import Names
     from streamdp.settings import InputSettings
 
 log = logging.getLogger(__name__)
@@ -37,11 +37,11 @@ def explain(
 ) -> None:
     """Show what a model has learned, and how good it is. It costs no budget."""
     from streamdp.config import make_scoring_settings, read_toml
-    from streamdp.scoring.explain.explanation import explanation_of
-    from streamdp.scoring.explain.names import Names
-    from streamdp.scoring.explain.page import page
-    from streamdp.scoring.explain.terminal import print_explanation
-    from streamdp.service.model_source import fetch_document
+    from streamdp.explain.explanation import explanation_of
+    from streamdp.explain.names import Names
+    from streamdp.explain.page.document import page
+    from streamdp.explain.terminal import print_explanation
+    from streamdp.serving.model_source import fetch_document
 
     document = fetch_document(source)
     for flag, read in ("--model", source), ("--values", values), ("--config", config):

@@ -20,7 +20,7 @@ def predict(file: str | None, config: str | None, **flags: Any) -> None:
     with stoppable():
         from streamdp.config import make_scoring_settings, read_toml
         from streamdp.scoring.answers import Answerer
-        from streamdp.service.model_source import fetch_document
+        from streamdp.serving.model_source import fetch_document
         from streamdp.sources.file import FileSource
 
         settings, scoring = make_scoring_settings(read_toml(config) if config else {}, **flags)

@@ -19,8 +19,8 @@ from streamdp.cli.signals import on_stop_signal, stoppable
 def run(file: str | None, resume: bool, append: str | None, **flags: Any) -> None:
     """Learn from FILE, standard input or Kafka, and publish models."""
     with stoppable():
-        from streamdp.service.inputs import FileInput
-        from streamdp.service.job import open_job
+        from streamdp.daemon.inputs import FileInput
+        from streamdp.daemon.job import open_job
 
         with open_job(load_settings(**flags), FileInput(file, resume, append)) as job:
             on_stop_signal(job.stop.request)

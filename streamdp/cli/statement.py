@@ -12,9 +12,9 @@ def statement(state: str, as_json: bool) -> None:
     from streamdp.clock import SYSTEM_CLOCK
     from streamdp.schema.spec import ModelSpec
     from streamdp.scoring.predictor import parse_document
-    from streamdp.service.statement import make_statement
-    from streamdp.service.statement_page import as_text
-    from streamdp.service.store import read_checkpoint
+    from streamdp.state.store import read_checkpoint
+    from streamdp.statement.facts import make_statement
+    from streamdp.statement.page import as_text
 
     checkpoint = read_checkpoint(Path(state))
     document = parse_document(bytes(checkpoint.document))

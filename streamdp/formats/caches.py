@@ -5,7 +5,7 @@ from sys import getsizeof
 from typing import Any, Generic, TypeVar
 
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import Scalar, to_scalar
+from streamdp.values.scalars import Scalar, to_scalar
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,7 @@ import msgspec
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.schema.fields.base import Field
-from streamdp.schema.notation import LONGEST_NUMBER, Notation, read_number
+from streamdp.values.notation import LONGEST_NUMBER, Notation, read_number
 
 _USUALLY_MISSING: dict[Any, float] = dict.fromkeys((None, "", "NA", "N/A", "?", " ?"), math.nan)
 

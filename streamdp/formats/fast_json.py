@@ -16,7 +16,7 @@ from streamdp.formats.mappings import is_valid_name
 from streamdp.formats.two_speed import FastReader
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import Scalar
+from streamdp.values.scalars import Scalar
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such key
 

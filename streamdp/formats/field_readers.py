@@ -14,8 +14,8 @@ from streamdp.formats.columns import tuple_getter
 from streamdp.limits import MAX_ITEMS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import Field
-from streamdp.schema.notation import Notation
-from streamdp.schema.words import joined
+from streamdp.values.notation import Notation
+from streamdp.values.words import joined
 
 _FEW = 24  # new values are not worth reading in bulk
 _TAUGHT = 8  # of each bulk go into the cache, so that it comes to hold the common values

@@ -22,7 +22,7 @@ from streamdp.formats.rows import Picked
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.fields.base import SparseField
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import EXACT_IN_FLOAT, canonical_text
+from streamdp.values.scalars import EXACT_IN_FLOAT, canonical_text
 
 log = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked, RowBuilder
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.schema.layout import Layout
-from streamdp.schema.values import Scalar, to_scalar
-from streamdp.schema.words import are_tags, joined
+from streamdp.values.scalars import Scalar, to_scalar
+from streamdp.values.words import are_tags, joined
 
 # Values of these types need no conversion: if two are equal, they give the same cell.
 SCALAR_TYPES = frozenset({float, int, str, bool, type(None), np.int64, np.int32})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from streamdp.formats.base import Rejection
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, MAX_RECORD_BYTES
-from streamdp.schema.values import canonical_text, match_key, to_number
+from streamdp.values.scalars import canonical_text, match_key, to_number
 
 TOO_LONG = Rejection(f"longer than {MAX_RECORD_BYTES >> 20} MiB")
 TOO_DEEP = Rejection(f"nested more than {MAX_NESTING} deep")

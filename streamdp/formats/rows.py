@@ -17,9 +17,9 @@ from streamdp.formats.columns import holds_text, read_numbers
 from streamdp.formats.field_readers import ItemsReader, field_reader
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.layout import Layout
-from streamdp.schema.notation import Notation, look_up
 from streamdp.schema.shapes import ShapeProbe
-from streamdp.schema.values import canonical_text, class_indices, event_key, may_have_lost_digits
+from streamdp.values.notation import Notation, look_up
+from streamdp.values.scalars import canonical_text, class_indices, event_key, may_have_lost_digits
 
 # One record's scalars, each at the place that its RowBuilder was told, or why there are none.
 # Under one of `Layout.list_names`, a tuple of scalars may stand for a scalar.

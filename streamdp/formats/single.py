@@ -12,7 +12,7 @@ from streamdp.formats.field_readers import field_reader
 from streamdp.formats.mappings import SCALAR_TYPES, FieldPicker
 from streamdp.formats.reasons import Unreadable
 from streamdp.schema.layout import Layout
-from streamdp.schema.notation import read_number
+from streamdp.values.notation import read_number
 
 _CACHE_BYTES = 2 << 20
 

@@ -4,12 +4,12 @@ from contextlib import closing
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.base import Decoder
-from streamdp.kafka.client import Client, Partition, open_client
-from streamdp.kafka.config import client_config
-from streamdp.kafka.logs import Truncated
+from streamdp.kafka.client.base import Client, Partition, open_client
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.client.refusals import CONNECT_SECONDS, patiently
+from streamdp.kafka.log_changes import Truncated
 from streamdp.kafka.reader import Reader
-from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
-from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.kafka.values.decoder import Preparer, ValueDecoder
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 

@@ -10,7 +10,7 @@ import threading
 
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.reader import Piece, Reader
-from streamdp.kafka.values import Preparer
+from streamdp.kafka.values.decoder import Preparer
 from streamdp.sources.base import Chunk
 
 _LAG_SECONDS = 1.0

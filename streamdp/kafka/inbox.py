@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client import SCORER_TOKEN, Client, Partition, Place, Records, open_client
-from streamdp.kafka.config import ClientConfig
-from streamdp.kafka.logs import Truncated
+from streamdp.kafka.client.base import SCORER_TOKEN, Client, Partition, Place, Records, open_client
+from streamdp.kafka.client.config import ClientConfig
+from streamdp.kafka.client.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
+from streamdp.kafka.log_changes import Truncated
+from streamdp.kafka.offsets.scorer_group import own_commits, refuse_workers_group, shared_group
 from streamdp.kafka.reader import Piece, Reader
-from streamdp.kafka.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
-from streamdp.kafka.scorer_group import own_commits, refuse_workers_group, shared_group
 from streamdp.settings import KafkaSettings
 from streamdp.sources.ledger import topic_of
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamdp.errors import StreamdpError
-from streamdp.kafka.client import Client, Entry, Producer
-from streamdp.kafka.refusals import Missing
+from streamdp.kafka.client.base import Client, Entry, Producer
+from streamdp.kafka.client.refusals import Missing
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import NO_EPOCH, Client, Consumer, Partition, Records
-from streamdp.kafka.logs import LOOK_BACK, Truncated, report_gap, require_same_topics
-from streamdp.kafka.refusals import OffsetLost, Unreadable
+from streamdp.kafka.client.base import NO_EPOCH, Client, Consumer, Partition, Records
+from streamdp.kafka.client.refusals import OffsetLost, Unreadable
+from streamdp.kafka.log_changes import LOOK_BACK, Truncated, report_gap, require_same_topics
 from streamdp.sources.base import Chunk
 
 TURN_RECORDS = 2048

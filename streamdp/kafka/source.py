@@ -11,18 +11,18 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
-from streamdp.kafka.claims import Claims, hold_all
-from streamdp.kafka.client import NO_EPOCH, Place, Records, open_client
-from streamdp.kafka.config import client_config
+from streamdp.kafka.client.base import NO_EPOCH, Place, Records, open_client
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.client.refusals import CONNECT_SECONDS, patiently
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.keys import with_keys
-from streamdp.kafka.logs import Truncated, truncated
+from streamdp.kafka.log_changes import Truncated, truncated
+from streamdp.kafka.offsets.claims import Claims, hold_all
+from streamdp.kafka.offsets.resume import as_reader, resume
+from streamdp.kafka.offsets.usage import LiveBrokers
 from streamdp.kafka.outages import OutageWatch
 from streamdp.kafka.reader import Reader
-from streamdp.kafka.refusals import CONNECT_SECONDS, patiently
-from streamdp.kafka.resume import as_reader, resume
-from streamdp.kafka.usage import LiveBrokers
-from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.kafka.values.decoder import Preparer, ValueDecoder
+from streamdp.kafka.values.keys import with_keys
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk, Health, Start

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from streamdp.kafka.client import MAX_VALUE_BYTES, Client, open_client
-from streamdp.kafka.journal import Journal
-from streamdp.kafka.refusals import CONNECT_SECONDS, Denied, patiently
-from streamdp.kafka.scorer_group import refuse_scorers_group
+from streamdp.kafka.client.base import MAX_VALUE_BYTES, Client, open_client
+from streamdp.kafka.client.refusals import CONNECT_SECONDS, Denied, patiently
+from streamdp.kafka.offsets.scorer_group import refuse_scorers_group
 from streamdp.kafka.source import KafkaSource
+from streamdp.kafka.topics.journal import Journal
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Start
 from streamdp.sources.ledger import Ledger

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from streamdp.check import memory
 from streamdp.durations import in_words
 from streamdp.errors import SettingsError
 from streamdp.privacy.plan import Plan
-from streamdp.schema.claims import rounded_up
 from streamdp.schema.encoding import Encoding
+from streamdp.schema.guarantee import rounded_up
 from streamdp.schema.spec import ModelSpec
-from streamdp.service import memory
 from streamdp.settings import Settings
 from streamdp.training.discovery import SURVEYED_BATCHES
 from streamdp.training.learner import Learner

@@ -21,7 +21,7 @@ from streamdp.river.frames import ColumnWatch, Row
 from streamdp.river.pipelines import refuse_leaky_callers
 from streamdp.river.repeats import FrameRepeats
 from streamdp.schema.document import Document
-from streamdp.schema.fixed import differences
+from streamdp.schema.fixed_settings import differences
 from streamdp.schema.messages import Batch
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.model import Model

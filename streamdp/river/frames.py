@@ -13,7 +13,7 @@ from streamdp.formats.frames import is_filler
 from streamdp.privacy.entropy import Secret
 from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import is_padded
-from streamdp.schema.values import canonical_text, may_have_lost_digits
+from streamdp.values.scalars import canonical_text, may_have_lost_digits
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.dates import DAY, NO_DATE, read_date
 from streamdp.schema.fields.base import Field
-from streamdp.schema.notation import Notation, read_number
-from streamdp.schema.values import Scalar, tidy
-from streamdp.schema.words import ITEM_END, SEPARATORS
+from streamdp.values.dates import DAY, NO_DATE, read_date
+from streamdp.values.notation import Notation, read_number
+from streamdp.values.scalars import Scalar, tidy
+from streamdp.values.words import ITEM_END, SEPARATORS
 
 LONGEST_LOOK = 400  # characters
 FEWEST_IN_TEXT = 4  # words

@@ -11,10 +11,10 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.words import TagsField, TextField
-from streamdp.schema.fixed import fixed_settings, settings_digest
+from streamdp.schema.fixed_settings import fixed_settings, settings_digest
 from streamdp.schema.layout import Layout
-from streamdp.schema.notation import notation_for
 from streamdp.settings import Feature, Settings
+from streamdp.values.notation import notation_for
 
 BUCKETS = 512
 PURE_BUCKETS = 64  # with δ = 0 the noise grows with the number of terms

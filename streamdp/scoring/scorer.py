@@ -13,11 +13,11 @@ from streamdp.formats.single import RowReader
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
-from streamdp.schema.notation import notation_for
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import predict
 from streamdp.scoring.quick import QuickLogit, quick_factors
 from streamdp.settings import InputSettings
+from streamdp.values.notation import notation_for
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from streamdp.privacy.plan import Plan
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
 from streamdp.schema.messages import Message, Update
-from streamdp.schema.notation import notation_for
 from streamdp.scoring.model import Model, document_of
 from streamdp.sensitive.gradients import gradients_of, training_encoder
+from streamdp.values.notation import notation_for
 
 
 @lru_cache(maxsize=4)

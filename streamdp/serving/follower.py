@@ -4,8 +4,8 @@ import logging
 import math
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
-from streamdp.service.model_source import Fetched, ModelSource
-from streamdp.service.status import Publication
+from streamdp.http.status import Publication
+from streamdp.serving.model_source import Fetched, ModelSource
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import InputSettings, ScoringSettings
 

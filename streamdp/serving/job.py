@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from streamdp.clock import SYSTEM_CLOCK
+from streamdp.http.base import serve
 from streamdp.kafka.background import Background
-from streamdp.service.http import serve
-from streamdp.service.model_source import FileModels, ModelSource, open_source
 from streamdp.serving.follower import Follower
+from streamdp.serving.model_source import FileModels, ModelSource, open_source
 from streamdp.serving.monitoring import scorer_routes
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings

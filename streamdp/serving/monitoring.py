@@ -6,9 +6,9 @@ from prometheus_client import Metric
 from prometheus_client.core import InfoMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdp.service.http import Request, Response, Routes
-from streamdp.service.metrics import counter, gauge, gauges
-from streamdp.service.routes import json_response, model_routes, monitoring_routes
+from streamdp.http.base import Request, Response, Routes
+from streamdp.http.metrics import counter, gauge, gauges
+from streamdp.http.routes import json_response, model_routes, monitoring_routes
 from streamdp.serving.status import ScorerStatus
 
 

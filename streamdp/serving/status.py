@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamdp.clock import Clock
-from streamdp.service.status import Publication
+from streamdp.http.status import Publication
 from streamdp.sources.base import Health
 
 

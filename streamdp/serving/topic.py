@@ -6,12 +6,12 @@ from streamdp import codec
 from streamdp.formats.base import Rejection
 from streamdp.formats.kept import KeptFields
 from streamdp.kafka.background import Background, Outage
-from streamdp.kafka.client import open_client
-from streamdp.kafka.config import client_config
-from streamdp.kafka.formats import value_reader
+from streamdp.kafka.client.base import open_client
+from streamdp.kafka.client.config import client_config
 from streamdp.kafka.inbox import Inbox
 from streamdp.kafka.outbox import Outbox, Output
 from streamdp.kafka.reader import TURN_RECORDS, Piece
+from streamdp.kafka.values.scorer_format import value_reader
 from streamdp.scoring.answers import Answerer
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings

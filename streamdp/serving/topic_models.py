@@ -4,10 +4,10 @@ import logging
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.config import client_config
-from streamdp.kafka.model_reader import ModelReader, Written
-from streamdp.kafka.scorer_group import learners_group
-from streamdp.service.model_source import Fetched
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.offsets.scorer_group import learners_group
+from streamdp.kafka.topics.model_reader import ModelReader, Written
+from streamdp.serving.model_source import Fetched
 from streamdp.settings import KafkaSettings, ScoringSettings
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
 from streamdp.formats.text import is_utf8
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
-from streamdp.schema.names import name_key
 from streamdp.settings import InputSettings
 from streamdp.sources.header_rule import HeaderRule, Split, Verdict, filled, is_number
+from streamdp.values.names import name_key
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

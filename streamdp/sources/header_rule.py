@@ -19,10 +19,10 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from streamdp.schema.names import name_key
-from streamdp.schema.notation import Notation
-from streamdp.schema.values import canonical_text, class_indices, match_key, to_number
 from streamdp.settings import InputSettings
+from streamdp.values.names import name_key
+from streamdp.values.notation import Notation
+from streamdp.values.scalars import canonical_text, class_indices, match_key, to_number
 
 LINES_BELOW = 20
 

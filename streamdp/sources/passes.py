@@ -1,10 +1,16 @@
 """One file, read several times."""
 
+import re
 from collections.abc import Callable
 
 from streamdp.formats.base import Decoder
 from streamdp.sources.base import Chunk, Health, Source, Start
 from streamdp.sources.ledger import Ledger
+
+
+def without_pass(stream: str) -> str:
+    """The name of the input that a pass reads. A pass's stream is that name, # and its number."""
+    return re.sub(r"#\d+$", "", stream)
 
 
 class PassesSource:

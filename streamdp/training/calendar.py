@@ -7,10 +7,10 @@ a clock that only rises, since every new record lies beyond all those that set i
 import numpy as np
 
 from streamdp.privacy.matrix import Array
-from streamdp.schema.dates import WEEK, YEAR
 from streamdp.schema.fields.base import FIRST_NUMBER_BIN
 from streamdp.schema.fields.times import CycleField, Period, TrendField
 from streamdp.training.draft import Draft
+from streamdp.values.dates import WEEK, YEAR
 
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
 

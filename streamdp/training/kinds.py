@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from streamdp.privacy.matrix import Array
-from streamdp.schema.dates import YEAR
 from streamdp.schema.shapes import WITH_CLOCK, Shape
 from streamdp.settings import DateOrder
+from streamdp.values.dates import YEAR
 
 Kind = Literal["number", "category", "mixed", "code", "datetime", "text", "tags"]
 

@@ -12,7 +12,6 @@ from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
-from streamdp.schema.names import name_key
 from streamdp.schema.quality import Estimate
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.spread import Spread
@@ -26,6 +25,7 @@ from streamdp.training.scores import RecentScores
 from streamdp.training.spread import spread_of
 from streamdp.training.steps import Steps
 from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
+from streamdp.values.names import name_key
 
 # After a change of concept the average is as short as that of a model this many slots old.
 AGE_AFTER_CHANGE = 1000

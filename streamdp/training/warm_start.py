@@ -18,7 +18,6 @@ from streamdp.schema.fields.words import TagsField
 from streamdp.schema.messages import Preconditioner
 from streamdp.schema.spec import ModelSpec
 from streamdp.schema.spread import Spread
-from streamdp.schema.values import match_key
 from streamdp.training.discovery import Discovery
 from streamdp.training.learner import LearnerState
 from streamdp.training.moments import SEEN, Moments
@@ -26,6 +25,7 @@ from streamdp.training.optimiser import REMEMBERED_BATCHES, Iterates
 from streamdp.training.parameters import Parameters
 from streamdp.training.shrinkage import Uncertainty
 from streamdp.training.tuning import sets_own_pace
+from streamdp.values.scalars import match_key
 
 
 def warm_state(spec: ModelSpec, old: Document) -> LearnerState:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
+from streamdp.daemon.inputs import FileInput, check_input, check_scale_out
+from streamdp.daemon.loop import POLL_SECONDS, Stop
 from streamdp.errors import SettingsError
+from streamdp.http.base import serve
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.schema.spec import ModelSpec
-from streamdp.service.daemon import POLL_SECONDS, Stop
-from streamdp.service.http import serve
-from streamdp.service.inputs import FileInput, check_input, check_scale_out
 from streamdp.settings import Settings
 from streamdp.sources.rejections import RejectionLog
 from streamdp.workers.monitoring import worker_routes

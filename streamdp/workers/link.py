@@ -6,8 +6,8 @@ from typing import NamedTuple
 from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
-from streamdp.kafka.client import Client, Entry
-from streamdp.kafka.journal import Journal, Stored
+from streamdp.kafka.client.base import Client, Entry
+from streamdp.kafka.topics.journal import Journal, Stored
 from streamdp.kafka.updates import UPDATES_CONFIG
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from streamdp.service.http import Request, Response, Routes, refusal
-from streamdp.service.metrics import counter, gauge, source_metrics
-from streamdp.service.routes import monitoring_routes
+from streamdp.http.base import Request, Response, Routes, refusal
+from streamdp.http.metrics import counter, gauge, source_metrics
+from streamdp.http.routes import monitoring_routes
 from streamdp.workers.status import WorkerStatus
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.claims_topic import Claim
-from streamdp.kafka.client import COMMIT_TOKEN, Partition, Use
-from streamdp.kafka.usage import Brokers
+from streamdp.kafka.client.base import COMMIT_TOKEN, Partition, Use
+from streamdp.kafka.offsets.usage import Brokers
+from streamdp.kafka.topics.claims import Claim
 from streamdp.sources.ledger import topic_of
 
 log = logging.getLogger(__name__)

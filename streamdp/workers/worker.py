@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
-from streamdp.kafka.claims_topic import Claim, ClaimsTopic, require_same_logs
-from streamdp.kafka.client import Partition, Place, Use, open_client
-from streamdp.kafka.config import client_config
+from streamdp.kafka.client.base import Partition, Place, Use, open_client
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.client.refusals import CONNECT_SECONDS, Missing, Rebalance, Shared, patiently
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.logs import Truncated, require_same_topics
+from streamdp.kafka.log_changes import Truncated, require_same_topics
+from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits, refuse_scorers_group
+from streamdp.kafka.offsets.usage import LiveBrokers
 from streamdp.kafka.reader import Reader
-from streamdp.kafka.refusals import CONNECT_SECONDS, Missing, Rebalance, Shared, patiently
-from streamdp.kafka.scorer_group import refuse_scorers_commits, refuse_scorers_group
-from streamdp.kafka.usage import LiveBrokers
-from streamdp.kafka.values import Preparer, ValueDecoder
+from streamdp.kafka.topics.claims import Claim, ClaimsTopic, require_same_logs
+from streamdp.kafka.values.decoder import Preparer, ValueDecoder
 from streamdp.pipeline import WorkerPipeline
 from streamdp.privacy.entropy import Entropy
 from streamdp.schema.messages import Batch, Spans, Update

@@ -13,8 +13,8 @@ import yaml
 from streamdp.cli.serve import serve
 from streamdp.config import read_toml
 from streamdp.errors import PrivacyError, SettingsError
-from streamdp.service.metrics import DaemonCollector
-from streamdp.service.status import DaemonStatus, Publication
+from streamdp.http.metrics import DaemonCollector
+from streamdp.http.status import DaemonStatus, Publication
 from streamdp.serving.checks import scorer_settings
 from tests.deploy import shipped
 from tests.deploy.shipped import ROOT, output

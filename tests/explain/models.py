@@ -5,11 +5,11 @@ from html.parser import HTMLParser
 import numpy as np
 from msgspec.structs import replace
 
+from streamdp.explain.explanation import explanation_of
+from streamdp.explain.names import Names
+from streamdp.explain.page.document import page
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.schema.spread import Spread
-from streamdp.scoring.explain.explanation import explanation_of
-from streamdp.scoring.explain.names import Names
-from streamdp.scoring.explain.page import page
 from tests.harness import Run
 
 

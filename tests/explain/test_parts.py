@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamdp import Model
+from streamdp.explain import names
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.limits import LEAST_HOLDERS as MANY
 from streamdp.schema.encoding import Encoding, Pair
@@ -17,7 +18,6 @@ from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
 from streamdp.schema.spread import PERCENTILES, Spread
-from streamdp.scoring.explain import names
 from tests.explain.models import Page, explained, made_up, parts_of
 
 TIMES = ["sent", *PERIODS]

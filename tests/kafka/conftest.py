@@ -1,7 +1,7 @@
 import pytest
 
 from tests.kafka.pipeline import CLIENTS, Pipeline
-from tests.kafka.schema_registry import SchemaRegistry
+from tests.kafka.values.schema_registry import SchemaRegistry
 
 
 @pytest.fixture

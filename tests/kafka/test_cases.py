@@ -13,7 +13,7 @@ import pytest
 from kafka import KafkaProducer
 
 from tests.kafka.pipeline import CLIENTS, values
-from tests.kafka.schema_registry import avro, framed, record_schema
+from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.support import FULL_SIZE, sphere, wait_for
 
 POINT = record_schema("Point", x0="double", x1="double", x2="double", y="int")

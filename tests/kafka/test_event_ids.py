@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.service.conftest import EXACT
-from tests.service.test_crashes import uses
+from tests.conftest import EXACT
+from tests.daemon.test_crashes import uses
 from tests.support import streamdp
 
 AXES, KILLS, EVENTS_PER_LIFE, PARTITIONS = 100, 10, 600, 3

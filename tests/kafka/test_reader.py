@@ -11,11 +11,11 @@ import pytest
 from streamdp.kafka import background
 from streamdp.kafka import reader as module
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import Partition, Records
+from streamdp.kafka.client.base import Partition, Records
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.logs import Truncated
+from streamdp.kafka.log_changes import Truncated
 from streamdp.kafka.reader import Reader
-from streamdp.kafka.values import Preparer
+from streamdp.kafka.values.decoder import Preparer
 from streamdp.settings import Settings
 
 PARTITIONS = {p.stream: p for p in (Partition("t", number, "id") for number in range(3))}

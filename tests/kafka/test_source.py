@@ -11,12 +11,12 @@ from confluent_kafka.admin import ConfigResource
 from streamdp.config import make_settings
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.formats import reasons
+from streamdp.http.metrics import DaemonCollector
+from streamdp.http.status import DaemonStatus
 from streamdp.kafka.check import sample
-from streamdp.kafka.models import ModelTopic
 from streamdp.kafka.reader import TURN_RECORDS
+from streamdp.kafka.topics.models import ModelTopic
 from streamdp.schema.spec import ModelSpec
-from streamdp.service.metrics import DaemonCollector
-from streamdp.service.status import DaemonStatus
 from streamdp.sources.ledger import Ledger, surviving
 from tests.support import wait_for
 

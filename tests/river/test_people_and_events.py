@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from streamdp import DPClassifier, PrivacyError
+from tests.daemon.test_crashes import uses
 from tests.harness import raw
-from tests.service.test_crashes import uses
 
 EXACT = {"epsilon": 1e9, "delta": 0, "quality_share": 0, "features": raw(3), "batch_size": 10}
 EXACT |= {"step_size": 1e-6, "momentum": 0, "averaging": "none", "intercept": False}

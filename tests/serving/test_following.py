@@ -12,8 +12,8 @@ import pytest
 
 from streamdp.config import read_toml
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
-from streamdp.service.model_source import fetch_document, open_source
 from streamdp.serving.checks import scorer_settings
+from streamdp.serving.model_source import fetch_document, open_source
 from tests.serving.models import (
     THREE_CLASSES,
     Load,

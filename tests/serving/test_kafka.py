@@ -13,8 +13,8 @@ import pytest
 from streamdp import Model
 from streamdp.kafka.reader import TURN_RECORDS
 from tests.broker import PASSWORD
-from tests.kafka.schema_registry import avro, framed, record_schema
-from tests.kafka.test_security import sasl, tls
+from tests.kafka.client.test_security import sasl, tls
+from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.serving.models import Load, assert_agrees, model, predicted, publish, reach_step, records
 from tests.support import http, wait_for
 

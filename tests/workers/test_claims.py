@@ -7,9 +7,9 @@ import pytest
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings, read_toml
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import Member
-from streamdp.kafka.journal import Journal
-from streamdp.kafka.refusals import Rebalance
+from streamdp.kafka.client.base import Member
+from streamdp.kafka.client.refusals import Rebalance
+from streamdp.kafka.topics.journal import Journal
 from streamdp.pipeline import WorkerPipeline
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.rejections import RejectionLog

@@ -6,10 +6,10 @@ import confluent_kafka as rdkafka
 import pytest
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client import Place, open_client
-from streamdp.kafka.config import client_config
+from streamdp.kafka.client.base import Place, open_client
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.client.refusals import patiently
 from streamdp.kafka.inbox import Inbox
-from streamdp.kafka.refusals import patiently
 from streamdp.kafka.updates import UpdatesSource
 from streamdp.sources.ledger import Ledger
 from tests.kafka.pipeline import CLIENTS

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.bulk import Items
-from streamdp.schema.notation import Notation
-from streamdp.schema.values import Scalar
 from streamdp.settings import Feature
+from streamdp.values.bulk import Items
+from streamdp.values.notation import Notation
+from streamdp.values.scalars import Scalar
 
 # A field's histogram opens with these two bins, and the bins between its edges follow.
 TEXT_BIN, MISSING_BIN, FIRST_NUMBER_BIN = 0, 1, 2
@@ -76,7 +76,7 @@ class Field(msgspec.Struct, frozen=True):
         return None
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        """With `many`: the items in one value. A list comes as one text: see schema/words.py.
+        """With `many`: the items in one value. A list comes as one text: see values/words.py.
 
         Items that have the same cell count once.
         """

@@ -12,9 +12,9 @@ import numpy as np
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import bucket_names
 from streamdp.schema.fields.hashed import HashedField, bucket_of
-from streamdp.schema.notation import Notation, read_number
-from streamdp.schema.values import Scalar
 from streamdp.settings import Feature
+from streamdp.values.notation import Notation, read_number
+from streamdp.values.scalars import Scalar
 
 
 class CategoryField(HashedField, frozen=True):

@@ -11,11 +11,11 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.bulk import category_codes
 from streamdp.schema.fields.base import TEXT_BIN, Field, QuickFormula, SparseField, bucket_names
-from streamdp.schema.notation import Notation, read_number
-from streamdp.schema.values import Scalar, category_code
 from streamdp.settings import Feature
+from streamdp.values.bulk import category_codes
+from streamdp.values.notation import Notation, read_number
+from streamdp.values.scalars import Scalar, category_code
 
 # Hashes are binned modulo a prime: the bits of a CRC spread similar texts too evenly.
 CODE_MODULUS = 1021

@@ -9,9 +9,9 @@ import numpy as np
 
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import QuickFormula, SparseField
-from streamdp.schema.notation import Notation, look_up
-from streamdp.schema.values import Scalar, listed_indices
 from streamdp.settings import Feature
+from streamdp.values.notation import Notation, look_up
+from streamdp.values.scalars import Scalar, listed_indices
 
 
 class ListedField(SparseField, frozen=True):

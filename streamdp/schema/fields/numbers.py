@@ -11,8 +11,8 @@ from msgspec.structs import asdict, replace
 
 from streamdp.privacy.matrix import Array, Floats
 from streamdp.schema.fields.base import DenseField, QuickFormula
-from streamdp.schema.notation import Notation
 from streamdp.settings import Bounds, Feature
+from streamdp.values.notation import Notation
 
 LARGEST_DEVIATION = 1e9
 TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre

@@ -8,8 +8,11 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streamdp.privacy.matrix import Array, Floats
-from streamdp.schema.bulk import seconds_since_1970
-from streamdp.schema.dates import (
+from streamdp.schema.fields.base import DenseField, Field, QuickFormula
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.settings import DateOrder, Feature
+from streamdp.values.bulk import seconds_since_1970
+from streamdp.values.dates import (
     DAY,
     NO_DATE,
     WEEK,
@@ -18,11 +21,8 @@ from streamdp.schema.dates import (
     read_date,
     seconds_from_number,
 )
-from streamdp.schema.fields.base import DenseField, Field, QuickFormula
-from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.notation import Notation
-from streamdp.schema.values import Scalar, tidy, to_number
-from streamdp.settings import DateOrder, Feature
+from streamdp.values.notation import Notation
+from streamdp.values.scalars import Scalar, tidy, to_number
 
 Period = Literal["day", "week", "year"]
 PERIODS: dict[Period, int] = {"day": DAY, "week": WEEK, "year": YEAR}

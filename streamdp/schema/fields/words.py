@@ -10,13 +10,13 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.bulk import Items, tag_codes, word_codes
 from streamdp.schema.fields.base import DenseField, Field, SparseField, bucket_names
 from streamdp.schema.fields.hashed import bucket_of
-from streamdp.schema.notation import Notation
-from streamdp.schema.values import Scalar
-from streamdp.schema.words import tags_of, words_of
 from streamdp.settings import Feature
+from streamdp.values.bulk import Items, tag_codes, word_codes
+from streamdp.values.notation import Notation
+from streamdp.values.scalars import Scalar
+from streamdp.values.words import tags_of, words_of
 
 
 class TagsField(SparseField, frozen=True):

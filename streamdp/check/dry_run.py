@@ -1,0 +1,148 @@
+"""`streamdp check`: a dry run. It logs reasons, positions and kinds, and never a value."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import takewhile
+from typing import Any
+
+from streamdp.check import memory
+from streamdp.check.field_table import FieldRow, Sample, as_text
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.daemon.inputs import FileInput, check_input, open_file
+from streamdp.errors import StreamdpError
+from streamdp.field_log import warn_of_absent
+from streamdp.formats.base import Decoder
+from streamdp.formats.reasons import MISTYPED_CLASS
+from streamdp.http.base import parse_address
+from streamdp.limits import LEAST_HOLDERS
+from streamdp.remote.reports import ReportBatcher
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.spec import ModelSpec
+from streamdp.settings import Settings
+from streamdp.sources.base import Chunk
+from streamdp.sources.rejections import RejectionLog
+from streamdp.training.draft import Draft
+from streamdp.training.learner import Learner
+from streamdp.training.names import room_for_fields
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 10
+_LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # and how each is declared
+
+
+def check_all(settings: Settings, path: str | None, count: int) -> None:
+    check_input(settings, FileInput(path))
+    if settings.service.listen:
+        parse_address(settings.service.listen)
+    learner = Learner(spec := ModelSpec(settings))
+    log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
+    if settings.features:
+        _tell_memory(spec, learner.encoding)
+    if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
+        return
+
+    if settings.kafka.updates_topic and not settings.kafka.topics:
+        log.info("name the workers' --topic to try their records too")
+        return
+
+    decoder, chunks = _sample(settings, path, count)
+    if decoder is None or not chunks:
+        if path is not None:
+            raise StreamdpError("the input holds no records")
+        log.warning("no records arrived, so none were tried")
+        return
+    learner.adopt_header(decoder.header)
+    log.info("what follows is exact and not private, so keep it as you keep the records")
+    rejections, payloads, classes = RejectionLog(), list[Any](), set[int]()
+    for chunk in chunks:
+        part = chunk._replace(payloads=chunk.payloads[:count])
+        count -= len(part.payloads)
+        found, routine = _try(learner, decoder, part, rejections)
+        classes |= found
+        payloads += [each for slot, each in enumerate(part.payloads) if slot not in routine]
+    rejections.summarise()
+    if not payloads:
+        log.info("no record was left to try; try more --records, or --from-beginning")
+        return
+    if not spec.local:
+        _show_fields(spec, Sample(spec, decoder, payloads))
+    _conclude(rejections, lacks_a_class=not classes >= set(range(len(spec.classes))))
+
+
+def _try(
+    learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog
+) -> tuple[set[int], set[int]]:
+    """Returns the classes that occur, and the slots that are passed over as routine."""
+    spec = learner.spec
+    if spec.local:
+        for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
+            pass
+        return set(range(len(spec.classes))), set()
+    snapshot = learner.snapshot()
+    encoding = snapshot.encoding
+    if not encoding.fields:
+        encoding = Encoding(spec.overrides.fields, reading=encoding.reading)
+    rows = decoder.decode(chunk.payloads, spec.layout_for(encoding, snapshot.training.stage.probes))
+    rejections.note(chunk, 0, len(chunk.payloads), rows.problems)
+    return set(rows.labels.tolist()), set(rows.routine_slots)
+
+
+def _show_fields(spec: ModelSpec, sample: Sample) -> None:
+    if rows := list(sample.rows()):
+        log.info("the fields, as far as this sample tells:\n%s", as_text(rows))
+    if discovered := [row for row in rows if row.discovered]:
+        _tell_memory(spec, _largest_encoding(spec, discovered))
+    if sample.has_rare_names:
+        log.info("a name that fewer than %d of the records hold is not shown", LEAST_HOLDERS)
+    if sample.names:
+        warn_of_absent(spec.settings.input.ignore, sample.names)
+
+
+def _tell_memory(spec: ModelSpec, encoding: Encoding) -> None:
+    log.info("%s", memory.in_a_sentence(spec, encoding, stored=bool(spec.settings.service.state)))
+
+
+def _largest_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
+    """From the table alone. Each field has the terms that it begins with, and those of its kind."""
+    learner = Learner(spec)
+    if names := [row.name for row in rows[: room_for_fields(spec, spec.overrides)]]:
+        learner.adopt_header(names)
+    draft, added = Draft(learner.state.parameters), list[Field]()
+    for name, kind, *_ in rows:
+        if kind in _LARGE_KINDS and name in learner.encoding.named:
+            fields = spec.new_field(name, _LARGE_KINDS[kind])
+            added += takewhile(draft.add_if_room, fields)
+    return Encoding([*learner.encoding.fields, *added])
+
+
+def _conclude(rejections: RejectionLog, *, lacks_a_class: bool) -> None:
+    usable = rejections.seen - rejections.rejected
+    if usable < rejections.rejected:
+        how_many = "most records were" if usable else "every record was"
+        raise StreamdpError(f"{how_many} rejected: {rejections.advice()}")
+    if lacks_a_class and rejections.count(MISTYPED_CLASS):
+        raise StreamdpError(f"a class never occurs, and some records have an {MISTYPED_CLASS}")
+    if lacks_a_class:
+        log.warning("not every class occurs in these records. If one is rare, try more --records")
+    log.info("%d of %d records can be used", usable, rejections.seen)
+
+
+def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder | None, list[Chunk]]:
+    if settings.kafka.servers:
+        from streamdp.kafka.check import sample
+
+        found = sample(settings, count)
+        log.info("Kafka answers, and the topics exist")
+        return found
+    chunks: list[Chunk] = []
+    deadline = SYSTEM_CLOCK.monotonic() + PATIENCE_SECONDS
+    with closing(open_file(settings, path)) as source:
+        while not source.ended and sum(len(chunk.payloads) for chunk in chunks) < count:
+            if SYSTEM_CLOCK.monotonic() > deadline:
+                break
+            chunks += source.poll(0.2)
+        return source.decoder(), chunks

@@ -1,0 +1,173 @@
+"""What `streamdp check` says of each field. It sees raw records, and shows no value or count."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdp.formats.base import Decoder
+from streamdp.limits import LEAST_HOLDERS
+from streamdp.privacy.matrix import Array
+from streamdp.schema.codes import is_plain
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.layout import Layout
+from streamdp.schema.shapes import Shape, ShapeProbe
+from streamdp.schema.spec import ModelSpec
+from streamdp.training import codes, identifiers
+from streamdp.training.kinds import EPOCH_SECONDS, Profile, time_scale
+from streamdp.training.verdicts import meaning
+from streamdp.values.dates import DAY, SPREADSHEET_1970
+from streamdp.values.notation import Notation, notation_for
+from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar
+
+NOTABLE = 0.02  # of a field's values
+LEAST_TO_JUDGE = 20  # values
+
+
+class FieldRow(NamedTuple):
+    name: str
+    kind: str
+    doubts: list[str]
+    discovered: bool = False
+
+
+class _UnitProbe(Field, frozen=True):
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        return partial(_unit_code, notation or Notation())
+
+
+def _unit_code(notation: Notation, value: Scalar) -> float:
+    unit = notation.unit(value) if isinstance(value, str) else None
+    return zlib.crc32(unit.lower().encode()) if unit else math.nan
+
+
+def _readers(name: str) -> tuple[Field, ...]:
+    return NumberField(name), ShapeProbe(name, True), HashedField(name, 1), _UnitProbe(name)
+
+
+class Sample:
+    def __init__(self, spec: ModelSpec, decoder: Decoder, payloads: Sequence[Any]) -> None:
+        self._spec, self._decoder, self._payloads = spec, decoder, payloads
+        source = spec.settings.input
+        self._bare = Layout((), list_unknown=True, notation=notation_for(2, source))
+        self._declared = Encoding([*spec.declared.fields, *spec.overrides.fields]).named
+        holders = Counter(
+            name for names in decoder.decode(payloads, self._bare).unknown or () for name in names
+        )
+        common = sorted(name for name, count in holders.items() if count >= LEAST_HOLDERS)
+        self.names = list(decoder.header or common)  # all that may be shown
+        self.has_rare_names = len(holders) > len(self.names)
+        declared = replace(self._bare, ignored=frozenset(self._declared))
+        self._undeclared = [name for name in self.names if not declared.ignores(name)]
+
+    def rows(self) -> Iterator[FieldRow]:
+        settings, key = self._spec.settings, self._bare.key
+        for name, fields in self._declared.items():
+            yield FieldRow(name, f"{meaning(fields)}, as declared", self._judge(name, fields)[1])
+        roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
+        roles[settings.privacy.event_id] = "the event id"
+        by_key = {key(name): role for name, role in roles.items() if name}
+        unused = replace(self._bare, ignored=frozenset([*settings.input.ignore]))
+        for name in self._undeclared:
+            if role := by_key.get(key(name)):
+                yield FieldRow(name, role, [])
+            elif settings.features or unused.ignores(name):
+                yield FieldRow(name, "not used", [])
+            else:
+                yield FieldRow(name, *self._judge(name, ()), discovered=True)
+
+    @cached_property
+    def _cells(self) -> dict[str, Array]:
+        """For each name, its readers × records. All are read at once, as a table may be wide."""
+        names = [*self._declared, *self._undeclared]
+        fields = tuple(reader for name in names for reader in _readers(name))
+        rows = self._decoder.decode(
+            self._payloads, replace(self._bare, fields=fields, list_unknown=False)
+        )
+        return dict(zip(names, np.split(rows.cells.T, len(names)), strict=True))
+
+    def _judge(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
+        numbers, shapes, hashes, units = (cells[cells == cells] for cells in self._cells[name])
+        counts = np.bincount(shapes.astype(np.int64), minlength=len(Shape)).astype(np.float64)
+        plain = len(numbers) - counts[Shape.PADDED] - counts[Shape.DECIMAL_COMMA]
+        profile = Profile(max(0.0, float(plain)), counts)
+        if not profile.present:
+            return "unknown", ["no sampled record has a value in it"]
+        doubts = list(_doubts(profile, len(np.unique(units)), declared))
+        if len(hashes) >= LEAST_TO_JUDGE and hashes.min() == hashes.max():
+            doubts.append("it has one value throughout")
+        if not declared and len(numbers) >= LEAST_TO_JUDGE and _may_be_serial_dates(numbers):
+            doubts.append("if these are a spreadsheet's dates, declare a datetime with --field")
+        if profile.present < len(self._payloads) / 2:
+            doubts.append("most records lack it")
+        return _likely_kind(profile, numbers, hashes), doubts
+
+
+def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
+    kind, repeats = profile.kind, _repeats(hashes)
+    if kind == "number" and len(numbers := numbers[np.isfinite(numbers)]):
+        if time_scale(numbers):
+            return "a time"
+        numbers = numbers.clip(-EXACT_IN_FLOAT, EXACT_IN_FLOAT)
+        spread = float(np.median(np.abs(numbers - np.median(numbers))))
+        whole = (numbers % 1 == 0).all() and is_plain(numbers).mean() < 0.5
+        if whole and repeats * spread > codes.SPARSE:
+            return "a number and a category"
+    if kind == "category" and len(hashes) >= LEAST_TO_JUDGE:
+        if profile.has_phrases and repeats < identifiers.ID_REPEATS:
+            return "text"
+        if repeats < identifiers.CATEGORY_REPEATS:
+            return "an id or an unknown spelling, which is muted"
+    words = {"number": "a number", "category": "a category", "code": "a category"}
+    return (words | {"datetime": "a time", "mixed": "a number and a category"}).get(kind, kind)
+
+
+def _may_be_serial_dates(numbers: Array) -> bool:
+    first, last = (SPREADSHEET_1970 + seconds / DAY for seconds in EPOCH_SECONDS)
+    return bool(first < numbers.min() and numbers.max() < last)
+
+
+def _repeats(hashes: Array) -> float:
+    """The chance that two records hold the same value."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts @ (counts - 1) / max(1, len(hashes) * (len(hashes) - 1)))
+
+
+def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator[str]:
+    notable, dates = NOTABLE * profile.present, profile.dates.sum(axis=0)
+    is_number = any(field.numeric for field in declared) if declared else profile.kind == "number"
+    if profile.kind == "datetime":
+        if dates[1] and dates[2]:
+            yield "some dates put the day first, and others the month"
+        elif profile.is_order_open:
+            yield "the day or the month may come first: set --date-order"
+        if profile.present - dates.sum() - profile.numbers > notable:
+            yield "some values are not dates"
+    elif is_number:
+        if profile.share(Shape.GROUPED):
+            yield "a comma, as in 1,234, may be read in two ways: set --decimal"
+        if profile.present - profile.all_numbers > notable:
+            yield "some values are not numbers"
+        if units > 1:
+            yield "it has several units or currencies, which are not converted"
+    elif profile.kind == "mixed" and profile.share(Shape.FIGURES) > notable:
+        yield "some values have digits, but are not read as numbers"
+
+
+def as_text(rows: Sequence[FieldRow]) -> str:
+    table = [("Field", "Likely kind", "Doubt")]
+    table += [(_printable(name), kind, "; ".join(doubts)) for name, kind, doubts, _ in rows]
+    widths = [max(len(row[column]) for row in table) for column in (0, 1)]
+    return "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in table)
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)

@@ -1,0 +1,173 @@
+"""The effect of a dense field: a number, a time's trend or cycle, or a length."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdp.explain import axes
+from streamdp.explain.axes import Axis
+from streamdp.explain.effects import Bars, Curve, Effect, noise_of, strength_of
+from streamdp.explain.published import Published
+from streamdp.privacy.matrix import Array
+from streamdp.schema.fields.base import DenseField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.times import PERIODS, CycleField, TrendField
+from streamdp.schema.fields.words import LengthField
+from streamdp.schema.spread import PERCENTILES
+from streamdp.values.dates import DAY
+
+POINTS = 49
+# In percent of the records, at each end. A survey places the tails only roughly, so the first
+# are not drawn, and the second count as if they lay further in.
+UNDRAWN, DOUBTED = 2, 5
+# How far a tail may reach, in distances from the median to where it begins.
+FENCE, TIME_FENCE = 4, 1
+SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
+MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
+# Noise has only so much time to pile up in a mixture of terms that the records do not hold.
+WIDEST_VARIANCE, LEAST_FIRMNESS = 1.5, (0.03, 0.3)
+LENGTH_NOISE = 3.5  # lengths vary less than the learner assumes, and go along with common words
+MONDAY = 4  # 1970 began on a Thursday
+
+GUESSED_RANGE = "The model does not hold this field's percentiles, so its range is a guess."
+RAW_RANGE = "The model does not know a raw number's range. The line goes on in both directions."
+ONE_VALUE = "Nearly all records hold one value."
+
+
+class Sample(NamedTuple):
+    """Where to draw a field, and how common each of those values is."""
+
+    points: Array
+    shares: Array
+    axis: Axis = "number"
+    note: str = ""
+
+
+def curve_of(model: Published, field: DenseField, held: float) -> Effect:
+    """`held` is the share of records that hold the field."""
+    terms = model.encoding.terms_of(field)
+    points, shares, axis, note = sample_of(model, field, held)
+    design = terms_at(field, points)
+    weights, means = model.weights[:, terms], design @ shares
+    root = _noise_root(design - means[:, None], shares, model.variances[terms])
+    root *= LENGTH_NOISE if isinstance(field, LengthField) else 1
+    if held == 1 and model.means[terms].any():  # these were surveyed for longer than percentiles
+        means = model.means[terms]
+    design -= means[:, None]
+    values, noises = weights @ design, root @ design
+    strength = strength_of(values, noises, shares)
+    common: dict[str, Any] = {
+        "note": note,
+        "labels": [axes.label(axis, point, points[-1] - points[0]) for point in points.tolist()],
+        "values": values,
+        "noise": noise_of(noises, strength.size**0.5),
+        "shares": shares,
+        "level": weights @ means,
+        "level_variance": float(((root @ means) ** 2).sum()),
+        "strength": strength,
+        "looks": len(terms),
+    }
+    if axis == "week":
+        return Bars(order=np.arange(len(points)), **common)
+    surveyed = isinstance(field, NumberField) and field.name in model.percentiles
+    return Curve(points=points, axis=axis, is_surveyed=surveyed, **common)
+
+
+def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
+    """The root of the weights' covariance. The learner's account takes each term alone.
+
+    But a field's terms vary together, so records hold some mixtures of them less firmly than
+    others. As in least squares, that widens the band where records are few.
+    """
+    unit = centred / np.sqrt(centred**2 @ shares + 1e-12)[:, None]
+    firmness, mixtures = np.linalg.eigh(unit * shares @ unit.T)
+    least = np.clip(variances.max() / WIDEST_VARIANCE, *LEAST_FIRMNESS)
+    firmness = (firmness + least) / (1 + least)
+    root: Array = (mixtures / np.sqrt(firmness)).T * np.sqrt(variances)
+    return root
+
+
+def terms_at(field: DenseField, points: Array) -> Array:
+    """Terms × points."""
+    terms = np.empty((len(field.gains), 1, len(points)))
+    field.formula([field])(points[:, None], terms)
+    return terms[:, 0]
+
+
+def sample_of(model: Published, field: DenseField, held: float) -> Sample:
+    means = model.means[model.encoding.terms_of(field)] / held
+    if isinstance(field, NumberField):
+        return _number_sample(field, model.percentiles.get(field.name), means)
+    if isinstance(field, CycleField):
+        points = np.linspace(0.0, PERIODS[field.period], POINTS)
+        if field.period == "week":
+            points = (MONDAY + np.arange(7.0)) * DAY
+        return Sample(points, _tilted(field, points, np.ones(len(points)), means), field.period)
+    if isinstance(field, LengthField):
+        usual = usual_length(model, field, held)
+        points = np.unique(np.linspace(1, 3 * usual, POINTS).round())
+        prior = np.exp(-2 * np.log(points / usual) ** 2) / points
+        return Sample(points, _tilted(field, points, prior, means), "count")
+    points = means[0] + np.linspace(-1, 1, POINTS)
+    return Sample(points, np.full(POINTS, 1 / POINTS), note=RAW_RANGE)
+
+
+def usual_length(model: Published, field: LengthField, held: float) -> float:
+    (mean,) = (model.means[model.encoding.terms_of(field)] / held).clip(-0.9, 0.9).tolist()
+    return float(max(1, round(field.centre * (1 + mean) / (1 - mean))))
+
+
+def _number_sample(field: NumberField, percentiles: Array | None, means: Array) -> Sample:
+    axis: Axis = "date" if isinstance(field, TrendField) else "number"
+    least = 1e-5 * abs(field.centre) * (axis == "number") + 1e-9 * abs(field.centre) + 1e-100
+    if field.bounded or percentiles is None:
+        steps = np.linspace(-1, 1, 2 * POINTS - 1) * (1 if field.bounded else 2.5)
+        points = field.centre + max(field.scale, least) * steps
+        prior = np.ones(len(steps)) if field.bounded else np.exp(-(steps**2) / 2)
+        note = "" if field.bounded else GUESSED_RANGE
+        return Sample(points, _tilted(field, points, prior, means), axis, note)
+
+    levels = (np.arange(POINTS) + 0.5) * 100 / POINTS
+    percentiles, note = _fenced(percentiles, field), ""
+
+    def at(levels: Array | list[int]) -> Array:
+        return np.asarray(np.interp(levels, PERCENTILES, percentiles))
+
+    # If most records hold one value, such as 0, the tails are all that there is to see.
+    spread_out = np.ptp(at([20, 80])) > least
+    held = at(levels.clip(DOUBTED, 100 - DOUBTED) if spread_out else levels)
+    low, high = at([UNDRAWN, 100 - UNDRAWN]) if spread_out else held[[0, -1]]
+    if high - low <= least:
+        reach = max(field.scale, abs(field.centre), least)
+        low, high, note = low - reach, high + reach, ONE_VALUE
+    between = np.linspace(low, high, POINTS)
+    if axis == "number" and 0 < SKEWED * low < high and 5 * np.median(held) < high:
+        axis, between = "logarithm", np.geomspace(low, high, POINTS)
+    points, places = np.unique(np.append(held, between), return_inverse=True)
+    return Sample(points, np.bincount(places[:POINTS], None, len(points)) / POINTS, axis, note)
+
+
+def _fenced(percentiles: Array, field: NumberField) -> Array:
+    """Noise in an empty bin of a survey can put a tail absurdly far out."""
+    rising = np.sort(percentiles)
+    low, middle, high = np.interp([10, 50, 90], PERCENTILES, rising)
+    fence = TIME_FENCE if isinstance(field, TrendField) else FENCE
+    below, above = (fence * max(side, field.scale) for side in (middle - low, high - middle))
+    inside = rising[(rising >= low - below) & (rising <= high + above)]
+    return rising.clip(inside[0], inside[-1])
+
+
+def _tilted(field: DenseField, points: Array, prior: Array, means: Array) -> Array:
+    """The shares nearest to the prior that give the terms about their surveyed means."""
+    shares: Array = prior / prior.sum()
+    if not means.any():
+        return shares
+    terms, tilt = terms_at(field, points), np.zeros(len(means))
+    for _ in range(30):  # Newton's method, with short steps
+        centred = terms - (reached := terms @ shares)[:, None]
+        curvature = centred * shares @ centred.T + MEAN_TOLERANCE * np.eye(len(means))
+        step = np.linalg.solve(curvature, means - reached - MEAN_TOLERANCE * tilt)
+        tilt += step / max(1, np.abs(step).max())
+        shares = prior * np.exp(tilt @ terms)
+        shares /= shares.sum()
+    return shares

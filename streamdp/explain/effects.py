@@ -1,0 +1,123 @@
+"""How one field or pair moves the logit, and whether that is more than its noise."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdp.explain.axes import Axis
+from streamdp.privacy.matrix import Array, Integers
+
+BAND = 2.0  # standard deviations, either way
+FALSE_FINDS = 0.001  # the chance, for each of two tests, that noise alone passes it
+CAUTION = 1.15  # the tests allow for this much more noise, since its account is approximate
+# A number's terms rest on a noisy centre and scale, so its effect varies by this part of itself.
+SHAPE_NOISE = 0.04
+
+
+class Strength(NamedTuple):
+    """Mean squares over records, in log-odds."""
+
+    size: float  # of the effect
+    noise: float  # that noise alone would give
+    freedom: float  # the degrees of freedom of that noise
+
+    def times(self, share: float) -> "Strength":
+        return Strength(share * self.size, share * self.noise, self.freedom)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """Log-odds at some points, against those of the average record that holds the field."""
+
+    title: str = ""  # needed if its field has several effects
+    note: str = ""
+    labels: list[str]
+    values: Array  # rows of the weights × points
+    noise: Array  # the standard deviation at each point
+    shares: Array  # of the records that each point stands for; 0 if that is unknown
+    is_surveyed: bool = False  # or else the shares are a guess
+    level: Array  # for each row, what the average record gets, which `values` leave out
+    level_variance: float = 0.0
+    strength: Strength
+    looks: int  # how many of its points have noise of their own
+
+    @property
+    def usual(self) -> Integers:
+        """The points that records are taken to hold."""
+        return np.arange(len(self.labels))
+
+    @property
+    def hurdles(self) -> Array:
+        """The value at each point is clear if it lies further from 0."""
+        return BAND * self.noise
+
+    def stands_out(self, among: int) -> bool:
+        """Over all records, or at one point. Its field has `among` effects, which share a risk."""
+        size, noise, freedom = self.strength
+        rows, deviate = max(1, len(self.values) - 1), NormalDist().inv_cdf
+        if not self.noise.any():
+            return False
+        peak = (np.abs(self.values) / np.maximum(self.noise, 1e-9))[:, self.usual].max(initial=0)
+        if peak / CAUTION > -deviate(FALSE_FINDS / (2 * among * self.looks * rows)):
+            return True
+        # Wilson and Hilferty: the cube root of a chi-square is nearly normal.
+        variance = 2 / (9 * freedom * rows)
+        bar = 1 - variance - deviate(FALSE_FINDS / among) * math.sqrt(variance)
+        return noise > 0 and size / CAUTION**2 > noise * bar**3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve(Effect):
+    points: Array  # rising, in the field's own units
+    axis: Axis
+
+    @property
+    def usual(self) -> Integers:
+        """A declared range may reach far beyond the records."""
+        below = self.shares.cumsum()
+        return np.flatnonzero((below > 0.005) & (below - self.shares < 0.995))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bars(Effect):
+    order: Integers  # the points that are worth showing
+    deviations: Array | float = BAND  # of noise, in each hurdle
+
+    @property
+    def hurdles(self) -> Array:
+        return self.deviations * self.noise
+
+    @property
+    def usual(self) -> Integers:
+        return self.order
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid(Effect):
+    """Its points run along the first row, then along the second, and so on."""
+
+    names: tuple[str, str]
+    row_labels: list[str]
+    column_labels: list[str]
+
+
+def noise_of(noises: Array, size: Array | float) -> Array:
+    """At each point, for an effect of this size. It stays 0 if the model does not know it."""
+    noise: Array = np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * size * noises.any())
+    return noise
+
+
+def strength_of(values: Array, noises: Array, shares: Array) -> Strength:
+    """Each row of `noises` is what one independent source of noise adds at the points."""
+    size = float((values**2).mean(axis=0) @ shares)
+    covariance = noises * shares @ noises.T
+    noise = float(np.trace(covariance))
+    return Strength(size, noise, freedom_of(noise, float((covariance**2).sum())))
+
+
+def freedom_of(trace: float, trace_of_square: float) -> float:
+    """Satterthwaite's, for a sum of squares with this covariance."""
+    return max(1.0, trace**2 / trace_of_square) if trace_of_square > 0 else 1.0

@@ -1,0 +1,64 @@
+"""All that is told about a model: its parts by importance, and what they rest on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamdp.explain.effects import BAND
+from streamdp.explain.grids import grids_of
+from streamdp.explain.names import Names
+from streamdp.explain.parts import Part, field_parts
+from streamdp.explain.published import Published
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Document
+from streamdp.schema.verdict import beats_base_rate
+
+PRECISE = 0.03  # an AUC or a gain with less noise can show that a model is of no use
+SMALLEST_SIZE = 0.005  # a part that moves the odds by less is rounded to no effect
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A record's logit is `baseline`, plus the value of each effect at that record."""
+
+    document: Document
+    baseline: Array
+    parts: list[Part]  # those that matter come first, and within either group the largest
+    names: Names
+    knows_noise: bool
+
+    def matters(self, part: Part) -> bool:
+        return _matters(part, self.knows_noise)
+
+    @property
+    def learned_nothing(self) -> bool:
+        """Measured quality overrules the parts: faint ones can add up, and false ones cancel."""
+        quality = self.document.quality
+        if beats_base_rate(quality):
+            return False
+        if quality and (measure := quality.auc or quality.gain) and measure.std < PRECISE:
+            lead = measure.value - (0.5 if quality.auc else 0)
+            if lead < BAND * measure.std:
+                return True
+        return not any(map(self.matters, self.parts))
+
+    @property
+    def row_classes(self) -> tuple[str, ...]:
+        """The class of each row of the weights."""
+        classes = self.document.classes
+        return classes[1:] if len(classes) == 2 else classes
+
+
+def explanation_of(document: Document, names: Names) -> Explanation:
+    model = Published.of(document)
+    parts = field_parts(model, names)
+    parts += [Part(" × ".join(g.names), "pair", [g], g.level) for g in grids_of(model, names)]
+    intercept = model.weights[:, -1] if model.encoding.intercept else np.zeros(len(model.weights))
+    knows_noise = bool(model.variances.any())
+    parts.sort(key=lambda part: (not _matters(part, knows_noise), -part.size, not part.effects))
+    baseline = sum((part.level for part in parts), intercept)
+    return Explanation(document, baseline, parts, names, knows_noise)
+
+
+def _matters(part: Part, knows_noise: bool) -> bool:
+    return part.stands_out if knows_noise else part.size > SMALLEST_SIZE

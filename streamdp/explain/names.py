@@ -1,0 +1,138 @@
+"""Names the buckets of categories and words from records. No guarantee covers those names."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdp.formats.base import Decoder
+from streamdp.formats.caches import cached_reader
+from streamdp.limits import LEAST_HOLDERS, MAX_ITEMS
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field, SparseField
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.listed import ListedField
+from streamdp.schema.layout import Layout
+from streamdp.settings import InputSettings
+from streamdp.values.notation import Notation, notation_for
+from streamdp.values.scalars import Scalar, canonical_text
+
+MOST_NAMES, CACHE_BYTES = 200_000, 8 << 20  # for all fields together
+LONGEST_NAME = 60
+RIVAL = 0.2  # a bucket's second value is named too, if it is this common beside the first
+# A bucket holds values that these records lack, if they fill so little of its published share.
+UNDERFILLED, LEAST_EXPECTED = 0.1, 20
+
+
+class Bucket(NamedTuple):
+    """The values that fell in one bucket, and so have one weight."""
+
+    values: list[tuple[str, int]]  # with their counts, the commonest first
+    records: int  # that were read
+
+    @property
+    def total(self) -> int:
+        return sum(count for _, count in self.values)
+
+    def label(self, published_share: float) -> str:
+        most = self.values[0][1]
+        names = [name for name, count in self.values[:2] if count >= RIVAL * most]
+        expected = published_share * self.records
+        if expected >= LEAST_EXPECTED and self.total < UNDERFILLED * expected:
+            return f"unknown values, and {names[0]}"
+        others = len(self.values) - len(names)
+        return " | ".join(names) + (f" (+{others})" if others else "")
+
+
+class _Tally:
+    """One field's commonest values. When it is full, it forgets the rarer half."""
+
+    def __init__(self, field: SparseField, among: int) -> None:
+        self.field, self._among = field, among
+        self.counts: Counter[float] = Counter()
+        self._names: dict[float, str] = {}
+
+    def read_by(self, notation: Notation | None) -> None:
+        self._cells = cached_reader(self.field.reader(notation), CACHE_BYTES // self._among)
+
+    def add(self, value: Scalar) -> None:
+        held = set()  # a record counts once, however often it repeats a word
+        for item in islice(self.field.split(value), MAX_ITEMS):
+            if (cell := self._cells[item]) != cell or cell in held:
+                continue
+            held.add(cell)
+            if cell not in self._names:
+                if len(self._names) >= (room := max(2, MOST_NAMES // self._among)):
+                    self.counts = Counter(dict(self.counts.most_common(room // 2)))
+                    self._names = {kept: self._names[kept] for kept in self.counts}
+                # Words and tags are read in upper case.
+                name = str(item).lower() if self.field.many else canonical_text(item) or ""
+                name = name[:LONGEST_NAME] + "…" * (len(name) > LONGEST_NAME)
+                self._names[cell] = f"“{name}”" if self.field.many else name
+            self.counts[cell] += 1
+
+    def buckets(self, records: int) -> dict[int, Bucket]:
+        ranked = [(cell, n) for cell, n in self.counts.most_common() if n >= LEAST_HOLDERS]
+        cells = np.array([cell for cell, _ in ranked], np.float64)
+        places = self.field.formula([self.field])(np.zeros(len(cells), np.int64), cells)
+        found = defaultdict(list)
+        for place, (cell, count) in zip(places.tolist(), ranked, strict=True):
+            found[place].append((self._names[cell], count))
+        return {place: Bucket(values, records) for place, values in found.items()}
+
+
+class _Listener(Field, frozen=True):
+    """A reader hands every value of such a field to `split`, so the tally can hear it."""
+
+    many = True
+    cached = False
+
+    tally: _Tally
+
+    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
+        self.tally.read_by(notation)
+        return lambda item: 0.0
+
+    def split(self, value: Scalar) -> Iterable[Scalar]:
+        self.tally.add(value)
+        return ()
+
+
+class Names:
+    def __init__(self, encoding: Encoding, settings: InputSettings | None = None) -> None:
+        fields = [field for field in encoding.of(SparseField) if is_unnamed(field)]
+        self._tallies = {field: _Tally(field, len(fields)) for field in fields}
+        self.wanted = list(dict.fromkeys(field.name for field in fields))
+        # The fields themselves come along, so that lists and numbers are read as in scoring.
+        own = [field for field in encoding.read_fields if field.name in self.wanted]
+        listeners = [_Listener(field.name, tally) for field, tally in self._tallies.items()]
+        notation = notation_for(encoding.reading, settings)
+        self._layout = Layout((*own, *listeners), notation=notation)
+        self.records = 0
+        self.rejections: Counter[str] = Counter()  # by reason
+
+    @property
+    def absent(self) -> list[str]:
+        """The wanted fields of which no value was read. One of unsettled kind may hold numbers."""
+        return [
+            field.name
+            for field, tally in self._tallies.items()
+            if not (tally.counts or (field.skips_numbers and self.records))
+        ]
+
+    def read(self, payloads: Sequence[Any], decoder: Decoder) -> None:
+        rejections = decoder.decode(payloads, self._layout).rejections
+        self.records += len(payloads) - len(rejections)
+        self.rejections.update(map(str, rejections.values()))
+
+    def buckets(self, field: SparseField) -> dict[int, Bucket]:
+        tally = self._tallies.get(field)
+        return tally.buckets(self.records) if tally else {}
+
+
+def is_unnamed(field: Field) -> bool:
+    """Whether it has weights for values that the model does not name."""
+    silent = isinstance(field, HashedField) and (field.muted or not field.buckets)
+    return isinstance(field, SparseField) and not (silent or isinstance(field, ListedField))

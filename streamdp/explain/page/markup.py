@@ -1,0 +1,35 @@
+"""Builds HTML and SVG as a tree, whose writer escapes every text and attribute."""
+
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element
+
+from streamdp.explain.wording import printable
+
+Child = Element | str | None
+
+
+def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
+    """`name` may go on with classes, as in "p.note". An _ in an attribute's name stands for -."""
+    name, *classes = name.split(".")
+    element = Element(name, {"class": " ".join(classes)} if classes else {})
+    for key, value in attributes.items():
+        text = printable(value) if isinstance(value, str) else f"{round(value, 1):g}"
+        element.set(key.replace("_", "-"), text)
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif child and len(element):
+            element[-1].tail = (element[-1].tail or "") + printable(child)
+        elif child:
+            element.text = (element.text or "") + printable(child)
+    return element
+
+
+def table(name: str, titles: Iterable[Child], rows: Iterable[Element]) -> Element:
+    """One that is too wide for the screen scrolls by itself."""
+    head = tag("thead", tag("tr", *(tag("th", title, scope="col") for title in titles)))
+    return tag("div.scroll", tag(f"table.{name}", head, tag("tbody", *rows)))
+
+
+def paragraphs(name: str, texts: Iterable[str]) -> list[Element]:
+    return [tag(name, text) for text in texts if text]

@@ -1,0 +1,191 @@
+"""How to reach the brokers and the schema registry, from the client properties."""
+
+import difflib
+import importlib.util
+import logging
+import re
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import NamedTuple
+
+from streamdp.errors import SettingsError
+from streamdp.kafka.client.properties import read_properties
+from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
+from streamdp.kafka.values.registry import REGISTRY_PROPERTIES, RegistryConfig, registry_config
+from streamdp.settings import KafkaSettings
+
+log = logging.getLogger(__name__)
+
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+_WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = (*_WITH_PASSWORD, "OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM")
+# streamdp reads these itself, so that they mean the same to both clients.
+_OWN = {
+    *("client.id", "session.timeout.ms", "request.timeout.ms"),
+    *("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password"),
+    *TLS_PROPERTIES,
+    *REGISTRY_PROPERTIES,
+}
+# For each property that streamdp decides itself: the values that agree with it, and why.
+_DECIDED = {
+    "enable.auto.commit": (("false",), "offsets are committed together with the model"),
+    "isolation.level": (("read_committed",), "a record aborted and sent again would count twice"),
+    "auto.offset.reset": (("none", "error"), "a reset could replay records; see --from-beginning"),
+    "allow.auto.create.topics": (("false",), "a deleted topic must be noticed"),
+    "group.instance.id": ((), "it comes from the state folder"),
+    "group.protocol": (("classic",), "one instance must hold all partitions"),
+    "partition.assignment.strategy": ((), "one instance must hold all partitions"),
+    "transactional.id": ((), "streamdp writes no transactions"),
+    "enable.ssl.certificate.verification": (("true",), "set ssl.ca.location to trust a broker"),
+}
+# How streamdp writes, checks batches, keeps its membership and keeps the client quiet.
+_WITHHELD = re.compile(
+    r"acks|debug|partitioner|(.*\.)?retries|enable\.(idempotence|gapless\..*|partition\.eof)"
+    r"|(request\.required\.acks|linger|batch|queue\.buffering|max\.in\.flight|delivery)(\..*)?"
+    r"|max\.(request|block|poll)\..*|(receive\.)?message\..*|check\.crcs|heartbeat\..*|group\..*"
+    r"|bootstrap\..*|connections\.max\.idle\.ms|metric.*|enable\.metrics\.push|log\..*"
+    r"|api\.version.*|broker\.version\.fallback"
+)
+_FLAGS = {"bootstrap.servers": "--kafka", "group.id": "--group"}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, repr=False)
+class ClientConfig:
+    """Holds secrets, so it has no repr."""
+
+    library: ModuleType  # it has a `LibraryClient`, and tells which properties it `accepts`
+    servers: tuple[Address, ...]
+    group: str
+    protocol: str
+    tls: ssl.SSLContext | None
+    properties: dict[str, str]
+    passed: dict[str, str]  # those that go to the client as they are
+    session_seconds: float
+    request_seconds: float
+    registry: RegistryConfig | None
+    _brokers: list[str] = field(default_factory=list)
+
+    @property
+    def servers_text(self) -> str:
+        return ", ".join(map(str, self.servers))
+
+    def note_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
+        """Later clients can then start while all of `servers` are down."""
+        self._brokers[:] = [str(Address(*broker)) for broker in brokers]
+
+    def bootstrap_attempts(self) -> list[list[str]]:
+        """At the start each server is also tried alone, since a silent one uses up an attempt."""
+        given = list(map(str, self.servers))
+        alone = [] if self._brokers or len(given) == 1 else [[server] for server in given[:3]]
+        return [list(dict.fromkeys(given + self._brokers)), *alone]
+
+
+def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
+    """With `warn`, log the properties that have no effect."""
+    if not settings.servers:
+        raise SettingsError("name the Kafka brokers with --kafka HOST:PORT")
+    library = _library(settings.kafka_client)
+    properties, given = read_properties(settings)
+    passed, warnings = _sort_out(properties, given, library)
+    protocol = _security(properties, settings.kafka_client)
+    for warning in warnings if warn else ():
+        log.warning("%s", warning)
+    return ClientConfig(
+        library=library,
+        servers=tuple(_address(server) for server in settings.servers.split(",")),
+        group=settings.group or "streamdp",
+        protocol=protocol,
+        tls=tls_context(properties) if protocol.endswith("SSL") else None,
+        properties=properties,
+        passed=passed,
+        session_seconds=_seconds(properties, "session.timeout.ms", 8),
+        request_seconds=_seconds(properties, "request.timeout.ms", 10),
+        registry=registry_config(settings, properties),
+    )
+
+
+def _library(name: str) -> ModuleType:
+    if name == "confluent" and importlib.util.find_spec("confluent_kafka") is None:
+        raise SettingsError("--kafka-client confluent needs `pip install confluent-kafka`")
+    return importlib.import_module(f"streamdp.kafka.client.{name.replace('-', '_')}")
+
+
+def _sort_out(
+    properties: dict[str, str], given: set[str], library: ModuleType
+) -> tuple[dict[str, str], list[str]]:
+    """The properties to pass on, and the warnings about the others."""
+    passed, warnings, unused = {}, [], []
+    for name, value in properties.items():
+        # A broken line in a file can leave a piece of a secret where a name should be.
+        shown = name if re.fullmatch(r"acks|retries|[a-z]+(\.[a-z]+)+", name) else "(unnamed)"
+        if name in _DECIDED:
+            agreeing, why = _DECIDED[name]
+            if value and value.lower() not in agreeing:
+                warnings.append(f"streamdp decides {name} itself, and overrides it: {why}")
+        elif name in _OWN:
+            continue
+        elif _WITHHELD.fullmatch(name) and not (name in given and name in _FLAGS):
+            unused.append(shown)
+        elif name not in _FLAGS and library.accepts(name, value):
+            passed[name] = value
+        elif name in given:
+            raise SettingsError(f"the Kafka property {shown} is not supported{_hint(name)}")
+        else:
+            unused.append(shown)
+    if unused:
+        warnings.append(f"these Kafka properties have no effect here: {', '.join(unused)}")
+    return passed, warnings
+
+
+def _hint(name: str) -> str:
+    if name in _FLAGS:
+        return f"; use {_FLAGS[name]}"
+    nearest = difflib.get_close_matches(name, _OWN, n=1, cutoff=0.8)
+    return f"; did you mean {nearest[0]}?" if nearest else " by this client, or its value is not"
+
+
+def _address(server: str) -> Address:
+    match = re.fullmatch(r"(?:\w+://)?(?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?", server.strip())
+    if not match or not 0 < (port := int(match[3] or 9092)) < 1 << 16:
+        raise SettingsError("--kafka takes HOST:PORT, or several with commas between them")
+    return Address(match[1] or match[2], port)
+
+
+def _seconds(properties: dict[str, str], name: str, default: float) -> float:
+    if not (value := properties.get(name)):
+        return default
+    if not value.isdecimal() or not 1000 <= int(value) <= 3_600_000:
+        raise SettingsError(f"{name} must be a whole number from 1000 to 3600000")
+    return int(value) / 1000
+
+
+def _security(properties: dict[str, str], client: str) -> str:
+    """Gives the protocol, and leaves the mechanism as the clients spell it."""
+    protocol = properties.get("security.protocol", "").upper()
+    if not protocol and any(name.startswith(("sasl.", "ssl.")) for name in properties):
+        raise SettingsError(f"with SASL or TLS, set security.protocol: {', '.join(_PROTOCOLS[1:])}")
+    if protocol and protocol not in _PROTOCOLS:
+        raise SettingsError(f"security.protocol must be one of {', '.join(_PROTOCOLS)}")
+    mechanism = properties.pop("sasl.mechanism", "").upper()
+    if protocol.startswith("SASL"):
+        if mechanism not in _MECHANISMS:
+            raise SettingsError(f"sasl.mechanism must be one of {', '.join(_MECHANISMS)}")
+        if mechanism == "AWS_MSK_IAM" and client == "confluent":
+            raise SettingsError("only --kafka-client kafka-python has AWS_MSK_IAM")
+        properties["sasl.mechanism"] = mechanism
+        for name in ("sasl.username", "sasl.password") if mechanism in _WITH_PASSWORD else ():
+            if not properties.get(name):
+                raise SettingsError(
+                    f"SASL needs {name}, or a username and a password in sasl.jaas.config"
+                )
+    return protocol or "PLAINTEXT"

@@ -1,0 +1,427 @@
+"""The client interface on kafka-python's consumer, producer and admin client."""
+
+import importlib.util
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Literal
+from uuid import UUID
+
+import kafka
+from kafka import OffsetAndMetadata, OffsetSpec, TopicPartition, errors
+from kafka.admin import MemberToRemove
+from kafka.coordinator.assignors.range import ConsumerProtocolAssignment, RangePartitionAssignor
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from streamdp.errors import SettingsError, StreamdpError
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client import base, refusals
+from streamdp.kafka.client.base import End, Entry, Partition, Place, Records, Use
+from streamdp.kafka.client.config import ClientConfig
+from streamdp.kafka.client.header_names import tolerate_any_header_name
+from streamdp.kafka.client.oauth import OAUTH_PROPERTIES, Tokens
+from streamdp.sources.ledger import stream_name
+
+# It logs every retry, and on some errors the bytes that it was reading.
+_LOG = logging.getLogger("kafka")
+_LOG.propagate = False
+_LOG.setLevel(logging.INFO)
+tolerate_any_header_name()
+
+_DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
+_TEXTS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
+_UNREADABLE = errors.CorruptRecordError, errors.UnsupportedCodecError
+_NEEDS = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
+
+
+def accepts(name: str, value: str) -> bool:
+    return name in OAUTH_PROPERTIES or _option(name, value) is not None
+
+
+def _option(name: str, value: str) -> bool | int | str | None:
+    key = name.replace(".", "_")
+    if type(default := _DEFAULTS.get(key)) is bool:
+        return {"true": True, "false": False}.get(value.lower())
+    if type(default) is int:
+        return int(value) if value.isdecimal() else None
+    return value if type(default) is str or key in _TEXTS else None
+
+
+def _name(error: Any) -> str:
+    if isinstance(error, errors.CommitFailedError):
+        return "REBALANCE_IN_PROGRESS"
+    return str(getattr(error, "message", None) or type(error).__name__)
+
+
+@contextmanager
+def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
+    try:
+        yield
+    except (Outage, StreamdpError, MemoryError):
+        raise
+    except Exception as error:  # it passes on those of sockets, TLS and SASL as they are
+        raise refusals.explain(_name(error), kind, which) from None
+
+
+def _at(partition: Partition) -> Any:
+    return TopicPartition(partition.topic, partition.number)
+
+
+def _commits(offsets: Mapping[Partition, int], token: str) -> dict[Any, Any]:
+    return {_at(p): OffsetAndMetadata(at, token, base.NO_EPOCH) for p, at in offsets.items()}
+
+
+class _Tokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
+    pass
+
+
+class _Heard(logging.Handler):
+    """A client that cannot connect raises a timeout, and tells the cause only to its log."""
+
+    words = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.words += f"{record.msg} {record.args!r}\n"
+
+
+class LibraryClient:
+    def __init__(self, config: ClientConfig) -> None:
+        self._config, self._admin = config, None
+        properties = config.properties
+        mechanism = properties.get("sasl.mechanism", "")
+        if mechanism in _NEEDS and not importlib.util.find_spec(_NEEDS[mechanism]):
+            raise SettingsError(f"{mechanism} needs `pip install {_NEEDS[mechanism]}`")
+        request_ms = int(config.request_seconds * 1000)
+        self._passed = {n.replace(".", "_"): _option(n, v) for n, v in config.passed.items()}
+        self._options: dict[str, Any] = {
+            "client_id": properties.get("client.id") or "streamdp",
+            "security_protocol": config.protocol,
+            "ssl_context": config.tls,
+            "sasl_mechanism": mechanism or None,
+            "sasl_plain_username": properties.get("sasl.username"),
+            "sasl_plain_password": properties.get("sasl.password"),
+            "request_timeout_ms": request_ms,
+            "connections_max_idle_ms": max(540_000, 2 * request_ms),
+            "bootstrap_timeout_ms": min(request_ms, 1000 * refusals.CONNECT_SECONDS),
+        }
+        if mechanism == "OAUTHBEARER":
+            self._options["sasl_oauth_token_provider"] = _Tokens(config.passed)
+
+    def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
+        found = []
+        for topic in topics:
+            with self._asking("topic", topic) as admin:
+                (answer,) = admin.describe_topics([topic])
+            if answer["error_code"]:
+                raise refusals.explain(_name(errors.for_code(answer["error_code"])), "topic", topic)
+            uuid = answer.get("topic_id")
+            topic_id = base.printed_id(UUID(uuid).bytes) if uuid else ""
+            found += [
+                Partition(topic, p["partition_index"], topic_id) for p in answer["partitions"]
+            ]
+        return {partition.stream: partition for partition in sorted(found)}
+
+    def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]:
+        spec = OffsetSpec.EARLIEST if end == "oldest" else OffsetSpec.LATEST
+        level = "read_committed" if end == "stable" else "read_uncommitted"
+        with self._asking("topic", base.topics_of(partitions)) as admin:
+            found = admin.list_partition_offsets(dict.fromkeys(map(_at, partitions), spec), level)
+        return {stream_name(*at): answer.offset for at, answer in found.items()}
+
+    def commits(self, group: str) -> list[Use]:
+        with self._asking("group", group) as admin:
+            found = admin.list_group_offsets(group)[group]
+        commits = [(*at, c.offset, c.metadata) for at, c in found.items() if c.offset >= 0]
+        return list(itertools.starmap(base.stored_commit, commits))
+
+    def members(self, group: str) -> list[str] | None:
+        with self._asking("group", group) as admin:
+            found = admin.describe_groups([group])[group]
+            if found["group_state"] == "Dead":
+                return None
+            if found["error"]:  # it comes as text, which begins "[Error 30]"
+                raise errors.for_code(int(found["error"].split()[1].rstrip("]")))
+        return [member["client_id"] for member in found["members"]]
+
+    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+        with self._asking("group", group) as admin:
+            for outcome in admin.alter_group_offsets(group, _commits(offsets, token)).values():
+                if outcome is not errors.NoError:
+                    raise outcome
+
+    def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        wanted = {topic: {"num_partitions": partitions, "configs": config}}
+        with self._asking("topic", topic) as admin:
+            (answer,) = admin.create_topics(wanted, raise_errors=False)["topics"]
+        name = _name(errors.for_code(answer["error_code"]))
+        refusals.check_creation(name, answer.get("error_message"), topic)
+
+    def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
+        tuning = {
+            "fetch_max_bytes": base.FETCH_BYTES,
+            "max_partition_fetch_bytes": base.partition_fetch_bytes(len(offsets)),
+        }
+        return _Consumer(self._consumer(tuning, auto_offset_reset="none"), offsets)
+
+    def producer(self, *, retry: bool) -> base.Producer:
+        request_ms = int(self._config.request_seconds * 1000)
+        producer = self._connect(
+            _QuietProducer,
+            acks="all",
+            enable_idempotence=False,
+            retries=float("inf") if retry else 0,
+            max_in_flight_requests_per_connection=1,  # which keeps the order through a retry
+            linger_ms=10 if retry else 0,
+            batch_size=256 << 10,
+            max_request_size=base.MAX_VALUE_BYTES + (1 << 20),
+            max_block_ms=request_ms,
+            delivery_timeout_ms=request_ms + 1000,
+            metrics_enabled=False,
+        )
+        return _Producer(producer, 3 * self._config.request_seconds)
+
+    def member(self, place: Place) -> base.Member:
+        session_ms = int(self._config.session_seconds * 1000)
+        connect = partial(
+            self._consumer,
+            {"metadata_max_age_ms": 3000},  # so that added partitions are divided
+            client_id=place.client_id(self._options["client_id"]),
+            group_id=place.group,
+            group_instance_id=place.instance,
+            partition_assignment_strategy=[_Assignor(place)],
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(500, session_ms // 4),
+            max_poll_interval_ms=max(60_000, session_ms),
+        )
+        asking = partial(self._asking, "group", place.group)
+        return _Member(self._config, place, connect, asking, self.members)
+
+    def close(self) -> None:
+        if self._admin is not None:
+            self._admin.close()
+            self._admin = None
+
+    @contextmanager
+    def _asking(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
+        with _explained(kind, which):
+            try:
+                if (admin := self._admin) is None:
+                    admin = self._admin = self._connect(kafka.KafkaAdminClient)
+                    brokers = admin.describe_cluster()["brokers"]
+                    self._config.note_brokers((each["host"], each["port"]) for each in brokers)
+                yield admin
+            except Exception:
+                self.close()  # it would go on asking a coordinator or a controller that has moved
+                raise
+
+    def _consumer(self, tuning: Mapping[str, Any], **options: Any) -> Any:
+        return self._connect(
+            kafka.KafkaConsumer,
+            tuning,
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            metrics_enabled=False,
+            **options,
+        )
+
+    def _connect(self, kind: Any, tuning: Mapping[str, Any] | None = None, **options: Any) -> Any:
+        """The user's properties beat `tuning`, and `options` beat them."""
+        passed = {k: v for k, v in self._passed.items() if k in kind.DEFAULT_CONFIG}
+        options = {"reconnect_backoff_max_ms": 1000, **(tuning or {}), **passed, **options}
+        if tokens := self._options.get("sasl_oauth_token_provider"):
+            tokens.token()  # here, its failure has a message of its own
+        heard, networks = _Heard(), []
+
+        def network(**config: Any) -> Any:
+            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            # The option of this name never reaches the requests, so a deleted topic would return.
+            networks[-1].cluster.config["allow_auto_create_topics"] = False
+            return networks[-1]
+
+        _LOG.addHandler(heard)
+        try:
+            for servers in self._config.bootstrap_attempts():
+                try:
+                    more = {"bootstrap_servers": servers, "kafka_client": network}
+                    return kind(**self._options | options | more)
+                except Exception as error:
+                    if networks:
+                        networks.pop().close()  # or its thread would stay
+                    if isinstance(error, errors.KafkaConfigurationError):
+                        raise SettingsError(
+                            "kafka-python refuses these client properties"
+                        ) from None
+        finally:
+            _LOG.removeHandler(heard)
+        raise refusals.diagnose(heard.words, self._config.servers_text, self._config.protocol)
+
+
+class _Consumer:
+    def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
+        self._consumer, self._topics = consumer, base.topics_of(offsets)
+        self._at = {partition.stream: _at(partition) for partition in offsets}
+        self._taken: list[Records] = []
+        consumer.assign(list(self._at.values()))
+        for partition, offset in offsets.items():
+            consumer.seek(_at(partition), offset)
+
+    def poll(self, seconds: float) -> list[Records]:
+        taken, self._taken = self._taken, []
+        return taken + self._take(0 if taken else seconds, base.POLL_RECORDS)
+
+    def position(self, stream: str) -> int:
+        with self._reading():
+            return 0 if self._taken else int(self._consumer.position(self._at[stream], 0))
+
+    def pause_only(self, streams: Collection[str]) -> None:
+        # It may be holding back an error. A pause would drop that, and leave it in an endless loop.
+        self._taken += self._take(0, 1)
+        for stream, at in self._at.items():
+            (self._consumer.pause if stream in streams else self._consumer.resume)(at)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False)
+
+    def _take(self, seconds: float, most: int) -> list[Records]:
+        with self._reading():
+            polled = self._consumer.poll(1000 * seconds, most)
+        return [_records(stream_name(*at), records) for at, records in polled.items()]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            raise refusals.OffsetLost from None
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            if isinstance(error, errors.KafkaError) and not isinstance(error, _UNREADABLE):
+                raise refusals.explain(_name(error), "topic", self._topics) from None
+            raise refusals.Unreadable from None
+
+
+def _records(stream: str, records: list[Any]) -> Records:
+    return Records(
+        stream,
+        [record.offset for record in records],
+        [record.value for record in records],
+        [record.headers for record in records],
+        [record.leader_epoch for record in records],
+        keys=(record.key for record in records),
+        milliseconds=(record.timestamp for record in records),
+    )
+
+
+class _QuietProducer(kafka.KafkaProducer):  # type: ignore[misc]
+    def close(self, *_: Any, **__: Any) -> None:
+        """It is also called at exit, where an unsent message would give a wait and a traceback."""
+        with suppress(errors.KafkaError):
+            super().close(timeout=0)
+
+
+class _Producer:
+    def __init__(self, producer: Any, patience: float) -> None:
+        self._producer, self._patience = producer, patience
+
+    def send(self, topic: str, entries: Sequence[Entry], partition: int | None) -> list[int | None]:
+        def unless_too_large(step: Any, *arguments: Any) -> Any:
+            with suppress(errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+                return step(*arguments)
+
+        with _explained("topic", topic):
+            futures = [
+                unless_too_large(self._producer.send, topic, value, key, list(headers), partition)
+                for key, value, headers in entries
+            ]
+            # No flush: it fails whenever the client splits a batch that is too large for the topic.
+            written = [
+                future and unless_too_large(future.get, self._patience) for future in futures
+            ]
+        return [each and each.offset for each in written]
+
+    def close(self) -> None:
+        self._producer.close()
+
+
+class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
+    """Deals the partitions out in turn. As its group's leader, `run` takes them all."""
+
+    def __init__(self, place: Place) -> None:
+        # `run` offers the name that every client has. Nobody else offers the other two.
+        self.name = "range" if place.role == "run" else f"streamdp-{place.role}"
+        self._instance = place.instance
+
+    def assign(self, cluster: Any, members: Sequence[Any]) -> dict[str, Any]:
+        takers = [m for m in members if self._instance in (None, m.group_instance_id)]
+        shares: dict[str, Any] = {member.member_id: defaultdict(list) for member in members}
+        turns = itertools.count()
+        for topic in sorted({topic for taker in takers for topic in taker.metadata.topics}):
+            ids = sorted(taker.member_id for taker in takers if topic in taker.metadata.topics)
+            for number in sorted(cluster.partitions_for_topic(topic) or ()):
+                shares[ids[next(turns) % len(ids)]][topic].append(number)
+        return {m: ConsumerProtocolAssignment(0, list(s.items()), b"") for m, s in shares.items()}
+
+
+class _Interruption(Exception):
+    """The one way in which a listener can end a poll."""
+
+
+class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    """A join has one long poll to itself: one that spans two may be repeated, or never finish."""
+
+    def __init__(
+        self, config: ClientConfig, place: Place, connect: Any, asking: Any, members: base.Members
+    ) -> None:
+        super().__init__(config, place, connect, members)
+        self._asking, self._may_join = asking, False
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        for at in assigned:
+            self._consumer.pause(at)
+            self._consumer.seek(at, 0)  # or it would look for a place to start
+        self._share = {stream_name(*at) for at in assigned}
+        raise _Interruption
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._share = None
+        if not self._may_join:
+            raise _Interruption
+
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(list(self._place.topics), listener=self)
+        with _explained("group", self.group):  # or it might divide before it knows the partitions
+            self._consumer.partitions_for_topic(self._place.topics[0])
+
+    def _leave(self) -> None:
+        identity, self._may_join = self._consumer.group_metadata(), True
+        self._consumer.close(autocommit=False, timeout_ms=1000)
+        if identity.group_instance_id and identity.member_id:  # a static member does not leave
+            member = MemberToRemove(identity.member_id, identity.group_instance_id)
+            with suppress(Outage, StreamdpError), self._asking() as admin:
+                admin.remove_group_members(self.group, [member])
+
+    def _poll(self, seconds: float) -> None:
+        self._may_join = seconds > 0
+        if self._may_join or self._share is not None:
+            with _explained("group", self.group):
+                try:
+                    self._consumer.poll(1000 * seconds)
+                except errors.KafkaError as error:
+                    if not isinstance(error.__cause__, _Interruption):
+                        raise
+
+    def _generation(self) -> object:
+        identity = self._consumer.group_metadata()
+        return identity.generation_id, identity.member_id
+
+    def _has_stranger(self) -> bool:
+        # The assignor's name keeps all others out, unless one brings the protocol of KIP-848.
+        return self._members(self.group) is None
+
+    def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
+        with _explained("group", self.group):
+            self._consumer.commit(_commits(offsets, token))

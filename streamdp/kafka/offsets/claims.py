@@ -1,0 +1,144 @@
+"""Claims stored offsets in the consumer group, so that nobody uses their records again."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Collection
+
+from streamdp.errors import PrivacyError
+from streamdp.kafka.background import Background, Outage
+from streamdp.kafka.client.base import Client, Member, Partition
+from streamdp.kafka.client.refusals import Rebalance, Shared
+from streamdp.kafka.log_changes import require_same_topics
+from streamdp.kafka.offsets.resume import Resumption
+from streamdp.sources.ledger import Ledger, topic_of
+
+_KEEP_SECONDS = 0.25
+# A client may keep it to itself that it was replaced, or that its coordinator is gone.
+_REPEAT_SECONDS = 2.0
+_CONFIRM_SECONDS = 0.5
+
+
+def hold_all(member: Member, streams: Collection[str]) -> None:
+    # A static member first gets its old share back. Once it has left, they are divided anew.
+    with contextlib.suppress(Shared):
+        for _ in range(2):
+            if member.join() >= set(streams):
+                return
+            member.leave()
+    raise PrivacyError(
+        f"another member of the group {member.group!r} holds some of the partitions. "
+        "One `streamdp run` must hold them all: stop the other, and start this one again"
+    )
+
+
+class Claims:
+    """Takes over a group that was just joined, and keeps the membership on a thread of its own.
+
+    If anyone else commits past the resumption's floor, they may have used this instance's records,
+    or counted its people.
+    """
+
+    def __init__(
+        self, client: Client, group: Member, held: dict[str, Partition], resumption: Resumption
+    ) -> None:
+        self._client, self._group, self._held = client, group, held
+        self._seen, self._look_again = resumption.seen, resumption.look_again
+        self._floor = dict(resumption.floor)
+        self._topics = {partition.topic: partition.topic_id for partition in held.values()}
+        self._checked = True  # the group's offsets were read under the present membership
+        self._in_group: Ledger | None = None  # committed under the present membership
+        self._sent: set[str] = set()  # tokens of commits that may have landed
+        self._in_doubt = False  # one of them may still be on its way
+        self._repeat_at = 0.0
+        self._changed = threading.Condition()
+        self._wanted: Ledger | None = None
+        self._claimed: Ledger | None = None
+        self.background = Background("kafka-group", self._step, self._finish)
+
+    def confirm(self, ledger: Ledger) -> bool:
+        with self._changed:
+            self._wanted = ledger
+            self._changed.notify_all()
+            claimed = self._changed.wait_for(lambda: self._claimed == ledger, _CONFIRM_SECONDS)
+        if not claimed:
+            self.background.raise_failure()
+        return claimed
+
+    def close(self) -> None:
+        with self._changed:
+            self.background.stopping.set()
+            self._changed.notify_all()
+        self.background.stop(patience=0.5)
+
+    def _step(self) -> None:
+        with self._changed:
+            self._changed.wait_for(self._has_work, _KEEP_SECONDS)
+            ledger = self._wanted
+        if self.background.stopping.is_set():
+            return
+        streams = self._streams_to_claim(ledger) if ledger else []
+        try:
+            if not self._checked or not self._held.keys() >= set(streams):
+                self._rejoin(streams)
+            self._group.keep()
+            if ledger and (ledger != self._in_group or time.monotonic() >= self._repeat_at):
+                self._commit(ledger, streams)
+        except Outage as outage:
+            self._checked = False
+            if not isinstance(outage, Rebalance):
+                raise
+
+    def _streams_to_claim(self, ledger: Ledger) -> list[str]:
+        """Those held, and those of partitions that were added and read since the last join."""
+        return [
+            stream
+            for stream, offset in ledger.offsets.items()
+            if stream in self._held or (offset and topic_of(stream) in self._topics)
+        ]
+
+    def _has_work(self) -> bool:
+        stopping = self.background.stopping.is_set()
+        return stopping or not self._checked or self._wanted != self._in_group
+
+    def _rejoin(self, streams: Collection[str]) -> None:
+        # The offsets may have been reset meanwhile, so even an old ledger is committed again.
+        self._checked, self._in_group = False, None
+        held = self._client.partitions(self._topics)
+        require_same_topics(held, self._topics)
+        if not held.keys() >= set(streams):
+            raise Outage("the brokers do not agree on a topic's partitions yet")
+        hold_all(self._group, held)
+        for stream, offset, token in self._look_again().uses - self._seen:
+            if token not in self._sent and offset > self._floor.get(stream, 0):
+                raise PrivacyError(
+                    f"someone else moved the group's offset for {stream} past this instance, and "
+                    "may have used the same records. Start it again, and it will skip them"
+                )
+        self._held, self._checked = held, True
+
+    def _commit(self, ledger: Ledger, streams: Collection[str]) -> None:
+        offsets = {stream: ledger.offsets[stream] for stream in streams}
+        # Clients fetch by name, so the records could have come from a topic that was made again.
+        require_same_topics(self._client.partitions(self._topics), self._topics)
+        self._sent.add(ledger.token)
+        try:
+            self._group.commit({self._held[s]: offsets[s] for s in streams}, ledger.token)
+        except Outage as outage:
+            self._in_doubt |= not isinstance(outage, Rebalance)
+            raise
+        if self._in_doubt:
+            # An earlier attempt that landed late would lower the offsets. With a new id, none can.
+            self._group.leave()
+            self._in_doubt = self._checked = False
+            return
+        self._floor |= offsets
+        self._repeat_at = time.monotonic() + _REPEAT_SECONDS
+        self._sent = {ledger.token}
+        with self._changed:
+            self._in_group = self._claimed = ledger
+            self._changed.notify_all()
+
+    def _finish(self) -> None:
+        with contextlib.closing(self._client):
+            self._group.leave()

@@ -1,0 +1,232 @@
+"""From the values of Kafka records to rows: JSON or Avro, Confluent's framing, and envelopes.
+
+`Preparer` does the part that may have to wait for the schema registry. `ValueDecoder` does the
+rest, and never waits.
+"""
+
+import importlib.util
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+
+from streamdp.errors import SettingsError
+from streamdp.formats import reasons
+from streamdp.formats.base import REJECTED, Rejection, Rows
+from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.kafka.values.envelopes import (
+    KEY_CHANGE,
+    Record,
+    connect_row,
+    debezium_row,
+    missing_setting,
+)
+from streamdp.kafka.values.keys import Keyed
+from streamdp.kafka.values.registry import BodyReader, Registry, RegistryConfig
+from streamdp.schema.layout import Layout
+from streamdp.settings import Settings
+from streamdp.sources.base import Chunk
+
+NEEDS_REGISTRY = Rejection("not JSON after the schema id (for Avro, set --schema-registry)")
+NOT_FRAMED = Rejection("no schema id before the Avro value")
+HEADER_NEEDS_REGISTRY = Rejection("not JSON, with a schema id in a header (set --schema-registry)")
+BAD_HEADER = Rejection("the header __value_schema_id holds no schema id")
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+_MAGIC, _GUID_MAGIC = b"\x00", b"\x01"
+_PREFIX_BYTES, _GUID_BYTES = 5, 17
+# What an envelope is rejected for, when it is taken for a row.
+_SIGNS_OF_ENVELOPE = reasons.MISSING_LABEL, reasons.TOO_MANY_FIELDS.reason
+
+
+class Headed(NamedTuple):
+    """A value whose headers bear on how it is read."""
+
+    value: bytes
+    schema_id: bytes | None
+    changes_key: bool
+
+
+def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> Any:
+    """What a chunk holds for a record. A value of bytes with no headers needs no call."""
+    if value is None:
+        return reasons.TOMBSTONE
+    if len(value) > largest:
+        return reasons.TOO_LONG
+    last = dict(headers or ())  # of a repeated header, as in Confluent's Java client
+    schema_id, changes_key = last.get("__value_schema_id"), "__debezium.oldkey" in last
+    if schema_id is None and not changes_key:
+        return value
+    return Headed(value, schema_id and schema_id[:_GUID_BYTES], changes_key)
+
+
+def without_headers(chunk: Chunk) -> Chunk:
+    values = [each.value if type(each) is Headed else each for each in chunk.payloads]
+    return chunk._replace(payloads=values)
+
+
+class Framed(NamedTuple):
+    read: BodyReader
+    body: bytes
+
+
+class Wrapped(NamedTuple):
+    """A value whose row lies inside an envelope."""
+
+    unwrap: Callable[[Record], Record]
+    value: bytes | Framed | Rejection
+    event_id: str | None  # from the message's key, if that serves as one
+
+
+_Readers = dict[int | UUID, BodyReader | Rejection]
+
+
+class Preparer:
+    def __init__(self, settings: Settings, registry: RegistryConfig | None) -> None:
+        self._format, self._kafka = settings.input.format, settings.kafka
+        if self._format in ("csv", "tsv"):
+            raise SettingsError(f"a Kafka topic must hold JSON or Avro, not {self._format}")
+        if self._format == "avro" and registry is None:
+            raise SettingsError("Avro needs --schema-registry URL")
+        avro = self._format in ("auto", "avro")
+        # Checked now, so that no record decides whether the daemon goes on.
+        if registry and avro and importlib.util.find_spec("fastavro") is None:
+            raise SettingsError(
+                "Avro needs `pip install fastavro`; for JSON alone, set --format jsonl"
+            )
+        self._registry = Registry(registry, avro) if registry else None
+
+    @property
+    def may_wait(self) -> bool:
+        return self._registry is not None
+
+    def prepare(self, chunk: Chunk) -> Chunk:
+        """Raises Outage while the registry cannot answer. Then call it again."""
+        if self._format == "reports":
+            return without_headers(chunk)
+        readers: _Readers = {}
+        only_framed, payloads = self._format == "avro", chunk.payloads
+        ids: Sequence[str | None] = [None] * len(payloads)
+        if payloads and type(payloads[0]) is Keyed:
+            ids, payloads = zip(*payloads, strict=True)
+        # The least value has the least first byte, so this tells quickly that none is framed.
+        if only_framed or set(map(type, payloads)) != {bytes} or min(payloads)[:1] <= _MAGIC:
+            payloads = [
+                (self._unframe(each, readers) if only_framed or each[:1] == _MAGIC else each)
+                if type(each) is bytes
+                else self._by_headers(each, readers)
+                for each in payloads
+            ]
+        if self._kafka.debezium:
+            early = bisect_left(chunk.offsets, self._kafka.snapshot_below)
+            unwraps = [partial(debezium_row, snapshot_counts=counts) for counts in (False, True)]
+            payloads = [
+                Wrapped(unwraps[i < early], each, ids[i]) for i, each in enumerate(payloads)
+            ]
+        elif self._kafka.connect_json:
+            payloads = list(map(Wrapped, repeat(connect_row), payloads, ids))
+        return chunk._replace(payloads=payloads)
+
+    def _unframe(self, value: bytes, readers: _Readers) -> bytes | Framed | Rejection:
+        prefix, body = value[:_PREFIX_BYTES], value[_PREFIX_BYTES:]
+        if (schema_id := _schema_id(prefix)) is None:
+            return NOT_FRAMED if self._format == "avro" else reasons.NOT_JSON
+        if self._registry is None:
+            return body if body.lstrip().startswith(b"{") else NEEDS_REGISTRY
+        return self._framed(schema_id, body, readers)
+
+    def _by_headers(self, payload: Any, readers: _Readers) -> Any:
+        if type(payload) is not Headed:
+            return payload
+        # With or without --debezium: the header outlives a transform that removes the envelope.
+        if payload.changes_key:
+            return KEY_CHANGE
+        # JSON needs no schema, and its header may be left over from a record that it was made from.
+        if self._format != "avro" and _is_json_row(payload.value):
+            return payload.value
+        if (schema_id := _schema_id(payload.schema_id or b"")) is None:
+            return BAD_HEADER
+        if self._registry is None:
+            return HEADER_NEEDS_REGISTRY
+        return self._framed(schema_id, payload.value, readers)
+
+    def _framed(self, schema_id: int | UUID, body: bytes, readers: _Readers) -> Framed | Rejection:
+        assert self._registry
+        if schema_id not in readers:
+            readers[schema_id] = self._registry.reader_for(schema_id)
+        read = readers[schema_id]
+        return read if isinstance(read, Rejection) else Framed(read, body)
+
+
+def _schema_id(written: bytes) -> int | UUID | None:
+    if written[:1] == _MAGIC and len(written) >= _PREFIX_BYTES:
+        return int.from_bytes(written[1:_PREFIX_BYTES])
+    if written[:1] == _GUID_MAGIC and len(written) == _GUID_BYTES:
+        return UUID(bytes=written[1:])
+    return None
+
+
+def _is_json_row(value: bytes) -> bool:
+    """An empty object does not count: its two bytes are also two numbers in Avro."""
+    record = parse_object(value) if value.rstrip().endswith(b"}") else None
+    return isinstance(record, dict) and bool(record)
+
+
+class ValueDecoder:
+    """A Decoder for the payloads that a Preparer makes."""
+
+    header = None
+
+    def __init__(self) -> None:
+        self._json, self._mappings = JsonDecoder(), MappingDecoder()
+
+    def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
+        if {bytes, Rejection}.issuperset(map(type, payloads)):
+            rows = self._json.decode(payloads, layout)
+        else:
+            rows = self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
+        for slot in _perhaps_wrapped(rows, layout):
+            if advice := missing_setting(self.open(payloads[slot])):
+                rows.rejections[slot], rows.labels[slot] = advice, REJECTED
+        if payloads and type(payloads[0]) is Wrapped and payloads[0].event_id:
+            rows.event_ids = [each.event_id for each in payloads]
+        return rows
+
+    def open(self, payload: Any) -> Record:
+        return _open(payload, dated=True)
+
+
+def _perhaps_wrapped(rows: Rows, layout: Layout) -> list[int]:
+    """Only the slots that gave nothing are opened again, so that a good record costs no more."""
+    slots = [slot for slot, each in rows.rejections.items() if each.reason in _SIGNS_OF_ENVELOPE]
+    if layout.label is None and layout.fields:  # a scorer has no label to miss
+        blank = np.flatnonzero(np.isnan(rows.cells).all(axis=1)).tolist()
+        slots += [slot for slot in blank if slot not in rows.rejections]
+    return slots
+
+
+class _Opened(Sequence[Any]):
+    """Opens each payload as it is read, since a small value can open into a large record."""
+
+    def __init__(self, payloads: Sequence[Any], dated: bool) -> None:
+        self._payloads, self._dated = payloads, dated
+
+    def __len__(self) -> int:
+        return len(self._payloads)
+
+    def __getitem__(self, slot: Any) -> Any:
+        return _open(self._payloads[slot], self._dated)
+
+
+def _open(payload: Any, dated: bool) -> Record:
+    if isinstance(payload, Wrapped):
+        return payload.unwrap(_open(payload.value, dated))
+    if isinstance(payload, Framed):
+        payload = payload.read(payload.body, dated)
+    return payload if isinstance(payload, dict) else parse_object(payload)

@@ -1,0 +1,190 @@
+"""Schemas by id, from a registry that follows Confluent's REST API."""
+
+import base64
+import functools
+import http.client
+import re
+import ssl
+import urllib.error
+import urllib.request
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+from uuid import UUID
+
+import msgspec
+
+from streamdp.errors import SettingsError
+from streamdp.formats.base import Rejection
+from streamdp.kafka.background import Outage
+from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
+from streamdp.settings import KafkaSettings
+
+# Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection. It is also told
+# whether the model reads dates.
+BodyReader = Callable[[bytes, bool], Any]
+
+UNKNOWN_SCHEMA = Rejection("unknown schema id")
+UNUSABLE_SCHEMA = Rejection("the schema is neither JSON Schema nor an Avro record")
+INVALID_SCHEMA = Rejection("the Avro schema is not valid")
+
+_PREFIX = "schema.registry."
+REGISTRY_PROPERTIES = {
+    "schema.registry.url",
+    "basic.auth.user.info",
+    "basic.auth.credentials.source",
+    *(_PREFIX + name for name in TLS_PROPERTIES),
+}
+
+_TIMEOUT_SECONDS = 3
+_CACHED_SCHEMAS = 256
+_MAX_REFERENCES = 100
+_MAX_ANSWER_BYTES = 8 << 20
+_MAX_ID = (1 << 31) - 1
+_NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
+_BY_ID, _BY_GUID = "/schemas/ids/", "/schemas/guids/"
+_URL = re.compile(r"https?://([^\s/]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-+\--~]*)?")
+_BETWEEN_URLS = re.compile(r"\s*,\s*(?=https?://)")  # a password may hold a comma too
+
+
+@dataclass(frozen=True, repr=False)
+class _Server:
+    url: str
+    login: str | None  # "user:password"
+    tls: ssl.SSLContext | None
+
+
+@dataclass(frozen=True, repr=False)
+class RegistryConfig:
+    servers: tuple[_Server, ...]  # of one registry
+
+
+def registry_config(settings: KafkaSettings, properties: dict[str, str]) -> RegistryConfig | None:
+    if not (urls := settings.schema_registry or properties.get("schema.registry.url")):
+        return None
+    listed = _BETWEEN_URLS.split(urls.strip(", "))
+    return RegistryConfig(tuple(_server(url, properties) for url in listed))
+
+
+def _server(url: str, properties: dict[str, str]) -> _Server:
+    if not _URL.fullmatch(url):
+        raise SettingsError(
+            "the schema registry must be one URL, such as https://HOST:8081, "
+            "or several with commas between them"
+        )
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    return _Server(
+        url=f"{parts.scheme}://{host}{parts.path.rstrip('/')}",
+        login=properties.get("basic.auth.user.info") or unquote(login) or None,
+        tls=tls_context(properties, _PREFIX) if parts.scheme == "https" else None,
+    )
+
+
+class _Reference(msgspec.Struct, frozen=True):
+    subject: str
+    version: int
+
+
+class _Schema(msgspec.Struct, rename="camel"):
+    schema: str
+    schema_type: str = "AVRO"
+    references: list[_Reference] | None = None
+
+
+class _Error(msgspec.Struct):
+    error_code: int
+
+
+class _NotFound(Exception):
+    pass
+
+
+class Registry:
+    """Without `avro`, fastavro is not needed, and only JSON Schema is usable."""
+
+    def __init__(self, config: RegistryConfig, avro: bool) -> None:
+        self._servers = deque(config.servers)
+        self._avro = avro
+        self._cached = functools.lru_cache(_CACHED_SCHEMAS)(self._load)
+
+    def reader_for(self, schema_id: int | UUID) -> BodyReader | Rejection:
+        """Raises Outage if the registry cannot say."""
+        try:
+            if isinstance(schema_id, UUID):
+                return self._cached(f"{_BY_GUID}{schema_id}")
+            return self._cached(f"{_BY_ID}{schema_id}") if schema_id <= _MAX_ID else UNKNOWN_SCHEMA
+        except _NotFound:
+            # Not cached, or one record could spoil an id for those written after it is registered.
+            return UNKNOWN_SCHEMA
+
+    def _load(self, path: str) -> BodyReader | Rejection:
+        schema = self._get(path)
+        if schema.schema_type == "JSON":
+            return lambda body, dated: body
+        if schema.schema_type != "AVRO" or not self._avro:
+            return UNUSABLE_SCHEMA
+        from streamdp.kafka.values.avro import AvroSchema
+
+        try:
+            avro = AvroSchema(self._with_references(schema, set()))
+        except ValueError:
+            return INVALID_SCHEMA
+        return avro.read if avro.holds_records else UNUSABLE_SCHEMA
+
+    def _with_references(self, schema: _Schema, fetched: set[_Reference]) -> list[str]:
+        texts = []
+        for reference in schema.references or ():
+            if reference not in fetched and len(fetched) < _MAX_REFERENCES:
+                fetched.add(reference)
+                path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
+                texts += self._with_references(self._get(f"{path}?deleted=true"), fetched)
+        return [*texts, schema.schema]
+
+    def _get(self, path: str) -> _Schema:
+        """Asks each server in turn, and stays with the one that answers."""
+        troubles = []
+        for _ in range(len(self._servers)):
+            try:
+                return _ask(self._servers[0], path)
+            except Outage as outage:
+                troubles.append(str(outage))
+                self._servers.rotate(-1)
+        raise Outage("; ".join(dict.fromkeys(troubles)))
+
+
+def _ask(server: _Server, path: str) -> _Schema:
+    """The path comes from a record, so no error may repeat it."""
+    try:
+        status, body = _request(server, path)
+    except (OSError, http.client.HTTPException):
+        raise Outage("cannot reach the schema registry") from None
+    with suppress(msgspec.DecodeError, UnicodeError):
+        if status == 200:
+            return msgspec.json.decode(body, type=_Schema)
+        if status == 404 and msgspec.json.decode(body, type=_Error).error_code in _NOT_FOUND:
+            raise _NotFound
+    if status in (401, 403):
+        raise Outage("the schema registry denies access; check basic.auth.user.info")
+    if status in (404, 405) and path.startswith(_BY_GUID):
+        # An older registry has no such route, and one record must not pause the stream for ever.
+        _ask(server, f"{_BY_ID}1")  # raises Outage if it is the URL that is wrong
+        raise _NotFound
+    raise Outage(f"the schema registry gives no schemas (HTTP {status}); check its URL")
+
+
+def _request(server: _Server, path: str) -> tuple[int, bytes]:
+    accept = "application/vnd.schemaregistry.v1+json, application/json"
+    request = urllib.request.Request(server.url + path, headers={"Accept": accept})
+    if server.login:
+        login = base64.b64encode(server.login.encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {login}")
+    try:
+        answer = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS, context=server.tls)
+    except urllib.error.HTTPError as error:
+        answer = error
+    with answer:
+        return answer.status, answer.read(_MAX_ANSWER_BYTES)

@@ -1,0 +1,210 @@
+"""The format of state.db, and a reading of it that checks everything and touches no file."""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import Struct
+
+from streamdp import codec
+from streamdp.errors import StreamdpError
+from streamdp.privacy.events import Progress
+from streamdp.privacy.people import Period
+from streamdp.state.checkpoint import from_format_1
+
+STATE_FORMAT = 3
+DATABASE = "state.db"
+TABLES = [
+    "CREATE TABLE checkpoints (confirmed INTEGER PRIMARY KEY, body BLOB, sha256 BLOB)",
+    "CREATE TABLE people (hash INTEGER PRIMARY KEY, used INTEGER NOT NULL)",
+    "CREATE TABLE hash_key (key BLOB NOT NULL)",
+    "CREATE TABLE seal (people INTEGER NOT NULL, sha256 BLOB NOT NULL)",
+]
+TABLES_IN_FORMAT = {0: [], 1: TABLES[:3], 2: TABLES, 3: TABLES}
+# Only a state with periods or event ids has these.
+OPTIONAL_TABLES = [
+    "CREATE TABLE marks (body BLOB NOT NULL)",
+    "CREATE TABLE events (slots INTEGER PRIMARY KEY, read INTEGER NOT NULL, hashes BLOB NOT NULL)",
+]
+
+_KEY_BYTES = 32
+_SMALLEST_DATABASE = 512
+_PRIME = 2**31 - 1
+_PEOPLE_SUM = f"SELECT coalesce(sum(used * ((hash % {_PRIME} + {_PRIME}) % {_PRIME} + 1)), 0)"
+_NOT_DAMAGE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+)
+
+
+class Marks(Struct):
+    """How far periods and event ids have come."""
+
+    period: Period = Period()  # like the counts, it outlives a dropped step
+    progress: Progress = Progress()
+    confirmed_slots: int = 0  # later rows of events go if their step is dropped
+    forget_until: int = 0  # once the newest step is confirmed
+    events: int = 0  # a checksum of that table's rows
+
+    def toggle(self, slots: int, read: int, hashes: bytes) -> None:
+        """For a row that is added or deleted."""
+        self.events ^= int.from_bytes(sha256(b"%d %d %b" % (slots, read, hashes))[:7])
+
+
+@dataclass
+class Contents:
+    """All that the guarantee rests on. The people are too many to hold, so their sum stands in."""
+
+    format: int = 0  # on disk; 0 if nothing was written yet
+    hash_key: bytes = field(default_factory=lambda: os.urandom(_KEY_BYTES))
+    bodies: dict[bool, bytes] = field(default_factory=dict)  # by whether they are confirmed
+    people: int = 0
+    marks: Marks | None = None
+
+    def count(self, charges: Mapping[int, int]) -> None:
+        """Any one changed bit of a person's hash or count changes this sum."""
+        self.people += sum(n * (person % _PRIME + 1) for person, n in charges.items())
+
+    def seal(self) -> bytes:
+        sums = [(flag, sha256(body)) for flag, body in sorted(self.bodies.items())]
+        marks = [self.marks] if self.marks else []
+        return sha256(codec.encode([self.hash_key, sums, self.people, *marks]))
+
+
+def sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def damaged(folder: Path | None, cause: str) -> StreamdpError:
+    return StreamdpError(
+        f"the state in {folder} is damaged ({cause}); nothing was overwritten or published. "
+        "Use a new folder, on records that this one has not seen"
+    )
+
+
+@contextmanager
+def explained(folder: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError, UnicodeDecodeError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if not isinstance(error, OSError) and code not in _NOT_DAMAGE:
+            raise damaged(folder, "SQLite cannot read its database") from None
+        raise StreamdpError(
+            f"cannot use the state in {folder} ({error}); nothing uncommitted was published. "
+            "Check the disk's free space and the folder's permissions, then start again"
+        ) from None
+
+
+def inspect(folder: Path, *, people: bool) -> Contents:
+    """In today's format. It works in a read-only folder, and beside a running daemon."""
+    path = folder / DATABASE
+    with explained(folder):
+        size = path.stat().st_size if path.exists() else 0
+        # SQLite would take such a file for a new database, and delete its log.
+        if size < _SMALLEST_DATABASE and (size or _beside(path, "-wal").exists()):
+            raise damaged(folder, f"{DATABASE} is missing or cut short")
+        if not size:
+            return Contents()
+        with _read_only(path) as db:
+            db.execute("BEGIN")
+            return _checked(db, folder, people)
+
+
+@contextmanager
+def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, int, bytes]]]]:
+    """The checked contents and the rows of event ids, as of one moment."""
+    with ExitStack() as stack:
+        with explained(folder):
+            db = stack.enter_context(_read_only(folder / DATABASE))
+            db.execute("BEGIN")
+            contents = _checked(db, folder, people=True)
+        yield contents, db.execute("SELECT * FROM events") if contents.marks else ()
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name + suffix)
+
+
+@contextmanager
+def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """SQLite's plain read-only mode writes an index of the log, and creates the log."""
+    log, options = _beside(path, "-wal"), "mode=ro&readonly_shm=1"
+    with ExitStack() as stack:
+        if not log.exists():
+            options = "immutable=1"
+        elif not _beside(path, "-shm").exists():
+            home = path.parent if os.access(path.parent, os.W_OK) else None
+            private = stack.enter_context(tempfile.TemporaryDirectory(dir=home))
+            shutil.copyfile(log, Path(private, log.name))
+            path, options = shutil.copyfile(path, Path(private, path.name)), "mode=ro"
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as db:
+            yield db
+
+
+def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
+    def require(holds: object, cause: str) -> None:
+        if not holds:
+            raise damaged(folder, cause)
+
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > STATE_FORMAT:
+        raise StreamdpError(
+            f"the state in {folder} was written by a newer streamdp, or is damaged: upgrade"
+        )
+    listed = db.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'")
+    tables = {sql for (sql,) in listed}
+    has_marks = version > 1 and tables.issuperset(OPTIONAL_TABLES)
+    require(
+        version >= 0 and tables == {*TABLES_IN_FORMAT[version], *OPTIONAL_TABLES * has_marks},
+        "its tables are not those of a streamdp state",
+    )
+    if not version:
+        return Contents()
+
+    keys = [key for (key,) in db.execute("SELECT key FROM hash_key")]
+    require(
+        len(keys) == 1 and isinstance(keys[0], bytes) and len(keys[0]) == _KEY_BYTES,
+        "its hash key is missing",
+    )
+    contents = Contents(version, keys[0])
+    for flag, body, digest in db.execute("SELECT confirmed, body, sha256 FROM checkpoints"):
+        require(
+            flag in (0, 1) and isinstance(body, bytes) and sha256(body) == digest,
+            "a checkpoint fails its checksum",
+        )
+        contents.bodies[bool(flag)] = from_format_1(body) if version == 1 else body
+    if has_marks:
+        with suppress(ValueError, TypeError):
+            ((body,),) = db.execute("SELECT body FROM marks")
+            contents.marks = codec.decode(body, Marks)
+        require(contents.marks, "its period or its place among the events cannot be read")
+    if version > 1:
+        seals = db.execute("SELECT people, sha256 FROM seal").fetchall()
+        require(len(seals) == 1, "its seal is missing")
+        contents.people, seal = seals[0]
+        require(contents.seal() == seal, "its hash key or its checkpoints fail their checksum")
+    if people:
+        checked = db.execute("PRAGMA quick_check(1)").fetchone()
+        require(checked == ("ok",), "its database fails SQLite's check")
+        (counted,) = db.execute(f"{_PEOPLE_SUM} FROM people").fetchone()
+        require(version == 1 or counted == contents.people, "its counts fail their checksum")
+        contents.people = counted
+    if people and contents.marks:
+        found = Marks()
+        for row in db.execute("SELECT * FROM events"):
+            require(list(map(type, row)) == [int, int, bytes], "its event ids cannot be read")
+            found.toggle(*row)
+        require(found.events == contents.marks.events, "its event ids fail their checksum")
+    return contents

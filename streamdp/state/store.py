@@ -1,0 +1,230 @@
+"""The state folder: checkpoints, counts of people and ids of events in SQLite, with one writer."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp import codec
+from streamdp.errors import PrivacyError, SettingsError
+from streamdp.privacy.events import Progress
+from streamdp.privacy.matrix import Integers
+from streamdp.privacy.people import Period
+from streamdp.state.checkpoint import Checkpoint
+from streamdp.state.database import (
+    DATABASE,
+    OPTIONAL_TABLES,
+    STATE_FORMAT,
+    TABLES,
+    TABLES_IN_FORMAT,
+    Contents,
+    Marks,
+    damaged,
+    explained,
+    inspect,
+    sha256,
+    stored_events,
+)
+
+_EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
+
+
+class Store:
+    """It writes nothing before the first change. Without a folder, it keeps only counts and ids."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._lock: int | None = None
+        self._db: sqlite3.Connection | None = None
+        try:
+            self._contents = self._claim(folder) if folder else Contents()
+        except BaseException:
+            self.close()
+            raise
+        self.hash_key = self._contents.hash_key
+
+    def load(self, *, confirmed: bool) -> Checkpoint | None:
+        body = self._contents.bodies.get(confirmed)
+        return None if body is None else codec.decode(body, Checkpoint)
+
+    def save(self, checkpoint: Checkpoint, *, confirmed: bool) -> None:
+        """Commit a checkpoint together with all changes to counts and ids since the last."""
+        body = codec.encode(checkpoint) if self.folder else b""  # nothing could load it
+        with explained(self.folder), self._writer() as db:
+            db.execute("DELETE FROM checkpoints WHERE confirmed <= ?", [confirmed])
+            db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", [confirmed, body, sha256(body)])
+            bodies = self._contents.bodies
+            self._contents.bodies = {True: body} if confirmed else bodies | {False: body}
+            self._seal(db)
+
+    def confirm(self) -> None:
+        """The unconfirmed checkpoint replaces the confirmed one, and may then be exposed."""
+        with explained(self.folder):
+            with self._writer() as db:
+                db.execute("UPDATE OR REPLACE checkpoints SET confirmed = 1 WHERE confirmed = 0")
+                self._contents.bodies = {True: self._contents.bodies[False]}
+                if marks := self._contents.marks:
+                    marks.confirmed_slots = marks.progress.slots
+                    self._delete_events("ASC", lambda row: row[1] <= marks.forget_until)
+                self._seal(db)
+            # What is exposed should not rest on the log, whose loss SQLite does not notice.
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def read(self, people: Sequence[int]) -> Mapping[int, int]:
+        query = "SELECT hash, used FROM people WHERE hash IN (SELECT value FROM json_each(?))"
+        with explained(self.folder):
+            return dict(self._writer().execute(query, [codec.encode(people).decode()]))
+
+    def increase(self, charges: Mapping[int, int]) -> None:
+        upsert = "INSERT INTO people VALUES (?, ?) ON CONFLICT DO UPDATE SET used = used + ?"
+        with explained(self.folder):
+            self._writer().executemany(upsert, [(person, n, n) for person, n in charges.items()])
+        self._contents.count(charges)
+
+    @property
+    def period(self) -> Period:
+        return (self._contents.marks or Marks()).period
+
+    def start_over(self, period: Period) -> None:
+        with explained(self.folder):
+            self._marks().period, self._contents.people = period, 0
+            # So that the deleted counts linger neither in free pages nor in the log.
+            self._writer().execute("PRAGMA secure_delete = ON")
+            self._writer().execute("PRAGMA journal_size_limit = 0")
+            self._writer().execute("DELETE FROM people")
+
+    @property
+    def progress(self) -> Progress:
+        return (self._contents.marks or Marks()).progress
+
+    def recall(self) -> Iterator[tuple[int, Integers]]:
+        if self._contents.marks:
+            with explained(self.folder):
+                for _, read, hashes in self._writer().execute(_EVENTS):
+                    yield read, np.frombuffer(hashes, "<i8")
+
+    def remember(self, hashes: Integers, slots: int, read: int, forget_until: int) -> None:
+        with explained(self.folder):
+            marks = self._marks()
+            marks.progress = replace(marks.progress, slots=marks.progress.slots + slots)
+            marks.forget_until = forget_until
+            row = marks.progress.slots, read, hashes.astype("<i8").tobytes()
+            self._writer().execute("INSERT INTO events VALUES (?, ?, ?)", row)
+            marks.toggle(*row)
+
+    def drop_unconfirmed_events(self) -> None:
+        """Their step was never exposed, so they must count when they are read again."""
+        if marks := self._contents.marks:
+            with explained(self.folder):
+                self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
+            marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
+            marks.forget_until = 0  # nor has that step moved the window
+
+    def inherit_events(self, folder: Path) -> None:
+        """Those that another state has exposed, in place of its own, with the key to them."""
+        with stored_events(folder) as (old, rows), explained(self.folder):
+            self._marks()
+            self._contents.marks = old.marks or Marks()
+            self.hash_key = self._contents.hash_key = old.hash_key
+            db = self._writer()
+            db.execute("UPDATE hash_key SET key = ?", [old.hash_key])
+            db.execute("DELETE FROM events")
+            db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        self.drop_unconfirmed_events()
+
+    def doubt_events(self, window: int) -> None:
+        """Some ids are lost. After a whole window, they would have been forgotten anyway."""
+        with explained(self.folder):
+            self._marks().progress = Progress(self.progress.slots, self.progress.slots + window)
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def _claim(self, folder: Path) -> Contents:
+        if folder.exists() and not folder.is_dir():
+            raise SettingsError(f"the state must be a folder, and {folder} is a file")
+        with explained(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(folder, os.O_RDONLY)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise PrivacyError(f"another streamdp is using the state in {folder}") from None
+            contents = inspect(folder, people=True)
+            if (folder / "model.json").exists() and not contents.bodies:
+                raise damaged(folder, f"it has a model.json, but {DATABASE} is missing or empty")
+        return contents
+
+    def _writer(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._db = db = sqlite3.connect(self._create_file() or ":memory:")
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA cache_size = -65536")  # KiB; only many people fill it
+            if self._contents.format < STATE_FORMAT:
+                self._upgrade(db)
+        return self._db
+
+    def _delete_events(self, order: str, goes: Callable[[tuple[int, int, bytes]], bool]) -> None:
+        """From one end of the table, as far as the first row that stays."""
+        marks, db = self._marks(), self._writer()
+        with closing(db.execute(f"{_EVENTS} {order}")) as cursor:
+            rows = list(takewhile(goes, cursor))
+        db.executemany("DELETE FROM events WHERE slots = ?", [row[:1] for row in rows])
+        for row in rows:
+            marks.toggle(*row)
+
+    def _marks(self) -> Marks:
+        """To be changed in the open transaction, which the next `save` commits."""
+        if not (db := self._writer()).in_transaction:
+            db.execute("BEGIN")
+        if self._contents.marks is None:
+            for table in OPTIONAL_TABLES:
+                db.execute(table)
+            self._contents.marks = Marks()
+        return self._contents.marks
+
+    def _create_file(self) -> Path | None:
+        if self.folder is None or self._lock is None:
+            return None
+        path = self.folder / DATABASE
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        os.fsync(self._lock)
+        return path
+
+    def _upgrade(self, db: sqlite3.Connection) -> None:
+        """From an earlier format, or from nothing, in one transaction."""
+        contents = self._contents
+        with db:
+            db.execute("BEGIN")
+            for table in TABLES:
+                if table not in TABLES_IN_FORMAT[contents.format]:
+                    db.execute(table)
+            if not contents.format:
+                db.execute("INSERT INTO hash_key VALUES (?)", [contents.hash_key])
+            rows = [(flag, body, sha256(body)) for flag, body in contents.bodies.items()]
+            db.executemany("REPLACE INTO checkpoints VALUES (?, ?, ?)", rows)
+            self._seal(db)
+            db.execute(f"PRAGMA user_version = {STATE_FORMAT}")
+
+    def _seal(self, db: sqlite3.Connection) -> None:
+        row = self._contents.people, self._contents.seal()
+        db.execute("REPLACE INTO seal (rowid, people, sha256) VALUES (1, ?, ?)", row)
+        if marks := self._contents.marks:
+            db.execute("REPLACE INTO marks (rowid, body) VALUES (1, ?)", [codec.encode(marks)])
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    """The newest exposed checkpoint. Safe beside a running daemon."""
+    if (body := inspect(folder, people=False).bodies.get(True)) is None:
+        raise SettingsError(f"there is no streamdp state in {folder}")
+    return codec.decode(body, Checkpoint)

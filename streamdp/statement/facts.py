@@ -1,0 +1,254 @@
+"""The facts for a privacy officer. Its figures come from the plan that scales the noise."""
+
+import datetime
+from importlib.metadata import version
+from typing import Any
+
+from streamdp.schema.budget import removal_part, stage_fractions
+from streamdp.schema.document import Document, Guarantee, guarantee_of
+from streamdp.schema.guarantee import lifetime_claim, rounded_up, what_an_attacker_learns
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, topic_of
+from streamdp.sources.passes import without_pass
+
+DELETION = (
+    "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
+    "in every published copy, within the bound above. Only a new model, trained without it, is "
+    "free of it, and that model spends a new budget on all the other records."
+)
+NOT_COVERED = [
+    "The settings, the input's format and schemas, a CSV header, lines that hold no value, and the "
+    "number, order, partitions, offsets and arrival times of records. These are taken as public.",
+    "The operator's own channel: the log, the exit status and the state folder. They may tell "
+    "that the record at some position was rejected, though never what it held. The folder's keyed "
+    "hashes let whoever reads it test a guess at a person's key, at an event's id, or at a run of "
+    "a file's records.",
+    "A score, which tells about the record that was scored.",
+    "Timing, and anyone who can read the process's memory or the source itself. When a pipe's "
+    "writer sends whole blocks, arrival times tell of the records' lengths.",
+    "Other models trained on the same records.",
+    "With a file or pipe: used records that come again shuffled, edited, in a short stretch or "
+    "with --new-records; copied or restored state; the first resumption after release 1.0.0; and "
+    "an early record that passes for a CSV header. With Kafka: a copied, restored or empty state, "
+    "if the group's offsets are lost or reset, or it is started in another group.",
+    "CSV with an unpaired quote, which stops the run, or with a line break in a cell under "
+    "--no-multiline. Where a run stopped, for such a quote or for used records that came again.",
+    "In a change stream: a row that has no key, or that comes under a new key, unless Debezium "
+    "marks that as a change of key. Debezium for SQL Server does so only by the event_serial_no "
+    "of its envelope.",
+]
+
+
+def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str, Any]:
+    plan, guarantee = spec.plan, guarantee_of(spec, document.privacy.periods or 0)
+    fractions = stage_fractions(spec, document.training.stage, document.encoder)
+    return {
+        "model": {"id": document.id, "step": document.step, "records": document.records},
+        "date": datetime.datetime.fromtimestamp(now, datetime.UTC).date().isoformat(),
+        "version": version("streamdp"),
+        "source": _sources(spec, document),
+        "label": spec.settings.input.label,
+        "classes": document.classes,
+        "fields": list(document.encoder.names),
+        "warm_start": document.origin,
+        "private": guarantee.private,
+        "epsilon": guarantee.epsilon,
+        "delta": guarantee.delta,
+        "unit": guarantee.unit,
+        "max_per_person": guarantee.max_per_person,
+        "add_or_remove": _add_or_remove(spec, guarantee),
+        "lifetime_epsilon": guarantee.lifetime_epsilon,
+        "lifetime": _lifetime(spec, guarantee),
+        "events": _events(spec),
+        "attacker": what_an_attacker_learns(guarantee),
+        "protected": _protected(spec),
+        "mechanism": _mechanism(spec),
+        "budget": {
+            "rho": None if spec.local else plan.rho,
+            "delta_for_field_names": plan.names_delta,
+            "passes": plan.passes,
+            "topic_epsilon": dict(plan.topic_epsilon),
+            "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
+        },
+        "published": _published(spec),
+        "not_covered": [
+            _person_gap(spec),
+            *_origin_gap(spec, document),
+            _repeat_gap(spec),
+            *NOT_COVERED,
+        ],
+        "deletion": DELETION,
+    }
+
+
+def _sources(spec: ModelSpec, document: Document) -> list[str]:
+    """From the model's own offsets, since a state may have read several inputs in its life."""
+    sources = []
+    for stream in sorted(stream for stream, offset in document.offsets.items() if offset):
+        name = without_pass(stream) if spec.plan.passes > 1 else stream
+        if stream.startswith(UNNAMED):
+            sources.append("a file or standard input")
+        elif stream.startswith(APPENDED):
+            sources.append(f"the appended input {name.removeprefix(APPENDED)!r}")
+        elif not stream.startswith(INHERITED):
+            sources.append(f"the Kafka topic {topic_of(stream)!r}")
+    return list(dict.fromkeys(sources))
+
+
+def _add_or_remove(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+    if spec.local or not guarantee.private:
+        return None
+    plan, unit = spec.plan, guarantee.unit
+    epsilon = plan.epsilon_for(removal_part(spec))
+    gradients = plan.epsilon_for(1 / 2 if plan.pure else 1 / 4)
+    claim = (
+        f"The guarantee is for replacing one {unit}'s data. Opacus and InterpretML state ε for "
+        f"adding or removing one {unit}. In those terms, the same noise gives ε = "
+        f"{rounded_up(epsilon)} at the same δ{' in each period' * bool(plan.period_seconds)}. "
+        "For the gradients alone, which is all that Opacus accounts for, it gives ε = "
+        f"{rounded_up(gradients)}. Both figures assume that the number and order of records are "
+        "public, and that a removed record leaves an empty slot in its batch."
+    )
+    return {"epsilon": epsilon, "delta": plan.delta, "gradients_epsilon": gradients, "claim": claim}
+
+
+def _lifetime(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+    if guarantee.period_seconds is None:
+        return None
+    return {
+        "period_seconds": guarantee.period_seconds,
+        "periods": guarantee.periods,
+        "epsilon": guarantee.lifetime_epsilon,
+        "delta": guarantee.lifetime_delta,
+        "epsilon_limit": guarantee.lifetime_epsilon_limit,
+        "most_periods": spec.plan.most_periods,
+        "claim": lifetime_claim(guarantee),
+    }
+
+
+def _events(spec: ModelSpec) -> dict[str, Any] | None:
+    field, window = spec.settings.privacy.event_id, spec.plan.event_window
+    if window is None:
+        return None
+    name = f"the field {field!r}" if field else "its message's topic and key"
+    claim = (
+        f"An event is named by {name}. Only its first copy counts, so the guarantee "
+        f"covers all its copies together. An id is remembered for at least {window:,} further "
+        "records after each copy, and across restarts. "
+    )
+    if field:
+        claim += "A record without an id is not used."
+    else:
+        claim += (
+            "A message without a key is an event of its own. So is each that was read with "
+            "--new-records, or by release 1.1 or earlier."
+        )
+    return {"field": field, "window": window, "claim": claim}
+
+
+def _protected(spec: ModelSpec) -> str:
+    privacy = spec.settings.privacy
+    if spec.local:
+        return (
+            "Each record, per report. Its owner adds the noise, so the daemon never sees it. "
+            "Owners choose their own budget; reports that state a larger one than this are unused."
+        )
+    if privacy.person is not None:
+        scope = " in one period" * bool(privacy.per)
+        each = " in each period" * bool(privacy.per)
+        bound = "that period's bound" if privacy.per else "the bound above"
+        return (
+            f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
+            f"person's records are used{each}. Replacing the contents of all their records{scope} "
+            f"changes the odds of anything published by at most {bound}. So does putting "
+            "empty records in their places, key and all"
+            + ", and in those of every copy of them" * bool(spec.plan.event_window)
+            + ": a person's presence is covered, given the stream's length and times."
+            + " The lifetime figure is for their records in all periods." * bool(privacy.per)
+        )
+    if spec.plan.event_window is not None:
+        return (
+            "Each event: the guarantee is per record, and an event's copies are one record. "
+            "Replacing the contents of all of them, apart from the id, changes the odds of "
+            "anything published by at most the bound above."
+        )
+    return (
+        "Each record: the guarantee is per record. Replacing one record with any other changes "
+        "the odds of anything published by at most the bound above."
+    )
+
+
+def _person_gap(spec: ModelSpec) -> str:
+    if spec.plan.max_per_person is None:
+        return "People. One with k records is protected only as a group of k, which is weaker."
+    return (
+        "One person with two keys, or a change that takes the key from only some of their "
+        "records. A person's presence, against someone who can tell it from the "
+        "number, partitions or times of the records; or if their key, or an id of their events, "
+        "is also another's or has the same 64-bit hash."
+    )
+
+
+def _repeat_gap(spec: ModelSpec) -> str:
+    if spec.plan.event_window is None:
+        return "A record that its producer sends twice."
+    return (
+        "An event that is sent under two ids, or again after its id was forgotten. The ids "
+        "themselves, which are taken to say nothing of what an event holds."
+    )
+
+
+def _origin_gap(spec: ModelSpec, document: Document) -> list[str]:
+    if document.origin is None:
+        return []
+    return [
+        f"A record that was also given to the model {document.origin}, from which this one "
+        "started, or to one before it. Records that only those models used are covered."
+        + " An event is not, if it has a copy on each side of that start, or if a model without "
+        "event ids used it twice." * bool(spec.plan.event_window)
+    ]
+
+
+def _mechanism(spec: ModelSpec) -> str:
+    clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
+    if spec.local:
+        return (
+            "The owner clips one gradient and adds independent noise: of density "
+            "∝ exp(−ε‖z‖/2C) if their δ is 0, and discrete Gaussian otherwise."
+        )
+    if spec.plan.pure:
+        return clipping + (
+            "Each sum gets independent noise of density ∝ exp(−ε‖z‖/2C) (Song, Chaudhuri and "
+            "Sarwate, 2013), and counts get discrete Laplace noise. This is ε-DP in exact "
+            "arithmetic, hardened against known floating-point attacks."
+        )
+    across = f"correlated across {spec.bands} batches" if spec.bands > 1 else "independent"
+    return clipping + (
+        f"The sums get exact discrete Gaussian noise, {across}. This is ρ-zCDP, converted to "
+        "(ε, δ) (Canonne, Kamath and Steinke, 2020)."
+    )
+
+
+def _published(spec: ModelSpec) -> list[str]:
+    items = ["Every model: its weights, its encoder and its training state."]
+    if spec.settings.features is None:
+        items.append(
+            "The names of common fields and their kinds, and noisy centres, scales and "
+            "percentiles of the numbers and times. No word, tag or undeclared value of a "
+            "category is published."
+        )
+    elif spec.declared.names_to_scale:
+        items.append("Noisy centres, scales and percentiles of the numbers and times.")
+    if not spec.local:
+        items.append(
+            "Where the learner has asked for them: noisy means and correlations of the terms, "
+            "which pairs of fields interact, and noisy sums of how many records were usable and "
+            "how sure the model was of them. From those, the share of each common hash bucket, "
+            "and the noise in each weight."
+        )
+    if spec.settings.privacy.quality_share and not spec.local:
+        items.append(
+            "Noised accuracy, loss, field deviations and shares of odd records, and noised counts "
+            "of scores by label, with the AUC, calibration, precision and recall that they give."
+        )
+    return [*items, "All HTTP responses, metrics and Kafka messages, which derive from these."]

@@ -1,0 +1,180 @@
+"""Numbers as people write them: 1.234,5 or $1,234.50 or (12) or 15% or 72 kg."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from streamdp.settings import DateOrder, InputSettings
+from streamdp.values.scalars import Scalar, match_key, tidy, to_number
+from streamdp.values.units import (
+    COMMA_CURRENCIES,
+    CURRENCY,
+    MONEY_MULTIPLES,
+    MULTIPLES,
+    POINT_CURRENCIES,
+    UNIT,
+    clock_seconds,
+)
+
+_EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+LONGEST_NUMBER = 64
+# A quick no for most texts. Before a number's first digit stand at most a currency and some marks,
+# or the P of a period: never a longer word, nor any other single letter as in an id.
+_FIGURES_SOON = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
+
+
+def _dressed_pattern(currency: str, multiple: str, unit: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?P<sign>[+-]?)(?:(?P<currency>{currency}) ?)?(?P<late_sign>-?)"
+        r"(?P<digits>[.,]?[0-9](?:[0-9.,']| (?=[0-9]))*+)"
+        rf"(?P<exponent>[eE][+-]?[0-9]+)?(?P<multiple>{multiple})?(?P<unit>{unit})?"
+    )
+
+
+def _digits_pattern(mark: str, groupers: str, lakhs: str = "") -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{groupers}' ][0-9]{{3}})+{lakhs}"
+    return re.compile(rf"({grouped}|[0-9]*)(?:[{mark}]([0-9]*))?")
+
+
+_MULTIPLE = f"{'|'.join(MULTIPLES)}|(?(currency)(?:{'|'.join(MONEY_MULTIPLES)})|(?!))"
+_POWERS = MULTIPLES | MONEY_MULTIPLES
+_NO_CENTS = re.compile(r"(?<=[0-9])[.,]-+")  # as in CHF 20.-
+# Each by whether the notation is that of model format 2.
+_DRESSED = {
+    False: _dressed_pattern("[$€£¥₹]", "", " ?[%$€£¥₹]| "),
+    True: _dressed_pattern(CURRENCY, _MULTIPLE, UNIT),
+}
+_DIGITS = {False: {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}}
+_DIGITS[True] = _DIGITS[False] | {
+    ".": _digits_pattern(".", ",", r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")
+}
+_CURRENCY_OUTSIDE = re.compile(rf"({CURRENCY}) ?\((.*)\)")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """Decided from the settings, the model and the header, never from a record."""
+
+    decimal: str | None = None  # as declared
+    comma_is_usual: bool = False  # true of semicolon files
+    units: bool = False  # model format 2 also reads units, more currencies, and clock times
+    date_order: DateOrder | None = None  # as declared
+    field_decimal: str | None = None  # the mark by which one field's 1,234 is read, if none else is
+
+    @property
+    def writes_decimal_comma(self) -> bool:
+        return self.decimal == "," or (self.decimal is None and self.comma_is_usual)
+
+    @cached_property
+    def without_units(self) -> "Notation":
+        """For classes and categories, where 1 kg and 1 g must stay apart."""
+        return replace(self, units=False)
+
+    def plain(self, text: str) -> str:
+        """The number in plain notation. Anything else, or anything ambiguous, is unchanged."""
+        parts = self._undress(text)
+        if parts is None:
+            return text
+        for mark in self.decimal or self._marks_to_try(parts):
+            if digits := _DIGITS[self.units][mark].fullmatch(parts["digits"]):
+                sign = "-" if "-" in parts["sign"] + parts["late_sign"] else ""
+                power = _POWERS.get(parts["multiple"], 0) - 2 * ("%" in (parts["unit"] or ""))
+                exponent = parts["exponent"] or (f"e{power}" if power else "")
+                return f"{sign}{re.sub('[^0-9]', '', digits[1])}.{digits[2] or 0}{exponent}"
+        return text
+
+    def unit(self, text: str) -> str | None:
+        """The currency or the unit that reading a number drops."""
+        parts = self._undress(text)
+        return None if parts is None else parts["currency"] or (parts["unit"] or "").strip() or None
+
+    def is_ambiguous(self, text: str) -> bool:
+        """Whether it is like 1,234, which may be about one or about a thousand."""
+        if self.decimal or "," not in text:
+            return False
+        parts = self._undress(text)
+        return parts is not None and not self._marks_to_try(parts)
+
+    def has_decimal_comma(self, text: str) -> bool:
+        return self._possible_marks(text) == ","
+
+    def settle(self, cells: list[str], places: Sequence[int]) -> None:
+        """Rewrites 1.234 or 1,234 at `places` if the record's other numbers show the mark."""
+        if self.decimal or "," not in (text := "".join([cells[place] for place in places])):
+            return
+        if "." not in text and self.comma_is_usual:
+            return
+        readings = {place: self._possible_marks(cells[place]) for place in places}
+        shown = {marks for marks in readings.values() if len(marks) == 1}
+        if len(shown) == 1:
+            settled = replace(self, decimal=shown.pop())
+            for place, marks in readings.items():
+                if len(marks) == 2:
+                    cells[place] = settled.plain(cells[place])
+
+    def _marks_to_try(self, parts: re.Match[str]) -> str:
+        if "," not in parts["digits"]:
+            groups = (parts["unit"] or "").strip() in COMMA_CURRENCIES or parts["currency"] == "Rp"
+            return ",." if self.units and groups else ".,"
+        if self.units and parts["currency"] in POINT_CURRENCIES:
+            return ".,"
+        if self.comma_is_usual:
+            return ",."
+        return self.field_decimal or "" if _EITHER_MARK.fullmatch(parts["digits"]) else ".,"
+
+    def _possible_marks(self, text: str) -> str:
+        """The decimal marks under which the text is a number; empty if it holds neither."""
+        parts = self._undress(text) if "," in text or "." in text else None
+        patterns = _DIGITS[self.units].items()
+        return "".join(mark for mark, each in patterns if parts and each.fullmatch(parts["digits"]))
+
+    def _undress(self, text: str) -> re.Match[str] | None:
+        text = tidy(text)
+        if len(text) > LONGEST_NUMBER:
+            return None
+        if self.units and "-" in text:
+            text = _NO_CENTS.sub("", text)
+        if text.endswith(")"):
+            if text.startswith("("):
+                text = "-" + text[1:-1]
+            elif self.units and (outside := _CURRENCY_OUTSIDE.fullmatch(text)):
+                text = "-" + outside[1] + outside[2]
+        elif text.endswith("-"):
+            text = "-" + text[:-1]
+        parts = _DRESSED[self.units].fullmatch(text)
+        if parts is None or (parts["sign"] and parts["late_sign"]):
+            return None
+        unit = (parts["unit"] or "").strip()
+        scaled = parts["multiple"] or (unit == "%" if self.units else unit)
+        return None if parts["exponent"] and scaled else parts
+
+
+def notation_for(reading: int, settings: InputSettings | None = None) -> Notation | None:
+    """Of a model that reads records by the rules of this format."""
+    settings = settings or InputSettings()
+    return Notation(settings.decimal, False, True, settings.date_order) if reading > 1 else None
+
+
+def read_number(value: Scalar, notation: Notation | None) -> float | None:
+    """NaN if the value is missing, None if it is text."""
+    if notation is None or not isinstance(value, str):
+        return to_number(value)
+    number = to_number(value)
+    has_wrong_mark = notation.decimal == "," and "." in value and value.strip() != "."
+    if number is not None and not has_wrong_mark:
+        return number
+    if len(text := tidy(value)) > LONGEST_NUMBER or not _FIGURES_SOON.match(text):
+        return None
+    if (plain := notation.plain(value)) != value:
+        return to_number(plain)
+    return clock_seconds(text) if notation.units else None
+
+
+def look_up(
+    indices: Mapping[str, float], default: float, notation: Notation | None, value: Scalar
+) -> float:
+    key = match_key(value)
+    if key not in indices and notation and isinstance(value, str):
+        key = match_key(notation.without_units.plain(value))
+    return indices.get(key, default)

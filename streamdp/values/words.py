@@ -1,0 +1,57 @@
+"""Cuts a value into words or tags. docs/values.md gives the rules."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from streamdp.limits import MAX_CHARACTERS, MAX_FIELDS
+from streamdp.values.notation import read_number
+from streamdp.values.scalars import Scalar, canonical_text
+
+# A list is read as one text, with this after each item. Like a space, it parts words and tags.
+ITEM_END = "\x1f"
+SEPARATORS = ",;|、"
+
+# Punctuation and symbols. `\w` would cut the words of scripts that have combining vowels.
+_MARKS = (
+    r"!-/:-@\[-^`{-~\u00a1-\u00a9\u00ab-\u00b1\u00bb\u00bf\u060c\u061b\u061f\u06d4\u0964\u0965"
+    r"\u2010-\u205e\u20a0-\u20c0\u2190-\u2bff\u3001-\u3003\U0001f000-\U0001faff"
+)
+_WORD_OR_MARK = re.compile(rf"[^\s{_MARKS}]+|[{_MARKS}]")
+LONG_NUMBER_DIGITS = 5
+_LONG_NUMBER = re.compile(rf"[0-9]{{{LONG_NUMBER_DIGITS},}}")
+_TAG = re.compile(rf"[^{SEPARATORS}{ITEM_END}]+")
+_WORD_IN_TAG = re.compile(r"""[^\s\[\]{}()'"]+""")
+
+
+def joined(items: Iterable[Scalar]) -> str:
+    texts = (canonical_text(item) for item in islice(items, MAX_FIELDS))
+    return "".join([text[:MAX_CHARACTERS] + ITEM_END for text in texts if text])[:MAX_CHARACTERS]
+
+
+def are_tags(items: Iterable[Scalar]) -> bool:
+    """Whether a list's texts outnumber its numbers. A frame may have turned 5 into "5"."""
+    numbers = [read_number(item, None) for item in islice(items, MAX_FIELDS)]
+    return numbers.count(None) > sum(number is not None and number == number for number in numbers)
+
+
+def words_of(value: Scalar) -> list[str]:
+    """Long numbers hardly repeat, so only their length is kept."""
+    text = _LONG_NUMBER.sub(lambda number: "0" * len(number[0]), _folded(value))
+    return sorted(set(_WORD_OR_MARK.findall(text)))
+
+
+def tags_of(value: Scalar) -> list[str]:
+    """Each word is a tag, since spaces may join tags. Between other separators, so is a phrase."""
+    parts = [
+        words for part in _TAG.findall(_folded(value)) if (words := _WORD_IN_TAG.findall(part))
+    ]
+    tags = {text for words in parts for word in words if (text := canonical_text(word))}
+    if len(parts) > 1:
+        tags.update(" ".join(words) for words in parts if len(words) > 1)
+    return sorted(tags)
+
+
+def _folded(value: Scalar) -> str:
+    start = value.lstrip()[:MAX_CHARACTERS] if isinstance(value, str) else value
+    return (canonical_text(start) or "").upper()

@@ -1,0 +1,90 @@
+"""The daemon's own decisions, over a source that is played from a script."""
+
+from contextlib import closing
+from functools import partial
+
+import pytest
+from msgspec.structs import replace
+
+from streamdp import PrivacyError
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.config import make_settings
+from streamdp.daemon.loop import Daemon, Stop
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.http.status import DaemonStatus
+from streamdp.pipeline import memory_pipeline
+from streamdp.schema.messages import Update
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.base import Chunk, Health, Start
+from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry
+from streamdp.state.store import Store, read_checkpoint
+from tests.harness import raw
+from tests.support import sphere
+
+
+class Script:
+    """Each step is a number of records, or "held" or "idle" for a poll that gives none."""
+
+    def __init__(self, *steps):
+        self._steps, self._offset, self.health, self.ended = list(steps), 0, Health(), False
+
+    def start(self, confirmed, unconfirmed):
+        return Start({})
+
+    def decoder(self):
+        return MappingDecoder()
+
+    def poll(self, timeout):
+        step = self._steps.pop(0) if self._steps else "idle"
+        self.ended, self.health.held_up = not self._steps, step == "held"
+        if isinstance(step, str):
+            return []
+        self._offset += step
+        return [Chunk("t:0", sphere(step), range(self._offset - step, self._offset))]
+
+    def note_used(self, stream, offset):
+        pass
+
+    def annotate(self, ledger):
+        return ledger
+
+    def confirm(self, ledger):
+        return True
+
+
+def run(folder, source, greeted=False, **options):
+    settings = {"epsilon": 1, "label": "y", "features": raw(3), "batch_size": 10} | options
+    status = DaemonStatus(ModelSpec(make_settings(**settings)))
+    with closing(Store(folder)) as store:
+        daemon = Daemon(store, status, [], source, Stop(SYSTEM_CLOCK), SYSTEM_CLOCK)
+        if greeted:
+            daemon.learner.apply(Update(0, -1, 0))
+        daemon.run(memory_pipeline(daemon.learner))
+    return daemon.learner.state
+
+
+@pytest.mark.parametrize(("pause", "steps"), [("idle", 2), ("held", 1)])
+def test_only_a_quiet_source_has_its_batch_cut_short(tmp_path, pause, steps):
+    assert run(tmp_path, Script(4, pause, pause, 6), flush_after=1e-9).step == steps
+
+
+def test_a_move_to_or_from_workers_takes_a_new_id(tmp_path):
+    modes = [None, None, "updates", "updates", None]
+    ids = [run(tmp_path, Script(10), updates_topic=mode).id for mode in modes]
+    assert ids[0] == ids[1] != ids[2] == ids[3] != ids[4] != ids[0]
+
+
+def test_a_learner_that_has_answered_a_worker_keeps_its_budget(tmp_path):
+    run(tmp_path, Script(), greeted=True, epsilon=8, updates_topic="updates")
+    with pytest.raises(PrivacyError, match="epsilon"):
+        run(tmp_path, Script(), epsilon=0.1, updates_topic="updates")
+
+
+def test_an_entry_is_kept_until_its_source_changes_it(tmp_path):
+    files = {"input/": FileEntry(Framing("csv", None, None, False), b"key", b"digest")}
+    for changes in {"files": files, "kafka": KafkaEntry(workers="g")}, {"kafka": KafkaEntry()}:
+        source = Script(10)
+        source.annotate = partial(replace, **changes)
+        run(tmp_path, source)
+    stored = read_checkpoint(tmp_path).ledger
+    assert stored.files == files and not stored.kafka.workers

@@ -1,0 +1,106 @@
+"""What a release wrote must open, whole, in every later one. Never rewrite these fixtures."""
+
+import json
+import pickle
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from streamdp import Model
+from tests.harness import accuracy
+from tests.support import files_in, jsonl, streamdp, train
+
+FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
+FLAGS = ["--epsilon", 8, "--label", "y", "--classes", "low,mid,high", "--ignore", "note"]
+FLAGS += ["--person", "who", "--max-per-person", 1]
+# Of format 2 too, with what the other lacks: every kind of field, pairs, periods and event ids.
+EVENTS = FORMATS[0].parent / "release-1.1.0"
+EVENT_FLAGS = ["--epsilon", 20, "--label", "y", "--event-id", "id", "--event-window", 50_000]
+EVENT_FLAGS += ["--person", "who", "--max-per-person", 1, "--per", "30d"]
+
+
+def visits(people):
+    """Made-up records. Each fixture's state has read those of the people 0 to 2,999."""
+    for i in people:
+        kelvin = 280 + i * 37 % 300 / 10
+        record = {"who": i, "kelvin": kelvin, "ward": {"name": ["icu", "er"][i % 2]}, "note": "-"}
+        yield record | {"y": ["low", "mid", "high"][int(kelvin - 280) // 10]}
+
+
+def orders(numbers):
+    """Made-up events. The state in EVENTS has read the first 24,000."""
+    for i in numbers:
+        draw = random.Random(i).random
+        hour, size, web, urgent = int(24 * draw()), draw() - 0.5, draw() < 0.5, draw() < 0.3
+        record = {"id": f"e{i}", "who": i, "at": f"2025-03-{1 + i % 28:02}T{hour:02}:15:00Z"}
+        record |= {"size": round(size, 3), "via": {"channel": "web" if web else "shop"}}
+        record |= {"tags": ["new", "vip"][: 1 + i % 2], "note": "please send it " + "now" * urgent}
+        record["note"] += " thanks"
+        yield record | {"y": int(4 * urgent + 2 * (hour < 6) + 8 * size * (2 * web - 1) > 1.5)}
+
+
+def test_there_are_fixtures():
+    assert FORMATS
+
+
+@pytest.mark.parametrize("folder", [*FORMATS, EVENTS], ids=lambda folder: folder.name)
+def test_a_model_gives_the_predictions_that_it_gave(folder):
+    model = Model.load(folder / "model.json")
+    for line in (folder / "predictions.jsonl").read_text().splitlines():
+        record, probabilities = json.loads(line)
+        assert model.predict_proba_one(record) == pytest.approx(probabilities, abs=1e-9)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_state_goes_on_with_its_model_its_position_and_its_people(folder, tmp_path):
+    state = ["--state", shutil.copytree(folder / "state", tmp_path / "state")]
+    stored = json.loads((folder / "state" / "model.json").read_text())
+    assert json.loads(streamdp("statement", *state, "--json").stdout)["unit"] == "person"
+    assert train(*FLAGS, *state, "--resume", stdin=jsonl(visits(range(3000)))) == stored
+
+    # If the counts were lost, these records would turn the model around.
+    wrong = [record | {"y": "high"} for record in visits(range(3000)) if record["y"] == "low"]
+    model = train(*FLAGS, *state, "--append", "again", stdin=jsonl(wrong))
+    assert Model.from_json(json.dumps(model)).predict_one({"kelvin": 283}) == "low"
+
+    model = train(*FLAGS, *state, "--resume", stdin=jsonl(visits(range(12_000))))
+    assert (model["id"], model["records"]) == (stored["id"], 12_000 + len(wrong))
+    assert Model.from_json(json.dumps(model)).predict_one({"kelvin": 307}) == "high"
+
+
+def test_a_state_of_events_goes_on_with_its_model_its_position_and_its_ids(tmp_path):
+    flags = [*EVENT_FLAGS, "--state", shutil.copytree(EVENTS / "state", tmp_path / "state")]
+    stored = json.loads((EVENTS / "state" / "model.json").read_text())
+    assert all(stored["encoder"][kind] for kind in ("times", "text", "tags", "categories", "pairs"))
+    model = train(*flags, "--resume", stdin=jsonl(orders(range(24_000))))
+    assert [model[key] for key in ("id", "weights")] == [stored["id"], stored["weights"]]
+
+    # Other people send them, so only the ids keep these records from turning the model around.
+    again = [x | {"who": f"new {x['who']}", "y": 1 - x["y"]} for x in orders(range(24_000))]
+    model = Model.from_json(json.dumps(train(*flags, "--append", "again", stdin=jsonl(again))))
+    assert accuracy(model, list(orders(range(24_000, 25_000)))) > 0.85
+
+
+def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_input(tmp_path):
+    folder = shutil.copytree(FORMATS[0] / "state", tmp_path / "state")
+    flags, before = [*FLAGS, "--state", folder, "--resume"], files_in(folder)
+    assert streamdp("run", *flags, "--epsilon", 1).returncode == 3
+    assert files_in(folder) == before
+
+    unchecked = streamdp("run", *flags, stdin=jsonl(visits(range(3100))))
+    assert unchecked.returncode == 0 and "cannot check" in unchecked.stderr
+    assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3
+
+
+def test_what_release_1_0_0_pickled_predicts_as_it_did_and_learns_on():
+    pickled = (FORMATS[0].parent / "release-1.0.0.pickle").read_bytes()
+    classifier, model, record, chances = pickle.loads(pickled)
+    assert classifier.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    assert model.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    classifier.epsilon = classifier.epsilon  # which is no change
+    for visit in visits(range(3000, 6000)):
+        classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
+    assert classifier.to_model().records > model.records
+    assert classifier.predict_one({"kelvin": 307}) == "high"
