@@ -7,7 +7,9 @@ It needs Java 17 and Maven, which fetches the jars that pom.xml names.
 import argparse
 import base64
 import contextlib
+import fcntl
 import hashlib
+import json
 import os
 import shutil
 import signal
@@ -17,9 +19,9 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 HOST = "127.0.0.1"
 USER = "alice"
@@ -27,7 +29,7 @@ PASSWORD = "correct-horse-battery"
 SECURE_LISTENERS = {"sasl": "SASL_PLAINTEXT", "sasltls": "SASL_SSL", "tls": "SSL", "mtls": "SSL"}
 
 POM = Path(__file__).with_name("pom.xml")
-JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+JAVA = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 START_SECONDS = 90
 
 
@@ -92,7 +94,7 @@ class Broker:
         self._ports = dict(zip(names, free_ports(len(names)), strict=True))
         self._process: subprocess.Popen[bytes] | None = None
         self._users_to_add = secure
-        self._protocol_to_add = not (cluster_id or profile)
+        self._groups_to_prepare = not (cluster_id or profile)
         self.address = self.listener("plain")
         self._format(cluster_id or new_cluster_id())
         self._properties = self._settings() | (self._security() if secure else {})
@@ -108,6 +110,10 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def listener(self, name: str) -> str:
         return f"{HOST}:{self._ports[name]}"
@@ -143,9 +149,9 @@ class Broker:
                 self.kill()
                 raise RuntimeError(f"the broker did not start:\n{log.read_text()[-4000:]}")
             time.sleep(0.1)
-        if self._protocol_to_add:
-            self._add_group_protocol()
-            self._protocol_to_add = False
+        if self._groups_to_prepare:
+            self._prepare_groups()
+            self._groups_to_prepare = False
         if self._users_to_add:
             self._add_scram_users()
             self._users_to_add = False
@@ -250,12 +256,19 @@ class Broker:
         parts = [(self.folder / name).read_text() for name in ("server.key", "server.pem")]
         (self.folder / "server.keystore").write_text("".join(parts))
 
-    def _add_group_protocol(self) -> None:
-        """That of KIP-848, which `kafka-storage format` switches on from Kafka 4."""
+    def _prepare_groups(self) -> None:
+        import confluent_kafka.admin
         from kafka import KafkaAdminClient
 
         with contextlib.closing(KafkaAdminClient(bootstrap_servers=self.address)) as client:
+            # The protocol of KIP-848, which `kafka-storage format` switches on from Kafka 4.
             client.update_features({"group.version": 1})
+        # Kafka makes its topic of offsets at the first question about a group, which then waits.
+        client = confluent_kafka.admin.AdminClient(
+            {"bootstrap.servers": self.address, "log_level": 0}
+        )
+        question = confluent_kafka.ConsumerGroupTopicPartitions("first")
+        client.list_consumer_group_offsets([question], request_timeout=30)["first"].result()
 
     def _add_scram_users(self) -> None:
         from confluent_kafka import admin
@@ -265,6 +278,50 @@ class Broker:
             strength = admin.ScramCredentialInfo(mechanism, 4096)
             user = admin.UserScramCredentialUpsertion(USER, strength, PASSWORD.encode())
             client.alter_user_scram_credentials([user])[USER].result(30)
+
+
+class SharedBroker(NamedTuple):
+    """A secure Broker that other tests are using too, so it cannot be stopped."""
+
+    folder: Path
+    listeners: dict[str, str]
+
+    @property
+    def address(self) -> str:
+        return self.listener("plain")
+
+    def listener(self, name: str) -> str:
+        return self.listeners[name]
+
+
+@contextlib.contextmanager
+def shared(meeting_place: Path) -> Iterator[SharedBroker]:
+    """One broker for several processes. The first to come starts it, and the last to go ends it."""
+    note = meeting_place / "broker.json"
+
+    @contextlib.contextmanager
+    def alone() -> Iterator[None]:
+        with (meeting_place / "broker.turn").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
+    with (meeting_place / "broker.users").open("w") as users:
+        with alone():
+            fcntl.flock(users, fcntl.LOCK_SH)
+            if not note.exists():
+                broker = Broker(secure=True).__enter__()
+                listeners = {name: broker.listener(name) for name in ("plain", *SECURE_LISTENERS)}
+                note.write_text(json.dumps([broker.pid, str(broker.folder), listeners]))
+            pid, folder, listeners = json.loads(note.read_text())
+        try:
+            yield SharedBroker(Path(folder), listeners)
+        finally:
+            with alone(), contextlib.suppress(BlockingIOError):
+                fcntl.flock(users, fcntl.LOCK_UN)
+                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while others use it
+                note.unlink()
+                os.kill(pid, signal.SIGKILL)
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write_properties(path: Path, properties: dict[str, str]) -> None:

@@ -1,47 +1,26 @@
+import gc
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
-from tests.broker import Broker, missing_tools
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy reads it when it is imported
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-EXACT = """
-[privacy]
-epsilon = {epsilon}
-delta = 0
-quality_share = 0
-[input]
-label = "y"
-[features]
-{features}
-[learning]
-batch_size = {batch_size}
-step_size = 1e-6
-momentum = 0
-averaging = "none"
-intercept = false
-"""
+from tests.broker import Broker, shared
+from tests.counting import EXACT
+from tests.kafka.pipeline import CLIENTS, Pipeline
+from tests.kafka.values.schema_registry import SchemaRegistry
+from tests.workers.fleet import Fleet
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """In parallel, the broker tests keep to two processes, and so to two brokers."""
-    for item in items:
-        if {"shared_broker", "program"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.slow)
-    on_broker = [item for item in items if "shared_broker" in item.fixturenames]
-    for item in on_broker:
-        group = (
-            "kafka"
-            if "kafka" in item.path.parts[-3:] and "clusters" not in item.path.parts
-            else "fleet"
-        )
-        item.add_marker(pytest.mark.xdist_group(group))
+def pytest_collection_finish():
+    """Tests make millions of records, and each collection would walk pandas and the rest again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def program():
     """The path of an outside program. Without it the test skips, or fails in CI."""
 
@@ -54,17 +33,54 @@ def program():
 
 
 @pytest.fixture(scope="session")
-def shared_broker():
-    if reason := missing_tools():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    with Broker(secure=True) as broker:
+def java(program):
+    program("java")
+    program("mvn")
+
+
+@pytest.fixture(scope="session")
+def shared_broker(java, program, tmp_path_factory):
+    program("openssl")
+    folder = tmp_path_factory.getbasetemp()
+    with shared(folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) as broker:
         yield broker
 
 
 @pytest.fixture
-def broker(shared_broker):
-    shared_broker.start()  # in case a test failed while it was stopped
-    return shared_broker
+def own_broker(java):
+    """For a test that stops its broker. Its pipeline or fleet then uses this one too."""
+    with Broker() as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(request):
+    own = "own_broker" in request.fixturenames
+    return request.getfixturevalue("own_broker" if own else "shared_broker")
+
+
+@pytest.fixture
+def pipeline(broker, tmp_path):
+    with closing(Pipeline(broker, tmp_path)) as pipeline:
+        yield pipeline
+
+
+@pytest.fixture
+def fleet(broker, tmp_path):
+    with closing(Fleet(broker, tmp_path)) as fleet:
+        yield fleet
+
+
+@pytest.fixture(params=CLIENTS)
+def each_client(request, pipeline):
+    pipeline.kafka_client = request.param
+    return request.param
+
+
+@pytest.fixture
+def registry():
+    with closing(SchemaRegistry()) as registry:
+        yield registry
 
 
 @pytest.fixture

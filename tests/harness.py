@@ -92,3 +92,9 @@ def accuracy(model, records):
 
 def raw(dimensions):
     return {f"x{i}": "raw" for i in range(dimensions)}
+
+
+def taught(model, records):
+    for record in records:
+        model.learn_one({key: value for key, value in record.items() if key != "y"}, record["y"])
+    return model

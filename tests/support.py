@@ -1,4 +1,4 @@
-"""Helpers for tests that drive real streamdp processes."""
+"""Helpers for tests that drive streamdp from outside: by its command line and over HTTP."""
 
 import json
 import os
@@ -11,9 +11,14 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 
+from tests import in_process
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
 STREAMDP = [sys.executable, "-m", "streamdp"]
 # docs/development.md says what it adds.
 FULL_SIZE = os.environ.get("STREAMDP_TEST_FULL_SIZE") == "1"
@@ -24,11 +29,10 @@ TEST_PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw
 PORTS = cycle(random.sample(range(20_000 + TEST_PROCESS % 16, 32_000, 16), 750))
 
 
-def streamdp(*args, stdin=b"", **options):
-    """Run a command to its end. Its output comes back as text."""
+def streamdp(*args, stdin=b"", env=(), cwd="."):
+    """Run a command to its end, in this process. `env` adds variables. The output is text."""
     data = stdin.encode() if isinstance(stdin, str) else stdin
-    done = subprocess.run([*STREAMDP, *map(str, args)], input=data, capture_output=True, **options)
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    done = in_process.run(list(map(str, args)), data, env, cwd)
     assert "a bug in streamdp" not in done.stderr and "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -42,6 +46,7 @@ def train(*args, **options):
 
 @contextmanager
 def running(*args, **options):
+    """A real process, which is killed at the end of the block."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*STREAMDP, *map(str, args)], bufsize=0, **pipes | options) as process:
         try:

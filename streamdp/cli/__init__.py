@@ -100,18 +100,23 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A slice of records is a few thousand short-lived tuples, which need no collecting.
     gc.set_threshold(20_000)
-    log.addHandler(_StandardError())
-    log.setLevel(logging.INFO)
-    warnings.showwarning = lambda message, *_: log.warning("%s", message)
+    log_to_standard_error()
     threading.excepthook = _thread_failed
-    status = _run()
+    status = execute(sys.argv[1:])
     gc.freeze()  # or else Python walks every object several times on its way out
     sys.exit(status)
 
 
-def _run() -> int:
+def log_to_standard_error() -> None:
+    log.addHandler(_StandardError())
+    log.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_: log.warning("%s", message)
+
+
+def execute(arguments: list[str]) -> int:
+    """Runs one command, logs its error if it has one, and gives the exit status."""
     try:
-        with streamdp.make_context("streamdp", sys.argv[1:]) as context:
+        with streamdp.make_context("streamdp", arguments) as context:
             streamdp.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as done:

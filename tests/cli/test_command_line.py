@@ -47,13 +47,13 @@ def test_bad_settings_get_one_line_and_status_2(tmp_path, flags, toml, said):
 
 def test_flags_beat_variables_which_beat_the_file(plain):
     def epsilon(*flags, **variables):
-        model = train(*plain()[:2], *flags, stdin=jsonl(sphere(5)), env=os.environ | variables)
+        model = train(*plain()[:2], *flags, stdin=jsonl(sphere(5)), env=variables)
         return model["privacy"]["epsilon"]
 
     assert epsilon(STREAMDP_SERVICE_PORT="9464") == 1
     assert epsilon(STREAMDP_EPSILON="2") == 2
     assert epsilon("--epsilon", 3, STREAMDP_EPSILON="2") == 3
-    misspelt = streamdp("run", *plain(), env=os.environ | {"STREAMDP_EPSILOM": "2"})
+    misspelt = streamdp("run", *plain(), env={"STREAMDP_EPSILOM": "2"})
     assert misspelt.returncode == 2 and "STREAMDP_EPSILON" in misspelt.stderr
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.daemon.days import lives_of
+from tests.daemon.scripted import lives_of
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 
+from tests.counting import uses
 from tests.support import (
     files_in,
     free_port,
@@ -24,11 +25,6 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.slow
-
-
-def uses(model, batch_size=10):
-    """How often a record {x_i: 1, y: 1} was used, for each i, when the noise is negligible."""
-    return np.array(model["weights"][0]) / (0.5e-6 / batch_size)
 
 
 def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, plain):

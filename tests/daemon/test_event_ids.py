@@ -8,8 +8,8 @@ import pytest
 
 from streamdp.privacy.events import EventIds, HeldIds
 from streamdp.state.store import Store
-from tests.daemon.days import PEOPLE, Days, TwoTopics
-from tests.daemon.test_crashes import uses
+from tests.counting import uses
+from tests.daemon.scripted import PEOPLE, Days, TwoTopics
 from tests.support import files_in, jsonl, streamdp, train
 
 IDS = ["--event-id", "event"]

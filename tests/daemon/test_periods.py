@@ -13,10 +13,10 @@ from streamdp import PrivacyError, SettingsError
 from streamdp.config import make_settings
 from streamdp.privacy.plan import Plan
 from streamdp.schema.spec import ModelSpec
-from tests.daemon.days import DAY, PEOPLE, Days, TwoTopics
-from tests.daemon.test_crashes import uses
-from tests.deploy.shipped import ROOT
+from tests.counting import uses
+from tests.daemon.scripted import DAY, PEOPLE, Days, TwoTopics
 from tests.support import (
+    ROOT,
     files_in,
     free_port,
     http,

@@ -17,8 +17,8 @@ from streamdp.sources.rejections import SUMMARY_SECONDS, RejectionLog
 from streamdp.state.store import Store
 from streamdp.training.rounds import ROUND_SECONDS
 from streamdp.workers.status import WorkerStatus
+from tests.daemon.scripted import Script
 from tests.harness import Run, raw
-from tests.state.test_recovery import Script
 from tests.support import sphere
 
 

@@ -2,11 +2,11 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import yaml
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
 DASHBOARD = ROOT / "deploy/grafana/streamdp.json"
 PROMETHEUS = ROOT / "docker/prometheus.yml"

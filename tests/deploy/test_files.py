@@ -1,6 +1,5 @@
 """What can be checked without a container engine, a cluster or a running systemd."""
 
-import os
 import re
 import shutil
 import sys
@@ -32,7 +31,7 @@ def check_settings(arguments, variables):
         )
         return
     assert command in ("run", "worker")
-    done = streamdp("check", *flags, "--records", 0, env=os.environ | variables)
+    done = streamdp("check", *flags, "--records", 0, env=variables)
     assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr
 
 

@@ -3,6 +3,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamdp.formats.base import Rejection, Rows
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.raw import RawField
@@ -13,6 +15,13 @@ from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import Ledger
 
 LAYOUT = Layout((RawField("age"), HashedField("city", 8)), label="y", list_unknown=True)
+ODD_TEXTS = [
+    *["", " ", "NA", " ?", "nan", "-NaN", "null", "true", "Yes", "x", "é", "inf", "-Infinity"],
+    *["0", "1", "1.0", " 1 ", "-0", "01", "+1", ".5", "5.", "1e3", "1e999", "1_0", "9" * 25],
+    *["1,5", "1,234", "1.234", "1;2", "15%", "\\", "\\u0031", "[1]", "\t", "\r", "\ufeff1", "_"],
+    *["0," + "5" * 70, " " * 70 + "12:30", "$1,234", "2.545 €", "5 kg", "007", "a b c d", "a|b"],
+    *["2024-03-15", "1/2/2024", "13/2/2024 10:00", "2024-02-30", "9999-12-31", "x\x1f"],
+]
 
 
 def slots(rows: Rows) -> list[Any]:
@@ -65,3 +74,9 @@ def read_file(folder: Path, content: bytes, layout: Layout = LAYOUT, **options: 
     decoder = source.decoder()
     assert decoder is not None
     return outcomes(decoder.decode(payloads, layout))
+
+
+def items_by_slot(rows, index):
+    counts = np.nan_to_num(rows.cells[:, index]).astype(int)
+    assert counts.sum() == len(rows.items[index])
+    return [part.tolist() for part in np.split(rows.items[index], counts.cumsum()[:-1])]

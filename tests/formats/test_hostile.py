@@ -30,8 +30,7 @@ from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import ShapeProbe
 from streamdp.sources.base import Chunk
 from streamdp.values.notation import notation_for
-from tests.formats.helpers import drain, open_file, slots
-from tests.formats.test_properties import ODD_TEXTS, items_by_slot
+from tests.formats.helpers import ODD_TEXTS, drain, items_by_slot, open_file, slots
 from tests.support import jsonl, train
 
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)

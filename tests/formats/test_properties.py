@@ -5,7 +5,6 @@ import math
 from dataclasses import replace
 from unittest import mock
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,18 +26,11 @@ from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import ShapeProbe
 from streamdp.sources.lines import LineSplitter
 from streamdp.values.notation import notation_for
-from tests.formats.helpers import outcomes, slots
+from tests.formats.helpers import ODD_TEXTS, items_by_slot, outcomes, slots
 
 seeded = settings(max_examples=400, derandomize=True, database=None, deadline=None)
 
 NAMES = ["a", "b", "c", "n.a", "n.0", "y"]
-ODD_TEXTS = [
-    *["", " ", "NA", " ?", "nan", "-NaN", "null", "true", "Yes", "x", "é", "inf", "-Infinity"],
-    *["0", "1", "1.0", " 1 ", "-0", "01", "+1", ".5", "5.", "1e3", "1e999", "1_0", "9" * 25],
-    *["1,5", "1,234", "1.234", "1;2", "15%", "\\", "\\u0031", "[1]", "\t", "\r", "\ufeff1", "_"],
-    *["0," + "5" * 70, " " * 70 + "12:30", "$1,234", "2.545 €", "5 kg", "007", "a b c d", "a|b"],
-    *["2024-03-15", "1/2/2024", "13/2/2024 10:00", "2024-02-30", "9999-12-31", "x\x1f"],
-]
 numbers = st.integers(-2, 2) | st.integers() | st.floats()
 scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
 keys = st.sampled_from(["a", "A", "b", "c", "n", "n.a", "y", "z", '"'])
@@ -195,12 +187,6 @@ def test_a_newline_inside_a_record_does_not_change_how_lines_end():
     splitter = LineSplitter()
     texts = splitter.feed(b'a,y\r"two\nlines",1\r3,0').texts + splitter.finish().texts
     assert texts == [b"a,y", b'"two lines",1', b"3,0"]
-
-
-def items_by_slot(rows, index):
-    counts = np.nan_to_num(rows.cells[:, index]).astype(int)
-    assert counts.sum() == len(rows.items[index])
-    return [part.tolist() for part in np.split(rows.items[index], counts.cumsum()[:-1])]
 
 
 @seeded

@@ -4,7 +4,7 @@ from confluent_kafka import admin
 from confluent_kafka.admin import AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
 from tests.broker import USER
-from tests.kafka.client.test_security import sasl
+from tests.kafka.client.logins import sasl
 from tests.support import wait_for
 
 

@@ -185,17 +185,17 @@ def test_a_topic_that_is_made_again_stops_it_until_that_very_topic_is_accepted(
     assert way_on(pipeline.run(*accept)) != accept
 
 
-def test_a_truncated_log_stops_it_until_that_truncation_is_accepted(pipeline, broker):
+def test_a_truncated_log_stops_it_until_that_truncation_is_accepted(pipeline, own_broker):
     pipeline.create()
     pipeline.produce(20)
-    (segment,) = (broker.folder / "data" / f"{pipeline.topic}-0").glob("*.log")
+    (segment,) = (own_broker.folder / "data" / f"{pipeline.topic}-0").glob("*.log")
     size = segment.stat().st_size
     pipeline.produce(30)
     daemon = pipeline.run()
     daemon.reach(50)
-    broker.kill()
+    own_broker.kill()
     os.truncate(segment, size)
-    broker.start()
+    own_broker.start()
     accept = way_on(daemon)
     assert "truncated" in daemon.log
 
@@ -284,7 +284,7 @@ def test_a_frozen_instance_publishes_nothing_that_its_successor_used(pipeline):
     assert pipeline.group_offsets() == {0: 50}
 
 
-def test_it_shows_an_outage_and_recovers_and_idle_is_healthy(pipeline, broker):
+def test_it_shows_an_outage_and_recovers_and_idle_is_healthy(pipeline, own_broker):
     pipeline.create()
     pipeline.produce(15)
     daemon = pipeline.run("--model-topic", pipeline.model_topic)
@@ -298,14 +298,14 @@ def test_it_shows_an_outage_and_recovers_and_idle_is_healthy(pipeline, broker):
         time.sleep(0.2)
     assert "warning" not in daemon.log
 
-    broker.stop()
+    own_broker.stop()
     daemon.until(lambda: daemon.metric("source_up") == 0)
     assert daemon.status()["phase"] == "paused"
     other.stop()  # within five seconds, though its last five records cannot be claimed
     assert json.loads((pipeline.folder / "other" / "model.json").read_text())["records"] == 10
     time.sleep(60 if FULL_SIZE else 0)
 
-    broker.start()
+    own_broker.start()
     pipeline.produce(15)
     model = daemon.reach(30)
     daemon.until(lambda: daemon.metric("source_up") == 1)

@@ -7,8 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.conftest import EXACT
-from tests.daemon.test_crashes import uses
+from tests.counting import EXACT, uses
 from tests.support import streamdp
 
 AXES, KILLS, EVENTS_PER_LIFE, PARTITIONS = 100, 10, 600, 3

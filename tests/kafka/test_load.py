@@ -37,7 +37,7 @@ def produce_until(pipeline, done):
 
 
 @pytest.mark.timeout(600)
-def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, broker):
+def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, own_broker):
     pipeline.create(PARTITIONS)
     seen, slowest_start = defaultdict(set), 0
 
@@ -59,7 +59,7 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, br
         daemon.until(lambda: served(daemon) >= 0, seconds=15)
         slowest_start = max(slowest_start, time.monotonic() - began)
         if restart_broker:
-            broker.restart()
+            own_broker.restart()
             before = served(daemon)
             daemon.until(lambda: served(daemon) > before)
         # Some kills land before the first new step, and most in the middle of things.

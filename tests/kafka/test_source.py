@@ -185,8 +185,10 @@ def test_a_model_that_its_topic_cannot_hold_is_an_error(pipeline):
         wait_for(lambda: models.publish(b"7" * 2000))
 
 
-def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, broker):
-    settings = make_settings(epsilon=1, servers=broker.address, model_topic=pipeline.model_topic)
+def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, own_broker):
+    settings = make_settings(
+        epsilon=1, servers=own_broker.address, model_topic=pipeline.model_topic
+    )
     models = ModelTopic(settings.kafka)
     status = DaemonStatus(ModelSpec(settings), model_topic_outage=lambda: models.outage)
 
@@ -195,10 +197,10 @@ def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, broker
         return metrics["streamdp_model_topic_failing"].samples[0].value
 
     assert not failing()
-    broker.stop()
+    own_broker.stop()
     models.publish(b"{}")
     wait_for(failing)
-    broker.start()
+    own_broker.start()
     wait_for(lambda: not failing())
     models.close()
     assert [message.value() for message in pipeline.published()] == [b"{}"]

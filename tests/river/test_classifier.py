@@ -13,7 +13,7 @@ from river import checks, datasets, evaluate, metrics
 
 from streamdp import DPClassifier, Model, PrivacyError, SettingsError
 from streamdp.river import classifier
-from tests.harness import raw
+from tests.harness import raw, taught
 from tests.support import jsonl, sphere, train
 
 PHISHING = dict.fromkeys(next(iter(datasets.Phishing()))[0], "raw")
@@ -24,12 +24,6 @@ CONFIGURATIONS = {
     "2013": {"epsilon": 1, "delta": 0, "batch_size": 7, "features": PHISHING},
     "many classes": {"epsilon": 200, "batch_size": 7, "classes": [False, True, *SEGMENTS]},
 }
-
-
-def taught(model, records):
-    for record in records:
-        model.learn_one({key: value for key, value in record.items() if key != "y"}, record["y"])
-    return model
 
 
 def without_zeros(example):

@@ -6,8 +6,7 @@ import pickle
 import pytest
 
 from streamdp import DPClassifier, PrivacyError, SettingsError, check_pipeline
-from tests.harness import raw
-from tests.river.test_classifier import taught
+from tests.harness import raw, taught
 from tests.support import sphere
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from streamdp import DPClassifier, PrivacyError
-from tests.daemon.test_crashes import uses
+from tests.counting import uses
 from tests.harness import raw
 
 EXACT = {"epsilon": 1e9, "delta": 0, "quality_share": 0, "features": raw(3), "batch_size": 10}

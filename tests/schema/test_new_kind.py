@@ -11,7 +11,7 @@ import streamdp as package
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.schema.layout import Layout
 from tests.schema.example_kind import SOURCE, PathField
-from tests.support import jsonl, streamdp, train
+from tests.support import jsonl, running
 
 
 def views(count, seed=0):
@@ -26,27 +26,21 @@ def test_one_file_and_its_listing_are_enough_to_learn_resume_and_score(tmp_path)
     (fields / "paths.py").write_text(SOURCE)
     listing = (fields / "__init__.py").read_text().replace(" import categ", " import paths, categ")
     (fields / "__init__.py").write_text(listing.replace(",\n)", ",\n    paths.PathField,\n)"))
-    flags = [
-        "--field",
-        "page=path",
-        "--epsilon",
-        2,
-        "--label",
-        "y",
-        "--seed",
-        1,
-        "--state",
-        "state",
-    ]
 
+    def of_the_copy(*args, stdin):
+        with running(*args, cwd=tmp_path) as process:
+            printed, log = process.communicate(stdin)
+        assert process.returncode == 0, log
+        return list(map(json.loads, printed.splitlines()))
+
+    run = "run", "--field", "page=path", "--epsilon", 2, "--label", "y", "--seed", 1, "--state", "s"
     table = "page,y\n" + "".join(f"{r['page']},{r['y']}\n" for r in views(6000))
-    train(*flags, stdin=table, cwd=tmp_path)
-    more = train(*flags, "--append", "more", stdin=jsonl(views(1000, seed=1)), cwd=tmp_path)
+    of_the_copy(*run, stdin=table.encode())
+    (more,) = of_the_copy(*run, "--append", "more", stdin=jsonl(views(1000, seed=1)))
     assert (more["records"], more["encoder"]["paths"]) == (7000, [{"name": "page"}])
-
     tried = [{"page": "/shop/new"}, {"page": "/help"}]
-    done = streamdp("predict", "--model", "state/model.json", stdin=jsonl(tried), cwd=tmp_path)
-    assert [json.loads(line)["prediction"] for line in done.stdout.splitlines()] == ["1", "0"]
+    answers = of_the_copy("predict", "--model", "s/model.json", stdin=jsonl(tried))
+    assert [answer["prediction"] for answer in answers] == ["1", "0"]
 
 
 @pytest.mark.parametrize("first", [7, True, 1.0, np.float32(1), -0.0, False, np.nan, np.inf])

@@ -3,11 +3,15 @@
 import pickle
 
 import pandas as pd
+from prometheus_client import CollectorRegistry, generate_latest
 
 from streamdp import codec
 from streamdp.formats.jsonl import JsonDecoder
+from streamdp.http.metrics import DaemonCollector
+from streamdp.http.status import DaemonStatus, Publication
 from streamdp.river.classifier import DPClassifier
 from streamdp.sources.base import Chunk
+from streamdp.statement.facts import make_statement
 from streamdp.training.lead import needs_leader
 from streamdp.training.tuning import uses_rounds
 from tests.harness import Run
@@ -85,3 +89,18 @@ def _deliver(run, batches):
     for update, spans in batches:
         run.learner.apply(update)
         yield codec.encode((update, spans))
+
+
+def every_step(records, options):
+    run = Run(JsonDecoder(), keep=True, **options).feed(jsonl(records).splitlines()).flush()
+    return list(everything_published(run))
+
+
+def everything_published(run):
+    for document in run.documents:
+        status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
+        registry = CollectorRegistry()
+        registry.register(DaemonCollector(status))
+        statement = make_statement(run.spec, status.publication.model, now=0)
+        yield document + generate_latest(registry) + codec.encode(statement)
+    yield codec.encode([run.updates, run.learner.state])

@@ -10,9 +10,9 @@ from streamdp.training import discovery, stages
 from tests.harness import Run
 from tests.sensitive import drivers
 from tests.sensitive.costs import Bill
+from tests.sensitive.drivers import every_step
 from tests.sensitive.pairs import BANDS, FIELDS, Scene, record
 from tests.sensitive.tape import Tape
-from tests.sensitive.test_neighbours import every_step
 from tests.support import FULL_SIZE, jsonl
 
 MEGABYTE = " ".join(f"w{i:x}" for i in range(165_000))[:1_000_000]

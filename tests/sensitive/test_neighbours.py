@@ -7,18 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from prometheus_client import CollectorRegistry, generate_latest
 
-from streamdp import codec
 from streamdp.formats.jsonl import JsonDecoder
-from streamdp.http.metrics import DaemonCollector
-from streamdp.http.status import DaemonStatus, Publication
 from streamdp.privacy.clipping import GRID
-from streamdp.statement.facts import make_statement
 from streamdp.training import discovery
 from tests.harness import Run, raw
 from tests.sensitive import drivers
 from tests.sensitive.costs import Bill
+from tests.sensitive.drivers import every_step, everything_published
 from tests.sensitive.pairs import kind_of
 from tests.sensitive.tape import Tape
 from tests.support import jsonl, sphere
@@ -65,16 +61,6 @@ def patients(count):
         age, ward = rng.normal(50, 12), str(rng.choice(["icu", "er", "day"]))
         vitals = {"pulse": rng.lognormal(4, 0.3)}
         yield {"id": i, "age": age, "ward": ward, "vitals": vitals, "y": int(age > 55)}
-
-
-def everything_published(run):
-    for document in run.documents:
-        status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
-        registry = CollectorRegistry()
-        registry.register(DaemonCollector(status))
-        statement = make_statement(run.spec, status.publication.model, now=0)
-        yield document + generate_latest(registry) + codec.encode(statement)
-    yield codec.encode([run.updates, run.learner.state])
 
 
 ODD_RECORDS = [
@@ -139,11 +125,6 @@ def interacting(count):
         body = {"height": 170 + 9 * height, "weight": 70 + 9 * height + 4 * build}
         body["build"] = "slight" if build < 0 else "sturdy"
         yield {"id": i, "dose": dose, "age": 50 + 12 * age, **body, "y": int(dose * age > 0)}
-
-
-def every_step(records, options):
-    run = Run(JsonDecoder(), keep=True, **options).feed(jsonl(records).splitlines()).flush()
-    return list(everything_published(run))
 
 
 OUTLIER = {"dose": 1e308, "age": -1e12, "height": "Jane Roe", "build": "Jane Roe", "y": 1}

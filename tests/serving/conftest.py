@@ -1,6 +1,5 @@
 import pytest
 
-from tests.kafka.conftest import pipeline, registry  # noqa: F401
 from tests.kafka.pipeline import Daemon
 
 

@@ -1,7 +1,6 @@
 """Answers are the same by every way of asking; and `threshold`, `keep` and frames."""
 
 import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -128,7 +127,7 @@ def test_csv_cells_are_kept_as_text_and_settings_come_from_anywhere(tmp_path):
     (tmp_path / "s.toml").write_text(f'[scoring]\nmodel = "{path}"\nkeep = ["order_id"]\n')
     table = 'Order ID,a,b,c,d,e,kind\n007,1,1,1,1,1,k0\n"x,y",1,1,1,1,1,k1\n8,1\n'
     flags = ["predict", "--config", tmp_path / "s.toml"]
-    done = streamdp(*flags, stdin=table, env=os.environ | {"STREAMDP_THRESHOLD": "0"})
+    done = streamdp(*flags, stdin=table, env={"STREAMDP_THRESHOLD": "0"})
     answers = list(map(json.loads, done.stdout.splitlines()))
     assert [answer["order_id"] for answer in answers] == ["007", "x,y", None]
     assert [answer.get("prediction") for answer in answers] == ["1", "1", None]

@@ -127,7 +127,7 @@ def test_a_login_is_sent_to_its_own_url_alone_and_is_never_shown():
     ],
 )
 def test_a_first_model_that_cannot_be_used_ends_the_start(flags, cause):
-    done = streamdp("serve", "--listen", free_port(), *flags, timeout=60)
+    done = streamdp("serve", "--listen", free_port(), *flags)
     assert done.returncode == 2 and cause in done.stderr
 
 

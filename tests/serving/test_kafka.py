@@ -13,7 +13,7 @@ import pytest
 from streamdp import Model
 from streamdp.kafka.reader import TURN_RECORDS
 from tests.broker import PASSWORD
-from tests.kafka.client.test_security import sasl, tls
+from tests.kafka.client.logins import sasl, tls
 from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.serving.models import Load, assert_agrees, model, predicted, publish, reach_step, records
 from tests.support import http, wait_for
@@ -71,7 +71,7 @@ def began(scorer):
 
 
 def test_nothing_is_dropped_through_model_swaps_and_a_broker_restart(
-    pipeline, serve, outputs, tmp_path
+    own_broker, pipeline, serve, outputs, tmp_path
 ):
     models, some, scored = pipeline.model_topic, records(300), outputs(2)
     pipeline.create(2)
@@ -96,11 +96,11 @@ def test_nothing_is_dropped_through_model_swaps_and_a_broker_restart(
         scorer.until(lambda: scorer.metric("scorer_bad_models_total") == 1)
         swap(3)
         send(pipeline, pipeline.topic, keyed(some[100:200]))
-        pipeline.broker.stop()
+        own_broker.stop()
         scorer.until(
             lambda: not (scorer.status()["source"]["up"] or scorer.status()["topic"]["up"])
         )
-        pipeline.broker.start()
+        own_broker.start()
         swap(4)
         send(pipeline, pipeline.topic, keyed(some[200:]))
         scorer.until(lambda: len(scored.keys()) == 300)

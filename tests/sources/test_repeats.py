@@ -9,9 +9,8 @@ import signal
 
 import pytest
 
-from tests.daemon.test_crashes import uses
-from tests.state.test_released_formats import FORMATS
-from tests.support import files_in, jsonl, running, sphere, streamdp, train
+from tests.counting import uses
+from tests.support import FIXTURES, files_in, jsonl, running, sphere, streamdp, train
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +21,7 @@ EXPORTS = {
     "newest first": (OLD + NEW)[::-1],
     "a sliding window": OLD[-250:] + NEW,
 }
-CSV_STATE = FORMATS[0].parent / "release-1.1.0-csv"
+CSV_STATE = FIXTURES / "release-1.1.0-csv"
 
 
 @pytest.fixture

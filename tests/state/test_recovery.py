@@ -10,46 +10,14 @@ from streamdp import PrivacyError
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings
 from streamdp.daemon.loop import Daemon, Stop
-from streamdp.formats.mappings import MappingDecoder
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import memory_pipeline
 from streamdp.schema.messages import Update
 from streamdp.schema.spec import ModelSpec
-from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry
 from streamdp.state.store import Store, read_checkpoint
+from tests.daemon.scripted import Script
 from tests.harness import raw
-from tests.support import sphere
-
-
-class Script:
-    """Each step is a number of records, or "held" or "idle" for a poll that gives none."""
-
-    def __init__(self, *steps):
-        self._steps, self._offset, self.health, self.ended = list(steps), 0, Health(), False
-
-    def start(self, confirmed, unconfirmed):
-        return Start({})
-
-    def decoder(self):
-        return MappingDecoder()
-
-    def poll(self, timeout):
-        step = self._steps.pop(0) if self._steps else "idle"
-        self.ended, self.health.held_up = not self._steps, step == "held"
-        if isinstance(step, str):
-            return []
-        self._offset += step
-        return [Chunk("t:0", sphere(step), range(self._offset - step, self._offset))]
-
-    def note_used(self, stream, offset):
-        pass
-
-    def annotate(self, ledger):
-        return ledger
-
-    def confirm(self, ledger):
-        return True
 
 
 def run(folder, source, greeted=False, **options):

@@ -3,10 +3,17 @@
 import json
 import signal
 from collections import defaultdict
+from contextlib import contextmanager
 from itertools import pairwise
 
 import confluent_kafka as rdkafka
 
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.config import make_settings, read_toml
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.rejections import RejectionLog
+from streamdp.workers import worker
+from streamdp.workers.status import WorkerStatus
 from tests.kafka.pipeline import Daemon, Pipeline
 from tests.support import http, wait_for
 
@@ -103,3 +110,25 @@ def freeze(daemon):
 
 def thaw(daemon):
     daemon.process.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def working(fleet):
+    """A worker on a thread of this process."""
+    settings = make_settings(
+        read_toml(fleet.folder / "streamdp.toml"),
+        servers=fleet.broker.address,
+        topics=[fleet.topic],
+        group=fleet.group,
+        model_topic=fleet.model_topic,
+        updates_topic=fleet.updates_topic,
+        from_beginning=True,
+        kafka_client=fleet.kafka_client,
+    )
+    status = WorkerStatus(SYSTEM_CLOCK)
+    background = worker.Worker(ModelSpec(settings), status, RejectionLog(), SYSTEM_CLOCK).background
+    background.start()
+    try:
+        yield background
+    finally:
+        background.stop(patience=5)

@@ -1,43 +1,15 @@
 """A worker in this process, interrupted at the worst moments."""
 
-from contextlib import contextmanager
-
 import pytest
 
-from streamdp.clock import SYSTEM_CLOCK
-from streamdp.config import make_settings, read_toml
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import Member
 from streamdp.kafka.client.refusals import Rebalance
 from streamdp.kafka.topics.journal import Journal
 from streamdp.pipeline import WorkerPipeline
-from streamdp.schema.spec import ModelSpec
-from streamdp.sources.rejections import RejectionLog
 from streamdp.workers import worker
 from streamdp.workers.link import Link
-from streamdp.workers.status import WorkerStatus
-from tests.workers.fleet import account
-
-
-@contextmanager
-def working(fleet):
-    settings = make_settings(
-        read_toml(fleet.folder / "streamdp.toml"),
-        servers=fleet.broker.address,
-        topics=[fleet.topic],
-        group=fleet.group,
-        model_topic=fleet.model_topic,
-        updates_topic=fleet.updates_topic,
-        from_beginning=True,
-        kafka_client=fleet.kafka_client,
-    )
-    status = WorkerStatus(SYSTEM_CLOCK)
-    background = worker.Worker(ModelSpec(settings), status, RejectionLog(), SYSTEM_CLOCK).background
-    background.start()
-    try:
-        yield background
-    finally:
-        background.stop(patience=5)
+from tests.workers.fleet import account, working
 
 
 def doubt_the_third_claim(monkeypatch, landed, membership_ends):

@@ -122,7 +122,7 @@ def test_a_worker_with_other_settings_refuses_to_start(fleet):
 def test_a_worker_refuses_a_scorers_offsets(fleet):
     fleet.create()
     fleet.produce(10)
-    fleet.learner().reach(0)  # by when the broker's groups are ready
+    fleet.learner().reach(0)
     flags = ["--kafka", fleet.broker.address, "--model-topic", f"{fleet.topic}-none"]
     flags += ["--topic", fleet.topic, "--output-topic", f"{fleet.topic}-scores"]
     with running("serve", *flags, "--group", fleet.group):

@@ -15,8 +15,7 @@ from streamdp.sources.ledger import Ledger
 from tests.kafka.pipeline import CLIENTS
 from tests.kafka.rights import Rights
 from tests.support import wait_for
-from tests.workers.fleet import account
-from tests.workers.test_claims import working
+from tests.workers.fleet import account, working
 
 # Kafka itself keeps a classic consumer out of a group of kafka-python's.
 STRANGERS = [("kafka-python", "consumer"), ("confluent", "consumer"), ("confluent", "classic")]

@@ -47,8 +47,6 @@ def two(pipeline, client):
 
 @pytest.fixture
 def member(pipeline, client, two, stack):
-    patiently(lambda: client.commits(pipeline.group), 30)  # by when the broker's groups are ready
-
     def make(role="workers", instance=None):
         made = client.member(Place(pipeline.group, [pipeline.topic], role, instance))
         stack.callback(made.leave)

@@ -7,23 +7,11 @@ import pytest
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import check
 from tests.broker import PASSWORD, USER
+from tests.kafka.client.logins import sasl, tls
 from tests.kafka.client.token_endpoint import CLIENT_ID, CLIENT_SECRET, TokenEndpoint
 from tests.support import files_in, free_port
 
 JAAS = "org.apache.kafka.common.security.scram.ScramLoginModule required"
-
-
-def sasl(mechanism, protocol="SASL_PLAINTEXT", password=PASSWORD):
-    return {
-        "security.protocol": protocol,
-        "sasl.mechanism": mechanism,
-        "sasl.username": USER,
-        "sasl.password": password,
-    }
-
-
-def tls(broker):
-    return {"security.protocol": "SSL", "ssl.ca.location": str(broker.folder / "ca.pem")}
 
 
 def sample(pipeline, servers, properties=None, **more):

@@ -13,7 +13,7 @@ from tests.kafka.pipeline import DAEMON_CLIENTS, choose
 from tests.support import wait_for
 from tests.workers.fleet import Fleet, account
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("three-brokers"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

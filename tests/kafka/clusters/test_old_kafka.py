@@ -12,7 +12,6 @@ from tests.workers.fleet import Fleet, account
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.xdist_group("kafka-3.7"),
     pytest.mark.skipif(not FULL_SIZE, reason="needs STREAMDP_TEST_FULL_SIZE=1"),
 ]
 

@@ -18,8 +18,8 @@ from streamdp.schema.fields.times import TimeField
 from streamdp.schema.layout import Layout
 from streamdp.sources.base import Chunk
 from streamdp.values.notation import notation_for
+from tests.kafka.values.decoding import decode, preparer
 from tests.kafka.values.schema_registry import avro, framed, record_schema
-from tests.kafka.values.test_decoder import decode, preparer
 
 CONNECT, TIME = "org.apache.kafka.connect.data.", "io.debezium.time."
 DECIMAL, VARIABLE = f"{CONNECT}Decimal", "io.debezium.data.VariableScaleDecimal"

@@ -9,7 +9,6 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from streamdp.errors import SettingsError
 from streamdp.formats import reasons
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client.config import client_config
 from streamdp.kafka.values import decoder as values
 from streamdp.kafka.values.avro import NOT_AVRO
 from streamdp.kafka.values.registry import INVALID_SCHEMA, UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
@@ -19,31 +18,11 @@ from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import TimeField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.layout import Layout
-from streamdp.settings import InputSettings, KafkaSettings, Settings
+from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk
 from streamdp.values.notation import notation_for
+from tests.kafka.values.decoding import GOOD, LAYOUT, ROW, decode, long, preparer
 from tests.kafka.values.schema_registry import SchemaRegistry, avro, framed, guid, record_schema
-
-LAYOUT = Layout((RawField("x"),), label="y")
-ROW = record_schema("Row", x=["null", "double"], y="int")
-GOOD = framed(1, avro(ROW, {"x": 2.0, "y": 1}))
-
-
-def preparer(url=None, format="auto", **more):
-    kafka = KafkaSettings(servers="127.0.0.1", schema_registry=url, **more)
-    settings = Settings(input=InputSettings(format=format), kafka=kafka)
-    return values.Preparer(settings, client_config(kafka).registry)
-
-
-def decode(prepare, *payloads, layout=LAYOUT):
-    """For each payload, its x or its rejection."""
-    chunk = prepare.prepare(Chunk("t:0", payloads, range(len(payloads))))
-    rows = values.ValueDecoder().decode(chunk.payloads, layout)
-    return [rows.rejections.get(slot, cells[0]) for slot, cells in enumerate(rows.cells.tolist())]
-
-
-def long(number):
-    return avro("long", number)
 
 
 def test_each_value_is_read_alone_whatever_its_neighbours_are(registry):

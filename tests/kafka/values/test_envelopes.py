@@ -29,8 +29,8 @@ from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
 from streamdp.training.quality import summarise
+from tests.kafka.values.decoding import GOOD, ROW, decode, long, preparer
 from tests.kafka.values.schema_registry import avro, framed, record_schema
-from tests.kafka.values.test_decoder import GOOD, ROW, decode, long, preparer
 
 GOOD_ROW = {"x": 1, "y": 0}
 OLD_KEY = [("__debezium.oldkey", b'{"id": 1}')]

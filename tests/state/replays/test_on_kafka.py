@@ -63,7 +63,7 @@ def test_a_workers_last_sum_is_remembered_through_a_run_on_another_topic(fleet, 
     assert fleet.learn(20, *both, "--group", f"{fleet.group}-new")["offsets"][f"{other}:0"] == 20
 
 
-def test_a_file_does_not_publish_what_kafka_never_acknowledged(fleet):
+def test_a_file_does_not_publish_what_kafka_never_acknowledged(fleet, own_broker):
     fleet.create()
     fleet.produce(10)
     fleet.learn(10)

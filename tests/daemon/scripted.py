@@ -13,6 +13,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.rejections import RejectionLog
 from streamdp.state.store import Store
+from tests.support import sphere
 
 DAY = 86_400
 PEOPLE = {"person": "id", "max_per_person": 2, "per": "1d"}
@@ -100,3 +101,33 @@ def lives_of(config, state):
         return models
 
     return run
+
+
+class Script:
+    """Each step is a number of records, or "held" or "idle" for a poll that gives none."""
+
+    def __init__(self, *steps):
+        self._steps, self._offset, self.health, self.ended = list(steps), 0, Health(), False
+
+    def start(self, confirmed, unconfirmed):
+        return Start({})
+
+    def decoder(self):
+        return MappingDecoder()
+
+    def poll(self, timeout):
+        step = self._steps.pop(0) if self._steps else "idle"
+        self.ended, self.health.held_up = not self._steps, step == "held"
+        if isinstance(step, str):
+            return []
+        self._offset += step
+        return [Chunk("t:0", sphere(step), range(self._offset - step, self._offset))]
+
+    def note_used(self, stream, offset):
+        pass
+
+    def annotate(self, ledger):
+        return ledger
+
+    def confirm(self, ledger):
+        return True

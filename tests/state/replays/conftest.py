@@ -1,3 +1,0 @@
-from tests.workers.conftest import fleet
-
-__all__ = ["fleet"]
