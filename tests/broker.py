@@ -257,18 +257,18 @@ class Broker:
         (self.folder / "server.keystore").write_text("".join(parts))
 
     def _prepare_groups(self) -> None:
-        import confluent_kafka.admin
-        from kafka import KafkaAdminClient
+        from kafka import KafkaAdminClient, errors
 
         with contextlib.closing(KafkaAdminClient(bootstrap_servers=self.address)) as client:
             # The protocol of KIP-848, which `kafka-storage format` switches on from Kafka 4.
             client.update_features({"group.version": 1})
-        # Kafka makes its topic of offsets at the first question about a group, which then waits.
-        client = confluent_kafka.admin.AdminClient(
-            {"bootstrap.servers": self.address, "log_level": 0}
-        )
-        question = confluent_kafka.ConsumerGroupTopicPartitions("first")
-        client.list_consumer_group_offsets([question], request_timeout=30)["first"].result()
+            # Kafka makes its topic of offsets at the first question about a group, and refuses it.
+            for _ in range(10 * START_SECONDS):
+                with contextlib.suppress(errors.RetriableError):
+                    client.list_group_offsets("first")
+                    return
+                time.sleep(0.1)
+        raise RuntimeError("the broker's group coordinator did not start")
 
     def _add_scram_users(self) -> None:
         from confluent_kafka import admin
