@@ -30,7 +30,7 @@ from streamdp.training.names import room_for_fields
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
 _LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # and how each is declared
 
 
@@ -41,7 +41,7 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
     learner = Learner(spec := ModelSpec(settings))
     log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
     if settings.features:
-        _tell_memory(spec, learner.encoding)
+        _log_memory(spec, learner.encoding)
     if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
         return
 
@@ -61,7 +61,7 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
     for chunk in chunks:
         part = chunk._replace(payloads=chunk.payloads[:count])
         count -= len(part.payloads)
-        found, routine = _try(learner, decoder, part, rejections)
+        found, routine = _try_records(learner, decoder, part, rejections)
         classes |= found
         payloads += [each for slot, each in enumerate(part.payloads) if slot not in routine]
     rejections.summarise()
@@ -73,7 +73,7 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
     _conclude(rejections, lacks_a_class=not classes >= set(range(len(spec.classes))))
 
 
-def _try(
+def _try_records(
     learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog
 ) -> tuple[set[int], set[int]]:
     """Returns the classes that occur, and the slots that are passed over as routine."""
@@ -95,15 +95,15 @@ def _show_fields(spec: ModelSpec, sample: Sample) -> None:
     if rows := list(sample.rows()):
         log.info("the fields, as far as this sample tells:\n%s", as_text(rows))
     if discovered := [row for row in rows if row.discovered]:
-        _tell_memory(spec, _largest_encoding(spec, discovered))
+        _log_memory(spec, _largest_encoding(spec, discovered))
     if sample.has_rare_names:
         log.info("a name that fewer than %d of the records hold is not shown", LEAST_HOLDERS)
     if sample.names:
         warn_of_absent(spec.settings.input.ignore, sample.names)
 
 
-def _tell_memory(spec: ModelSpec, encoding: Encoding) -> None:
-    log.info("%s", memory.in_a_sentence(spec, encoding, stored=bool(spec.settings.service.state)))
+def _log_memory(spec: ModelSpec, encoding: Encoding) -> None:
+    log.info("%s", memory.describe(spec, encoding, stored=bool(spec.settings.service.state)))
 
 
 def _largest_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
@@ -139,7 +139,7 @@ def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder |
         log.info("Kafka answers, and the topics exist")
         return found
     chunks: list[Chunk] = []
-    deadline = SYSTEM_CLOCK.monotonic() + PATIENCE_SECONDS
+    deadline = SYSTEM_CLOCK.monotonic() + TIMEOUT_SECONDS
     with closing(open_file(settings, path)) as source:
         while not source.ended and sum(len(chunk.payloads) for chunk in chunks) < count:
             if SYSTEM_CLOCK.monotonic() > deadline:

@@ -28,8 +28,8 @@ from streamdp.values.dates import DAY, SPREADSHEET_1970
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar
 
-NOTABLE = 0.02  # of a field's values
-LEAST_TO_JUDGE = 20  # values
+NOTABLE_SHARE = 0.02  # of a field's values
+MIN_VALUES = 20  # values
 
 
 class FieldRow(NamedTuple):
@@ -71,7 +71,7 @@ class Sample:
     def rows(self) -> Iterator[FieldRow]:
         settings, key = self._spec.settings, self._bare.key
         for name, fields in self._declared.items():
-            yield FieldRow(name, f"{meaning(fields)}, as declared", self._judge(name, fields)[1])
+            yield FieldRow(name, f"{meaning(fields)}, as declared", self._assess(name, fields)[1])
         roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
         roles[settings.privacy.event_id] = "the event id"
         by_key = {key(name): role for name, role in roles.items() if name}
@@ -82,7 +82,7 @@ class Sample:
             elif settings.features or unused.ignores(name):
                 yield FieldRow(name, "not used", [])
             else:
-                yield FieldRow(name, *self._judge(name, ()), discovered=True)
+                yield FieldRow(name, *self._assess(name, ()), discovered=True)
 
     @cached_property
     def _cells(self) -> dict[str, Array]:
@@ -94,7 +94,7 @@ class Sample:
         )
         return dict(zip(names, np.split(rows.cells.T, len(names)), strict=True))
 
-    def _judge(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
+    def _assess(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
         numbers, shapes, hashes, units = (cells[cells == cells] for cells in self._cells[name])
         counts = np.bincount(shapes.astype(np.int64), minlength=len(Shape)).astype(np.float64)
         plain = len(numbers) - counts[Shape.PADDED] - counts[Shape.DECIMAL_COMMA]
@@ -102,9 +102,9 @@ class Sample:
         if not profile.present:
             return "unknown", ["no sampled record has a value in it"]
         doubts = list(_doubts(profile, len(np.unique(units)), declared))
-        if len(hashes) >= LEAST_TO_JUDGE and hashes.min() == hashes.max():
+        if len(hashes) >= MIN_VALUES and hashes.min() == hashes.max():
             doubts.append("it has one value throughout")
-        if not declared and len(numbers) >= LEAST_TO_JUDGE and _may_be_serial_dates(numbers):
+        if not declared and len(numbers) >= MIN_VALUES and _may_be_serial_dates(numbers):
             doubts.append("if these are a spreadsheet's dates, declare a datetime with --field")
         if profile.present < len(self._payloads) / 2:
             doubts.append("most records lack it")
@@ -112,7 +112,7 @@ class Sample:
 
 
 def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
-    kind, repeats = profile.kind, _repeats(hashes)
+    kind, repeats = profile.kind, _collision_rate(hashes)
     if kind == "number" and len(numbers := numbers[np.isfinite(numbers)]):
         if time_scale(numbers):
             return "a time"
@@ -121,7 +121,7 @@ def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
         whole = (numbers % 1 == 0).all() and is_plain(numbers).mean() < 0.5
         if whole and repeats * spread > codes.SPARSE:
             return "a number and a category"
-    if kind == "category" and len(hashes) >= LEAST_TO_JUDGE:
+    if kind == "category" and len(hashes) >= MIN_VALUES:
         if profile.has_phrases and repeats < identifiers.ID_REPEATS:
             return "text"
         if repeats < identifiers.CATEGORY_REPEATS:
@@ -135,14 +135,14 @@ def _may_be_serial_dates(numbers: Array) -> bool:
     return bool(first < numbers.min() and numbers.max() < last)
 
 
-def _repeats(hashes: Array) -> float:
+def _collision_rate(hashes: Array) -> float:
     """The chance that two records hold the same value."""
     counts = np.unique(hashes, return_counts=True)[1]
     return float(counts @ (counts - 1) / max(1, len(hashes) * (len(hashes) - 1)))
 
 
 def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator[str]:
-    notable, dates = NOTABLE * profile.present, profile.dates.sum(axis=0)
+    notable, dates = NOTABLE_SHARE * profile.present, profile.dates.sum(axis=0)
     is_number = any(field.numeric for field in declared) if declared else profile.kind == "number"
     if profile.kind == "datetime":
         if dates[1] and dates[2]:

@@ -36,12 +36,12 @@ def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
     writing = PYTHON_FLOAT * 2 * weights + 2 * document + stored * 4 * state
     # A ring is copied when the terms change. These three take turns, but the allocator keeps a
     # part of what each has freed.
-    turns = writing, ring, _slice(spec, encoding)
-    passing = (max(turns) + sum(turns)) // 2
-    return 10 * math.ceil((program + rings + model + kept + passing) / MB / 10)
+    phases = writing, ring, _slice_bytes(spec, encoding)
+    transient = (max(phases) + sum(phases)) // 2
+    return 10 * math.ceil((program + rings + model + kept + transient) / MB / 10)
 
 
-def _slice(spec: ModelSpec, encoding: Encoding) -> int:
+def _slice_bytes(spec: ModelSpec, encoding: Encoding) -> int:
     """The records that are worked on together, once batches have grown."""
     dense = sum(terms.stop - terms.start for *_, terms in encoding.sections(DenseField))
     entries = sum(WORDS if field.many else 1 for field in encoding.of(SparseField))
@@ -51,7 +51,7 @@ def _slice(spec: ModelSpec, encoding: Encoding) -> int:
     return Encoder(encoding).slice_length(spec.rows) * (parsed + terms)
 
 
-def in_a_sentence(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> str:
+def describe(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> str:
     megabytes, weights = peak_megabytes(spec, encoding, stored=stored), spec.rows * encoding.size
     has_words = any(field.many for field in encoding.fields)
     return (

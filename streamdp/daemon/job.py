@@ -24,8 +24,13 @@ from streamdp.sources.rejections import RejectionLog
 from streamdp.sources.repeats import EventWindow, RepeatRule
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.history import History
-from streamdp.state.origin import load_origin, past, refuse_inherited_name, refuse_resuming
-from streamdp.state.outputs import EveryModelPrinted, ModelFile, Output, print_document
+from streamdp.state.origin import (
+    inherit_ledger,
+    load_origin,
+    refuse_inherited_name,
+    refuse_resuming,
+)
+from streamdp.state.outputs import ModelFile, Output, Stdout, print_document
 from streamdp.state.store import Store
 from streamdp.training.tuning import default_batch_size
 
@@ -95,7 +100,7 @@ class Job:
 
     def _refuse_used_input(self, file: FileInput, stored: Checkpoint | None) -> None:
         origin = load_origin(self._spec, stored)
-        ledger = past(origin, stored.ledger if stored else Ledger())
+        ledger = inherit_ledger(origin, stored.ledger if stored else Ledger())
         if file.append is not None:
             refuse_inherited_name(ledger, file.append)
         elif stored and stored.learner.records:
@@ -131,7 +136,7 @@ class Job:
             self._status.model_topic_outage = lambda: topic.outage
             yield topic
         if self._settings.service.stdout == "all":
-            yield EveryModelPrinted()
+            yield Stdout()
 
     def run(self) -> None:
         daemon, store, rejections = self._daemon, self._store, self._rejections

@@ -106,7 +106,7 @@ class Daemon:
             if (decoder := source.decoder()) is not None:
                 # A header counts only once a new record follows it: see sources/header_rule.py.
                 if chunks or decoder.header is None:
-                    self._adopt(decoder.header)
+                    self._adopt_header(decoder.header)
                 for chunk in chunks:
                     self._advance(pipeline.feed(chunk, decoder))
             self._status.note_alive()
@@ -147,7 +147,7 @@ class Daemon:
             self._status.halted = reason
             log.log(logging.WARNING if reason else logging.INFO, "%s", reason or "learning again")
 
-    def _adopt(self, header: Sequence[str] | None) -> None:
+    def _adopt_header(self, header: Sequence[str] | None) -> None:
         if header and header != self._header:
             self._header = header
             self.public_names.update(header)

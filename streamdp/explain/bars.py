@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.explain.curves import usual_length
-from streamdp.explain.effects import BAND, Bars, Strength, freedom_of
+from streamdp.explain.effects import BAND, Bars, Strength, effective_dof
 from streamdp.explain.names import Bucket
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array, Integers
@@ -32,7 +32,7 @@ def bars_of(
     size = items**-0.5  # of a term that a record holds
     weights, variances = model.weights[:, terms], model.variances[terms]
     known = shares / max(held, shares.sum() * size)
-    every = _every_share(field, known, 1 / size)
+    every = _fill_shares(field, known, 1 / size)
     level, level_variance = weights @ every, float(variances @ every**2)
     if field.many:
         # A record holds many words at once, so each is measured against the average word.
@@ -51,7 +51,7 @@ def bars_of(
     # The rare values that are shown are the most extreme of many, so noise carries them further.
     rare = max(1, int(((known == 0) & (named | ~named.any())).sum()))
     deviations = np.where(known > 0, BAND, -NormalDist().inv_cdf(NormalDist().cdf(-BAND) / rare))
-    order, left_out = _worth_showing(values, deviations * noise, known, named, many=field.many)
+    order, left_out = _select_bars(values, deviations * noise, known, named, many=field.many)
     return Bars(
         labels=value_labels(field, buckets, shares),
         note=_note(field, items, left_out),
@@ -61,14 +61,14 @@ def bars_of(
         is_surveyed=bool(known.any()),
         level=level,
         level_variance=level_variance,
-        strength=Strength(mean_square, expected, freedom_of(expected, square)),
-        looks=len(terms),
+        strength=Strength(mean_square, expected, effective_dof(expected, square)),
+        comparisons=len(terms),
         order=order,
         deviations=deviations,
     )
 
 
-def _every_share(field: SparseField, known: Array, total: float) -> Array:
+def _fill_shares(field: SparseField, known: Array, total: float) -> Array:
     """The values that are too rare for a survey to see lie anywhere among the other buckets."""
     unseen, left = known == 0, total - known.sum()
     has_rare = unseen.any() and left > LEAST_RARE * total and not isinstance(field, ListedField)
@@ -86,21 +86,21 @@ def value_labels(field: SparseField, buckets: Mapping[int, Bucket], shares: Arra
     ]
 
 
-def _worth_showing(
-    values: Array, hurdles: Array, known: Array, named: NDArray[np.bool_], *, many: bool
+def _select_bars(
+    values: Array, cutoffs: Array, known: Array, named: NDArray[np.bool_], *, many: bool
 ) -> tuple[Integers, int]:
     """The bars, from the highest down, and how many more there are."""
     peaks = np.abs(values).max(axis=0)
-    telling = (known > 0) | (peaks > hurdles) & (named | (hurdles.any() and not named.any()))
-    held = telling | named
+    clear = (known > 0) | (peaks > cutoffs) & (named | (cutoffs.any() and not named.any()))
+    held = clear | named
     if not held.any():  # nothing tells which buckets hold values
         held = np.ptp(values, axis=1).any() & (peaks > 0)
     rarest = known[known > 0].min(initial=0.01) / 4
     # The commonest value is what the others are compared with, even if its own effect is small.
     worth = np.maximum(known, rarest) * (peaks**2 + (1e-6 if many else 0.01))
-    worth *= np.where(peaks > hurdles, 1, 0.2)
-    count = MOST_BARS if held.sum() <= MOST_BARS else np.clip(telling.sum(), FEWEST_BARS, MOST_BARS)
-    chosen = np.lexsort((-worth, ~telling, ~held))[: min(count, held.sum())]
+    worth *= np.where(peaks > cutoffs, 1, 0.2)
+    count = MOST_BARS if held.sum() <= MOST_BARS else np.clip(clear.sum(), FEWEST_BARS, MOST_BARS)
+    chosen = np.lexsort((-worth, ~clear, ~held))[: min(count, held.sum())]
     heights = values[0] if len(values) == 1 else known
     return chosen[np.argsort(-heights[chosen], kind="stable")], int(held.sum()) - len(chosen)
 

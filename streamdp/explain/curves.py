@@ -19,13 +19,13 @@ from streamdp.values.dates import DAY
 POINTS = 49
 # In percent of the records, at each end. A survey places the tails only roughly, so the first
 # are not drawn, and the second count as if they lay further in.
-UNDRAWN, DOUBTED = 2, 5
+UNDRAWN, WINSORISED = 2, 5
 # How far a tail may reach, in distances from the median to where it begins.
 FENCE, TIME_FENCE = 4, 1
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
 MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
 # Noise has only so much time to pile up in a mixture of terms that the records do not hold.
-WIDEST_VARIANCE, LEAST_FIRMNESS = 1.5, (0.03, 0.3)
+WIDEST_VARIANCE, RIDGE_RANGE = 1.5, (0.03, 0.3)
 LENGTH_NOISE = 3.5  # lengths vary less than the learner assumes, and go along with common words
 MONDAY = 4  # 1970 began on a Thursday
 
@@ -65,7 +65,7 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
         "level": weights @ means,
         "level_variance": float(((root @ means) ** 2).sum()),
         "strength": strength,
-        "looks": len(terms),
+        "comparisons": len(terms),
     }
     if axis == "week":
         return Bars(order=np.arange(len(points)), **common)
@@ -80,10 +80,10 @@ def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
     others. As in least squares, that widens the band where records are few.
     """
     unit = centred / np.sqrt(centred**2 @ shares + 1e-12)[:, None]
-    firmness, mixtures = np.linalg.eigh(unit * shares @ unit.T)
-    least = np.clip(variances.max() / WIDEST_VARIANCE, *LEAST_FIRMNESS)
-    firmness = (firmness + least) / (1 + least)
-    root: Array = (mixtures / np.sqrt(firmness)).T * np.sqrt(variances)
+    eigenvalues, eigenvectors = np.linalg.eigh(unit * shares @ unit.T)
+    least = np.clip(variances.max() / WIDEST_VARIANCE, *RIDGE_RANGE)
+    eigenvalues = (eigenvalues + least) / (1 + least)
+    root: Array = (eigenvectors / np.sqrt(eigenvalues)).T * np.sqrt(variances)
     return root
 
 
@@ -128,14 +128,14 @@ def _number_sample(field: NumberField, percentiles: Array | None, means: Array) 
         return Sample(points, _tilted(field, points, prior, means), axis, note)
 
     levels = (np.arange(POINTS) + 0.5) * 100 / POINTS
-    percentiles, note = _fenced(percentiles, field), ""
+    percentiles, note = _clip_outliers(percentiles, field), ""
 
     def at(levels: Array | list[int]) -> Array:
         return np.asarray(np.interp(levels, PERCENTILES, percentiles))
 
     # If most records hold one value, such as 0, the tails are all that there is to see.
     spread_out = np.ptp(at([20, 80])) > least
-    held = at(levels.clip(DOUBTED, 100 - DOUBTED) if spread_out else levels)
+    held = at(levels.clip(WINSORISED, 100 - WINSORISED) if spread_out else levels)
     low, high = at([UNDRAWN, 100 - UNDRAWN]) if spread_out else held[[0, -1]]
     if high - low <= least:
         reach = max(field.scale, abs(field.centre), least)
@@ -147,7 +147,7 @@ def _number_sample(field: NumberField, percentiles: Array | None, means: Array) 
     return Sample(points, np.bincount(places[:POINTS], None, len(points)) / POINTS, axis, note)
 
 
-def _fenced(percentiles: Array, field: NumberField) -> Array:
+def _clip_outliers(percentiles: Array, field: NumberField) -> Array:
     """Noise in an empty bin of a survey can put a tail absurdly far out."""
     rising = np.sort(percentiles)
     low, middle, high = np.interp([10, 50, 90], PERCENTILES, rising)

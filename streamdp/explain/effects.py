@@ -11,8 +11,8 @@ from streamdp.explain.axes import Axis
 from streamdp.privacy.matrix import Array, Integers
 
 BAND = 2.0  # standard deviations, either way
-FALSE_FINDS = 0.001  # the chance, for each of two tests, that noise alone passes it
-CAUTION = 1.15  # the tests allow for this much more noise, since its account is approximate
+ALPHA = 0.001  # the chance, for each of two tests, that noise alone passes it
+NOISE_MARGIN = 1.15  # the tests allow for this much more noise, since its account is approximate
 # A number's terms rest on a noisy centre and scale, so its effect varies by this part of itself.
 SHAPE_NOISE = 0.04
 
@@ -22,10 +22,10 @@ class Strength(NamedTuple):
 
     size: float  # of the effect
     noise: float  # that noise alone would give
-    freedom: float  # the degrees of freedom of that noise
+    dof: float  # the degrees of freedom of that noise
 
     def times(self, share: float) -> "Strength":
-        return Strength(share * self.size, share * self.noise, self.freedom)
+        return Strength(share * self.size, share * self.noise, self.dof)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Effect:
     level: Array  # for each row, what the average record gets, which `values` leave out
     level_variance: float = 0.0
     strength: Strength
-    looks: int  # how many of its points have noise of their own
+    comparisons: int  # how many of its points have noise of their own
 
     @property
     def usual(self) -> Integers:
@@ -50,23 +50,23 @@ class Effect:
         return np.arange(len(self.labels))
 
     @property
-    def hurdles(self) -> Array:
+    def cutoffs(self) -> Array:
         """The value at each point is clear if it lies further from 0."""
         return BAND * self.noise
 
     def stands_out(self, among: int) -> bool:
         """Over all records, or at one point. Its field has `among` effects, which share a risk."""
-        size, noise, freedom = self.strength
+        size, noise, dof = self.strength
         rows, deviate = max(1, len(self.values) - 1), NormalDist().inv_cdf
         if not self.noise.any():
             return False
         peak = (np.abs(self.values) / np.maximum(self.noise, 1e-9))[:, self.usual].max(initial=0)
-        if peak / CAUTION > -deviate(FALSE_FINDS / (2 * among * self.looks * rows)):
+        if peak / NOISE_MARGIN > -deviate(ALPHA / (2 * among * self.comparisons * rows)):
             return True
         # Wilson and Hilferty: the cube root of a chi-square is nearly normal.
-        variance = 2 / (9 * freedom * rows)
-        bar = 1 - variance - deviate(FALSE_FINDS / among) * math.sqrt(variance)
-        return noise > 0 and size / CAUTION**2 > noise * bar**3
+        variance = 2 / (9 * dof * rows)
+        bar = 1 - variance - deviate(ALPHA / among) * math.sqrt(variance)
+        return noise > 0 and size / NOISE_MARGIN**2 > noise * bar**3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Bars(Effect):
     deviations: Array | float = BAND  # of noise, in each hurdle
 
     @property
-    def hurdles(self) -> Array:
+    def cutoffs(self) -> Array:
         return self.deviations * self.noise
 
     @property
@@ -115,9 +115,9 @@ def strength_of(values: Array, noises: Array, shares: Array) -> Strength:
     size = float((values**2).mean(axis=0) @ shares)
     covariance = noises * shares @ noises.T
     noise = float(np.trace(covariance))
-    return Strength(size, noise, freedom_of(noise, float((covariance**2).sum())))
+    return Strength(size, noise, effective_dof(noise, float((covariance**2).sum())))
 
 
-def freedom_of(trace: float, trace_of_square: float) -> float:
+def effective_dof(trace: float, trace_of_square: float) -> float:
     """Satterthwaite's, for a sum of squares with this covariance."""
     return max(1.0, trace**2 / trace_of_square) if trace_of_square > 0 else 1.0

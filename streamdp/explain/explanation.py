@@ -37,8 +37,8 @@ class Explanation:
         if beats_base_rate(quality):
             return False
         if quality and (measure := quality.auc or quality.gain) and measure.std < PRECISE:
-            lead = measure.value - (0.5 if quality.auc else 0)
-            if lead < BAND * measure.std:
+            gain = measure.value - (0.5 if quality.auc else 0)
+            if gain < BAND * measure.std:
                 return True
         return not any(map(self.matters, self.parts))
 

@@ -61,7 +61,7 @@ def grids_of(model: Published, names: Names) -> list[Grid]:
                 shares=shares,
                 level=np.zeros(len(values)),
                 strength=strength_of(values, noises, shares),
-                looks=len(terms),
+                comparisons=len(terms),
             )
         )
     return grids

@@ -21,7 +21,7 @@ from streamdp.values.scalars import Scalar, canonical_text
 
 MOST_NAMES, CACHE_BYTES = 200_000, 8 << 20  # for all fields together
 LONGEST_NAME = 60
-RIVAL = 0.2  # a bucket's second value is named too, if it is this common beside the first
+RUNNER_UP = 0.2  # a bucket's second value is named too, if it is this common beside the first
 # A bucket holds values that these records lack, if they fill so little of its published share.
 UNDERFILLED, LEAST_EXPECTED = 0.1, 20
 
@@ -38,7 +38,7 @@ class Bucket(NamedTuple):
 
     def label(self, published_share: float) -> str:
         most = self.values[0][1]
-        names = [name for name, count in self.values[:2] if count >= RIVAL * most]
+        names = [name for name, count in self.values[:2] if count >= RUNNER_UP * most]
         expected = published_share * self.records
         if expected >= LEAST_EXPECTED and self.total < UNDERFILLED * expected:
             return f"unknown values, and {names[0]}"
@@ -46,7 +46,7 @@ class Bucket(NamedTuple):
         return " | ".join(names) + (f" (+{others})" if others else "")
 
 
-class _Tally:
+class _ValueCounter:
     """One field's commonest values. When it is full, it forgets the rarer half."""
 
     def __init__(self, field: SparseField, among: int) -> None:
@@ -83,33 +83,33 @@ class _Tally:
         return {place: Bucket(values, records) for place, values in found.items()}
 
 
-class _Listener(Field, frozen=True):
+class _CounterField(Field, frozen=True):
     """A reader hands every value of such a field to `split`, so the tally can hear it."""
 
     many = True
     cached = False
 
-    tally: _Tally
+    counter: _ValueCounter
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
-        self.tally.read_by(notation)
+        self.counter.read_by(notation)
         return lambda item: 0.0
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        self.tally.add(value)
+        self.counter.add(value)
         return ()
 
 
 class Names:
     def __init__(self, encoding: Encoding, settings: InputSettings | None = None) -> None:
         fields = [field for field in encoding.of(SparseField) if is_unnamed(field)]
-        self._tallies = {field: _Tally(field, len(fields)) for field in fields}
+        self._counters = {field: _ValueCounter(field, len(fields)) for field in fields}
         self.wanted = list(dict.fromkeys(field.name for field in fields))
         # The fields themselves come along, so that lists and numbers are read as in scoring.
         own = [field for field in encoding.read_fields if field.name in self.wanted]
-        listeners = [_Listener(field.name, tally) for field, tally in self._tallies.items()]
+        counting = [_CounterField(field.name, counter) for field, counter in self._counters.items()]
         notation = notation_for(encoding.reading, settings)
-        self._layout = Layout((*own, *listeners), notation=notation)
+        self._layout = Layout((*own, *counting), notation=notation)
         self.records = 0
         self.rejections: Counter[str] = Counter()  # by reason
 
@@ -118,8 +118,8 @@ class Names:
         """The wanted fields of which no value was read. One of unsettled kind may hold numbers."""
         return [
             field.name
-            for field, tally in self._tallies.items()
-            if not (tally.counts or (field.skips_numbers and self.records))
+            for field, counter in self._counters.items()
+            if not (counter.counts or (field.skips_numbers and self.records))
         ]
 
     def read(self, payloads: Sequence[Any], decoder: Decoder) -> None:
@@ -128,8 +128,8 @@ class Names:
         self.rejections.update(map(str, rejections.values()))
 
     def buckets(self, field: SparseField) -> dict[int, Bucket]:
-        tally = self._tallies.get(field)
-        return tally.buckets(self.records) if tally else {}
+        counter = self._counters.get(field)
+        return counter.buckets(self.records) if counter else {}
 
 
 def is_unnamed(field: Field) -> bool:

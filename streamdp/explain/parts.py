@@ -99,7 +99,7 @@ def _part(model: Published, names: Names, fields: list[Field], counted: set[Fiel
                 shares = np.zeros(len(shares))
                 shares[list(buckets)] = [each.total / names.records for each in buckets.values()]
             effects[field] = bars_of(model, field, buckets, shares, held)
-    level, variance = _levelled(effects, len(model.weights))
+    level, variance = _common_level(effects, len(model.weights))
     found = [
         replace(
             effect,
@@ -119,7 +119,7 @@ def _has_terms(model: Published, field: SparseField) -> bool:
     return not muted and len(model.encoding.terms_of(field)) > 0
 
 
-def _levelled(effects: dict[Field, Effect], rows: int) -> tuple[Array, float]:
+def _common_level(effects: dict[Field, Effect], rows: int) -> tuple[Array, float]:
     """The level of them all, and its variance.
 
     A field of unsettled kind takes a value as a number or as text, and never as both. So those two
@@ -152,7 +152,7 @@ def _absence(level: Array, variance: float, share: float) -> Bars:
         is_surveyed=True,
         level=0 * level,
         strength=Strength(size, varying * variance, 1.0),
-        looks=1,
+        comparisons=1,
         order=np.arange(1),
     )
 

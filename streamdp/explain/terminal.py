@@ -22,7 +22,7 @@ def print_explanation(explanation: Explanation) -> None:
 
     document = explanation.document
     say(wording.subject(explanation))
-    for sentence in wording.how_good(document):
+    for sentence in wording.quality_text(document):
         say(sentence)
     say(f"Privacy: {wording.privacy_claim(document.privacy)}")
     for warning in wording.warnings(explanation):

@@ -63,7 +63,7 @@ def subject(explanation: Explanation) -> str:
     return f"This model {task}. It has read {document.records:,} records."
 
 
-def how_good(document: Document) -> list[str]:
+def quality_text(document: Document) -> list[str]:
     quality = document.quality
     if quality is None or beats_base_rate(quality) is not None:
         return [verdict(quality)]
@@ -85,7 +85,7 @@ def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
         best = 0.0, ""
         for effect in part.effects:
             shown, word = effect.usual, "for" if isinstance(effect, Bars) else "at"
-            sure = sign * effect.values[:, shown] - effect.hurdles[shown]
+            sure = sign * effect.values[:, shown] - effect.cutoffs[shown]
             if sure.size and sure.max() > best[0]:
                 row, place = np.unravel_index(sure.argmax(), sure.shape)
                 point = shown[place]
@@ -97,7 +97,7 @@ def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
     return found[0], found[1]
 
 
-def why_idle(explanation: Explanation, part: Part) -> str:
+def why_no_effect(explanation: Explanation, part: Part) -> str:
     """Empty for a part that matters."""
     if not part.effects:
         return "not used"
@@ -107,10 +107,10 @@ def why_idle(explanation: Explanation, part: Part) -> str:
 
 
 def groups(explanation: Explanation) -> dict[str, list[tuple[int, Part]]]:
-    """The parts and their places, under what `why_idle` says of them."""
+    """The parts and their places, under what `why_no_effect` says of them."""
     found: dict[str, list[tuple[int, Part]]] = {}
     for place, part in enumerate(explanation.parts):
-        found.setdefault(why_idle(explanation, part), []).append((place, part))
+        found.setdefault(why_no_effect(explanation, part), []).append((place, part))
     return found
 
 

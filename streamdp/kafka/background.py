@@ -27,11 +27,11 @@ class Background:
         if self.failure is not None:
             raise self.failure
 
-    def stop(self, patience: float) -> None:
-        """A thread that is still waiting after `patience` seconds ends with the process."""
+    def stop(self, timeout: float) -> None:
+        """A thread that is still waiting after `timeout` seconds ends with the process."""
         self.stopping.set()
         if self._thread.is_alive():
-            self._thread.join(patience)
+            self._thread.join(timeout)
 
     def _run(self) -> None:
         try:

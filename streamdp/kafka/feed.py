@@ -28,11 +28,11 @@ class Feed:
         # A SimpleQueue can wait for ever if it wakes, as at a signal, just after its timeout.
         self._ready: queue.Queue[Piece] = queue.Queue()
         self._wanted = threading.Event()
-        self._taken = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
+        self._consumed = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
         self._reading = threading.Lock()
-        self._is_well = False  # the reader's last step raised nothing
-        self._met: Exception | None = None  # by the loop, for the thread to deal with
+        self._healthy = False  # the reader's last step raised nothing
+        self._error: Exception | None = None  # by the loop, for the thread to deal with
         self.background = Background("kafka-feed", self._step, self._close)
 
     def take(self, timeout: float) -> list[Chunk]:
@@ -47,54 +47,54 @@ class Feed:
         chunk, turn_end = piece
         self.inside_turn = turn_end is None
         if turn_end is not None:
-            self._taken[chunk.stream] = turn_end
+            self._consumed[chunk.stream] = turn_end
         return [chunk] if chunk.offsets else []
 
     @property
     def held_up(self) -> bool:
         """How long it waits depends on what records hold, so nothing may be cut short here."""
         cursors = self.reader.cursors
-        unread = any(self._taken.get(s, 0) < cursors[s].stable_end for s in cursors)
+        unread = any(self._consumed.get(s, 0) < cursors[s].stable_end for s in cursors)
         return unread or self.inside_turn or self.background.outage is not None
 
     def lag(self) -> dict[str, int]:
-        return self.reader.lag(self._taken)
+        return self.reader.lag(self._consumed)
 
     def _read_backlog(self, timeout: float) -> Piece | None:
         if self._preparer.may_wait or not self._reading.acquire(blocking=False):
             return None
         try:
             # A piece that the thread has, or was asked for, comes first.
-            if not self._is_well or self._wanted.is_set() or not self._ready.empty():
+            if not self._healthy or self._wanted.is_set() or not self._ready.empty():
                 return None
             piece = self.reader.read_backlog(timeout)
             return piece and piece._replace(chunk=self._preparer.prepare(piece.chunk))
         except Exception as error:
-            self._is_well, self._met = False, error
+            self._healthy, self._error = False, error
             return None
         finally:
             self._reading.release()
 
     def _close(self) -> None:
         with self._reading:
-            self._is_well = False
+            self._healthy = False
             self.reader.close()
 
     def _step(self) -> None:
         wanted = self._wanted.wait(_LAG_SECONDS)
         with self._reading:
-            self._is_well, met, self._met = False, self._met, None
-            if met:
-                raise met
+            self._healthy, error, self._error = False, self._error, None
+            if error:
+                raise error
             if not wanted:
-                self.reader.look()
+                self.reader.refresh()
             elif piece := self.reader.read():
-                self._hand_over(piece)
-            self._is_well = True
+                self._enqueue(piece)
+            self._healthy = True
         if not self.reader.behind:
             self.background.stopping.wait(_GATHER_SECONDS)
 
-    def _hand_over(self, piece: Piece) -> None:
+    def _enqueue(self, piece: Piece) -> None:
         """All partitions wait for the registry, so that its outage does not change their order."""
         while not self.background.stopping.is_set():
             try:
@@ -107,4 +107,4 @@ class Feed:
                 self.background.outage = str(outage)
                 self.background.stopping.wait(_REGISTRY_RETRY_SECONDS)
                 with contextlib.suppress(Outage):
-                    self.reader.look()  # keeps the lag current
+                    self.reader.refresh()  # keeps the lag current

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 # How many offsets are read again to see which leader wrote them. The last few may be markers.
 LOOK_BACK = 8
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 class Truncated(Exception):
@@ -31,14 +31,14 @@ def epochs_below(client: Client, offsets: dict[Partition, int]) -> dict[str, int
     stable = client.log_offsets(offsets, "stable")
     ends = {p.stream: min(offset, stable[p.stream]) for p, offset in offsets.items()}
     starts = {p: max(oldest[p.stream], ends[p.stream] - LOOK_BACK) for p in offsets}
-    epochs, deadline = dict.fromkeys(ends, NO_EPOCH), time.monotonic() + _PATIENCE_SECONDS
+    epochs, deadline = dict.fromkeys(ends, NO_EPOCH), time.monotonic() + _TIMEOUT_SECONDS
     with closing(client.consumer(starts)) as consumer:
         while len(done := [s for s in ends if consumer.position(s) >= ends[s]]) < len(ends):
             if time.monotonic() > deadline:
                 raise Outage("the records at the stored offsets are slow to read")
             consumer.pause_only(done)
             for records in consumer.poll(0.1):
-                deadline, stream = time.monotonic() + _PATIENCE_SECONDS, records.stream
+                deadline, stream = time.monotonic() + _TIMEOUT_SECONDS, records.stream
                 if below := bisect_left(records.offsets, ends[stream]):
                     epochs[stream] = records.epochs[below - 1]
     return epochs
@@ -47,24 +47,24 @@ def epochs_below(client: Client, offsets: dict[Partition, int]) -> dict[str, int
 def require_same_topics(partitions: dict[str, Partition], topic_ids: dict[str, str]) -> None:
     for partition in partitions.values():
         if topic_ids[partition.topic] not in ("", partition.topic_id):
-            raise replaced(partition.topic, partition.topic_id)
+            raise recreated_error(partition.topic, partition.topic_id)
 
 
-def replaced(topic: str, topic_id: str) -> PrivacyError:
+def recreated_error(topic: str, topic_id: str) -> PrivacyError:
     return PrivacyError(
         f"the topic {topic!r} was deleted and made again, so the stored offsets do not fit it. If "
         f"it holds no record that was already used, add --accept-new-log {topic}@{topic_id}"
     )
 
 
-def truncated(stream: str, offsets: dict[str, int]) -> PrivacyError:
+def truncated_error(stream: str, offsets: dict[str, int]) -> PrivacyError:
     return PrivacyError(
         f"the log of {stream} was truncated below the offset already read. If the lost records "
-        f"will not be sent again, add --accept-new-log {truncation(topic_of(stream), offsets)}"
+        f"will not be sent again, add --accept-new-log {truncation_id(topic_of(stream), offsets)}"
     )
 
 
-def truncation(topic: str, offsets: dict[str, int]) -> str:
+def truncation_id(topic: str, offsets: dict[str, int]) -> str:
     """It names this one event, so it is harmless if it stays in the settings."""
     return f"{topic}@{sum(offset for s, offset in offsets.items() if topic_of(s) == topic)}"
 

@@ -8,15 +8,15 @@ log = logging.getLogger(__name__)
 
 
 class OutageWatch:
-    """Trouble shows in `health` and the log after `patience` seconds. `resumed` tells its end."""
+    """Trouble shows in `health` and the log after `grace` seconds. `resumed` tells its end."""
 
-    def __init__(self, health: Health, patience: float, resumed: str) -> None:
-        self._health, self._patience, self._resumed = health, patience, resumed
-        self._troubled_at: float | None = None
+    def __init__(self, health: Health, grace: float, resumed: str) -> None:
+        self._health, self._grace, self._resumed = health, grace, resumed
+        self._down_since: float | None = None
 
     def note(self, reason: str | None, now: float) -> None:
-        self._troubled_at = (self._troubled_at or now) if reason else None
-        if self._troubled_at is not None and now - self._troubled_at < self._patience:
+        self._down_since = (self._down_since or now) if reason else None
+        if self._down_since is not None and now - self._down_since < self._grace:
             return
         if self._health.up and reason:
             log.warning("paused: %s", reason)

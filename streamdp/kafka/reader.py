@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import NO_EPOCH, Client, Consumer, Partition, Records
-from streamdp.kafka.client.refusals import OffsetLost, Unreadable
+from streamdp.kafka.client.exceptions import OffsetLost, UnreadableBatch
 from streamdp.kafka.log_changes import LOOK_BACK, Truncated, report_gap, require_same_topics
 from streamdp.sources.base import Chunk
 
@@ -26,7 +26,7 @@ _PIECE_BYTES = 6 << 20
 _BUFFER_BYTES = 16 << 20  # for all the partitions that wait for their turn
 _RECORD_BYTES = 100  # what a record takes in memory, beside its value
 _IDLE_SECONDS = 0.4
-_LOOK_SECONDS = 1.0
+_REFRESH_SECONDS = 1.0
 _TRANSACTION_SECONDS = 2.0  # one that is open for less is not worth a word
 
 
@@ -47,8 +47,8 @@ class Cursor:
     stable_end: int = 0  # no transaction is open below this offset
     end: int = 0
     gap_end: int = 0  # retention has deleted what lay below
-    doubted_epoch: int = NO_EPOCH
-    moving_at: float = field(default_factory=time.monotonic)  # no transaction held it up then
+    rechecked_epoch: int = NO_EPOCH
+    unblocked_at: float = field(default_factory=time.monotonic)  # no transaction held it up then
     offsets: list[int] = field(default_factory=list)
     payloads: list[Any] = field(default_factory=list)
     size: float = 0
@@ -61,9 +61,9 @@ class Cursor:
         first = bisect_left(offsets, self.fetched)
         if first and NO_EPOCH != known < epochs[first - 1]:
             raise Truncated(records.stream)  # a later leader has written below what was read
-        if not first and NO_EPOCH != known < epochs[0] != self.doubted_epoch:
+        if not first and NO_EPOCH != known < epochs[0] != self.rechecked_epoch:
             # A client may miss that the new leader cut the log. Reading back will show it.
-            self.doubted_epoch = epochs[0]
+            self.rechecked_epoch = epochs[0]
             raise OffsetLost
         if first == len(offsets):
             return
@@ -114,7 +114,7 @@ class Reader:
         self._consumer: Consumer | None = None
         self._paused: set[str] = set()
         self._one_at_a_time = False
-        self._looked_at = -math.inf
+        self._refreshed_at = -math.inf
 
     @property
     def behind(self) -> bool:
@@ -124,7 +124,7 @@ class Reader:
     def waiting(self) -> str | None:
         """Why there is lag, if all that may be read has been."""
         for stream, cursor in self.cursors.items():
-            if self._looked_at - cursor.moving_at > _TRANSACTION_SECONDS:
+            if self._refreshed_at - cursor.unblocked_at > _TRANSACTION_SECONDS:
                 return f"{stream} waits behind an open transaction at offset {cursor.stable_end}"
         return None
 
@@ -137,16 +137,16 @@ class Reader:
             self._begin_round()
         if not self._turns:
             return None
-        if (piece := self._read_turn(_LOOK_SECONDS, may_connect=True)) is None:
-            self.look()  # a client that has lost its brokers just gives no records
+        if (piece := self._read_turn(_REFRESH_SECONDS, may_connect=True)) is None:
+            self.refresh()  # a client that has lost its brokers just gives no records
             turn = self._turns[0]
             turn.stop = min(turn.stop, turn.cursor.end)
         return piece
 
     def read_backlog(self, seconds: float) -> Piece | None:
         """What `read` would give, if that takes no more than polling for about so long."""
-        if not self._turns and time.monotonic() - self._looked_at < _LOOK_SECONDS:
-            self._deal_turns()
+        if not self._turns and time.monotonic() - self._refreshed_at < _REFRESH_SECONDS:
+            self._schedule_turns()
         return self._read_turn(seconds, may_connect=False) if self._turns else None
 
     def _read_turn(self, seconds: float, *, may_connect: bool) -> Piece | None:
@@ -169,10 +169,10 @@ class Reader:
         cursor.offset = max(turn.stop, cursor.offset) if turn.left else cursor.offset
         return Piece(chunk, cursor.offset)
 
-    def look(self) -> None:
+    def refresh(self) -> None:
         """Learn where each partition ends."""
         now, ends = time.monotonic(), {}
-        if thorough := now - self._looked_at >= _LOOK_SECONDS:
+        if full := now - self._refreshed_at >= _REFRESH_SECONDS:
             oldest = self._client.log_offsets(self._partitions(), "oldest")
             self._find_partitions()
             self._skip_gaps(oldest)
@@ -181,9 +181,9 @@ class Reader:
             cursor = self.cursors[stream]
             cursor.end = max(stable_end, ends.get(stream, cursor.end))
             if not cursor.offset >= cursor.stable_end == stable_end < cursor.end:
-                cursor.moving_at = now
+                cursor.unblocked_at = now
             cursor.stable_end = stable_end
-        self._looked_at = now if thorough else self._looked_at
+        self._refreshed_at = now if full else self._refreshed_at
 
     def close(self) -> None:
         self._drop_consumer()
@@ -193,11 +193,11 @@ class Reader:
         cursors = self.cursors.values()
         if not (self.behind or any(cursor.offsets for cursor in cursors)):
             self._fetch(None, _IDLE_SECONDS)  # it returns as soon as a record comes
-        if not self.behind or time.monotonic() - self._looked_at >= _LOOK_SECONDS:
-            self.look()
-        self._deal_turns()
+        if not self.behind or time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
+            self.refresh()
+        self._schedule_turns()
 
-    def _deal_turns(self) -> None:
+    def _schedule_turns(self) -> None:
         due = [cursor for cursor in self.cursors.values() if cursor.offset < cursor.stable_end]
         self._turns.extend(_Turn(cursor, self._turn_records, cursor.stable_end) for cursor in due)
 
@@ -216,13 +216,13 @@ class Reader:
             raise
         except Outage as outage:
             self._drop_consumer()
-            if not isinstance(outage, OffsetLost | Unreadable):
+            if not isinstance(outage, OffsetLost | UnreadableBatch):
                 raise
-            if isinstance(outage, Unreadable) and self._one_at_a_time and wanted:
+            if isinstance(outage, UnreadableBatch) and self._one_at_a_time and wanted:
                 stream = wanted.partition.stream
                 raise Outage(f"{stream} has an unreadable batch of records") from None
             # The client does not say in which partition. Read so, the others get their turns first.
-            self._one_at_a_time |= isinstance(outage, Unreadable)
+            self._one_at_a_time |= isinstance(outage, UnreadableBatch)
 
     def _to_pause(self, wanted: Cursor | None) -> set[str]:
         others = {stream: c for stream, c in self.cursors.items() if c is not wanted}

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
-from streamdp.kafka.client.base import NO_EPOCH, Place, Records, open_client
+from streamdp.kafka.client.base import NO_EPOCH, Membership, Records, open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.refusals import CONNECT_SECONDS, patiently
+from streamdp.kafka.client.exceptions import CONNECT_SECONDS, with_retries
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.log_changes import Truncated, truncated
-from streamdp.kafka.offsets.claims import Claims, hold_all
-from streamdp.kafka.offsets.resume import as_reader, resume
+from streamdp.kafka.log_changes import Truncated, truncated_error
+from streamdp.kafka.offsets.claims import Claims, join_exclusively
+from streamdp.kafka.offsets.resume import reader_settings, resume
 from streamdp.kafka.offsets.usage import LiveBrokers
 from streamdp.kafka.outages import OutageWatch
 from streamdp.kafka.reader import Reader
@@ -47,7 +47,7 @@ class KafkaSource:
     _skipped_at_start: int
 
     def __init__(self, settings: Settings) -> None:
-        reader = as_reader(settings.kafka)
+        reader = reader_settings(settings.kafka)
         if not reader.topics or not reader.group:
             raise SettingsError("reading from Kafka needs --topic and --group")
         self.health = Health()
@@ -67,13 +67,13 @@ class KafkaSource:
         # On a thread, because a client that waits could put off or swallow a KeyboardInterrupt.
         outcome: Future[Start] = Future()
 
-        def take_hold() -> None:
+        def acquire() -> None:
             try:
-                outcome.set_result(self._take_hold(confirmed, unconfirmed))
+                outcome.set_result(self._acquire(confirmed, unconfirmed))
             except Exception as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=take_hold, name="kafka-start", daemon=True).start()
+        threading.Thread(target=acquire, name="kafka-start", daemon=True).start()
         start = outcome.result()
         self._claims.background.start()
         self._feed.background.start()
@@ -88,7 +88,7 @@ class KafkaSource:
         try:
             chunks = self._feed.take(timeout)
         except Truncated as error:
-            raise truncated(error.stream, self._stored) from None
+            raise truncated_error(error.stream, self._stored) from None
         self._update_health()
         return chunks
 
@@ -113,18 +113,18 @@ class KafkaSource:
 
     def close(self) -> None:
         if self._started:
-            self._feed.background.stop(patience=0)
+            self._feed.background.stop(timeout=0)
             self._claims.close()
 
-    def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+    def _acquire(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         instance = (unconfirmed or confirmed).kafka.instance or f"streamdp-{uuid.uuid4().hex}"
         client = open_client(self._config)
-        group = client.member(Place(self._group_name, self._topics, "run", instance))
+        group = client.member(Membership(self._group_name, self._topics, "run", instance))
         brokers = LiveBrokers(client)
 
         def join() -> Start:
             partitions = client.partitions(self._topics)
-            hold_all(group, partitions)
+            join_exclusively(group, partitions)
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
             self._stored = self._started_at = plan.start.offsets
@@ -141,8 +141,8 @@ class KafkaSource:
             return plan.start
 
         try:
-            patiently(lambda: client.partitions(self._topics), CONNECT_SECONDS)
-            return patiently(join, _JOIN_SECONDS)
+            with_retries(lambda: client.partitions(self._topics), CONNECT_SECONDS)
+            return with_retries(join, _JOIN_SECONDS)
         except Exception:
             group.leave()
             client.close()

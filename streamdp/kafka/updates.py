@@ -6,7 +6,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from streamdp.kafka.client.base import MAX_VALUE_BYTES, Client, open_client
-from streamdp.kafka.client.refusals import CONNECT_SECONDS, Denied, patiently
+from streamdp.kafka.client.exceptions import CONNECT_SECONDS, AccessDenied, with_retries
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_group
 from streamdp.kafka.source import KafkaSource
 from streamdp.kafka.topics.journal import Journal
@@ -28,21 +28,21 @@ class UpdatesSource(KafkaSource):
     def __init__(self, settings: Settings) -> None:
         super().__init__(replace(settings, input=InputSettings(format="reports")))
 
-    def _take_hold(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+    def _acquire(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         kafka = self._settings.kafka
         assert kafka.updates_topic
         with closing(open_client(self._config)) as client:
             updates = Journal(client, kafka.updates_topic, UPDATES_CONFIG)
-            patiently(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
-            patiently(updates.locate, CONNECT_SECONDS)
-            patiently(lambda: self._look_at_workers_group(client), _GROUP_SECONDS)
-        return super()._take_hold(confirmed, unconfirmed)
+            with_retries(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
+            with_retries(updates.locate, CONNECT_SECONDS)
+            with_retries(lambda: self._check_workers_group(client), _GROUP_SECONDS)
+        return super()._acquire(confirmed, unconfirmed)
 
-    def _look_at_workers_group(self, client: Client) -> None:
+    def _check_workers_group(self, client: Client) -> None:
         group = self._settings.kafka.group
         assert group
         try:
             refuse_scorers_group(client, group)
-        except Denied:
+        except AccessDenied:
             # No record depends on it: each worker makes the same check before it reads any.
             log.warning("may not describe the group %r, so only the workers can check it", group)

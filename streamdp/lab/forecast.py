@@ -54,7 +54,7 @@ def forecast(
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
         "memory_megabytes": memory.peak_megabytes(spec, encoding, stored=True),
-        "memory": memory.in_a_sentence(spec, encoding, stored=True),
+        "memory": memory.describe(spec, encoding, stored=True),
     } | _lifetime(plan)
 
 

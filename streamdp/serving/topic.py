@@ -8,9 +8,9 @@ from streamdp.formats.kept import KeptFields
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.client.base import open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.inbox import Inbox
-from streamdp.kafka.outbox import Outbox, Output
 from streamdp.kafka.reader import TURN_RECORDS, Piece
+from streamdp.kafka.scorer_consumer import ScorerConsumer
+from streamdp.kafka.scorer_producer import Output, ScorerProducer
 from streamdp.kafka.values.scorer_format import value_reader
 from streamdp.scoring.answers import Answerer
 from streamdp.serving.status import ScorerStatus
@@ -33,8 +33,8 @@ class TopicScorer:
         self._prepare, self._decoder = value_reader(settings, config.registry)
         KeptFields(scoring.keep).check(self._decoder.header)
         self._client = open_client(config)
-        self._inbox = Inbox(config, self._client, settings.kafka)
-        self._outbox = Outbox(self._client, scoring.output_topic)
+        self._inbox = ScorerConsumer(config, self._client, settings.kafka)
+        self._outbox = ScorerProducer(self._client, scoring.output_topic)
         self._status = status
         self._health = status.topic = Health(up=False)
         self._route = f"{', '.join(map(repr, settings.kafka.topics))} into {scoring.output_topic!r}"

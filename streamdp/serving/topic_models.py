@@ -5,8 +5,8 @@ import logging
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.offsets.scorer_group import learners_group
-from streamdp.kafka.topics.model_reader import ModelReader, Written
+from streamdp.kafka.offsets.scorer_group import learners_group_error
+from streamdp.kafka.topics.model_reader import ModelReader, PublishedModel
 from streamdp.serving.model_source import Fetched
 from streamdp.settings import KafkaSettings, ScoringSettings
 
@@ -22,7 +22,7 @@ class TopicModels:
         self._reader = ModelReader(client_config(kafka), kafka.model_topic)
         self._group, self._may_warn = scoring.model_group, scoring.model_group is None
         self._own_group = kafka.group if scoring.output_topic else None
-        self._last: Written | None = None
+        self._last: PublishedModel | None = None
 
     def changed(self) -> Fetched | None:
         try:
@@ -30,7 +30,7 @@ class TopicModels:
         except Outage as outage:
             raise StreamdpError(str(outage)) from None
         if self._own_group in by_group:
-            raise learners_group(str(self._own_group))
+            raise learners_group_error(str(self._own_group))
         if self._group is None and len(by_group) > 1:
             raise SettingsError(
                 f"{self.name} holds the models of {len(by_group)} groups; choose one with "
@@ -53,7 +53,7 @@ class TopicModels:
         return None if last is self._last else Fetched(*self._last)
 
     @staticmethod
-    def _choices(by_group: dict[str, Written]) -> str:
+    def _choices(by_group: dict[str, PublishedModel]) -> str:
         """A topic of records, given by mistake, has keys that must not be shown."""
         groups = [
             g for g, written in by_group.items() if written.document.startswith(b'{"format":')

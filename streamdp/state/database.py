@@ -57,7 +57,7 @@ class Marks(Struct):
     forget_until: int = 0  # once the newest step is confirmed
     events: int = 0  # a checksum of that table's rows
 
-    def toggle(self, slots: int, read: int, hashes: bytes) -> None:
+    def update_checksum(self, slots: int, read: int, hashes: bytes) -> None:
         """For a row that is added or deleted."""
         self.events ^= int.from_bytes(sha256(b"%d %d %b" % (slots, read, hashes))[:7])
 
@@ -72,7 +72,7 @@ class Contents:
     people: int = 0
     marks: Marks | None = None
 
-    def count(self, charges: Mapping[int, int]) -> None:
+    def add_charges(self, charges: Mapping[int, int]) -> None:
         """Any one changed bit of a person's hash or count changes this sum."""
         self.people += sum(n * (person % _PRIME + 1) for person, n in charges.items())
 
@@ -94,7 +94,7 @@ def damaged(folder: Path | None, cause: str) -> StreamdpError:
 
 
 @contextmanager
-def explained(folder: Path | None) -> Iterator[None]:
+def translate_errors(folder: Path | None) -> Iterator[None]:
     try:
         yield
     except (sqlite3.DatabaseError, OSError, UnicodeDecodeError) as error:
@@ -107,44 +107,44 @@ def explained(folder: Path | None) -> Iterator[None]:
         ) from None
 
 
-def inspect(folder: Path, *, people: bool) -> Contents:
+def read_contents(folder: Path, *, people: bool) -> Contents:
     """In today's format. It works in a read-only folder, and beside a running daemon."""
     path = folder / DATABASE
-    with explained(folder):
+    with translate_errors(folder):
         size = path.stat().st_size if path.exists() else 0
         # SQLite would take such a file for a new database, and delete its log.
-        if size < _SMALLEST_DATABASE and (size or _beside(path, "-wal").exists()):
+        if size < _SMALLEST_DATABASE and (size or _sidecar(path, "-wal").exists()):
             raise damaged(folder, f"{DATABASE} is missing or cut short")
         if not size:
             return Contents()
         with _read_only(path) as db:
             db.execute("BEGIN")
-            return _checked(db, folder, people)
+            return _read_verified(db, folder, people)
 
 
 @contextmanager
 def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, int, bytes]]]]:
     """The checked contents and the rows of event ids, as of one moment."""
     with ExitStack() as stack:
-        with explained(folder):
+        with translate_errors(folder):
             db = stack.enter_context(_read_only(folder / DATABASE))
             db.execute("BEGIN")
-            contents = _checked(db, folder, people=True)
+            contents = _read_verified(db, folder, people=True)
         yield contents, db.execute("SELECT * FROM events") if contents.marks else ()
 
 
-def _beside(path: Path, suffix: str) -> Path:
+def _sidecar(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
 
 
 @contextmanager
 def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
     """SQLite's plain read-only mode writes an index of the log, and creates the log."""
-    log, options = _beside(path, "-wal"), "mode=ro&readonly_shm=1"
+    log, options = _sidecar(path, "-wal"), "mode=ro&readonly_shm=1"
     with ExitStack() as stack:
         if not log.exists():
             options = "immutable=1"
-        elif not _beside(path, "-shm").exists():
+        elif not _sidecar(path, "-shm").exists():
             home = path.parent if os.access(path.parent, os.W_OK) else None
             private = stack.enter_context(tempfile.TemporaryDirectory(dir=home))
             shutil.copyfile(log, Path(private, log.name))
@@ -153,7 +153,7 @@ def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
             yield db
 
 
-def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
+def _read_verified(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
     def require(holds: object, cause: str) -> None:
         if not holds:
             raise damaged(folder, cause)
@@ -205,6 +205,6 @@ def _checked(db: sqlite3.Connection, folder: Path, people: bool) -> Contents:
         found = Marks()
         for row in db.execute("SELECT * FROM events"):
             require(list(map(type, row)) == [int, int, bytes], "its event ids cannot be read")
-            found.toggle(*row)
+            found.update_checksum(*row)
         require(found.events == contents.marks.events, "its event ids fail their checksum")
     return contents

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from streamdp.clock import Clock
-from streamdp.state.outputs import Output, write_whole
+from streamdp.state.outputs import Output, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +58,13 @@ class History(Output):
         if names and (self._folder / names[-1]).read_bytes() == line:
             return  # a restart publishes its model again
         name = f"{published_at:%Y-%m-%dT%H%M%S}.{published_at.microsecond // 1000:03}Z.json"
-        draft = self._folder / "draft.tmp"
-        write_whole(self._folder / name, line, draft)
-        for old in set(names) - _thinned(sorted([*names, name])):
+        temporary = self._folder / "draft.tmp"
+        write_atomically(self._folder / name, line, temporary)
+        for old in set(names) - _retained(sorted([*names, name])):
             (self._folder / old).unlink()
 
 
-def _thinned(names: list[str]) -> set[str]:
+def _retained(names: list[str]) -> set[str]:
     kept = set()
     for shared, periods in _KEPT.items():
         last_of_each = {name[:shared]: name for name in names}

@@ -45,17 +45,17 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
     return Origin(document, ledger, folder, has_same_ids)
 
 
-def past(origin: Origin | None, own: Ledger) -> Ledger:
+def inherit_ledger(origin: Origin | None, own: Ledger) -> Ledger:
     """Kafka goes on after the origin's offsets. Its files are kept by name, and cannot go on."""
     if origin is None:
         return own
     old, ids = origin.ledger, origin.ledger.kafka.topic_ids | own.kafka.topic_ids
-    remade = {topic for topic, id in old.kafka.topic_ids.items() if id != ids[topic]}
-    inherited = ((_as_inherited(s), n) for s, n in old.offsets.items() if topic_of(s) not in remade)
+    recreated = {topic for topic, id in old.kafka.topic_ids.items() if id != ids[topic]}
+    used = ((_as_inherited(s), n) for s, n in old.offsets.items() if topic_of(s) not in recreated)
     origins = (replace(old.kafka, origins=()), *old.kafka.origins) if origin.folder else ()
     return replace(
         own,
-        offsets=furthest(own.offsets, inherited),
+        offsets=furthest(own.offsets, used),
         files={_as_inherited(stream): entry for stream, entry in old.files.items()},
         kafka=replace(own.kafka, topic_ids=ids, origins=origins),
         runs=old.runs,

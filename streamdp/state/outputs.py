@@ -24,7 +24,7 @@ class ModelFile(Output):
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "model.json"
-        self._draft = folder / "model.json.tmp"
+        self._temporary = folder / "model.json.tmp"
         self._written = False  # a start that is later refused must leave the file as it is
 
     def publish(self, document: bytes) -> None:
@@ -33,7 +33,7 @@ class ModelFile(Output):
             if not self._written and self._path.exists() and self._path.read_bytes() == line:
                 return
             self._written = True
-            write_whole(self._path, line, self._draft)
+            write_atomically(self._path, line, self._temporary)
         except OSError as error:
             raise StreamdpError(
                 f"cannot write {self._path} ({error.strerror}); the model is safe in the state. "
@@ -42,15 +42,15 @@ class ModelFile(Output):
 
     def close(self) -> None:
         if self._written:
-            self._draft.unlink(missing_ok=True)
+            self._temporary.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, content: bytes, draft: Path) -> None:
-    with draft.open("wb") as file:
+def write_atomically(path: Path, content: bytes, temporary: Path) -> None:
+    with temporary.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
 
 
 def print_document(document: bytes) -> None:
@@ -60,6 +60,6 @@ def print_document(document: bytes) -> None:
         rest = rest[os.write(sys.stdout.fileno(), rest) :]
 
 
-class EveryModelPrinted(Output):
+class Stdout(Output):
     def publish(self, document: bytes) -> None:
         print_document(document)

@@ -15,7 +15,7 @@ from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger, surviving
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.database import damaged
-from streamdp.state.origin import load_origin, past
+from streamdp.state.origin import inherit_ledger, load_origin
 from streamdp.state.store import Store
 from streamdp.training.learner import Learner
 from streamdp.training.warm_start import warm_state
@@ -55,8 +55,8 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         store.inherit_events(origin.folder)
 
     ledgers = (
-        past(origin, confirmed.ledger if confirmed else Ledger()),
-        past(origin, unconfirmed.ledger) if unconfirmed else None,
+        inherit_ledger(origin, confirmed.ledger if confirmed else Ledger()),
+        inherit_ledger(origin, unconfirmed.ledger) if unconfirmed else None,
     )
     start = source.start(*ledgers)
     kept = newest if start.keep_unconfirmed else confirmed
@@ -72,7 +72,7 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
     lacks_ids = origin and origin.document.privacy.event_window and not origin.has_same_ids
     missed_events = start.rolled_back or (lacks_ids and spec.settings.kafka.servers)
     if spec.plan.event_window is not None and missed_events:
-        store.doubt_events(spec.plan.event_window)
+        store.mark_events_lost(spec.plan.event_window)
 
     before = surviving(*ledgers, start.keep_unconfirmed)
     with_workers = spec.settings.kafka.updates_topic is not None

@@ -26,10 +26,10 @@ from streamdp.state.database import (
     Contents,
     Marks,
     damaged,
-    explained,
-    inspect,
+    read_contents,
     sha256,
     stored_events,
+    translate_errors,
 )
 
 _EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
@@ -43,7 +43,7 @@ class Store:
         self._lock: int | None = None
         self._db: sqlite3.Connection | None = None
         try:
-            self._contents = self._claim(folder) if folder else Contents()
+            self._contents = self._lock_and_read(folder) if folder else Contents()
         except BaseException:
             self.close()
             raise
@@ -56,7 +56,7 @@ class Store:
     def save(self, checkpoint: Checkpoint, *, confirmed: bool) -> None:
         """Commit a checkpoint together with all changes to counts and ids since the last."""
         body = codec.encode(checkpoint) if self.folder else b""  # nothing could load it
-        with explained(self.folder), self._writer() as db:
+        with translate_errors(self.folder), self._writer() as db:
             db.execute("DELETE FROM checkpoints WHERE confirmed <= ?", [confirmed])
             db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", [confirmed, body, sha256(body)])
             bodies = self._contents.bodies
@@ -65,7 +65,7 @@ class Store:
 
     def confirm(self) -> None:
         """The unconfirmed checkpoint replaces the confirmed one, and may then be exposed."""
-        with explained(self.folder):
+        with translate_errors(self.folder):
             with self._writer() as db:
                 db.execute("UPDATE OR REPLACE checkpoints SET confirmed = 1 WHERE confirmed = 0")
                 self._contents.bodies = {True: self._contents.bodies[False]}
@@ -78,21 +78,21 @@ class Store:
 
     def read(self, people: Sequence[int]) -> Mapping[int, int]:
         query = "SELECT hash, used FROM people WHERE hash IN (SELECT value FROM json_each(?))"
-        with explained(self.folder):
+        with translate_errors(self.folder):
             return dict(self._writer().execute(query, [codec.encode(people).decode()]))
 
     def increase(self, charges: Mapping[int, int]) -> None:
         upsert = "INSERT INTO people VALUES (?, ?) ON CONFLICT DO UPDATE SET used = used + ?"
-        with explained(self.folder):
+        with translate_errors(self.folder):
             self._writer().executemany(upsert, [(person, n, n) for person, n in charges.items()])
-        self._contents.count(charges)
+        self._contents.add_charges(charges)
 
     @property
     def period(self) -> Period:
         return (self._contents.marks or Marks()).period
 
     def start_over(self, period: Period) -> None:
-        with explained(self.folder):
+        with translate_errors(self.folder):
             self._marks().period, self._contents.people = period, 0
             # So that the deleted counts linger neither in free pages nor in the log.
             self._writer().execute("PRAGMA secure_delete = ON")
@@ -105,30 +105,30 @@ class Store:
 
     def recall(self) -> Iterator[tuple[int, Integers]]:
         if self._contents.marks:
-            with explained(self.folder):
+            with translate_errors(self.folder):
                 for _, read, hashes in self._writer().execute(_EVENTS):
                     yield read, np.frombuffer(hashes, "<i8")
 
     def remember(self, hashes: Integers, slots: int, read: int, forget_until: int) -> None:
-        with explained(self.folder):
+        with translate_errors(self.folder):
             marks = self._marks()
             marks.progress = replace(marks.progress, slots=marks.progress.slots + slots)
             marks.forget_until = forget_until
             row = marks.progress.slots, read, hashes.astype("<i8").tobytes()
             self._writer().execute("INSERT INTO events VALUES (?, ?, ?)", row)
-            marks.toggle(*row)
+            marks.update_checksum(*row)
 
     def drop_unconfirmed_events(self) -> None:
         """Their step was never exposed, so they must count when they are read again."""
         if marks := self._contents.marks:
-            with explained(self.folder):
+            with translate_errors(self.folder):
                 self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
             marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
             marks.forget_until = 0  # nor has that step moved the window
 
     def inherit_events(self, folder: Path) -> None:
         """Those that another state has exposed, in place of its own, with the key to them."""
-        with stored_events(folder) as (old, rows), explained(self.folder):
+        with stored_events(folder) as (old, rows), translate_errors(self.folder):
             self._marks()
             self._contents.marks = old.marks or Marks()
             self.hash_key = self._contents.hash_key = old.hash_key
@@ -138,9 +138,9 @@ class Store:
             db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
         self.drop_unconfirmed_events()
 
-    def doubt_events(self, window: int) -> None:
+    def mark_events_lost(self, window: int) -> None:
         """Some ids are lost. After a whole window, they would have been forgotten anyway."""
-        with explained(self.folder):
+        with translate_errors(self.folder):
             self._marks().progress = Progress(self.progress.slots, self.progress.slots + window)
 
     def close(self) -> None:
@@ -149,17 +149,17 @@ class Store:
         if self._lock is not None:
             os.close(self._lock)
 
-    def _claim(self, folder: Path) -> Contents:
+    def _lock_and_read(self, folder: Path) -> Contents:
         if folder.exists() and not folder.is_dir():
             raise SettingsError(f"the state must be a folder, and {folder} is a file")
-        with explained(folder):
+        with translate_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(folder, os.O_RDONLY)
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise PrivacyError(f"another streamdp is using the state in {folder}") from None
-            contents = inspect(folder, people=True)
+            contents = read_contents(folder, people=True)
             if (folder / "model.json").exists() and not contents.bodies:
                 raise damaged(folder, f"it has a model.json, but {DATABASE} is missing or empty")
         return contents
@@ -174,14 +174,14 @@ class Store:
                 self._upgrade(db)
         return self._db
 
-    def _delete_events(self, order: str, goes: Callable[[tuple[int, int, bytes]], bool]) -> None:
+    def _delete_events(self, order: str, matches: Callable[[tuple[int, int, bytes]], bool]) -> None:
         """From one end of the table, as far as the first row that stays."""
         marks, db = self._marks(), self._writer()
         with closing(db.execute(f"{_EVENTS} {order}")) as cursor:
-            rows = list(takewhile(goes, cursor))
+            rows = list(takewhile(matches, cursor))
         db.executemany("DELETE FROM events WHERE slots = ?", [row[:1] for row in rows])
         for row in rows:
-            marks.toggle(*row)
+            marks.update_checksum(*row)
 
     def _marks(self) -> Marks:
         """To be changed in the open transaction, which the next `save` commits."""
@@ -225,6 +225,6 @@ class Store:
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     """The newest exposed checkpoint. Safe beside a running daemon."""
-    if (body := inspect(folder, people=False).bodies.get(True)) is None:
+    if (body := read_contents(folder, people=False).bodies.get(True)) is None:
         raise SettingsError(f"there is no streamdp state in {folder}")
     return codec.decode(body, Checkpoint)

@@ -31,7 +31,7 @@ _LONGEST = 1024  # characters in a value
 _ALL_WORDS = 1 << 21  # characters, up to which the texts of few records may be longer
 
 
-def _respelled(end: str) -> str:
+def _noncanonical(end: str) -> str:
     """A pattern for the texts, up to `end`, whose canonical spelling may be another."""
     special = sorted(SPECIAL_WORDS - {""})
     firsts = re.escape("".join({first for word in special for first in word[0] + word[0].upper()}))
@@ -42,18 +42,18 @@ def _respelled(end: str) -> str:
 
 _TAG_ENDS = "".join(filter(str.isascii, SEPARATORS + ITEM_END))
 _PLAIN_TAG = (
-    rf"(?!{_respelled(f'[{_TAG_ENDS} {_END}]')})"
+    rf"(?!{_noncanonical(f'[{_TAG_ENDS} {_END}]')})"
     rf"""[^\s{_END}{_TAG_ENDS}\[\]{{}}()'"]++(?: *+[{_TAG_ENDS}][ {_TAG_ENDS}]*+|(?={_END}))"""
 )
-_ODD_TEXT = re.compile(_END + _respelled(f"(?={_END})"))
+_ODD_TEXT = re.compile(_END + _noncanonical(f"(?={_END})"))
 _ODD_TAGS = re.compile(rf"{_END}(?!(?:{_PLAIN_TAG})*+{_END})[^{_END}]++")
 _PLAIN_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.,+Z-]{2,32})?"
 _ALL_PLAIN_TIMES = re.compile(rf"(?:{_END}(?:{_PLAIN_TIME})?)*+")
 
 _MARKS = [bytes([c]) for c in range(128) if len(words_of(f"A{chr(c)}B")) == 3]
 _SPACES = bytes(c for c in range(128) if chr(c).isspace())
-_PARTS_WORDS = bytes.maketrans(_SPACES, b" " * len(_SPACES))
-_PARTS_TAGS = bytes.maketrans(_TAG_ENDS.encode(), b" " * len(_TAG_ENDS))
+_SPLIT_WORDS = bytes.maketrans(_SPACES, b" " * len(_SPACES))
+_SPLIT_TAGS = bytes.maketrans(_TAG_ENDS.encode(), b" " * len(_TAG_ENDS))
 _EPOCHS = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
@@ -71,7 +71,7 @@ def word_codes(values: Sequence[Any]) -> Items:
     text = _with_long_numbers_zeroed(plain.upper().encode())
     for mark in _MARKS:
         text = text.replace(mark, b" %b " % mark)
-    return _distinct_codes(text.translate(_PARTS_WORDS))
+    return _distinct_codes(text.translate(_SPLIT_WORDS))
 
 
 def tag_codes(values: Sequence[Any]) -> Items:
@@ -81,7 +81,7 @@ def tag_codes(values: Sequence[Any]) -> Items:
     except TypeError:
         texts = [None if type(value) is tuple else value for value in values]
     text = _ODD_TAGS.sub(_END, _joined(texts)).upper().encode()
-    return _distinct_codes(text.translate(_PARTS_TAGS))
+    return _distinct_codes(text.translate(_SPLIT_TAGS))
 
 
 def seconds_since_1970(values: Sequence[Any]) -> Array:

@@ -21,10 +21,10 @@ _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 LONGEST_NUMBER = 64
 # A quick no for most texts. Before a number's first digit stand at most a currency and some marks,
 # or the P of a period: never a longer word, nor any other single letter as in an id.
-_FIGURES_SOON = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
+_MAY_BE_NUMBER = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
 
 
-def _dressed_pattern(currency: str, multiple: str, unit: str) -> re.Pattern[str]:
+def _formatted_pattern(currency: str, multiple: str, unit: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<sign>[+-]?)(?:(?P<currency>{currency}) ?)?(?P<late_sign>-?)"
         r"(?P<digits>[.,]?[0-9](?:[0-9.,']| (?=[0-9]))*+)"
@@ -41,9 +41,9 @@ _MULTIPLE = f"{'|'.join(MULTIPLES)}|(?(currency)(?:{'|'.join(MONEY_MULTIPLES)})|
 _POWERS = MULTIPLES | MONEY_MULTIPLES
 _NO_CENTS = re.compile(r"(?<=[0-9])[.,]-+")  # as in CHF 20.-
 # Each by whether the notation is that of model format 2.
-_DRESSED = {
-    False: _dressed_pattern("[$€£¥₹]", "", " ?[%$€£¥₹]| "),
-    True: _dressed_pattern(CURRENCY, _MULTIPLE, UNIT),
+_FORMATTED = {
+    False: _formatted_pattern("[$€£¥₹]", "", " ?[%$€£¥₹]| "),
+    True: _formatted_pattern(CURRENCY, _MULTIPLE, UNIT),
 }
 _DIGITS = {False: {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}}
 _DIGITS[True] = _DIGITS[False] | {
@@ -73,7 +73,7 @@ class Notation:
 
     def plain(self, text: str) -> str:
         """The number in plain notation. Anything else, or anything ambiguous, is unchanged."""
-        parts = self._undress(text)
+        parts = self._parse(text)
         if parts is None:
             return text
         for mark in self.decimal or self._marks_to_try(parts):
@@ -86,14 +86,14 @@ class Notation:
 
     def unit(self, text: str) -> str | None:
         """The currency or the unit that reading a number drops."""
-        parts = self._undress(text)
+        parts = self._parse(text)
         return None if parts is None else parts["currency"] or (parts["unit"] or "").strip() or None
 
     def is_ambiguous(self, text: str) -> bool:
         """Whether it is like 1,234, which may be about one or about a thousand."""
         if self.decimal or "," not in text:
             return False
-        parts = self._undress(text)
+        parts = self._parse(text)
         return parts is not None and not self._marks_to_try(parts)
 
     def has_decimal_comma(self, text: str) -> bool:
@@ -125,11 +125,11 @@ class Notation:
 
     def _possible_marks(self, text: str) -> str:
         """The decimal marks under which the text is a number; empty if it holds neither."""
-        parts = self._undress(text) if "," in text or "." in text else None
+        parts = self._parse(text) if "," in text or "." in text else None
         patterns = _DIGITS[self.units].items()
         return "".join(mark for mark, each in patterns if parts and each.fullmatch(parts["digits"]))
 
-    def _undress(self, text: str) -> re.Match[str] | None:
+    def _parse(self, text: str) -> re.Match[str] | None:
         text = tidy(text)
         if len(text) > LONGEST_NUMBER:
             return None
@@ -142,7 +142,7 @@ class Notation:
                 text = "-" + outside[1] + outside[2]
         elif text.endswith("-"):
             text = "-" + text[:-1]
-        parts = _DRESSED[self.units].fullmatch(text)
+        parts = _FORMATTED[self.units].fullmatch(text)
         if parts is None or (parts["sign"] and parts["late_sign"]):
             return None
         unit = (parts["unit"] or "").strip()
@@ -164,7 +164,7 @@ def read_number(value: Scalar, notation: Notation | None) -> float | None:
     has_wrong_mark = notation.decimal == "," and "." in value and value.strip() != "."
     if number is not None and not has_wrong_mark:
         return number
-    if len(text := tidy(value)) > LONGEST_NUMBER or not _FIGURES_SOON.match(text):
+    if len(text := tidy(value)) > LONGEST_NUMBER or not _MAY_BE_NUMBER.match(text):
         return None
     if (plain := notation.plain(value)) != value:
         return to_number(plain)

@@ -94,7 +94,7 @@ def canonical_text(value: object) -> str | None:
         text = value.rstrip()
         if text.lower() not in SPECIAL_WORDS:
             return text
-    text = _spell(value)
+    text = _canonical(value)
     return None if text.lower() in MISSING_MARKERS else text
 
 
@@ -124,7 +124,7 @@ def category_code(value: object) -> float:
 
 def match_key(value: object) -> str:
     """What a declared class or category is matched by. Missing markers keep their spelling."""
-    return _spell(value).lower()
+    return _canonical(value).lower()
 
 
 def listed_indices(values: Sequence[str]) -> dict[str, int]:
@@ -148,19 +148,19 @@ def class_indices(classes: Sequence[str] | None) -> dict[str, int]:
     return {key: positive if index % 2 else negative for key, index in truths.items()} | indices
 
 
-def _spell(value: object) -> str:
+def _canonical(value: object) -> str:
     scalar = to_scalar(value)
     if isinstance(scalar, str):
-        return _spell_text(tidy(scalar))
+        return _canonical_string(tidy(scalar))
     if scalar is None or scalar != scalar:
         return ""
     if isinstance(scalar, float) and not scalar.is_integer():
-        return _spell_text(repr(scalar))
+        return _canonical_string(repr(scalar))
     whole = int(scalar)
     return str(whole) if whole.bit_length() <= _LONGEST_INTEGER_BITS else hex(whole)
 
 
-def _spell_text(text: str) -> str:
+def _canonical_string(text: str) -> str:
     if not NUMERAL.fullmatch(text):
         return _TRUTH_VALUES.get(text.lower(), text)
     digits = format(Decimal(text), "f")  # exact, so long ids stay apart

@@ -7,7 +7,7 @@ from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.kafka.client.base import Client, Entry
-from streamdp.kafka.topics.journal import Journal, Stored
+from streamdp.kafka.topics.journal import Journal, JournalRecord
 from streamdp.kafka.updates import UPDATES_CONFIG
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
@@ -82,7 +82,7 @@ class Link:
         self._models.close()
         self._updates.close()
 
-    def _take_in(self, stored: Iterable[Stored]) -> bool:
+    def _take_in(self, stored: Iterable[JournalRecord]) -> bool:
         """Tells whether a model arrived."""
         newest = None
         for key, value, _ in stored:

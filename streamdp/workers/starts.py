@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client.base import COMMIT_TOKEN, Partition, Use
+from streamdp.kafka.client.base import COMMIT_TOKEN, Partition, UsedOffset
 from streamdp.kafka.offsets.usage import Brokers
 from streamdp.kafka.topics.claims import Claim
 from streamdp.sources.ledger import topic_of
@@ -18,7 +18,7 @@ def opening_claims(
     partitions: dict[str, Partition],
     share: dict[str, Partition],
     *,
-    commits: Collection[Use],
+    commits: Collection[UsedOffset],
     claims: Collection[Claim],
     learned: dict[str, int],
     from_beginning: bool,

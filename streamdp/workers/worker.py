@@ -10,9 +10,15 @@ from msgspec.structs import replace
 
 from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
-from streamdp.kafka.client.base import Partition, Place, Use, open_client
+from streamdp.kafka.client.base import Membership, Partition, UsedOffset, open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.refusals import CONNECT_SECONDS, Missing, Rebalance, Shared, patiently
+from streamdp.kafka.client.exceptions import (
+    CONNECT_SECONDS,
+    GroupConflict,
+    Rebalance,
+    UnknownTopic,
+    with_retries,
+)
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.log_changes import Truncated, require_same_topics
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits, refuse_scorers_group
@@ -66,7 +72,9 @@ class Worker:
         self._config, self._group = client_config(settings.kafka), settings.kafka.group
         self._client = open_client(self._config)
         self._preparer = Preparer(settings, self._config.registry)
-        self._member = self._client.member(Place(self._group, settings.kafka.topics, "workers"))
+        self._member = self._client.member(
+            Membership(self._group, settings.kafka.topics, "workers")
+        )
         self._claims = ClaimsTopic(self._client, self._group, create=True)
         self._link = Link(self._client, spec, clock)
         # Even with a seed, no two workers share their noise.
@@ -77,7 +85,7 @@ class Worker:
 
     def _step(self) -> None:
         if not self._connected:
-            patiently(self._list_partitions, CONNECT_SECONDS)
+            with_retries(self._list_partitions, CONNECT_SECONDS)
             self._connected = True
         try:
             self._serve(self._join())
@@ -100,7 +108,7 @@ class Worker:
 
     def _join(self) -> dict[str, Partition]:
         with suppress(Rebalance):
-            self._member.keep()  # so that this worker's own trouble holds up no rebalance
+            self._member.keep_alive()  # so that this worker's own trouble holds up no rebalance
         self._partitions = self._list_partitions()
         if not self._group_checked:
             # Before the claims topic is made, for which scorers would give up their own group.
@@ -109,7 +117,7 @@ class Worker:
         self._find_model()
         self._claims.catch_up()  # most of the reading, while nobody waits for this worker
         ids = {partition.topic: partition.topic_id for partition in self._partitions.values()}
-        require_same_logs(self._claims.standing, ids, self._kafka.accept_new_log)
+        require_same_logs(self._claims.current, ids, self._kafka.accept_new_log)
         if share := self._take_share():
             self._open_assignment(share)
         return share
@@ -119,7 +127,7 @@ class Worker:
         partitions = self._partitions
         try:
             streams = self._member.join()
-        except Shared as shared:
+        except GroupConflict as shared:
             self._member.leave()
             raise Outage(f"{shared}, such as a `streamdp run` without --updates-topic") from None
         if not streams <= partitions.keys():  # some were added just now
@@ -130,7 +138,7 @@ class Worker:
         try:
             if self._link.find_model():
                 return
-        except Missing:
+        except UnknownTopic:
             pass
         raise Outage(
             f"the topic {self._kafka.model_topic!r} has no model for the group "
@@ -148,13 +156,13 @@ class Worker:
             self._partitions,
             share,
             commits=commits,
-            claims=self._claims.standing,
+            claims=self._claims.current,
             learned=link.model.offsets,
             from_beginning=self._kafka.from_beginning,
         )
         self._assignment, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
         self._claim(opening)
-        self._claims.retire(share)
+        self._claims.delete(share)
         # This lets the learner count what a former holder lost, even if no more records come.
         starts = {stream: claim.offset for stream, claim in opening.items()}
         if not starts.items() <= link.model.offsets.items():
@@ -181,7 +189,7 @@ class Worker:
         try:
             self._read(feed)
         finally:
-            feed.background.stop(patience=0)
+            feed.background.stop(timeout=0)
 
     def _read(self, feed: Feed) -> None:
         link, decoder, streams = self._link, ValueDecoder(), list(self._partitions)
@@ -246,7 +254,7 @@ class Worker:
             self._persist(lambda: member.commit(offsets, token))
         except Rebalance:
             # An attempt whose answer was lost may have landed while this worker held the share.
-            uses = {Use(stream, claim.offset, token) for stream, claim in claims.items()}
+            uses = {UsedOffset(stream, claim.offset, token) for stream, claim in claims.items()}
             if not uses <= set(self._persist(lambda: self._client.commits(self._group))):
                 raise
         self._claimed |= claims
@@ -280,5 +288,5 @@ class Worker:
         self._status.note_alive()
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + _HEARTBEAT_SECONDS
-            self._member.keep()
+            self._member.keep_alive()
             self._link.follow()

@@ -156,7 +156,7 @@ def test_names_take_bounded_memory_and_the_common_ones_stay(monkeypatch):
     heard = explained(made_up(Encoding([field])), records).names
     buckets = heard.buckets(field)
     kept = [value for bucket in buckets.values() for value in bucket.values]
-    assert ("Oslo", 1000) in kept and len(heard._tallies[field].counts) <= 50
+    assert ("Oslo", 1000) in kept and len(heard._counters[field].counts) <= 50
     assert max(len(name) for name, _ in kept) == names.LONGEST_NAME + 1
 
 

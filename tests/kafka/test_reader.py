@@ -67,7 +67,7 @@ class Logs:
 
 def reader_of(logs):
     reader = Reader(logs, PARTITIONS, dict.fromkeys(PARTITIONS, 0), {}, turn=25)
-    reader.look()
+    reader.refresh()
     return reader
 
 
@@ -89,7 +89,7 @@ def turns(reader, by_loop=False):
 def small_buffers(monkeypatch):
     monkeypatch.setattr(module, "_BUFFER_BYTES", 90_000)
     monkeypatch.setattr(module, "_PIECE_BYTES", 8000)
-    monkeypatch.setattr(module, "_LOOK_SECONDS", 10**6)
+    monkeypatch.setattr(module, "_REFRESH_SECONDS", 10**6)
 
 
 def test_the_turns_depend_on_neither_fetches_nor_outages():
@@ -110,8 +110,8 @@ def test_a_gap_is_counted_from_a_turns_end_whatever_was_fetched(monkeypatch):
         list(itertools.islice(turns(reader), 3))
         logs.oldest = 40
         with monkeypatch.context() as patched:
-            patched.setattr(module, "_LOOK_SECONDS", 0)
-            reader.look()
+            patched.setattr(module, "_REFRESH_SECONDS", 0)
+            reader.refresh()
         outcomes.add((tuple(turns(reader)), reader.skipped))
     ((rest, skipped),) = outcomes
     assert skipped == 3 * 15 and rest[0] == ("t:0", tuple(range(40, 65)), 65)
@@ -122,7 +122,7 @@ def test_a_new_leaders_records_are_taken_only_if_it_cut_nothing(cut_at):
     reader = reader_of(logs := Logs([dict.fromkeys(range(30), 0)] * 3))
     list(turns(reader))
     logs.logs["t:1"], logs.ends["t:1"] = logs.logs["t:1"] | dict.fromkeys(range(cut_at, 50), 1), 50
-    reader.look()
+    reader.refresh()
     if cut_at < 30:
         with pytest.raises(Truncated):
             list(turns(reader))
@@ -146,7 +146,7 @@ def test_the_loop_and_its_thread_share_the_reading_in_one_order(monkeypatch):
         while len(read) < len(alone):
             read += [(chunk.stream, at) for chunk in feed.take(0.001) for at in chunk.offsets]
             time.sleep(0.0005)
-        feed.background.stop(patience=0)
+        feed.background.stop(timeout=0)
         assert read == alone
     assert len(readers) == 11
 

@@ -4,7 +4,7 @@ import pytest
 
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import Member
-from streamdp.kafka.client.refusals import Rebalance
+from streamdp.kafka.client.exceptions import Rebalance
 from streamdp.kafka.topics.journal import Journal
 from streamdp.pipeline import WorkerPipeline
 from streamdp.workers import worker

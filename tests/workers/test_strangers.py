@@ -6,10 +6,10 @@ import confluent_kafka as rdkafka
 import pytest
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client.base import Place, open_client
+from streamdp.kafka.client.base import Membership, open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.refusals import patiently
-from streamdp.kafka.inbox import Inbox
+from streamdp.kafka.client.exceptions import with_retries
+from streamdp.kafka.scorer_consumer import ScorerConsumer
 from streamdp.kafka.updates import UpdatesSource
 from streamdp.sources.ledger import Ledger
 from tests.kafka.pipeline import CLIENTS
@@ -27,8 +27,11 @@ def scorer(fleet, topic, **login):
     """The part of `serve` that deals with the group."""
     kafka = fleet.settings(topics=(topic,), **login).kafka
     config = client_config(kafka)
-    with closing(open_client(config)) as client, closing(Inbox(config, client, kafka)) as inbox:
-        patiently(inbox.begin, 30)
+    with (
+        closing(open_client(config)) as client,
+        closing(ScorerConsumer(config, client, kafka)) as inbox,
+    ):
+        with_retries(inbox.begin, 30)
         yield inbox
 
 
@@ -114,8 +117,8 @@ def test_a_scorer_stays_out_of_a_group_whose_workers_hide_their_offsets(fleet, c
     rights = Rights(fleet)
     rights.grant({fleet.topic: "read"}, {fleet.group: "read"})
     with closing(open_client(client_config(fleet.settings().kafka))) as other:
-        worker = other.member(Place(fleet.group, [fleet.topic], "workers"))
-        patiently(worker.join, 30)
+        worker = other.member(Membership(fleet.group, [fleet.topic], "workers"))
+        with_retries(worker.join, 30)
         login = {"servers": rights.servers, "properties": rights.properties}
         with pytest.raises(PrivacyError, match="its workers'"), scorer(fleet, fleet.topic, **login):
             pass

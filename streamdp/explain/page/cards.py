@@ -24,7 +24,7 @@ DARKEST = math.log(10)
 
 def card(explanation: Explanation, part: Part, anchor: str) -> Element:
     matters, classes = explanation.matters(part), explanation.row_classes
-    summary = wording.why_idle(explanation, part) or f"usual effect {factor(part.size)}"
+    summary = wording.why_no_effect(explanation, part) or f"usual effect {factor(part.size)}"
     children: list[Child] = [
         tag("header", tag("h3", part.name), tag("span.kind", part.kind), tag("span.size", summary))
     ]
@@ -105,7 +105,7 @@ def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> 
 
 def _forest(bars: Bars) -> Element:
     """A row for each value, with its odds as a dot and its band as a bar."""
-    values, noise, hurdles = bars.values[0], bars.noise, bars.hurdles
+    values, noise, cutoffs = bars.values[0], bars.noise, bars.cutoffs
     scale = _odds_scale(values[bars.usual], noise[bars.usual])
 
     def at(value: float) -> str:
@@ -113,7 +113,7 @@ def _forest(bars: Bars) -> Element:
 
     def row(place: int) -> Element:
         value, margin = values[place], BAND * noise[place]
-        style = "faint" if abs(value) <= hurdles[place] else "c0"
+        style = "faint" if abs(value) <= cutoffs[place] else "c0"
         marks = [
             tag("line.grid" if tick else "line.level", x1=at(tick), x2=at(tick), y1=0, y2="100%")
             for tick in scale.ticks
@@ -173,7 +173,7 @@ def _shaded(effect: Effect, row: int, place: int) -> Element:
     value, margin = effect.values[row, place], BAND * effect.noise[place]
     band = f"{factor(value - margin)}–{factor(value + margin)}".replace("×", "")
     content = factor(value), tag("small", band) if margin else None
-    if abs(value) <= effect.hurdles[place]:
+    if abs(value) <= effect.cutoffs[place]:
         return tag("td.unsure", *content)
     hue, depth = "up" if value > 0 else "down", 0.03 + 0.6 * min(1, abs(value) / DARKEST)
     return tag("td", *content, style=f"background:rgb(var(--{hue})/{depth:.2f})")

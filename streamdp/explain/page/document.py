@@ -16,7 +16,7 @@ from streamdp.scoring.logistic import probabilities
 
 TITLE = "What this model has learned"
 MOST_CARDS = 200
-LEAST_LONGEST = 0.5  # in log-odds, so that no faint effect gets a full bar
+MIN_FULL_BAR = 0.5  # in log-odds, so that no faint effect gets a full bar
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -80,7 +80,7 @@ def _opening(explanation: Explanation) -> Element:
 
 
 def _ranking(explanation: Explanation) -> Element:
-    longest = max(LEAST_LONGEST, *(part.size for part in explanation.parts))
+    longest = max(MIN_FULL_BAR, *(part.size for part in explanation.parts))
 
     def row(place: int, part: Part) -> Element:
         matters, drawn = explanation.matters(part), part.effects and place < MOST_CARDS

@@ -8,7 +8,7 @@ import numpy as np
 from streamdp.explain.effects import BAND
 from streamdp.explain.page.markup import Child, paragraphs, table, tag
 from streamdp.explain.page.plot import Plot, Scale
-from streamdp.explain.wording import how_good, percent, with_noise
+from streamdp.explain.wording import percent, quality_text, with_noise
 from streamdp.schema.document import Document
 from streamdp.schema.quality import CalibrationBin, OperatingPoint, Quality
 
@@ -19,7 +19,7 @@ _WHOLE = {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)}
 
 def quality_section(document: Document) -> Element:
     quality, classes = document.quality, document.classes
-    children: list[Child] = [tag("h2", "How good it is"), *paragraphs("p", how_good(document))]
+    children: list[Child] = [tag("h2", "How good it is"), *paragraphs("p", quality_text(document))]
     if len(classes) > 2:
         children.append(tag("p.lead", "ROC, calibration and thresholds need two classes."))
     elif quality and quality.thresholds:

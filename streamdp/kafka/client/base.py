@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.client.refusals import Rebalance, stranger
+from streamdp.kafka.client.exceptions import Rebalance, foreign_member_error
 from streamdp.kafka.values.decoder import Headers, payload_of
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.sources.ledger import stream_name
@@ -43,7 +43,7 @@ class Partition(NamedTuple):
         return stream_name(self.topic, self.number)
 
 
-def printed_id(uuid: bytes) -> str:
+def topic_id_text(uuid: bytes) -> str:
     """As Kafka's own tools print a topic's id."""
     return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else ""
 
@@ -57,7 +57,7 @@ def partition_fetch_bytes(partitions: int) -> int:
     return max(64 << 10, min(1 << 20, (16 << 20) // partitions))
 
 
-class Use(NamedTuple):
+class UsedOffset(NamedTuple):
     """A commit or a claim: someone may have used a stream's records below this offset."""
 
     stream: str
@@ -65,11 +65,11 @@ class Use(NamedTuple):
     token: str  # a commit's metadata
 
 
-def stored_commit(topic: str, number: int, offset: int, metadata: str | None) -> Use:
+def parse_commit(topic: str, number: int, offset: int, metadata: str | None) -> UsedOffset:
     """confluent-kafka writes a zero byte after a token, and reads stray bytes after one without."""
     text = metadata or ""
     ours = re.match(f"{COMMIT_TOKEN.pattern}|{SCORER_TOKEN}", text)
-    return Use(stream_name(topic, number), offset, ours[0] if ours else text.rstrip("\0"))
+    return UsedOffset(stream_name(topic, number), offset, ours[0] if ours else text.rstrip("\0"))
 
 
 class Entry(NamedTuple):
@@ -96,7 +96,7 @@ class Records(NamedTuple):
         return values
 
 
-class Place(NamedTuple):
+class Membership(NamedTuple):
     group: str
     topics: Sequence[str]
     # Each offers one assignor. Kafka then keeps `run` out of a group with the other two.
@@ -146,14 +146,18 @@ class Member(ABC):
     """
 
     def __init__(
-        self, config: ClientConfig, place: Place, connect: Callable[[], Any], members: Members
+        self,
+        config: ClientConfig,
+        membership: Membership,
+        connect: Callable[[], Any],
+        members: Members,
     ) -> None:
-        self._config, self._place, self.group, self._connect = config, place, place.group, connect
-        self._members = members
+        self._config, self._membership, self.group = config, membership, membership.group
+        self._connect, self._members = connect, members
         self._consumer: Any = None
-        self._share: set[str] | None = None  # the client's callbacks set it; None while it rejoins
+        self._assignment: set[str] | None = None  # set by the callbacks; None while rejoining
         self._joined: object = None
-        self._vetted: object = None  # the generation whose members were looked at
+        self._checked_generation: object = None  # the generation whose members were looked at
 
     def join(self) -> set[str]:
         """The streams of its share. Without a rebalance, they stay as they were.
@@ -166,24 +170,24 @@ class Member(ABC):
             self._subscribe()
         self._poll(0)
         deadline = time.monotonic() + self._config.session_seconds + self._config.request_seconds
-        while self._share is None:
+        while self._assignment is None:
             if (left := deadline - time.monotonic()) <= 0:
                 self.leave()
                 raise Outage(f"cannot join the group {self.group!r} for now")
             self._poll(left)
         generation = self._generation()
-        if self._place.role != "run" and generation != self._vetted:
-            if self._has_stranger():
-                raise stranger(self.group)
-            self._vetted = generation
-        self._joined = generation, self._share
-        return self._share
+        if self._membership.role != "run" and generation != self._checked_generation:
+            if self._has_foreign_member():
+                raise foreign_member_error(self.group)
+            self._checked_generation = generation
+        self._joined = generation, self._assignment
+        return self._assignment
 
-    def keep(self) -> None:
+    def keep_alive(self) -> None:
         """Call it often: a rebalance waits for it. Raises Rebalance if there was one."""
         if self._consumer is not None:
             self._poll(0)
-            if self._is_as_joined():
+            if self._is_current():
                 return
             self.join()  # the others wait until it has
         self._joined = None
@@ -191,7 +195,7 @@ class Member(ABC):
 
     def commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         """After an Outage it may have landed, and may be repeated."""
-        if not self._is_as_joined():
+        if not self._is_current():
             raise Rebalance(self.group)
         self._commit(offsets, token)
 
@@ -199,10 +203,11 @@ class Member(ABC):
         """Or the next member waits for this one's session to expire. It may join again."""
         if self._consumer is not None:
             self._leave()
-        self._consumer = self._share = None
+        self._consumer = self._assignment = None
 
-    def _is_as_joined(self) -> bool:
-        return self._share is not None and (self._generation(), self._share) == self._joined
+    def _is_current(self) -> bool:
+        assignment = self._assignment
+        return assignment is not None and (self._generation(), assignment) == self._joined
 
     @abstractmethod
     def _subscribe(self) -> None: ...
@@ -216,7 +221,7 @@ class Member(ABC):
         """With the member's id."""
 
     @abstractmethod
-    def _has_stranger(self) -> bool: ...
+    def _has_foreign_member(self) -> bool: ...
 
     @abstractmethod
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None: ...
@@ -233,13 +238,13 @@ class Client(Protocol):
 
     def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]: ...
 
-    def commits(self, group: str) -> list[Use]:
+    def commits(self, group: str) -> list[UsedOffset]:
         """On every topic that this user may see."""
 
     def members(self, group: str) -> list[str] | None:
         """Their client ids. None for no group, and perhaps for one with KIP-848's protocol."""
 
-    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+    def alter_offsets(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
         """Raises Rebalance if the group has members."""
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
@@ -249,7 +254,7 @@ class Client(Protocol):
 
     def producer(self, *, retry: bool) -> Producer: ...
 
-    def member(self, place: Place) -> Member: ...
+    def member(self, membership: Membership) -> Member: ...
 
     def close(self) -> None: ...
 

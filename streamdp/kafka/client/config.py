@@ -29,7 +29,7 @@ _OWN = {
     *REGISTRY_PROPERTIES,
 }
 # For each property that streamdp decides itself: the values that agree with it, and why.
-_DECIDED = {
+_OVERRIDDEN = {
     "enable.auto.commit": (("false",), "offsets are committed together with the model"),
     "isolation.level": (("read_committed",), "a record aborted and sent again would count twice"),
     "auto.offset.reset": (("none", "error"), "a reset could replay records; see --from-beginning"),
@@ -41,7 +41,7 @@ _DECIDED = {
     "enable.ssl.certificate.verification": (("true",), "set ssl.ca.location to trust a broker"),
 }
 # How streamdp writes, checks batches, keeps its membership and keeps the client quiet.
-_WITHHELD = re.compile(
+_IGNORED = re.compile(
     r"acks|debug|partitioner|(.*\.)?retries|enable\.(idempotence|gapless\..*|partition\.eof)"
     r"|(request\.required\.acks|linger|batch|queue\.buffering|max\.in\.flight|delivery)(\..*)?"
     r"|max\.(request|block|poll)\..*|(receive\.)?message\..*|check\.crcs|heartbeat\..*|group\..*"
@@ -79,7 +79,7 @@ class ClientConfig:
     def servers_text(self) -> str:
         return ", ".join(map(str, self.servers))
 
-    def note_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
+    def remember_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
         """Later clients can then start while all of `servers` are down."""
         self._brokers[:] = [str(Address(*broker)) for broker in brokers]
 
@@ -96,7 +96,7 @@ def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
         raise SettingsError("name the Kafka brokers with --kafka HOST:PORT")
     library = _library(settings.kafka_client)
     properties, given = read_properties(settings)
-    passed, warnings = _sort_out(properties, given, library)
+    passed, warnings = _filter_properties(properties, given, library)
     protocol = _security(properties, settings.kafka_client)
     for warning in warnings if warn else ():
         log.warning("%s", warning)
@@ -120,7 +120,7 @@ def _library(name: str) -> ModuleType:
     return importlib.import_module(f"streamdp.kafka.client.{name.replace('-', '_')}")
 
 
-def _sort_out(
+def _filter_properties(
     properties: dict[str, str], given: set[str], library: ModuleType
 ) -> tuple[dict[str, str], list[str]]:
     """The properties to pass on, and the warnings about the others."""
@@ -128,13 +128,13 @@ def _sort_out(
     for name, value in properties.items():
         # A broken line in a file can leave a piece of a secret where a name should be.
         shown = name if re.fullmatch(r"acks|retries|[a-z]+(\.[a-z]+)+", name) else "(unnamed)"
-        if name in _DECIDED:
-            agreeing, why = _DECIDED[name]
+        if name in _OVERRIDDEN:
+            agreeing, why = _OVERRIDDEN[name]
             if value and value.lower() not in agreeing:
                 warnings.append(f"streamdp decides {name} itself, and overrides it: {why}")
         elif name in _OWN:
             continue
-        elif _WITHHELD.fullmatch(name) and not (name in given and name in _FLAGS):
+        elif _IGNORED.fullmatch(name) and not (name in given and name in _FLAGS):
             unused.append(shown)
         elif name not in _FLAGS and library.accepts(name, value):
             passed[name] = value

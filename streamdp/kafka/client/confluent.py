@@ -11,8 +11,8 @@ import confluent_kafka as rdkafka
 from confluent_kafka import KafkaException, Message, TopicPartition, admin
 
 from streamdp.errors import SettingsError
-from streamdp.kafka.client import base, refusals
-from streamdp.kafka.client.base import End, Entry, Partition, Place, Records, Use
+from streamdp.kafka.client import base, exceptions
+from streamdp.kafka.client.base import End, Entry, Membership, Partition, Records, UsedOffset
 from streamdp.kafka.client.config import ClientConfig
 from streamdp.kafka.tls import librdkafka_tls
 from streamdp.kafka.values.decoder import Headers
@@ -36,13 +36,13 @@ def accepts(name: str, value: str) -> bool:
 
 
 @contextmanager
-def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
+def _translated(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
     try:
         yield
     except KafkaException as exception:
         error = exception.args[0]
         fenced = error.name() == "_FATAL" and "fenced" in error.str()
-        raise refusals.explain(
+        raise exceptions.translate(
             "FENCED_INSTANCE_ID" if fenced else error.name(), kind, which
         ) from None
 
@@ -55,12 +55,12 @@ def _check(answers: list[Any]) -> list[Any]:
     return answers
 
 
-def _stored(commit: Any) -> Use:
+def _parse_commit(commit: Any) -> UsedOffset:
     try:
         metadata = commit.metadata
     except UnicodeDecodeError as error:
         metadata = error.object.decode(errors="replace")
-    return base.stored_commit(commit.topic, commit.partition, commit.offset, metadata)
+    return base.parse_commit(commit.topic, commit.partition, commit.offset, metadata)
 
 
 def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
@@ -71,15 +71,15 @@ def _committed(consumer: Any, wanted: list[Any], seconds: float) -> Any:
     """If the group is denied, the question times out, and only a poll tells why."""
     with suppress(KafkaException):
         return consumer.committed(wanted, _DENIAL_SECONDS)
-    _raise_denial(consumer)
+    _raise_if_denied(consumer)
     try:
         return consumer.committed(wanted, seconds)
     except KafkaException:
-        _raise_denial(consumer)
+        _raise_if_denied(consumer)
         raise
 
 
-def _raise_denial(consumer: Any) -> None:
+def _raise_if_denied(consumer: Any) -> None:
     for message in consumer.consume(100, 0):
         if message.error().name() == "GROUP_AUTHORIZATION_FAILED":
             raise KafkaException(message.error())
@@ -87,7 +87,7 @@ def _raise_denial(consumer: Any) -> None:
 
 class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
-        self._config, self._admin, self._heard = config, None, list[Any]()
+        self._config, self._admin, self._errors = config, None, list[Any]()
         self._has_joined, properties = False, config.properties
         # A question to a dead broker takes all of this time to fail.
         self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
@@ -107,12 +107,15 @@ class LibraryClient:
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
         found = []
         for topic in topics:
-            with self._asking("topic", topic) as asked:
+            with self._admin_call("topic", topic) as conn:
                 named = rdkafka.TopicCollection([topic])
-                answer = asked.describe_topics(named, request_timeout=self._seconds)[topic].result()
+                futures = conn.describe_topics(named, request_timeout=self._seconds)
+                answer = futures[topic].result()
             uuid = answer.topic_id
             halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
-            topic_id = base.printed_id(b"".join(half.to_bytes(8, signed=True) for half in halves))
+            topic_id = base.topic_id_text(
+                b"".join(half.to_bytes(8, signed=True) for half in halves)
+            )
             found += [Partition(topic, each.id, topic_id) for each in answer.partitions]
         return {partition.stream: partition for partition in sorted(found)}
 
@@ -120,36 +123,36 @@ class LibraryClient:
         spec = admin.OffsetSpec.earliest() if end == "oldest" else admin.OffsetSpec.latest()
         level = rdkafka.IsolationLevel["READ_COMMITTED" if end == "stable" else "READ_UNCOMMITTED"]
         wanted = {TopicPartition(p.topic, p.number): spec for p in partitions}
-        with self._asking("topic", base.topics_of(partitions)) as asked:
-            found = asked.list_offsets(wanted, isolation_level=level, request_timeout=self._seconds)
+        with self._admin_call("topic", base.topics_of(partitions)) as conn:
+            found = conn.list_offsets(wanted, isolation_level=level, request_timeout=self._seconds)
             ends = {stream_name(p.topic, p.partition): f.result().offset for p, f in found.items()}
             if min(ends.values()) < 0:  # with no error, if it cannot reach a leader
                 raise KafkaException(rdkafka.KafkaError(rdkafka.KafkaError.LEADER_NOT_AVAILABLE))
         return ends
 
-    def commits(self, group: str) -> list[Use]:
+    def commits(self, group: str) -> list[UsedOffset]:
         # Its admin client would list them, but crashes the process if the coordinator is moving.
-        with self._asking("group", group) as asked, closing(self._outsider(group)) as outsider:
-            topics = asked.list_topics(timeout=self._config.request_seconds).topics
+        with self._admin_call("group", group) as conn, closing(self._non_member(group)) as consumer:
+            topics = conn.list_topics(timeout=self._config.request_seconds).topics
             wanted = [TopicPartition(t, number) for t in topics for number in topics[t].partitions]
-            found = _check(wanted and _committed(outsider, wanted, self._config.request_seconds))
-        return [_stored(each) for each in found if each.offset >= 0]
+            found = _check(wanted and _committed(consumer, wanted, self._config.request_seconds))
+        return [_parse_commit(each) for each in found if each.offset >= 0]
 
     def members(self, group: str) -> list[str] | None:
         self.close()  # a question to a coordinator that has gone can abort the process
         found = self._describe(group)
         return None if found.state.name == "DEAD" else [each.client_id for each in found.members]
 
-    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
-        with _explained("group", group), closing(self._outsider(group)) as outsider:
-            _check(outsider.commit(offsets=_commits(offsets, token), asynchronous=False))
+    def alter_offsets(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+        with _translated("group", group), closing(self._non_member(group)) as consumer:
+            _check(consumer.commit(offsets=_commits(offsets, token), asynchronous=False))
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = [admin.NewTopic(topic, partitions, config=dict(config))]
-        with self._asking("topic", topic) as asked:
-            failure = asked.create_topics(wanted)[topic].exception()
+        with self._admin_call("topic", topic) as conn:
+            failure = conn.create_topics(wanted)[topic].exception()
         if failure:
-            refusals.check_creation(failure.args[0].name(), failure.args[0].str(), topic)
+            exceptions.check_creation(failure.args[0].name(), failure.args[0].str(), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
         tuning = {
@@ -182,15 +185,15 @@ class LibraryClient:
         }
         return _Producer(self._connect(rdkafka.Producer, {}, options))
 
-    def member(self, place: Place) -> base.Member:
+    def member(self, membership: Membership) -> base.Member:
         session_ms = int(self._config.session_seconds * 1000)
         tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to divide added partitions
         options = {
-            "client.id": place.client_id(str(self._options["client.id"])),
-            "group.id": place.group,
-            "group.instance.id": place.instance,
+            "client.id": membership.client_id(str(self._options["client.id"])),
+            "group.id": membership.group,
+            "group.instance.id": membership.instance,
             # It takes no assignor of ours, and so no name of ours.
-            "partition.assignment.strategy": "range" if place.role == "run" else "roundrobin",
+            "partition.assignment.strategy": "range" if membership.role == "run" else "roundrobin",
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(500, session_ms // 4),
             "max.poll.interval.ms": max(60_000, session_ms),
@@ -199,17 +202,17 @@ class LibraryClient:
 
         def connect() -> Any:
             # Only at the start: this question can abort the process if a broker stops meanwhile.
-            if place.instance and not self._has_joined:
-                self._await_empty(place.group, place.instance)
+            if membership.instance and not self._has_joined:
+                self._await_empty(membership.group, membership.instance)
             self._has_joined = True
             return self._connect(rdkafka.Consumer, tuning, options)
 
-        return _Member(self._config, place, connect, self.members)
+        return _Member(self._config, membership, connect, self.members)
 
     def close(self) -> None:
         self._admin = None
 
-    def _outsider(self, group: str) -> Any:
+    def _non_member(self, group: str) -> Any:
         return self._connect(rdkafka.Consumer, {}, {"group.id": group, "enable.auto.commit": False})
 
     def _await_empty(self, group: str, instance: str) -> None:
@@ -219,37 +222,37 @@ class LibraryClient:
             if all(m.group_instance_id == instance for m in self._describe(group).members):
                 return
             time.sleep(0.2)
-        raise refusals.explain("INCONSISTENT_GROUP_PROTOCOL", "group", group)
+        raise exceptions.translate("INCONSISTENT_GROUP_PROTOCOL", "group", group)
 
     def _describe(self, group: str) -> Any:
-        with self._asking("group", group) as asked:
-            found = asked.describe_consumer_groups([group], request_timeout=self._seconds)
+        with self._admin_call("group", group) as conn:
+            found = conn.describe_consumer_groups([group], request_timeout=self._seconds)
             return found[group].result()
 
     @contextmanager
-    def _asking(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
-        asked = self._admin = self._admin if self._admin is not None else self._reach()
-        asked.poll(0)
-        self._heard.clear()
-        with _explained(kind, which):
+    def _admin_call(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
+        conn = self._admin = self._admin if self._admin is not None else self._connect_admin()
+        conn.poll(0)
+        self._errors.clear()
+        with _translated(kind, which):
             try:
-                yield asked
+                yield conn
             except KafkaException as error:
                 if error.args[0].name() != "UNKNOWN_TOPIC_OR_PART":
                     self.close()  # or it would keep to a dead broker or an old epoch for minutes
                 raise
 
-    def _reach(self) -> Any:
-        asked = self._connect(admin.AdminClient, {}, {"error_cb": self._heard.append})
-        seconds = min(self._config.request_seconds, refusals.CONNECT_SECONDS)
-        cluster = asked.describe_cluster(request_timeout=seconds)
+    def _connect_admin(self) -> Any:
+        conn = self._connect(admin.AdminClient, {}, {"error_cb": self._errors.append})
+        seconds = min(self._config.request_seconds, exceptions.CONNECT_SECONDS)
+        cluster = conn.describe_cluster(request_timeout=seconds)
         if cluster.exception() is None:
-            self._config.note_brokers((node.host, node.port) for node in cluster.result().nodes)
-            return asked
-        asked.poll(0)
-        words = "\n".join(error.str() for error in self._heard)
-        self._heard.clear()
-        raise refusals.diagnose(words, self._config.servers_text, self._config.protocol)
+            self._config.remember_brokers((node.host, node.port) for node in cluster.result().nodes)
+            return conn
+        conn.poll(0)
+        reported = "\n".join(error.str() for error in self._errors)
+        self._errors.clear()
+        raise exceptions.diagnose(reported, self._config.servers_text, self._config.protocol)
 
     def _connect(self, kind: Any, tuning: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """The user's properties beat `tuning`, and `options` beat them."""
@@ -272,46 +275,49 @@ class _Consumer:
         self._next = {partition.stream: (at, base.NO_EPOCH) for partition, at in offsets.items()}
         self._several_topics = len({partition.topic for partition in offsets}) > 1
         self._paused = set(self._partitions)
-        self._taken: list[Records] = []
+        self._buffered: list[Records] = []
         self._error: Any = None
         self.pause_only(())
 
     def poll(self, seconds: float) -> list[Records]:
-        if not (self._taken or self._error) and (first := self._consumer.poll(seconds)) is not None:
-            self._take([first, *self._consumer.consume(base.POLL_RECORDS - 1, 0)])
-        taken, self._taken = self._taken, []
-        if taken or not self._error:
-            return taken
+        if (
+            not (self._buffered or self._error)
+            and (first := self._consumer.poll(seconds)) is not None
+        ):
+            self._buffer([first, *self._consumer.consume(base.POLL_RECORDS - 1, 0)])
+        buffered, self._buffered = self._buffered, []
+        if buffered or not self._error:
+            return buffered
         if (name := self._error.name()) in _LOST + _UNREADABLE:
-            raise refusals.OffsetLost if name in _LOST else refusals.Unreadable
-        raise refusals.explain(name, "topic", self._topics)
+            raise exceptions.OffsetLost if name in _LOST else exceptions.UnreadableBatch
+        raise exceptions.translate(name, "topic", self._topics)
 
     def position(self, stream: str) -> int:
         # Its own position runs one ahead after the end of a partition, which would lose a record.
-        return 0 if self._taken else self._next[stream][0]
+        return 0 if self._buffered else self._next[stream][0]
 
     def pause_only(self, streams: Collection[str]) -> None:
         if pausing := set(streams) - self._paused:
-            self._take(self._consumer.consume(100 * base.POLL_RECORDS, 0))
-            self._consumer.incremental_unassign([self._at(stream) for stream in pausing])
+            self._buffer(self._consumer.consume(100 * base.POLL_RECORDS, 0))
+            self._consumer.incremental_unassign([self._position_of(stream) for stream in pausing])
         # Its own `resume` may take a second.
         if resuming := self._paused - set(streams):
-            self._consumer.incremental_assign([self._at(stream) for stream in resuming])
+            self._consumer.incremental_assign([self._position_of(stream) for stream in resuming])
         self._paused = set(streams)
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _at(self, stream: str) -> Any:
+    def _position_of(self, stream: str) -> Any:
         (topic, number, _), (offset, epoch) = self._partitions[stream], self._next[stream]
         return TopicPartition(topic, number, offset, leader_epoch=epoch)
 
-    def _take(self, messages: list[Any]) -> None:
+    def _buffer(self, messages: list[Any]) -> None:
         if self._error:  # what follows an error may have passed over records
             return
         errors, start = list(map(Message.error, messages)), 0
         for at in compress(range(len(errors)), errors) if any(errors) else ():
-            self._take_records(messages[start:at])
+            self._buffer_records(messages[start:at])
             start, name = at + 1, errors[at].name()
             if name == "_PARTITION_EOF":
                 stream = stream_name(messages[at].topic(), messages[at].partition())
@@ -319,14 +325,14 @@ class _Consumer:
             elif name != "GROUP_AUTHORIZATION_FAILED":  # it looks for a group that it never uses
                 self._error = errors[at]
                 return
-        self._take_records(messages[start:])
+        self._buffer_records(messages[start:])
 
-    def _take_records(self, messages: list[Any]) -> None:
+    def _buffer_records(self, messages: list[Any]) -> None:
         by_topic = groupby(messages, Message.topic) if self._several_topics else [(None, messages)]
         for _, of_topic in by_topic:
             for number, run in groupby(of_topic, Message.partition):
                 records = _records(number, list(run))
-                self._taken.append(records)
+                self._buffered.append(records)
                 self._next[records.stream] = records.offsets[-1] + 1, records.epochs[-1]
 
 
@@ -380,7 +386,7 @@ class _Producer:
                 failures.append(error.args[0])
         self._producer.flush()  # message.timeout.ms bounds it
         for name in {error.name() for error in failures} - _TOO_LARGE:
-            raise refusals.explain(name, "topic", topic)
+            raise exceptions.translate(name, "topic", topic)
         return offsets
 
     def close(self) -> None:
@@ -389,8 +395,8 @@ class _Producer:
 
 class _Member(base.Member):
     def _subscribe(self) -> None:
-        topics = list(self._place.topics)
-        self._consumer.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked)
+        topics = list(self._membership.topics)
+        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def _leave(self) -> None:
         with suppress(KafkaException):
@@ -398,35 +404,35 @@ class _Member(base.Member):
             self._consumer.poll(0.05)
         self._consumer.close()
 
-    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+    def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         consumer.assign([])
-        self._share = {stream_name(each.topic, each.partition) for each in partitions}
+        self._assignment = {stream_name(each.topic, each.partition) for each in partitions}
 
-    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
-        self._share = None
+    def _on_revoke(self, consumer: Any, partitions: list[Any]) -> None:
+        self._assignment = None
 
     def _poll(self, seconds: float) -> None:
-        with _explained("group", self.group):
+        with _translated("group", self.group):
             if (message := self._consumer.poll(min(seconds, 0.02))) is not None:
                 raise KafkaException(message.error())
 
     def _generation(self) -> object:
         return self._consumer.consumer_group_metadata()
 
-    def _has_stranger(self) -> bool:
-        ids, role = self._members(self.group), self._place.role
+    def _has_foreign_member(self) -> bool:
+        ids, role = self._members(self.group), self._membership.role
         return ids is None or not all(base.has_role(id, role) for id in ids)
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
         deadline = time.monotonic() + self._config.request_seconds
-        with _explained("group", self.group):
+        with _translated("group", self.group):
             try:
                 _check(self._consumer.commit(offsets=_commits(offsets, token), asynchronous=False))
             except KafkaException:
                 # If its session ends while a commit waits, it sends no id, and is fenced for that.
                 if not self._consumer.memberid():
                     self.leave()
-                    raise refusals.Rebalance(self.group) from None
+                    raise exceptions.Rebalance(self.group) from None
                 raise
         if time.monotonic() > deadline:  # it has tried again, and the first attempt may yet land
-            raise refusals.explain("REQUEST_TIMED_OUT", "group", self.group)
+            raise exceptions.translate("REQUEST_TIMED_OUT", "group", self.group)

@@ -18,8 +18,8 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import base, refusals
-from streamdp.kafka.client.base import End, Entry, Partition, Place, Records, Use
+from streamdp.kafka.client import base, exceptions
+from streamdp.kafka.client.base import End, Entry, Membership, Partition, Records, UsedOffset
 from streamdp.kafka.client.config import ClientConfig
 from streamdp.kafka.client.header_names import tolerate_any_header_name
 from streamdp.kafka.client.oauth import OAUTH_PROPERTIES, Tokens
@@ -32,9 +32,9 @@ _LOG.setLevel(logging.INFO)
 tolerate_any_header_name()
 
 _DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
-_TEXTS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
+_STRING_OPTIONS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
 _UNREADABLE = errors.CorruptRecordError, errors.UnsupportedCodecError
-_NEEDS = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
+_PACKAGES = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
 
 
 def accepts(name: str, value: str) -> bool:
@@ -47,23 +47,23 @@ def _option(name: str, value: str) -> bool | int | str | None:
         return {"true": True, "false": False}.get(value.lower())
     if type(default) is int:
         return int(value) if value.isdecimal() else None
-    return value if type(default) is str or key in _TEXTS else None
+    return value if type(default) is str or key in _STRING_OPTIONS else None
 
 
-def _name(error: Any) -> str:
+def _error_name(error: Any) -> str:
     if isinstance(error, errors.CommitFailedError):
         return "REBALANCE_IN_PROGRESS"
     return str(getattr(error, "message", None) or type(error).__name__)
 
 
 @contextmanager
-def _explained(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
+def _translated(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
     try:
         yield
     except (Outage, StreamdpError, MemoryError):
         raise
     except Exception as error:  # it passes on those of sockets, TLS and SASL as they are
-        raise refusals.explain(_name(error), kind, which) from None
+        raise exceptions.translate(_error_name(error), kind, which) from None
 
 
 def _at(partition: Partition) -> Any:
@@ -78,13 +78,13 @@ class _Tokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
     pass
 
 
-class _Heard(logging.Handler):
+class _LogCapture(logging.Handler):
     """A client that cannot connect raises a timeout, and tells the cause only to its log."""
 
-    words = ""
+    text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.words += f"{record.msg} {record.args!r}\n"
+        self.text += f"{record.msg} {record.args!r}\n"
 
 
 class LibraryClient:
@@ -92,8 +92,8 @@ class LibraryClient:
         self._config, self._admin = config, None
         properties = config.properties
         mechanism = properties.get("sasl.mechanism", "")
-        if mechanism in _NEEDS and not importlib.util.find_spec(_NEEDS[mechanism]):
-            raise SettingsError(f"{mechanism} needs `pip install {_NEEDS[mechanism]}`")
+        if mechanism in _PACKAGES and not importlib.util.find_spec(_PACKAGES[mechanism]):
+            raise SettingsError(f"{mechanism} needs `pip install {_PACKAGES[mechanism]}`")
         request_ms = int(config.request_seconds * 1000)
         self._passed = {n.replace(".", "_"): _option(n, v) for n, v in config.passed.items()}
         self._options: dict[str, Any] = {
@@ -105,7 +105,7 @@ class LibraryClient:
             "sasl_plain_password": properties.get("sasl.password"),
             "request_timeout_ms": request_ms,
             "connections_max_idle_ms": max(540_000, 2 * request_ms),
-            "bootstrap_timeout_ms": min(request_ms, 1000 * refusals.CONNECT_SECONDS),
+            "bootstrap_timeout_ms": min(request_ms, 1000 * exceptions.CONNECT_SECONDS),
         }
         if mechanism == "OAUTHBEARER":
             self._options["sasl_oauth_token_provider"] = _Tokens(config.passed)
@@ -113,12 +113,12 @@ class LibraryClient:
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
         found = []
         for topic in topics:
-            with self._asking("topic", topic) as admin:
+            with self._admin_call("topic", topic) as admin:
                 (answer,) = admin.describe_topics([topic])
-            if answer["error_code"]:
-                raise refusals.explain(_name(errors.for_code(answer["error_code"])), "topic", topic)
+            if code := answer["error_code"]:
+                raise exceptions.translate(_error_name(errors.for_code(code)), "topic", topic)
             uuid = answer.get("topic_id")
-            topic_id = base.printed_id(UUID(uuid).bytes) if uuid else ""
+            topic_id = base.topic_id_text(UUID(uuid).bytes) if uuid else ""
             found += [
                 Partition(topic, p["partition_index"], topic_id) for p in answer["partitions"]
             ]
@@ -127,18 +127,18 @@ class LibraryClient:
     def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]:
         spec = OffsetSpec.EARLIEST if end == "oldest" else OffsetSpec.LATEST
         level = "read_committed" if end == "stable" else "read_uncommitted"
-        with self._asking("topic", base.topics_of(partitions)) as admin:
+        with self._admin_call("topic", base.topics_of(partitions)) as admin:
             found = admin.list_partition_offsets(dict.fromkeys(map(_at, partitions), spec), level)
         return {stream_name(*at): answer.offset for at, answer in found.items()}
 
-    def commits(self, group: str) -> list[Use]:
-        with self._asking("group", group) as admin:
+    def commits(self, group: str) -> list[UsedOffset]:
+        with self._admin_call("group", group) as admin:
             found = admin.list_group_offsets(group)[group]
         commits = [(*at, c.offset, c.metadata) for at, c in found.items() if c.offset >= 0]
-        return list(itertools.starmap(base.stored_commit, commits))
+        return list(itertools.starmap(base.parse_commit, commits))
 
     def members(self, group: str) -> list[str] | None:
-        with self._asking("group", group) as admin:
+        with self._admin_call("group", group) as admin:
             found = admin.describe_groups([group])[group]
             if found["group_state"] == "Dead":
                 return None
@@ -146,18 +146,18 @@ class LibraryClient:
                 raise errors.for_code(int(found["error"].split()[1].rstrip("]")))
         return [member["client_id"] for member in found["members"]]
 
-    def commit_from_outside(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
-        with self._asking("group", group) as admin:
+    def alter_offsets(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
+        with self._admin_call("group", group) as admin:
             for outcome in admin.alter_group_offsets(group, _commits(offsets, token)).values():
                 if outcome is not errors.NoError:
                     raise outcome
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         wanted = {topic: {"num_partitions": partitions, "configs": config}}
-        with self._asking("topic", topic) as admin:
+        with self._admin_call("topic", topic) as admin:
             (answer,) = admin.create_topics(wanted, raise_errors=False)["topics"]
-        name = _name(errors.for_code(answer["error_code"]))
-        refusals.check_creation(name, answer.get("error_message"), topic)
+        name = _error_name(errors.for_code(answer["error_code"]))
+        exceptions.check_creation(name, answer.get("error_message"), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
         tuning = {
@@ -183,21 +183,21 @@ class LibraryClient:
         )
         return _Producer(producer, 3 * self._config.request_seconds)
 
-    def member(self, place: Place) -> base.Member:
+    def member(self, membership: Membership) -> base.Member:
         session_ms = int(self._config.session_seconds * 1000)
         connect = partial(
             self._consumer,
             {"metadata_max_age_ms": 3000},  # so that added partitions are divided
-            client_id=place.client_id(self._options["client_id"]),
-            group_id=place.group,
-            group_instance_id=place.instance,
-            partition_assignment_strategy=[_Assignor(place)],
+            client_id=membership.client_id(self._options["client_id"]),
+            group_id=membership.group,
+            group_instance_id=membership.instance,
+            partition_assignment_strategy=[_Assignor(membership)],
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(500, session_ms // 4),
             max_poll_interval_ms=max(60_000, session_ms),
         )
-        asking = partial(self._asking, "group", place.group)
-        return _Member(self._config, place, connect, asking, self.members)
+        admin_call = partial(self._admin_call, "group", membership.group)
+        return _Member(self._config, membership, connect, admin_call, self.members)
 
     def close(self) -> None:
         if self._admin is not None:
@@ -205,13 +205,13 @@ class LibraryClient:
             self._admin = None
 
     @contextmanager
-    def _asking(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
-        with _explained(kind, which):
+    def _admin_call(self, kind: Literal["topic", "group"], which: str) -> Iterator[Any]:
+        with _translated(kind, which):
             try:
                 if (admin := self._admin) is None:
                     admin = self._admin = self._connect(kafka.KafkaAdminClient)
                     brokers = admin.describe_cluster()["brokers"]
-                    self._config.note_brokers((each["host"], each["port"]) for each in brokers)
+                    self._config.remember_brokers((each["host"], each["port"]) for each in brokers)
                 yield admin
             except Exception:
                 self.close()  # it would go on asking a coordinator or a controller that has moved
@@ -233,7 +233,7 @@ class LibraryClient:
         options = {"reconnect_backoff_max_ms": 1000, **(tuning or {}), **passed, **options}
         if tokens := self._options.get("sasl_oauth_token_provider"):
             tokens.token()  # here, its failure has a message of its own
-        heard, networks = _Heard(), []
+        capture, networks = _LogCapture(), []
 
         def network(**config: Any) -> Any:
             networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
@@ -241,7 +241,7 @@ class LibraryClient:
             networks[-1].cluster.config["allow_auto_create_topics"] = False
             return networks[-1]
 
-        _LOG.addHandler(heard)
+        _LOG.addHandler(capture)
         try:
             for servers in self._config.bootstrap_attempts():
                 try:
@@ -255,37 +255,37 @@ class LibraryClient:
                             "kafka-python refuses these client properties"
                         ) from None
         finally:
-            _LOG.removeHandler(heard)
-        raise refusals.diagnose(heard.words, self._config.servers_text, self._config.protocol)
+            _LOG.removeHandler(capture)
+        raise exceptions.diagnose(capture.text, self._config.servers_text, self._config.protocol)
 
 
 class _Consumer:
     def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
         self._consumer, self._topics = consumer, base.topics_of(offsets)
         self._at = {partition.stream: _at(partition) for partition in offsets}
-        self._taken: list[Records] = []
+        self._buffered: list[Records] = []
         consumer.assign(list(self._at.values()))
         for partition, offset in offsets.items():
             consumer.seek(_at(partition), offset)
 
     def poll(self, seconds: float) -> list[Records]:
-        taken, self._taken = self._taken, []
-        return taken + self._take(0 if taken else seconds, base.POLL_RECORDS)
+        buffered, self._buffered = self._buffered, []
+        return buffered + self._poll(0 if buffered else seconds, base.POLL_RECORDS)
 
     def position(self, stream: str) -> int:
         with self._reading():
-            return 0 if self._taken else int(self._consumer.position(self._at[stream], 0))
+            return 0 if self._buffered else int(self._consumer.position(self._at[stream], 0))
 
     def pause_only(self, streams: Collection[str]) -> None:
         # It may be holding back an error. A pause would drop that, and leave it in an endless loop.
-        self._taken += self._take(0, 1)
+        self._buffered += self._poll(0, 1)
         for stream, at in self._at.items():
             (self._consumer.pause if stream in streams else self._consumer.resume)(at)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False)
 
-    def _take(self, seconds: float, most: int) -> list[Records]:
+    def _poll(self, seconds: float, most: int) -> list[Records]:
         with self._reading():
             polled = self._consumer.poll(1000 * seconds, most)
         return [_records(stream_name(*at), records) for at, records in polled.items()]
@@ -295,13 +295,13 @@ class _Consumer:
         try:
             yield
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
-            raise refusals.OffsetLost from None
+            raise exceptions.OffsetLost from None
         except MemoryError:
             raise
         except Exception as error:  # each codec has errors of its own
             if isinstance(error, errors.KafkaError) and not isinstance(error, _UNREADABLE):
-                raise refusals.explain(_name(error), "topic", self._topics) from None
-            raise refusals.Unreadable from None
+                raise exceptions.translate(_error_name(error), "topic", self._topics) from None
+            raise exceptions.UnreadableBatch from None
 
 
 def _records(stream: str, records: list[Any]) -> Records:
@@ -324,23 +324,21 @@ class _QuietProducer(kafka.KafkaProducer):  # type: ignore[misc]
 
 
 class _Producer:
-    def __init__(self, producer: Any, patience: float) -> None:
-        self._producer, self._patience = producer, patience
+    def __init__(self, producer: Any, timeout: float) -> None:
+        self._producer, self._timeout = producer, timeout
 
     def send(self, topic: str, entries: Sequence[Entry], partition: int | None) -> list[int | None]:
         def unless_too_large(step: Any, *arguments: Any) -> Any:
             with suppress(errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
                 return step(*arguments)
 
-        with _explained("topic", topic):
+        with _translated("topic", topic):
             futures = [
                 unless_too_large(self._producer.send, topic, value, key, list(headers), partition)
                 for key, value, headers in entries
             ]
             # No flush: it fails whenever the client splits a batch that is too large for the topic.
-            written = [
-                future and unless_too_large(future.get, self._patience) for future in futures
-            ]
+            written = [future and unless_too_large(future.get, self._timeout) for future in futures]
         return [each and each.offset for each in written]
 
     def close(self) -> None:
@@ -350,20 +348,20 @@ class _Producer:
 class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
     """Deals the partitions out in turn. As its group's leader, `run` takes them all."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, membership: Membership) -> None:
         # `run` offers the name that every client has. Nobody else offers the other two.
-        self.name = "range" if place.role == "run" else f"streamdp-{place.role}"
-        self._instance = place.instance
+        self.name = "range" if membership.role == "run" else f"streamdp-{membership.role}"
+        self._instance = membership.instance
 
     def assign(self, cluster: Any, members: Sequence[Any]) -> dict[str, Any]:
-        takers = [m for m in members if self._instance in (None, m.group_instance_id)]
-        shares: dict[str, Any] = {member.member_id: defaultdict(list) for member in members}
+        eligible = [m for m in members if self._instance in (None, m.group_instance_id)]
+        assigned: dict[str, Any] = {member.member_id: defaultdict(list) for member in members}
         turns = itertools.count()
-        for topic in sorted({topic for taker in takers for topic in taker.metadata.topics}):
-            ids = sorted(taker.member_id for taker in takers if topic in taker.metadata.topics)
+        for topic in sorted({topic for each in eligible for topic in each.metadata.topics}):
+            ids = sorted(each.member_id for each in eligible if topic in each.metadata.topics)
             for number in sorted(cluster.partitions_for_topic(topic) or ()):
-                shares[ids[next(turns) % len(ids)]][topic].append(number)
-        return {m: ConsumerProtocolAssignment(0, list(s.items()), b"") for m, s in shares.items()}
+                assigned[ids[next(turns) % len(ids)]][topic].append(number)
+        return {m: ConsumerProtocolAssignment(0, list(s.items()), b"") for m, s in assigned.items()}
 
 
 class _Interruption(Exception):
@@ -374,40 +372,45 @@ class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[mis
     """A join has one long poll to itself: one that spans two may be repeated, or never finish."""
 
     def __init__(
-        self, config: ClientConfig, place: Place, connect: Any, asking: Any, members: base.Members
+        self,
+        config: ClientConfig,
+        membership: Membership,
+        connect: Any,
+        admin_call: Any,
+        members: base.Members,
     ) -> None:
-        super().__init__(config, place, connect, members)
-        self._asking, self._may_join = asking, False
+        super().__init__(config, membership, connect, members)
+        self._admin_call, self._may_join = admin_call, False
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         for at in assigned:
             self._consumer.pause(at)
             self._consumer.seek(at, 0)  # or it would look for a place to start
-        self._share = {stream_name(*at) for at in assigned}
+        self._assignment = {stream_name(*at) for at in assigned}
         raise _Interruption
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        self._share = None
+        self._assignment = None
         if not self._may_join:
             raise _Interruption
 
     def _subscribe(self) -> None:
-        self._consumer.subscribe(list(self._place.topics), listener=self)
-        with _explained("group", self.group):  # or it might divide before it knows the partitions
-            self._consumer.partitions_for_topic(self._place.topics[0])
+        self._consumer.subscribe(list(self._membership.topics), listener=self)
+        with _translated("group", self.group):  # or it might assign before it knows the partitions
+            self._consumer.partitions_for_topic(self._membership.topics[0])
 
     def _leave(self) -> None:
         identity, self._may_join = self._consumer.group_metadata(), True
         self._consumer.close(autocommit=False, timeout_ms=1000)
         if identity.group_instance_id and identity.member_id:  # a static member does not leave
             member = MemberToRemove(identity.member_id, identity.group_instance_id)
-            with suppress(Outage, StreamdpError), self._asking() as admin:
+            with suppress(Outage, StreamdpError), self._admin_call() as admin:
                 admin.remove_group_members(self.group, [member])
 
     def _poll(self, seconds: float) -> None:
         self._may_join = seconds > 0
-        if self._may_join or self._share is not None:
-            with _explained("group", self.group):
+        if self._may_join or self._assignment is not None:
+            with _translated("group", self.group):
                 try:
                     self._consumer.poll(1000 * seconds)
                 except errors.KafkaError as error:
@@ -418,10 +421,10 @@ class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[mis
         identity = self._consumer.group_metadata()
         return identity.generation_id, identity.member_id
 
-    def _has_stranger(self) -> bool:
+    def _has_foreign_member(self) -> bool:
         # The assignor's name keeps all others out, unless one brings the protocol of KIP-848.
         return self._members(self.group) is None
 
     def _commit(self, offsets: Mapping[Partition, int], token: str) -> None:
-        with _explained("group", self.group):
+        with _translated("group", self.group):
             self._consumer.commit(_commits(offsets, token))

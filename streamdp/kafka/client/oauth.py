@@ -12,7 +12,7 @@ import msgspec
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client.refusals import CONNECT_SECONDS, NO_TOKEN, Mistaken
+from streamdp.kafka.client.exceptions import CONNECT_SECONDS, NO_TOKEN, BadSettings
 
 _NAMES = ("token.endpoint.url", "client.id", "client.secret", "scope", "extensions", "method")
 OAUTH_PROPERTIES = tuple(f"sasl.oauthbearer.{name}" for name in _NAMES)
@@ -42,7 +42,7 @@ class Tokens:
                     grant = msgspec.json.decode(answer.read(1 << 20), type=_Grant, strict=False)
             except (OSError, ValueError, http.client.HTTPException) as error:
                 refused = isinstance(error, urllib.error.HTTPError) and error.code in (400, 401)
-                raise (Mistaken if refused else Outage)(NO_TOKEN) from None
+                raise (BadSettings if refused else Outage)(NO_TOKEN) from None
             self._token = grant.access_token
             # The client logs in again when most of the token's life has passed.
             self._renew_at = time.monotonic() + grant.expires_in / 2

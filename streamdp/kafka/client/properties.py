@@ -64,34 +64,34 @@ def _resolve(written: dict[str, str]) -> dict[str, str]:
     dotted = {name.strip().replace("_", "."): value for name, value in written.items()}
     properties = {_ALIASES.get(name, name): value for name, value in dotted.items()}
     jaas = properties.pop("sasl.jaas.config", "")
-    filled = {name: _fill(name, value) for name, value in properties.items()}
-    return (_login(jaas) if jaas else {}) | filled
+    filled = {name: _interpolate(name, value) for name, value in properties.items()}
+    return (_parse_jaas(jaas) if jaas else {}) | filled
 
 
-def _login(jaas: str) -> dict[str, str]:
+def _parse_jaas(jaas: str) -> dict[str, str]:
     name = "sasl.jaas.config"
     # A reference inside the quotes is filled in last, so that the secret may hold a quote.
     indirect = _REFERENCE.fullmatch(jaas) is not None
-    text = _fill(name, jaas) if indirect else jaas
+    text = _interpolate(name, jaas) if indirect else jaas
     found = {m[1]: m[2] or m[3] or m[4] or "" for m in _JAAS_OPTION.finditer(text)}
     options = {option: javaproperties.unescape(value) for option, value in found.items()}
     if not indirect:
-        options = {option: _fill(name, value) for option, value in options.items()}
+        options = {option: _interpolate(name, value) for option, value in options.items()}
     login = {_JAAS[option]: options[option] for option in options if option in _JAAS}
     extensions = [f"{k[10:]}={v}" for k, v in options.items() if k.startswith("extension_")]
     return login | ({"sasl.oauthbearer.extensions": ",".join(extensions)} if extensions else {})
 
 
-def _fill(name: str, value: str) -> str:
+def _interpolate(name: str, value: str) -> str:
     """Replace ${env:NAME}, ${file:PATH} and ${file:PATH:KEY}."""
 
     def look_up(reference: re.Match[str]) -> str:
-        kind, place = reference.groups()
+        kind, target = reference.groups()
         if kind == "env":
-            if place not in os.environ:
-                raise SettingsError(f"the Kafka property {name} needs ${place}, which is not set")
-            return os.environ[place]
-        path, _, key = place.partition(":")
+            if target not in os.environ:
+                raise SettingsError(f"the Kafka property {name} needs ${target}, which is not set")
+            return os.environ[target]
+        path, _, key = target.partition(":")
         text = _read(path, f"the file of the Kafka property {name}")
         if not key:
             return text.rstrip("\r\n")

@@ -8,20 +8,20 @@ from collections.abc import Collection
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.client.base import Client, Member, Partition
-from streamdp.kafka.client.refusals import Rebalance, Shared
+from streamdp.kafka.client.exceptions import GroupConflict, Rebalance
 from streamdp.kafka.log_changes import require_same_topics
-from streamdp.kafka.offsets.resume import Resumption
+from streamdp.kafka.offsets.resume import ResumePlan
 from streamdp.sources.ledger import Ledger, topic_of
 
-_KEEP_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 # A client may keep it to itself that it was replaced, or that its coordinator is gone.
 _REPEAT_SECONDS = 2.0
 _CONFIRM_SECONDS = 0.5
 
 
-def hold_all(member: Member, streams: Collection[str]) -> None:
+def join_exclusively(member: Member, streams: Collection[str]) -> None:
     # A static member first gets its old share back. Once it has left, they are divided anew.
-    with contextlib.suppress(Shared):
+    with contextlib.suppress(GroupConflict):
         for _ in range(2):
             if member.join() >= set(streams):
                 return
@@ -40,11 +40,11 @@ class Claims:
     """
 
     def __init__(
-        self, client: Client, group: Member, held: dict[str, Partition], resumption: Resumption
+        self, client: Client, group: Member, held: dict[str, Partition], plan: ResumePlan
     ) -> None:
         self._client, self._group, self._held = client, group, held
-        self._seen, self._look_again = resumption.seen, resumption.look_again
-        self._floor = dict(resumption.floor)
+        self._seen, self._read_usage = plan.seen, plan.read_usage
+        self._floor = dict(plan.floor)
         self._topics = {partition.topic: partition.topic_id for partition in held.values()}
         self._checked = True  # the group's offsets were read under the present membership
         self._in_group: Ledger | None = None  # committed under the present membership
@@ -69,11 +69,11 @@ class Claims:
         with self._changed:
             self.background.stopping.set()
             self._changed.notify_all()
-        self.background.stop(patience=0.5)
+        self.background.stop(timeout=0.5)
 
     def _step(self) -> None:
         with self._changed:
-            self._changed.wait_for(self._has_work, _KEEP_SECONDS)
+            self._changed.wait_for(self._has_work, _POLL_SECONDS)
             ledger = self._wanted
         if self.background.stopping.is_set():
             return
@@ -81,7 +81,7 @@ class Claims:
         try:
             if not self._checked or not self._held.keys() >= set(streams):
                 self._rejoin(streams)
-            self._group.keep()
+            self._group.keep_alive()
             if ledger and (ledger != self._in_group or time.monotonic() >= self._repeat_at):
                 self._commit(ledger, streams)
         except Outage as outage:
@@ -108,8 +108,8 @@ class Claims:
         require_same_topics(held, self._topics)
         if not held.keys() >= set(streams):
             raise Outage("the brokers do not agree on a topic's partitions yet")
-        hold_all(self._group, held)
-        for stream, offset, token in self._look_again().uses - self._seen:
+        join_exclusively(self._group, held)
+        for stream, offset, token in self._read_usage().uses - self._seen:
             if token not in self._sent and offset > self._floor.get(stream, 0):
                 raise PrivacyError(
                     f"someone else moved the group's offset for {stream} past this instance, and "

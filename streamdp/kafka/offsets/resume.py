@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError
-from streamdp.kafka.client.base import NO_EPOCH, Partition, Use
-from streamdp.kafka.client.refusals import Denied
-from streamdp.kafka.log_changes import replaced, report_gap, truncated, truncation
+from streamdp.kafka.client.base import NO_EPOCH, Partition, UsedOffset
+from streamdp.kafka.client.exceptions import AccessDenied
+from streamdp.kafka.log_changes import recreated_error, report_gap, truncated_error, truncation_id
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits
 from streamdp.kafka.offsets.usage import Brokers, Usage, group_usage
 from streamdp.kafka.topics.claims import Claim, claims_topic, require_same_logs
@@ -24,16 +24,16 @@ from streamdp.sources.ledger import KafkaEntry, Ledger, furthest, surviving, top
 log = logging.getLogger(__name__)
 
 
-class Resumption(NamedTuple):
+class ResumePlan(NamedTuple):
     start: Start
     entry: KafkaEntry
     floor: dict[str, int]  # where the records begin that nobody has claimed
     skipped: int
-    seen: frozenset[Use]
-    look_again: Callable[[], Usage]  # at the group that was joined
+    seen: frozenset[UsedOffset]
+    read_usage: Callable[[], Usage]  # at the group that was joined
 
 
-def as_reader(kafka: KafkaSettings) -> KafkaSettings:
+def reader_settings(kafka: KafkaSettings) -> KafkaSettings:
     """What one `run` reads. A learner reads the updates topic alone, in a group of its own."""
     if kafka.updates_topic is None:
         return kafka
@@ -47,22 +47,22 @@ def resume(
     partitions: dict[str, Partition],
     confirmed: Ledger,
     unconfirmed: Ledger | None,
-) -> Resumption:
+) -> ResumePlan:
     """Call it while holding all of the `partitions`, which are those that are to be read."""
-    kafka, reader = settings.kafka, as_reader(settings.kafka)
+    kafka, reader = settings.kafka, reader_settings(settings.kafka)
     entries = [confirmed.kafka, (unconfirmed or confirmed).kafka]
     _require_workers_group(entries, kafka.group)
-    today = {partition.topic: partition.topic_id for partition in partitions.values()}
-    for topic in set(kafka.topics) - today.keys():
+    current = {partition.topic: partition.topic_id for partition in partitions.values()}
+    for topic in set(kafka.topics) - current.keys():
         if (topic_id := brokers.topic_id(topic)) is not None:
-            today[topic] = topic_id
+            current[topic] = topic_id
 
-    groups = _Groups(brokers, kafka, entries, today)
-    uses: set[Use] = set()
+    groups = _Groups(brokers, kafka, entries, current)
+    uses: set[UsedOffset] = set()
     ids: dict[str, str] = {}
     for usage in groups.joined(), *groups.former():
         uses, ids = uses | usage.uses, ids | usage.topic_ids
-    ids |= today
+    ids |= current
     assert kafka.group and reader.group
     if settings.privacy.person or settings.privacy.remembered_slots:
         # Use of a topic that is not read today would show that the counts have rolled back.
@@ -70,31 +70,31 @@ def resume(
 
     keep = unconfirmed is None or _may_keep(unconfirmed, confirmed, uses, ids, kafka, partitions)
     kept = surviving(confirmed, unconfirmed, keep)
-    remade = {topic for topic in ids if _is_remade(kept, topic, ids)}
-    for topic in sorted(remade):
+    recreated = {topic for topic in ids if _is_recreated(kept, topic, ids)}
+    for topic in sorted(recreated):
         if f"{topic}@{ids[topic]}" not in kafka.accept_new_log:
-            raise replaced(topic, ids[topic])
+            raise recreated_error(topic, ids[topic])
         log.warning("reading the topic %r as a new log", topic)
 
     if settings.learning.warm_start and not kafka.from_beginning:
         _require_offsets_since_origin(kept, kafka, groups)
 
-    stored = _in_these_logs(kept, ids)
+    stored = _valid_offsets(kept, ids)
     offsets = _furthest(stored, uses)
     passed = {use.stream for use in _beyond(stored, uses, kept.abandoned)}
     if settings.privacy.person is not None:
-        _refuse_other_models_group(passed, today | kept.kafka.topic_ids)
+        _refuse_other_models_group(passed, current | kept.kafka.topic_ids)
 
     epochs = {s: e for s, e in kept.kafka.epochs.items() if s in stored and stored[s] == offsets[s]}
     logs = _Logs(brokers, partitions, offsets, epochs)
-    logs.mend_truncations(remade, kafka.accept_new_log)
-    skipped = logs.fill_gaps(today.keys() if reader.from_beginning else kept.kafka.topic_ids)
+    logs.handle_truncations(recreated, kafka.accept_new_log)
+    skipped = logs.fill_gaps(current.keys() if reader.from_beginning else kept.kafka.topic_ids)
     # A topic that was made again may have fewer partitions.
     offsets |= dict.fromkeys(kept.offsets.keys() - offsets.keys(), 0)
 
     continued = set(kept.tokens) if kept is unconfirmed else set()
-    claimed = _furthest(_in_these_logs(confirmed, ids), uses)
-    return Resumption(
+    claimed = _furthest(_valid_offsets(confirmed, ids), uses)
+    return ResumePlan(
         start=Start(offsets, keep_unconfirmed=keep, rolled_back=bool(passed)),
         entry=KafkaEntry(
             group=reader.group,
@@ -107,7 +107,7 @@ def resume(
         floor={stream: min(claimed.get(stream, 0), offsets[stream]) for stream in offsets},
         skipped=skipped,
         seen=frozenset(uses),
-        look_again=groups.joined,
+        read_usage=groups.joined,
     )
 
 
@@ -119,21 +119,21 @@ class _Groups:
         brokers: Brokers,
         kafka: KafkaSettings,
         entries: list[KafkaEntry],
-        today: dict[str, str],
+        current: dict[str, str],
     ) -> None:
-        self._brokers, self._kafka, self._today = brokers, kafka, today
+        self._brokers, self._kafka, self._current = brokers, kafka, current
         self._entries = [each for entry in entries for each in (entry, *entry.origins)]
         self._stored_ids = entries[0].topic_ids | entries[1].topic_ids
-        self._known = self._stored_ids | today
+        self._known = self._stored_ids | current
 
     def joined(self) -> Usage:
-        kafka, group = self._kafka, as_reader(self._kafka).group
+        kafka, group = self._kafka, reader_settings(self._kafka).group
         assert group
         # A learner does not skip to the claims: the sums behind them are on their way to it.
         claims = () if kafka.updates_topic else self._claims(group)
         # The ledger's own topic ids are checked, with the same way on, by `resume`.
         accepted = [f"{topic}@{id}" for topic, id in self._stored_ids.items()]
-        require_same_logs(claims, self._today, [*accepted, *kafka.accept_new_log])
+        require_same_logs(claims, self._current, [*accepted, *kafka.accept_new_log])
         commits = self._brokers.commits(group)
         refuse_scorers_commits(commits, group)
         return group_usage(self._brokers, commits, claims, self._known)
@@ -141,30 +141,30 @@ class _Groups:
     def topics_with_offsets(self) -> set[str]:
         """In the group that reads the records: with workers, theirs."""
         assert self._kafka.group
-        return set(self._from_outside(self._kafka.group, "the group").topic_ids)
+        return set(self._usage_of(self._kafka.group, "the group").topic_ids)
 
     def former(self) -> list[Usage]:
         """They are asked only this once, so nothing in them may stay unseen."""
         usages = []
         for group in sorted({e.records_group for e in self._entries} - {"", self._kafka.group}):
-            usages.append(self._from_outside(group, "this state's former group"))
+            usages.append(self._usage_of(group, "this state's former group"))
             self.require_all_topics(group)
         return usages
 
     def require_all_topics(self, group: str) -> None:
         topics = {t for e in self._entries if e.records_group == group for t in e.topic_ids}
-        for topic in sorted(topics - self._today.keys()):
+        for topic in sorted(topics - self._current.keys()):
             if self._brokers.is_hidden(topic):
-                raise _unseen(
+                raise _access_error(
                     f"the offsets of the group {group!r} for the earlier topic {topic!r}",
                     "Describe on that topic, even if it was deleted",
                 )
 
-    def _from_outside(self, group: str, called: str) -> Usage:
+    def _usage_of(self, group: str, called: str) -> Usage:
         try:
             commits = self._brokers.commits(group)
-        except Denied:
-            raise _unseen(f"{called} {group!r}", "Describe on that group") from None
+        except AccessDenied:
+            raise _access_error(f"{called} {group!r}", "Describe on that group") from None
         return group_usage(self._brokers, commits, self._claims(group), self._known)
 
     def _claims(self, group: str) -> Collection[Claim]:
@@ -176,14 +176,14 @@ class _Groups:
             topic = claims_topic(group)
             had_workers = any(entry.workers == group for entry in self._entries)
             if had_workers or self._brokers.topic_id(topic) is not None:
-                raise _unseen(
+                raise _access_error(
                     f"the claims of the workers of the group {group!r}",
                     f"Read on the topic {topic!r}",
                 ) from None
             return ()
 
 
-def _unseen(what: str, right: str) -> PrivacyError:
+def _access_error(what: str, right: str) -> PrivacyError:
     return PrivacyError(
         f"this user may not read {what}, so streamdp cannot tell which records were used there. "
         f"Grant it {right}, and start again"
@@ -205,12 +205,12 @@ class _Logs:
         self._oldest = brokers.log_offsets(partitions.values(), "oldest")
         self._newest = brokers.log_offsets(partitions.values(), "newest")
 
-    def mend_truncations(self, remade: Collection[str], accepted: Collection[str]) -> None:
-        offsets, cut = self._offsets, self._cut_short()
+    def handle_truncations(self, recreated: Collection[str], accepted: Collection[str]) -> None:
+        offsets, cut = self._offsets, self._truncated_streams()
         for stream in cut:
             topic = topic_of(stream)
-            if topic not in remade and truncation(topic, offsets) not in accepted:
-                raise truncated(stream, offsets)
+            if topic not in recreated and truncation_id(topic, offsets) not in accepted:
+                raise truncated_error(stream, offsets)
         for stream in cut:
             # The one case in which an offset goes down, and only to where no record is yet.
             offsets[stream] = offset = min(offsets[stream], self._newest[stream])
@@ -239,7 +239,7 @@ class _Logs:
                     )
         return skipped
 
-    def _cut_short(self) -> list[str]:
+    def _truncated_streams(self) -> list[str]:
         """The streams whose log lost records below the offset, even if it has grown back since."""
         offsets, epochs = self._offsets, self._epochs
         within = [s for s in self._partitions if offsets.get(s, -1) >= self._oldest[s]]
@@ -278,22 +278,22 @@ def _require_offsets_since_origin(kept: Ledger, kafka: KafkaSettings, groups: _G
 def _may_keep(
     unconfirmed: Ledger,
     confirmed: Ledger,
-    uses: Collection[Use],
+    uses: Collection[UsedOffset],
     ids: dict[str, str],
     kafka: KafkaSettings,
     partitions: dict[str, Partition],
 ) -> bool:
     """Whether a commit in this group will show that nobody else has used the same records."""
-    if _beyond(_in_these_logs(confirmed, ids), uses, unconfirmed.tokens):
+    if _beyond(_valid_offsets(confirmed, ids), uses, unconfirmed.tokens):
         return False
     if not (moved := unconfirmed.unclaimed_since(confirmed)):
         return True
     entry, learner = unconfirmed.kafka, kafka.updates_topic is not None
-    if (entry.group, bool(entry.workers)) != (as_reader(kafka).group, learner):
+    if (entry.group, bool(entry.workers)) != (reader_settings(kafka).group, learner):
         return False
     # A learner's records were claimed by its workers.
     to_claim = moved & partitions.keys() if learner else moved
-    return to_claim <= partitions.keys() & _in_these_logs(unconfirmed, ids).keys()
+    return to_claim <= partitions.keys() & _valid_offsets(unconfirmed, ids).keys()
 
 
 def _refuse_other_models_group(passed: Collection[str], known: Collection[str]) -> None:
@@ -307,18 +307,20 @@ def _refuse_other_models_group(passed: Collection[str], known: Collection[str]) 
         )
 
 
-def _beyond(offsets: dict[str, int], uses: Collection[Use], ours: Collection[str]) -> list[Use]:
+def _beyond(
+    offsets: dict[str, int], uses: Collection[UsedOffset], ours: Collection[str]
+) -> list[UsedOffset]:
     return [u for u in uses if u.offset > offsets.get(u.stream, 0) and u.token not in ours]
 
 
-def _furthest(offsets: dict[str, int], uses: Collection[Use]) -> dict[str, int]:
+def _furthest(offsets: dict[str, int], uses: Collection[UsedOffset]) -> dict[str, int]:
     return furthest(offsets, sorted((use.stream, use.offset) for use in uses))
 
 
-def _is_remade(ledger: Ledger, topic: str, ids: dict[str, str]) -> bool:
+def _is_recreated(ledger: Ledger, topic: str, ids: dict[str, str]) -> bool:
     return topic in ids and ledger.kafka.topic_ids.get(topic, "") not in ("", ids[topic])
 
 
-def _in_these_logs(ledger: Ledger, ids: dict[str, str]) -> dict[str, int]:
+def _valid_offsets(ledger: Ledger, ids: dict[str, str]) -> dict[str, int]:
     """The offsets that still mean something."""
-    return {s: o for s, o in ledger.offsets.items() if not _is_remade(ledger, topic_of(s), ids)}
+    return {s: o for s, o in ledger.offsets.items() if not _is_recreated(ledger, topic_of(s), ids)}

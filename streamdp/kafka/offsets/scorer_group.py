@@ -4,57 +4,57 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from streamdp.errors import PrivacyError, SettingsError
-from streamdp.kafka.client.base import COMMIT_TOKEN, SCORER_TOKEN, Client, Use, has_role
-from streamdp.kafka.client.refusals import Missing
+from streamdp.kafka.client.base import COMMIT_TOKEN, SCORER_TOKEN, Client, UsedOffset, has_role
+from streamdp.kafka.client.exceptions import UnknownTopic
 from streamdp.kafka.topics.claims import claims_topic
 
 
-def refuse_scorers_commits(commits: Collection[Use], group: str) -> None:
+def refuse_scorers_commits(commits: Collection[UsedOffset], group: str) -> None:
     """A learner would skip all that had been scored, in silence."""
     if any(commit.token == SCORER_TOKEN for commit in commits):
-        raise _scorers_group(group)
+        raise _scorers_group_error(group)
 
 
 def refuse_scorers_group(client: Client, group: str) -> None:
     """From outside the group, so that its scorers are not disturbed."""
     refuse_scorers_commits(client.commits(group), group)
     if any(has_role(member, "scorers") for member in client.members(group) or ()):
-        raise _scorers_group(group)
+        raise _scorers_group_error(group)
 
 
 def refuse_workers_group(client: Client, group: str) -> None:
     """Their commits may be hidden from a scorer, and they would stop if it joined."""
     if any(has_role(member, "workers") for member in client.members(group) or ()):
-        raise learners_group(group)
+        raise learners_group_error(group)
 
 
-def own_commits(client: Client, group: str) -> list[Use]:
+def scorer_commits(client: Client, group: str) -> list[UsedOffset]:
     """The group's offsets. Raises PrivacyError if a learner or a worker has used the group."""
     commits = client.commits(group)
     if any(COMMIT_TOKEN.fullmatch(commit.token) for commit in commits):
-        raise learners_group(group)
+        raise learners_group_error(group)
     # Kafka denies a look whether or not the topic exists. Workers refuse a scorer's commits anyway.
-    with suppress(Missing, SettingsError):
+    with suppress(UnknownTopic, SettingsError):
         client.partitions([claims_topic(group)])
-        raise learners_group(group)
+        raise learners_group_error(group)
     return commits
 
 
-def _scorers_group(group: str) -> PrivacyError:
+def _scorers_group_error(group: str) -> PrivacyError:
     return PrivacyError(
         f"the group {group!r} is that of `streamdp serve`, whose offsets do not say what has been "
         "learned. Give the learner and the scorers a --group each"
     )
 
 
-def learners_group(group: str) -> PrivacyError:
+def learners_group_error(group: str) -> PrivacyError:
     return PrivacyError(
         f"the group {group!r} is a learner's or its workers', and a scorer would move its "
         "offsets. Give the scorer a --group of its own"
     )
 
 
-def shared_group(group: str) -> PrivacyError:
+def shared_group_error(group: str) -> PrivacyError:
     return PrivacyError(
         f"the group {group!r} is held by something else, such as a learner or another client. "
         "Give the scorer a --group of its own"

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 from streamdp.errors import SettingsError
-from streamdp.kafka.client.base import COMMIT_TOKEN, Client, End, Partition, Use
-from streamdp.kafka.client.refusals import Denied, Missing
+from streamdp.kafka.client.base import COMMIT_TOKEN, Client, End, Partition, UsedOffset
+from streamdp.kafka.client.exceptions import AccessDenied, UnknownTopic
 from streamdp.kafka.log_changes import epochs_below
 from streamdp.kafka.topics.claims import Claim, ClaimsTopic
 from streamdp.sources.ledger import topic_of
@@ -15,14 +15,14 @@ _CLAIM_TOKEN = "workers"
 
 
 class Usage(NamedTuple):
-    uses: frozenset[Use]
+    uses: frozenset[UsedOffset]
     topic_ids: dict[str, str]  # of the logs that the uses lie in
 
 
 class Brokers(Protocol):
     """All that the decision where to start may ask of Kafka."""
 
-    def commits(self, group: str) -> Collection[Use]:
+    def commits(self, group: str) -> Collection[UsedOffset]:
         """On every topic that is not hidden. Raises Denied."""
 
     def claims(self, group: str) -> Collection[Claim]:
@@ -40,20 +40,23 @@ class Brokers(Protocol):
 
 
 def group_usage(
-    brokers: Brokers, commits: Collection[Use], claims: Collection[Claim], known: dict[str, str]
+    brokers: Brokers,
+    commits: Collection[UsedOffset],
+    claims: Collection[Claim],
+    known: dict[str, str],
 ) -> Usage:
     """`known` has the id of each topic that the state has read or is reading.
 
     On any other topic, only what streamdp wrote counts.
     """
     commits = [u for u in commits if topic_of(u.stream) in known or COMMIT_TOKEN.fullmatch(u.token)]
-    last_heard = {topic_of(claim.stream): claim.topic_id for claim in claims} | known
+    last_known = {topic_of(claim.stream): claim.topic_id for claim in claims} | known
     ids = {}
     for topic in {topic_of(u.stream) for u in commits} | {topic_of(c.stream) for c in claims}:
         live = brokers.topic_id(topic)
-        ids[topic] = last_heard.get(topic, "") if live is None else live
+        ids[topic] = last_known.get(topic, "") if live is None else live
     uses = frozenset(commits).union(
-        Use(claim.stream, claim.offset, _CLAIM_TOKEN)
+        UsedOffset(claim.stream, claim.offset, _CLAIM_TOKEN)
         for claim in claims
         if claim.topic_id == ids[topic_of(claim.stream)]
     )
@@ -67,22 +70,22 @@ class LiveBrokers:
 
     def claims(self, group: str) -> Collection[Claim]:
         with closing(ClaimsTopic(self._client, group, create=False)) as topic:
-            with suppress(Missing):
+            with suppress(UnknownTopic):
                 topic.catch_up()
-            return topic.standing
+            return topic.current
 
     def topic_id(self, topic: str) -> str | None:
         try:
             partitions = self._client.partitions([topic])
-        except (Missing, SettingsError):
+        except (UnknownTopic, SettingsError):
             return None
         return next((partition.topic_id for partition in partitions.values()), None)
 
     def is_hidden(self, topic: str) -> bool:
         try:
             self._client.partitions([topic])
-        except (Missing, Denied) as refusal:
-            return isinstance(refusal, Denied)
+        except (UnknownTopic, AccessDenied) as error:
+            return isinstance(error, AccessDenied)
         return False
 
     def epochs_below(self, offsets: dict[Partition, int]) -> dict[str, int]:

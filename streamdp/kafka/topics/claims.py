@@ -16,7 +16,7 @@ from streamdp import codec
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import Client, Entry
-from streamdp.kafka.log_changes import replaced
+from streamdp.kafka.log_changes import recreated_error
 from streamdp.kafka.topics.journal import Journal
 from streamdp.sources.ledger import topic_of
 
@@ -42,14 +42,14 @@ def require_same_logs(
     for topic, topic_id in topic_ids.items():
         claimed = {claim.topic_id for claim in claims if topic_of(claim.stream) == topic}
         if claimed and topic_id not in claimed and f"{topic}@{topic_id}" not in accepted:
-            raise replaced(topic, topic_id)
+            raise recreated_error(topic, topic_id)
 
 
 class ClaimsTopic:
     def __init__(self, client: Client, group: str, *, create: bool) -> None:
         self._journal = Journal(client, claims_topic(group), _CONFIG if create else None)
         self.close = self._journal.close
-        self._doubts = 0
+        self._failed_writes = 0
         self._claims: dict[bytes | None, Claim] = {}
 
     def catch_up(self) -> None:
@@ -66,21 +66,21 @@ class ClaimsTopic:
                 ) from None
 
     @property
-    def standing(self) -> list[Claim]:
+    def current(self) -> list[Claim]:
         """As of the last `catch_up`."""
         return list(self._claims.values())
 
     def write(self, assignment: str, claims: Collection[Claim]) -> None:
-        writer = f"{assignment}.{self._doubts}"
+        writer = f"{assignment}.{self._failed_writes}"
         try:
             self._journal.append(
                 Entry(f"{c.stream}/{writer}".encode(), codec.encode(c)) for c in claims
             )
         except Outage:
-            self._doubts += 1  # it may yet land, and must not replace a later claim
+            self._failed_writes += 1  # it may yet land, and must not replace a later claim
             raise
 
-    def retire(self, streams: Collection[str]) -> None:
+    def delete(self, streams: Collection[str]) -> None:
         """Delete the claims last read on these streams. A committed claim must have passed them."""
         if keys := [key for key, claim in self._claims.items() if claim.stream in streams]:
             self._journal.append(Entry(key, None) for key in keys)

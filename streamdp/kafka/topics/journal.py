@@ -8,16 +8,16 @@ from typing import NamedTuple
 from streamdp.errors import StreamdpError
 from streamdp.kafka.background import RETRY_SECONDS, Outage
 from streamdp.kafka.client.base import Client, Consumer, Entry, Partition, Producer
-from streamdp.kafka.client.refusals import Disallowed, Missing, OffsetLost
+from streamdp.kafka.client.exceptions import OffsetLost, TopicRejected, UnknownTopic
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # What hosted services allow: messages of 8 MiB at most, and segments of 50 MiB at least.
-_MODEST = {"max.message.bytes": str(8 << 20), "segment.bytes": str(50 << 20)}
+_HOSTED_LIMITS = {"max.message.bytes": str(8 << 20), "segment.bytes": str(50 << 20)}
 
 
-class Stored(NamedTuple):
+class JournalRecord(NamedTuple):
     key: bytes | None
     value: bytes | None
     milliseconds: int  # in Unix time
@@ -38,7 +38,7 @@ class Journal:
         """Ask the brokers afresh. A topic that was made again is read from its start."""
         try:
             partitions = self._client.partitions([self.topic])
-        except Missing:
+        except UnknownTopic:
             if self._config is None:
                 raise
             self._create(self._config)
@@ -82,7 +82,7 @@ class Journal:
             self._consumer.close()
         self._consumer, self._offset = None, offset
 
-    def read(self, seconds: float = 0) -> list[Stored]:
+    def read(self, seconds: float = 0) -> list[JournalRecord]:
         """Some of what has arrived."""
         if self._consumer is None:
             held = self.offsets()
@@ -100,17 +100,17 @@ class Journal:
             if isinstance(outage, OffsetLost):
                 return []
             raise Outage(str(outage) or f"the topic {self.topic!r} is damaged") from None
-        return [s for r in polled for s in map(Stored, r.keys, r.values, r.milliseconds)]
+        return [s for r in polled for s in map(JournalRecord, r.keys, r.values, r.milliseconds)]
 
-    def catch_up(self) -> Iterator[Stored]:
+    def catch_up(self) -> Iterator[JournalRecord]:
         """At least all that the topic holds now."""
-        end, deadline = self.offsets().stop, time.monotonic() + _PATIENCE_SECONDS
+        end, deadline = self.offsets().stop, time.monotonic() + _TIMEOUT_SECONDS
         if self._offset > end:
             self.seek(0)
         while self._offset < end:
             if stored := self.read(0.1):
                 yield from stored
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
             elif time.monotonic() > deadline:
                 raise Outage(f"the topic {self.topic!r} is slow to read")
 
@@ -121,9 +121,9 @@ class Journal:
 
     def _create(self, config: Mapping[str, str]) -> None:
         policy = {"cleanup.policy": config["cleanup.policy"]}
-        for attempt in config, policy | _MODEST:
+        for attempt in config, policy | _HOSTED_LIMITS:
             try:
                 return self._client.create_topic(self.topic, 1, attempt)
-            except Disallowed as refusal:
-                log.warning("%s. Trying it with more modest settings", refusal)
+            except TopicRejected as error:
+                log.warning("%s. Trying it with more modest settings", error)
         return self._client.create_topic(self.topic, 1, policy)

@@ -58,7 +58,7 @@ class ModelTopic:
     def close(self) -> None:
         with self._changed:
             sent = self._changed.wait_for(lambda: self._unsent is None, _CLOSE_SECONDS)
-        self._background.stop(patience=0)
+        self._background.stop(timeout=0)
         if not sent:
             why = self._background.failure or self.outage or "the broker is slow"
             log.warning("the newest model may not have reached %r: %s", self._topic, why)

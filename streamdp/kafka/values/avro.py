@@ -14,7 +14,7 @@ from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.coded import Coded
 from streamdp.formats.reasons import Unreadable
-from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, meaning_of
+from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, converter_for
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 
 NOT_AVRO = Rejection("invalid Avro")
@@ -51,13 +51,13 @@ class AvroSchema:
         branches = top if isinstance(top, list) else [top]
         kinds = {_resolve(branch, self._named)[1] for branch in branches}
         self.holds_records = bool(kinds & {"record", "map"})
-        self._needs_walk = not self._is_bounded()
+        self._needs_check = not self._is_bounded()
 
     def read(self, data: bytes, dated: bool = False) -> Any:
         """A dict, or a Rejection. Unless `dated`, a date stays the number that it is stored as."""
         try:
-            if self._needs_walk:
-                _Walk(data, self._named).over(self._top, 0)
+            if self._needs_check:
+                _BoundsCheck(data, self._named).skip(self._top, 0)
             stream = io.BytesIO(data)
             schema = self._dated_schema if dated else self._schema
             wrapper: Any = fastavro.schemaless_reader(stream, schema, None)
@@ -92,7 +92,7 @@ class AvroSchema:
 
 def _parse(texts: Sequence[str], logical_types: set[str]) -> tuple[Any, dict[str, Any]]:
     named: dict[str, Any] = {}
-    *imports, own = (json.loads(text, object_hook=partial(_tidy, logical_types)) for text in texts)
+    *imports, own = (json.loads(text, object_hook=partial(_prune, logical_types)) for text in texts)
     for each in imports:
         fastavro.parse_schema(each, named)
     # A record of one field has that field's bytes, and only a record keeps the names it imports.
@@ -100,7 +100,7 @@ def _parse(texts: Sequence[str], logical_types: set[str]) -> tuple[Any, dict[str
     return fastavro.parse_schema(wrapper, named), named
 
 
-def _tidy(logical_types: set[str], node: dict[str, Any]) -> Any:
+def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
     """Leaves what reading needs. Of the rest, fastavro refuses much that Java lets pass."""
     if node.keys() == {"type"}:
         return node["type"]
@@ -109,7 +109,7 @@ def _tidy(logical_types: set[str], node: dict[str, Any]) -> Any:
     logical = str(node.pop("logicalType", None))
     if logical == "decimal" and node.get("type") in ("bytes", "fixed"):
         return node | {"logicalType": _OWN, _OWN: partial(_decimal, node.get("scale", 0))}
-    if decode := meaning_of(node.get("connect.name"), node.get("connect.parameters")):
+    if decode := converter_for(node.get("connect.name"), node.get("connect.parameters")):
         return node | {"logicalType": _OWN, _OWN: partial(Coded, decode)}
     return node | {"logicalType": logical} if logical in logical_types else node
 
@@ -128,7 +128,7 @@ def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:
     return schema, schema if isinstance(schema, str) else schema["type"]
 
 
-class _Walk:
+class _BoundsCheck:
     """Steps over a value and builds nothing, to refuse what fastavro would not survive.
 
     A few bytes can claim an array of 2**60 nulls, or nest until the C stack overflows.
@@ -137,11 +137,11 @@ class _Walk:
     def __init__(self, data: bytes, named: dict[str, Any]) -> None:
         self._data, self._named = data, named
         self._at = 0
-        self._allowance = _MAX_VALUES
+        self._values_left = _MAX_VALUES
 
-    def over(self, schema: Any, depth: int) -> None:
-        self._allowance -= 1
-        if self._allowance < 0:
+    def skip(self, schema: Any, depth: int) -> None:
+        self._values_left -= 1
+        if self._values_left < 0:
             raise Unreadable(reasons.TOO_MANY_FIELDS)
         if depth > MAX_NESTING:
             raise Unreadable(reasons.TOO_DEEP)
@@ -151,26 +151,26 @@ class _Walk:
         elif kind in ("int", "long", "enum"):
             self._long()
         elif kind in ("bytes", "string", "fixed"):
-            length = schema["size"] if kind == "fixed" else self._natural()
+            length = schema["size"] if kind == "fixed" else self._non_negative()
             self._at += length
         elif kind == "union":
-            self.over(schema[self._natural()], depth)
+            self.skip(schema[self._non_negative()], depth)
         elif kind in ("array", "map"):
-            self._over_blocks(schema, depth + 1)
+            self._skip_blocks(schema, depth + 1)
         else:
             for field in schema["fields"]:
-                self.over(field["type"], depth + 1)
+                self.skip(field["type"], depth + 1)
 
-    def _over_blocks(self, schema: Any, depth: int) -> None:
+    def _skip_blocks(self, schema: Any, depth: int) -> None:
         while count := self._long():
             if count < 0:
                 self._long()  # the block's size in bytes
             for _ in range(abs(count)):
                 if schema["type"] == "map":
-                    self.over("string", depth)
-                self.over(schema["values" if schema["type"] == "map" else "items"], depth)
+                    self.skip("string", depth)
+                self.skip(schema["values" if schema["type"] == "map" else "items"], depth)
 
-    def _natural(self) -> int:
+    def _non_negative(self) -> int:
         if (number := self._long()) < 0:
             raise Unreadable(NOT_AVRO)
         return number

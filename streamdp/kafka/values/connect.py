@@ -68,7 +68,7 @@ def _interval(text: Any) -> Any:
 
 
 _UNITS = {"": 10**3, "Micro": 10**6, "Nano": 10**9}
-_MEANINGS: dict[str, Convert] = {
+_CONVERTERS: dict[str, Convert] = {
     "io.debezium.data.VariableScaleDecimal": lambda both: _decimal(both["scale"], both["value"]),
     f"{_CONNECT}Date": _date,
     f"{_CONNECT}Time": partial(_seconds, 10**3),
@@ -84,17 +84,17 @@ _MEANINGS: dict[str, Convert] = {
 }
 
 
-def meaning_of(name: Any, parameters: Any) -> Convert | None:
+def converter_for(name: Any, parameters: Any) -> Convert | None:
     """What decodes the values of a schema that has this name, if they need it."""
     if name != f"{_CONNECT}Decimal":
-        return _MEANINGS.get(name) if isinstance(name, str) else None
+        return _CONVERTERS.get(name) if isinstance(name, str) else None
     try:
         return partial(_decimal, int(parameters["scale"]))
     except (ValueError, TypeError, LookupError, OverflowError):
         return None
 
 
-def by_schema(schema: Any, row: Any) -> Any:
+def apply_schema(schema: Any, row: Any) -> Any:
     """The row of a JSON message, with what its schema says of each value."""
     return mark(row) if (mark := _marker(schema, 0)) else row
 
@@ -112,7 +112,7 @@ def _marker(schema: Any, depth: int) -> Convert | None:
     """Made before any value is read, or a long array of a wide struct would take quadratic time."""
     if not isinstance(schema, dict) or depth > MAX_NESTING:
         return None
-    if "name" in schema and (decode := meaning_of(schema["name"], schema.get("parameters"))):
+    if "name" in schema and (decode := converter_for(schema["name"], schema.get("parameters"))):
         return lambda value: None if value is None else Coded(decode, value)
     if (kind := schema.get("type")) == "struct":
         fields = field_schemas(schema).items()

@@ -45,7 +45,7 @@ _PREFIX_BYTES, _GUID_BYTES = 5, 17
 _SIGNS_OF_ENVELOPE = reasons.MISSING_LABEL, reasons.TOO_MANY_FIELDS.reason
 
 
-class Headed(NamedTuple):
+class WithHeaders(NamedTuple):
     """A value whose headers bear on how it is read."""
 
     value: bytes
@@ -63,11 +63,11 @@ def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> An
     schema_id, changes_key = last.get("__value_schema_id"), "__debezium.oldkey" in last
     if schema_id is None and not changes_key:
         return value
-    return Headed(value, schema_id and schema_id[:_GUID_BYTES], changes_key)
+    return WithHeaders(value, schema_id and schema_id[:_GUID_BYTES], changes_key)
 
 
 def without_headers(chunk: Chunk) -> Chunk:
-    values = [each.value if type(each) is Headed else each for each in chunk.payloads]
+    values = [each.value if type(each) is WithHeaders else each for each in chunk.payloads]
     return chunk._replace(payloads=values)
 
 
@@ -142,7 +142,7 @@ class Preparer:
         return self._framed(schema_id, body, readers)
 
     def _by_headers(self, payload: Any, readers: _Readers) -> Any:
-        if type(payload) is not Headed:
+        if type(payload) is not WithHeaders:
             return payload
         # With or without --debezium: the header outlives a transform that removes the envelope.
         if payload.changes_key:
@@ -190,8 +190,8 @@ class ValueDecoder:
         if {bytes, Rejection}.issuperset(map(type, payloads)):
             rows = self._json.decode(payloads, layout)
         else:
-            rows = self._mappings.decode(_Opened(payloads, layout.notation is not None), layout)
-        for slot in _perhaps_wrapped(rows, layout):
+            rows = self._mappings.decode(_Lazy(payloads, layout.notation is not None), layout)
+        for slot in _suspected_envelopes(rows, layout):
             if advice := missing_setting(self.open(payloads[slot])):
                 rows.rejections[slot], rows.labels[slot] = advice, REJECTED
         if payloads and type(payloads[0]) is Wrapped and payloads[0].event_id:
@@ -202,7 +202,7 @@ class ValueDecoder:
         return _open(payload, dated=True)
 
 
-def _perhaps_wrapped(rows: Rows, layout: Layout) -> list[int]:
+def _suspected_envelopes(rows: Rows, layout: Layout) -> list[int]:
     """Only the slots that gave nothing are opened again, so that a good record costs no more."""
     slots = [slot for slot, each in rows.rejections.items() if each.reason in _SIGNS_OF_ENVELOPE]
     if layout.label is None and layout.fields:  # a scorer has no label to miss
@@ -211,7 +211,7 @@ def _perhaps_wrapped(rows: Rows, layout: Layout) -> list[int]:
     return slots
 
 
-class _Opened(Sequence[Any]):
+class _Lazy(Sequence[Any]):
     """Opens each payload as it is read, since a small value can open into a large record."""
 
     def __init__(self, payloads: Sequence[Any], dated: bool) -> None:

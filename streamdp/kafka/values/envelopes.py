@@ -5,7 +5,7 @@ from typing import Any
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.jsonl import parse_object
-from streamdp.kafka.values.connect import by_schema, field_schemas
+from streamdp.kafka.values.connect import apply_schema, field_schemas
 
 Record = dict[str, Any] | Rejection
 
@@ -81,5 +81,5 @@ def _envelope(record: dict[str, Any]) -> dict[str, Any]:
 def _row(schema: Any, row: Any, otherwise: Rejection) -> Record:
     if isinstance(row, str):  # MongoDB's connectors write a document as text
         return parse_object(row.encode(errors="replace"))
-    row = by_schema(schema, row)
+    row = apply_schema(schema, row)
     return row if isinstance(row, dict) else otherwise

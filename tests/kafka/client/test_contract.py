@@ -10,16 +10,23 @@ import pytest
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client.base import SCORER_TOKEN, Entry, Place, Use, has_role, open_client
+from streamdp.kafka.client.base import (
+    SCORER_TOKEN,
+    Entry,
+    Membership,
+    UsedOffset,
+    has_role,
+    open_client,
+)
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.refusals import (
-    Denied,
-    Disallowed,
-    Missing,
+from streamdp.kafka.client.exceptions import (
+    AccessDenied,
+    GroupConflict,
     OffsetLost,
     Rebalance,
-    Shared,
-    patiently,
+    TopicRejected,
+    UnknownTopic,
+    with_retries,
 )
 from tests.kafka.pipeline import CLIENTS
 from tests.kafka.rights import Rights
@@ -48,7 +55,7 @@ def two(pipeline, client):
 @pytest.fixture
 def member(pipeline, client, two, stack):
     def make(role="workers", instance=None):
-        made = client.member(Place(pipeline.group, [pipeline.topic], role, instance))
+        made = client.member(Membership(pipeline.group, [pipeline.topic], role, instance))
         stack.callback(made.leave)
         return made
 
@@ -73,17 +80,17 @@ def read_to(consumer, stream, end):
 
 def test_a_topic_is_made_described_and_never_made_by_a_look(pipeline, client):
     topic = pipeline.topic
-    with pytest.raises(Missing):
+    with pytest.raises(UnknownTopic):
         client.partitions([topic])
     with pytest.raises(SettingsError, match="not a valid name"):
         client.partitions(["a b"])
-    with pytest.raises(Disallowed, match=r"Invalid value x for configuration segment\.ms"):
+    with pytest.raises(TopicRejected, match=r"Invalid value x for configuration segment\.ms"):
         client.create_topic(topic, 1, {"segment.ms": "x"})
     assert topic not in pipeline.admin.list_topics(timeout=30).topics
 
     for _ in range(2):
         client.create_topic(topic, 11, {})
-    found = patiently(lambda: client.partitions([topic]), 30)
+    found = with_retries(lambda: client.partitions([topic]), 30)
     assert list(found) == [f"{topic}:{number}" for number in range(11)]
     described = pipeline.admin.describe_topics(rdkafka.TopicCollection([topic]))[topic].result()
     expected = base64.b64decode(f"{described.topic_id}==")
@@ -180,24 +187,24 @@ def test_a_token_is_read_as_either_client_wrote_it(pipeline, client, two, member
         with closing(
             open_client(client_config(pipeline.settings(kafka_client=name).kafka))
         ) as writer:
-            writer.commit_from_outside(pipeline.group, {partition: 0}, token)
+            writer.alter_offsets(pipeline.group, {partition: 0}, token)
     for _ in range(10):
         assert [commit.token for commit in client.commits(pipeline.group)] == [token, token]
 
 
 def test_a_commit_is_tied_to_the_join_before_it(pipeline, client, two, member):
-    client.commit_from_outside(pipeline.group, {two[0]: 1}, "outside")
+    client.alter_offsets(pipeline.group, {two[0]: 1}, "outside")
     first, second, streams = member(), member(), {partition.stream for partition in two}
     assert first.join() == streams
     first.commit({two[1]: 3}, "mine")
-    expected = {Use(two[0].stream, 1, "outside"), Use(two[1].stream, 3, "mine")}
+    expected = {UsedOffset(two[0].stream, 1, "outside"), UsedOffset(two[1].stream, 3, "mine")}
     with pytest.raises(Rebalance):
-        client.commit_from_outside(pipeline.group, {two[0]: 0}, "outside")
+        client.alter_offsets(pipeline.group, {two[0]: 0}, "outside")
 
     with ThreadPoolExecutor() as pool:
         joining = pool.submit(second.join)
         with pytest.raises(Rebalance):
-            wait_for(first.keep)
+            wait_for(first.keep_alive)
     # The client has its place again, and Kafka would accept this.
     with pytest.raises(Rebalance):
         first.commit(dict.fromkeys(two, 9), "stale")
@@ -205,7 +212,7 @@ def test_a_commit_is_tied_to_the_join_before_it(pipeline, client, two, member):
     mine, theirs = first.join(), joining.result()
     assert len(mine) == len(theirs) == 1 and mine | theirs == streams
     first.commit({two[0]: 9}, "new")
-    assert Use(two[0].stream, 9, "new") in client.commits(pipeline.group)
+    assert UsedOffset(two[0].stream, 9, "new") in client.commits(pipeline.group)
 
 
 def test_a_member_that_was_put_out_cannot_commit_to_the_empty_group(pipeline, client, two, member):
@@ -221,7 +228,7 @@ def test_a_member_that_was_put_out_cannot_commit_to_the_empty_group(pipeline, cl
     for _ in range(3):  # a refusal must not turn it into an outsider, whose commit would pass
         with pytest.raises((PrivacyError, Outage)):
             original.commit({two[0]: 1}, "stale")
-    assert client.commits(pipeline.group) == [Use(two[0].stream, 7, "copy")]
+    assert client.commits(pipeline.group) == [UsedOffset(two[0].stream, 7, "copy")]
 
 
 def test_members_show_their_role_and_a_denied_group_is_never_taken_for_empty(
@@ -236,13 +243,13 @@ def test_members_show_their_role_and_a_denied_group_is_never_taken_for_empty(
     kafka = pipeline.settings(servers=rights.servers, properties=rights.properties).kafka
     limited = stack.enter_context(closing(open_client(client_config(kafka))))
     for ask in limited.commits, limited.members:
-        with pytest.raises(Denied):
+        with pytest.raises(AccessDenied):
             ask(pipeline.group)
 
 
 def test_run_and_workers_never_share_a_group(member):
     run = member("run", "one")
     run.join()
-    with pytest.raises(Shared):
+    with pytest.raises(GroupConflict):
         member("workers").join()
-    run.keep()
+    run.keep_alive()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamdp.errors import PrivacyError
 from streamdp.kafka.client.base import open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.refusals import patiently
+from streamdp.kafka.client.exceptions import with_retries
 from streamdp.kafka.source import KafkaSource
 from streamdp.kafka.topics.claims import Claim, ClaimsTopic
 from streamdp.settings import PrivacySettings
@@ -39,7 +39,7 @@ def other(pipeline):
 
 def use(client, group, topic, offset):
     (partition,) = client.partitions([topic]).values()
-    patiently(lambda: client.commit_from_outside(group, {partition: offset}, TOKEN), 30)
+    with_retries(lambda: client.alter_offsets(group, {partition: offset}, TOKEN), 30)
     return {topic: partition.topic_id}
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from streamdp.formats.jsonl import JsonDecoder
-from streamdp.kafka.client.base import Partition, Use
-from streamdp.kafka.offsets.resume import as_reader, resume
+from streamdp.kafka.client.base import Partition, UsedOffset
+from streamdp.kafka.offsets.resume import reader_settings, resume
 from streamdp.sources.base import Chunk, Health
 
 
@@ -22,7 +22,7 @@ class MemoryBrokers:
         return {partition.stream: partition for partition in found}
 
     def commit(self, group, offsets, token):
-        self.committed[group] |= {s: Use(s, offset, token) for s, offset in offsets.items()}
+        self.committed[group] |= {s: UsedOffset(s, offset, token) for s, offset in offsets.items()}
 
     def read(self, partition, offset, count):
         values = self.logs[partition.topic][offset : offset + count]
@@ -54,7 +54,7 @@ class MemorySource:
     def __init__(self, brokers, settings, count):
         self.health, self.ended = Health(), False
         self._brokers, self._settings, self._count = brokers, settings, count
-        self._reader = as_reader(settings.kafka)
+        self._reader = reader_settings(settings.kafka)
         self._partitions = brokers.partitions(self._reader.topics)
 
     def start(self, confirmed, unconfirmed):

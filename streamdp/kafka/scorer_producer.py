@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamdp.errors import StreamdpError
 from streamdp.kafka.client.base import Client, Entry, Producer
-from streamdp.kafka.client.refusals import Missing
+from streamdp.kafka.client.exceptions import UnknownTopic
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Output(NamedTuple):
     origin: str  # the input's topic:partition:offset
 
 
-class Outbox:
+class ScorerProducer:
     def __init__(self, client: Client, topic: str) -> None:
         self._client, self._topic = client, topic
         self._producer: Producer | None = None
@@ -27,7 +27,7 @@ class Outbox:
     def begin(self, partitions: int) -> None:
         try:
             self._client.partitions([self._topic])
-        except Missing:
+        except UnknownTopic:
             self._client.create_topic(self._topic, partitions, {})
             log.info(
                 "created the topic %r. Guard it as you do the records: scores tell about them",
@@ -36,9 +36,9 @@ class Outbox:
 
     def write(self, outputs: Sequence[Output], too_large: bytes) -> None:
         """`too_large` is the value to write in the place of one that the topic cannot take."""
-        for output in self._refused(outputs):
+        for output in self._send(outputs):
             # A client may refuse a whole batch for one of its messages.
-            if self._refused([output]) and self._refused([output._replace(value=too_large)]):
+            if self._send([output]) and self._send([output._replace(value=too_large)]):
                 raise StreamdpError(
                     f"the key of {output.origin} is too large for the topic {self._topic!r}"
                 )
@@ -47,7 +47,7 @@ class Outbox:
         if self._producer:
             self._producer.close()
 
-    def _refused(self, outputs: Sequence[Output]) -> list[Output]:
+    def _send(self, outputs: Sequence[Output]) -> list[Output]:
         """Sends them, and gives those that are too large."""
         self._producer = self._producer or self._client.producer(retry=True)
         entries = [Entry(o.key, o.value, [(INPUT_HEADER, o.origin.encode())]) for o in outputs]

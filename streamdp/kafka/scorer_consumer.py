@@ -9,11 +9,22 @@ from contextlib import suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client.base import SCORER_TOKEN, Client, Partition, Place, Records, open_client
+from streamdp.kafka.client.base import (
+    SCORER_TOKEN,
+    Client,
+    Membership,
+    Partition,
+    Records,
+    open_client,
+)
 from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.client.refusals import CONNECT_SECONDS, Rebalance, Shared, patiently
+from streamdp.kafka.client.exceptions import CONNECT_SECONDS, GroupConflict, Rebalance, with_retries
 from streamdp.kafka.log_changes import Truncated
-from streamdp.kafka.offsets.scorer_group import own_commits, refuse_workers_group, shared_group
+from streamdp.kafka.offsets.scorer_group import (
+    refuse_workers_group,
+    scorer_commits,
+    shared_group_error,
+)
 from streamdp.kafka.reader import Piece, Reader
 from streamdp.settings import KafkaSettings
 from streamdp.sources.ledger import topic_of
@@ -30,23 +41,23 @@ def _keyed(records: Records) -> list[Any]:
     return list(zip(records.keys, records.payloads(), strict=True))
 
 
-class Inbox:
+class ScorerConsumer:
     def __init__(self, config: ClientConfig, client: Client, settings: KafkaSettings) -> None:
         assert settings.group
         self._config, self._client = config, client
         self._settings, self._group = settings, settings.group
-        self._member = client.member(Place(self._group, settings.topics, "scorers"))
+        self._member = client.member(Membership(self._group, settings.topics, "scorers"))
         self._reader: Reader | None = None
-        self._share: dict[str, Partition] | None = None
+        self._assignment: dict[str, Partition] | None = None
         self._done: dict[str, int] = {}  # where each stream's last turn ended
         self._uncommitted: dict[Partition, int] = {}
         self.finished = 0  # records, in turns that are over
         self._in_turn = 0
-        self._partitions = patiently(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
+        self._partitions = with_retries(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
 
     def begin(self) -> int:
         """Checks the group. Gives the most partitions that a topic has."""
-        known = {topic_of(commit.stream) for commit in own_commits(self._client, self._group)}
+        known = {topic_of(commit.stream) for commit in scorer_commits(self._client, self._group)}
         refuse_workers_group(self._client, self._group)
         new = [partition for partition in self._partitions.values() if partition.topic not in known]
         if new:
@@ -56,7 +67,7 @@ class Inbox:
             starts = self._client.log_offsets(new, "stable" if from_now else "oldest")
             with suppress(Rebalance):  # the group has members, so their offsets hold
                 offsets = {partition: starts[partition.stream] for partition in new}
-                self._client.commit_from_outside(self._group, offsets, SCORER_TOKEN)
+                self._client.alter_offsets(self._group, offsets, SCORER_TOKEN)
                 if from_now:
                     log.info("scoring the records that come from now on; see --from-beginning")
         return max(Counter(map(topic_of, self._partitions)).values())
@@ -64,24 +75,24 @@ class Inbox:
     def take(self) -> Piece | None:
         """Its payloads are pairs of a key and a value. The caller is done with all earlier ones."""
         try:
-            if self._share is not None:
-                self._member.keep()
+            if self._assignment is not None:
+                self._member.keep_alive()
             else:
                 self._join()
         except Rebalance:
-            self._drop_share()
-        except Shared:
-            raise shared_group(self._group) from None
+            self._drop_assignment()
+        except GroupConflict:
+            raise shared_group_error(self._group) from None
         try:
             piece = self._reader.read() if self._reader else None
         except (Truncated, PrivacyError):  # a new log, which a scorer may read from its start
-            self._drop_share()
+            self._drop_assignment()
             return None
         self._in_turn += len(piece.chunk.offsets) if piece else 0
-        if piece and self._share and piece.turn_end is not None:
+        if piece and self._assignment and piece.turn_end is not None:
             self.finished, self._in_turn = self.finished + self._in_turn, 0
             stream = piece.chunk.stream
-            self._done[stream] = self._uncommitted[self._share[stream]] = piece.turn_end
+            self._done[stream] = self._uncommitted[self._assignment[stream]] = piece.turn_end
         return piece
 
     def commit(self) -> None:
@@ -90,7 +101,7 @@ class Inbox:
             try:
                 self._member.commit(self._uncommitted, SCORER_TOKEN)
             except Rebalance:
-                self._drop_share()
+                self._drop_assignment()
             self._uncommitted = {}
 
     @property
@@ -106,27 +117,29 @@ class Inbox:
 
     def close(self) -> None:
         self._member.leave()
-        self._drop_share()
+        self._drop_assignment()
 
     def _join(self) -> None:
         client, group = self._client, self._group
         streams = self._member.join()
-        commits = own_commits(client, group)  # a learner may have used the group meanwhile
-        share = {s: p for s, p in client.partitions(self._settings.topics).items() if s in streams}
-        if share:
-            oldest = client.log_offsets(share.values(), "oldest")
-            newest = client.log_offsets(share.values(), "newest")
+        commits = scorer_commits(client, group)  # a learner may have used the group meanwhile
+        assigned = {
+            s: p for s, p in client.partitions(self._settings.topics).items() if s in streams
+        }
+        if assigned:
+            oldest = client.log_offsets(assigned.values(), "oldest")
+            newest = client.log_offsets(assigned.values(), "newest")
             self._done = dict(oldest)
             for stream, offset, token in commits:
-                if stream in share and offset <= newest[stream]:
+                if stream in assigned and offset <= newest[stream]:
                     self._done[stream] = offset
                     if token != SCORER_TOKEN and offset > oldest[stream]:
                         log.warning(_MOVED, stream, offset)
             reading = open_client(self._config)
-            self._reader = Reader(reading, share, self._done, {}, grow=False, payloads=_keyed)
-        self._share = share
+            self._reader = Reader(reading, assigned, self._done, {}, grow=False, payloads=_keyed)
+        self._assignment = assigned
 
-    def _drop_share(self) -> None:
+    def _drop_assignment(self) -> None:
         if self._reader:
             self._reader.close()
-        self._reader, self._share, self._uncommitted, self._in_turn = None, None, {}, 0
+        self._reader, self._assignment, self._uncommitted, self._in_turn = None, None, {}, 0

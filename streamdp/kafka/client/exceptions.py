@@ -15,15 +15,15 @@ NO_TOKEN = "the OAuth token endpoint gives no token; check its URL, and the clie
 _MUST_REJOIN = {"REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID"}
 
 
-class Mistaken(Outage):
+class BadSettings(Outage):
     """At the start it is a fault in the settings. Later it may pass."""
 
 
-class Missing(Outage):
+class UnknownTopic(Outage):
     """A topic does not exist, or not yet."""
 
 
-class Shared(Outage):
+class GroupConflict(Outage):
     """The group is full, or is held by members in another role."""
 
 
@@ -36,28 +36,28 @@ class OffsetLost(Outage):
     """A log no longer holds the place at which it was being read."""
 
 
-class Unreadable(Outage):
+class UnreadableBatch(Outage):
     """A batch is damaged, or the client cannot parse it."""
 
 
-class Denied(SettingsError):
+class AccessDenied(SettingsError):
     """An ACL is missing. Kafka says so whether or not the topic or the group exists."""
 
 
-class Disallowed(StreamdpError):
+class TopicRejected(StreamdpError):
     """The cluster does not allow such a topic."""
 
 
-def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception:
+def translate(name: str, kind: Literal["topic", "group"], which: str) -> Exception:
     """`name` is that of an error in Kafka's protocol, or in the client."""
     subject = f"the {kind} {which!r}"
     if name.endswith("AUTHORIZATION_FAILED"):
-        return Denied(f"Kafka denies this user access to {subject} ({name})")
+        return AccessDenied(f"Kafka denies this user access to {subject} ({name})")
     if name in _MUST_REJOIN:
         return Rebalance(which)
     match name:
         case "UNKNOWN_TOPIC_OR_PARTITION" | "UNKNOWN_TOPIC_OR_PART" if kind == "topic":
-            return Missing(f"{subject} does not exist")
+            return UnknownTopic(f"{subject} does not exist")
         case "INVALID_TOPIC" | "TOPIC_EXCEPTION" | "INVALID_GROUP_ID":
             return SettingsError(f"{which!r} is not a valid name for a {kind}")
         case "INVALID_SESSION_TIMEOUT":
@@ -65,7 +65,9 @@ def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception
                 "the broker does not allow this session.timeout.ms; set it with -X"
             )
         case "INCONSISTENT_GROUP_PROTOCOL" | "GROUP_MAX_SIZE_REACHED":
-            return Shared(f"{subject} is full, or is held by another kind of reader or client")
+            return GroupConflict(
+                f"{subject} is full, or is held by another kind of reader or client"
+            )
         case "FENCED_INSTANCE_ID":
             return PrivacyError(
                 f"an instance with a copy of this state folder took over {subject}. "
@@ -80,7 +82,7 @@ def explain(name: str, kind: Literal["topic", "group"], which: str) -> Exception
     return Outage(f"Kafka cannot serve {subject} for now ({name})")
 
 
-def stranger(group: str) -> PrivacyError:
+def foreign_member_error(group: str) -> PrivacyError:
     return PrivacyError(
         f"another consumer has joined the group {group!r}, and streamdp would miss the records "
         "that it takes. Stop it or give it a group of its own, and start again"
@@ -91,33 +93,33 @@ def check_creation(name: str, reason: str | None, topic: str) -> None:
     """The broker's reason is about a topic's settings, so it may be shown."""
     if name == "POLICY_VIOLATION" or (name.startswith("INVALID_") and name != "INVALID_TOPIC"):
         why = " ".join((reason or name).split())
-        raise Disallowed(f"Kafka refuses to create the topic {topic!r}: {why}")
+        raise TopicRejected(f"Kafka refuses to create the topic {topic!r}: {why}")
     if name not in ("NO_ERROR", "TOPIC_ALREADY_EXISTS"):
-        raise explain(name, "topic", topic)
+        raise translate(name, "topic", topic)
 
 
-def diagnose(words: str, servers: str, protocol: str) -> Outage:
+def diagnose(reported: str, servers: str, protocol: str) -> Outage:
     """Why no connection was made, from what the client reported while it tried."""
     broker = f"the Kafka broker at {servers}"
-    if re.search("certificate verify failed", words):
-        return Mistaken(
+    if re.search("certificate verify failed", reported):
+        return BadSettings(
             f"the certificate of {broker} is not trusted; check ssl.ca.location and the host's name"
         )
-    if re.search("IllegalSaslState|UnsupportedSaslMechanism|mechanism handshake failed", words):
-        return Mistaken(f"{broker} does not accept this sasl.mechanism on this port")
-    if re.search("Failed to acquire SASL OAUTHBEARER token", words):
+    if re.search("IllegalSaslState|UnsupportedSaslMechanism|mechanism handshake failed", reported):
+        return BadSettings(f"{broker} does not accept this sasl.mechanism on this port")
+    if re.search("Failed to acquire SASL OAUTHBEARER token", reported):
         return Outage(NO_TOKEN)
     # kafka-python drops a refusal that arrives together with the hang-up.
     refused = (
         r"SaslAuthenticationFailed|SASL authentication error|identified(.*\n){1,2}.*disconnected"
     )
-    if protocol.startswith("SASL") and re.search(refused, words):
-        return Mistaken(
+    if protocol.startswith("SASL") and re.search(refused, reported):
+        return BadSettings(
             f"authentication failed: {broker} refused the username or password, or the token"
         )
-    if re.search("DNS|Failed to resolve", words):
+    if re.search("DNS|Failed to resolve", reported):
         return Outage(f"cannot reach {broker}: no such host")
-    if re.search("ECONNREFUSED|UNREACH|unable to connect|Connect to .* failed", words):
+    if re.search("ECONNREFUSED|UNREACH|unable to connect|Connect to .* failed", reported):
         return Outage(f"cannot reach {broker}")
     certificate = " and the client certificate" if protocol.endswith("SSL") else ""
     return Outage(
@@ -126,7 +128,7 @@ def diagnose(words: str, servers: str, protocol: str) -> Outage:
     )
 
 
-def patiently(attempt: Callable[[], T], seconds: float) -> T:
+def with_retries(attempt: Callable[[], T], seconds: float) -> T:
     """Wait out an Outage, but only for so long."""
     began = time.monotonic()
     while True:
@@ -135,7 +137,7 @@ def patiently(attempt: Callable[[], T], seconds: float) -> T:
         except Outage as outage:
             waited = time.monotonic() - began
             # A topic that was created a moment ago may not have reached every broker.
-            if isinstance(outage, Mistaken) or (isinstance(outage, Missing) and waited > 2):
+            if isinstance(outage, BadSettings) or (isinstance(outage, UnknownTopic) and waited > 2):
                 raise SettingsError(str(outage)) from None
             if waited > seconds:
                 raise StreamdpError(str(outage)) from None
