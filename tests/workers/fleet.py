@@ -131,4 +131,4 @@ def working(fleet):
     try:
         yield background
     finally:
-        background.stop(patience=5)
+        background.stop(timeout=5)
