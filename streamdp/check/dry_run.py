@@ -1,4 +1,4 @@
-"""`streamdp check`: a dry run. It logs reasons, positions and kinds, and never a value."""
+"""Checks the settings and tries them on a sample of records."""
 
 import logging
 import sys
@@ -31,7 +31,7 @@ from streamdp.training.names import room_for_fields
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10
-_LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # and how each is declared
+_LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # to their declared kinds
 
 
 def check_all(settings: Settings, path: str | None, count: int) -> None:
@@ -76,7 +76,7 @@ def check_all(settings: Settings, path: str | None, count: int) -> None:
 def _try_records(
     learner: Learner, decoder: Decoder, chunk: Chunk, rejections: RejectionLog
 ) -> tuple[set[int], set[int]]:
-    """Returns the classes that occur, and the slots that are passed over as routine."""
+    """Decode a chunk. Return the classes that occur, and the slots skipped as routine."""
     spec = learner.spec
     if spec.local:
         for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
@@ -107,7 +107,7 @@ def _log_memory(spec: ModelSpec, encoding: Encoding) -> None:
 
 
 def _largest_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
-    """From the table alone. Each field has the terms that it begins with, and those of its kind."""
+    """Return the largest encoding for these fields: their first terms, and those of their kinds."""
     learner = Learner(spec)
     if names := [row.name for row in rows[: room_for_fields(spec, spec.overrides)]]:
         learner.adopt_header(names)

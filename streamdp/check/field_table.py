@@ -1,4 +1,4 @@
-"""What `streamdp check` says of each field. It sees raw records, and shows no value or count."""
+"""Builds the table of fields for `streamdp check`. It sees records, and shows no value or count."""
 
 import math
 import zlib
@@ -28,8 +28,8 @@ from streamdp.values.dates import DAY, SPREADSHEET_1970
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar
 
-NOTABLE_SHARE = 0.02  # of a field's values
-MIN_VALUES = 20  # values
+NOTABLE_SHARE = 0.02  # of a field's values; fewer oddities than this are not reported
+MIN_VALUES = 20  # needed to call a field constant, an id, text or dates
 
 
 class FieldRow(NamedTuple):
@@ -86,7 +86,7 @@ class Sample:
 
     @cached_property
     def _cells(self) -> dict[str, Array]:
-        """For each name, its readers × records. All are read at once, as a table may be wide."""
+        """Each name's readers × records array, from one decode, since a table may be wide."""
         names = [*self._declared, *self._undeclared]
         fields = tuple(reader for name in names for reader in _readers(name))
         rows = self._decoder.decode(
@@ -136,7 +136,7 @@ def _may_be_serial_dates(numbers: Array) -> bool:
 
 
 def _collision_rate(hashes: Array) -> float:
-    """The chance that two records hold the same value."""
+    """Return the chance that two records hold the same value."""
     counts = np.unique(hashes, return_counts=True)[1]
     return float(counts @ (counts - 1) / max(1, len(hashes) * (len(hashes) - 1)))
 

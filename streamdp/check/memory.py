@@ -16,12 +16,12 @@ WORDS = 100  # in one text or list of tags, which no setting tells
 
 
 def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
-    """`stored` tells that there is a state folder."""
+    """Estimate the peak memory of a run. `stored` is whether it has a state folder."""
     settings, terms = spec.settings, encoding.size
     weights, bins = spec.rows * terms, BINS * len(encoding.names_to_scale)
     program = PROGRAM + HTTP * bool(settings.service.listen) + KAFKA * bool(settings.kafka.servers)
 
-    # The last batches' exact sums are one ring, and their noisy estimates are another.
+    # One ring buffer holds the last batches' exact sums, and another their noisy estimates.
     takes_records = not (spec.local or settings.kafka.updates_topic)
     ring = FLOAT * spec.bands * weights * takes_records
     rings = 2 * ring * (1 + len(spec.plan.topic_epsilon))
@@ -34,15 +34,15 @@ def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
     kept = document + stored * (state + min(SQLITE_CACHE, 2 * state))
     # A new checkpoint is encoded, and SQLite copies it twice.
     writing = PYTHON_FLOAT * 2 * weights + 2 * document + stored * 4 * state
-    # A ring is copied when the terms change. These three take turns, but the allocator keeps a
-    # part of what each has freed.
+    # A ring is copied when the terms change. These three phases never overlap, but the allocator
+    # keeps a part of what each has freed.
     phases = writing, ring, _slice_bytes(spec, encoding)
     transient = (max(phases) + sum(phases)) // 2
     return 10 * math.ceil((program + rings + model + kept + transient) / MB / 10)
 
 
 def _slice_bytes(spec: ModelSpec, encoding: Encoding) -> int:
-    """The records that are worked on together, once batches have grown."""
+    """Estimate the memory for the records that are processed together, once batches have grown."""
     dense = sum(terms.stop - terms.start for *_, terms in encoding.sections(DenseField))
     entries = sum(WORDS if field.many else 1 for field in encoding.of(SparseField))
     words = WORDS * sum(field.many for field in encoding.fields)

@@ -1,4 +1,4 @@
-"""The input that the settings name: checking that it is one, and opening it if it is a file."""
+"""Checks that the settings name exactly one input, and opens it if it is a file."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -90,7 +90,7 @@ class Job:
         return PassesSource(open_pass, stream, settings.privacy.passes)
 
     def _repeat_rule(self) -> RepeatRule | None:
-        """None where a repeat costs nothing: it is under a cap, or is noisy already."""
+        """Return the check for repeats, or None if they are under a cap or are noisy already."""
         plan = self._spec.plan
         if self._spec.local or plan.covers_repeats:
             return None

@@ -1,4 +1,4 @@
-"""The loop: read, learn, make it durable, and only then publish."""
+"""The daemon's loop: read, learn, commit, and only then publish."""
 
 import logging
 import uuid
@@ -26,16 +26,16 @@ from streamdp.training.learner import Learner
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-# A period that is over ends as soon as the input runs dry, even for this short a time.
+# When a period is over, the input need be idle for only this long to end it.
 DRY_SECONDS = 0.005
-# After a signal, how long to wait for the input to run dry.
+# After a signal, how long to wait for the input to become idle.
 DRAIN_SECONDS = 0.7
-# A larger model waits longer in proportion, or else writing it would crowd out the learning.
+# Beyond this size the publish interval grows in proportion, so writing cannot crowd out learning.
 LARGE_DOCUMENT_BYTES = 1 << 20
 
 
 class Stop:
-    """Set from a signal handler."""
+    """A request to stop, set from a signal handler."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -53,7 +53,7 @@ class Stop:
 
 
 class _Stopped(Exception):
-    """Leaves the loop at once. Records in hand stay unused."""
+    """Exits the loop at once. Records that no stored batch holds stay unused."""
 
 
 class Daemon:
@@ -76,7 +76,7 @@ class Daemon:
         self.learner: Learner = recovered.learner
         self._fields = FieldLog(self.learner)
         self._header: Sequence[str] | None = None
-        # The layouts' names that the log may hold: declared, in a header, or published.
+        # The field names that may be logged: declared, in a header, or published.
         self.public_names = set(status.spec.layout_for(status.spec.overrides).names)
         self._ledger, self._stored = recovered.ledger, recovered.stored
         self.offsets = dict(recovered.ledger.offsets)
@@ -85,7 +85,7 @@ class Daemon:
         status.health = source.health
 
     def run(self, pipeline: Pipeline[Batcher]) -> None:
-        """Until the source ends or a stop is requested."""
+        """Learn and publish until the source ends or a stop is requested."""
         with suppress(_Stopped):
             self._publish()
             self._read(pipeline)
@@ -98,7 +98,7 @@ class Daemon:
         if pipeline.period_is_over:
             self._advance(pipeline.flush(final=True))
         self._note_halt(pipeline.halted)
-        # A backlog is left at a batch's end. Flushing it where a read happened to end would
+        # A stop leaves a backlog at a batch's end. Flushing where a read happened to end would
         # publish a byte position, in the number of records.
         while not self._stop.older_than(DRAIN_SECONDS):
             stopping = self._stop.requested
@@ -114,7 +114,7 @@ class Daemon:
             self._status.health = source.health
             quiet = not (chunks or source.health.held_up)
             ending = source.ended or (stopping and quiet)
-            # So would flushing where a writer's buffer happened to end, inside a record.
+            # Never flush inside a record: where a writer's buffer ends is a byte position too.
             dry = quiet and not source.health.mid_record
             if source.ended or (dry and (stopping or pipeline.period_is_over)):
                 self._advance(pipeline.flush(final=True))

@@ -1,4 +1,4 @@
-"""How a curve's points are written, and where its ticks go."""
+"""Formats the points of a curve, and places the ticks of its axis."""
 
 import calendar
 import math
@@ -18,7 +18,7 @@ _MOST_STEPS = 5
 
 
 def label(axis: Axis, point: float, span: float) -> str:
-    """`span` is the length of the axis, which decides how many digits matter."""
+    """Format a point. `span` is the length of the axis, which decides how many digits matter."""
     if axis == "count":
         return f"a length of {point:.0f}"
     if axis in ("number", "logarithm"):

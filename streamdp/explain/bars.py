@@ -16,15 +16,15 @@ from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.words import LengthField
 
 FEWEST_BARS, MOST_BARS = 6, 14
-LEAST_RARE = 0.15  # if the common values leave less over, that may be noise or missing values
-# A bucket that no survey has seen may be empty, and then nothing holds its weight.
+LEAST_RARE = 0.15  # a smaller remainder after the common values may be noise or missing values
+# Widens the band of a bucket that no survey saw: it may be empty, so no record pins its weight.
 UNSEEN_NOISE = 1.5
 
 
 def bars_of(
     model: Published, field: SparseField, buckets: Mapping[int, Bucket], shares: Array, held: float
 ) -> Bars:
-    """`shares` are the means of the field's terms, where known. `held` of the records hold it."""
+    """Return a field's bars. `shares` are its terms' known means; `held` of records hold it."""
     terms, items = model.encoding.terms_of(field), field.usual_items
     for length in model.encoding.named[field.name] if field.many else ():
         if isinstance(length, LengthField):
@@ -69,7 +69,7 @@ def bars_of(
 
 
 def _fill_shares(field: SparseField, known: Array, total: float) -> Array:
-    """The values that are too rare for a survey to see lie anywhere among the other buckets."""
+    """Spread the share of values too rare for a survey evenly over the buckets that it missed."""
     unseen, left = known == 0, total - known.sum()
     has_rare = unseen.any() and left > LEAST_RARE * total and not isinstance(field, ListedField)
     if has_rare or unseen.all():
@@ -89,7 +89,7 @@ def value_labels(field: SparseField, buckets: Mapping[int, Bucket], shares: Arra
 def _select_bars(
     values: Array, cutoffs: Array, known: Array, named: NDArray[np.bool_], *, many: bool
 ) -> tuple[Integers, int]:
-    """The bars, from the highest down, and how many more there are."""
+    """Return the bars to show, from the highest down, and how many are left out."""
     peaks = np.abs(values).max(axis=0)
     clear = (known > 0) | (peaks > cutoffs) & (named | (cutoffs.any() and not named.any()))
     held = clear | named

@@ -17,14 +17,14 @@ from streamdp.schema.spread import PERCENTILES
 from streamdp.values.dates import DAY
 
 POINTS = 49
-# In percent of the records, at each end. A survey places the tails only roughly, so the first
-# are not drawn, and the second count as if they lay further in.
+# In percent of the records, at each end. A survey places the tails only roughly, so the first are
+# not drawn, and the second are clipped.
 UNDRAWN, WINSORISED = 2, 5
-# How far a tail may reach, in distances from the median to where it begins.
+# Outlier fences, in multiples of the distance from the median to the 10th or 90th percentile.
 FENCE, TIME_FENCE = 4, 1
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
 MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
-# Noise has only so much time to pile up in a mixture of terms that the records do not hold.
+# These bound the ridge: noise grows only so far in a direction that the records do not constrain.
 WIDEST_VARIANCE, RIDGE_RANGE = 1.5, (0.03, 0.3)
 LENGTH_NOISE = 3.5  # lengths vary less than the learner assumes, and go along with common words
 MONDAY = 4  # 1970 began on a Thursday
@@ -35,7 +35,7 @@ ONE_VALUE = "Nearly all records hold one value."
 
 
 class Sample(NamedTuple):
-    """Where to draw a field, and how common each of those values is."""
+    """The points at which to draw a field, and how common each is."""
 
     points: Array
     shares: Array
@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 
 def curve_of(model: Published, field: DenseField, held: float) -> Effect:
-    """`held` is the share of records that hold the field."""
+    """Return a dense field's effect. `held` is the share of records that hold the field."""
     terms = model.encoding.terms_of(field)
     points, shares, axis, note = sample_of(model, field, held)
     design = terms_at(field, points)
@@ -74,10 +74,10 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
 
 
 def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
-    """The root of the weights' covariance. The learner's account takes each term alone.
+    """Return a square root of the weights' covariance, given each term's own variance.
 
-    But a field's terms vary together, so records hold some mixtures of them less firmly than
-    others. As in least squares, that widens the band where records are few.
+    A field's terms are correlated, so the records constrain some directions less than others. As in
+    least squares, that widens the band where records are few.
     """
     unit = centred / np.sqrt(centred**2 @ shares + 1e-12)[:, None]
     eigenvalues, eigenvectors = np.linalg.eigh(unit * shares @ unit.T)
@@ -88,7 +88,7 @@ def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
 
 
 def terms_at(field: DenseField, points: Array) -> Array:
-    """Terms × points."""
+    """Evaluate the field's terms at the points, as a terms × points array."""
     terms = np.empty((len(field.gains), 1, len(points)))
     field.formula([field])(points[:, None], terms)
     return terms[:, 0]
@@ -148,7 +148,7 @@ def _number_sample(field: NumberField, percentiles: Array | None, means: Array) 
 
 
 def _clip_outliers(percentiles: Array, field: NumberField) -> Array:
-    """Noise in an empty bin of a survey can put a tail absurdly far out."""
+    """Clip outlying percentiles: noise in an empty bin of a survey can put a tail very far out."""
     rising = np.sort(percentiles)
     low, middle, high = np.interp([10, 50, 90], PERCENTILES, rising)
     fence = TIME_FENCE if isinstance(field, TrendField) else FENCE
@@ -158,7 +158,7 @@ def _clip_outliers(percentiles: Array, field: NumberField) -> Array:
 
 
 def _tilted(field: DenseField, points: Array, prior: Array, means: Array) -> Array:
-    """The shares nearest to the prior that give the terms about their surveyed means."""
+    """Tilt the prior exponentially, so that the terms' means come near their surveyed ones."""
     shares: Array = prior / prior.sum()
     if not means.any():
         return shares

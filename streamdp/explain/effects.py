@@ -12,13 +12,13 @@ from streamdp.privacy.matrix import Array, Integers
 
 BAND = 2.0  # standard deviations, either way
 ALPHA = 0.001  # the chance, for each of two tests, that noise alone passes it
-NOISE_MARGIN = 1.15  # the tests allow for this much more noise, since its account is approximate
+NOISE_MARGIN = 1.15  # the tests allow for this much more noise, since its estimate is approximate
 # A number's terms rest on a noisy centre and scale, so its effect varies by this part of itself.
 SHAPE_NOISE = 0.04
 
 
 class Strength(NamedTuple):
-    """Mean squares over records, in log-odds."""
+    """The mean squares of an effect and of its noise over records, in log-odds."""
 
     size: float  # of the effect
     noise: float  # that noise alone would give
@@ -38,24 +38,24 @@ class Effect:
     values: Array  # rows of the weights × points
     noise: Array  # the standard deviation at each point
     shares: Array  # of the records that each point stands for; 0 if that is unknown
-    is_surveyed: bool = False  # or else the shares are a guess
+    is_surveyed: bool = False  # if not, the shares are a guess
     level: Array  # for each row, what the average record gets, which `values` leave out
     level_variance: float = 0.0
     strength: Strength
-    comparisons: int  # how many of its points have noise of their own
+    comparisons: int  # how many of its points have independent noise
 
     @property
     def usual(self) -> Integers:
-        """The points that records are taken to hold."""
+        """The indices of the points that records are taken to hold."""
         return np.arange(len(self.labels))
 
     @property
     def cutoffs(self) -> Array:
-        """The value at each point is clear if it lies further from 0."""
+        """For each point, the distance from 0 beyond which its value is more than noise."""
         return BAND * self.noise
 
     def stands_out(self, among: int) -> bool:
-        """Over all records, or at one point. Its field has `among` effects, which share a risk."""
+        """Whether it exceeds its noise, overall or at a point. `among` effects share ALPHA."""
         size, noise, dof = self.strength
         rows, deviate = max(1, len(self.values) - 1), NormalDist().inv_cdf
         if not self.noise.any():
@@ -76,7 +76,7 @@ class Curve(Effect):
 
     @property
     def usual(self) -> Integers:
-        """A declared range may reach far beyond the records."""
+        """The central 99% of points by share: a declared range may reach far beyond the records."""
         below = self.shares.cumsum()
         return np.flatnonzero((below > 0.005) & (below - self.shares < 0.995))
 
@@ -84,7 +84,7 @@ class Curve(Effect):
 @dataclass(frozen=True, kw_only=True)
 class Bars(Effect):
     order: Integers  # the points that are worth showing
-    deviations: Array | float = BAND  # of noise, in each hurdle
+    deviations: Array | float = BAND  # standard deviations of noise in each cutoff
 
     @property
     def cutoffs(self) -> Array:
@@ -97,7 +97,7 @@ class Bars(Effect):
 
 @dataclass(frozen=True, kw_only=True)
 class Grid(Effect):
-    """Its points run along the first row, then along the second, and so on."""
+    """A pair's effect. Its points are in row-major order."""
 
     names: tuple[str, str]
     row_labels: list[str]
@@ -105,13 +105,13 @@ class Grid(Effect):
 
 
 def noise_of(noises: Array, size: Array | float) -> Array:
-    """At each point, for an effect of this size. It stays 0 if the model does not know it."""
+    """Return the standard deviation at each point, or 0 if the model does not know its noise."""
     noise: Array = np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * size * noises.any())
     return noise
 
 
 def strength_of(values: Array, noises: Array, shares: Array) -> Strength:
-    """Each row of `noises` is what one independent source of noise adds at the points."""
+    """Measure an effect. Each row of `noises` is what one independent source adds at the points."""
     size = float((values**2).mean(axis=0) @ shares)
     covariance = noises * shares @ noises.T
     noise = float(np.trace(covariance))
@@ -119,5 +119,5 @@ def strength_of(values: Array, noises: Array, shares: Array) -> Strength:
 
 
 def effective_dof(trace: float, trace_of_square: float) -> float:
-    """Satterthwaite's, for a sum of squares with this covariance."""
+    """Return Satterthwaite's degrees of freedom for a sum of squares with this covariance."""
     return max(1.0, trace**2 / trace_of_square) if trace_of_square > 0 else 1.0

@@ -1,4 +1,4 @@
-"""All that is told about a model: its parts by importance, and what they rest on."""
+"""Builds a model's explanation: its parts, ranked by importance."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ SMALLEST_SIZE = 0.005  # a part that moves the odds by less is rounded to no eff
 
 @dataclass(frozen=True)
 class Explanation:
-    """A record's logit is `baseline`, plus the value of each effect at that record."""
+    """A model as additive parts: a logit is `baseline`, plus each effect's value at the record."""
 
     document: Document
     baseline: Array
@@ -32,7 +32,7 @@ class Explanation:
 
     @property
     def learned_nothing(self) -> bool:
-        """Measured quality overrules the parts: faint ones can add up, and false ones cancel."""
+        """Whether the model is useless, by its measured quality or, failing that, its parts."""
         quality = self.document.quality
         if beats_base_rate(quality):
             return False

@@ -21,7 +21,7 @@ from streamdp.values.scalars import Scalar, canonical_text
 
 MOST_NAMES, CACHE_BYTES = 200_000, 8 << 20  # for all fields together
 LONGEST_NAME = 60
-RUNNER_UP = 0.2  # a bucket's second value is named too, if it is this common beside the first
+RUNNER_UP = 0.2  # a bucket's second value is named too, if its count is this part of the first's
 # A bucket holds values that these records lack, if they fill so little of its published share.
 UNDERFILLED, LEAST_EXPECTED = 0.1, 20
 
@@ -30,7 +30,7 @@ class Bucket(NamedTuple):
     """The values that fell in one bucket, and so have one weight."""
 
     values: list[tuple[str, int]]  # with their counts, the commonest first
-    records: int  # that were read
+    records: int  # how many records were read
 
     @property
     def total(self) -> int:
@@ -47,7 +47,7 @@ class Bucket(NamedTuple):
 
 
 class _ValueCounter:
-    """One field's commonest values. When it is full, it forgets the rarer half."""
+    """Counts one field's commonest values. When it is full, it drops the rarer half."""
 
     def __init__(self, field: SparseField, among: int) -> None:
         self.field, self._among = field, among
@@ -84,7 +84,7 @@ class _ValueCounter:
 
 
 class _CounterField(Field, frozen=True):
-    """A reader hands every value of such a field to `split`, so the tally can hear it."""
+    """A pseudo-field that counts values: a decoder passes each value to its `split`."""
 
     many = True
     cached = False
@@ -115,7 +115,7 @@ class Names:
 
     @property
     def absent(self) -> list[str]:
-        """The wanted fields of which no value was read. One of unsettled kind may hold numbers."""
+        """The wanted fields that gave no value, apart from those that may hold only numbers."""
         return [
             field.name
             for field, counter in self._counters.items()

@@ -53,7 +53,7 @@ class Part:
 
 
 def field_parts(model: Published, names: Names) -> list[Part]:
-    """Unless records tell which field holds which, the buckets that fields share are one part."""
+    """Return a part for each field. Without --values, fields that share buckets form one part."""
     encoding = model.encoding
     sharing = [field for field in encoding.fields if _shares_buckets(field)]
     if len(sharing) < 2:
@@ -83,7 +83,7 @@ def _shared_part(model: Published, fields: list[Field]) -> Part:
 
 
 def _part(model: Published, names: Names, fields: list[Field], counted: set[Field]) -> Part:
-    """The values of the `counted` fields are as common as they are among the names' records."""
+    """Build one name's part. The shares of `counted` fields are counted in the --values records."""
     presence = next((field for field in fields if isinstance(field, PresenceField)), None)
     held = 1.0
     if presence:
@@ -120,7 +120,7 @@ def _has_terms(model: Published, field: SparseField) -> bool:
 
 
 def _common_level(effects: dict[Field, Effect], rows: int) -> tuple[Array, float]:
-    """The level of them all, and its variance.
+    """Return the combined level of the effects, and its variance.
 
     A field of unsettled kind takes a value as a number or as text, and never as both. So those two
     effects are changed in place, to be measured from one level.

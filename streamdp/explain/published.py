@@ -1,4 +1,4 @@
-"""A model document's numbers, with a stand-in for each that an older document lacks."""
+"""A model document's numbers as arrays, with a default for each that an older document lacks."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,15 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.spread import Spread
 
-# With δ = 0, weights wander so far that the learner's account of their noise falls short.
+# With δ = 0, weights wander so far that the learner underestimates their noise.
 PURE_NOISE = 1.5
 
 
 class Published(NamedTuple):
     encoding: Encoding
-    weights: Array  # with many classes, each less its term's mean, which changes no probability
+    weights: Array  # with many classes, centred for each term, which changes no probability
     variances: Array  # of each term's weights; all 0 if the noise is unknown
-    means: Array  # of the terms; 0 where no survey has told
+    means: Array  # of the terms; 0 where no survey has measured one
     shares: Array  # likewise, for sparse terms, and down to rarer ones
     percentiles: dict[str, Array]
 

@@ -44,7 +44,7 @@ def print_explanation(explanation: Explanation) -> None:
 
 
 def _table(explanation: Explanation, parts: list[Part]) -> Table:
-    """The parts all matter, or all do not."""
+    """Build the table of one group of parts, which all matter or all do not."""
     columns = {"Field": [part.name for part in parts], "Kind": [part.kind for part in parts]}
     if parts[0].effects:
         columns["Effect"] = [factor(part.size) for part in parts]

@@ -25,7 +25,7 @@ _JOINERS = "\u200c\u200d"  # which some scripts need
 
 
 def printable(text: str) -> str:
-    """With escapes for the characters that could steer a terminal, or reorder a line."""
+    """Escape the characters that could control a terminal, or reorder a line."""
     return "".join(
         ascii(each)[1:-1]
         if unicodedata.category(each) in ("Cc", "Cf", "Cs", "Zl", "Zp") and each not in _JOINERS
@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 
 def factor(log_odds: float) -> str:
-    """By which the odds are multiplied."""
+    """Format log-odds as the factor by which the odds are multiplied."""
     if abs(log_odds) > LARGEST_LOG_ODDS:
         return ">×1e6" if log_odds > 0 else "<×1e-6"
     odds = math.exp(log_odds)
@@ -79,7 +79,7 @@ def quality_text(document: Document) -> list[str]:
 
 
 def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
-    """Where the part lowers the odds most, and where it raises them most, beyond its noise."""
+    """Describe where the part lowers the odds most, and raises them most, beyond its noise."""
     found = []
     for sign in -1, 1:
         best = 0.0, ""
@@ -98,7 +98,7 @@ def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:
 
 
 def why_no_effect(explanation: Explanation, part: Part) -> str:
-    """Empty for a part that matters."""
+    """Return why a part has no clear effect, or an empty text if it matters."""
     if not part.effects:
         return "not used"
     if explanation.matters(part):
@@ -107,7 +107,7 @@ def why_no_effect(explanation: Explanation, part: Part) -> str:
 
 
 def groups(explanation: Explanation) -> dict[str, list[tuple[int, Part]]]:
-    """The parts and their places, under what `why_no_effect` says of them."""
+    """Group the parts, each with its rank, by what `why_no_effect` says of them."""
     found: dict[str, list[tuple[int, Part]]] = {}
     for place, part in enumerate(explanation.parts):
         found.setdefault(why_no_effect(explanation, part), []).append((place, part))
@@ -115,7 +115,7 @@ def groups(explanation: Explanation) -> dict[str, list[tuple[int, Part]]]:
 
 
 def warnings(explanation: Explanation) -> list[str]:
-    """What a reader must know before anything else."""
+    """Return what a reader must know before anything else."""
     document, found = explanation.document, []
     if not document.privacy.private:
         found.append(NOT_PRIVATE)
@@ -139,7 +139,7 @@ def warnings(explanation: Explanation) -> list[str]:
 
 
 def gaps(explanation: Explanation) -> list[str]:
-    """What this document cannot tell, and why."""
+    """Return what this document cannot tell, and why."""
     document, found = explanation.document, []
     if explanation.parts and not explanation.knows_noise:
         why = "It takes plain steps or steps that the user chose, or has not taken one yet."

@@ -1,4 +1,4 @@
-"""Work that waits on the network runs in threads, so that the daemon's loop never does."""
+"""Runs work that waits on the network in a thread, so that the daemon's loop never blocks."""
 
 import threading
 from collections.abc import Callable
@@ -7,11 +7,11 @@ RETRY_SECONDS = 0.25
 
 
 class Outage(Exception):
-    """Trouble that may pass. Its text is published, so it holds nothing from a record."""
+    """A failure that may be transient. Its text is published, so it holds nothing from a record."""
 
 
 class Background:
-    """Repeats `step` until it is stopped or fails, waiting out each Outage. Then runs `finish`."""
+    """A thread that repeats `step` until stopped or failed, then runs `finish`. Outages retry."""
 
     def __init__(self, name: str, step: Callable[[], None], finish: Callable[[], None]) -> None:
         self.outage: str | None = None
@@ -28,7 +28,7 @@ class Background:
             raise self.failure
 
     def stop(self, timeout: float) -> None:
-        """A thread that is still waiting after `timeout` seconds ends with the process."""
+        """Stop the thread and wait up to `timeout`. If still busy, it ends with the process."""
         self.stopping.set()
         if self._thread.is_alive():
             self._thread.join(timeout)

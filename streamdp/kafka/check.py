@@ -1,4 +1,4 @@
-"""A look at the topics for `streamdp check`. It joins no group and commits nothing."""
+"""Samples the topics for `streamdp check`. It joins no group and commits nothing."""
 
 from contextlib import closing
 
@@ -17,7 +17,7 @@ _COORDINATOR_SECONDS = 20  # a new cluster first has to create its topic of offs
 
 
 def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
-    """Up to `count` records: the newest, or with `from_beginning` the oldest."""
+    """Return a decoder and up to `count` records: the newest, or the oldest if `from_beginning`."""
     kafka = settings.kafka
     if not kafka.topics:
         raise SettingsError("reading from Kafka needs --topic")

@@ -1,7 +1,7 @@
-"""Hands over chunks that are ready to decode. Whatever may wait for long runs on its own thread.
+"""Supplies chunks that are ready to decode, with slow waits moved to a background thread.
 
-The client fetches ahead. That thread works only while the loop waits for it, and the loop reads a
-backlog itself: two threads that pass records and Python's lock to and fro are slower than one.
+The client fetches ahead. The thread works only while the loop waits for it, and the loop reads a
+backlog itself: two threads that pass records and the GIL to and fro are slower than one.
 """
 
 import contextlib
@@ -20,19 +20,19 @@ _GATHER_SECONDS = 0.02
 
 
 class Feed:
-    """Its lag moves, and it runs dry, between turns: a place inside one is a byte position."""
+    """A Reader's chunks. Lag and idleness change only between turns, or they would leak lengths."""
 
     def __init__(self, reader: Reader, preparer: Preparer) -> None:
         self.reader = reader
         self._preparer = preparer
-        # A SimpleQueue can wait for ever if it wakes, as at a signal, just after its timeout.
+        # A SimpleQueue can block for ever if a signal wakes it just after its timeout.
         self._ready: queue.Queue[Piece] = queue.Queue()
         self._wanted = threading.Event()
         self._consumed = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
         self._reading = threading.Lock()
         self._healthy = False  # the reader's last step raised nothing
-        self._error: Exception | None = None  # by the loop, for the thread to deal with
+        self._error: Exception | None = None  # raised in the loop, for the thread to handle
         self.background = Background("kafka-feed", self._step, self._close)
 
     def take(self, timeout: float) -> list[Chunk]:
@@ -52,7 +52,7 @@ class Feed:
 
     @property
     def held_up(self) -> bool:
-        """How long it waits depends on what records hold, so nothing may be cut short here."""
+        """Whether more is due. The wait depends on record content, so no batch may be cut now."""
         cursors = self.reader.cursors
         unread = any(self._consumed.get(s, 0) < cursors[s].stable_end for s in cursors)
         return unread or self.inside_turn or self.background.outage is not None
@@ -64,7 +64,7 @@ class Feed:
         if self._preparer.may_wait or not self._reading.acquire(blocking=False):
             return None
         try:
-            # A piece that the thread has, or was asked for, comes first.
+            # A piece that the thread has read, or was asked for, comes first.
             if not self._healthy or self._wanted.is_set() or not self._ready.empty():
                 return None
             piece = self.reader.read_backlog(timeout)
@@ -95,7 +95,7 @@ class Feed:
             self.background.stopping.wait(_GATHER_SECONDS)
 
     def _enqueue(self, piece: Piece) -> None:
-        """All partitions wait for the registry, so that its outage does not change their order."""
+        """Prepare and queue a piece. All partitions wait out a registry outage, keeping order."""
         while not self.background.stopping.is_set():
             try:
                 prepared = piece._replace(chunk=self._preparer.prepare(piece.chunk))

@@ -1,4 +1,4 @@
-"""A log that was replaced, truncated or deleted under its stored offsets."""
+"""Detects and reports a log that was recreated, truncated or expired under its stored offsets."""
 
 import logging
 import time
@@ -23,9 +23,9 @@ class Truncated(Exception):
 
 
 def epochs_below(client: Client, offsets: dict[Partition, int]) -> dict[str, int]:
-    """The leader epoch of the last record below each offset, if that record is near it.
+    """Return the leader epoch of the last record below each offset, if it is within LOOK_BACK.
 
-    If a log was cut and has grown back, a later leader has written there.
+    A higher epoch than the stored one shows that the log was truncated and has grown back.
     """
     oldest = client.log_offsets(offsets, "oldest")
     stable = client.log_offsets(offsets, "stable")
@@ -65,7 +65,7 @@ def truncated_error(stream: str, offsets: dict[str, int]) -> PrivacyError:
 
 
 def truncation_id(topic: str, offsets: dict[str, int]) -> str:
-    """It names this one event, so it is harmless if it stays in the settings."""
+    """Return the --accept-new-log value for this one truncation. It accepts no later one."""
     return f"{topic}@{sum(offset for s, offset in offsets.items() if topic_of(s) == topic)}"
 
 

@@ -1,4 +1,4 @@
-"""Tells the operator of the outages that last."""
+"""Reports outages that last to the operator."""
 
 import logging
 
@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 
 class OutageWatch:
-    """Trouble shows in `health` and the log after `grace` seconds. `resumed` tells its end."""
+    """Shows an outage in `health` and the log after `grace` seconds. Its end logs `resumed`."""
 
     def __init__(self, health: Health, grace: float, resumed: str) -> None:
         self._health, self._grace, self._resumed = health, grace, resumed

@@ -1,8 +1,8 @@
-"""Reads some partitions, in an order that does not depend on what records hold.
+"""Reads partitions round-robin, in an order that does not depend on what records hold.
 
 Batches are cut by position, so the order must be public. A client interleaves partitions by its
 fetches, which end after so many bytes, and lengths are content. So each partition has a buffer, and
-they take turns of so many *records*. A turn's end is fixed before it begins, from the offsets that
+they take *turns* of so many records. A turn's end is fixed before it begins, from the offsets that
 the broker reports, and all partitions wait until it is reached, through a quota or an outage.
 """
 
@@ -27,11 +27,11 @@ _BUFFER_BYTES = 16 << 20  # for all the partitions that wait for their turn
 _RECORD_BYTES = 100  # what a record takes in memory, beside its value
 _IDLE_SECONDS = 0.4
 _REFRESH_SECONDS = 1.0
-_TRANSACTION_SECONDS = 2.0  # one that is open for less is not worth a word
+_TRANSACTION_SECONDS = 2.0  # a transaction that is open for less is not reported
 
 
 class Piece(NamedTuple):
-    """A turn's records, which may be none. A turn of very large records takes several pieces."""
+    """The records of a turn, possibly none. A turn of very large records takes several pieces."""
 
     chunk: Chunk
     turn_end: int | None  # the offset after the turn, in its last piece
@@ -46,9 +46,9 @@ class Cursor:
     epochs: list[tuple[int, int]]
     stable_end: int = 0  # no transaction is open below this offset
     end: int = 0
-    gap_end: int = 0  # retention has deleted what lay below
+    gap_end: int = 0  # retention has deleted the records below this offset
     rechecked_epoch: int = NO_EPOCH
-    unblocked_at: float = field(default_factory=time.monotonic)  # no transaction held it up then
+    unblocked_at: float = field(default_factory=time.monotonic)  # last time no transaction held it
     offsets: list[int] = field(default_factory=list)
     payloads: list[Any] = field(default_factory=list)
     size: float = 0
@@ -62,7 +62,7 @@ class Cursor:
         if first and NO_EPOCH != known < epochs[first - 1]:
             raise Truncated(records.stream)  # a later leader has written below what was read
         if not first and NO_EPOCH != known < epochs[0] != self.rechecked_epoch:
-            # A client may miss that the new leader cut the log. Reading back will show it.
+            # A client may miss that the new leader truncated the log. Rereading will show it.
             self.rechecked_epoch = epochs[0]
             raise OffsetLost
         if first == len(offsets):
@@ -93,7 +93,7 @@ class _Turn:
 
 
 class Reader:
-    """Starts at `offsets`. With `grow`, the topics' other partitions are read from their start."""
+    """Reads from `offsets`. With `grow`, it reads the topics' other partitions from their start."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class Reader:
 
     @property
     def waiting(self) -> str | None:
-        """Why there is lag, if all that may be read has been."""
+        """The reason for lag when an open transaction blocks a partition, or None."""
         for stream, cursor in self.cursors.items():
             if self._refreshed_at - cursor.unblocked_at > _TRANSACTION_SECONDS:
                 return f"{stream} waits behind an open transaction at offset {cursor.stable_end}"
@@ -132,7 +132,7 @@ class Reader:
         return {s: max(0, c.end - taken.get(s, 0)) for s, c in self.cursors.items()}
 
     def read(self) -> Piece | None:
-        """None if nothing came for a moment. After an Outage it goes on where it was."""
+        """Return the next piece, or None if none came soon. It can continue after an Outage."""
         if not self._turns:
             self._begin_round()
         if not self._turns:
@@ -144,7 +144,7 @@ class Reader:
         return piece
 
     def read_backlog(self, seconds: float) -> Piece | None:
-        """What `read` would give, if that takes no more than polling for about so long."""
+        """Like `read`, but only poll, for about `seconds`: never connect or refresh offsets."""
         if not self._turns and time.monotonic() - self._refreshed_at < _REFRESH_SECONDS:
             self._schedule_turns()
         return self._read_turn(seconds, may_connect=False) if self._turns else None
@@ -155,7 +155,7 @@ class Reader:
         while True:
             ready = min(turn.left, bisect_left(cursor.offsets, turn.stop))
             over = ready == turn.left or cursor.fetched >= turn.stop
-            # Nothing is handed over in an outage, since what has come ends where a fetch did.
+            # Nothing is returned in an outage, since the buffer ends where a fetch did.
             if over or cursor.size >= _PIECE_BYTES:
                 break
             if time.monotonic() > deadline or not (self._consumer or may_connect):
@@ -170,7 +170,7 @@ class Reader:
         return Piece(chunk, cursor.offset)
 
     def refresh(self) -> None:
-        """Learn where each partition ends."""
+        """Fetch each partition's end offsets. Once a second, also find gaps and new partitions."""
         now, ends = time.monotonic(), {}
         if full := now - self._refreshed_at >= _REFRESH_SECONDS:
             oldest = self._client.log_offsets(self._partitions(), "oldest")
@@ -192,7 +192,7 @@ class Reader:
     def _begin_round(self) -> None:
         cursors = self.cursors.values()
         if not (self.behind or any(cursor.offsets for cursor in cursors)):
-            self._fetch(None, _IDLE_SECONDS)  # it returns as soon as a record comes
+            self._fetch(None, _IDLE_SECONDS)  # returns as soon as a record arrives
         if not self.behind or time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
             self.refresh()
         self._schedule_turns()
@@ -212,7 +212,7 @@ class Reader:
             if wanted and all(records.stream != wanted.partition.stream for records in polled):
                 wanted.fetched = max(wanted.fetched, consumer.position(wanted.partition.stream))
         except Truncated:
-            self._find_partitions()  # a topic that was made again was not truncated
+            self._find_partitions()  # raises its own error if the topic was recreated
             raise
         except Outage as outage:
             self._drop_consumer()
@@ -221,7 +221,7 @@ class Reader:
             if isinstance(outage, UnreadableBatch) and self._one_at_a_time and wanted:
                 stream = wanted.partition.stream
                 raise Outage(f"{stream} has an unreadable batch of records") from None
-            # The client does not say in which partition. Read so, the others get their turns first.
+            # The client does not name the partition. Read singly, the others get their turns first.
             self._one_at_a_time |= isinstance(outage, UnreadableBatch)
 
     def _to_pause(self, wanted: Cursor | None) -> set[str]:
@@ -234,14 +234,14 @@ class Reader:
             for stream, c in others.items()
             if c.size > room or (stream in self._paused and len(c.offsets) >= self._turn_records)
         }
-        # A fetch for these alone would wait for new records, and hold up the next one for `full`.
+        # A fetch for idle partitions alone would wait, and delay the next one for `full`.
         idle = {s for s, c in others.items() if full and wanted and c.fetched >= c.stable_end}
         return full | idle
 
     def _open(self) -> Consumer:
         oldest = self._client.log_offsets(self._partitions(), "oldest")
         newest = self._client.log_offsets(self._partitions(), "newest")
-        # A topic that was made again is neither a gap nor a truncation.
+        # A recreated topic must not be taken for a gap or a truncation.
         require_same_topics(self._client.partitions(self._ids), self._ids)
         self._skip_gaps(oldest)
         starts = {}
@@ -254,7 +254,7 @@ class Reader:
         return self._client.consumer(starts)
 
     def _skip_gaps(self, oldest: dict[str, int]) -> None:
-        """The buffer goes too, or the gap would begin where a fetch ended."""
+        """Skip expired offsets. The buffer goes too, or the gap would start where a fetch ended."""
         for stream, first in oldest.items():
             cursor = self.cursors[stream]
             if (unread := max(cursor.offset, cursor.gap_end)) < first:

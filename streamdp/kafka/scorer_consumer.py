@@ -1,6 +1,6 @@
-"""The records that a scorer reads as one member of a consumer group.
+"""Reads records for a scorer, as one member of a consumer group.
 
-They come in a learner's turns, so the offsets and the lag tell nothing of how long records are.
+It reads in the same turns as a learner, so offsets and lag tell nothing of how long records are.
 """
 
 import logging
@@ -51,12 +51,12 @@ class ScorerConsumer:
         self._assignment: dict[str, Partition] | None = None
         self._done: dict[str, int] = {}  # where each stream's last turn ended
         self._uncommitted: dict[Partition, int] = {}
-        self.finished = 0  # records, in turns that are over
+        self.finished = 0  # records in completed turns
         self._in_turn = 0
         self._partitions = with_retries(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
 
     def begin(self) -> int:
-        """Checks the group. Gives the most partitions that a topic has."""
+        """Check the group and commit its start. Return the largest partition count of a topic."""
         known = {topic_of(commit.stream) for commit in scorer_commits(self._client, self._group)}
         refuse_workers_group(self._client, self._group)
         new = [partition for partition in self._partitions.values() if partition.topic not in known]
@@ -65,7 +65,7 @@ class ScorerConsumer:
             # shows a learner whose group this is.
             from_now = not self._settings.from_beginning
             starts = self._client.log_offsets(new, "stable" if from_now else "oldest")
-            with suppress(Rebalance):  # the group has members, so their offsets hold
+            with suppress(Rebalance):  # the group has members, so their offsets stand
                 offsets = {partition: starts[partition.stream] for partition in new}
                 self._client.alter_offsets(self._group, offsets, SCORER_TOKEN)
                 if from_now:
@@ -73,7 +73,7 @@ class ScorerConsumer:
         return max(Counter(map(topic_of, self._partitions)).values())
 
     def take(self) -> Piece | None:
-        """Its payloads are pairs of a key and a value. The caller is done with all earlier ones."""
+        """Return the next (key, value) pairs. Call it only when done with all earlier ones."""
         try:
             if self._assignment is not None:
                 self._member.keep_alive()
@@ -96,7 +96,7 @@ class ScorerConsumer:
         return piece
 
     def commit(self) -> None:
-        """Of the turns that were taken. After a rebalance, the next holder reads them again."""
+        """Commit the completed turns. After a rebalance, the next owner reads them again."""
         if self._uncommitted:
             try:
                 self._member.commit(self._uncommitted, SCORER_TOKEN)

@@ -35,7 +35,7 @@ class ScorerProducer:
             )
 
     def write(self, outputs: Sequence[Output], too_large: bytes) -> None:
-        """`too_large` is the value to write in the place of one that the topic cannot take."""
+        """Write the outputs, with `too_large` in place of a value that the topic cannot take."""
         for output in self._send(outputs):
             # A client may refuse a whole batch for one of its messages.
             if self._send([output]) and self._send([output._replace(value=too_large)]):
@@ -48,7 +48,7 @@ class ScorerProducer:
             self._producer.close()
 
     def _send(self, outputs: Sequence[Output]) -> list[Output]:
-        """Sends them, and gives those that are too large."""
+        """Send the outputs, and return those that were refused as too large."""
         self._producer = self._producer or self._client.producer(retry=True)
         entries = [Entry(o.key, o.value, [(INPUT_HEADER, o.origin.encode())]) for o in outputs]
         offsets = self._producer.send(self._topic, entries, None)

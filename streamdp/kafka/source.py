@@ -38,7 +38,7 @@ _OUTAGE_SECONDS = 1.0
 class KafkaSource:
     ended = False
     largest_value = MAX_RECORD_BYTES
-    # These come with `start`.
+    # Set by `start`.
     _claims: Claims
     _feed: Feed
     _entry: KafkaEntry
@@ -64,7 +64,7 @@ class KafkaSource:
         self._outages = OutageWatch(self.health, _OUTAGE_SECONDS, "reading from Kafka again")
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
-        # On a thread, because a client that waits could put off or swallow a KeyboardInterrupt.
+        # On a thread, because a blocked client could delay or swallow a KeyboardInterrupt.
         outcome: Future[Start] = Future()
 
         def acquire() -> None:

@@ -1,4 +1,4 @@
-"""A TLS context from Java's or librdkafka's `ssl.*` properties."""
+"""Builds TLS settings from Java's or librdkafka's `ssl.*` properties."""
 
 import re
 import ssl
@@ -48,7 +48,7 @@ def tls_context(properties: dict[str, str], prefix: str = "") -> ssl.SSLContext:
 
 
 def librdkafka_tls(properties: dict[str, str]) -> dict[str, str]:
-    """The same, as librdkafka takes it."""
+    """Return the settings of `tls_context` as librdkafka options."""
     identity = _pem(properties, "", *_CERTIFICATE) + _pem(properties, "", *_KEY)
     blocks = [block[0] + "\n" for block in _BLOCK.finditer(identity)]
     options = {
@@ -88,7 +88,7 @@ def _lines(body: str) -> str:
 
 def _load_identity(context: ssl.SSLContext, pem: str, password: str) -> None:
     try:
-        # Python loads a key only from a file. This one is private, and gone at once.
+        # Python loads a key only from a file. This one is private, and is deleted at once.
         with tempfile.NamedTemporaryFile("w") as file:
             file.write(pem)
             file.flush()

@@ -1,4 +1,4 @@
-"""The learner's source: the topic of its workers' sums."""
+"""The source of a learner that has workers: the topic of their noisy sums."""
 
 import logging
 from contextlib import closing
@@ -21,7 +21,7 @@ _GROUP_SECONDS = 60  # its coordinator may be loading
 
 
 class UpdatesSource(KafkaSource):
-    """Reads the updates topic alone. The offsets of the records are the workers' to claim."""
+    """Reads only the updates topic. The workers claim the offsets of the records themselves."""
 
     largest_value = MAX_VALUE_BYTES
 
@@ -44,5 +44,5 @@ class UpdatesSource(KafkaSource):
         try:
             refuse_scorers_group(client, group)
         except AccessDenied:
-            # No record depends on it: each worker makes the same check before it reads any.
+            # This is safe: each worker makes the same check before it reads a record.
             log.warning("may not describe the group %r, so only the workers can check it", group)

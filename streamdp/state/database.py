@@ -1,4 +1,4 @@
-"""The format of state.db, and a reading of it that checks everything and touches no file."""
+"""Defines the format of state.db, and reads and verifies it without changing any file."""
 
 import hashlib
 import os
@@ -49,22 +49,22 @@ _NOT_DAMAGE = (
 
 
 class Marks(Struct):
-    """How far periods and event ids have come."""
+    """The row of the `marks` table: the current period, and progress through the event ids."""
 
     period: Period = Period()  # like the counts, it outlives a dropped step
     progress: Progress = Progress()
-    confirmed_slots: int = 0  # later rows of events go if their step is dropped
-    forget_until: int = 0  # once the newest step is confirmed
-    events: int = 0  # a checksum of that table's rows
+    confirmed_slots: int = 0  # later rows of `events` are deleted if their step is dropped
+    forget_until: int = 0  # ids up to here are deleted once the newest step is confirmed
+    events: int = 0  # an XOR checksum of the rows of `events`
 
     def update_checksum(self, slots: int, read: int, hashes: bytes) -> None:
-        """For a row that is added or deleted."""
+        """Account for a row of `events` that is added or deleted."""
         self.events ^= int.from_bytes(sha256(b"%d %d %b" % (slots, read, hashes))[:7])
 
 
 @dataclass
 class Contents:
-    """All that the guarantee rests on. The people are too many to hold, so their sum stands in."""
+    """The stored data that the guarantee rests on. A checksum stands in for the many people."""
 
     format: int = 0  # on disk; 0 if nothing was written yet
     hash_key: bytes = field(default_factory=lambda: os.urandom(_KEY_BYTES))
@@ -73,7 +73,7 @@ class Contents:
     marks: Marks | None = None
 
     def add_charges(self, charges: Mapping[int, int]) -> None:
-        """Any one changed bit of a person's hash or count changes this sum."""
+        """Update the checksum of `people`. Any one flipped bit of a hash or count changes it."""
         self.people += sum(n * (person % _PRIME + 1) for person, n in charges.items())
 
     def seal(self) -> bytes:
@@ -108,7 +108,7 @@ def translate_errors(folder: Path | None) -> Iterator[None]:
 
 
 def read_contents(folder: Path, *, people: bool) -> Contents:
-    """In today's format. It works in a read-only folder, and beside a running daemon."""
+    """Read and verify a state, even read-only or in use. `people` also checks counts and ids."""
     path = folder / DATABASE
     with translate_errors(folder):
         size = path.stat().st_size if path.exists() else 0
@@ -124,7 +124,7 @@ def read_contents(folder: Path, *, people: bool) -> Contents:
 
 @contextmanager
 def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, int, bytes]]]]:
-    """The checked contents and the rows of event ids, as of one moment."""
+    """Yield the verified contents and the rows of event ids, from one transaction."""
     with ExitStack() as stack:
         with translate_errors(folder):
             db = stack.enter_context(_read_only(folder / DATABASE))
@@ -139,7 +139,7 @@ def _sidecar(path: Path, suffix: str) -> Path:
 
 @contextmanager
 def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
-    """SQLite's plain read-only mode writes an index of the log, and creates the log."""
+    """Open without changing a file. SQLite's plain read-only mode creates the WAL and its index."""
     log, options = _sidecar(path, "-wal"), "mode=ro&readonly_shm=1"
     with ExitStack() as stack:
         if not log.exists():

@@ -1,4 +1,4 @@
-"""Keeps a thinning series of published models in the state folder, to go back to."""
+"""Keeps past models in the state folder to roll back to, with fewer kept as they age."""
 
 import logging
 import re
@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN = 600
 _NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}\.\d{3}Z\.json")
-# By the part of a name that they share: how many periods keep their last model. Only periods that
-# have a model count, so neither a long stop nor a wrong clock can empty the history.
+# For each unit of time, by the length of its prefix in a name: how many keep their last model. Only
+# those with a model count, so neither a long stop nor a wrong clock can empty the history.
 _KEPT = {
     len("2025-01-31T235959.999"): 6,
     len("2025-01-31T23"): 25,
@@ -23,7 +23,7 @@ _KEPT = {
 
 
 class History(Output):
-    """Its files are named by when their model was published, in UTC."""
+    """Saves published models to history/, in files named by the time of publication in UTC."""
 
     def __init__(self, state: Path, clock: Clock) -> None:
         self._folder, self._clock = state / "history", clock

@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
 
 def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
-    """A service keeps its settings across restarts, by when the old state may be gone."""
+    """Load the --warm-start model, unless this state has learned: the old one may then be gone."""
     if not (given := spec.settings.learning.warm_start) or (stored and stored.is_binding):
         return None
     path = Path(given, "model.json") if Path(given).is_dir() else Path(given)
@@ -46,7 +46,7 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
 
 
 def inherit_ledger(origin: Origin | None, own: Ledger) -> Ledger:
-    """Kafka goes on after the origin's offsets. Its files are kept by name, and cannot go on."""
+    """Add the origin's usage to a ledger. Its topics continue; its files are only remembered."""
     if origin is None:
         return own
     old, ids = origin.ledger, origin.ledger.kafka.topic_ids | own.kafka.topic_ids
@@ -79,7 +79,7 @@ def refuse_resuming(ledger: Ledger) -> None:
 
 
 def _state_folder(model: Path) -> Path | None:
-    """That of a model which lies where its state published it."""
+    """Return the state folder that holds this model as model.json or in history/, or None."""
     folder = model.resolve().parent
     if folder.name == "history":
         folder = folder.parent

@@ -1,4 +1,4 @@
-"""Places that receive each published model."""
+"""The outputs that receive each published model."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ class Output(Protocol):
     def publish(self, document: bytes) -> None: ...
 
     def check(self) -> None:
-        """Called on each turn of the loop. Raises if an earlier document has failed for good."""
+        """Raise if an earlier document has failed permanently. Called on each turn of the loop."""
         return
 
     def close(self) -> None:
@@ -20,7 +20,7 @@ class Output(Protocol):
 
 
 class ModelFile(Output):
-    """Replaced atomically, so a reader never sees half a model."""
+    """Writes model.json atomically, so a reader never sees half a model."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "model.json"

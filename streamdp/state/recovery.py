@@ -1,4 +1,4 @@
-"""Decides at start-up what may be kept. In doubt it loses learning and keeps privacy."""
+"""Decides at start-up which checkpoint to keep. In doubt it loses learning and keeps privacy."""
 
 import logging
 from pathlib import Path
@@ -100,7 +100,7 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
 
 
 def _published(folder: Path | None) -> Document | None:
-    """SQLite silently forgets commits if its log is lost or cut. model.json would show it."""
+    """Load model.json, if any. It shows commits that SQLite silently lost with its WAL."""
     if folder is None or not (path := folder / "model.json").exists():
         return None
     try:

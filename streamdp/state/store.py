@@ -1,4 +1,4 @@
-"""The state folder: checkpoints, counts of people and ids of events in SQLite, with one writer."""
+"""Stores checkpoints, counts of people and event ids in SQLite, with one writer."""
 
 import fcntl
 import os
@@ -36,7 +36,7 @@ _EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
 
 
 class Store:
-    """It writes nothing before the first change. Without a folder, it keeps only counts and ids."""
+    """A locked state, first written when it changes. With no folder, it keeps counts and ids."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -64,7 +64,7 @@ class Store:
             self._seal(db)
 
     def confirm(self) -> None:
-        """The unconfirmed checkpoint replaces the confirmed one, and may then be exposed."""
+        """Make the unconfirmed checkpoint the confirmed one. It may then be exposed."""
         with translate_errors(self.folder):
             with self._writer() as db:
                 db.execute("UPDATE OR REPLACE checkpoints SET confirmed = 1 WHERE confirmed = 0")
@@ -73,7 +73,7 @@ class Store:
                     marks.confirmed_slots = marks.progress.slots
                     self._delete_events("ASC", lambda row: row[1] <= marks.forget_until)
                 self._seal(db)
-            # What is exposed should not rest on the log, whose loss SQLite does not notice.
+            # What is exposed should not rest on the WAL, whose loss SQLite does not notice.
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def read(self, people: Sequence[int]) -> Mapping[int, int]:
@@ -94,7 +94,7 @@ class Store:
     def start_over(self, period: Period) -> None:
         with translate_errors(self.folder):
             self._marks().period, self._contents.people = period, 0
-            # So that the deleted counts linger neither in free pages nor in the log.
+            # So that the deleted counts linger neither in free pages nor in the WAL.
             self._writer().execute("PRAGMA secure_delete = ON")
             self._writer().execute("PRAGMA journal_size_limit = 0")
             self._writer().execute("DELETE FROM people")
@@ -119,7 +119,7 @@ class Store:
             marks.update_checksum(*row)
 
     def drop_unconfirmed_events(self) -> None:
-        """Their step was never exposed, so they must count when they are read again."""
+        """Forget a dropped step's ids. It was never exposed, so its events must count if reread."""
         if marks := self._contents.marks:
             with translate_errors(self.folder):
                 self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
@@ -127,7 +127,7 @@ class Store:
             marks.forget_until = 0  # nor has that step moved the window
 
     def inherit_events(self, folder: Path) -> None:
-        """Those that another state has exposed, in place of its own, with the key to them."""
+        """Replace this state's event ids and hash key with another's confirmed ids and key."""
         with stored_events(folder) as (old, rows), translate_errors(self.folder):
             self._marks()
             self._contents.marks = old.marks or Marks()
@@ -139,7 +139,7 @@ class Store:
         self.drop_unconfirmed_events()
 
     def mark_events_lost(self, window: int) -> None:
-        """Some ids are lost. After a whole window, they would have been forgotten anyway."""
+        """Pause learning for a window, after which the lost ids would have expired anyway."""
         with translate_errors(self.folder):
             self._marks().progress = Progress(self.progress.slots, self.progress.slots + window)
 
@@ -175,7 +175,7 @@ class Store:
         return self._db
 
     def _delete_events(self, order: str, matches: Callable[[tuple[int, int, bytes]], bool]) -> None:
-        """From one end of the table, as far as the first row that stays."""
+        """Delete rows from one end of `events`, up to the first that does not match."""
         marks, db = self._marks(), self._writer()
         with closing(db.execute(f"{_EVENTS} {order}")) as cursor:
             rows = list(takewhile(matches, cursor))
@@ -184,7 +184,7 @@ class Store:
             marks.update_checksum(*row)
 
     def _marks(self) -> Marks:
-        """To be changed in the open transaction, which the next `save` commits."""
+        """Return the marks for changing, in a transaction that the next `save` commits."""
         if not (db := self._writer()).in_transaction:
             db.execute("BEGIN")
         if self._contents.marks is None:
@@ -202,7 +202,7 @@ class Store:
         return path
 
     def _upgrade(self, db: sqlite3.Connection) -> None:
-        """From an earlier format, or from nothing, in one transaction."""
+        """Create the tables, or upgrade them from an earlier format, in one transaction."""
         contents = self._contents
         with db:
             db.execute("BEGIN")
@@ -224,7 +224,7 @@ class Store:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    """The newest exposed checkpoint. Safe beside a running daemon."""
+    """Return the newest confirmed checkpoint. Safe beside a running daemon."""
     if (body := read_contents(folder, people=False).bodies.get(True)) is None:
         raise SettingsError(f"there is no streamdp state in {folder}")
     return codec.decode(body, Checkpoint)

@@ -1,4 +1,4 @@
-"""The facts for a privacy officer. Its figures come from the plan that scales the noise."""
+"""Gathers the facts of a privacy statement. The figures come from the noise's own plan."""
 
 import datetime
 from importlib.metadata import version
@@ -82,7 +82,7 @@ def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str,
 
 
 def _sources(spec: ModelSpec, document: Document) -> list[str]:
-    """From the model's own offsets, since a state may have read several inputs in its life."""
+    """List the inputs from the model's own offsets, since a state may have read several."""
     sources = []
     for stream in sorted(stream for stream, offset in document.offsets.items() if offset):
         name = without_pass(stream) if spec.plan.passes > 1 else stream

@@ -68,7 +68,7 @@ def as_text(statement: dict[str, Any]) -> str:
 
 
 def _subject(statement: dict[str, Any]) -> list[str]:
-    """Names are quoted, so that none can pass for a line of the page."""
+    """Describe the model. Names are quoted, so that none can pass for a line of the page."""
     label, fields = statement["label"], statement["fields"]
     named = "held by the reports" if label is None else repr(label)
     classes = ", ".join(map(repr, statement["classes"]))

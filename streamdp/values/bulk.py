@@ -1,6 +1,6 @@
-"""Reads the plainest values of many records at once, in a few calls that each run over all.
+"""Vectorised fast paths that read the plainest values of many records at once.
 
-values.py, words.py and dates.py define what a value means. Each function here gives exactly what
+scalars.py, words.py and dates.py define what a value means. Each function here gives exactly what
 they would, or leaves the value to them, so no record can change how another is read.
 """
 
@@ -22,17 +22,17 @@ from streamdp.values.dates import LARGEST_SECONDS
 from streamdp.values.scalars import NUMERAL, SPECIAL_WORDS
 from streamdp.values.words import ITEM_END, LONG_NUMBER_DIGITS, SEPARATORS, words_of
 
-# Each item's slot, and its cell. A slot without an item was not read.
+# Each item's slot, and its code. A slot without an item was not read.
 Items = tuple[Integers, Integers]
 
 # Values are joined into one text, with this before and after each.
 _END = "\0"
 _LONGEST = 1024  # characters in a value
-_ALL_WORDS = 1 << 21  # characters, up to which the texts of few records may be longer
+_ALL_WORDS = 1 << 21  # total characters, up to which a few texts may each exceed _LONGEST
 
 
 def _noncanonical(end: str) -> str:
-    """A pattern for the texts, up to `end`, whose canonical spelling may be another."""
+    """Return a pattern for texts, up to `end`, whose canonical spelling may differ."""
     special = sorted(SPECIAL_WORDS - {""})
     firsts = re.escape("".join({first for word in special for first in word[0] + word[0].upper()}))
     words = "|".join(map(re.escape, special))
@@ -58,7 +58,7 @@ _EPOCHS = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 def category_codes(values: Sequence[Any], *, barred: str = "", upper: bool = False) -> Array:
-    """NaN where a value was not read, as one that holds a `barred` character is not."""
+    """Return each value's code, or NaN if it was not read, as with a `barred` character."""
     text = _joined(values, barred)
     texts = _ODD_TEXT.sub(_END, text.upper() if upper else text)[1:-1].encode().split(_END.encode())
     codes = np.fromiter(map(zlib.crc32, texts), np.float64, len(texts))
@@ -75,7 +75,7 @@ def word_codes(values: Sequence[Any]) -> Items:
 
 
 def tag_codes(values: Sequence[Any]) -> Items:
-    """A value is a text, or a tuple that stands for a list."""
+    """Return the codes of each value's tags. A value is a text, or a tuple for a list."""
     try:
         texts = [ITEM_END.join(value) if type(value) is tuple else value for value in values]
     except TypeError:
@@ -85,13 +85,13 @@ def tag_codes(values: Sequence[Any]) -> Items:
 
 
 def seconds_since_1970(values: Sequence[Any]) -> Array:
-    """Of ISO texts, or of seconds or milliseconds since 1970. NaN where a value was not read."""
+    """Read ISO texts, or Unix seconds or milliseconds. NaN marks a value that was not read."""
     seconds = np.full(len(values), math.nan)
     with suppress(OverflowError):
         if {int, float}.issuperset(map(type, values)):
             numbers = np.array(values, np.float64)
             seconds = np.where(numbers < LARGEST_SECONDS, numbers, numbers / 1e3)
-            # No smaller number is such a time for sure: it may be like 20240131 or 202401311200.
+            # A smaller number may not be Unix time, but digits such as 20240131 or 202401311200.
             seconds[seconds < 3e8] = math.nan
     if _ALL_PLAIN_TIMES.fullmatch(text := _joined(values)):
         texts = text[1:-1].split(_END)
@@ -100,12 +100,12 @@ def seconds_since_1970(values: Sequence[Any]) -> Array:
             moments = list(map(datetime.fromisoformat, filter(None, texts)))
             spans = map(sub, moments, repeat(_EPOCHS[moments[0].tzinfo is None]))
             seconds[held] = np.fromiter(map(timedelta.total_seconds, spans), np.float64)
-    # Far from these years lie the dates that stand for none, and the numbers in other units.
+    # Placeholder dates, and numbers in other units, lie outside these years.
     return np.where((seconds > -2e9) & (seconds < 1e10), seconds, math.nan)
 
 
 def _joined(values: Sequence[Any], barred: str = "", longest: int = _LONGEST) -> str:
-    """Trimmed. What is not short ASCII text is left empty."""
+    """Join the trimmed values with _END. Any that is not short ASCII text is left empty."""
     with suppress(TypeError):
         text = _END.join(["", *map(str.strip, values), ""])
         is_plain = text.isascii() and not (barred and barred in text)
@@ -134,7 +134,7 @@ def _with_long_numbers_zeroed(text: bytes) -> bytes:
 
 
 def _distinct_codes(spaced: bytes) -> Items:
-    """Of the items between spaces, in ascending order within each slot."""
+    """Return the distinct codes of space-separated items, in ascending order within each slot."""
     ends = (np.frombuffer(spaced, np.uint8) == ord(_END)).nonzero()[0]
     spaced = spaced.replace(_END.encode(), b" ")
     is_space = np.frombuffer(spaced, np.uint8) == ord(" ")

@@ -1,4 +1,4 @@
-"""Dates and times, as seconds since 1970 in UTC. docs/values.md lists the spellings."""
+"""Parses dates and times to seconds since 1970 in UTC. docs/values.md lists the spellings."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ DAY = 86_400
 WEEK, YEAR = 7 * DAY, 31_556_952  # the Gregorian calendar's mean year
 LONGEST_DATE = 100
 CENTURY_PIVOT = 50  # a year of two digits is in 1950 to 2049
-SPREADSHEET_1970 = 25_569
+SPREADSHEET_1970 = 25_569  # a spreadsheet's serial number for 1970-01-01
 LARGEST_SECONDS = 1e11  # a larger number counts in a finer unit
 
 _EARLIEST, _YEAR_1900, _LATEST = (
@@ -97,12 +97,12 @@ class Readings(NamedTuple):
     mark: str = ""  # between day and month, if their order must be known
 
     def by(self, order: DateOrder | None) -> float | None:
-        """None if the text does not fit the order, or may be read in two ways."""
+        """Return the time in this order, or None if the text does not fit or is ambiguous."""
         if order:
             return self.day_first if order == "dmy" else self.month_first
         if self.day_first is None:
             return self.month_first
-        # Those who write points put the day first.
+        # Dates written with points put the day first.
         is_plain = self.month_first in (None, self.day_first) or self.mark == "."
         return self.day_first if is_plain else None
 
@@ -111,7 +111,7 @@ NO_DATE = Readings(None, None)
 
 
 def read_date(text: str) -> Readings:
-    """`text` is tidy. Without a zone or an offset, its time is taken for UTC."""
+    """Parse a `tidy` text as a date. Without a zone or an offset, its time is taken as UTC."""
     if not 6 <= len(text) <= LONGEST_DATE:
         return NO_DATE
     if _ISO.match(text):
@@ -140,7 +140,7 @@ def read_date(text: str) -> Readings:
 
 
 def seconds_from_number(number: float) -> float:
-    """A number's size tells its unit."""
+    """Convert a numeric date to Unix seconds, telling its unit from its size."""
     if 10_000 <= number < 100_000:
         return round((number - SPREADSHEET_1970) * DAY)
     if number % 1 == 0 and any(19 < number / scale < 22 for scale in (1e6, 1e10, 1e12)):
@@ -154,7 +154,7 @@ def seconds_from_number(number: float) -> float:
 
 
 def is_placeholder(seconds: float) -> bool:
-    """Such as 9999-12-31, 0001-01-01, or the day on which a spreadsheet or a database begins."""
+    """Whether it stands for no date, like 9999-12-31, 0001-01-01 or a spreadsheet's first day."""
     return not _EARLIEST < seconds < _LATEST or -2 * DAY <= seconds - _YEAR_1900 <= 0
 
 

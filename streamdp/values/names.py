@@ -8,5 +8,5 @@ _GAPS = re.compile(r"[\s_-]+")
 
 
 def name_key(name: str) -> str:
-    """What a field is matched by when no name is spelled exactly alike."""
+    """Return the key by which a field's name matches when no name is spelled exactly alike."""
     return _GAPS.sub(" ", tidy(name).casefold()).strip()

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1.234,5 or $1,234.50 or (12) or 15% or 72 kg."""
+"""Parses numbers as people write them: 1.234,5 or $1,234.50 or (12) or 15% or 72 kg."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ from streamdp.values.units import (
 
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 LONGEST_NUMBER = 64
-# A quick no for most texts. Before a number's first digit stand at most a currency and some marks,
-# or the P of a period: never a longer word, nor any other single letter as in an id.
+# Rejects most texts quickly. Before a number's first digit stand at most a currency and some marks,
+# or the P of a duration: never a longer word, nor any other single letter as in an id.
 _MAY_BE_NUMBER = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
 
 
@@ -40,7 +40,7 @@ def _digits_pattern(mark: str, groupers: str, lakhs: str = "") -> re.Pattern[str
 _MULTIPLE = f"{'|'.join(MULTIPLES)}|(?(currency)(?:{'|'.join(MONEY_MULTIPLES)})|(?!))"
 _POWERS = MULTIPLES | MONEY_MULTIPLES
 _NO_CENTS = re.compile(r"(?<=[0-9])[.,]-+")  # as in CHF 20.-
-# Each by whether the notation is that of model format 2.
+# Keyed by `Notation.units`.
 _FORMATTED = {
     False: _formatted_pattern("[$€£¥₹]", "", " ?[%$€£¥₹]| "),
     True: _formatted_pattern(CURRENCY, _MULTIPLE, UNIT),
@@ -54,13 +54,13 @@ _CURRENCY_OUTSIDE = re.compile(rf"({CURRENCY}) ?\((.*)\)")
 
 @dataclass(frozen=True)
 class Notation:
-    """Decided from the settings, the model and the header, never from a record."""
+    """How numbers are written. Set by the settings, model and header, never by a record."""
 
     decimal: str | None = None  # as declared
     comma_is_usual: bool = False  # true of semicolon files
     units: bool = False  # model format 2 also reads units, more currencies, and clock times
     date_order: DateOrder | None = None  # as declared
-    field_decimal: str | None = None  # the mark by which one field's 1,234 is read, if none else is
+    field_decimal: str | None = None  # the decimal mark for this field's otherwise ambiguous 1,234
 
     @property
     def writes_decimal_comma(self) -> bool:
@@ -68,11 +68,11 @@ class Notation:
 
     @cached_property
     def without_units(self) -> "Notation":
-        """For classes and categories, where 1 kg and 1 g must stay apart."""
+        """This notation for classes and categories, where 1 kg and 1 g must stay apart."""
         return replace(self, units=False)
 
     def plain(self, text: str) -> str:
-        """The number in plain notation. Anything else, or anything ambiguous, is unchanged."""
+        """Rewrite a number in plain notation. Other or ambiguous text is returned unchanged."""
         parts = self._parse(text)
         if parts is None:
             return text
@@ -85,7 +85,7 @@ class Notation:
         return text
 
     def unit(self, text: str) -> str | None:
-        """The currency or the unit that reading a number drops."""
+        """Return the currency or unit that is dropped when the text is read as a number."""
         parts = self._parse(text)
         return None if parts is None else parts["currency"] or (parts["unit"] or "").strip() or None
 
@@ -100,7 +100,7 @@ class Notation:
         return self._possible_marks(text) == ","
 
     def settle(self, cells: list[str], places: Sequence[int]) -> None:
-        """Rewrites 1.234 or 1,234 at `places` if the record's other numbers show the mark."""
+        """Rewrite 1.234 or 1,234 at `places` if the record's other numbers show the mark."""
         if self.decimal or "," not in (text := "".join([cells[place] for place in places])):
             return
         if "." not in text and self.comma_is_usual:
@@ -124,7 +124,7 @@ class Notation:
         return self.field_decimal or "" if _EITHER_MARK.fullmatch(parts["digits"]) else ".,"
 
     def _possible_marks(self, text: str) -> str:
-        """The decimal marks under which the text is a number; empty if it holds neither."""
+        """Return the decimal marks under which the text is a number; empty if it has neither."""
         parts = self._parse(text) if "," in text or "." in text else None
         patterns = _DIGITS[self.units].items()
         return "".join(mark for mark, each in patterns if parts and each.fullmatch(parts["digits"]))
@@ -151,13 +151,13 @@ class Notation:
 
 
 def notation_for(reading: int, settings: InputSettings | None = None) -> Notation | None:
-    """Of a model that reads records by the rules of this format."""
+    """Return the notation for a model that reads by the rules of format `reading`; None for 1."""
     settings = settings or InputSettings()
     return Notation(settings.decimal, False, True, settings.date_order) if reading > 1 else None
 
 
 def read_number(value: Scalar, notation: Notation | None) -> float | None:
-    """NaN if the value is missing, None if it is text."""
+    """Return the value as a number: NaN if it is missing, None if it is text."""
     if notation is None or not isinstance(value, str):
         return to_number(value)
     number = to_number(value)

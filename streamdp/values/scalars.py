@@ -1,4 +1,4 @@
-"""What one value means: a number, a canonical text, or nothing. docs/values.md gives the rules."""
+"""Reads one value as a number, a canonical text, or missing. docs/values.md gives the rules."""
 
 import math
 import re
@@ -33,7 +33,7 @@ _PRINTED_FLOAT = re.compile(r"[+-]?[0-9]++\.([0-9]++)(?:[eE]\+?([0-9]{1,3}))?")
 
 
 def to_scalar(value: Any) -> Scalar:
-    """The built-in value that any object stands for. What fails is missing."""
+    """Convert any object to a built-in scalar, or to None (missing) if that fails."""
     if value is None or type(value) in (str, float, int, bool):
         return value  # type: ignore[no-any-return]
     try:
@@ -53,7 +53,7 @@ def to_scalar(value: Any) -> Scalar:
 
 
 def tidy(text: str) -> str:
-    """Trimmed, in NFC, and with ASCII in place of its lookalikes."""
+    """Return the text trimmed, in NFC, and with ASCII in place of its lookalikes."""
     if not text.isascii():
         valid = text.encode(errors="replace").decode()
         pieces = _PIECE.findall(valid) if len(valid) > _LONGEST_WHOLE else [valid]
@@ -62,7 +62,7 @@ def tidy(text: str) -> str:
 
 
 def to_number(value: object) -> float | None:
-    """The value as a number: NaN if it is missing, None if it is text."""
+    """Return the value as a number: NaN if it is missing, None if it is text."""
     if type(value) is float:
         return value
     scalar = value if type(value) is str else to_scalar(value)
@@ -89,7 +89,7 @@ def _parse_number(text: str) -> float | None:
 
 
 def canonical_text(value: object) -> str | None:
-    """The one spelling of a label, a category or a person's key. None if it is missing."""
+    """Return the one spelling of a label, a category or a person's key, or None if missing."""
     if type(value) is str and value[:1].isalpha() and value.isascii():  # a short cut for words
         text = value.rstrip()
         if text.lower() not in SPECIAL_WORDS:
@@ -99,7 +99,7 @@ def canonical_text(value: object) -> str | None:
 
 
 def event_key(value: object) -> str | None:
-    """As text, 3.1 and 3.10 are two ids, as when they join a partition and an offset."""
+    """Return an event id's text. "3.1" and "3.10" differ, as they may be partition.offset."""
     text = canonical_text(value)
     return tidy(value) if text and "." in text and type(value) is str else text
 
@@ -117,18 +117,18 @@ def may_have_lost_digits(value: object) -> bool:
 
 
 def category_code(value: object) -> float:
-    """The CRC-32 of the canonical text, or NaN if the value is missing."""
+    """Return the CRC-32 of the canonical text, or NaN if the value is missing."""
     text = canonical_text(value)
     return math.nan if text is None else float(zlib.crc32(text.encode()))
 
 
 def match_key(value: object) -> str:
-    """What a declared class or category is matched by. Missing markers keep their spelling."""
+    """Return the key that matches a declared class or category. Missing markers are kept."""
     return _canonical(value).lower()
 
 
 def listed_indices(values: Sequence[str]) -> dict[str, int]:
-    """The index for each match key. A final full stop may be added or left out."""
+    """Map each value's match key to its index. A final full stop may be added or left out."""
     exact = {match_key(value): index for index, value in reversed(list(enumerate(values)))}
     stopped = {f"{key}.": index for key, index in exact.items() if key}
     unstopped = {key[:-1]: index for key, index in exact.items() if key[1:].endswith(".")}
@@ -136,7 +136,7 @@ def listed_indices(values: Sequence[str]) -> dict[str, int]:
 
 
 def class_indices(classes: Sequence[str] | None) -> dict[str, int]:
-    """The class for each match key, with the other spellings that can only mean one class."""
+    """Map match keys to classes, including other spellings that can only mean one class."""
     if classes is None:
         return class_indices(("0", "1")) | {"-1": 0}
     indices = listed_indices(classes)

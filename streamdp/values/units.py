@@ -1,4 +1,4 @@
-"""What may stand around a number's digits: a currency, a multiple or a unit. And clock times."""
+"""Patterns for the currencies, multiples and units around a number, and a parser of clock times."""
 
 import re
 
@@ -49,7 +49,7 @@ _PERIOD_SECONDS = 86_400, 3600, 60, 1
 
 
 def clock_seconds(text: str) -> float | None:
-    """Of a time of day such as 2:30 PM, or a duration such as 1 day, 2:30:00, 2h 30m or PT2H30M."""
+    """Return the seconds in a time (2:30 PM) or duration (1 day, 2:30:00; 2h 30m; PT2H30M)."""
     if period := _PERIOD.fullmatch(text) or _SPAN.fullmatch(text):
         parts = zip(period.groups("0"), _PERIOD_SECONDS, strict=True)
         return sum(float(part) * seconds for part, seconds in parts)

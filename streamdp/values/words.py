@@ -8,7 +8,7 @@ from streamdp.limits import MAX_CHARACTERS, MAX_FIELDS
 from streamdp.values.notation import read_number
 from streamdp.values.scalars import Scalar, canonical_text
 
-# A list is read as one text, with this after each item. Like a space, it parts words and tags.
+# A list is read as one text, with this after each item. Like a space, it splits words and tags.
 ITEM_END = "\x1f"
 SEPARATORS = ",;|、"
 
@@ -36,13 +36,13 @@ def are_tags(items: Iterable[Scalar]) -> bool:
 
 
 def words_of(value: Scalar) -> list[str]:
-    """Long numbers hardly repeat, so only their length is kept."""
+    """Return the distinct words and marks. Long numbers rarely repeat, so their digits become 0."""
     text = _LONG_NUMBER.sub(lambda number: "0" * len(number[0]), _folded(value))
     return sorted(set(_WORD_OR_MARK.findall(text)))
 
 
 def tags_of(value: Scalar) -> list[str]:
-    """Each word is a tag, since spaces may join tags. Between other separators, so is a phrase."""
+    """Return the distinct tags: each word, and each phrase between separators other than spaces."""
     parts = [
         words for part in _TAG.findall(_folded(value)) if (words := _WORD_IN_TAG.findall(part))
     ]

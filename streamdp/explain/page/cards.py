@@ -15,7 +15,7 @@ from streamdp.explain.parts import MISSING, Part
 from streamdp.explain.wording import factor, percent
 from streamdp.privacy.matrix import Array
 
-# Every chart reaches at least this far, so that a faint effect looks faint.
+# Every chart spans at least these log-odds, so that a faint effect looks faint.
 LEAST_REACH = math.log(4.5)
 MOST_LINES, MOST_COLUMNS, MOST_GRIDS = 4, 6, 2  # classes
 WIDE = 7  # columns, from which a card takes the page's whole width
@@ -65,7 +65,7 @@ def _charts(effect: Effect, classes: Sequence[str], name: str) -> list[Element]:
 
 
 def _odds_scale(values: Array, noise: Array) -> Scale:
-    """It has room for the band, unless the band would dwarf the effect."""
+    """Return an axis of odds, with room for the band unless that would dwarf the effect."""
     reach = max(LEAST_REACH, 1.5 * float(np.abs(values).max()))
     low = max(-reach, min(-LEAST_REACH, float((values - BAND * noise).min())))
     high = min(reach, max(LEAST_REACH, float((values + BAND * noise).max())))
@@ -104,7 +104,7 @@ def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> 
 
 
 def _forest(bars: Bars) -> Element:
-    """A row for each value, with its odds as a dot and its band as a bar."""
+    """Draw a forest plot: a row for each value, with its odds as a dot and its band as a bar."""
     values, noise, cutoffs = bars.values[0], bars.noise, bars.cutoffs
     scale = _odds_scale(values[bars.usual], noise[bars.usual])
 

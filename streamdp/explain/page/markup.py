@@ -9,7 +9,7 @@ Child = Element | str | None
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
-    """`name` may go on with classes, as in "p.note". An _ in an attribute's name stands for -."""
+    """Build an element. `name` may carry classes, as in "p.note"; _ in an attribute means -."""
     name, *classes = name.split(".")
     element = Element(name, {"class": " ".join(classes)} if classes else {})
     for key, value in attributes.items():
@@ -26,7 +26,7 @@ def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
 
 
 def table(name: str, titles: Iterable[Child], rows: Iterable[Element]) -> Element:
-    """One that is too wide for the screen scrolls by itself."""
+    """Build a table that scrolls sideways if it is too wide for the screen."""
     head = tag("thead", tag("tr", *(tag("th", title, scope="col") for title in titles)))
     return tag("div.scroll", tag(f"table.{name}", head, tag("tbody", *rows)))
 

@@ -21,7 +21,7 @@ class Scale(NamedTuple):
     logarithmic: bool = False
 
     def fraction(self, values: ArrayLike) -> Array:
-        """Of the way along the axis. What lies beyond it is drawn at its end."""
+        """Return each value's position along the axis, clipped to between 0 and 1."""
         warp = np.log if self.logarithmic else np.asarray
         low, high = warp(self.low), warp(self.high)
         return np.asarray((warp(np.clip(values, self.low, self.high)) - low) / (high - low))
@@ -69,7 +69,7 @@ class Plot:
 
 
 def legend(entries: Iterable[tuple[str, str]]) -> Element:
-    """Each entry is a line's style and its name."""
+    """Build a legend from pairs of a line's style and its name."""
     keys: list[Child] = [
         tag("span", tag("svg", tag(f"line.{style}", x1=0, x2=22, y1=5, y2=5)), name)
         for style, name in entries

@@ -1,7 +1,7 @@
-"""All that streamdp asks of a Kafka client. `kafka_python.py` and `confluent.py` provide it.
+"""The client interface that `kafka_python.py` and `confluent.py` implement.
 
-Each object is for one thread at a time. Trouble that may pass is raised as an Outage, and all else
-as a StreamdpError. tests/kafka/client/test_contract.py holds both clients to what is said here.
+No object is thread-safe. A transient failure raises Outage, and any other a StreamdpError.
+tests/kafka/client/test_contract.py checks both clients against these docstrings.
 """
 
 import base64
@@ -44,7 +44,7 @@ class Partition(NamedTuple):
 
 
 def topic_id_text(uuid: bytes) -> str:
-    """As Kafka's own tools print a topic's id."""
+    """Format a topic's id as Kafka's own tools print it. An all-zero id becomes empty."""
     return base64.urlsafe_b64encode(uuid).decode().rstrip("=") if any(uuid) else ""
 
 
@@ -53,7 +53,7 @@ def topics_of(partitions: Iterable[Partition]) -> str:
 
 
 def partition_fetch_bytes(partitions: int) -> int:
-    """One fetch for each partition may wait in memory."""
+    """Return the fetch size for each partition. One fetch for each may wait in memory."""
     return max(64 << 10, min(1 << 20, (16 << 20) // partitions))
 
 
@@ -66,7 +66,7 @@ class UsedOffset(NamedTuple):
 
 
 def parse_commit(topic: str, number: int, offset: int, metadata: str | None) -> UsedOffset:
-    """confluent-kafka writes a zero byte after a token, and reads stray bytes after one without."""
+    """Build a commit, cutting off the zero or stray bytes that confluent-kafka adds to a token."""
     text = metadata or ""
     ours = re.match(f"{COMMIT_TOKEN.pattern}|{SCORER_TOKEN}", text)
     return UsedOffset(stream_name(topic, number), offset, ours[0] if ours else text.rstrip("\0"))
@@ -74,12 +74,12 @@ def parse_commit(topic: str, number: int, offset: int, metadata: str | None) -> 
 
 class Entry(NamedTuple):
     key: bytes | None
-    value: bytes | None  # None deletes the key
+    value: bytes | None  # None is a tombstone, which deletes the key
     headers: Sequence[tuple[str, bytes]] = ()
 
 
 class Records(NamedTuple):
-    """Consecutive records of one partition, at least one. The iterables can be read once."""
+    """One or more consecutive records of a partition. The iterables can be read only once."""
 
     stream: str
     offsets: list[int]
@@ -99,12 +99,12 @@ class Records(NamedTuple):
 class Membership(NamedTuple):
     group: str
     topics: Sequence[str]
-    # Each offers one assignor. Kafka then keeps `run` out of a group with the other two.
+    # Each role offers one assignor, so Kafka keeps `run` out of a group with the other two.
     role: Role
     instance: str | None = None  # a static member's id, with which a restart needs no rebalance
 
     def client_id(self, usual: str) -> str:
-        """It is all that both clients let a member show of itself. `run` has no peers to tell."""
+        """Add the role to a worker's or scorer's client id, which its peers can see."""
         return usual if self.role == "run" else f"streamdp.{self.role}.{usual}"
 
 
@@ -116,10 +116,10 @@ class Consumer(Protocol):
     """Reads committed records from given offsets, in no group. After an Outage, close it."""
 
     def poll(self, seconds: float) -> list[Records]:
-        """Raises OffsetLost or Unreadable rather than pass over a record."""
+        """Return the next records. Raises OffsetLost or UnreadableBatch, never skips one."""
 
     def position(self, stream: str) -> int:
-        """All records below it were given. It passes offsets that hold none, such as markers."""
+        """Return an offset below which all records were returned. It moves past markers."""
 
     def pause_only(self, streams: Collection[str]) -> None: ...
 
@@ -128,20 +128,20 @@ class Consumer(Protocol):
 
 class Producer(Protocol):
     def send(self, topic: str, entries: Sequence[Entry], partition: int | None) -> list[int | None]:
-        """Their offsets, once all replicas have them; None for those refused as too large.
+        """Write entries and return their offsets, or None for each that is too large.
 
-        After an Outage they may have been written, or may yet be.
+        Waits for all replicas. After an Outage the entries may have been written, or may yet be.
         """
 
     def close(self) -> None: ...
 
 
 class Member(ABC):
-    """A place in a consumer group. It reads no records.
+    """A consumer group member that commits offsets and reads no records.
 
-    Kafka accepts a commit only from a member of the group's present generation. So if a member
-    joins and then reads the offsets of its share, nobody else can move them before one of its own
-    commits fails. But a client rejoins by itself when it is polled, and would then commit under
+    Kafka accepts a commit only from a member of the group's current generation. So if a member
+    joins and then reads the offsets of its partitions, nobody else can move them before one of its
+    own commits fails. But a client rejoins by itself when it is polled, and would then commit under
     the new generation. This class refuses that until `join` has been called again.
     """
 
@@ -157,13 +157,13 @@ class Member(ABC):
         self._consumer: Any = None
         self._assignment: set[str] | None = None  # set by the callbacks; None while rejoining
         self._joined: object = None
-        self._checked_generation: object = None  # the generation whose members were looked at
+        self._checked_generation: object = None  # the last one checked for foreign members
 
     def join(self) -> set[str]:
-        """The streams of its share. Without a rebalance, they stay as they were.
+        """Join the group and return the assigned streams, which only a rebalance changes.
 
-        A share does not show who has the rest, so a worker or a scorer raises PrivacyError if the
-        group has a member of another kind.
+        An assignment does not show who holds the other partitions, so a worker or a scorer raises
+        PrivacyError if the group has a member of another kind.
         """
         if self._consumer is None:
             self._consumer = self._connect()
@@ -184,23 +184,23 @@ class Member(ABC):
         return self._assignment
 
     def keep_alive(self) -> None:
-        """Call it often: a rebalance waits for it. Raises Rebalance if there was one."""
+        """Poll the group, and raise Rebalance after one. Call it often: rebalances wait for it."""
         if self._consumer is not None:
             self._poll(0)
             if self._is_current():
                 return
-            self.join()  # the others wait until it has
+            self.join()  # the other members wait for this one
         self._joined = None
         raise Rebalance(self.group)
 
     def commit(self, offsets: Mapping[Partition, int], token: str) -> None:
-        """After an Outage it may have landed, and may be repeated."""
+        """Commit offsets. After an Outage the commit may have landed, and may be repeated."""
         if not self._is_current():
             raise Rebalance(self.group)
         self._commit(offsets, token)
 
     def leave(self) -> None:
-        """Or the next member waits for this one's session to expire. It may join again."""
+        """Leave now, so the next member need not wait for a session timeout. It may rejoin."""
         if self._consumer is not None:
             self._leave()
         self._consumer = self._assignment = None
@@ -214,11 +214,11 @@ class Member(ABC):
 
     @abstractmethod
     def _poll(self, seconds: float) -> None:
-        """It returns soon after a share has come."""
+        """Poll for up to `seconds`, and return soon after an assignment arrives."""
 
     @abstractmethod
     def _generation(self) -> object:
-        """With the member's id."""
+        """Return a value that identifies the group's generation and this member's id."""
 
     @abstractmethod
     def _has_foreign_member(self) -> bool: ...
@@ -231,24 +231,24 @@ class Member(ABC):
 
 
 class Client(Protocol):
-    """It connects when it is first needed, and never has a topic created by asking for it."""
+    """A connection to the cluster, made on first use. It never auto-creates a topic."""
 
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
-        """By stream, sorted, as the brokers know them now. Raises Missing."""
+        """Return the topics' current partitions by stream, sorted. Raises UnknownTopic."""
 
     def log_offsets(self, partitions: Collection[Partition], end: End) -> dict[str, int]: ...
 
     def commits(self, group: str) -> list[UsedOffset]:
-        """On every topic that this user may see."""
+        """Return the group's committed offsets on every topic that this user may describe."""
 
     def members(self, group: str) -> list[str] | None:
-        """Their client ids. None for no group, and perhaps for one with KIP-848's protocol."""
+        """Return the members' client ids, or None for no group and perhaps for a KIP-848 one."""
 
     def alter_offsets(self, group: str, offsets: Mapping[Partition, int], token: str) -> None:
-        """Raises Rebalance if the group has members."""
+        """Commit without joining the group. Raises Rebalance if it has members."""
 
     def create_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        """With the broker's own replication, unless it exists. Raises Disallowed."""
+        """Create the topic if absent, with default replication. Raises TopicRejected."""
 
     def consumer(self, offsets: Mapping[Partition, int]) -> Consumer: ...
 

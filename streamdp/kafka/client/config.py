@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _MECHANISMS = (*_WITH_PASSWORD, "OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM")
-# streamdp reads these itself, so that they mean the same to both clients.
+# Properties that streamdp reads itself, so that they mean the same to both clients.
 _OWN = {
     *("client.id", "session.timeout.ms", "request.timeout.ms"),
     *("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password"),
     *TLS_PROPERTIES,
     *REGISTRY_PROPERTIES,
 }
-# For each property that streamdp decides itself: the values that agree with it, and why.
+# Properties that streamdp overrides, each with the values that agree with its own, and why.
 _OVERRIDDEN = {
     "enable.auto.commit": (("false",), "offsets are committed together with the model"),
     "isolation.level": (("read_committed",), "a record aborted and sent again would count twice"),
@@ -40,7 +40,7 @@ _OVERRIDDEN = {
     "transactional.id": ((), "streamdp writes no transactions"),
     "enable.ssl.certificate.verification": (("true",), "set ssl.ca.location to trust a broker"),
 }
-# How streamdp writes, checks batches, keeps its membership and keeps the client quiet.
+# Properties that are never passed on: streamdp controls writes, checksums, membership and logs.
 _IGNORED = re.compile(
     r"acks|debug|partitioner|(.*\.)?retries|enable\.(idempotence|gapless\..*|partition\.eof)"
     r"|(request\.required\.acks|linger|batch|queue\.buffering|max\.in\.flight|delivery)(\..*)?"
@@ -61,15 +61,15 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ClientConfig:
-    """Holds secrets, so it has no repr."""
+    """Validated connection settings. They hold secrets, so the class has no repr."""
 
-    library: ModuleType  # it has a `LibraryClient`, and tells which properties it `accepts`
+    library: ModuleType  # kafka_python.py or confluent.py, with `LibraryClient` and `accepts`
     servers: tuple[Address, ...]
     group: str
     protocol: str
     tls: ssl.SSLContext | None
     properties: dict[str, str]
-    passed: dict[str, str]  # those that go to the client as they are
+    passed: dict[str, str]  # the properties that go to the client unchanged
     session_seconds: float
     request_seconds: float
     registry: RegistryConfig | None
@@ -80,18 +80,18 @@ class ClientConfig:
         return ", ".join(map(str, self.servers))
 
     def remember_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
-        """Later clients can then start while all of `servers` are down."""
+        """Add known brokers to the bootstrap list, in case all of `servers` go down."""
         self._brokers[:] = [str(Address(*broker)) for broker in brokers]
 
     def bootstrap_attempts(self) -> list[list[str]]:
-        """At the start each server is also tried alone, since a silent one uses up an attempt."""
+        """Return server lists to try in turn: all, then some alone, as a silent one blocks all."""
         given = list(map(str, self.servers))
         alone = [] if self._brokers or len(given) == 1 else [[server] for server in given[:3]]
         return [list(dict.fromkeys(given + self._brokers)), *alone]
 
 
 def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
-    """With `warn`, log the properties that have no effect."""
+    """Read and check the client properties. With `warn`, log those that have no effect."""
     if not settings.servers:
         raise SettingsError("name the Kafka brokers with --kafka HOST:PORT")
     library = _library(settings.kafka_client)
@@ -123,7 +123,7 @@ def _library(name: str) -> ModuleType:
 def _filter_properties(
     properties: dict[str, str], given: set[str], library: ModuleType
 ) -> tuple[dict[str, str], list[str]]:
-    """The properties to pass on, and the warnings about the others."""
+    """Return the properties to pass on, and warnings about the others."""
     passed, warnings, unused = {}, [], []
     for name, value in properties.items():
         # A broken line in a file can leave a piece of a secret where a name should be.
@@ -170,7 +170,7 @@ def _seconds(properties: dict[str, str], name: str, default: float) -> float:
 
 
 def _security(properties: dict[str, str], client: str) -> str:
-    """Gives the protocol, and leaves the mechanism as the clients spell it."""
+    """Check and return the security protocol. Upper-cases `sasl.mechanism` in place."""
     protocol = properties.get("security.protocol", "").upper()
     if not protocol and any(name.startswith(("sasl.", "ssl.")) for name in properties):
         raise SettingsError(f"with SASL or TLS, set security.protocol: {', '.join(_PROTOCOLS[1:])}")

@@ -29,8 +29,8 @@ def accepts(name: str, value: str) -> bool:
     try:
         admin.AdminClient({name: value} | _QUIET)  # with no servers, it connects to nothing
     except KafkaException as error:
-        return "Failed to create" in error.args[0].str()  # it is known, and needs others beside it
-    except (TypeError, ValueError):  # it takes a Python object
+        return "Failed to create" in error.args[0].str()  # a known property that needs others
+    except (TypeError, ValueError):  # the property takes a Python object
         return False
     return True
 
@@ -48,7 +48,7 @@ def _translated(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
 
 
 def _check(answers: list[Any]) -> list[Any]:
-    """Each partition of an answer has an error of its own."""
+    """Return the per-partition results, or raise the first error among them."""
     for answer in answers:
         if answer.error:
             raise KafkaException(answer.error)
@@ -68,7 +68,7 @@ def _commits(offsets: Mapping[Partition, int], token: str) -> list[Any]:
 
 
 def _committed(consumer: Any, wanted: list[Any], seconds: float) -> Any:
-    """If the group is denied, the question times out, and only a poll tells why."""
+    """Fetch committed offsets. If the group is denied, that times out, and only a poll says why."""
     with suppress(KafkaException):
         return consumer.committed(wanted, _DENIAL_SECONDS)
     _raise_if_denied(consumer)
@@ -89,7 +89,7 @@ class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
         self._config, self._admin, self._errors = config, None, list[Any]()
         self._has_joined, properties = False, config.properties
-        # A question to a dead broker takes all of this time to fail.
+        # A request to a dead broker takes all of this time to fail.
         self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
         login = ("sasl.mechanism", "sasl.username", "sasl.password")
         self._options = _QUIET | {
@@ -126,12 +126,12 @@ class LibraryClient:
         with self._admin_call("topic", base.topics_of(partitions)) as conn:
             found = conn.list_offsets(wanted, isolation_level=level, request_timeout=self._seconds)
             ends = {stream_name(p.topic, p.partition): f.result().offset for p, f in found.items()}
-            if min(ends.values()) < 0:  # with no error, if it cannot reach a leader
+            if min(ends.values()) < 0:  # it gives no error if it cannot reach a leader
                 raise KafkaException(rdkafka.KafkaError(rdkafka.KafkaError.LEADER_NOT_AVAILABLE))
         return ends
 
     def commits(self, group: str) -> list[UsedOffset]:
-        # Its admin client would list them, but crashes the process if the coordinator is moving.
+        # The admin client could list them, but crashes the process if the coordinator is moving.
         with self._admin_call("group", group) as conn, closing(self._non_member(group)) as consumer:
             topics = conn.list_topics(timeout=self._config.request_seconds).topics
             wanted = [TopicPartition(t, number) for t in topics for number in topics[t].partitions]
@@ -139,7 +139,7 @@ class LibraryClient:
         return [_parse_commit(each) for each in found if each.offset >= 0]
 
     def members(self, group: str) -> list[str] | None:
-        self.close()  # a question to a coordinator that has gone can abort the process
+        self.close()  # a request to a coordinator that has gone can abort the process
         found = self._describe(group)
         return None if found.state.name == "DEAD" else [each.client_id for each in found.members]
 
@@ -163,7 +163,7 @@ class LibraryClient:
             "fetch.queue.backoff.ms": 5,
         }
         options = {
-            "group.id": self._config.group,  # it must have one, though it never joins or commits
+            "group.id": self._config.group,  # required, though it never joins or commits
             "auto.offset.reset": "error",
             "isolation.level": "read_committed",
             "enable.auto.commit": False,
@@ -176,7 +176,7 @@ class LibraryClient:
         options = {
             "acks": "all",
             "retries": 1 << 30 if retry else 0,
-            "max.in.flight": 1,  # which keeps the order through a retry
+            "max.in.flight": 1,  # keeps the order through a retry
             "linger.ms": 10 if retry else 0,
             "batch.size": 256 << 10,
             "message.max.bytes": base.MAX_VALUE_BYTES + (1 << 20),
@@ -187,12 +187,12 @@ class LibraryClient:
 
     def member(self, membership: Membership) -> base.Member:
         session_ms = int(self._config.session_seconds * 1000)
-        tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to divide added partitions
+        tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to assign added partitions
         options = {
             "client.id": membership.client_id(str(self._options["client.id"])),
             "group.id": membership.group,
             "group.instance.id": membership.instance,
-            # It takes no assignor of ours, and so no name of ours.
+            # librdkafka takes no custom assignor, so the roles use different built-in ones.
             "partition.assignment.strategy": "range" if membership.role == "run" else "roundrobin",
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(500, session_ms // 4),
@@ -201,7 +201,7 @@ class LibraryClient:
         }
 
         def connect() -> Any:
-            # Only at the start: this question can abort the process if a broker stops meanwhile.
+            # Only on the first join: this request can abort the process if a broker stops.
             if membership.instance and not self._has_joined:
                 self._await_empty(membership.group, membership.instance)
             self._has_joined = True
@@ -216,7 +216,7 @@ class LibraryClient:
         return self._connect(rdkafka.Consumer, {}, {"group.id": group, "enable.auto.commit": False})
 
     def _await_empty(self, group: str, instance: str) -> None:
-        """A second `run` that joined would take partitions from the first, and so stop both."""
+        """Wait until no other member is left. A second `run` that joined would stop both."""
         deadline = time.monotonic() + self._config.session_seconds + 2  # a dead one's session ends
         while time.monotonic() < deadline:
             if all(m.group_instance_id == instance for m in self._describe(group).members):
@@ -239,7 +239,7 @@ class LibraryClient:
                 yield conn
             except KafkaException as error:
                 if error.args[0].name() != "UNKNOWN_TOPIC_OR_PART":
-                    self.close()  # or it would keep to a dead broker or an old epoch for minutes
+                    self.close()  # or it would stick to a dead broker or an old epoch for minutes
                 raise
 
     def _connect_admin(self) -> Any:
@@ -255,19 +255,19 @@ class LibraryClient:
         raise exceptions.diagnose(reported, self._config.servers_text, self._config.protocol)
 
     def _connect(self, kind: Any, tuning: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-        """The user's properties beat `tuning`, and `options` beat them."""
+        """Create a client. The user's properties override `tuning`; `options` override both."""
         servers = {"bootstrap.servers": ",".join(self._config.bootstrap_attempts()[0])}
         tuning = {"reconnect.backoff.max.ms": 1000, **tuning}
         try:
             return kind({**tuning, **self._config.passed, **self._options, **servers, **options})
         except KafkaException as error:
-            # Each value has passed `accepts`, so this is about names.
+            # Each value has passed `accepts`, so this message holds only names.
             why = error.args[0].str().partition(": ")[2]
             raise SettingsError(f"confluent-kafka refuses these client properties: {why}") from None
 
 
 class _Consumer:
-    """librdkafka's pause drops what it has fetched, so that is taken from it first."""
+    """A consumer that buffers before it pauses, as librdkafka then drops what it has fetched."""
 
     def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
         self._consumer, self._topics = consumer, base.topics_of(offsets)
@@ -293,14 +293,14 @@ class _Consumer:
         raise exceptions.translate(name, "topic", self._topics)
 
     def position(self, stream: str) -> int:
-        # Its own position runs one ahead after the end of a partition, which would lose a record.
+        # librdkafka's position runs one ahead at the end of a partition, which would lose a record.
         return 0 if self._buffered else self._next[stream][0]
 
     def pause_only(self, streams: Collection[str]) -> None:
         if pausing := set(streams) - self._paused:
             self._buffer(self._consumer.consume(100 * base.POLL_RECORDS, 0))
             self._consumer.incremental_unassign([self._position_of(stream) for stream in pausing])
-        # Its own `resume` may take a second.
+        # librdkafka's `resume` may take a second.
         if resuming := self._paused - set(streams):
             self._consumer.incremental_assign([self._position_of(stream) for stream in resuming])
         self._paused = set(streams)
@@ -313,7 +313,7 @@ class _Consumer:
         return TopicPartition(topic, number, offset, leader_epoch=epoch)
 
     def _buffer(self, messages: list[Any]) -> None:
-        if self._error:  # what follows an error may have passed over records
+        if self._error:  # messages after an error may have skipped records
             return
         errors, start = list(map(Message.error, messages)), 0
         for at in compress(range(len(errors)), errors) if any(errors) else ():
@@ -322,7 +322,7 @@ class _Consumer:
             if name == "_PARTITION_EOF":
                 stream = stream_name(messages[at].topic(), messages[at].partition())
                 self._next[stream] = messages[at].offset(), self._next[stream][1]
-            elif name != "GROUP_AUTHORIZATION_FAILED":  # it looks for a group that it never uses
+            elif name != "GROUP_AUTHORIZATION_FAILED":  # expected: the group is never used
                 self._error = errors[at]
                 return
         self._buffer_records(messages[start:])
@@ -343,9 +343,9 @@ def _records(number: int, messages: list[Any]) -> Records:
         try:
             headers.extend(each)
         except (UnicodeError, SystemError):
-            headers.append(None)  # a name is not UTF-8. Asked again, it would crash the process
+            headers.append(None)  # a name is not UTF-8; asking again would crash the process
     first, last = messages[0], messages[-1]
-    # Both only rise, so the ends mostly tell all.
+    # Offsets and epochs only rise, so the first and last message usually give them all.
     offsets = list(range(first.offset(), last.offset() + 1)[: len(messages) + 1])
     epochs = [_epoch(first)] * len(messages)
     return Records(
@@ -429,10 +429,10 @@ class _Member(base.Member):
             try:
                 _check(self._consumer.commit(offsets=_commits(offsets, token), asynchronous=False))
             except KafkaException:
-                # If its session ends while a commit waits, it sends no id, and is fenced for that.
+                # If the session ends during a commit, librdkafka sends no id and is fenced for it.
                 if not self._consumer.memberid():
                     self.leave()
                     raise exceptions.Rebalance(self.group) from None
                 raise
-        if time.monotonic() > deadline:  # it has tried again, and the first attempt may yet land
+        if time.monotonic() > deadline:  # librdkafka retried, and the first try may yet land
             raise exceptions.translate("REQUEST_TIMED_OUT", "group", self.group)

@@ -1,4 +1,4 @@
-"""What the clients' errors mean to a user. Their own words could hold a secret, or a record."""
+"""Maps client errors to streamdp's own. A client's message could hold a secret or a record."""
 
 import re
 import time
@@ -16,7 +16,7 @@ _MUST_REJOIN = {"REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_I
 
 
 class BadSettings(Outage):
-    """At the start it is a fault in the settings. Later it may pass."""
+    """A failure that means wrong settings at start-up, but may be transient later."""
 
 
 class UnknownTopic(Outage):
@@ -33,7 +33,7 @@ class Rebalance(Outage):
 
 
 class OffsetLost(Outage):
-    """A log no longer holds the place at which it was being read."""
+    """The offset being read is no longer in the log, or must be checked again."""
 
 
 class UnreadableBatch(Outage):
@@ -45,11 +45,11 @@ class AccessDenied(SettingsError):
 
 
 class TopicRejected(StreamdpError):
-    """The cluster does not allow such a topic."""
+    """The cluster refuses to create a topic with these settings."""
 
 
 def translate(name: str, kind: Literal["topic", "group"], which: str) -> Exception:
-    """`name` is that of an error in Kafka's protocol, or in the client."""
+    """Return the exception for the name of a Kafka protocol error or a client error."""
     subject = f"the {kind} {which!r}"
     if name.endswith("AUTHORIZATION_FAILED"):
         return AccessDenied(f"Kafka denies this user access to {subject} ({name})")
@@ -90,7 +90,7 @@ def foreign_member_error(group: str) -> PrivacyError:
 
 
 def check_creation(name: str, reason: str | None, topic: str) -> None:
-    """The broker's reason is about a topic's settings, so it may be shown."""
+    """Raise if creation failed. The broker's reason is about topic settings, so it may be shown."""
     if name == "POLICY_VIOLATION" or (name.startswith("INVALID_") and name != "INVALID_TOPIC"):
         why = " ".join((reason or name).split())
         raise TopicRejected(f"Kafka refuses to create the topic {topic!r}: {why}")
@@ -99,7 +99,7 @@ def check_creation(name: str, reason: str | None, topic: str) -> None:
 
 
 def diagnose(reported: str, servers: str, protocol: str) -> Outage:
-    """Why no connection was made, from what the client reported while it tried."""
+    """Return the reason why no connection was made, from what the client reported."""
     broker = f"the Kafka broker at {servers}"
     if re.search("certificate verify failed", reported):
         return BadSettings(
@@ -129,7 +129,7 @@ def diagnose(reported: str, servers: str, protocol: str) -> Outage:
 
 
 def with_retries(attempt: Callable[[], T], seconds: float) -> T:
-    """Wait out an Outage, but only for so long."""
+    """Call `attempt`, retrying after each Outage for up to `seconds`."""
     began = time.monotonic()
     while True:
         try:

@@ -1,8 +1,8 @@
-"""Lets kafka-python read past a header whose name is not UTF-8, which brokers accept.
+"""Patches kafka-python to read past a header whose name is not UTF-8, which brokers accept.
 
 It would fail on that record and on the rest of its batch, and one record must not stop the daemon.
-Its public classes offer no way round, so this is the one place that reaches into them. If a
-later release differs, reading pauses at such a record.
+The public classes offer no way round, so this file uses private attributes. If a later release
+changes them, reading pauses at such a record.
 """
 
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _records(batch: Any) -> Iterator[Any]:
 
 
 def _blank_header_names(batch: Any) -> None:
-    """Of the record that comes next."""
+    """Overwrite the header names of the batch's next record with zero bytes."""
     data, at = batch._buffer, batch._pos
     for _ in ("length", "attributes", "timestamp", "offset"):
         at = decode_varint(data, at)[1]

@@ -25,7 +25,7 @@ from streamdp.kafka.client.header_names import tolerate_any_header_name
 from streamdp.kafka.client.oauth import OAUTH_PROPERTIES, Tokens
 from streamdp.sources.ledger import stream_name
 
-# It logs every retry, and on some errors the bytes that it was reading.
+# kafka-python logs every retry, and on some errors the bytes that it was reading.
 _LOG = logging.getLogger("kafka")
 _LOG.propagate = False
 _LOG.setLevel(logging.INFO)
@@ -62,7 +62,7 @@ def _translated(kind: Literal["topic", "group"], which: str) -> Iterator[None]:
         yield
     except (Outage, StreamdpError, MemoryError):
         raise
-    except Exception as error:  # it passes on those of sockets, TLS and SASL as they are
+    except Exception as error:  # socket, TLS and SASL errors come through unwrapped
         raise exceptions.translate(_error_name(error), kind, which) from None
 
 
@@ -79,7 +79,7 @@ class _Tokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
 
 
 class _LogCapture(logging.Handler):
-    """A client that cannot connect raises a timeout, and tells the cause only to its log."""
+    """Collects kafka-python's log, the only place where it says why it cannot connect."""
 
     text = ""
 
@@ -142,7 +142,7 @@ class LibraryClient:
             found = admin.describe_groups([group])[group]
             if found["group_state"] == "Dead":
                 return None
-            if found["error"]:  # it comes as text, which begins "[Error 30]"
+            if found["error"]:  # text such as "[Error 30] ..."
                 raise errors.for_code(int(found["error"].split()[1].rstrip("]")))
         return [member["client_id"] for member in found["members"]]
 
@@ -173,7 +173,7 @@ class LibraryClient:
             acks="all",
             enable_idempotence=False,
             retries=float("inf") if retry else 0,
-            max_in_flight_requests_per_connection=1,  # which keeps the order through a retry
+            max_in_flight_requests_per_connection=1,  # keeps the order through a retry
             linger_ms=10 if retry else 0,
             batch_size=256 << 10,
             max_request_size=base.MAX_VALUE_BYTES + (1 << 20),
@@ -187,7 +187,7 @@ class LibraryClient:
         session_ms = int(self._config.session_seconds * 1000)
         connect = partial(
             self._consumer,
-            {"metadata_max_age_ms": 3000},  # so that added partitions are divided
+            {"metadata_max_age_ms": 3000},  # so that added partitions are assigned
             client_id=membership.client_id(self._options["client_id"]),
             group_id=membership.group,
             group_instance_id=membership.instance,
@@ -228,11 +228,11 @@ class LibraryClient:
         )
 
     def _connect(self, kind: Any, tuning: Mapping[str, Any] | None = None, **options: Any) -> Any:
-        """The user's properties beat `tuning`, and `options` beat them."""
+        """Create a client. The user's properties override `tuning`; `options` override both."""
         passed = {k: v for k, v in self._passed.items() if k in kind.DEFAULT_CONFIG}
         options = {"reconnect_backoff_max_ms": 1000, **(tuning or {}), **passed, **options}
         if tokens := self._options.get("sasl_oauth_token_provider"):
-            tokens.token()  # here, its failure has a message of its own
+            tokens.token()  # fetched now, so that a failure gets its own message
         capture, networks = _LogCapture(), []
 
         def network(**config: Any) -> Any:
@@ -277,7 +277,7 @@ class _Consumer:
             return 0 if self._buffered else int(self._consumer.position(self._at[stream], 0))
 
     def pause_only(self, streams: Collection[str]) -> None:
-        # It may be holding back an error. A pause would drop that, and leave it in an endless loop.
+        # Poll first. A pause would drop a pending error, and leave the client in an endless loop.
         self._buffered += self._poll(0, 1)
         for stream, at in self._at.items():
             (self._consumer.pause if stream in streams else self._consumer.resume)(at)
@@ -318,7 +318,7 @@ def _records(stream: str, records: list[Any]) -> Records:
 
 class _QuietProducer(kafka.KafkaProducer):  # type: ignore[misc]
     def close(self, *_: Any, **__: Any) -> None:
-        """It is also called at exit, where an unsent message would give a wait and a traceback."""
+        """Close at once. At exit, an unsent message would cause a wait and a traceback."""
         with suppress(errors.KafkaError):
             super().close(timeout=0)
 
@@ -346,7 +346,7 @@ class _Producer:
 
 
 class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
-    """Deals the partitions out in turn. As its group's leader, `run` takes them all."""
+    """Assigns partitions round-robin. When `run` leads its group, it takes them all."""
 
     def __init__(self, membership: Membership) -> None:
         # `run` offers the name that every client has. Nobody else offers the other two.
@@ -365,11 +365,11 @@ class _Assignor(RangePartitionAssignor):  # type: ignore[misc]
 
 
 class _Interruption(Exception):
-    """The one way in which a listener can end a poll."""
+    """Raised by a rebalance listener, which has no other way to end a poll."""
 
 
 class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    """A join has one long poll to itself: one that spans two may be repeated, or never finish."""
+    """A member that joins within one long poll: a join that spans two may repeat, or never end."""
 
     def __init__(
         self,
@@ -385,7 +385,7 @@ class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[mis
     def on_partitions_assigned(self, assigned: Any) -> None:
         for at in assigned:
             self._consumer.pause(at)
-            self._consumer.seek(at, 0)  # or it would look for a place to start
+            self._consumer.seek(at, 0)  # or it would look up a starting offset
         self._assignment = {stream_name(*at) for at in assigned}
         raise _Interruption
 

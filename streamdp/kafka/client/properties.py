@@ -41,7 +41,7 @@ _JAAS = {
 
 
 def read_properties(settings: KafkaSettings) -> tuple[dict[str, str], set[str]]:
-    """All the properties, and the names of those that were given one by one, which win."""
+    """Return all properties, and the names of those set one by one, which override the file."""
     path = settings.properties_file
     from_file = _resolve(parse(_read(path, "the Kafka properties file"))) if path else {}
     given = _resolve(settings.properties)
@@ -50,7 +50,7 @@ def read_properties(settings: KafkaSettings) -> tuple[dict[str, str], set[str]]:
 
 
 def parse(text: str) -> dict[str, str]:
-    """The format of java.util.Properties."""
+    """Parse text in the format of java.util.Properties."""
     try:
         properties = javaproperties.loads(text)
     except ValueError:

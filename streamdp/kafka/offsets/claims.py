@@ -1,4 +1,4 @@
-"""Claims stored offsets in the consumer group, so that nobody uses their records again."""
+"""Commits stored offsets to the consumer group, so that nobody uses their records again."""
 
 import contextlib
 import threading
@@ -14,13 +14,13 @@ from streamdp.kafka.offsets.resume import ResumePlan
 from streamdp.sources.ledger import Ledger, topic_of
 
 _POLL_SECONDS = 0.25
-# A client may keep it to itself that it was replaced, or that its coordinator is gone.
+# Commits are repeated, as a client may not report that it was fenced or lost its coordinator.
 _REPEAT_SECONDS = 2.0
 _CONFIRM_SECONDS = 0.5
 
 
 def join_exclusively(member: Member, streams: Collection[str]) -> None:
-    # A static member first gets its old share back. Once it has left, they are divided anew.
+    # A static member first gets its old assignment back. Once it has left, it gets a new one.
     with contextlib.suppress(GroupConflict):
         for _ in range(2):
             if member.join() >= set(streams):
@@ -33,10 +33,10 @@ def join_exclusively(member: Member, streams: Collection[str]) -> None:
 
 
 class Claims:
-    """Takes over a group that was just joined, and keeps the membership on a thread of its own.
+    """Commits ledgers to a group that was just joined, and stays a member, on its own thread.
 
-    If anyone else commits past the resumption's floor, they may have used this instance's records,
-    or counted its people.
+    If anyone else commits past the plan's floor, they may have used this instance's records, or
+    counted its people, so it stops with a PrivacyError.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class Claims:
                 raise
 
     def _streams_to_claim(self, ledger: Ledger) -> list[str]:
-        """Those held, and those of partitions that were added and read since the last join."""
+        """Return the held streams, and those that were added and read since the last join."""
         return [
             stream
             for stream, offset in ledger.offsets.items()
@@ -119,7 +119,7 @@ class Claims:
 
     def _commit(self, ledger: Ledger, streams: Collection[str]) -> None:
         offsets = {stream: ledger.offsets[stream] for stream in streams}
-        # Clients fetch by name, so the records could have come from a topic that was made again.
+        # Clients fetch by name, so the records could have come from a recreated topic.
         require_same_topics(self._client.partitions(self._topics), self._topics)
         self._sent.add(ledger.token)
         try:
@@ -128,7 +128,7 @@ class Claims:
             self._in_doubt |= not isinstance(outage, Rebalance)
             raise
         if self._in_doubt:
-            # An earlier attempt that landed late would lower the offsets. With a new id, none can.
+            # An earlier attempt that landed late would lower the offsets. Rejoining fences it.
             self._group.leave()
             self._in_doubt = self._checked = False
             return

@@ -1,6 +1,6 @@
-"""Where to start, given the ledger, the groups' usage and the topics. It never rewinds.
+"""Decides where reading starts, from the ledger, the groups and the topics. It never rewinds.
 
-All that the groups know goes into the ledger, whichever topics are read today. So the ledger can
+All that the groups know goes into the ledger, whichever topics this run reads. So the ledger can
 later be taken to another group, or to a file, and still tell what was used.
 """
 
@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 class ResumePlan(NamedTuple):
     start: Start
     entry: KafkaEntry
-    floor: dict[str, int]  # where the records begin that nobody has claimed
+    floor: dict[str, int]  # for each stream, the first offset that nobody has claimed
     skipped: int
     seen: frozenset[UsedOffset]
-    read_usage: Callable[[], Usage]  # at the group that was joined
+    read_usage: Callable[[], Usage]  # rereads the group that was joined
 
 
 def reader_settings(kafka: KafkaSettings) -> KafkaSettings:
-    """What one `run` reads. A learner reads the updates topic alone, in a group of its own."""
+    """Return the settings that `run` reads by. A learner reads updates, in a group of its own."""
     if kafka.updates_topic is None:
         return kafka
     group = f"{kafka.group}.learner"
@@ -48,7 +48,7 @@ def resume(
     confirmed: Ledger,
     unconfirmed: Ledger | None,
 ) -> ResumePlan:
-    """Call it while holding all of the `partitions`, which are those that are to be read."""
+    """Decide the starting offsets of `partitions`. Call it while holding all of them."""
     kafka, reader = settings.kafka, reader_settings(settings.kafka)
     entries = [confirmed.kafka, (unconfirmed or confirmed).kafka]
     _require_workers_group(entries, kafka.group)
@@ -65,7 +65,7 @@ def resume(
     ids |= current
     assert kafka.group and reader.group
     if settings.privacy.person or settings.privacy.remembered_slots:
-        # Use of a topic that is not read today would show that the counts have rolled back.
+        # Use of a topic that this run does not read would show that the counts have rolled back.
         groups.require_all_topics(kafka.group)
 
     keep = unconfirmed is None or _may_keep(unconfirmed, confirmed, uses, ids, kafka, partitions)
@@ -89,7 +89,7 @@ def resume(
     logs = _Logs(brokers, partitions, offsets, epochs)
     logs.handle_truncations(recreated, kafka.accept_new_log)
     skipped = logs.fill_gaps(current.keys() if reader.from_beginning else kept.kafka.topic_ids)
-    # A topic that was made again may have fewer partitions.
+    # A recreated topic may have fewer partitions.
     offsets |= dict.fromkeys(kept.offsets.keys() - offsets.keys(), 0)
 
     continued = set(kept.tokens) if kept is unconfirmed else set()
@@ -112,7 +112,7 @@ def resume(
 
 
 class _Groups:
-    """The groups that may know of records which the ledger does not."""
+    """Reads the consumer groups that may know of used records which the ledger does not."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class _Groups:
         assert group
         # A learner does not skip to the claims: the sums behind them are on their way to it.
         claims = () if kafka.updates_topic else self._claims(group)
-        # The ledger's own topic ids are checked, with the same way on, by `resume`.
+        # `resume` checks the ledger's own topic ids, and asks for the same --accept-new-log.
         accepted = [f"{topic}@{id}" for topic, id in self._stored_ids.items()]
         require_same_logs(claims, self._current, [*accepted, *kafka.accept_new_log])
         commits = self._brokers.commits(group)
@@ -139,12 +139,12 @@ class _Groups:
         return group_usage(self._brokers, commits, claims, self._known)
 
     def topics_with_offsets(self) -> set[str]:
-        """In the group that reads the records: with workers, theirs."""
+        """Return the topics with offsets in the group of the records: with workers, theirs."""
         assert self._kafka.group
         return set(self._usage_of(self._kafka.group, "the group").topic_ids)
 
     def former(self) -> list[Usage]:
-        """They are asked only this once, so nothing in them may stay unseen."""
+        """Return the usage of former groups. They are read only once, so nothing may be hidden."""
         usages = []
         for group in sorted({e.records_group for e in self._entries} - {"", self._kafka.group}):
             usages.append(self._usage_of(group, "this state's former group"))
@@ -171,8 +171,8 @@ class _Groups:
         try:
             return self._brokers.claims(group)
         except SettingsError:
-            # Kafka denies a look at a topic without a right to it, whether or not it exists. Most
-            # groups have no workers, and their users no such right.
+            # Kafka denies access to a topic without an ACL, whether or not it exists. Most groups
+            # have no workers, and their users no such ACL.
             topic = claims_topic(group)
             had_workers = any(entry.workers == group for entry in self._entries)
             if had_workers or self._brokers.topic_id(topic) is not None:
@@ -191,7 +191,7 @@ def _access_error(what: str, right: str) -> PrivacyError:
 
 
 class _Logs:
-    """Fits offsets and leader epochs, in place, to the logs that are to be read."""
+    """Adjusts offsets and leader epochs, in place, to fit the logs that are to be read."""
 
     def __init__(
         self,
@@ -218,7 +218,7 @@ class _Logs:
             log.warning("the log of %s was truncated: going on at offset %d", stream, offset)
 
     def fill_gaps(self, from_start: Collection[str]) -> int:
-        """Gives an offset to each partition, and tells how many were deleted unread."""
+        """Give each partition an offset, and return how many offsets were deleted unread."""
         offsets, skipped = self._offsets, 0
         for stream, partition in self._partitions.items():
             oldest = self._oldest[stream]
@@ -240,7 +240,7 @@ class _Logs:
         return skipped
 
     def _truncated_streams(self) -> list[str]:
-        """The streams whose log lost records below the offset, even if it has grown back since."""
+        """Return the streams whose log lost records below the offset, even if it grew back."""
         offsets, epochs = self._offsets, self._epochs
         within = [s for s in self._partitions if offsets.get(s, -1) >= self._oldest[s]]
         known = [s for s in within if epochs.get(s, NO_EPOCH) != NO_EPOCH]
@@ -250,7 +250,7 @@ class _Logs:
 
 
 def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None:
-    """Workers may still be running there, and only one process in that group can rule it out."""
+    """Refuse to leave the workers' group: only a `run` that holds it shows that they are gone."""
     for entry in entries:
         if entry.workers not in ("", group):
             raise PrivacyError(
@@ -260,7 +260,7 @@ def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None
 
 
 def _require_offsets_since_origin(kept: Ledger, kafka: KafkaSettings, groups: _Groups) -> None:
-    """A model without its state does not show what was used after it was published."""
+    """Refuse a warm start if neither a state nor the group shows what was used after the model."""
     # Offsets in a topic that the state has never met are those of the old model.
     inherited = {topic_of(s) for s in kept.offsets if "/" not in s} - kept.kafka.topic_ids.keys()
     to_read = inherited & {*kafka.topics} if kafka.topics else inherited
@@ -283,7 +283,7 @@ def _may_keep(
     kafka: KafkaSettings,
     partitions: dict[str, Partition],
 ) -> bool:
-    """Whether a commit in this group will show that nobody else has used the same records."""
+    """Whether a commit in this group will show that nobody else used the unconfirmed records."""
     if _beyond(_valid_offsets(confirmed, ids), uses, unconfirmed.tokens):
         return False
     if not (moved := unconfirmed.unclaimed_since(confirmed)):
@@ -297,7 +297,7 @@ def _may_keep(
 
 
 def _refuse_other_models_group(passed: Collection[str], known: Collection[str]) -> None:
-    """Such usage may be this model's, after its backup was taken, or an unrelated model's."""
+    """Refuse use seen only on unknown topics: it may be this model's since a backup, or not."""
     topics = sorted({topic_of(stream) for stream in passed})
     if topics and not any(topic in known for topic in topics):
         raise PrivacyError(
@@ -322,5 +322,5 @@ def _is_recreated(ledger: Ledger, topic: str, ids: dict[str, str]) -> bool:
 
 
 def _valid_offsets(ledger: Ledger, ids: dict[str, str]) -> dict[str, int]:
-    """The offsets that still mean something."""
+    """Return the ledger's offsets, without those in topics that were recreated since."""
     return {s: o for s, o in ledger.offsets.items() if not _is_recreated(ledger, topic_of(s), ids)}

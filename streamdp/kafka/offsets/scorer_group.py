@@ -1,4 +1,4 @@
-"""Keeps scorers and learners in groups apart: a learner's offsets say which records are used."""
+"""Keeps scorers and learners in separate groups: a learner's offsets say which records are used."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -10,30 +10,30 @@ from streamdp.kafka.topics.claims import claims_topic
 
 
 def refuse_scorers_commits(commits: Collection[UsedOffset], group: str) -> None:
-    """A learner would skip all that had been scored, in silence."""
+    """Raise if a scorer has committed: a learner would silently skip all that was scored."""
     if any(commit.token == SCORER_TOKEN for commit in commits):
         raise _scorers_group_error(group)
 
 
 def refuse_scorers_group(client: Client, group: str) -> None:
-    """From outside the group, so that its scorers are not disturbed."""
+    """Raise if scorers use the group. It does not join, so they are not disturbed."""
     refuse_scorers_commits(client.commits(group), group)
     if any(has_role(member, "scorers") for member in client.members(group) or ()):
         raise _scorers_group_error(group)
 
 
 def refuse_workers_group(client: Client, group: str) -> None:
-    """Their commits may be hidden from a scorer, and they would stop if it joined."""
+    """Raise if workers are members. Their commits may be hidden, and a join would stop them."""
     if any(has_role(member, "workers") for member in client.members(group) or ()):
         raise learners_group_error(group)
 
 
 def scorer_commits(client: Client, group: str) -> list[UsedOffset]:
-    """The group's offsets. Raises PrivacyError if a learner or a worker has used the group."""
+    """Return the group's offsets. Raises PrivacyError if a learner or a worker has used it."""
     commits = client.commits(group)
     if any(COMMIT_TOKEN.fullmatch(commit.token) for commit in commits):
         raise learners_group_error(group)
-    # Kafka denies a look whether or not the topic exists. Workers refuse a scorer's commits anyway.
+    # Kafka denies access whether or not the topic exists. Workers refuse a scorer's commits anyway.
     with suppress(UnknownTopic, SettingsError):
         client.partitions([claims_topic(group)])
         raise learners_group_error(group)

@@ -1,4 +1,4 @@
-"""What the brokers remember of the records that a group has used, on any of its topics."""
+"""Reads which records a group has used, on any topic, from its commits and its workers' claims."""
 
 from collections.abc import Collection
 from contextlib import closing, suppress
@@ -20,16 +20,16 @@ class Usage(NamedTuple):
 
 
 class Brokers(Protocol):
-    """All that the decision where to start may ask of Kafka."""
+    """The queries that `resume` makes of Kafka."""
 
     def commits(self, group: str) -> Collection[UsedOffset]:
-        """On every topic that is not hidden. Raises Denied."""
+        """Return the group's offsets on every topic that is not hidden. Raises AccessDenied."""
 
     def claims(self, group: str) -> Collection[Claim]:
-        """Those of the group's workers. Raises SettingsError if they may not be read."""
+        """Return the claims of the group's workers. Raises SettingsError if access is denied."""
 
     def topic_id(self, topic: str) -> str | None:
-        """None if the topic is gone, or is hidden from this user."""
+        """Return the topic's id, or None if the topic is gone or hidden from this user."""
 
     def is_hidden(self, topic: str) -> bool:
         """Whether this user may not describe it. Kafka then leaves it out of a group's offsets."""
@@ -45,7 +45,7 @@ def group_usage(
     claims: Collection[Claim],
     known: dict[str, str],
 ) -> Usage:
-    """`known` has the id of each topic that the state has read or is reading.
+    """Merge a group's commits and claims. `known` has the ids of the state's topics, old and new.
 
     On any other topic, only what streamdp wrote counts.
     """

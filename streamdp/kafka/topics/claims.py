@@ -1,10 +1,10 @@
-"""The claims topic: how far workers have used each partition. Resetting a group leaves it be.
+"""The claims topic: how far workers have used each partition. It survives a reset of the group.
 
 A claim is written here first, and committed in the group second. The group accepts the commit only
 from the partition's present holder, so whoever holds the partition next will find the claim.
 
-Each assignment (one worker's hold on its share, between two joins) writes under keys of its own.
-Otherwise compaction could keep a late, low claim of a former holder instead of the highest.
+Each assignment (one worker's partitions, between two joins) writes under keys of its own. Otherwise
+compaction could keep a late, low claim of a former holder instead of the highest.
 """
 
 import re
@@ -38,7 +38,7 @@ def claims_topic(group: str) -> str:
 def require_same_logs(
     claims: Collection[Claim], topic_ids: Mapping[str, str], accepted: Collection[str]
 ) -> None:
-    """`accepted` is as in --accept-new-log. A claim on the new log shows an earlier consent."""
+    """Raise if a claimed topic was recreated, unless it is `accepted` or has a claim since."""
     for topic, topic_id in topic_ids.items():
         claimed = {claim.topic_id for claim in claims if topic_of(claim.stream) == topic}
         if claimed and topic_id not in claimed and f"{topic}@{topic_id}" not in accepted:
@@ -67,7 +67,7 @@ class ClaimsTopic:
 
     @property
     def current(self) -> list[Claim]:
-        """As of the last `catch_up`."""
+        """The claims as of the last `catch_up`."""
         return list(self._claims.values())
 
     def write(self, assignment: str, claims: Collection[Claim]) -> None:

@@ -13,7 +13,7 @@ from streamdp.kafka.client.exceptions import OffsetLost, TopicRejected, UnknownT
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30
-# What hosted services allow: messages of 8 MiB at most, and segments of 50 MiB at least.
+# Hosted services allow messages of 8 MiB at most, and segments of 50 MiB at least.
 _HOSTED_LIMITS = {"max.message.bytes": str(8 << 20), "segment.bytes": str(50 << 20)}
 
 
@@ -24,18 +24,18 @@ class JournalRecord(NamedTuple):
 
 
 class Journal:
-    """With a `config`, the topic is created if it is absent."""
+    """Appends to and reads one topic. With a `config`, it creates the topic if that is absent."""
 
     def __init__(self, client: Client, topic: str, config: Mapping[str, str] | None) -> None:
         self.topic = topic
         self.partition: Partition | None = None  # as last located
         self._client, self._config = client, config
-        self._offset = 0  # where `read` goes on
+        self._offset = 0  # the next offset to read
         self._consumer: Consumer | None = None
         self._producer: Producer | None = None
 
     def locate(self) -> Partition:
-        """Ask the brokers afresh. A topic that was made again is read from its start."""
+        """Look the partition up again. A recreated topic is then read from its start."""
         try:
             partitions = self._client.partitions([self.topic])
         except UnknownTopic:
@@ -50,18 +50,18 @@ class Journal:
         return self.partition
 
     def offsets(self) -> range:
-        """Those that the topic holds now."""
+        """Return the range of offsets that the topic holds now."""
         partition = self.locate()
         oldest = self._client.log_offsets([partition], "oldest")
         newest = self._client.log_offsets([partition], "newest")
         return range(oldest[partition.stream], newest[partition.stream])
 
     def append(self, entries: Iterable[Entry]) -> int:
-        """The first one's offset, once all replicas have them. After an Outage, they still may."""
+        """Write to all replicas and return the first offset. After an Outage, it may yet land."""
         entries = list(entries)
         if self.partition is None:
             self.locate()
-        # No retry is hidden from the caller, since a copy that comes late could undo a claim.
+        # The producer never retries, since a copy that comes late could undo a claim.
         self._producer = self._producer or self._client.producer(retry=False)
         try:
             offsets = self._producer.send(self.topic, entries, 0)
@@ -77,13 +77,13 @@ class Journal:
         return offsets[0]
 
     def seek(self, offset: int) -> None:
-        """If the offset is not in the topic, reading goes on at its start."""
+        """Read from `offset` next, or from the topic's start if it has no such offset."""
         if self._consumer:
             self._consumer.close()
         self._consumer, self._offset = None, offset
 
     def read(self, seconds: float = 0) -> list[JournalRecord]:
-        """Some of what has arrived."""
+        """Return the next records, if any arrive within `seconds`."""
         if self._consumer is None:
             held = self.offsets()
             self._offset = self._offset if held.start <= self._offset <= held.stop else held.start
@@ -103,7 +103,7 @@ class Journal:
         return [s for r in polled for s in map(JournalRecord, r.keys, r.values, r.milliseconds)]
 
     def catch_up(self) -> Iterator[JournalRecord]:
-        """At least all that the topic holds now."""
+        """Yield the unread records, at least up to the topic's present end."""
         end, deadline = self.offsets().stop, time.monotonic() + _TIMEOUT_SECONDS
         if self._offset > end:
             self.seek(0)

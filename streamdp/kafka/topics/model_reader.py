@@ -23,7 +23,7 @@ class ModelReader:
         self._newest: dict[str, PublishedModel] = {}
 
     def newest(self) -> dict[str, PublishedModel]:
-        """By group, as of now. Raises Outage rather than give what is known to be older."""
+        """Return each group's newest model. Raises Outage rather than return a stale one."""
         journal, topic = self._journal, self._journal.topic
         try:
             if journal.partition != journal.locate():

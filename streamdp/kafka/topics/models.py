@@ -42,11 +42,11 @@ class ModelTopic:
 
     @property
     def outage(self) -> str | None:
-        """Why the newest model has not reached the topic."""
+        """Why the newest model has not reached the topic, or None."""
         return self._background.outage
 
     def check(self) -> None:
-        """Raises if an earlier document met a refusal that waiting cannot cure."""
+        """Raise if publishing an earlier document has failed permanently."""
         self._background.raise_failure()
 
     def publish(self, document: bytes) -> None:

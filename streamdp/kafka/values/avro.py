@@ -23,7 +23,7 @@ _MAX_VALUES = 8 * MAX_FIELDS  # room for a Debezium envelope's two rows, and the
 # A timestamp stays a number, whose size tells its unit, and which no year is too late for.
 _DATES = {"date", "time-millis", "time-micros"}
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
-_OWN = "streamdp"  # a logical type, whose schema holds the function that reads it under this key
+_OWN = "streamdp"  # a custom logical type, and the schema key of the function that reads it
 _WRAPPER = "_streamdp_value"
 
 
@@ -37,7 +37,7 @@ LOGICAL_READERS.update(
 
 
 class AvroSchema:
-    """Raises ValueError if it is not valid. `texts` ends with it, after its imports."""
+    """A parsed schema, from its imports' texts and then its own. Raises ValueError if invalid."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         try:
@@ -54,7 +54,7 @@ class AvroSchema:
         self._needs_check = not self._is_bounded()
 
     def read(self, data: bytes, dated: bool = False) -> Any:
-        """A dict, or a Rejection. Unless `dated`, a date stays the number that it is stored as."""
+        """Decode to a dict or a Rejection. Unless `dated`, a date stays its stored number."""
         try:
             if self._needs_check:
                 _BoundsCheck(data, self._named).skip(self._top, 0)
@@ -65,7 +65,7 @@ class AvroSchema:
             return error.rejection
         except MemoryError:
             raise
-        except Exception:  # nor for bad data, and some of its errors quote it
+        except Exception:  # bad data raises many kinds of error, and some quote it
             return NOT_AVRO
         if stream.tell() != len(data):
             return NOT_AVRO
@@ -95,13 +95,13 @@ def _parse(texts: Sequence[str], logical_types: set[str]) -> tuple[Any, dict[str
     *imports, own = (json.loads(text, object_hook=partial(_prune, logical_types)) for text in texts)
     for each in imports:
         fastavro.parse_schema(each, named)
-    # A record of one field has that field's bytes, and only a record keeps the names it imports.
+    # A one-field record is encoded as that field, and only a record keeps the names it imports.
     wrapper = {"type": "record", "name": _WRAPPER, "fields": [{"name": "value", "type": own}]}
     return fastavro.parse_schema(wrapper, named), named
 
 
 def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
-    """Leaves what reading needs. Of the rest, fastavro refuses much that Java lets pass."""
+    """Drop the schema attributes that reading does not need, as fastavro is stricter than Java."""
     if node.keys() == {"type"}:
         return node["type"]
     node.pop("default", None)
@@ -129,7 +129,7 @@ def _resolve(schema: Any, named: dict[str, Any]) -> tuple[Any, str]:
 
 
 class _BoundsCheck:
-    """Steps over a value and builds nothing, to refuse what fastavro would not survive.
+    """Skips through a value without decoding it, to refuse what would crash fastavro.
 
     A few bytes can claim an array of 2**60 nulls, or nest until the C stack overflows.
     """

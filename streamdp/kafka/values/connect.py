@@ -1,4 +1,4 @@
-"""The decimals and times of Kafka Connect and Debezium, which only a schema's names reveal."""
+"""Decodes the decimals and times of Kafka Connect and Debezium, known by their schema names."""
 
 import base64
 import re
@@ -23,7 +23,7 @@ _INTERVAL = re.compile("P{0}Y{0}M{0}DT{0}H{0}M{0}S".format(r"(-?[0-9.]{1,20})"))
 
 
 def _decimal(scale: Any, unscaled: Any) -> int | float:
-    """A whole number stays exact, as it may be an id."""
+    """Decode a Connect decimal. A whole number stays an exact int, as it may be an id."""
     if isinstance(unscaled, str):
         unscaled = base64.b64decode(unscaled, validate=True)
     if not (type(unscaled) is bytes and 0 < len(unscaled) <= MAX_DECIMAL_BYTES):
@@ -43,7 +43,7 @@ def _date(days: Any) -> str | None:
 
 
 def _timestamp(per_second: int, count: Any) -> str | None:
-    """Zero is what Debezium writes for no date."""
+    """Format a timestamp as ISO text. Zero, which Debezium writes for no date, gives None."""
     try:
         seconds = count / per_second
         return (_EPOCH + timedelta(seconds=seconds)).isoformat() if count else None
@@ -85,7 +85,7 @@ _CONVERTERS: dict[str, Convert] = {
 
 
 def converter_for(name: Any, parameters: Any) -> Convert | None:
-    """What decodes the values of a schema that has this name, if they need it."""
+    """Return the function that decodes values of the named schema, or None if they need none."""
     if name != f"{_CONNECT}Decimal":
         return _CONVERTERS.get(name) if isinstance(name, str) else None
     try:
@@ -95,7 +95,7 @@ def converter_for(name: Any, parameters: Any) -> Convert | None:
 
 
 def apply_schema(schema: Any, row: Any) -> Any:
-    """The row of a JSON message, with what its schema says of each value."""
+    """Return a JSON row with each value that its schema says to decode wrapped in `Coded`."""
     return mark(row) if (mark := _marker(schema, 0)) else row
 
 
@@ -109,7 +109,7 @@ def field_schemas(schema: Any) -> dict[str, Any]:
 
 
 def _marker(schema: Any, depth: int) -> Convert | None:
-    """Made before any value is read, or a long array of a wide struct would take quadratic time."""
+    """Compile a schema to a function that wraps values. Doing so per value could be quadratic."""
     if not isinstance(schema, dict) or depth > MAX_NESTING:
         return None
     if "name" in schema and (decode := converter_for(schema["name"], schema.get("parameters"))):

@@ -1,4 +1,4 @@
-"""From the values of Kafka records to rows: JSON or Avro, Confluent's framing, and envelopes.
+"""Decodes the values of Kafka records: JSON or Avro, Confluent's framing, and envelopes.
 
 `Preparer` does the part that may have to wait for the schema registry. `ValueDecoder` does the
 rest, and never waits.
@@ -41,12 +41,12 @@ Headers = Sequence[tuple[str, bytes | None]]
 
 _MAGIC, _GUID_MAGIC = b"\x00", b"\x01"
 _PREFIX_BYTES, _GUID_BYTES = 5, 17
-# What an envelope is rejected for, when it is taken for a row.
+# The reasons for which an envelope is rejected when it is mistaken for a row.
 _SIGNS_OF_ENVELOPE = reasons.MISSING_LABEL, reasons.TOO_MANY_FIELDS.reason
 
 
 class WithHeaders(NamedTuple):
-    """A value whose headers bear on how it is read."""
+    """A value whose Kafka headers affect how it is read."""
 
     value: bytes
     schema_id: bytes | None
@@ -54,12 +54,12 @@ class WithHeaders(NamedTuple):
 
 
 def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> Any:
-    """What a chunk holds for a record. A value of bytes with no headers needs no call."""
+    """Return a record's payload in a chunk: its bytes, a WithHeaders or a Rejection."""
     if value is None:
         return reasons.TOMBSTONE
     if len(value) > largest:
         return reasons.TOO_LONG
-    last = dict(headers or ())  # of a repeated header, as in Confluent's Java client
+    last = dict(headers or ())  # the last repeat wins, as in Confluent's Java client
     schema_id, changes_key = last.get("__value_schema_id"), "__debezium.oldkey" in last
     if schema_id is None and not changes_key:
         return value
@@ -107,7 +107,7 @@ class Preparer:
         return self._registry is not None
 
     def prepare(self, chunk: Chunk) -> Chunk:
-        """Raises Outage while the registry cannot answer. Then call it again."""
+        """Resolve schemas and mark envelopes. If the registry is down, raises Outage: retry."""
         if self._format == "reports":
             return without_headers(chunk)
         readers: _Readers = {}
@@ -173,7 +173,7 @@ def _schema_id(written: bytes) -> int | UUID | None:
 
 
 def _is_json_row(value: bytes) -> bool:
-    """An empty object does not count: its two bytes are also two numbers in Avro."""
+    """Whether it is a JSON object with a field. `{}` is not, as it is also two Avro numbers."""
     record = parse_object(value) if value.rstrip().endswith(b"}") else None
     return isinstance(record, dict) and bool(record)
 
@@ -203,7 +203,7 @@ class ValueDecoder:
 
 
 def _suspected_envelopes(rows: Rows, layout: Layout) -> list[int]:
-    """Only the slots that gave nothing are opened again, so that a good record costs no more."""
+    """Return the slots that gave nothing. Only they are reparsed, so good ones cost no more."""
     slots = [slot for slot, each in rows.rejections.items() if each.reason in _SIGNS_OF_ENVELOPE]
     if layout.label is None and layout.fields:  # a scorer has no label to miss
         blank = np.flatnonzero(np.isnan(rows.cells).all(axis=1)).tolist()
@@ -212,7 +212,7 @@ def _suspected_envelopes(rows: Rows, layout: Layout) -> list[int]:
 
 
 class _Lazy(Sequence[Any]):
-    """Opens each payload as it is read, since a small value can open into a large record."""
+    """Parses each payload on access, since a small value can expand into a large record."""
 
     def __init__(self, payloads: Sequence[Any], dated: bool) -> None:
         self._payloads, self._dated = payloads, dated

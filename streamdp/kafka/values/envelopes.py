@@ -1,4 +1,4 @@
-"""The row inside Kafka Connect's JSON, or inside a Debezium change."""
+"""Extracts the row from Kafka Connect's JSON, or from a Debezium change event."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ _OTHER_CHANGES = "u", "d", "t", "m"  # update, delete, truncate, and a message i
 
 
 def connect_row(record: Record) -> Record:
-    """A record that has no schema beside it is the row itself."""
+    """Return the row inside Connect's JSON. A record without a schema is the row itself."""
     if isinstance(record, Rejection) or not _has_schema(record):
         return record
     if record["payload"] is None:
@@ -35,7 +35,7 @@ def connect_row(record: Record) -> Record:
 
 
 def debezium_row(record: Record, snapshot_counts: bool) -> Record:
-    """Only a create is a new record. An update or a repeated snapshot sends a row again."""
+    """Return the new row of a change, or a Rejection: updates and later snapshots repeat a row."""
     if isinstance(record, Rejection):
         return AFTER_DELETE if record == reasons.TOMBSTONE else record
     if _has_schema(record) and record["payload"] is None:
@@ -54,7 +54,7 @@ def debezium_row(record: Record, snapshot_counts: bool) -> Record:
 
 
 def missing_setting(record: Record) -> Rejection | None:
-    """Of a record that gave nothing: the setting that would unwrap it, if one would."""
+    """Return a Rejection that names the setting which would unwrap this record, if one would."""
     if isinstance(record, Rejection):
         return None
     envelope = _envelope(record)
@@ -64,7 +64,7 @@ def missing_setting(record: Record) -> Rejection | None:
 
 
 def _follows_a_delete(source: Any) -> bool:
-    """SQL Server logs a change of key as two events of one change: a delete, then a create."""
+    """Whether this create is the second half of a key change, as SQL Server logs one."""
     is_sql_server = isinstance(source, dict) and source.get("connector") == "sqlserver"
     return is_sql_server and source.get("event_serial_no") == 2
 

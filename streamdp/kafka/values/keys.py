@@ -1,4 +1,4 @@
-"""In a change stream, a message's key names its row, and so serves as its event's id."""
+"""Derives event ids from message keys, which in a change stream identify the row."""
 
 import os
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ class Keyed(NamedTuple):
 
 
 def with_keys(topic: str, keys: Iterable[bytes | None], payloads: list[Any]) -> list[Keyed]:
-    """Two tables may have the same keys. A message without one is like no other."""
+    """Pair each payload with a hash of its topic and key, or with a random id if it has no key."""
     table = topic.encode() + b"/"
     ids = (
         blake2b(table + key, digest_size=_ID_BYTES).digest()

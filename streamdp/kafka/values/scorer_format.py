@@ -1,4 +1,4 @@
-"""How a scorer reads the values of a topic: as a learner does, or as lines of CSV."""
+"""Chooses how a scorer reads the values of a topic: as a learner does, or as lines of CSV."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ from streamdp.sources.header import delimiters_to_try
 def value_reader(
     settings: Settings, registry: RegistryConfig | None
 ) -> tuple[Callable[[Chunk], Chunk], Decoder]:
-    """The step that may raise Outage, and the decoder of what it gives."""
+    """Return a function that prepares chunks, which may raise Outage, and their decoder."""
     reading = settings.input
     if reading.format not in (("csv", "tsv", "auto") if reading.columns else ("csv", "tsv")):
         return Preparer(settings, registry).prepare, ValueDecoder()
