@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md, and checks the manual's links and the messages that it quotes."""
+"""Follows docs/tutorial.md, and checks the manual's links, paths and quoted messages."""
 
 import ast
 import json
@@ -16,6 +16,13 @@ from tests.support import free_port, http, running, served_model, streamdp, wait
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "streamdp/privacy/README.md",
+    *DOCS.glob("*.md"),
+]
+FOLDERS = ".ci", "benchmarks", "deploy", "docker", "docs", "examples", "streamdp", "tests"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 TUTORIAL_FILES = {"python": "make_data.py", "toml": "streamdp.toml", "csv": "new.csv"}
 
@@ -75,20 +82,60 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def resolves(link, folder, own_page=None):
+    path, _, anchor = link.partition("#")
+    target = folder / path if path else own_page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def project_files():
+    files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.is_file())
+    return [ROOT / "pyproject.toml", *(path for path in files if "__pycache__" not in path.parts)]
+
+
+def found_in(files, pattern):
+    """Each match, with the file that holds it."""
+    texts = {path: path.read_text(errors="replace") for path in files}
+    found = [(path, match) for path in texts for match in re.findall(pattern, texts[path])]
+    assert found
+    return found
+
+
 def test_every_link_resolves():
-    broken = []
-    for page in (
-        ROOT / "README.md",
-        ROOT / "CHANGELOG.md",
-        ROOT / "streamdp/privacy/README.md",
-        *DOCS.glob("*.md"),
-    ):
-        for link in re.findall(r'(?:\]\(|src=")([^)":]+)[)"]', BLOCK.sub("", page.read_text())):
-            path, _, anchor = link.partition("#")
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {link}")
-    assert not broken
+    links = found_in(PAGES, r'(?:\]\(|src=")([^)":]+)[)"]')
+    assert [(page, link) for page, link in links if not resolves(link, page.parent, page)] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    named = found_in(project_files(), r"(?<![\w/])docs/[\w/-]+(?:\.md(?:#[\w-]+)?)?")
+    assert [(path, link) for path, link in named if not resolves(link, ROOT)] == []
+
+
+def test_every_path_that_the_manual_names_exists():
+    folders = "|".join(map(re.escape, FOLDERS))
+    paths = found_in(PAGES, rf"(?<![\w./-])(?:{folders})/[\w./-]*[\w/]")
+    assert [(page, path) for page, path in paths if not (ROOT / path).exists()] == []
+
+    # A module may be named by the end of its path.
+    files = "".join(f"{path.as_posix()}\n" for path in project_files())
+    modules = found_in(PAGES, r"`([\w/]+\.py)`")
+    assert [(page, name) for page, name in modules if f"/{name}\n" not in files] == []
+
+    commands = found_in(PAGES, r"python -m benchmarks\.(\w+)")
+    assert [(page, name) for page, name in commands if f"/benchmarks/{name}.py" not in files] == []
+
+
+def test_the_map_of_the_code_has_every_package():
+    rows = re.findall(r"^\| (`.*?`) \|", (DOCS / "development.md").read_text(), re.MULTILINE)
+    packages = {path.parent.name for path in ROOT.glob("streamdp/*/__init__.py")}
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == packages
+
+
+def test_every_page_and_image_is_shown():
+    linked = {link for _, link in found_in([ROOT / "README.md"], r"docs/(\w+\.md)")}
+    assert linked == {page.name for page in DOCS.glob("*.md")}
+    shown = {name for _, name in found_in(PAGES, r"images/([\w.-]+)")}
+    assert shown == {image.name for image in DOCS.glob("images/*")}
 
 
 def test_every_listed_refusal_is_in_the_code():

@@ -1,4 +1,4 @@
-# docs/operations.md says what to do on each alert. The names of the scrape jobs must begin with
+# docs/metrics.md says what to do on each alert. The names of the scrape jobs must begin with
 # "streamdp".
 groups:
   - name: streamdp-service

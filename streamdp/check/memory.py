@@ -1,4 +1,4 @@
-"""Estimates the peak memory of `streamdp run` from a model's shape. docs/resources.md tests it."""
+"""Estimates the peak memory of `streamdp run` from a model's shape. See docs/benchmarks.md."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Tries to refute the published (ε, δ) by guessing the labels of canaries. See docs/audit.md."""
+"""Tries to refute the published (ε, δ) by guessing the labels of canaries. See docs/privacy.md."""
 
 import math
 from collections.abc import Callable

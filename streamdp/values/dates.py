@@ -1,4 +1,4 @@
-"""Parses dates and times to seconds since 1970 in UTC. docs/values.md lists the spellings."""
+"""Parses dates and times to seconds since 1970 in UTC. docs/input.md lists the spellings."""
 
 import re
 import unicodedata

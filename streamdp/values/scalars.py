@@ -1,4 +1,4 @@
-"""Reads one value as a number, a canonical text, or missing. docs/values.md gives the rules."""
+"""Reads one value as a number, a canonical text, or missing. docs/model.md gives the rules."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Cuts a value into words or tags. docs/values.md gives the rules."""
+"""Cuts a value into words or tags. docs/model.md gives the rules."""
 
 import re
 from collections.abc import Iterable

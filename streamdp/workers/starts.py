@@ -72,5 +72,5 @@ def opening_claims(
 def truncated(stream: str) -> PrivacyError:
     return PrivacyError(
         f"the log of {stream} was truncated or replaced below the offset already used. "
-        "docs/scaling.md tells how to go on"
+        "docs/kafka.md tells how to go on"
     )

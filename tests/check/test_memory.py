@@ -17,7 +17,7 @@ from streamdp.schema.layout import Layout
 from tests.memory import allow_only, cap
 from tests.support import free_port, http, jsonl, running, streamdp, train, wait_for
 
-LARGEST_MODEL_MEGABYTES = 1300  # docs/resources.md states it
+LARGEST_MODEL_MEGABYTES = 1300  # docs/operations.md states it
 
 
 @contextmanager

@@ -82,7 +82,7 @@ def test_a_model_of_shuffled_labels_raises_the_alert_and_a_good_one_does_not(
 
 
 def test_the_manual_has_a_row_for_every_alert():
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(Streamdp\w+)`", manual, re.MULTILINE)) == set(shipped.alerts())
 
 

@@ -87,7 +87,7 @@ def test_a_row_changes_the_dtypes(library, value, features):
     assert_only_its_own_sums_move(bill)
 
 
-# A category of integers beyond 2^53 that turns into text is among the limits in docs/privacy.md.
+# A category of integers beyond 2^53 that turns into text is among the limits in docs/python.md.
 @pytest.mark.parametrize("features", [None, {"x0": "category", "x1": "category", "x2": "number"}])
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_row_turns_a_polars_column_into_text(name, features):

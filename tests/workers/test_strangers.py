@@ -77,7 +77,7 @@ def test_a_worker_stops_for_a_stranger_and_tells_what_it_then_skips(
 ):
     fleet.kafka_client = client
     fleet.create(2)
-    rights = Rights(fleet)  # those that docs/scaling.md lists, for both together
+    rights = Rights(fleet)  # those that docs/kafka.md lists, for both together
     written = fleet.model_topic, fleet.updates_topic, fleet.claims_topic
     topics = {fleet.topic: "read"} | dict.fromkeys(written, "read write create")
     rights.grant(topics, dict.fromkeys((fleet.group, f"{fleet.group}.learner"), "read"))
