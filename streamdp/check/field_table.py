@@ -164,10 +164,7 @@ def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator
 
 def as_text(rows: Sequence[FieldRow]) -> str:
     table = [("Field", "Likely kind", "Doubt")]
-    table += [(_printable(name), kind, "; ".join(doubts)) for name, kind, doubts, _ in rows]
+    for name, kind, doubts, _ in rows:
+        table.append((name if name.isprintable() else repr(name), kind, "; ".join(doubts)))
     widths = [max(len(row[column]) for row in table) for column in (0, 1)]
     return "\n".join(f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in table)
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)

@@ -53,10 +53,8 @@ def _slice_bytes(spec: ModelSpec, encoding: Encoding) -> int:
 
 def describe(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> str:
     megabytes, weights = peak_megabytes(spec, encoding, stored=stored), spec.rows * encoding.size
-    has_words = any(field.many for field in encoding.fields)
+    proviso = f", if no text has over {WORDS} words" * any(field.many for field in encoding.fields)
     return (
         f"a run needs up to about {megabytes:,} MB of memory for {weights:,} weights, "
-        f"{'with' if stored else 'without'} a state folder"
-        + f", if no text has over {WORDS} words"
-        * has_words
+        f"{'with' if stored else 'without'} a state folder{proviso}"
     )

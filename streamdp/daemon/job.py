@@ -24,12 +24,7 @@ from streamdp.sources.rejections import RejectionLog
 from streamdp.sources.repeats import EventWindow, RepeatRule
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.history import History
-from streamdp.state.origin import (
-    inherit_ledger,
-    load_origin,
-    refuse_inherited_name,
-    refuse_resuming,
-)
+from streamdp.state.origin import load_origin, refuse_inherited_name, refuse_resuming, with_origin
 from streamdp.state.outputs import ModelFile, Output, Stdout, print_document
 from streamdp.state.store import Store
 from streamdp.training.tuning import default_batch_size
@@ -100,7 +95,7 @@ class Job:
 
     def _refuse_used_input(self, file: FileInput, stored: Checkpoint | None) -> None:
         origin = load_origin(self._spec, stored)
-        ledger = inherit_ledger(origin, stored.ledger if stored else Ledger())
+        ledger = with_origin(origin, stored.ledger if stored else Ledger())
         if file.append is not None:
             refuse_inherited_name(ledger, file.append)
         elif stored and stored.learner.records:

@@ -23,7 +23,7 @@ def label(axis: Axis, point: float, span: float) -> str:
         return f"a length of {point:.0f}"
     if axis in ("number", "logarithm"):
         return _number(point, min(span, 5 * point) if axis == "logarithm" else span)
-    time = _time(point)
+    time = _EPOCH + timedelta(seconds=round(min(_LAST_TIME, max(_FIRST_TIME, point))))
     if axis == "date":
         return time.date().isoformat() if span > 4 * DAY else f"{time:%m-%d %H:%M}"
     if axis == "week":
@@ -67,7 +67,3 @@ def _number(value: float, span: float) -> str:
     # A year or a code reads better without a comma.
     text = f"{value:{',' if max(abs(value), span) >= 10_000 else ''}.{max(0, digits)}f}"
     return text.rstrip("0").removesuffix(".") if "." in text else text
-
-
-def _time(seconds: float) -> datetime:
-    return _EPOCH + timedelta(seconds=round(min(_LAST_TIME, max(_FIRST_TIME, seconds))))

@@ -55,7 +55,7 @@ class Part:
 def field_parts(model: Published, names: Names) -> list[Part]:
     """Return a part for each field. Without --values, fields that share buckets form one part."""
     encoding = model.encoding
-    sharing = [field for field in encoding.fields if _shares_buckets(field)]
+    sharing: list[Field] = [f for f in encoding.fields if type(f) is HashedField and is_unnamed(f)]
     if len(sharing) < 2:
         return [_part(model, names, fields, set()) for fields in encoding.named.values()]
     counted = {field for field in sharing if names.records}
@@ -63,10 +63,6 @@ def field_parts(model: Published, names: Names) -> list[Part]:
     apart = [[field for field in own if field not in pooled] for own in encoding.named.values()]
     parts = [_part(model, names, fields, counted) for fields in apart if fields]
     return [*parts, _shared_part(model, pooled)] if pooled else parts
-
-
-def _shares_buckets(field: Field) -> bool:
-    return type(field) is HashedField and is_unnamed(field)
 
 
 def _shared_part(model: Published, fields: list[Field]) -> Part:

@@ -9,22 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client.base import (
-    SCORER_TOKEN,
-    Client,
-    Membership,
-    Partition,
-    Records,
-    open_client,
-)
+from streamdp.kafka.client import base
+from streamdp.kafka.client.base import SCORER_TOKEN, Client, Membership, Partition, open_client
 from streamdp.kafka.client.config import ClientConfig
 from streamdp.kafka.client.exceptions import CONNECT_SECONDS, GroupConflict, Rebalance, with_retries
 from streamdp.kafka.log_changes import Truncated
-from streamdp.kafka.offsets.scorer_group import (
-    refuse_workers_group,
-    scorer_commits,
-    shared_group_error,
-)
+from streamdp.kafka.offsets.scorer_group import refuse_workers_group, scorer_commits
 from streamdp.kafka.reader import Piece, Reader
 from streamdp.settings import KafkaSettings
 from streamdp.sources.ledger import topic_of
@@ -37,7 +27,7 @@ _MOVED = (
 )
 
 
-def _keyed(records: Records) -> list[Any]:
+def _keyed(records: base.Records) -> list[Any]:
     return list(zip(records.keys, records.payloads(), strict=True))
 
 
@@ -82,7 +72,10 @@ class ScorerConsumer:
         except Rebalance:
             self._drop_assignment()
         except GroupConflict:
-            raise shared_group_error(self._group) from None
+            raise PrivacyError(
+                f"the group {self._group!r} is held by something else, such as a learner or "
+                "another client. Give the scorer a --group of its own"
+            ) from None
         try:
             piece = self._reader.read() if self._reader else None
         except (Truncated, PrivacyError):  # a new log, which a scorer may read from its start

@@ -113,7 +113,7 @@ def read_contents(folder: Path, *, people: bool) -> Contents:
     with translate_errors(folder):
         size = path.stat().st_size if path.exists() else 0
         # SQLite would take such a file for a new database, and delete its log.
-        if size < _SMALLEST_DATABASE and (size or _sidecar(path, "-wal").exists()):
+        if size < _SMALLEST_DATABASE and (size or Path(f"{path}-wal").exists()):
             raise damaged(folder, f"{DATABASE} is missing or cut short")
         if not size:
             return Contents()
@@ -133,18 +133,14 @@ def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, 
         yield contents, db.execute("SELECT * FROM events") if contents.marks else ()
 
 
-def _sidecar(path: Path, suffix: str) -> Path:
-    return path.with_name(path.name + suffix)
-
-
 @contextmanager
 def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
     """Open without changing a file. SQLite's plain read-only mode creates the WAL and its index."""
-    log, options = _sidecar(path, "-wal"), "mode=ro&readonly_shm=1"
+    log, options = Path(f"{path}-wal"), "mode=ro&readonly_shm=1"
     with ExitStack() as stack:
         if not log.exists():
             options = "immutable=1"
-        elif not _sidecar(path, "-shm").exists():
+        elif not Path(f"{path}-shm").exists():
             home = path.parent if os.access(path.parent, os.W_OK) else None
             private = stack.enter_context(tempfile.TemporaryDirectory(dir=home))
             shutil.copyfile(log, Path(private, log.name))

@@ -45,7 +45,7 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
     return Origin(document, ledger, folder, has_same_ids)
 
 
-def inherit_ledger(origin: Origin | None, own: Ledger) -> Ledger:
+def with_origin(origin: Origin | None, own: Ledger) -> Ledger:
     """Add the origin's usage to a ledger. Its topics continue; its files are only remembered."""
     if origin is None:
         return own

@@ -15,7 +15,7 @@ from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger, surviving
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.database import damaged
-from streamdp.state.origin import inherit_ledger, load_origin
+from streamdp.state.origin import load_origin, with_origin
 from streamdp.state.store import Store
 from streamdp.training.learner import Learner
 from streamdp.training.warm_start import warm_state
@@ -55,8 +55,8 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         store.inherit_events(origin.folder)
 
     ledgers = (
-        inherit_ledger(origin, confirmed.ledger if confirmed else Ledger()),
-        inherit_ledger(origin, unconfirmed.ledger) if unconfirmed else None,
+        with_origin(origin, confirmed.ledger if confirmed else Ledger()),
+        with_origin(origin, unconfirmed.ledger) if unconfirmed else None,
     )
     start = source.start(*ledgers)
     kept = newest if start.keep_unconfirmed else confirmed

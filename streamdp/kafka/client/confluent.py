@@ -1,5 +1,6 @@
 """The client interface on confluent-kafka, which wraps librdkafka."""
 
+import struct
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -113,9 +114,7 @@ class LibraryClient:
                 answer = futures[topic].result()
             uuid = answer.topic_id
             halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
-            topic_id = base.topic_id_text(
-                b"".join(half.to_bytes(8, signed=True) for half in halves)
-            )
+            topic_id = base.topic_id_text(struct.pack(">qq", *halves))
             found += [Partition(topic, each.id, topic_id) for each in answer.partitions]
         return {partition.stream: partition for partition in sorted(found)}
 
@@ -280,10 +279,8 @@ class _Consumer:
         self.pause_only(())
 
     def poll(self, seconds: float) -> list[Records]:
-        if (
-            not (self._buffered or self._error)
-            and (first := self._consumer.poll(seconds)) is not None
-        ):
+        may_poll = not (self._buffered or self._error)
+        if may_poll and (first := self._consumer.poll(seconds)) is not None:
             self._buffer([first, *self._consumer.consume(base.POLL_RECORDS - 1, 0)])
         buffered, self._buffered = self._buffered, []
         if buffered or not self._error:

@@ -197,7 +197,7 @@ class LibraryClient:
             max_poll_interval_ms=max(60_000, session_ms),
         )
         admin_call = partial(self._admin_call, "group", membership.group)
-        return _Member(self._config, membership, connect, admin_call, self.members)
+        return _Member(self._config, membership, connect, self.members, admin_call=admin_call)
 
     def close(self) -> None:
         if self._admin is not None:
@@ -371,15 +371,8 @@ class _Interruption(Exception):
 class _Member(base.Member, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     """A member that joins within one long poll: a join that spans two may repeat, or never end."""
 
-    def __init__(
-        self,
-        config: ClientConfig,
-        membership: Membership,
-        connect: Any,
-        admin_call: Any,
-        members: base.Members,
-    ) -> None:
-        super().__init__(config, membership, connect, members)
+    def __init__(self, *arguments: Any, admin_call: Any) -> None:
+        super().__init__(*arguments)
         self._admin_call, self._may_join = admin_call, False
 
     def on_partitions_assigned(self, assigned: Any) -> None:

@@ -5,7 +5,7 @@ later be taken to another group, or to a file, and still tell what was used.
 """
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -81,7 +81,7 @@ def resume(
 
     stored = _valid_offsets(kept, ids)
     offsets = _furthest(stored, uses)
-    passed = {use.stream for use in _beyond(stored, uses, kept.abandoned)}
+    passed = _passed(stored, uses, kept.abandoned)
     if settings.privacy.person is not None:
         _refuse_other_models_group(passed, current | kept.kafka.topic_ids)
 
@@ -284,7 +284,7 @@ def _may_keep(
     partitions: dict[str, Partition],
 ) -> bool:
     """Whether a commit in this group will show that nobody else used the unconfirmed records."""
-    if _beyond(_valid_offsets(confirmed, ids), uses, unconfirmed.tokens):
+    if _passed(_valid_offsets(confirmed, ids), uses, unconfirmed.tokens):
         return False
     if not (moved := unconfirmed.unclaimed_since(confirmed)):
         return True
@@ -307,10 +307,9 @@ def _refuse_other_models_group(passed: Collection[str], known: Collection[str]) 
         )
 
 
-def _beyond(
-    offsets: dict[str, int], uses: Collection[UsedOffset], ours: Collection[str]
-) -> list[UsedOffset]:
-    return [u for u in uses if u.offset > offsets.get(u.stream, 0) and u.token not in ours]
+def _passed(offsets: dict[str, int], uses: Iterable[UsedOffset], ours: Collection[str]) -> set[str]:
+    """Return the streams that were used beyond `offsets`, under a token that is not `ours`."""
+    return {u.stream for u in uses if u.offset > offsets.get(u.stream, 0) and u.token not in ours}
 
 
 def _furthest(offsets: dict[str, int], uses: Collection[UsedOffset]) -> dict[str, int]:

@@ -52,10 +52,3 @@ def learners_group_error(group: str) -> PrivacyError:
         f"the group {group!r} is a learner's or its workers', and a scorer would move its "
         "offsets. Give the scorer a --group of its own"
     )
-
-
-def shared_group_error(group: str) -> PrivacyError:
-    return PrivacyError(
-        f"the group {group!r} is held by something else, such as a learner or another client. "
-        "Give the scorer a --group of its own"
-    )
