@@ -1,30 +1,26 @@
 """Schemas by id, from a registry that follows Confluent's REST API."""
 
-import base64
 import functools
-import http.client
 import re
-import ssl
-import urllib.error
-import urllib.request
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 from uuid import UUID
 
 import msgspec
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
+from streamdp.http_client import Endpoint, Unreachable, fetch, parse_url
 from streamdp.kafka.background import Outage
 from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
 from streamdp.settings import KafkaSettings
 
-# Turns the bytes after the prefix into JSON bytes, a dict, or a Rejection. It is also told
-# whether the model reads dates.
+# Turns the bytes after a value's schema id into JSON bytes, a dict, or a Rejection. Its second
+# argument is whether the model reads dates.
 BodyReader = Callable[[bytes, bool], Any]
 
 UNKNOWN_SCHEMA = Rejection("unknown schema id")
@@ -43,23 +39,16 @@ _TIMEOUT_SECONDS = 3
 _CACHED_SCHEMAS = 256
 _MAX_REFERENCES = 100
 _MAX_ANSWER_BYTES = 8 << 20
-_MAX_ID = (1 << 31) - 1
-_NOT_FOUND = (40401, 40402, 40403)  # a subject, a version, a schema
+_MAX_ID = (1 << 31) - 1  # the registry's ids are signed 32-bit integers
+_NOT_FOUND = (40401, 40402, 40403)  # the registry's codes: no such subject, version, schema
 _BY_ID, _BY_GUID = "/schemas/ids/", "/schemas/guids/"
-_URL = re.compile(r"https?://([^\s/]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?(/[!-+\--~]*)?")
+_HEADERS = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
 _BETWEEN_URLS = re.compile(r"\s*,\s*(?=https?://)")  # a password may hold a comma too
 
 
 @dataclass(frozen=True, repr=False)
-class _Server:
-    url: str
-    login: str | None  # "user:password"
-    tls: ssl.SSLContext | None
-
-
-@dataclass(frozen=True, repr=False)
 class RegistryConfig:
-    servers: tuple[_Server, ...]  # of one registry
+    servers: tuple[Endpoint, ...]  # of one registry
 
 
 def registry_config(settings: KafkaSettings, properties: dict[str, str]) -> RegistryConfig | None:
@@ -69,18 +58,18 @@ def registry_config(settings: KafkaSettings, properties: dict[str, str]) -> Regi
     return RegistryConfig(tuple(_server(url, properties) for url in listed))
 
 
-def _server(url: str, properties: dict[str, str]) -> _Server:
-    if not _URL.fullmatch(url):
+def _server(url: str, properties: dict[str, str]) -> Endpoint:
+    if not (server := parse_url(url)) or "," in server.path:
         raise SettingsError(
             "the schema registry must be one URL, such as https://HOST:8081, "
             "or several with commas between them"
         )
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    return _Server(
-        url=f"{parts.scheme}://{host}{parts.path.rstrip('/')}",
-        login=properties.get("basic.auth.user.info") or unquote(login) or None,
-        tls=tls_context(properties, _PREFIX) if parts.scheme == "https" else None,
+    return replace(
+        server,
+        path=server.path.rstrip("/"),
+        query="",
+        login=properties.get("basic.auth.user.info") or server.login,
+        tls=tls_context(properties, _PREFIX) if server.origin.startswith("https:") else None,
     )
 
 
@@ -104,7 +93,7 @@ class _NotFound(Exception):
 
 
 class Registry:
-    """Without `avro`, fastavro is not needed, and only JSON Schema is usable."""
+    """Fetches and caches schemas. Without `avro`, only JSON Schema is usable."""
 
     def __init__(self, config: RegistryConfig, avro: bool) -> None:
         self._servers = deque(config.servers)
@@ -149,18 +138,23 @@ class Registry:
         troubles = []
         for _ in range(len(self._servers)):
             try:
-                return _ask(self._servers[0], path)
+                return _fetch_schema(self._servers[0], path)
             except Outage as outage:
                 troubles.append(str(outage))
                 self._servers.rotate(-1)
         raise Outage("; ".join(dict.fromkeys(troubles)))
 
 
-def _ask(server: _Server, path: str) -> _Schema:
-    """The path comes from a record, so no error may repeat it."""
+def _fetch_schema(server: Endpoint, path: str) -> _Schema:
+    """No error quotes the path, since the schema id in it comes from a record."""
     try:
-        status, body = _request(server, path)
-    except (OSError, http.client.HTTPException):
+        status, _, body, _ = fetch(
+            replace(server, path=server.path + path),
+            timeout=_TIMEOUT_SECONDS,
+            max_bytes=_MAX_ANSWER_BYTES,
+            headers=_HEADERS,
+        )
+    except Unreachable:
         raise Outage("cannot reach the schema registry") from None
     with suppress(msgspec.DecodeError, UnicodeError):
         if status == 200:
@@ -171,20 +165,6 @@ def _ask(server: _Server, path: str) -> _Schema:
         raise Outage("the schema registry denies access; check basic.auth.user.info")
     if status in (404, 405) and path.startswith(_BY_GUID):
         # An older registry has no such route, and one record must not pause the stream for ever.
-        _ask(server, f"{_BY_ID}1")  # raises Outage if it is the URL that is wrong
+        _fetch_schema(server, f"{_BY_ID}1")  # raises Outage if it is the URL that is wrong
         raise _NotFound
     raise Outage(f"the schema registry gives no schemas (HTTP {status}); check its URL")
-
-
-def _request(server: _Server, path: str) -> tuple[int, bytes]:
-    accept = "application/vnd.schemaregistry.v1+json, application/json"
-    request = urllib.request.Request(server.url + path, headers={"Accept": accept})
-    if server.login:
-        login = base64.b64encode(server.login.encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {login}")
-    try:
-        answer = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS, context=server.tls)
-    except urllib.error.HTTPError as error:
-        answer = error
-    with answer:
-        return answer.status, answer.read(_MAX_ANSWER_BYTES)
