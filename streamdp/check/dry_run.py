@@ -15,7 +15,7 @@ from streamdp.errors import StreamdpError
 from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
 from streamdp.formats.reasons import MISTYPED_CLASS
-from streamdp.http.base import parse_address
+from streamdp.http.address import parse_address
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.remote.reports import ReportBatcher
 from streamdp.schema.encoding import Encoding

@@ -57,8 +57,8 @@ class Job:
             stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
             self._refuse_used_input(file, stored)
         if service.listen:
-            from streamdp.http.base import serve
             from streamdp.http.routes import daemon_routes
+            from streamdp.http.server import serve
 
             url = stack.enter_context(serve(service.listen, daemon_routes(self._status)))
             log.info("serving %s", url)

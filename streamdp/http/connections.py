@@ -1,118 +1,164 @@
-"""Which client goes when there is no room, so that idle or stalled ones never lock others out."""
+"""The limits that aiohttp lacks: on open connections, on stalls, and on all bodies together.
+
+They keep idle or stalled clients from locking others out. docs/metrics.md lists them for users.
+"""
 
 import asyncio
+import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from streamdp.http.base import MAX_CONNECTIONS
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from streamdp.http.responses import RETRY_SOON, error_response
+
+MAX_CONNECTIONS = 512
 STALLED_SECONDS = 10
-KEEP_ALIVE_SECONDS = 75  # longer than most load balancers keep theirs
-# Large bodies take turns, which bounds the memory of all bodies together.
-LARGE_BODIES = 8
+# A longer body, or one of unknown length, needs a slot. That bounds the memory of all together.
+SMALL_BODY_BYTES = 16 << 10
+BODY_SLOTS = 8
 MAX_WAITING_BODIES = 128
-STALLED_TURN_SECONDS = 1  # while others wait for a turn
+STALLED_SLOT_SECONDS = 1  # for a client that holds a slot while others wait for one
+_PIECE_BYTES = 64 << 10
+_DRAINED_SECONDS = 0.05
 
 
 class Connection(asyncio.Protocol):
-    """Passes everything on to the HTTP library's protocol, and notes when the client last moved."""
+    """Wraps aiohttp's protocol for one client, to note when that client was last active."""
 
     transport: asyncio.Transport
 
-    def __init__(self, inner: asyncio.Protocol, everyone: "Connections") -> None:
-        self._inner, self._everyone = inner, everyone
+    def __init__(self, inner: asyncio.Protocol, connections: "Connections") -> None:
+        self._inner, self._connections = inner, connections
         self._now = asyncio.get_running_loop().time
-        self.moved_at = self._now()
-        self.in_request = self.answered = False
-        self.waits_for_server = False
-        self.turn_began_at: float | None = None
+        self._active_at = self._now()
+        self._slot_taken_at: float | None = None
+        self.request: web.Request | None = None  # the one in progress
+        self.was_answered = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._everyone.admit(self)
+        self._connections.admit(self)
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        self.moved_at = self._now()
+        self._active_at = self._now()
         self._inner.data_received(data)
-
-    def eof_received(self) -> bool | None:
-        return self._inner.eof_received()
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()
 
     def resume_writing(self) -> None:
-        self.moved_at = self._now()
+        self._active_at = self._now()
         self._inner.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._everyone.open.pop(self.transport, None)
+        self._connections.open.pop(self.transport, None)
         self._inner.connection_lost(exc)
 
     @property
     def is_busy(self) -> bool:
-        return self.in_request or self.transport.get_write_buffer_size() > 0
+        return self.request is not None or self.transport.get_write_buffer_size() > 0
 
     @property
-    def quiet_seconds(self) -> float:
-        return 0.0 if self.waits_for_server else self._now() - self.moved_at
+    def waits_for_server(self) -> bool:
+        """For a slot, or for the answer to a request that has arrived whole."""
+        if self in self._connections.waiting:
+            return True
+        has_arrived = self.request is not None and self.request.content.is_eof()
+        return has_arrived and not self.transport.get_write_buffer_size()
 
     @property
-    def idleness(self) -> float:
-        """A request under way, and less so an earlier one, counts as seconds of activity."""
-        return self.quiet_seconds - (5 if self.is_busy else 2 if self.answered else 0)
+    def idle_seconds(self) -> float:
+        return 0.0 if self.waits_for_server else self._now() - self._active_at
 
-    def is_overdue(self, others_wait: bool) -> bool:
-        if others_wait and self.turn_began_at is not None and not self.waits_for_server:
-            trickles = self._now() - self.turn_began_at > STALLED_SECONDS
-            return trickles or self.quiet_seconds > STALLED_TURN_SECONDS
-        resting = self.answered and not self.is_busy
-        return self.quiet_seconds > (KEEP_ALIVE_SECONDS if resting else STALLED_SECONDS)
+    @property
+    def eviction_rank(self) -> float:
+        """The highest goes first. A busy client, and less so a proven one, gets some credit."""
+        return self.idle_seconds - (5 if self.is_busy else 2 if self.was_answered else 0)
+
+    @property
+    def is_stalled(self) -> bool:
+        if self.waits_for_server or (self.was_answered and not self.is_busy):
+            return False  # between requests, aiohttp's keep-alive timeout applies
+        if self._slot_taken_at is not None and self._connections.waiting:
+            is_trickling = self._now() - self._slot_taken_at > STALLED_SECONDS
+            return is_trickling or self.idle_seconds > STALLED_SLOT_SECONDS
+        return self.idle_seconds > STALLED_SECONDS
 
     @asynccontextmanager
-    async def waiting(self) -> AsyncIterator[None]:
-        """The client's silence is then not held against it."""
-        self.waits_for_server = True
-        try:
-            yield
-        finally:
-            self.waits_for_server, self.moved_at = False, self._now()
+    async def body_slot(self) -> AsyncIterator[None]:
+        self._connections.waiting.add(self)
+        async with self._connections.slots:
+            self._connections.waiting.remove(self)
+            self._slot_taken_at = self._active_at = self._now()
+            try:
+                yield
+            finally:
+                self._slot_taken_at = None
+
+    async def send(self, request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+        """A long body goes out in pieces, or each slow or idle client would hold a copy of it."""
+        self._active_at, body = self._now(), b""
+        if (response.content_length or 0) > _PIECE_BYTES and request.method != "HEAD":
+            body = cast(bytes, cast(web.Response, response).body)
+            response = web.StreamResponse(status=response.status, headers=response.headers)
+            response.content_length = len(body)
+        response.headers["Server"] = "streamdp"
+        if self._connections.is_draining:
+            response.force_close()
+        await response.prepare(request)
+        for start in range(0, len(body), _PIECE_BYTES):
+            await response.write(body[start : start + _PIECE_BYTES])
+        await response.write_eof()
+        return response
 
 
 class Connections:
+    """All the clients of one server."""
+
     def __init__(self) -> None:
         self.open: dict[asyncio.BaseTransport | None, Connection] = {}
-        self.waiting_bodies = 0
-        self._turns = asyncio.Semaphore(LARGE_BODIES)
+        self.slots = asyncio.Semaphore(BODY_SLOTS)
+        self.waiting: set[Connection] = set()  # for a slot
+        self.is_draining = False
 
     def admit(self, connection: Connection) -> None:
         if len(self.open) >= MAX_CONNECTIONS:
-            self.drop(max(self.open.values(), key=lambda other: other.idleness))
+            self._drop(max(self.open.values(), key=lambda other: other.eviction_rank))
         self.open[connection.transport] = connection
 
-    def drop(self, connection: Connection) -> None:
-        del self.open[connection.transport]
-        connection.transport.abort()
+    def drop_stalled(self) -> None:
+        for connection in [each for each in self.open.values() if each.is_stalled]:
+            self._drop(connection)
 
-    def drop_overdue(self) -> None:
-        for connection in list(self.open.values()):
-            if connection.is_overdue(others_wait=self.waiting_bodies > 0):
-                self.drop(connection)
+    def _drop(self, connection: Connection) -> None:
+        self.open.pop(connection.transport).transport.abort()
 
-    @asynccontextmanager
-    async def turn(self, connection: Connection) -> AsyncIterator[None]:
-        """For reading and answering one large body."""
-        self.waiting_bodies += 1
+    async def drain(self) -> None:
+        """Answers with `Connection: close` until all are quiet: aiohttp's stop reads no more."""
+        self.is_draining = True
+        while any(each.idle_seconds < _DRAINED_SECONDS for each in self.open.values()):
+            await asyncio.sleep(_DRAINED_SECONDS)
+
+    @web.middleware
+    async def apply_limits(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (connection := self.open.get(request.transport)) is None:
+            raise ConnectionResetError
+        connection.request, length = request, request.content_length
         try:
-            async with connection.waiting():
-                await self._turns.acquire()
+            if not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES):
+                return await connection.send(request, await handler(request))
+            if len(self.waiting) >= MAX_WAITING_BODIES:
+                busy = error_response(503, "too many large bodies are waiting", **RETRY_SOON)
+                return await connection.send(request, busy)
+            async with connection.body_slot():
+                # A request caches its body, and an idle connection keeps its last request.
+                return await connection.send(request, await handler(request.clone()))
+        except OSError as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the response, in a cycle
+            raise
         finally:
-            self.waiting_bodies -= 1
-        connection.turn_began_at = connection.moved_at
-        try:
-            yield
-        finally:
-            connection.turn_began_at = None
-            self._turns.release()
+            connection.request, connection.was_answered = None, True

@@ -1,108 +1,120 @@
-"""What each HTTP route answers. Each uses the status alone, and a prediction its request too."""
+"""The HTTP routes. They read only the shared status and, for a prediction, the request."""
 
+import asyncio
 from collections.abc import Callable
-from email.utils import formatdate
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
+from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
-from streamdp import codec
 from streamdp.formats.arrays import TooManyRecords, split_array
-from streamdp.http.base import Request, Response, Routes, refusal
+from streamdp.http.connections import SMALL_BODY_BYTES
 from streamdp.http.metrics import DaemonCollector
+from streamdp.http.responses import error_response, json_response
 from streamdp.http.status import DaemonStatus, Publication
 from streamdp.statement.facts import make_statement
 
-STALLED_SECONDS = 60
+LIVENESS_SECONDS = 60
 MAX_RECORDS_IN_BODY = 10_000
 
-ModelRoute = Callable[[Publication, Request], Response]
+_NO_MODEL = "no model has been published yet"
+# Large bodies are scored off the event loop, so that they hold up no probe.
+_SCORING_THREAD = ThreadPoolExecutor(1, "http-large")
 
 
-def daemon_routes(status: DaemonStatus) -> Routes:
-    def privacy(publication: Publication, request: Request) -> Response:
+def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
+    async def privacy(request: web.Request) -> web.Response:
+        if (publication := status.publication) is None:
+            return error_response(503, _NO_MODEL)
         return json_response(make_statement(status.spec, publication.model, status.clock.time()))
 
-    return {
-        **monitoring_routes(
+    async def summary(request: web.Request) -> web.Response:
+        model = status.publication.model if status.publication else None
+        return json_response(
+            {
+                "phase": status.phase,
+                "reason": status.reason,
+                "source": {"up": status.health.up, "lag": sum(dict(status.health.lag).values())},
+                "id": model and model.id,
+                "step": model and model.step,
+                "records": model and model.records,
+            }
+        )
+
+    return [
+        *monitoring_routes(
             DaemonCollector(status), lambda: status.clock.monotonic() - status.alive_at
         ),
-        **model_routes(lambda: status.publication),
-        ("GET", "/v1/privacy"): partial(_with_model, lambda: status.publication, privacy),
-        ("GET", "/v1/status"): lambda _: _status(status),
-    }
+        *model_routes(lambda: status.publication),
+        web.get("/v1/privacy", privacy),
+        web.get("/v1/status", summary),
+    ]
 
 
-def model_routes(newest: Callable[[], Publication | None]) -> Routes:
-    return {
-        ("GET", "/readyz"): partial(_with_model, newest, lambda *_: json_response({"ready": True})),
-        ("GET", "/v1/model"): partial(_with_model, newest, _model),
-        ("POST", "/v1/predict"): partial(_with_model, newest, _predict),
-    }
-
-
-def _with_model(
-    newest: Callable[[], Publication | None], route: ModelRoute, request: Request
-) -> Response:
-    """The model is looked up once, so a request never meets two of them."""
-    if (publication := newest()) is None:
-        return refusal(503, "no model has been published yet")
-    return route(publication, request)
-
-
-def monitoring_routes(collector: Collector, idle_seconds: Callable[[], float]) -> Routes:
+def monitoring_routes(
+    collector: Collector, seconds_since_alive: Callable[[], float]
+) -> list[web.RouteDef]:
     registry = CollectorRegistry()
     registry.register(collector)
 
-    def metrics(request: Request) -> Response:
-        return Response(200, generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4)
+    async def metrics(request: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=generate_latest(registry), headers=headers)
 
-    def live(request: Request) -> Response:
-        if idle_seconds() > STALLED_SECONDS:
-            return refusal(503, f"the loop has not turned for {STALLED_SECONDS} seconds")
+    async def live(request: web.Request) -> web.Response:
+        if seconds_since_alive() > LIVENESS_SECONDS:
+            return error_response(503, f"the loop has not turned for {LIVENESS_SECONDS} seconds")
         return json_response({"live": True})
 
-    return {("GET", "/metrics"): metrics, ("GET", "/livez"): live}
+    return [web.get("/metrics", metrics), web.get("/livez", live)]
 
 
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(status, codec.encode(value) + b"\n")
+def model_routes(
+    newest: Callable[[], Publication | None], on_predict: Callable[[], None] = lambda: None
+) -> list[web.RouteDef]:
+    """Each route calls `newest` once, so that a request never meets two models."""
+
+    async def ready(request: web.Request) -> web.Response:
+        return json_response({"ready": True}) if newest() else error_response(503, _NO_MODEL)
+
+    async def model(request: web.Request) -> web.Response:
+        if (publication := newest()) is None:
+            return error_response(503, _NO_MODEL)
+        if any(tag.value in (publication.etag, "*") for tag in request.if_none_match or ()):
+            response = web.Response(status=304)
+        else:
+            response = web.Response(body=publication.line, content_type="application/json")
+        response.etag, response.last_modified = publication.etag, int(publication.updated_at)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
+
+    async def predict(request: web.Request) -> web.Response:
+        body = await request.read()
+        on_predict()
+        if (publication := newest()) is None:
+            return error_response(503, _NO_MODEL)
+        if len(body) <= SMALL_BODY_BYTES:
+            return _score(publication, body)
+        return await asyncio.wrap_future(_SCORING_THREAD.submit(_score, publication, body))
+
+    return [
+        web.get("/readyz", ready),
+        web.get("/v1/model", model),
+        web.post("/v1/predict", predict),
+    ]
 
 
-def _model(publication: Publication, request: Request) -> Response:
-    changed = formatdate(publication.updated_at, usegmt=True)
-    headers = {"ETag": publication.etag, "Last-Modified": changed, "Cache-Control": "no-cache"}
-    known = request.headers.get("If-None-Match", "")
-    if publication.etag in known or known == "*":
-        return Response(304, b"", headers=headers)
-    return Response(200, publication.document + b"\n", headers=headers)
-
-
-def _status(status: DaemonStatus) -> Response:
-    model = status.publication.model if status.publication else None
-    return json_response(
-        {
-            "phase": status.phase,
-            "reason": status.reason,
-            "source": {"up": status.health.up, "lag": sum(dict(status.health.lag).values())},
-            "id": model and model.id,
-            "step": model and model.step,
-            "records": model and model.records,
-        }
-    )
-
-
-def _predict(publication: Publication, request: Request) -> Response:
-    body = request.body.removeprefix(b"\xef\xbb\xbf").strip()
+def _score(publication: Publication, body: bytes) -> web.Response:
+    body = body.removeprefix(b"\xef\xbb\xbf").strip()
     if not body.startswith(b"["):
         (answer,) = publication.answerer.of_json([body])
         return json_response(answer, 400 if "error" in answer else 200)
     try:
         records = split_array(body, MAX_RECORDS_IN_BODY)
     except ValueError:
-        return refusal(400, "send one JSON object, or an array of them")
+        return error_response(400, "send one JSON object, or an array of them")
     except TooManyRecords:
-        return refusal(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
+        return error_response(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
     return json_response(publication.answerer.of_json(records))

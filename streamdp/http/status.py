@@ -32,7 +32,12 @@ class Publication:
 
     @cached_property
     def etag(self) -> str:
-        return f'"{hashlib.sha256(self.document).hexdigest()[:32]}"'
+        return hashlib.sha256(self.document).hexdigest()[:32]
+
+    @cached_property
+    def line(self) -> bytes:
+        """The document as it is served. Cached, so that all its readers share one copy."""
+        return self.document + b"\n"
 
 
 @dataclass

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from streamdp.clock import SYSTEM_CLOCK
-from streamdp.http.base import serve
 from streamdp.kafka.background import Background
 from streamdp.serving.follower import Follower
 from streamdp.serving.model_source import FileModels, ModelSource, open_source
-from streamdp.serving.monitoring import scorer_routes
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-_LOOK_SECONDS = 0.5
+_MODEL_POLL_SECONDS = 0.5
 # How long a stopping scorer may take to write its last outputs and leave its group.
 _STOP_SECONDS = 2.5
 
@@ -27,6 +25,9 @@ def open_scorer(settings: Settings, scoring: ScoringSettings) -> Iterator["Score
     job = ScorerJob(settings, scoring, status)
     with ExitStack() as stack:
         if listen := settings.service.listen:
+            from streamdp.http.server import serve  # aiohttp is slow to import
+            from streamdp.serving.monitoring import scorer_routes
+
             log.info("serving %s", stack.enter_context(serve(listen, scorer_routes(status))))
         yield job
 
@@ -66,7 +67,7 @@ class ScorerJob:
 
     def _follow(self) -> None:
         self._follower.look()
-        self._following.stopping.wait(_LOOK_SECONDS)
+        self._following.stopping.wait(_MODEL_POLL_SECONDS)
 
 
 def _open_models(settings: Settings, scoring: ScoringSettings) -> ModelSource:

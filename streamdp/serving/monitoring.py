@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from aiohttp import web
 from prometheus_client import Metric
 from prometheus_client.core import InfoMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdp.http.base import Request, Response, Routes
 from streamdp.http.metrics import counter, gauge, gauges
-from streamdp.http.routes import json_response, model_routes, monitoring_routes
+from streamdp.http.responses import json_response
+from streamdp.http.routes import model_routes, monitoring_routes
 from streamdp.serving.status import ScorerStatus
 
 
@@ -34,34 +35,29 @@ class ScorerCollector(Collector):
             yield counter("scorer_outputs", "Outputs written, errors included.", status.outputs)
 
 
-def scorer_routes(status: ScorerStatus) -> Routes:
-    routes = model_routes(lambda: status.publication)
-
-    def predict(request: Request) -> Response:
+def scorer_routes(status: ScorerStatus) -> list[web.RouteDef]:
+    def count_request() -> None:
         status.requests += 1
-        return routes["POST", "/v1/predict"](request)
 
-    return {
-        **monitoring_routes(
+    async def summary(request: web.Request) -> web.Response:
+        publication, topic = status.publication, status.topic
+        model = publication.model if publication else None
+        return json_response(
+            {
+                "phase": "serving" if model else "starting",
+                "reason": status.source_trouble or (topic and (topic.reason or topic.waiting)),
+                "source": {"up": bool(model and not status.source_trouble)},
+                "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
+                "id": model and model.id,
+                "step": model and model.step,
+                "records": model and model.records,
+            }
+        )
+
+    return [
+        *monitoring_routes(
             ScorerCollector(status), lambda: status.clock.monotonic() - status.alive_at
         ),
-        **routes,
-        ("GET", "/v1/status"): lambda _: _status(status),
-        ("POST", "/v1/predict"): predict,
-    }
-
-
-def _status(status: ScorerStatus) -> Response:
-    publication, topic = status.publication, status.topic
-    model = publication.model if publication else None
-    return json_response(
-        {
-            "phase": "serving" if model else "starting",
-            "reason": status.source_trouble or (topic and (topic.reason or topic.waiting)),
-            "source": {"up": bool(model and not status.source_trouble)},
-            "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
-            "id": model and model.id,
-            "step": model and model.step,
-            "records": model and model.records,
-        }
-    )
+        *model_routes(lambda: status.publication, on_predict=count_request),
+        web.get("/v1/status", summary),
+    ]

@@ -8,12 +8,10 @@ from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.daemon.inputs import FileInput, check_input, check_scale_out
 from streamdp.daemon.loop import POLL_SECONDS, Stop
 from streamdp.errors import SettingsError
-from streamdp.http.base import serve
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.rejections import RejectionLog
-from streamdp.workers.monitoring import worker_routes
 from streamdp.workers.status import WorkerStatus
 from streamdp.workers.worker import Worker
 
@@ -33,6 +31,9 @@ def open_worker(settings: Settings) -> Iterator["WorkerJob"]:
     status = WorkerStatus(SYSTEM_CLOCK)
     with ExitStack() as stack:
         if listen := settings.service.listen:
+            from streamdp.http.server import serve  # aiohttp is slow to import
+            from streamdp.workers.monitoring import worker_routes
+
             log.info("serving %s", stack.enter_context(serve(listen, worker_routes(status))))
         yield WorkerJob(ModelSpec(settings), status, SYSTEM_CLOCK)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from aiohttp import web
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from streamdp.http.base import Request, Response, Routes, refusal
 from streamdp.http.metrics import counter, gauge, source_metrics
+from streamdp.http.responses import error_response, json_response
 from streamdp.http.routes import monitoring_routes
 from streamdp.workers.status import WorkerStatus
 
@@ -29,15 +30,16 @@ class WorkerCollector(Collector):
         yield counter("worker_waiting_seconds", text, status.waited_seconds)
 
 
-def worker_routes(status: WorkerStatus) -> Routes:
-    def ready(request: Request) -> Response:
+def worker_routes(status: WorkerStatus) -> list[web.RouteDef]:
+    async def ready(request: web.Request) -> web.Response:
         if status.assignments and status.health.up:
-            return Response(200, b'{"ready":true}\n')
-        return refusal(503, status.health.reason or "the worker has not joined its group yet")
+            return json_response({"ready": True})
+        reason = status.health.reason or "the worker has not joined its group yet"
+        return error_response(503, reason)
 
-    return {
-        **monitoring_routes(
+    return [
+        *monitoring_routes(
             WorkerCollector(status), lambda: status.clock.monotonic() - status.alive_at
         ),
-        ("GET", "/readyz"): ready,
-    }
+        web.get("/readyz", ready),
+    ]

@@ -6,12 +6,13 @@ import re
 from contextlib import contextmanager
 
 import pytest
+from aiohttp import web
 
 from benchmarks.growth import flags_for, numbers, write
 from benchmarks.processes import measure
 from streamdp.errors import OUT_OF_MEMORY
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.http.base import serve
+from streamdp.http.server import serve
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
 from tests.memory import allow_only, cap
@@ -87,8 +88,10 @@ def test_running_out_is_no_rejection_of_a_record():
 
 
 def test_a_request_that_runs_out_gets_json_and_one_line(caplog):
-    port = free_port()
-    routes = {("POST", "/"): lambda request: bytes(int(request.body))}
+    async def allocate(request):
+        return bytes(int(await request.read()))
+
+    port, routes = free_port(), [web.post("/", allocate)]
     with serve(str(port), routes), caplog.at_level(logging.DEBUG, "streamdp"):
         status, body, _ = http(port, "/", b"%d" % 2**62)
     assert status == 503 and "out of memory" in json.loads(body)["error"]

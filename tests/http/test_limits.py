@@ -1,50 +1,61 @@
-"""What the HTTP server does about odd, idle and stalled clients, in the daemon and in `serve`."""
+"""What the HTTP server does about odd, idle and stalled clients."""
 
+import gc
 import json
 import logging
-import re
 import socket
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPResponse
 from threading import Event
-from typing import NamedTuple
 
 import pytest
+from aiohttp import web
 
-from streamdp.http import connections
-from streamdp.http.base import MAX_CONNECTIONS, Response, serve
+from streamdp.http import connections, routes, server
+from streamdp.http.responses import json_response
+from streamdp.http.status import Publication
 from streamdp.limits import MAX_BODY_BYTES
-from tests.memory import allow_only, megabytes
-from tests.serving.models import model, publish
-from tests.support import free_port, http, running, wait_for
+from tests.serving.models import model
+from tests.support import free_port, http, wait_for
 
 RECORD = b'{"a": 1}'
+LARGEST = RECORD.ljust(MAX_BODY_BYTES)
+CHUNKED = b"POST /v1/predict HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
-class Server(NamedTuple):
-    port: int
-    pid: int
-    log: Path
+@pytest.fixture(autouse=True)
+def check_for_stalls_often(monkeypatch):
+    monkeypatch.setattr(server, "_STALL_CHECK_SECONDS", 0.01)
 
 
-@pytest.fixture(scope="module", params=["run", "serve"])
-def server(request, tmp_path_factory):
-    port, folder = free_port(), tmp_path_factory.mktemp("limits")
-    (folder / "a.toml").write_text('[features]\na = "number"\n')
-    flags = {
-        "run": ["--epsilon", 1, "--label", "y", "--config", folder / "a.toml"],
-        "serve": ["--model", publish(folder / "model.json", model(1))],
-    }[request.param]
-    with (
-        (folder / "log").open("wb") as log,
-        running(request.param, *flags, "--listen", port, stderr=log) as process,
-    ):
-        wait_for(lambda: http(port, "/readyz")[0] == 200)
-        allow_only(process.pid, 150)
-        yield Server(port, process.pid, folder / "log")
-    assert not re.search("a bug|out of memory", (folder / "log").read_text())
+@contextmanager
+def serving(document=None):
+    port, publication = free_port(), Publication(document or model(1), 0)
+    with server.serve(str(port), routes.model_routes(lambda: publication)):
+        yield port
+
+
+@pytest.fixture
+def port(caplog):
+    caplog.set_level(logging.INFO)
+    with serving() as port:
+        yield port
+    assert not [each for each in caplog.get_records("call") if each.levelno >= logging.ERROR]
+
+
+@contextmanager
+def peak_under(megabytes):
+    """With the garbage collector off, so that a body that is held in a cycle counts."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] >> 20 < megabytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def client(port):
@@ -65,122 +76,202 @@ def head(length, more=b""):
     return b"POST /v1/predict HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n%s\r\n" % (length, more)
 
 
-def test_a_record_in_an_array_is_read_as_it_is_alone(server):
+def test_a_record_in_an_array_is_read_as_it_is_alone(port):
     texts = [b'{"a": NaN}', b'{"a": -Infinity}', b'{"a": 1e999}', b'{"a": "\xff"}', RECORD]
-    alone = [json.loads(http(server.port, "/v1/predict", text)[1]) for text in texts]
+    alone = [json.loads(http(port, "/v1/predict", text)[1]) for text in texts]
     assert ["error" in answer for answer in alone] == [False, False, False, True, False]
     for count in 1, 5:
-        status, body, _ = http(server.port, "/v1/predict", b"[%s]" % b",".join(texts[:count]))
+        status, body, _ = http(port, "/v1/predict", b"[%s]" % b",".join(texts[:count]))
         assert status == 200
         for answer, expected in zip(json.loads(body), alone[:count], strict=True):
             assert answer.keys() == expected.keys()
             assert answer.get("probabilities") == pytest.approx(expected.get("probabilities"))
 
 
-def test_every_method_gets_json(server):
-    with client(server.port) as connection:
-        for method in "OPTIONS", "TRACE", "PUT":
+def test_a_wrong_method_or_path_gets_json(port):
+    with client(port) as connection:
+        for method in "GET", "OPTIONS", "TRACE", "PUT":
             status, body, headers = ask(connection, method, body=None)
-            assert (status, json.loads(body), headers["Allow"]) == (
-                405,
-                {"error": "use POST"},
-                "POST",
-            )
-        assert json.loads(ask(connection, "OPTIONS", "*", None)[1])["error"].startswith("no such")
+            assert (status, body, headers["Allow"]) == (405, b'{"error":"use POST"}\n', "POST")
+        assert json.loads(ask(connection, path="/readyz")[1]) == {"error": "use GET or HEAD"}
+        for path in "*", "/nothing":
+            status, body, _ = ask(connection, "OPTIONS", path, None)
+            assert status == 404 and json.loads(body)["error"].endswith("/v1/model, /v1/predict")
+
+
+@pytest.mark.parametrize("padding", [0, 200_000])
+def test_head_tells_the_length_of_what_get_sends(padding):
+    document = model(1) + b" " * padding
+    with serving(document) as port, client(port) as connection:
         _, body, headers = ask(connection, "HEAD", "/v1/model", None)
-        whole = ask(connection, "GET", "/v1/model?any", None)[1]
-        assert (body, int(headers["Content-Length"])) == (b"", len(whole))
-        assert ask(connection, body=iter([RECORD]))[0] == 411
+        assert (body, int(headers["Content-Length"])) == (b"", len(document) + 1)
+        _, body, sent = ask(connection, "GET", "/v1/model?any", None)
+        assert (body, sent["ETag"]) == (document + b"\n", headers["ETag"])
+        assert (sent["Content-Type"], sent["Server"]) == ("application/json", "streamdp")
 
 
-def test_the_habits_of_curl_and_java_are_met(server):
-    with connect(server.port) as curl:
+def test_bad_bodies_are_refused(port):
+    for body in b"", b"{", b"[" * 100_000, b"\xff":
+        assert http(port, "/v1/predict", body)[0] == 400
+    for body, cause in (LARGEST + b" ", b"4,194,304"), (b"[%s1]" % (b"1," * 10_000), b"10,000"):
+        status, text, _ = http(port, "/v1/predict", body)
+        assert status == 413 and cause in text
+
+
+def test_a_chunked_body_is_scored_within_the_same_limit(port):
+    with client(port) as connection:
+        expected = ask(connection)[:2]
+        for chunks in [RECORD[:3], RECORD[3:]], [LARGEST]:
+            assert ask(connection, body=iter(chunks))[:2] == expected
+        assert ask(connection, body=iter([LARGEST, b" "]))[0] == 413
+
+
+def test_the_habits_of_curl_and_java_are_met(port):
+    with connect(port) as curl:
         curl.sendall(head(len(RECORD), b"Expect: 100-continue\r\n"))
         assert curl.recv(4096) == b"HTTP/1.1 100 Continue\r\n\r\n"
         curl.sendall(RECORD)
         assert curl.recv(4096).startswith(b"HTTP/1.1 200")
-    with client(server.port) as java:
+    with client(port) as java:
         offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AA"}
         assert [ask(java, headers=offer)[0] for _ in range(2)] == [200, 200]
 
 
-def test_a_broken_request_is_not_logged(server):
-    for text in b"secret\r\n\r\n", b"GET / HTTP/1.1\r\nsecret header\r\n\r\n", head(9) + b"secret":
-        with connect(server.port) as sender:
+def test_a_broken_request_is_not_logged(port, caplog):
+    bad_heads = b"secret\r\n\r\n", b"GET / HTTP/1.1\r\nsecret header\r\n\r\n"
+    for text in *bad_heads, head(9) + b"secret", CHUNKED + b"secret\r\n":
+        with connect(port) as sender:
             sender.sendall(text)
             sender.shutdown(socket.SHUT_WR)
             sender.recv(4096)
-    assert http(server.port, "/livez")[0] == 200
-    assert "secret" not in server.log.read_text()
+    assert http(port, "/readyz")[0] == 200
+    assert "secret" not in caplog.text
 
 
-def test_idle_connections_go_before_busy_ones(server):
+def test_idle_connections_go_before_busy_ones(port, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 20)
+    monkeypatch.setattr(connections, "STALLED_SECONDS", 600)
     with ExitStack() as stack:
-        uploading = stack.enter_context(connect(server.port))
+        uploading = stack.enter_context(connect(port))
         uploading.sendall(head(len(RECORD)) + RECORD[:3])
-        busy = stack.enter_context(client(server.port))
+        busy = stack.enter_context(client(port))
         idle = []
         for _ in range(6):
             assert ask(busy)[0] == 200
-            idle += [stack.enter_context(connect(server.port)) for _ in range(MAX_CONNECTIONS // 5)]
-        assert http(server.port, "/livez")[0] == 200
-        idle[0].settimeout(connections.STALLED_SECONDS / 2)
+            idle += [stack.enter_context(connect(port)) for _ in range(4)]
         assert idle[0].recv(1) == b""
         uploading.sendall(RECORD[3:])
         assert uploading.recv(4096).startswith(b"HTTP/1.1 200") and ask(busy)[0] == 200
 
 
-@pytest.mark.slow
-def test_stalled_uploads_share_one_bound_and_lock_nobody_out(server):
-    before, padded = megabytes(server.pid, "VmHWM"), RECORD.ljust(MAX_BODY_BYTES)
-    stalled = head(MAX_BODY_BYTES) + padded[:-1]
-    with ExitStack() as stack, ThreadPoolExecutor(64) as pool:
-        uploads = [stack.enter_context(connect(server.port)) for _ in range(64)]
-        sending = [pool.submit(upload.sendall, stalled) for upload in uploads]
-        assert http(server.port, "/v1/predict", RECORD)[0] == 200
-        with client(server.port) as patient:
-            assert ask(patient, body=padded)[0] == 200
-        for sent in sending:
-            with suppress(ConnectionError):
-                sent.result()
-    assert megabytes(server.pid, "VmHWM") - before < 100  # of the 256 that were sent
+def test_a_server_full_of_stalled_clients_admits_another(port, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 20)
+    with ExitStack() as stack:
+        for _ in range(30):
+            stack.enter_context(connect(port)).sendall(head(99) + b"{")
+        assert http(port, "/readyz")[0] == 200
 
 
-def test_more_large_bodies_than_there_is_room_for_all_get_their_turn(server):
-    body = RECORD.ljust(1 << 20)
-    with ThreadPoolExecutor(24) as pool:
-        statuses = pool.map(lambda _: http(server.port, "/v1/predict", body)[0], range(24))
-        assert list(statuses) == [200] * 24
+def test_a_client_that_stalls_is_dropped_and_one_that_was_answered_may_rest(port, monkeypatch):
+    with client(port) as resting:
+        assert ask(resting)[0] == 200
+        with connect(port) as silent, connect(port) as stalled:
+            stalled.sendall(head(5))
+            assert http(port, "/readyz")[0] == 200
+            with monkeypatch.context() as patch:
+                patch.setattr(connections, "STALLED_SECONDS", 0.05)
+                assert silent.recv(1) == stalled.recv(1) == b""
+        assert ask(resting)[0] == 200
 
 
-def test_a_client_that_stalls_is_dropped(monkeypatch):
-    monkeypatch.setattr(connections, "STALLED_SECONDS", 0.1)
-    port = free_port()
-    with serve(str(port), {}), connect(port) as silent, connect(port) as stalled:
-        stalled.sendall(head(5))
-        assert silent.recv(1) == stalled.recv(1) == b""
+def test_a_client_that_rests_too_long_is_dropped(monkeypatch):
+    monkeypatch.setattr(server, "KEEP_ALIVE_SECONDS", 0.5)
+    with serving() as port, connect(port) as resting:
+        resting.sendall(head(len(RECORD)) + RECORD)
+        assert resting.makefile("rb").read().startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(
+    "start", [head(MAX_BODY_BYTES), CHUNKED + b"%x\r\n" % MAX_BODY_BYTES], ids=["sized", "chunked"]
+)
+def test_stalled_uploads_share_one_bound_and_lock_nobody_out(port, monkeypatch, start):
+    monkeypatch.setattr(connections, "STALLED_SLOT_SECONDS", 0.05)
+    monkeypatch.setattr(connections, "STALLED_SECONDS", 600)
+    incomplete = LARGEST[:-1]
+
+    def upload(sender):
+        with suppress(ConnectionError):
+            sender.sendall(incomplete)
+
+    with peak_under(80), ExitStack() as stack, ThreadPoolExecutor(32) as pool:  # 128 are sent
+        for _ in range(32):
+            sender = stack.enter_context(connect(port))
+            sender.sendall(start)
+            pool.submit(upload, sender)
+        for body in RECORD, LARGEST:
+            assert http(port, "/v1/predict", body)[0] == 200
+
+
+def test_an_idle_connection_keeps_no_body(port):
+    with peak_under(30), ExitStack() as stack:  # 64 are sent
+        for _ in range(16):
+            assert ask(stack.enter_context(client(port)), body=LARGEST)[0] == 200
+
+
+def test_slow_readers_share_one_copy_of_a_model():
+    with serving(model(1).ljust(16 << 20)) as port, peak_under(40), ExitStack() as stack:
+        for _ in range(8):
+            reader = stack.enter_context(connect(port))
+            reader.sendall(b"GET /v1/model HTTP/1.1\r\nHost: h\r\n\r\n")
+            assert reader.recv(12) == b"HTTP/1.1 200"
+
+
+def test_large_bodies_wait_for_a_slot_and_too_many_are_refused(monkeypatch):
+    monkeypatch.setattr(connections, "MAX_WAITING_BODIES", 2)
+    monkeypatch.setattr(connections, "STALLED_SLOT_SECONDS", 600)
+    body = RECORD.ljust(connections.SMALL_BODY_BYTES + 1)
+    with serving() as port, ExitStack() as stack:
+        senders = [stack.enter_context(connect(port)) for _ in range(connections.BODY_SLOTS + 2)]
+        for sender in senders:
+            sender.sendall(head(len(body)))
+        assert http(port, "/v1/predict", RECORD)[0] == 200
+        status, _, headers = http(port, "/v1/predict", body)
+        assert (status, headers["Retry-After"]) == (503, "1")
+        for sender in senders:
+            sender.sendall(body)
+        assert {sender.recv(12) for sender in senders} == {b"HTTP/1.1 200"}
 
 
 def test_a_failing_route_gives_json_and_logs_no_value(caplog):
+    async def fail(request):
+        return float(await request.read())
+
     port = free_port()
-    routes = {("POST", "/"): lambda request: float(request.body)}
-    with serve(str(port), routes), caplog.at_level(logging.DEBUG):
+    with server.serve(str(port), [web.post("/", fail)]), caplog.at_level(logging.DEBUG):
         status, body, _ = http(port, "/", b"secret")
     assert status == 500 and "error" in json.loads(body)
     assert "ValueError" in caplog.text and "secret" not in caplog.text + body.decode()
 
 
-def test_a_slow_large_request_holds_up_no_probe_and_is_answered_at_a_stop():
-    port, began, may_end = free_port(), Event(), Event()
+def test_slow_scoring_is_no_stall_holds_up_no_probe_and_is_answered_at_a_stop(monkeypatch):
+    began, may_end = Event(), Event()
 
-    def slow(request):
+    def slow(publication, body):
         began.set()
-        return Response(200 if may_end.wait(30) else 500, b"{}")
+        return json_response({}, 200 if may_end.wait(30) else 500)
 
-    routes = {("POST", "/"): slow, ("GET", "/livez"): lambda _: Response(200, b"{}")}
-    with ThreadPoolExecutor(2) as pool:
-        with serve(str(port), routes):
-            asked = pool.submit(http, port, "/", b" " * 100_000)
-            assert began.wait(30) and http(port, "/livez")[0] == 200
-            pool.submit(lambda: wait_for(lambda: http(port, "/livez")[0] == 0) and may_end.set())
-        assert asked.result()[0] == 200
+    monkeypatch.setattr(routes, "_score", slow)
+    monkeypatch.setattr(server, "_SHUTDOWN_SECONDS", 30)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack, serving() as port:
+        sender = stack.enter_context(connect(port))
+        sender.sendall(head(100_000) + b" " * 100_000)
+        assert began.wait(30) and http(port, "/readyz")[0] == 200
+        monkeypatch.setattr(connections, "STALLED_SECONDS", 0.05)
+        with connect(port) as silent:
+            assert silent.recv(1) == b""
+        monkeypatch.setattr(connections, "STALLED_SECONDS", 600)
+        pool.submit(lambda: wait_for(lambda: http(port, "/readyz")[0] == 0) and may_end.set())
+        response = stack.enter_context(HTTPResponse(sender))
+        answered = pool.submit(response.begin)
+    answered.result()
+    assert (response.status, response.headers["Connection"]) == (200, "close")

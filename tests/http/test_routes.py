@@ -1,13 +1,12 @@
+"""The routes of a real daemon, whose records hold values that must never show."""
+
 import json
-import socket
 import subprocess
-from contextlib import ExitStack
+import sys
 
 import pytest
 
 from streamdp import Model
-from streamdp.http.base import MAX_CONNECTIONS
-from streamdp.limits import MAX_BODY_BYTES
 from tests.support import free_port, http, jsonl, running, served_model, sphere, streamdp, wait_for
 
 SECRETS = ["Jane Roe 1984", "dx_rare_77", "987654.321", "secret label"]
@@ -38,16 +37,16 @@ def test_the_model_is_served_with_an_etag(daemon):
     port, folder = daemon
     status, body, headers = http(port, "/v1/model")
     assert status == 200 and body == (folder / "state" / "model.json").read_bytes()
-    assert http(port, "/v1/model", headers={"If-None-Match": headers["ETag"]})[:2] == (304, b"")
+    for known in headers["ETag"], f'"old", W/{headers["ETag"]}', "*":
+        assert http(port, "/v1/model", headers={"If-None-Match": known})[:2] == (304, b"")
     assert http(port, "/v1/model", headers={"If-None-Match": '"old"'})[0] == 200
 
 
-def test_status_probes_and_wrong_routes(daemon):
+def test_status_and_probes(daemon):
     port, _ = daemon
     status = json.loads(http(port, "/v1/status")[1])
     assert (status["records"], status["source"]["up"], status["reason"]) == (12_001, True, None)
-    paths = ["/livez", "/readyz", "/nothing", "/v1/predict"]
-    assert [http(port, path)[0] for path in paths] == [200, 200, 404, 405]
+    assert [http(port, path)[0] for path in ("/livez", "/readyz")] == [200, 200]
 
 
 def test_predictions_match_the_python_model_and_teach_nothing(daemon):
@@ -62,23 +61,6 @@ def test_predictions_match_the_python_model_and_teach_nothing(daemon):
     many = json.loads(http(port, "/v1/predict", json.dumps([record, 7]).encode())[1])
     assert many[0] == answer and "error" in many[1]
     assert http(port, "/v1/model")[1] == before
-
-
-def test_bad_bodies_are_refused(daemon):
-    port, _ = daemon
-    for body in b"", b"{", b"[" * 100_000, b"\xff":
-        assert http(port, "/v1/predict", body)[0] == 400
-    status, text, _ = http(port, "/v1/predict", b" " * (MAX_BODY_BYTES + 1))
-    assert status == 413 and b"limit" in text
-
-
-def test_stalled_clients_hold_up_nothing(daemon):
-    port, _ = daemon
-    with ExitStack() as stack:
-        for _ in range(MAX_CONNECTIONS + 20):
-            client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-            client.sendall(b"POST /v1/predict HTTP/1.1\r\nContent-Length: 99\r\n\r\n{")
-        assert http(port, "/livez")[0] == 200
 
 
 def test_metrics_are_clean_and_the_same_when_scraped_twice(daemon, program):
@@ -110,3 +92,10 @@ def test_no_file_log_or_response_holds_a_planted_value(daemon):
     outputs += [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
     assert b"rejected record 5 (line 5)" in (folder / "log").read_bytes()
     assert not [secret for secret in SECRETS for output in outputs if secret.encode() in output]
+
+
+def test_no_command_imports_aiohttp_before_it_listens():
+    modules = ["daemon.job", "workers.job", "serving.job", "check.dry_run"]
+    code = "".join(f"import streamdp.{name}; " for name in modules)
+    code += "import sys; print('aiohttp' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

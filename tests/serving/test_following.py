@@ -2,18 +2,26 @@
 
 import base64
 import json
+import logging
 import os
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from streamdp.config import read_toml
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
+from streamdp.http import server
+from streamdp.http.routes import model_routes
+from streamdp.http.status import Publication
+from streamdp.serving import job, model_source
 from streamdp.serving.checks import scorer_settings
 from streamdp.serving.model_source import fetch_document, open_source
+from tests.kafka.pipeline import Daemon
 from tests.serving.models import (
     THREE_CLASSES,
     Load,
@@ -25,15 +33,38 @@ from tests.serving.models import (
     reach_step,
     records,
 )
-from tests.support import free_port, http, jsonl, running, served_model, sphere, streamdp, wait_for
+from tests.support import free_port, http, streamdp, wait_for
 
 BAD_MODELS = [b"", model(9)[:500], model(9, format=99), model(9, classes=["only"]), b"\xff[]"]
 
 
-@pytest.mark.slow
-def test_a_file_is_followed_forth_and_back_and_a_bad_one_changes_nothing(serve, tmp_path):
+class Scorer(Daemon):
+    """Runs on a thread of the test's own process."""
+
+    def __init__(self, source, stack):
+        self.port = free_port()
+        settings = settings_of(model=str(source), listen=str(self.port))
+        scorer = stack.enter_context(job.open_scorer(*settings))
+        self._running = stack.enter_context(ThreadPoolExecutor(1)).submit(scorer.run)
+        stack.callback(self._running.result)
+        stack.callback(scorer.request_stop)
+
+    def until(self, condition):
+        wait_for(lambda: self._running.done() or condition())
+        assert not self._running.done()
+
+
+@pytest.fixture
+def follow(monkeypatch, caplog):
+    monkeypatch.setattr(job, "_MODEL_POLL_SECONDS", 0.01)
+    caplog.set_level(logging.INFO, "streamdp")
+    with ExitStack() as stack:
+        yield lambda source: Scorer(source, stack)
+
+
+def test_a_file_is_followed_forth_and_back_and_a_bad_one_changes_nothing(follow, tmp_path, caplog):
     path, some = publish(tmp_path / "model.json", model(5)), records(300)
-    scorer = serve("--model", path)
+    scorer = follow(path)
     reach_step(scorer, 5)
     with Load(scorer.port, some) as load:
         for count, bad in enumerate(BAD_MODELS, 1):
@@ -51,15 +82,14 @@ def test_a_file_is_followed_forth_and_back_and_a_bad_one_changes_nothing(serve, 
     expected = {step: predicted(tmp_path, model(step), some) for step in (5, 7, 2)}
     for place, answer in load.answers:
         assert_agrees(answer, expected[answer["model"]["step"]][place])
-    assert "keeping the last good one" in scorer.log
-    scorer.stop()
+    assert "keeping the last good one" in caplog.text
 
 
-def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(serve, tmp_path, program):
+def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(follow, tmp_path, program):
     path = publish(tmp_path / "model.json", model(1, id='a"\nb'))
     os.utime(path, (time.time() - 7200,) * 2)
-    first = serve("--model", path)
-    second = serve("--model", f"http://127.0.0.1:{first.port}")
+    first = follow(path)
+    second = follow(f"http://127.0.0.1:{first.port}")
     for scorer, record in (first, {"a": 1}), (second, "unreadable"):
         reach_step(scorer, 1)
         assert 7200 <= scorer.metric("model_age_seconds") < 7400
@@ -72,23 +102,26 @@ def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(serve, tmp_pa
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
-@pytest.mark.slow
-def test_a_daemon_is_awaited_followed_and_outlived(serve):
-    port = free_port()
-    scorer = serve("--model", f"http://user:hunter2@127.0.0.1:{port}?token=hunter2")
-    scorer.until(lambda: "waiting" in scorer.log)
+def test_a_url_is_awaited_followed_and_outlived(follow, caplog):
+    port, published = free_port(), [None]
+    scorer = follow(f"http://user:hunter2@127.0.0.1:{port}?token=hunter2")
+    scorer.until(lambda: "waiting" in caplog.text)
     assert [http(scorer.port, path)[0] for path in ("/readyz", "/v1/model")] == [503, 503]
-    record = {"x0": 0.6, "x1": 0.5, "x2": 0.4}
-    with running("run", "--epsilon", 5, "--label", "y", "--listen", port) as daemon:
-        daemon.stdin.write(jsonl(sphere(5000)))
-        wait_for(lambda: served_model(port).get("step"))
-        scorer.until(lambda: scorer.model() == served_model(port))
+    assert http(scorer.port, "/v1/predict", b"{}")[0] == 503
+    with server.serve(str(port), model_routes(lambda: published[-1])):
+        scorer.until(lambda: "until it has a model" in scorer.status()["reason"])
+        for step in 1, 2:
+            published.append(Publication(model(step), 0))
+            reach_step(scorer, step)
+        source = open_source(f"http://127.0.0.1:{port}")
+        assert source.changed().text == model(2) and source.changed() is None
     scorer.until(lambda: not scorer.status()["source"]["up"])
-    assert ask(scorer, record)["model"]["step"] > 0
-    assert "hunter2" not in scorer.log + json.dumps(scorer.status())
+    assert ask(scorer, {"a": 1})["model"]["step"] == 2
+    assert scorer.metric("scorer_requests_total") == 2
+    assert "hunter2" not in caplog.text + json.dumps(scorer.status())
 
 
-def test_a_login_is_sent_to_its_own_url_alone_and_is_never_shown():
+def test_a_login_is_sent_to_its_own_url_alone_and_is_never_shown(monkeypatch):
     logins = []
 
     class Proxy(BaseHTTPRequestHandler):
@@ -104,16 +137,19 @@ def test_a_login_is_sent_to_its_own_url_alone_and_is_never_shown():
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://me:hunter%402@127.0.0.1:{server.server_port}"
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://me:hunter%402@127.0.0.1:{proxy.server_port}"
         assert fetch_document(url).step == 3
         assert logins == ["Basic " + base64.b64encode(b"me:hunter@2").decode(), None]
         for path, cause in ("/denied", "401"), ("/short", "cut short"), ("/page", "not a streamdp"):
             with pytest.raises(StreamdpError, match=cause) as failure:
                 fetch_document(url + path)
             assert "hunter" not in str(failure.value)
-        server.shutdown()
+        monkeypatch.setattr(model_source, "MAX_DOCUMENT_BYTES", len(model(3)) - 1)
+        with pytest.raises(StreamdpError, match="longer than"):
+            fetch_document(url)
+        proxy.shutdown()
     for url in "ftp://me:hunter2@127.0.0.1/m", "http://me:hunter/2@127.0.0.1", "http://me:1/2@x":
         with pytest.raises(SettingsError, match=r"^the model's URL must look like [^@]*$"):
             open_source(url)
