@@ -64,7 +64,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def waits_for_server(self) -> bool:
-        """For a slot, or for the answer to a request that has arrived whole."""
+        """Whether it waits for a slot, or for the answer to a request that has arrived whole."""
         if self in self._connections.waiting:
             return True
         has_arrived = self.request is not None and self.request.content.is_eof()
@@ -76,7 +76,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def eviction_rank(self) -> float:
-        """The highest goes first. A busy client, and less so a proven one, gets some credit."""
+        """The highest goes first: seconds idle, less some for a current or an earlier request."""
         return self.idle_seconds - (5 if self.is_busy else 2 if self.was_answered else 0)
 
     @property
@@ -109,10 +109,11 @@ class Connection(asyncio.Protocol):
         response.headers["Server"] = "streamdp"
         if self._connections.is_draining:
             response.force_close()
-        await response.prepare(request)
-        for start in range(0, len(body), _PIECE_BYTES):
-            await response.write(body[start : start + _PIECE_BYTES])
-        await response.write_eof()
+        if body or self._slot_taken_at is not None:  # a slot is held until the answer is out
+            await response.prepare(request)
+            for start in range(0, len(body), _PIECE_BYTES):
+                await response.write(body[start : start + _PIECE_BYTES])
+            await response.write_eof()
         return response
 
 
@@ -138,7 +139,7 @@ class Connections:
         self.open.pop(connection.transport).transport.abort()
 
     async def drain(self) -> None:
-        """Answers with `Connection: close` until all are quiet: aiohttp's stop reads no more."""
+        """Lets active clients finish, since aiohttp reads nothing once its shutdown begins."""
         self.is_draining = True
         while any(each.idle_seconds < _DRAINED_SECONDS for each in self.open.values()):
             await asyncio.sleep(_DRAINED_SECONDS)
