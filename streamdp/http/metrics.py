@@ -12,21 +12,23 @@ from streamdp.schema.quality import Estimate, Quality
 from streamdp.sources.base import Health
 
 PHASES = ("starting", "discovering", "learning", "paused")
-LIFETIME = {
+LIFETIME_METRICS = {
     "period_seconds": "The length of a period.",
     "periods": "Periods in which records were read.",
     "lifetime_epsilon": "The epsilon of all periods so far.",
     "lifetime_delta": "The delta of all periods so far.",
     "lifetime_epsilon_limit": "Learning stops before the lifetime epsilon passes this.",
 }
-QUALITY = {
+# For each estimate in the model document: its metric's name, and its help text.
+ESTIMATES = {
     "accuracy": ("accuracy_ratio", "share of usable records predicted rightly before learning"),
     "log_loss": ("log_loss", "mean log loss in nats, capped for each record"),
     "rejected": ("rejected_ratio", "share of records that were rejected"),
     "clipped": ("clipped_ratio", "share of usable records whose gradient reached the clip"),
     "unknown_fields": ("unknown_fields_ratio", "share of usable records with an unknown field"),
 }
-OF_SCORES = {
+# The same, for the estimates that come from the histogram of scores.
+SCORE_ESTIMATES = {
     "auc": ("auc", "chance that a positive record scores higher than a negative one"),
     "positive_ratio": ("positive_ratio", "share of usable records that are positive"),
     "predicted_ratio": ("predicted_ratio", "mean probability of the positive class"),
@@ -42,7 +44,8 @@ def counter(name: str, text: str, value: float) -> Metric:
     return CounterMetricFamily(f"streamdp_{name}", text, value)
 
 
-def gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+def gauge_by(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    """A gauge with one series for each value of `label`."""
     family = GaugeMetricFamily(f"streamdp_{name}", text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
@@ -51,7 +54,7 @@ def gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Met
 
 def source_metrics(health: Health) -> Iterator[Metric]:
     yield gauge("source_up", "1 while the source can be read.", health.up)
-    yield gauges("source_lag_records", "Records not yet read.", "stream", dict(health.lag))
+    yield gauge_by("source_lag_records", "Records not yet read.", "stream", dict(health.lag))
     yield counter("skipped_records", "Offsets passed over unread.", health.skipped)
 
 
@@ -66,7 +69,8 @@ class DaemonCollector(Collector):
         yield gauge("privacy_epsilon", f"The fixed epsilon of {scope}.", plan.epsilon)
         yield gauge("privacy_delta", f"The fixed delta of {scope}.", plan.delta)
         yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
-        yield gauges("phase", "1 for the current phase.", "phase", {p: p == phase for p in PHASES})
+        phases = {each: each == phase for each in PHASES}
+        yield gauge_by("phase", "1 for the current phase.", "phase", phases)
         yield from source_metrics(status.health)
         failing = status.model_topic_outage() is not None
         yield gauge("model_topic_failing", "1 while models cannot reach their topic.", failing)
@@ -87,7 +91,7 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
     yield counter("updates", "The step of the published model.", document.step)
     yield counter("lost_records", "Offsets that workers claimed and never sent.", document.lost)
     yield gauge("batch_size_records", "Records in a full batch.", document.training.batch_size)
-    for key, text in LIFETIME.items():
+    for key, text in LIFETIME_METRICS.items():
         if (value := getattr(document.privacy, key)) is not None:
             yield gauge(f"privacy_{key}", text, value)
     if document.quality is not None:
@@ -97,8 +101,8 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
 def _quality_metrics(quality: Quality) -> Iterator[Metric]:
     yield gauge("quality_window_records", "Records behind the noised metrics.", quality.records)
     noise = {}
-    named = {QUALITY[key]: each for key, each in quality.estimates.items() if key in QUALITY}
-    named |= {words: each for key, words in OF_SCORES.items() if (each := getattr(quality, key))}
+    named = {ESTIMATES[key]: each for key, each in quality.estimates.items() if key in ESTIMATES}
+    named |= {name: e for key, name in SCORE_ESTIMATES.items() if (e := getattr(quality, key))}
     for (name, text), estimate in named.items():
         noise[name] = estimate.std
         yield gauge(name, f"Noised, over recent records: {text}.", estimate.value)
@@ -106,8 +110,8 @@ def _quality_metrics(quality: Quality) -> Iterator[Metric]:
         noise["field_deviation_ratio"] = max(estimate.std for estimate in deviation.values())
         text = "Noised, over recent records: how far a number lies from its centre, from 0 to 1."
         values = {name: estimate.value for name, estimate in deviation.items()}
-        yield gauges("field_deviation_ratio", text, "field", values)
-    yield gauges("noise_stddev", "Standard deviation of a metric's noise.", "metric", noise)
+        yield gauge_by("field_deviation_ratio", text, "field", values)
+    yield gauge_by("noise_stddev", "Standard deviation of a metric's noise.", "metric", noise)
     if quality.scored_records:
         yield gauge("scored_window_records", "Records behind the AUC.", quality.scored_records)
         yield from _threshold_metrics(quality)
@@ -135,7 +139,7 @@ def _threshold_metrics(quality: Quality) -> Iterator[Metric]:
     )
     for (name, text), curve in curves.items():
         values = {f"{threshold:g}": estimate.value for threshold, estimate in curve.items()}
-        yield gauges(name, f"Noised, over recent records: {text}.", "threshold", values)
+        yield gauge_by(name, f"Noised, over recent records: {text}.", "threshold", values)
         for threshold, estimate in curve.items():
             noise.add_metric([name, f"{threshold:g}"], estimate.std)
     yield noise

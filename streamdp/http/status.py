@@ -1,4 +1,4 @@
-"""What the HTTP threads may see: the exposed model, and facts that no record's content affects."""
+"""What the routes may read: the published model, and facts that no record's content affects."""
 
 import hashlib
 from collections.abc import Callable
@@ -16,11 +16,13 @@ from streamdp.sources.base import Health
 
 @dataclass(frozen=True)
 class Publication:
+    """A published model document. What the routes need of it is worked out on first use."""
+
     document: bytes
-    updated_at: float
+    updated_at: float  # in Unix time
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     reading: InputSettings | None = None
-    warned: set[str] | None = None
+    warned: set[str] | None = None  # shared by a scorer's models, so that no warning repeats
 
     @cached_property
     def model(self) -> Document:
@@ -42,16 +44,18 @@ class Publication:
 
 @dataclass
 class DaemonStatus:
+    """The daemon's loop writes it, and the HTTP thread reads it."""
+
     spec: ModelSpec
     publication: Publication | None = None
     health: Health = field(default_factory=Health)
-    paused: str | None = None
+    paused: str | None = None  # why the loop waits, when the source itself is up
     halted: str | None = None  # why records are read and not learned from
     model_topic_outage: Callable[[], str | None] = lambda: None
     publications: int = 0
     publishing_seconds: float = 0.0
     clock: Clock = SYSTEM_CLOCK
-    alive_at: float = field(init=False)  # when the loop last came round
+    alive_at: float = field(init=False)  # when the loop last ran, for /livez
 
     def __post_init__(self) -> None:
         self.note_alive()

@@ -8,14 +8,14 @@ from streamdp.settings import ScoringSettings, Settings
 
 
 def scorer_settings(tables: Tables, **flags: Any) -> tuple[Settings, ScoringSettings]:
-    """The TOML file may be the learner's own."""
+    """Merges a TOML file's tables with the flags. That file may be the learner's own."""
     settings, scoring = make_scoring_settings(tables, **flags)
     _check_source(settings, scoring, both_flags=bool(flags["model"] and flags["model_topic"]))
     if scoring.output_topic:
         _check_topics(settings, scoring)
         learner, _ = make_scoring_settings(tables)
         if learner.privacy.epsilon is not None:
-            _check_apart_from(learner, settings, scoring)
+            _check_against_learner(learner, settings, scoring)
     elif flags["topics"] or flags["group"]:
         raise SettingsError(
             "--topic and --group are for scoring a topic: add --output-topic. To choose among "
@@ -51,21 +51,21 @@ def _check_topics(settings: Settings, scoring: ScoringSettings) -> None:
     if kafka.model_topic in kafka.topics:
         raise SettingsError("--model-topic must name a topic that holds no records")
     if kafka.group == scoring.model_group:
-        raise _learners_group()
+        raise _shared_group_error()
     if reading.format == "reports":
         raise SettingsError("reports are noisy gradients, and cannot be scored")
     if reading.encoding:
         raise SettingsError("--encoding is for files: text in Kafka is UTF-8")
 
 
-def _check_apart_from(learner: Settings, settings: Settings, scoring: ScoringSettings) -> None:
+def _check_against_learner(learner: Settings, settings: Settings, scoring: ScoringSettings) -> None:
     if settings.kafka.group == learner.kafka.group:
-        raise _learners_group()
+        raise _shared_group_error()
     if scoring.output_topic in learner.kafka.topics:
         raise SettingsError("--output-topic names a topic that the learner reads")
 
 
-def _learners_group() -> PrivacyError:
+def _shared_group_error() -> PrivacyError:
     return PrivacyError(
         "these settings give the scorer the learner's group, whose offsets it would move. "
         "Give it a --group of its own"

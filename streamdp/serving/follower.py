@@ -1,17 +1,17 @@
-"""Takes up each new model of a source, and keeps the last good one."""
+"""Loads each new model that a source holds, and keeps the last good one when that fails."""
 
 import logging
 import math
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http.status import Publication
-from streamdp.serving.model_source import Fetched, ModelSource
+from streamdp.serving.model_source import FetchedModel, ModelSource
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import InputSettings, ScoringSettings
 
 log = logging.getLogger(__name__)
 
-_QUIET_SECONDS = 60
+_WARNING_GAP_SECONDS = 60  # between warnings, while a source keeps failing
 
 
 class Follower:
@@ -25,56 +25,56 @@ class Follower:
         self._source, self._status = source, status
         self._scoring, self._reading = scoring, reading
         self._warned: set[str] = set()
-        self._fault: str | None = None  # of the model that the source holds now
+        self._model_error: str | None = None  # why the source's current model is unusable
         self._logged: tuple[str | None, float] = None, -math.inf
 
-    def look(self) -> None:
-        """Until there is a model to keep, raises SettingsError for what waiting cannot cure."""
+    def poll(self) -> None:
+        """Checks the source once. A SettingsError is raised only while no model is in use."""
         try:
-            if fetched := self._source.changed():
-                self._take(fetched)
-            trouble = self._fault
+            if fetched := self._source.fetch_if_changed():
+                self._load(fetched)
+            problem = self._model_error
         except PrivacyError:
             raise
         except StreamdpError as error:
             if isinstance(error, SettingsError) and self._status.publication is None:
                 raise
-            trouble = str(error)
-        self._status.source_trouble = trouble
-        self._tell(trouble)
+            problem = str(error)
+        self._status.source_error = problem
+        self._log_change(problem)
 
-    def _take(self, fetched: Fetched) -> None:
+    def _load(self, fetched: FetchedModel) -> None:
         status, old = self._status, self._status.publication
-        self._fault = None
+        self._model_error = None
         if old and old.document == fetched.text:
             return
         published_at = min(fetched.published_at or math.inf, status.clock.time())
         new = Publication(fetched.text, published_at, self._scoring, self._reading, self._warned)
         try:
-            _try_out(new)
+            _check_usable(new)
         except SettingsError as error:
             status.bad_models += 1
-            self._fault = f"cannot use the model of {self._source.name}: {error}"
-            raise SettingsError(self._fault) from None
+            self._model_error = f"cannot use the model of {self._source.name}: {error}"
+            raise SettingsError(self._model_error) from None
         status.publication = new
         status.models += 1
         model = new.model
         if not old or old.model.id != model.id or old.model.step > model.step:
             log.info("using model %r at step %s", model.id, f"{model.step:,}")
 
-    def _tell(self, trouble: str | None) -> None:
+    def _log_change(self, problem: str | None) -> None:
         logged, at = self._logged
         now = self._status.clock.monotonic()
-        if trouble and trouble != logged and (not logged or now - at > _QUIET_SECONDS):
+        if problem and problem != logged and (not logged or now - at > _WARNING_GAP_SECONDS):
             outcome = "keeping the last good one" if self._status.publication else "waiting"
-            log.warning("%s; %s", trouble, outcome)
-            self._logged = trouble, now
-        elif logged and not trouble:
+            log.warning("%s; %s", problem, outcome)
+            self._logged = problem, now
+        elif logged and not problem:
             log.info("following %s", self._source.name)
             self._logged = None, now
 
 
-def _try_out(publication: Publication) -> None:
+def _check_usable(publication: Publication) -> None:
     try:
         publication.answerer.try_out()
     except (SettingsError, MemoryError):

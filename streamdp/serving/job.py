@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.kafka.background import Background
 from streamdp.serving.follower import Follower
-from streamdp.serving.model_source import FileModels, ModelSource, open_source
+from streamdp.serving.model_source import FileModelSource, ModelSource, open_source
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
 
@@ -33,14 +33,14 @@ def open_scorer(settings: Settings, scoring: ScoringSettings) -> Iterator["Score
 
 
 class ScorerJob:
-    """All that waits on the network has a thread, so that it holds up no request and no stop."""
+    """Polls the model and scores the topic on threads, so that neither delays a stop."""
 
     def __init__(self, settings: Settings, scoring: ScoringSettings, status: ScorerStatus) -> None:
         self._status, self._stopping = status, False
-        source = _open_models(settings, scoring)
+        source = _open_model_source(settings, scoring)
         self._follower = Follower(source, status, scoring, settings.input)
-        if isinstance(source, FileModels):
-            self._follower.look()  # so that the first request finds a model
+        if isinstance(source, FileModelSource):
+            self._follower.poll()  # so that the first request finds a model
         self._following = Background("models", self._follow, lambda: None)
         self._threads = [self._following]
         if scoring.output_topic:
@@ -66,13 +66,13 @@ class ScorerJob:
             log.info("%s outputs written", f"{self._status.outputs:,}")
 
     def _follow(self) -> None:
-        self._follower.look()
+        self._follower.poll()
         self._following.stopping.wait(_MODEL_POLL_SECONDS)
 
 
-def _open_models(settings: Settings, scoring: ScoringSettings) -> ModelSource:
+def _open_model_source(settings: Settings, scoring: ScoringSettings) -> ModelSource:
     if scoring.model:
         return open_source(scoring.model)
-    from streamdp.serving.topic_models import TopicModels
+    from streamdp.serving.topic_models import TopicModelSource
 
-    return TopicModels(settings.kafka, scoring)
+    return TopicModelSource(settings.kafka, scoring)

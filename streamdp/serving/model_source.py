@@ -15,7 +15,7 @@ from streamdp.scoring.predictor import last_document, parse_document
 TIMEOUT_SECONDS = 5
 
 
-class Fetched(NamedTuple):
+class FetchedModel(NamedTuple):
     text: bytes
     published_at: float | None  # in Unix time, if the source tells
 
@@ -23,41 +23,41 @@ class Fetched(NamedTuple):
 class ModelSource(Protocol):
     name: str
 
-    def changed(self) -> Fetched | None:
+    def fetch_if_changed(self) -> FetchedModel | None:
         """None if nothing is new. Raises SettingsError if waiting is unlikely to help."""
 
 
 def fetch_document(source: str) -> Document:
-    """Raises StreamdpError, whose text holds no password from a URL."""
-    fetched = open_source(source).changed()
+    """Reads a file or URL once. An error's text never holds the URL's password."""
+    fetched = open_source(source).fetch_if_changed()
     assert fetched is not None
     return parse_document(fetched.text)
 
 
 def open_source(source: str) -> ModelSource:
-    return UrlModels(source) if re.match(r"\w+://", source) else FileModels(source)
+    return UrlModelSource(source) if re.match(r"\w+://", source) else FileModelSource(source)
 
 
-class FileModels:
+class FileModelSource:
     def __init__(self, path: str) -> None:
         self.name = path
         self._version: tuple[int, ...] | None = None
 
-    def changed(self) -> Fetched | None:
+    def fetch_if_changed(self) -> FetchedModel | None:
         path = Path(self.name)
         try:
-            facts = path.stat()
-            version = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+            stat = path.stat()
+            version = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
             if version == self._version:
                 return None
             data = path.read_bytes()
         except OSError as error:
             raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
         self._version = version
-        return Fetched(last_document(data), facts.st_mtime)
+        return FetchedModel(last_document(data), stat.st_mtime)
 
 
-class UrlModels:
+class UrlModelSource:
     """Polls a URL, by ETag. One with no path stands for its /v1/model."""
 
     def __init__(self, url: str) -> None:
@@ -69,7 +69,7 @@ class UrlModels:
         self.name = endpoint.origin + self._endpoint.path  # the query may hold a secret
         self._etag: str | None = None
 
-    def changed(self) -> Fetched | None:
+    def fetch_if_changed(self) -> FetchedModel | None:
         try:
             reply = fetch(
                 self._endpoint,
@@ -88,7 +88,7 @@ class UrlModels:
             raise self._failure(reply.defect)
         self._etag = reply.headers["ETag"]
         modified = parsedate_tz(reply.headers["Last-Modified"])
-        return Fetched(last_document(reply.body), mktime_tz(modified) if modified else None)
+        return FetchedModel(last_document(reply.body), mktime_tz(modified) if modified else None)
 
     def _failure(self, why: str) -> StreamdpError:
         return StreamdpError(f"cannot fetch the model from {self.name}: {why}")

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import InfoMetricFamily
 from prometheus_client.registry import Collector
 
-from streamdp.http.metrics import counter, gauge, gauges
+from streamdp.http.metrics import counter, gauge, gauge_by
 from streamdp.http.responses import json_response
 from streamdp.http.routes import model_routes, monitoring_routes
 from streamdp.serving.status import ScorerStatus
@@ -20,7 +20,7 @@ class ScorerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status, publication = self._status, self._status.publication
         text = "1 while the model in use is the one that its source holds."
-        yield gauge("model_source_up", text, bool(publication and not status.source_trouble))
+        yield gauge("model_source_up", text, bool(publication and not status.source_error))
         yield counter("scorer_models", "Models taken up.", status.models)
         yield counter("scorer_bad_models", "Models that could not be used.", status.bad_models)
         yield counter("scorer_requests", "Requests to /v1/predict.", status.requests)
@@ -31,7 +31,8 @@ class ScorerCollector(Collector):
             yield InfoMetricFamily("streamdp_model", "The model in use.", {"id": model.id})
         if topic := status.topic:
             yield gauge("scorer_topic_up", "1 while the topic can be scored.", topic.up)
-            yield gauges("scorer_lag_records", "Records not yet scored.", "stream", dict(topic.lag))
+            lag = dict(topic.lag)
+            yield gauge_by("scorer_lag_records", "Records not yet scored.", "stream", lag)
             yield counter("scorer_outputs", "Outputs written, errors included.", status.outputs)
 
 
@@ -45,8 +46,8 @@ def scorer_routes(status: ScorerStatus) -> list[web.RouteDef]:
         return json_response(
             {
                 "phase": "serving" if model else "starting",
-                "reason": status.source_trouble or (topic and (topic.reason or topic.waiting)),
-                "source": {"up": bool(model and not status.source_trouble)},
+                "reason": status.source_error or (topic and (topic.reason or topic.waiting)),
+                "source": {"up": bool(model and not status.source_error)},
                 "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
                 "id": model and model.id,
                 "step": model and model.step,

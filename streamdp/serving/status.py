@@ -10,9 +10,9 @@ from streamdp.sources.base import Health
 @dataclass
 class ScorerStatus:
     clock: Clock
-    alive_at: float  # when the main loop last came round
+    alive_at: float  # when the main loop last ran, for /livez
     publication: Publication | None = None
-    source_trouble: str | None = None  # why the source's model is not the one in use
+    source_error: str | None = None  # why the source's model is not the one in use
     models: int = 0
     bad_models: int = 0
     requests: int = 0

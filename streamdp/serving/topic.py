@@ -1,4 +1,4 @@
-"""Scores a topic into another: take, score, write, and only then commit."""
+"""Scores a topic into another: read, score, write, and only then commit the offsets."""
 
 import logging
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 TOO_LARGE = Rejection("the answer is too large for the output topic")
 UNTRAINED = "waiting for a model that has learned something"
 _IDLE_SECONDS = 0.02
-# A change of leader interrupts for a moment. That is not an outage.
+# A shorter interruption, such as a change of a partition's leader, is not reported.
 _OUTAGE_SECONDS = 1
 
 
@@ -33,54 +33,55 @@ class TopicScorer:
         self._prepare, self._decoder = value_reader(settings, config.registry)
         KeptFields(scoring.keep).check(self._decoder.header)
         self._client = open_client(config)
-        self._inbox = ScorerConsumer(config, self._client, settings.kafka)
-        self._outbox = ScorerProducer(self._client, scoring.output_topic)
+        self._consumer = ScorerConsumer(config, self._client, settings.kafka)
+        self._producer = ScorerProducer(self._client, scoring.output_topic)
         self._status = status
         self._health = status.topic = Health(up=False)
-        self._route = f"{', '.join(map(repr, settings.kafka.topics))} into {scoring.output_topic!r}"
+        topics = ", ".join(map(repr, settings.kafka.topics))
+        self._description = f"{topics} into {scoring.output_topic!r}"
         self._begun = False
         self._unwritten: list[Piece] = []
-        self._troubled_at: float | None = None
+        self._failing_since: float | None = None
         self.background = Background("topic", self._step, self._close)
 
     def _step(self) -> None:
         try:
-            self._turn()
+            self._score_batch()
         except Outage as outage:
-            self._note_trouble(str(outage))
+            self._note_outage(str(outage))
             raise
-        self._troubled_at = None
+        self._failing_since = None
         if not self._health.up:
-            log.info("scoring %s", self._route)
+            log.info("scoring %s", self._description)
         self._health.up, self._health.reason = True, None
 
-    def _turn(self) -> None:
+    def _score_batch(self) -> None:
         status, clock = self._status, self._status.clock
-        # Not before a first look at the models, whose topic may show that the group is a learner's.
-        if not self._begun and (status.publication or status.source_trouble):
-            self._outbox.begin(self._inbox.begin())
+        # Wait for the first poll of the models: their topic may show that the group is a learner's.
+        if not self._begun and (status.publication or status.source_error):
+            self._producer.begin(self._consumer.begin())
             self._begun = True
-        self._answerer()  # nothing is taken without one
+        self._require_answerer()  # records stay in Kafka until there is a trained model
         if not self._unwritten:
-            self._take()
+            self._read()
         if self._unwritten:
-            self._write(self._answerer())
+            self._write(self._require_answerer())
         else:
             clock.sleep(_IDLE_SECONDS)
-        self._inbox.commit()
-        self._health.lag, self._health.waiting = self._inbox.lag(), self._inbox.waiting
+        self._consumer.commit()
+        self._health.lag, self._health.waiting = self._consumer.lag(), self._consumer.waiting
 
-    def _take(self) -> None:
-        """Short turns of several partitions are written together."""
+    def _read(self) -> None:
+        """Gathers the records of several partitions, if each has few, for one write."""
         count = 0
-        while count < TURN_RECORDS and (piece := self._inbox.take()):
+        while count < TURN_RECORDS and (piece := self._consumer.take()):
             self._unwritten.append(piece)
             count += len(piece.chunk.offsets)
-            if piece.turn_end is None or not self._inbox.behind:
+            if piece.turn_end is None or not self._consumer.behind:
                 break
 
-    def _answerer(self) -> Answerer:
-        """An output stays, so no backlog is spent on a model that says the same of all records."""
+    def _require_answerer(self) -> Answerer:
+        """Raises Outage while all weights are 0: outputs are final, and these would be useless."""
         publication = self._status.publication
         if not (self._begun and publication and publication.model.weights.any()):
             raise Outage(UNTRAINED)
@@ -95,19 +96,19 @@ class TopicScorer:
             answers = map(codec.encode, answerer.many(payloads, self._decoder))
             origins = (f"{chunk.stream}:{offset}" for offset in chunk.offsets)
             outputs += map(Output, keys, answers, origins)
-        self._outbox.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
-        self._status.outputs = self._inbox.finished
+        self._producer.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
+        self._status.outputs = self._consumer.finished
         self._unwritten = []
 
-    def _note_trouble(self, reason: str) -> None:
+    def _note_outage(self, reason: str) -> None:
         now, health = self._status.clock.monotonic(), self._health
-        self._troubled_at = self._troubled_at or now
-        if now - self._troubled_at >= _OUTAGE_SECONDS:
+        self._failing_since = self._failing_since or now
+        if now - self._failing_since >= _OUTAGE_SECONDS:
             if health.reason is None:
                 log.warning("paused: %s", reason)
             health.up, health.reason = False, reason
 
     def _close(self) -> None:
-        self._inbox.close()
-        self._outbox.close()
+        self._consumer.close()
+        self._producer.close()
         self._client.close()

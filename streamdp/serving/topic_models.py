@@ -7,14 +7,14 @@ from streamdp.kafka.background import Outage
 from streamdp.kafka.client.config import client_config
 from streamdp.kafka.offsets.scorer_group import learners_group_error
 from streamdp.kafka.topics.model_reader import ModelReader, PublishedModel
-from streamdp.serving.model_source import Fetched
+from streamdp.serving.model_source import FetchedModel
 from streamdp.settings import KafkaSettings, ScoringSettings
 
 log = logging.getLogger(__name__)
 
 
-class TopicModels:
-    """Unless it is told a group, it keeps to the only one that it finds at first."""
+class TopicModelSource:
+    """Follows the models of `--model-group`, or else of the only group in the topic at first."""
 
     def __init__(self, kafka: KafkaSettings, scoring: ScoringSettings) -> None:
         assert kafka.model_topic
@@ -24,7 +24,7 @@ class TopicModels:
         self._own_group = kafka.group if scoring.output_topic else None
         self._last: PublishedModel | None = None
 
-    def changed(self) -> Fetched | None:
+    def fetch_if_changed(self) -> FetchedModel | None:
         try:
             by_group = self._reader.newest()
         except Outage as outage:
@@ -50,11 +50,11 @@ class TopicModels:
                 self._group,
             )
         last, self._last = self._last, by_group[self._group]
-        return None if last is self._last else Fetched(*self._last)
+        return None if last is self._last else FetchedModel(*self._last)
 
     @staticmethod
     def _choices(by_group: dict[str, PublishedModel]) -> str:
-        """A topic of records, given by mistake, has keys that must not be shown."""
+        """Lists only the keys of models: a topic of records, given by mistake, has secret keys."""
         groups = [
             g for g, written in by_group.items() if written.document.startswith(b'{"format":')
         ]

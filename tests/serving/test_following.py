@@ -114,7 +114,7 @@ def test_a_url_is_awaited_followed_and_outlived(follow, caplog):
             published.append(Publication(model(step), 0))
             reach_step(scorer, step)
         source = open_source(f"http://127.0.0.1:{port}")
-        assert source.changed().text == model(2) and source.changed() is None
+        assert source.fetch_if_changed().text == model(2) and source.fetch_if_changed() is None
     scorer.until(lambda: not scorer.status()["source"]["up"])
     assert ask(scorer, {"a": 1})["model"]["step"] == 2
     assert scorer.metric("scorer_requests_total") == 2
