@@ -23,10 +23,6 @@ _URL = re.compile(
 )
 
 
-class Unreachable(Exception):
-    """No HTTP response came. The text says why, and holds no part of the request."""
-
-
 class Reply(NamedTuple):
     status: int
     headers: Message
@@ -60,7 +56,7 @@ def fetch(
     headers: Mapping[str, str] = {},
     form: bytes | None = None,
 ) -> Reply:
-    """A GET, or a POST of `form`. Gives the reply whatever its status, or raises Unreachable."""
+    """A GET, or a POST of `form`. Any status is a Reply; raises ConnectionError if none comes."""
     url = endpoint.origin + endpoint.path + endpoint.query
     request = urllib.request.Request(url, form, dict(headers))
     if endpoint.login:
@@ -76,9 +72,9 @@ def fetch(
             missing_bytes = getattr(response, "length", None)
     except OSError as error:
         cause = getattr(error, "reason", error)
-        raise Unreachable(getattr(cause, "strerror", None) or str(cause)) from None
+        raise ConnectionError(getattr(cause, "strerror", None) or str(cause)) from None
     except (http.client.HTTPException, ValueError):
-        raise Unreachable("its answer is not valid HTTP") from None
+        raise ConnectionError("its answer is not valid HTTP") from None
     if len(reply.body) > max_bytes:
         return reply._replace(body=b"", defect=f"its answer is longer than {max_bytes >> 20} MiB")
     return reply._replace(body=b"", defect="its answer was cut short") if missing_bytes else reply

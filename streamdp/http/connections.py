@@ -5,8 +5,6 @@ They keep idle or stalled clients from locking others out. docs/metrics.md lists
 
 import asyncio
 import traceback
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import cast
 
 from aiohttp import web
@@ -28,13 +26,11 @@ _DRAINED_SECONDS = 0.05
 class Connection(asyncio.Protocol):
     """Wraps aiohttp's protocol for one client, to note when that client was last active."""
 
-    transport: asyncio.Transport
-
     def __init__(self, inner: asyncio.Protocol, connections: "Connections") -> None:
         self._inner, self._connections = inner, connections
         self._now = asyncio.get_running_loop().time
-        self._active_at = self._now()
-        self._slot_taken_at: float | None = None
+        self.active_at = self._now()
+        self.slot_taken_at: float | None = None
         self.request: web.Request | None = None  # the one in progress
         self.was_answered = False
 
@@ -44,14 +40,14 @@ class Connection(asyncio.Protocol):
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        self._active_at = self._now()
+        self.active_at = self._now()
         self._inner.data_received(data)
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()
 
     def resume_writing(self) -> None:
-        self._active_at = self._now()
+        self.active_at = self._now()
         self._inner.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -63,16 +59,13 @@ class Connection(asyncio.Protocol):
         return self.request is not None or self.transport.get_write_buffer_size() > 0
 
     @property
-    def waits_for_server(self) -> bool:
-        """Whether it waits for a slot, or for the answer to a request that has arrived whole."""
-        if self in self._connections.waiting:
-            return True
-        has_arrived = self.request is not None and self.request.content.is_eof()
-        return has_arrived and not self.transport.get_write_buffer_size()
-
-    @property
     def idle_seconds(self) -> float:
-        return 0.0 if self.waits_for_server else self._now() - self._active_at
+        """0 while it waits for the server: for a slot, or for the answer to a whole request."""
+        has_arrived = self.request is not None and self.request.content.is_eof()
+        awaits_answer = has_arrived and not self.transport.get_write_buffer_size()
+        if awaits_answer or self in self._connections.waiting:
+            return 0.0
+        return self._now() - self.active_at
 
     @property
     def eviction_rank(self) -> float:
@@ -81,27 +74,16 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_stalled(self) -> bool:
-        if self.waits_for_server or (self.was_answered and not self.is_busy):
+        if self.idle_seconds == 0 or (self.was_answered and not self.is_busy):
             return False  # between requests, aiohttp's keep-alive timeout applies
-        if self._slot_taken_at is not None and self._connections.waiting:
-            is_trickling = self._now() - self._slot_taken_at > STALLED_SECONDS
+        if self.slot_taken_at is not None and self._connections.waiting:
+            is_trickling = self._now() - self.slot_taken_at > STALLED_SECONDS
             return is_trickling or self.idle_seconds > STALLED_SLOT_SECONDS
         return self.idle_seconds > STALLED_SECONDS
 
-    @asynccontextmanager
-    async def body_slot(self) -> AsyncIterator[None]:
-        self._connections.waiting.add(self)
-        async with self._connections.slots:
-            self._connections.waiting.remove(self)
-            self._slot_taken_at = self._active_at = self._now()
-            try:
-                yield
-            finally:
-                self._slot_taken_at = None
-
     async def send(self, request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
         """A long body goes out in pieces, or each slow or idle client would hold a copy of it."""
-        self._active_at, body = self._now(), b""
+        self.active_at, body = self._now(), b""
         if (response.content_length or 0) > _PIECE_BYTES and request.method != "HEAD":
             body = cast(bytes, cast(web.Response, response).body)
             response = web.StreamResponse(status=response.status, headers=response.headers)
@@ -109,7 +91,7 @@ class Connection(asyncio.Protocol):
         response.headers["Server"] = "streamdp"
         if self._connections.is_draining:
             response.force_close()
-        if body or self._slot_taken_at is not None:  # a slot is held until the answer is out
+        if body or self.slot_taken_at is not None:  # a slot is held until the answer is out
             await response.prepare(request)
             for start in range(0, len(body), _PIECE_BYTES):
                 await response.write(body[start : start + _PIECE_BYTES])
@@ -122,21 +104,19 @@ class Connections:
 
     def __init__(self) -> None:
         self.open: dict[asyncio.BaseTransport | None, Connection] = {}
-        self.slots = asyncio.Semaphore(BODY_SLOTS)
+        self._slots = asyncio.Semaphore(BODY_SLOTS)
         self.waiting: set[Connection] = set()  # for a slot
         self.is_draining = False
 
     def admit(self, connection: Connection) -> None:
         if len(self.open) >= MAX_CONNECTIONS:
-            self._drop(max(self.open.values(), key=lambda other: other.eviction_rank))
+            evicted = max(self.open.values(), key=lambda other: other.eviction_rank)
+            self.open.pop(evicted.transport).transport.abort()
         self.open[connection.transport] = connection
 
     def drop_stalled(self) -> None:
         for connection in [each for each in self.open.values() if each.is_stalled]:
-            self._drop(connection)
-
-    def _drop(self, connection: Connection) -> None:
-        self.open.pop(connection.transport).transport.abort()
+            connection.transport.abort()
 
     async def drain(self) -> None:
         """Lets active clients finish, since aiohttp reads nothing once its shutdown begins."""
@@ -155,11 +135,14 @@ class Connections:
             if len(self.waiting) >= MAX_WAITING_BODIES:
                 busy = error_response(503, "too many large bodies are waiting", **RETRY_SOON)
                 return await connection.send(request, busy)
-            async with connection.body_slot():
+            self.waiting.add(connection)
+            async with self._slots:
+                self.waiting.remove(connection)
+                connection.slot_taken_at = connection.active_at = asyncio.get_running_loop().time()
                 # A request caches its body, and an idle connection keeps its last request.
                 return await connection.send(request, await handler(request.clone()))
         except OSError as error:
             traceback.clear_frames(error.__traceback__)  # they hold the response, in a cycle
             raise
         finally:
-            connection.request, connection.was_answered = None, True
+            connection.request, connection.slot_taken_at, connection.was_answered = None, None, True

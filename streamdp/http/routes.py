@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
+from streamdp.clock import Clock
 from streamdp.formats.arrays import TooManyRecords, split_array
 from streamdp.http.connections import SMALL_BODY_BYTES
 from streamdp.http.metrics import DaemonCollector
@@ -31,22 +32,12 @@ def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
         return json_response(make_statement(status.spec, publication.model, status.clock.time()))
 
     async def summary(request: web.Request) -> web.Response:
-        model = status.publication.model if status.publication else None
-        return json_response(
-            {
-                "phase": status.phase,
-                "reason": status.reason,
-                "source": {"up": status.health.up, "lag": sum(dict(status.health.lag).values())},
-                "id": model and model.id,
-                "step": model and model.step,
-                "records": model and model.records,
-            }
-        )
+        source = {"up": status.health.up, "lag": sum(dict(status.health.lag).values())}
+        facts = {"phase": status.phase, "reason": status.reason, "source": source}
+        return json_response(facts | model_summary(status.publication))
 
     return [
-        *monitoring_routes(
-            DaemonCollector(status), lambda: status.clock.monotonic() - status.alive_at
-        ),
+        *monitoring_routes(DaemonCollector(status), status.clock, lambda: status.alive_at),
         *model_routes(lambda: status.publication),
         web.get("/v1/privacy", privacy),
         web.get("/v1/status", summary),
@@ -54,7 +45,7 @@ def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
 
 
 def monitoring_routes(
-    collector: Collector, seconds_since_alive: Callable[[], float]
+    collector: Collector, clock: Clock, alive_at: Callable[[], float]
 ) -> list[web.RouteDef]:
     registry = CollectorRegistry()
     registry.register(collector)
@@ -64,7 +55,7 @@ def monitoring_routes(
         return web.Response(body=generate_latest(registry), headers=headers)
 
     async def live(request: web.Request) -> web.Response:
-        if seconds_since_alive() > LIVENESS_SECONDS:
+        if clock.monotonic() - alive_at() > LIVENESS_SECONDS:
             return error_response(503, f"the loop has not turned for {LIVENESS_SECONDS} seconds")
         return json_response({"live": True})
 
@@ -90,7 +81,7 @@ def model_routes(
         response.headers["Cache-Control"] = "no-cache"
         return response
 
-    async def predict(request: web.Request) -> web.Response:
+    async def score(request: web.Request) -> web.Response:
         body = await request.read()
         on_predict()
         if (publication := newest()) is None:
@@ -99,11 +90,12 @@ def model_routes(
             return _score(publication, body)
         return await asyncio.wrap_future(_SCORING_THREAD.submit(_score, publication, body))
 
-    return [
-        web.get("/readyz", ready),
-        web.get("/v1/model", model),
-        web.post("/v1/predict", predict),
-    ]
+    return [web.get("/readyz", ready), web.get("/v1/model", model), web.post("/v1/predict", score)]
+
+
+def model_summary(publication: Publication | None) -> dict[str, object]:
+    model = publication and publication.model
+    return {key: getattr(model, key, None) for key in ("id", "step", "records")}
 
 
 def _score(publication: Publication, body: bytes) -> web.Response:

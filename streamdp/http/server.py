@@ -4,47 +4,51 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 from aiohttp import web
 
-from streamdp.http.address import open_listener
+from streamdp.errors import StreamdpError
+from streamdp.http.address import parse_address
 from streamdp.http.connections import MAX_CONNECTIONS, SMALL_BODY_BYTES, Connection, Connections
 from streamdp.http.responses import errors_as_json, log_failure
 from streamdp.limits import MAX_BODY_BYTES
 
 KEEP_ALIVE_SECONDS = 75  # longer than most load balancers keep their connections
 MAX_HEADER_BYTES = 16 << 10
-_STALL_CHECK_SECONDS = 0.2
+_POLL_SECONDS = 0.1  # for stalled clients, and for a stop
 # A stop waits this long at most three times: once to drain, and twice inside aiohttp.
 _SHUTDOWN_SECONDS = 0.5
 
 
 @contextmanager
-def serve(listen: str, routes: Iterable[web.RouteDef]) -> Iterator[str]:
+def serve(listen: str, routes: list[web.RouteDef]) -> Iterator[str]:
     """Serves the routes until the block ends. Gives the server's URL."""
-    with open_listener(listen, backlog=MAX_CONNECTIONS) as (listener, url):
-        runner, stopping = asyncio.Runner(loop_factory=asyncio.new_event_loop), asyncio.Event()
-        loop = runner.get_loop()
-        loop.set_exception_handler(lambda _, context: log_failure(context.get("exception")))
-
-        def run() -> None:
-            with runner:
-                runner.run(_serve_until(stopping, listener, routes))
-
-        thread = threading.Thread(target=run, name="http", daemon=True)
+    host, port = parse_address(listen)
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((host, port))
+            listener.listen(MAX_CONNECTIONS)
+        except OSError as error:
+            raise StreamdpError(f"cannot listen on {listen}: {error.strerror}") from None
+        stop = threading.Event()
+        thread = threading.Thread(
+            target=lambda: asyncio.run(_run(listener, routes, stop)), name="http", daemon=True
+        )
         thread.start()
         try:
-            yield url
+            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
-            loop.call_soon_threadsafe(stopping.set)
+            stop.set()
             thread.join(4 * _SHUTDOWN_SECONDS)
 
 
-async def _serve_until(
-    stopping: asyncio.Event, listener: socket.socket, routes: Iterable[web.RouteDef]
-) -> None:
+async def _run(listener: socket.socket, routes: list[web.RouteDef], stop: threading.Event) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(lambda _, context: log_failure(context.get("exception")))
     connections = Connections()
     app = web.Application(
         middlewares=[connections.apply_limits, errors_as_json], client_max_size=MAX_BODY_BYTES
@@ -64,15 +68,13 @@ async def _serve_until(
         shutdown_timeout=_SHUTDOWN_SECONDS,
     )
     await runner.setup()
-    make_protocol = runner.server
-    assert make_protocol is not None
+    make_protocol = cast(web.Server, runner.server)
     # A web.SockSite would leave no way to wrap each connection.
-    accepting = await asyncio.get_running_loop().create_server(
+    accepting = await loop.create_server(
         lambda: Connection(make_protocol(), connections), sock=listener, backlog=MAX_CONNECTIONS
     )
-    while not stopping.is_set():
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), _STALL_CHECK_SECONDS)
+    while not stop.is_set():
+        await asyncio.sleep(_POLL_SECONDS)
         connections.drop_stalled()
     accepting.close()
     with suppress(TimeoutError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from streamdp.errors import SettingsError, StreamdpError
-from streamdp.http_client import Unreachable, fetch, parse_url
+from streamdp.http_client import fetch, parse_url
 from streamdp.limits import MAX_DOCUMENT_BYTES
 from streamdp.schema.document import Document
 from streamdp.scoring.predictor import last_document, parse_document
@@ -77,7 +77,7 @@ class UrlModelSource:
                 max_bytes=MAX_DOCUMENT_BYTES,
                 headers={"If-None-Match": self._etag} if self._etag else {},
             )
-        except Unreachable as error:
+        except ConnectionError as error:
             raise self._failure(str(error)) from None
         if reply.status == 304 and self._etag:
             return None

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from streamdp.http.metrics import counter, gauge, gauge_by
 from streamdp.http.responses import json_response
-from streamdp.http.routes import model_routes, monitoring_routes
+from streamdp.http.routes import model_routes, model_summary, monitoring_routes
 from streamdp.serving.status import ScorerStatus
 
 
@@ -42,23 +42,16 @@ def scorer_routes(status: ScorerStatus) -> list[web.RouteDef]:
 
     async def summary(request: web.Request) -> web.Response:
         publication, topic = status.publication, status.topic
-        model = publication.model if publication else None
-        return json_response(
-            {
-                "phase": "serving" if model else "starting",
-                "reason": status.source_error or (topic and (topic.reason or topic.waiting)),
-                "source": {"up": bool(model and not status.source_error)},
-                "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
-                "id": model and model.id,
-                "step": model and model.step,
-                "records": model and model.records,
-            }
-        )
+        facts = {
+            "phase": "serving" if publication else "starting",
+            "reason": status.source_error or (topic and (topic.reason or topic.waiting)),
+            "source": {"up": bool(publication and not status.source_error)},
+            "topic": topic and {"up": topic.up, "lag": sum(topic.lag.values())},
+        }
+        return json_response(facts | model_summary(publication))
 
     return [
-        *monitoring_routes(
-            ScorerCollector(status), lambda: status.clock.monotonic() - status.alive_at
-        ),
+        *monitoring_routes(ScorerCollector(status), status.clock, lambda: status.alive_at),
         *model_routes(lambda: status.publication, on_predict=count_request),
         web.get("/v1/status", summary),
     ]

@@ -37,9 +37,5 @@ def worker_routes(status: WorkerStatus) -> list[web.RouteDef]:
         reason = status.health.reason or "the worker has not joined its group yet"
         return error_response(503, reason)
 
-    return [
-        *monitoring_routes(
-            WorkerCollector(status), lambda: status.clock.monotonic() - status.alive_at
-        ),
-        web.get("/readyz", ready),
-    ]
+    routes = monitoring_routes(WorkerCollector(status), status.clock, lambda: status.alive_at)
+    return [*routes, web.get("/readyz", ready)]

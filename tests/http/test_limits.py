@@ -27,7 +27,7 @@ CHUNKED = b"POST /v1/predict HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r
 
 @pytest.fixture(autouse=True)
 def check_for_stalls_often(monkeypatch):
-    monkeypatch.setattr(server, "_STALL_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(server, "_POLL_SECONDS", 0.01)
 
 
 @contextmanager

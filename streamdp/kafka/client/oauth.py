@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from streamdp.errors import SettingsError
-from streamdp.http_client import Unreachable, fetch, parse_url
+from streamdp.http_client import fetch, parse_url
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.exceptions import CONNECT_SECONDS, NO_TOKEN, BadSettings
 
@@ -53,6 +53,6 @@ class Tokens:
             )
             if reply.status < 300:
                 return msgspec.json.decode(reply.body, type=_Grant, strict=False)
-        except (Unreachable, ValueError):
+        except (ConnectionError, ValueError):
             raise Outage(NO_TOKEN) from None
         raise (BadSettings if reply.status in (400, 401) else Outage)(NO_TOKEN)

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 from uuid import UUID
@@ -14,7 +14,7 @@ import msgspec
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
-from streamdp.http_client import Endpoint, Unreachable, fetch, parse_url
+from streamdp.http_client import Endpoint, fetch, parse_url
 from streamdp.kafka.background import Outage
 from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
 from streamdp.settings import KafkaSettings
@@ -45,17 +45,13 @@ _BY_ID, _BY_GUID = "/schemas/ids/", "/schemas/guids/"
 _HEADERS = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
 _BETWEEN_URLS = re.compile(r"\s*,\s*(?=https?://)")  # a password may hold a comma too
 
-
-@dataclass(frozen=True, repr=False)
-class RegistryConfig:
-    servers: tuple[Endpoint, ...]  # of one registry
+RegistryConfig = tuple[Endpoint, ...]  # the servers of one registry
 
 
 def registry_config(settings: KafkaSettings, properties: dict[str, str]) -> RegistryConfig | None:
     if not (urls := settings.schema_registry or properties.get("schema.registry.url")):
         return None
-    listed = _BETWEEN_URLS.split(urls.strip(", "))
-    return RegistryConfig(tuple(_server(url, properties) for url in listed))
+    return tuple(_server(url, properties) for url in _BETWEEN_URLS.split(urls.strip(", ")))
 
 
 def _server(url: str, properties: dict[str, str]) -> Endpoint:
@@ -96,7 +92,7 @@ class Registry:
     """Fetches and caches schemas. Without `avro`, only JSON Schema is usable."""
 
     def __init__(self, config: RegistryConfig, avro: bool) -> None:
-        self._servers = deque(config.servers)
+        self._servers = deque(config)
         self._avro = avro
         self._cached = functools.lru_cache(_CACHED_SCHEMAS)(self._load)
 
@@ -154,7 +150,7 @@ def _fetch_schema(server: Endpoint, path: str) -> _Schema:
             max_bytes=_MAX_ANSWER_BYTES,
             headers=_HEADERS,
         )
-    except Unreachable:
+    except ConnectionError:
         raise Outage("cannot reach the schema registry") from None
     with suppress(msgspec.DecodeError, UnicodeError):
         if status == 200:
