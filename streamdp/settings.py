@@ -68,7 +68,9 @@ class InputSettings(Table, frozen=True):
     new_records: bool | None = None
 
 
-class LearningSettings(Table, frozen=True):
+class LearningSettings(Table, frozen=True, forbid_unknown_fields=False):
+    """States and pickles of release 1.1.0 hold a `model_format` here, which is passed over."""
+
     batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] | None = None
     step_size: Positive | None = None
     schedule: Literal["constant", "1/sqrt(t)", "1/t"] = "constant"
@@ -78,7 +80,6 @@ class LearningSettings(Table, frozen=True):
     averaging: Literal["none", "polyak", "recent"] = "recent"
     bands: Annotated[int, Meta(ge=1, le=MAX_BANDS)] | None = None
     intercept: bool = True
-    model_format: Literal[1, 2] | None = None
     warm_start: Name | None = None
 
 

@@ -43,6 +43,7 @@ class Run:
         self.spec = ModelSpec(make_settings(**self._settings))
         stored = codec.decode(codec.encode(self.learner.state), LearnerState)
         self.learner = Learner(self.spec, stored)
+        self.learner.resume()
         self.pipeline = memory_pipeline(self.learner)
         return self
 

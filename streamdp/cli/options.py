@@ -59,10 +59,7 @@ RECORDS = [
     Flag("--event-window", "N", "Remember an id for N further records. Default 1000000."),
     Flag("--new-records", None, "The input only looks like a used one: learn from all of it."),
     Flag("--seed", "N", "Repeatable, and NOT private."),
-]
-TERMS = [
     Flag("--field", "NAME=KIND", "Declare one field's kind. May be repeated.", "fields"),
-    Flag("--model-format", "1|2", "1 keeps the model to the terms of the first document format."),
 ]
 KAFKA = [
     Flag("--kafka", "HOSTS", "Bootstrap servers.", "servers"),
@@ -101,7 +98,7 @@ SCORED_TOPICS = [
     Flag("--output-topic", "NAME", "Score --topic into this one."),
 ]
 # All those of `run`.
-EVERY_FLAG = [*PRIVACY, *RECORDS, *TERMS, *FORMAT, *PUBLISHING, *RUNNING, *KAFKA]
+EVERY_FLAG = [*PRIVACY, *RECORDS, *FORMAT, *PUBLISHING, *RUNNING, *KAFKA]
 
 
 def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:

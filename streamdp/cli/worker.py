@@ -8,7 +8,6 @@ from streamdp.cli.options import (
     PRIVACY,
     RECORDS,
     RUNNING,
-    TERMS,
     load_settings,
     settings_flags,
 )
@@ -18,7 +17,7 @@ TOPIC_FORMAT = [flag for flag in FORMAT if flag.name not in ("--encoding", "--es
 
 
 @click.command()
-@settings_flags([*PRIVACY, *RECORDS, *TERMS, *TOPIC_FORMAT, *RUNNING, *KAFKA])
+@settings_flags([*PRIVACY, *RECORDS, *TOPIC_FORMAT, *RUNNING, *KAFKA])
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():

@@ -104,7 +104,6 @@ class DPClassifier(PrivateClassifier):
         averaging: str | None = None,
         bands: int | None = None,
         intercept: bool = True,
-        model_format: int | None = None,
         seed: int | None = None,
         warm_start: Model | str | os.PathLike[str] | None = None,
         new_records: bool | None = None,
@@ -134,7 +133,6 @@ class DPClassifier(PrivateClassifier):
         self.averaging = averaging
         self.bands = bands
         self.intercept = intercept
-        self.model_format = model_format
         self.seed = seed
         self.warm_start = warm_start
         self.new_records = new_records

@@ -140,6 +140,8 @@ class Core:
                 f"longer knows {lost} it has used. It can predict, but not learn"
             )
         refuse_leaky_callers()
+        self.learner.resume()  # only now, so that a pickle which only predicts keeps its scores
+        self.scoring = None
         self._secrets = _Secrets(self.learner)
         return self._secrets
 

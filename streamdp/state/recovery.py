@@ -89,6 +89,7 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         return Recovered(Learner(spec, warm), ledger, now)
 
     learner = Learner(spec, kept.learner)
+    learner.resume()
     if start.rolled_back:
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
     # A learner and one process watch different groups, so neither sees the other's rollback.

@@ -12,7 +12,6 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from streamdp.errors import SettingsError
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.categories import CategoryField
@@ -54,7 +53,6 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
     patience: int = 1  # how much longer than usual the next search for names is
     holders: float = 0.0  # the share of slots that held names, when a search last counted them
     gathered: Survey | None = None  # parts of the present survey, from inputs that ended early
-    model_format: int = 1  # the newest whose terms may be added
     pace: Pace = field(default_factory=Pace)
     watch: Watch = field(default_factory=Watch)
     reopened_at: int | None = None  # the value of `surveyed`, when settled fields last changed
@@ -62,11 +60,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
 
     @classmethod
     def begin(cls, spec: ModelSpec, parameters: Parameters) -> tuple["Discovery", Parameters]:
-        model_format = spec.settings.learning.model_format or DOCUMENT_FORMAT
-        if max(spec.declared.model_format, spec.overrides.model_format) > model_format:
-            raise SettingsError("datetime, text and tags need model format 2")
-        discovery = cls(Stage(), FieldStatistics(), model_format=model_format)
-        parameters = discovery._with_reading(parameters)
+        discovery, parameters = cls(Stage(), FieldStatistics()), _with_reading(spec, parameters)
         if parameters.encoding.names:
             discovery.statistics.add(parameters.encoding, parameters.encoding.names_to_scale)
             parameters = discovery._with_own_buckets(spec, parameters)
@@ -84,7 +78,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         discovery, _ = cls.begin(spec, Parameters.blank(spec.declared, spec.rows))
         discovery.stage, discovery.statistics = Stage(), FieldStatistics()
         discovery.pace = Pace.after(old.records)
-        parameters = discovery._with_reading(parameters)
+        parameters = _with_reading(spec, parameters)
         batch = default_batch_size(spec, encoding := parameters.encoding)
         discovery.surveyed = min(old.records, SURVEYED_BATCHES * batch)
         unsettled = old.training.stage.discovering
@@ -106,24 +100,16 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         return parameters
 
     def resume(self, spec: ModelSpec, parameters: Parameters, records: int) -> Parameters:
-        """Follows a change of the model format, or of who sets the pace."""
-        wanted = spec.settings.learning.model_format or self.model_format
-        if not parameters.encoding.fields:
-            parameters = parameters.with_reading(1)
-        if wanted < parameters.encoding.model_format:
-            raise SettingsError(
-                f"model_format is {wanted}, but this model already has terms or rules of format "
-                f"{parameters.encoding.model_format}. Leave the setting out, or start a new model"
-            )
-        reformatted, self.model_format = wanted != self.model_format, wanted
-        parameters = self._with_reading(parameters)
+        """Upgrades a model of format 1, and follows a change of who sets the pace."""
+        before, parameters = parameters.encoding, _with_reading(spec, parameters)
+        reformatted = before.reading < parameters.encoding.reading
         own_pace, stage = sets_own_pace(spec, parameters.encoding), self.stage
         if own_pace and not stage.feedback:
             self.pace = Pace.after(records)
         if stage.feedback and not own_pace:
             parameters = replace(parameters.unwhitened(), uncertainty=None)
             self._next_survey(spec, parameters)
-        elif stage.discovering or not parameters.encoding.fields:
+        elif (stage.discovering and not reformatted) or not parameters.encoding.fields:
             pass
         elif reformatted or (own_pace and not stage.feedback):
             # However old the model is, its new terms need surveys soon.
@@ -162,12 +148,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         return parameters.judged(self.pace.firmness)
 
     def _refinement(self, spec: ModelSpec) -> Refinement:
-        return Refinement(spec, self.pace, self.model_format)
-
-    def _with_reading(self, parameters: Parameters) -> Parameters:
-        """Raw features alone are the 2013 method, and take numbers only as they are."""
-        only_raw = parameters.encoding.fields and parameters.preconditioner is None
-        return parameters.with_reading(1 if only_raw else self.model_format)
+        return Refinement(spec, self.pace)
 
     def _absorb_survey(
         self, spec: ModelSpec, parameters: Parameters, part: Survey, noisiness: float
@@ -257,7 +238,12 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         """What format 1 took for an id may be a time or text, and a number may be a code."""
         muted = [field.name for field in parameters.encoding.of(HashedField) if field.muted]
         self.statistics.suspect_codes(parameters.encoding)
-        return self._reopen(spec, parameters, muted)
+        unsettled = {*undecided_names(parameters.encoding), *self.statistics.categories}
+        self.statistics.categories = ()
+        parameters = self._reopen(spec, parameters, sorted({*muted, *unsettled}))
+        if self.stage.discovering:  # it goes on, since short surveys would blur the known scales
+            self.reopened_at = None
+        return parameters
 
     def _start_over(self, spec: ModelSpec, parameters: Parameters, void: int) -> None:
         """These many slots held no usable record, so the next survey is as short as before them."""
@@ -404,3 +390,9 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         parameters = self._with_own_buckets(spec, parameters, texts)
         refinement = self._refinement(spec)
         return refinement.after_survey(before, parameters, self.stage, survey, self.surveyed)
+
+
+def _with_reading(spec: ModelSpec, parameters: Parameters) -> Parameters:
+    """Raw features alone are the 2013 method, and take numbers only as they are."""
+    only_raw = spec.declared.fields and parameters.preconditioner is None
+    return parameters.with_reading(1 if only_raw else DOCUMENT_FORMAT)

@@ -81,10 +81,8 @@ class FieldStatistics(Struct):
         """Of fields that need a scale."""
         self.sketches |= dict.fromkeys(names, Sketch.blank())
         self.clearest = 0.0 if names else self.clearest
-        if encoding.reading > 1:
-            times = [field.name for field in encoding.of(TimeField)]
-            probed = {*undecided_names(encoding), *times}
-            self.shapes |= {name: Pooled() for name in names if name in probed}
+        probed = {*undecided_names(encoding), *(field.name for field in encoding.of(TimeField))}
+        self.shapes |= {name: Pooled() for name in names if name in probed}
 
     def suspect_codes(self, encoding: Encoding) -> None:
         """Among the numbers that were settled before the model's format had codes."""
@@ -157,8 +155,6 @@ class FieldStatistics(Struct):
     def refine(self, spec: ModelSpec, parameters: Parameters, counts: Counts) -> Parameters:
         """What any histogram may add to settled fields: a code, a cycle, or a presence."""
         encoding = parameters.encoding
-        if encoding.reading == 1:
-            return parameters
         draft = Draft(parameters)
         numbers = {field.name: field for field in encoding.of(NumberField)}
         for name in (name for name in counts.codes if name in self.codes):
@@ -283,7 +279,7 @@ class FieldStatistics(Struct):
             return []
         if kind == "number":
             return self._as_number(name, profile, own)
-        if kind == "mixed" and encoding.reading > 1:
+        if kind == "mixed":
             number = self._as_number(name, profile, own)
             self.codes.pop(name, None)
             return number and [*number, replace(texts[0], text_only=False)]
@@ -336,7 +332,7 @@ class FieldStatistics(Struct):
         """A number that becomes a time keeps its weights, as the time's trend."""
         encoding = parameters.encoding
         draft, undecided = Draft(parameters), undecided_names(encoding)
-        for field in encoding.of(NumberField) if encoding.reading > 1 else ():
+        for field in encoding.of(NumberField):
             name, sketch = field.name, self.sketches.get(field.name)
             if (
                 field.declared

@@ -57,8 +57,6 @@ class Learner:
                 spec, Parameters.blank(spec.declared, spec.rows)
             )
             state = LearnerState(uuid.uuid4().hex, parameters, discovery)
-        else:
-            state.parameters = state.discovery.resume(spec, state.parameters, state.records)
         self.state = state
         self._steps: Steps | None = None  # if the learner sets its own pace
         self._steps_taken = 0  # in the present segment of noise
@@ -77,6 +75,12 @@ class Learner:
         if self._published is None:
             self._published = self.state.parameters.published()
         return self._published
+
+    def resume(self) -> None:
+        """Fits a stored state to today's settings and model format. Its scores may change."""
+        state, self._steps = self.state, None
+        state.parameters = state.discovery.resume(self.spec, state.parameters, state.records)
+        self._tune()
 
     def take_new_id(self) -> None:
         self.state.id = uuid.uuid4().hex

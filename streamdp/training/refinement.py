@@ -36,11 +36,6 @@ class Refinement(Struct, frozen=True):
 
     spec: ModelSpec
     pace: Pace
-    model_format: int
-
-    @property
-    def _adds_terms(self) -> bool:
-        return self.model_format > 1 and not self.spec.plan.pure
 
     def longest_survey(self, parameters: Parameters) -> float:
         batch = default_batch_size(self.spec, parameters.encoding)
@@ -50,7 +45,7 @@ class Refinement(Struct, frozen=True):
         """The stage, with feedback and whatever else it is long enough for."""
         encoding, by = parameters.encoding, parameters.preconditioner
         candidates = None
-        if by and self._adds_terms and stage.settled and not (stage.edges or stage.ballot):
+        if by and stage.settled and not (self.spec.plan.pure or stage.edges or stage.ballot):
             variances, weights = parameters.plain_variances, parameters.iterates.average
             candidates = choose_candidates(encoding, by, variances, weights, turn)
         scaled = sum(field.name in parameters.moments.curves for field in encoding.of(NumberField))
@@ -101,7 +96,7 @@ class Refinement(Struct, frozen=True):
 
     def with_own_buckets(self, parameters: Parameters, texts: Collection[str]) -> Parameters:
         """For each category, and each undecided field among `texts`, while there is room."""
-        if not self._adds_terms:
+        if self.spec.plan.pure:
             return parameters
         texts = set(texts)
         fields = [

@@ -1,5 +1,6 @@
 """What a release wrote must open, whole, in every later one. Never rewrite these fixtures."""
 
+import gzip
 import json
 import pickle
 import random
@@ -11,6 +12,7 @@ import pytest
 from streamdp import Model
 from tests.harness import accuracy
 from tests.support import files_in, jsonl, streamdp, train
+from tests.synthetic import auc_of, tickets
 
 FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 FLAGS = ["--epsilon", 8, "--label", "y", "--classes", "low,mid,high", "--ignore", "note"]
@@ -94,9 +96,15 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
     assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3
 
 
-def test_what_release_1_0_0_pickled_predicts_as_it_did_and_learns_on():
-    pickled = (FORMATS[0].parent / "release-1.0.0.pickle").read_bytes()
-    classifier, model, record, chances = pickle.loads(pickled)
+def unpickled(name):
+    path = FORMATS[0].parent / name
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        return pickle.load(file)
+
+
+@pytest.mark.parametrize("name", ["release-1.0.0.pickle", "release-1.1.0.pickle.gz"])
+def test_what_a_release_pickled_predicts_as_it_did_and_learns_on(name):
+    classifier, model, record, chances = unpickled(name)
     assert classifier.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
     assert model.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
     classifier.epsilon = classifier.epsilon  # which is no change
@@ -104,3 +112,22 @@ def test_what_release_1_0_0_pickled_predicts_as_it_did_and_learns_on():
         classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
     assert classifier.to_model().records > model.records
     assert classifier.predict_one({"kelvin": 307}) == "high"
+
+
+@pytest.mark.parametrize("records", [1000, 3000, 15_000])
+def test_a_learner_of_format_1_takes_up_times_text_and_codes(records):
+    """Each was kept to format 1, and pickled early in discovery, late in it, or after it."""
+    classifier = unpickled("release-1.1.0-format-1.pickle.gz")[records]
+    assert auc_of(classifier.to_model(), tickets(3000, seed=1)) < 0.75
+    for record in tickets(20_000, seed=2):
+        classifier.learn_one(record, record.pop("y"))
+    model = classifier.to_model()
+    assert {"at:day:cos1", "note:text#0", "zip#0"} <= {*json.loads(model.to_json())["terms"]}
+    assert auc_of(model, tickets(3000, seed=1)) > 0.82
+
+
+def test_a_state_of_release_1_0_0_publishes_format_2_from_its_first_step(tmp_path):
+    state = shutil.copytree(FORMATS[0] / "state", tmp_path / "state")
+    model = train(*FLAGS, "--state", state, "--resume", stdin=jsonl(visits(range(3100))))
+    assert model["format"] == 2
+    assert Model.from_json(json.dumps(model)).predict_one({"kelvin": "307 kg"}) == "high"

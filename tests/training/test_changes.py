@@ -17,7 +17,6 @@ WAYS = {
     "one process": {},
     "workers": {"updates_topic": "u"},
     "a step set by hand": {"step_size": 2.0},
-    "format 1": {"model_format": 1},
 }
 
 

@@ -11,7 +11,6 @@ import pytest
 from streamdp import DPClassifier, SettingsError
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.limits import MAX_ITEMS
-from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.times import CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.layout import Layout
@@ -136,17 +135,6 @@ def test_a_clock_that_only_rises_has_no_trend_and_does_no_harm():
     assert np.mean(gaps) < 0.03
 
 
-def test_what_format_1_muted_is_read_once_format_2_is_asked_for():
-    run = Run(epsilon=3, model_format=1).feed(tickets(15_000)).flush()
-    assert {field.name for field in run.learner.encoding.of(HashedField) if field.muted} >= {
-        "at",
-        "note",
-    }
-    run.restart(model_format=2).feed(tickets(25_000, seed=2))
-    assert {"at:day:cos1", "note:text#0", "zip#0"} <= {*run.learner.encoding.terms}
-    assert auc_of(run.model, tickets(3000, seed=1)) > 0.85
-
-
 def test_the_order_of_dates_is_settled_whenever_the_stream_shows_it():
     def dated(days):
         return [
@@ -173,7 +161,6 @@ def test_a_declared_field_keeps_its_kind_and_the_rest_are_discovered():
     [
         ({"fields": {"a": "txet"}}, "the kind of 'a' must be"),
         ({"fields": {"a": "text"}, "features": {"b": "raw"}}, "move those"),
-        ({"fields": {"a": "text"}, "model_format": 1}, "need model format 2"),
     ],
 )
 def test_declarations_that_cannot_hold_are_refused(settings, message):

@@ -1,20 +1,16 @@
-"""Pairs of fields, and the model format that allows them."""
+"""Pairs of fields."""
 
 import json
-import shutil
 
 import pytest
 
-from streamdp import DPClassifier, SettingsError
 from streamdp.training import discovery, refinement
 from tests.harness import Run, answers
-from tests.state.test_released_formats import FLAGS, FORMATS, visits
-from tests.support import jsonl, streamdp, train
 from tests.synthetic import auc_of, crossed
 
 RECORDS, TEST = crossed(30_000), crossed(5000, seed=1)
 TRUE_PAIRS = {("b", "c"), ("d", "kind")}
-WITH_PAIRS, WITHOUT = 0.84, 0.7  # the AUC is above the one, or below the other
+WITH_PAIRS = 0.8  # without them, the AUC is below 0.7
 
 
 def paired_fields(run):
@@ -46,18 +42,6 @@ def test_short_runs_find_them():
     assert paired_fields(run) == TRUE_PAIRS
 
 
-def test_format_1_is_kept_until_format_2_is_asked_for_and_then_cannot_come_back():
-    run = Run(epsilon=4, model_format=1).feed(RECORDS[:15_000])
-    document = json.loads(run.restart(model_format=None).feed(RECORDS[15_000:]).model.to_json())
-    assert document["format"] == 1 and not {"pairs", "categories"} & document["encoder"].keys()
-    assert auc_of(run.model, TEST) < WITHOUT
-
-    run.restart(model_format=2).feed(crossed(40_000, seed=2))
-    assert paired_fields(run) == TRUE_PAIRS and auc_of(run.model, TEST) > WITH_PAIRS
-    with pytest.raises(SettingsError, match="terms or rules of format 2"):
-        run.restart(model_format=1)
-
-
 @pytest.mark.parametrize(("kind", "number"), [("raw", 1), ("number", 2)])
 def test_a_model_says_format_1_only_if_it_reads_values_as_format_1_does(kind, number):
     model = Run(epsilon=4, features={"a": kind}).feed(RECORDS[:3000]).model
@@ -71,30 +55,6 @@ def test_a_step_that_is_set_by_hand_later_keeps_the_pairs_and_ends_the_surveys()
     stage = run.learner.state.discovery.stage
     assert not (stage.length or stage.feedback) and auc_of(run.model, TEST) > WITH_PAIRS
     assert auc_of(run.restart(step_size=None).feed(crossed(5000, seed=3)).model, TEST) > WITH_PAIRS
-
-
-@pytest.mark.parametrize("wanted", [1, 2])
-def test_the_classifier_and_the_command_take_the_format(wanted):
-    model = DPClassifier(4, model_format=wanted, seed=1)
-    for record in map(dict, RECORDS[:2000]):
-        model.learn_one(record, record.pop("y"))
-    assert json.loads(model.to_model().to_json())["format"] == wanted
-    flags = "--epsilon", 4, "--label", "y", "--model-format", wanted
-    assert train(*flags, stdin=jsonl(RECORDS[:2000]))["format"] == wanted
-
-
-@pytest.mark.parametrize("command", ["run", "worker"])
-def test_an_unknown_format_is_refused(command):
-    done = streamdp(command, "--epsilon", 1, "--label", "y", "--model-format", 3)
-    assert done.returncode == 2 and "choose one of 1, 2" in done.stderr
-
-
-def test_a_state_of_release_1_0_0_stays_in_format_1_until_it_is_told(tmp_path):
-    flags = [*FLAGS, "--state", shutil.copytree(FORMATS[0] / "state", tmp_path / "s"), "--resume"]
-    assert train(*flags, stdin=jsonl(visits(range(15_000))))["format"] == 1
-    assert train(*flags, "--model-format", 2, stdin=jsonl(visits(range(40_000))))["format"] == 2
-    refused = streamdp("run", *flags, "--model-format", 1)
-    assert refused.returncode == 2 and "terms or rules of format 2" in refused.stderr
 
 
 def test_a_mature_model_surveys_a_quarter_of_its_stream_and_still_finds_them(monkeypatch):

@@ -13,6 +13,7 @@ from streamdp.training.warm_start import warm_state
 from tests.harness import Run, answers
 from tests.synthetic import auc_of, chances, crossed, purchases, tickets
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 TEST = purchases(8000, seed=9)[0]
 
 
@@ -122,11 +123,12 @@ def test_a_damaged_model_is_refused(old):
 
 
 def test_from_a_model_of_release_1():
-    old = load_document(Path(__file__).parents[1] / "fixtures/format-1/model.json")
+    old = load_document(FIXTURES / "format-1/model.json")
     old = replace(old, privacy=replace(old.privacy, private=True))
-    run = warmed(old, epsilon=old.privacy.epsilon, classes=old.classes, model_format=1)
-    assert run.learner.document().format == 1
-    assert np.allclose(run.learner.weights, old.weights)
+    run = warmed(old, epsilon=old.privacy.epsilon, classes=old.classes)
+    record = {"kelvin": 290.5, "ward": {"name": "er"}}
+    expected = Model(old).predict_proba_one(record)
+    assert run.model.predict_proba_one(record) == pytest.approx(expected)
 
 
 def test_in_river(old, tmp_path):
@@ -145,7 +147,8 @@ def test_in_river(old, tmp_path):
 
 
 def test_what_an_old_model_of_format_1_muted_is_read():
-    old = published(Run(epsilon=3, delta=1e-6, model_format=1).feed(tickets(15_000)))
+    old = load_document(FIXTURES / "release-1.0.0-tickets.json")
+    old = replace(old, privacy=replace(old.privacy, private=True))
     assert not old.training.stage.discovering and "note:text#0" not in old.terms
     run = warmed(old, epsilon=3).feed(tickets(15_000, seed=2))
     assert {"at:day:cos1", "note:text#0"} <= {*run.learner.encoding.terms}
