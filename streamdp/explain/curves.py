@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize, special
 
 from streamdp.explain import axes
 from streamdp.explain.axes import Axis
@@ -159,15 +160,16 @@ def _clip_outliers(percentiles: Array, field: NumberField) -> Array:
 
 def _tilted(field: DenseField, points: Array, prior: Array, means: Array) -> Array:
     """Tilt the prior exponentially, so that the terms' means come near their surveyed ones."""
-    shares: Array = prior / prior.sum()
-    if not means.any():
-        return shares
-    terms, tilt = terms_at(field, points), np.zeros(len(means))
-    for _ in range(30):  # Newton's method, with short steps
-        centred = terms - (reached := terms @ shares)[:, None]
-        curvature = centred * shares @ centred.T + MEAN_TOLERANCE * np.eye(len(means))
-        step = np.linalg.solve(curvature, means - reached - MEAN_TOLERANCE * tilt)
-        tilt += step / max(1, np.abs(step).max())
-        shares = prior * np.exp(tilt @ terms)
-        shares /= shares.sum()
-    return shares
+    terms = terms_at(field, points)
+
+    def tilted(tilt: Array) -> tuple[float, Array]:
+        log_total = float(special.logsumexp(tilt @ terms, b=prior))
+        return log_total, prior * np.exp(tilt @ terms - log_total)
+
+    def dual(tilt: Array) -> tuple[float, Array]:
+        """The objective of maximum entropy with a ridge penalty, and its gradient."""
+        (log_total, shares), penalty = tilted(tilt), MEAN_TOLERANCE * tilt
+        return log_total + tilt @ (penalty / 2 - means), terms @ shares - means + penalty
+
+    none = np.zeros(len(means))
+    return tilted(optimize.minimize(dual, none, jac=True).x if means.any() else none)[1]

@@ -4,27 +4,15 @@ It shares no arithmetic with the privacy plan, so an error there cannot excuse i
 """
 
 import math
-from collections.abc import Callable
-from statistics import NormalDist
 
-import numpy as np
+from scipy import optimize, special
 
 LARGEST_EPSILON = 200.0
 
 
 def least_accuracy(right: int, guesses: int, risk: float) -> float:
     """Clopper–Pearson: the true accuracy is below this with probability at most `risk`."""
-    if right == 0:
-        return 0.0
-    counts = np.arange(1, guesses + 1)
-    log_choices = np.cumsum(np.log((guesses + 1 - counts) / counts))[right - 1 :]
-    counts = counts[right - 1 :]
-
-    def too_unlikely(accuracy: float) -> bool:
-        log_chances = counts * math.log(accuracy) + (guesses - counts) * math.log1p(-accuracy)
-        return bool(np.exp(log_choices + log_chances).sum() < risk)
-
-    return _largest(too_unlikely, 1.0)
+    return float(special.betaincinv(right, guesses - right + 1, risk)) if right else 0.0
 
 
 def least_epsilon(accuracy: float, delta: float) -> float:
@@ -35,28 +23,24 @@ def least_epsilon(accuracy: float, delta: float) -> float:
         return math.inf
     if delta == 0:
         return math.log(accuracy / (1 - accuracy))
-    separation = 2 * NormalDist().inv_cdf(accuracy)
-    return _largest(lambda epsilon: gaussian_delta(epsilon, separation) > delta, LARGEST_EPSILON)
+    separation = 2 * special.ndtri(accuracy)
+
+    def excess(epsilon: float) -> float:
+        return gaussian_delta(epsilon, separation) - delta
+
+    if excess(0) <= 0:
+        return 0.0
+    if excess(LARGEST_EPSILON) >= 0:
+        return LARGEST_EPSILON
+    return float(optimize.brentq(excess, 0, LARGEST_EPSILON))
 
 
 def best_accuracy(epsilon: float, delta: float) -> float:
-    return _largest(lambda accuracy: least_epsilon(accuracy, delta) < epsilon, 1.0)
+    """The accuracy that the best guesser can reach against noise that is (ε, δ)-DP."""
+    return float(optimize.bisect(lambda accuracy: least_epsilon(accuracy, delta) - epsilon, 0.5, 1))
 
 
 def gaussian_delta(epsilon: float, separation: float) -> float:
     """The exact δ at ε of two Gaussians whose means are `separation` standard deviations apart."""
     middle, half = epsilon / separation, separation / 2
-    return _tail(middle - half) - math.exp(epsilon) * _tail(middle + half)
-
-
-def _tail(x: float) -> float:
-    return math.erfc(x / math.sqrt(2)) / 2
-
-
-def _largest(holds: Callable[[float], bool], high: float) -> float:
-    """Bisects a condition that holds up to some point between 0 and `high`."""
-    low = 0.0
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+    return float(special.ndtr(half - middle) - math.exp(epsilon) * special.ndtr(-half - middle))

@@ -9,8 +9,8 @@ from streamdp.lab.bounds import least_accuracy, least_epsilon
 
 @pytest.mark.parametrize(("right", "guesses"), [(1, 10), (10, 10), (1900, 2700), (46_000, 86_400)])
 def test_least_accuracy_is_clopper_pearson(right, guesses):
-    expected = stats.beta.ppf(1e-7, right, guesses - right + 1)
-    assert least_accuracy(right, guesses, 1e-7) == pytest.approx(expected, abs=1e-9)
+    chance_of_so_many = stats.binom.sf(right - 1, guesses, least_accuracy(right, guesses, 1e-7))
+    assert chance_of_so_many == pytest.approx(1e-7, rel=1e-6)
 
 
 def test_guesses_no_better_than_chance_prove_nothing():
