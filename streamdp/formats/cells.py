@@ -1,17 +1,20 @@
 """Splits one record of a delimited file into the texts of its columns."""
 
+import codecs
 import csv
 import re
 from functools import lru_cache
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.formats.text import csv_text
 
 
 def split_cells(line: bytes, delimiter: str) -> list[str] | Rejection:
     """The cells, without their quotes but not trimmed."""
-    text = csv_text(line)
+    try:
+        text = line.removeprefix(codecs.BOM_UTF8).decode()
+    except UnicodeDecodeError:
+        return reasons.NOT_UTF8
     if '"' not in text:
         return text.split(delimiter)
     if text.count('"') % 2:

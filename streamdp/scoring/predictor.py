@@ -24,8 +24,10 @@ def load_document(path: str | os.PathLike[str]) -> Document:
 
 def last_document(data: bytes) -> bytes:
     """Of a file with one model on each line, the last."""
-    # PowerShell's `>` writes UTF-16.
-    text = data.decode("utf-16" if data[:2] == b"\xff\xfe" else "utf-8-sig", "replace").strip()
+    try:
+        text = data.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise SettingsError("this is not a streamdp model, or it was not saved as UTF-8") from None
     last = text.rpartition("\n")[2]
     return (last if last.startswith('{"') else text).encode()
 

@@ -2,25 +2,23 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from streamdp.errors import PrivacyError
 from streamdp.formats import reasons
-from streamdp.formats.base import Decoder
-from streamdp.formats.text import FALLBACK_USED, UNDECODABLE, is_utf8
+from streamdp.formats.base import Decoder, Rejection
+from streamdp.formats.text import is_utf8, reread
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.fingerprint import Fingerprint
-from streamdp.sources.header_rule import HeaderRule, Split, Verdict
+from streamdp.sources.header_rule import HeaderRule, Verdict
 from streamdp.sources.ledger import FileEntry, Framing, Ledger, OldCut, surviving
-from streamdp.sources.opening import Dialect
 from streamdp.sources.records import RecordReader
 from streamdp.sources.repeats import (
     HELD_SECONDS,
@@ -33,8 +31,6 @@ from streamdp.sources.repeats import (
 from streamdp.sources.runs import Sample, Sampler
 
 log = logging.getLogger(__name__)
-
-NOT_UTF8_JSON = "a line is not UTF-8. If the input has another encoding, name it with --encoding"
 
 
 class FileSource:
@@ -59,10 +55,10 @@ class FileSource:
         self.ended = False
         self._stream, self._stored, self._repeats = stream, stored, repeats
         self._framing = Framing(*(getattr(settings, key) for key in Framing.__struct_fields__))
-        self._may_fall_back = settings.encoding is None
         self._header_rule = HeaderRule(settings, expected)
         self._needs_header = False
         self._fingerprint: Fingerprint | None = None
+        self._unconverted_fingerprint: Fingerprint | None = None  # if `encoding` is new to it
         self._sampler: Sampler | None = None
         self._check: RepeatCheck | None = None
         self._next_offset = self._first_unused = self._used = self._first_slot = 0
@@ -84,11 +80,14 @@ class FileSource:
             )
         if self._stored:
             self._fingerprint = Fingerprint(entry.key, entry.digest, used)
+            if entry.framing.encoding != self._framing.encoding:
+                self._unconverted_fingerprint = self._fingerprint
+                self._fingerprint = Fingerprint(entry.key, b"", used)
         if self._repeats and self._stored:
             self._sampler = Sampler(Sample(kept.runs), entry.sampled)
             self._first_slot = self._repeats.first_slot(used)
         if self._repeats and self._repeats.refuse:
-            self._watch_for_repeats(RepeatCheck(kept, self._stream, self._repeats))
+            self._watch_for_repeats(RepeatCheck(kept, self._stream, self._repeats, self._framing))
         return Start({**kept.offsets, self._stream: used}, keep_unconfirmed=keep)
 
     def decoder(self) -> Decoder | None:
@@ -148,6 +147,8 @@ class FileSource:
         old_cut = entry.old_cut or OldCut(self._first_unused, entry.framing.multiline)
         if "multiline" in changed and (entry.digest or not old_cut.multiline):
             changed.remove("multiline")  # the old cut keeps the place, or the hash refuses
+        if "encoding" in changed and entry.framing.encoding is None:
+            changed.remove("encoding")  # naming it moves no line's end
         self._reader.old_cut = replace(old_cut, multiline=old_cut.multiline and now["multiline"])
         self._needs_header = changed == ["columns"] and self._may_name_the_header(entry)
         if changed and not self._needs_header:
@@ -155,9 +156,8 @@ class FileSource:
 
     def _may_name_the_header(self, entry: FileEntry) -> bool:
         """With no hash to check, only of a line that would have been the header before as well."""
-        verdict = self._header_rule.judge(Split(self._framing.columns or (), ()), ())
-        unchanged = bool(entry.digest) or verdict is not Verdict.MAY_BE_A_RECORD
-        return entry.framing.columns is None and unchanged
+        is_header = self._header_rule.judge(self._framing.columns or ()) is not Verdict.RECORD
+        return entry.framing.columns is None and (bool(entry.digest) or is_header)
 
     def _watch_for_repeats(self, check: RepeatCheck) -> None:
         if not check.is_needed:
@@ -176,10 +176,11 @@ class FileSource:
         self.health.mid_record = self._reader.is_inside_a_record
         if (dialect := self._reader.dialect) is None:
             return None
-        if not self._next_offset:
-            if self._needs_header and texts and not dialect.headers:
-                raise _other_framing(["columns"])
-            self._watch_encoding(dialect, dialect.headers)
+        if self._needs_header and texts and not dialect.headers:
+            raise _other_framing(["columns"])
+        if self._unconverted_fingerprint and self._next_offset < self._first_unused:
+            unconverted = reread(texts, self._framing.encoding, former=None)
+            self._unconverted_fingerprint.add(unconverted, ended=self.ended)
         if self._fingerprint:
             self._fingerprint.add(texts, ended=self.ended)
         used = max(0, self._first_unused - self._next_offset)
@@ -191,23 +192,20 @@ class FileSource:
             return None
         if self._sampler:
             self._sampler.add(line_digests(texts[used:]), self._first_slot)
-        self._watch_encoding(dialect, texts[used:])
-        return Chunk(self._stream, self._screened(texts[used:]), offsets, lines=numbers[used:])
+        return Chunk(self._stream, _screened(texts[used:]), offsets, lines=numbers[used:])
 
-    def _screened(self, payloads: list[Any]) -> list[Any]:
-        if max(map(len, payloads)) > MAX_RECORD_BYTES:
-            payloads = [reasons.TOO_LONG if len(p) > MAX_RECORD_BYTES else p for p in payloads]
-        if self._framing.encoding:
-            payloads = [
-                reasons.NOT_IN_ENCODING if type(p) is bytes and UNDECODABLE in p else p
-                for p in payloads
-            ]
-        return payloads
 
-    def _watch_encoding(self, dialect: Dialect, lines: Collection[bytes]) -> None:
-        if self._may_fall_back and not is_utf8(b"\n".join(lines)):
-            self._may_fall_back = False
-            log.warning(NOT_UTF8_JSON if dialect.decoder.header is None else FALLBACK_USED)
+def _screened(records: list[bytes]) -> Sequence[bytes | Rejection]:
+    """The records, with a rejection in place of each that is too long or is not text."""
+    if max(map(len, records)) <= MAX_RECORD_BYTES and is_utf8(b"\n".join(records)):
+        return records
+    return [_fault(record) or record for record in records]
+
+
+def _fault(record: bytes) -> Rejection | None:
+    if len(record) > MAX_RECORD_BYTES:
+        return reasons.TOO_LONG
+    return None if is_utf8(record) else reasons.NOT_IN_ENCODING
 
 
 def _other_framing(settings: list[str]) -> PrivacyError:

@@ -13,7 +13,7 @@ from streamdp.formats.cells import split_cells
 from streamdp.formats.text import is_utf8
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
-from streamdp.sources.header_rule import HeaderRule, Split, Verdict, filled, is_number
+from streamdp.sources.header_rule import HeaderRule, Verdict, filled
 from streamdp.values.names import name_key
 
 _DELIMITERS = (",", ";", "\t", "|")
@@ -25,7 +25,7 @@ class Header(NamedTuple):
     columns: tuple[str, ...]
     delimiter: str
     line: bytes | None  # None if the names come from the settings alone
-    in_doubt: bool = False  # until the lines below it bear it out
+    in_doubt: bool = False  # until the lines below it confirm it
 
 
 class HeaderSearch:
@@ -45,13 +45,15 @@ class HeaderSearch:
         """None if the line is a title."""
         header = self._read_header(line) if self._given is None else self._use(self._given, line)
         self._lines_above.append(line)
+        if header and header.line and not is_utf8(line):
+            raise self.failure()
         return header
 
     def settle(self, header: Header, below: Sequence[bytes]) -> None:
         """Raises unless the lines below a header in doubt show that it is one."""
         others = [line for line in below if line != header.line]
         lines = [_cells(line, header.delimiter) for line in others or below]
-        if not self._rule.is_borne_out(header.columns, lines):
+        if not self._rule.is_confirmed(header.columns, lines):
             raise SettingsError(
                 "the input has no header, or one that the lines below it do not tell from a "
                 "record; check --label and --classes, or name the columns with --columns"
@@ -59,10 +61,9 @@ class HeaderSearch:
 
     def failure(self) -> SettingsError:
         if not all(map(is_utf8, self._lines_above)):
-            encoding = self._settings.encoding or "UTF-8"
             return SettingsError(
-                f"no header with {self._describe(self._expected)} was found, and the input's "
-                f"first lines are not {encoding}; name their encoding with --encoding"
+                f"the input's first lines are not {self._settings.encoding or 'UTF-8'}; name "
+                "their encoding with --encoding, such as cp1252"
             )
         if self._given is not None:
             return SettingsError(
@@ -75,20 +76,13 @@ class HeaderSearch:
                 "number or a class; name the columns with --columns"
             )
         rows = [_cells(line, mark) for line in self._lines_above for mark in self.delimiters]
-        widest = max(rows, key=filled, default=[])
-        closest = min(rows, key=lambda cells: len(self._missing(cells)), default=[])
-        missing = self._missing(closest)
-        cure = "if the input has no header, name its columns with --columns"
+        missing = min(map(self._missing, rows), key=len, default=[])
         if missing and len(missing) < len(self._expected):
             return SettingsError(f"the header lacks {self._describe(missing)}; check the spelling")
-        if missing and filled(widest) > 1 and not any(map(is_number, widest)):
-            return SettingsError(
-                f"the header lacks {self._describe(missing)}; check the spelling, or {cure}"
-            )
-        wanted = f" with {self._describe(self._expected)}" if self._expected else ""
         return SettingsError(
-            f"the input has no header{wanted}; add one, name the columns with --columns, "
-            "or set delimiter if it is not a comma, semicolon, tab or bar"
+            f"the input has no header with {self._describe(self._expected)}; check the spelling, "
+            "name the columns with --columns, or set delimiter if it is not a comma, semicolon, "
+            "tab or bar"
         )
 
     def _check_given(self, columns: Sequence[str]) -> tuple[str, ...]:
@@ -107,18 +101,15 @@ class HeaderSearch:
         return None if is_title else Header(given, delimiter, None)
 
     def _read_header(self, line: bytes) -> Header | None:
-        splits = {
-            mark: Split(_cells(line, mark), [_cells(title, mark) for title in self._lines_above])
-            for mark in self.delimiters
-        }
+        splits = {mark: _cells(line, mark) for mark in self.delimiters}
+        mixed = sum(len(cells) > 1 for cells in splits.values()) > 1
         least = 1 if self._expected and self._label is None else 2
-        for delimiter, split in sorted(splits.items(), key=lambda item: -len(item[1].cells)):
-            if filled(split.cells) < least or self._missing(split.cells):
+        for delimiter, cells in sorted(splits.items(), key=lambda item: -len(item[1])):
+            if filled(cells) < least or self._missing(cells):
                 continue
-            verdict = self._rule.judge(split, [s for s in splits.values() if s is not split])
-            if verdict is not Verdict.MAY_BE_A_RECORD:
-                names = self._checked(split.cells)
-                return Header(names, delimiter, line, verdict is Verdict.SEE_BELOW)
+            above = [_cells(title, delimiter) for title in self._lines_above]
+            if (verdict := self._rule.judge(cells, above, mixed=mixed)) is not Verdict.RECORD:
+                return Header(self._checked(cells), delimiter, line, verdict is Verdict.IN_DOUBT)
             self._doubted = True
         return None
 
@@ -169,7 +160,8 @@ def delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:
 
 
 def _cells(line: bytes, delimiter: str) -> list[str]:
-    cells = split_cells(line, delimiter)
+    # A line in another encoding still has its shape, which keeps the next from being the header.
+    cells = split_cells(line.decode(errors="replace").encode(), delimiter)
     if isinstance(cells, Rejection) or len(line) > MAX_RECORD_BYTES:
         return []
     return [cell.strip() for cell in cells]

@@ -8,8 +8,9 @@ from itertools import repeat
 from typing import NamedTuple
 
 from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.formats.text import reread
 from streamdp.sources.fingerprint import Beginning
-from streamdp.sources.ledger import INHERITED, Ledger
+from streamdp.sources.ledger import INHERITED, Framing, Ledger
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
 from streamdp.sources.records import RecordReader, as_once_cut
@@ -44,7 +45,14 @@ def line_digests(texts: list[bytes]) -> Digests:
 class RepeatCheck:
     """Is shown an input's records, once or more, and checks each that is unused once."""
 
-    def __init__(self, ledger: Ledger, stream: str, rule: RepeatRule) -> None:
+    def __init__(
+        self, ledger: Ledger, stream: str, rule: RepeatRule, framing: Framing | None = None
+    ) -> None:
+        """With the input's `framing`, it is also checked as other encodings would have read it."""
+        self._encoding = framing.encoding if framing else None
+        used_with = {entry.framing.encoding for entry in ledger.files.values()}
+        formers = used_with - {self._encoding} if framing else ()
+        self._rereadings = {former: RepeatCheck(ledger, stream, rule) for former in formers}
         self._checked = ledger.offsets.get(stream, 0)
         self._window, self._first_slot = rule.window, rule.first_slot(self._checked)
         self._first_line = 0
@@ -68,6 +76,9 @@ class RepeatCheck:
 
     def check(self, records: Lines, first: int, dialect: Dialect) -> None:
         """`first` is the offset of these records."""
+        for former, check in self._rereadings.items():
+            texts = reread(records.texts, self._encoding, former)
+            check.check(Lines(texts, records.numbers), first, dialect)
         start = max(0, self._checked - first)
         if not (texts := records.texts[start:]):
             return

@@ -22,6 +22,7 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _SIGNATURE_BYTES = 10
 _EXPORT = "export it as CSV or JSON lines"
 _UNPACK = "unpack it into a pipe, or use gzip"
+_UTF_16_OR_32 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|.\0.\0|\0.\0.", re.DOTALL)
 _FOREIGN_FORMATS = {
     rb"PK\x03\x04": f"a zip archive or a spreadsheet such as xlsx; unzip it, or {_EXPORT}",
     rb"\xd0\xcf\x11\xe0": f"an xls spreadsheet; {_EXPORT}",
@@ -124,12 +125,12 @@ class Unzipped:
 
 
 class Transcoded:
-    """Decides the encoding once, from how the input opens, and refuses what is not text."""
+    """Converts the given encoding to UTF-8, and refuses an input that does not open as text."""
 
     def __init__(self, unzipped: Unzipped, encoding: str | None = None) -> None:
         self._unzipped, self._encoding = unzipped, encoding
         self._opening: bytes | None = b""
-        self._decoder: codecs.IncrementalDecoder | None = None
+        self._decoder = decoder_for(encoding) if encoding else None
         self._ended = False
 
     def read(self, timeout: float) -> bytes | None:
@@ -148,7 +149,10 @@ class Transcoded:
         for signature, description in _FOREIGN_FORMATS.items():
             if re.match(signature, opening):
                 raise SettingsError(f"the input is {description}")
-        self._decoder = decoder_for(opening, self._encoding)
+        if self._decoder is None and _UTF_16_OR_32.match(opening):
+            raise SettingsError(
+                "the input is not UTF-8; name its encoding with --encoding, such as utf-16"
+            )
         return self._to_utf8(opening).removeprefix(codecs.BOM_UTF8)
 
     def _to_utf8(self, block: bytes) -> bytes:
@@ -158,7 +162,8 @@ class Transcoded:
             return self._decoder.decode(block, self._ended).encode(errors="surrogatepass")
         except UnicodeError:  # only for want of a byte-order mark
             raise SettingsError(
-                f"the input does not open as {self._encoding} does; check --encoding"
+                f"the input lacks the byte-order mark of {self._encoding}; give --encoding with "
+                "the order of its bytes, such as utf-16-le"
             ) from None
 
 

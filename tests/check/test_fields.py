@@ -141,7 +141,8 @@ def test_another_encoding_needs_its_flag_and_the_log_says_so(encoding, towns):
     records = [{"town": towns[i % 2], "y": i % 2} for i in range(600)]
     named = train(*FLAGS, "--encoding", encoding, stdin=csv(records, encoding))
     assert named["weights"] == train(*FLAGS, stdin=csv(records))["weights"]
-    assert streamdp("run", *FLAGS, stdin=csv(records, encoding)).stderr.count("--encoding") == 1
+    unnamed = streamdp("run", *FLAGS, stdin=csv(records, encoding))
+    assert unnamed.returncode == 1 and "--encoding" in unnamed.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("encoding", ["euc_kr", "shift_jis", "gb18030", "utf-8"])

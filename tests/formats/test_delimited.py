@@ -55,15 +55,19 @@ def test_numbers_as_spreadsheets_write_them(cell, delimiter, decimal, result):
     [
         (b'"Paris, ""TX"""', 'Paris, "TX"'),
         (b"a\\nb", "a\\nb"),
-        ("Š€".encode("cp1252"), "Š€"),
         ("Š€".encode(), "Š€"),
         (b'"%b,"' % (b"x" * 200_000), "x" * 200_000 + ","),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_text_cells(cell, city):
     rows = CsvDecoder(COLUMNS).decode([b"1,%b,1" % cell], LAYOUT)
     assert outcomes(rows) == [[1, category_code(city), 1]]
+
+
+def test_a_line_that_is_not_utf_8_is_rejected():
+    rows = CsvDecoder(COLUMNS).decode([b"1,a,1", "1,Š€,1".encode("cp1252")], LAYOUT)
+    assert outcomes(rows) == [[1, category_code("a"), 1], reasons.NOT_UTF8]
 
 
 @pytest.mark.parametrize(

@@ -163,13 +163,16 @@ def test_an_unreadable_record_raises_without_its_value():
         Run(features=MIXED).model.predict_proba_one({"n": "Jane Roe"})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_model_loads_as_people_save_it(tmp_path, encoding):
     run, path = Run(features=MIXED), tmp_path / "model.json"
     older, newest = run.model.to_json(), run.feed(list(records(500))).model.to_json()
     for text in f"{older}\n{newest}\n", json.dumps(json.loads(newest), indent=2):
         path.write_text(text, encoding)
         assert Model.load(path).to_json() == newest
+    path.write_text(newest, "utf-16")
+    with pytest.raises(SettingsError, match="not saved as UTF-8"):
+        Model.load(path)
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', "\x80pickle"])

@@ -29,15 +29,12 @@ COLUMNS = ("age", "city", "y")
 SAVED_AS = {
     "plain": str.encode,
     "utf-8 mark": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
-    "utf-32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "no last break": lambda text: text.rstrip().encode(),
     "ctrl-z": lambda text: text.encode() + b"\x1a",
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
-    "gzip": lambda text: gzip.compress(text.encode("utf-16")),
+    "gzip": lambda text: gzip.compress(text.encode()),
     "joined gzip": lambda text: b"".join(gzip.compress(c.encode()) for c in text) + b"\0\0",
 }
 
@@ -75,8 +72,34 @@ def test_comments_above_the_first_record_are_titles(tmp_path, text, name):
     assert read_file(tmp_path, ("# exported\n// today\n" * 50 + text).encode(), name=name) == CLEAN
 
 
-def test_windows_1252_is_decided_line_by_line(tmp_path):
-    assert read_file(tmp_path, CSV.encode("cp1252") + BODY.encode()) == CLEAN * 2
+@pytest.mark.parametrize("text", [CSV, JSONL], ids=["csv", "jsonl"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_a_named_encoding_is_read(tmp_path, monkeypatch, text, encoding):
+    monkeypatch.setattr("streamdp.sources.stream.BLOCK_BYTES", 1)
+    assert read_file(tmp_path, text.encode(encoding), encoding=encoding) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(
+            t.encode(e)
+            for t in (CSV, JSONL)
+            for e in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+        ),
+        CSV.replace("city", "città").encode("cp1252"),
+    ],
+    ids=range(9),
+)
+def test_an_encoding_is_never_guessed(tmp_path, data):
+    with pytest.raises(SettingsError, match=r"not UTF-8.*--encoding"):
+        read_file(tmp_path, data)
+
+
+@pytest.mark.parametrize("text", [CSV, JSONL], ids=["csv", "jsonl"])
+def test_a_record_in_another_encoding_is_rejected_alone(tmp_path, text):
+    rejected, kept = read_file(tmp_path, text.encode("cp1252"))
+    assert "--encoding" in rejected.reason and kept == CLEAN[1]
 
 
 @pytest.mark.parametrize("above", ["", "|1x3 Cross validator\n", HEADER.upper()])
@@ -107,8 +130,8 @@ def test_a_bad_first_record_stops_nothing(tmp_path, first, name):
         ("Oslo,n\nZürich,y\n", {"expected": ["y"], "classes": ("n", "y")}, "--columns"),
         ("Zürich,y,yes\n", {"expected": ["y"]}, "no header"),
         ("31.5,Zürich,n\n?,Zürich,y\n", {"expected": ["y"]}, "no header"),
-        ("age,city,outcome\n" + BODY, {}, "lacks the label column 'y'"),
-        ("age,city,outcome\n" + BODY, {"expected": ["y"]}, "lacks the label column 'y'"),
+        ("age,city,outcome\n" + BODY, {}, "label column 'y'; check the spelling"),
+        ("age,city,outcome\n" + BODY, {"expected": ["y"]}, "label column 'y'; check the spelling"),
         ("age,town,y\n" + BODY, {}, "lacks the column 'city'"),
         ("age,city,y,age\n", {}, "columns 1 and 4 have the same name"),
         ("y" + "".join(f",x{i}" for i in range(MAX_FIELDS)), {"expected": ["y"]}, "more than"),
@@ -195,7 +218,7 @@ def test_a_slow_pipe_is_read_as_it_arrives(monkeypatch, encoding, zipped):
 
     with os.fdopen(reading) as stdin, os.fdopen(writing, "wb"):
         monkeypatch.setattr("sys.stdin", stdin)
-        source = FileSource("-", InputSettings(label="y"), expected=["y"])
+        source = FileSource("-", InputSettings(label="y", encoding=encoding), expected=["y"])
         assert send("") == [] and source.decoder() is None
         assert send(HEADER + "1,a") == [] and source.decoder().header == COLUMNS
         assert send(",1\n2,b,0\n3") == [b"1,a,1", b"2,b,0"]

@@ -46,6 +46,7 @@ def read(folder, text, settings, more_names=()):
         ("Rome, Ann,smoker,no\n", "Bo,never,yes\n", SMOKER),
         ("Ann,smoker,no\n" * 25, "Bo,never,yes\n", SMOKER),
         ("Ann,smoker,no\n", "Bo,,yes\n", SMOKER),
+        ("Ann,54,a|smoker|b|c|d,1\n", "Bo,31,a|young|b|c|d,0\n", SMOKER),
         ("Ann,54,thin|smoker|tall,1\n", "Bo,31,fit|young|tall,0\n", SMOKER),
         ("name,age,tags,smokes\nBo,31,fit,0\nAnn,,thin|smoker|tall,\n", "Bo,31,fit,0\n", SMOKER),
     ],
@@ -88,7 +89,7 @@ def test_a_header_is_read(tmp_path, header, body, settings, more_names, title, r
         ("name;sales, 2020, net;smoker\n", "Bo;3,5;no\n", 3),
     ],
 )
-def test_a_header_in_doubt_is_borne_out_by_its_labels(tmp_path, opening, body, columns):
+def test_a_header_in_doubt_is_confirmed_by_its_labels(tmp_path, opening, body, columns):
     header, records = read(tmp_path, opening + body * 30, SMOKER)
     assert (header[0], len(header), records) == ("name", columns, 30 * body.count("\n"))
 

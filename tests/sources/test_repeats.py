@@ -36,6 +36,23 @@ def assert_refused(*flags, **options):
     return done.stderr
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [(None, "cp1251"), ("cp1252", "cp1251"), ("cp1251", None)]
+)
+def test_a_used_file_is_refused_with_another_encoding(flags, first, second):
+    def saved(records):
+        lines = [json.dumps(r | {"town": "Омск" * r["y"]}, ensure_ascii=False) for r in records]
+        return "\n".join(lines).encode("cp1251")
+
+    def named(encoding):
+        return ["--encoding", encoding] if encoding else []
+
+    train(*flags, *named(first), "--append", "jan", stdin=saved(OLD[:2000]))
+    again = [*flags, *named(second), "--append", "again"]
+    assert_refused(*again, stdin=saved(OLD[:2000]))
+    assert train(*again, stdin=saved(NEW))["records"] == 5000
+
+
 def test_a_cumulative_export_is_refused_under_any_name(tmp_path, flags):
     train(*flags, "--append", "jan", stdin=jsonl(OLD))
     before = files_in(tmp_path / "state")

@@ -37,7 +37,21 @@ def test_other_records_under_the_same_name_are_refused(tmp_path, plain, flag, ot
 def test_the_same_records_may_be_saved_another_way(plain):
     train(*plain(), stdin=jsonl(RECORDS[:25]))
     text = "# exported\n" + jsonl(RECORDS).decode().replace("\n", "\r\n\r\n")
-    assert train(*plain(), "--resume", stdin=gzip.compress(text.encode("utf-16")))["records"] == 60
+    data = gzip.compress(text.encode("utf-16"))
+    assert train(*plain(), "--resume", "--encoding", "utf-16", stdin=data)["records"] == 60
+
+
+def test_an_input_goes_on_once_its_encoding_is_named(plain):
+    def saved(records):
+        lines = [json.dumps(r | {"town": "Zürich" * r["y"]}, ensure_ascii=False) for r in records]
+        return "".join(f"{line}\n" for line in lines).encode("cp1252")
+
+    assert "--encoding" in streamdp("run", *plain(), stdin=saved(RECORDS[:25])).stderr
+    named = [*plain(), "--resume", "--encoding", "cp1252"]
+    assert streamdp("run", *named, stdin=saved(RECORDS[1:])).returncode == 3
+    assert train(*named, stdin=saved(RECORDS[:40]))["records"] == 40
+    assert train(*named, stdin=saved(RECORDS))["records"] == 60
+    assert streamdp("run", *plain(), "--resume", stdin=saved(RECORDS)).returncode == 3
 
 
 @pytest.mark.parametrize("missing_bytes", [1, 20])
