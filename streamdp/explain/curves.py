@@ -169,7 +169,7 @@ def _tilted(field: DenseField, points: Array, prior: Array, means: Array) -> Arr
     def dual(tilt: Array) -> tuple[float, Array]:
         """The objective of maximum entropy with a ridge penalty, and its gradient."""
         (log_total, shares), penalty = tilted(tilt), MEAN_TOLERANCE * tilt
-        return log_total + tilt @ (penalty / 2 - means), terms @ shares - means + penalty
+        return log_total + float(tilt @ (penalty / 2 - means)), terms @ shares - means + penalty
 
     none = np.zeros(len(means))
     return tilted(optimize.minimize(dual, none, jac=True).x if means.any() else none)[1]
