@@ -77,14 +77,13 @@ def purchases(count, seed=0, *, unit=1, device=False):
 def tickets(count, seed=0):
     """Whole events. The hour, a word, a tag, the postcode and a missing price each tell a part."""
     rng, zips = np.random.default_rng(seed), np.random.default_rng(0).integers(1001, 9999, 12)
-    records = []
+    vocabulary = "my", "the", "order", "card", "was", "late", "refund", "help"
+    labels, records = ("vip", "app", "web", "new"), []
     for seconds, place in zip(
         rng.integers(1.6e9, 1.7e9, count), rng.integers(12, size=count), strict=True
     ):
-        note = rng.choice(
-            ["my", "the", "order", "card", "was", "late", "refund", "help"], 5
-        ).tolist()
-        tags = rng.choice(["vip", "app", "web", "new"], rng.integers(1, 4)).tolist()
+        note = [vocabulary[i] for i in rng.integers(8, size=5).tolist()]
+        tags = [labels[i] for i in rng.integers(4, size=rng.integers(1, 4)).tolist()]
         at, priced = datetime.fromtimestamp(seconds, UTC), rng.random() < 0.7
         logit = 2.5 * (
             (at.hour < 8) + ("refund" in note) + ("vip" in tags) + place % 2 - priced - 1

@@ -13,7 +13,6 @@ from tests.support import free_port, jsonl, running, served_model, sphere, strea
 BASIC = ["--epsilon", 1, "--label", "y"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "toml", "said"),
     [

@@ -5,12 +5,11 @@ import os
 import resource
 import select
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.support import jsonl, running, sphere, wait_for
-
-pytestmark = pytest.mark.slow
 
 LINES = jsonl(sphere(16))
 
@@ -39,5 +38,7 @@ def test_the_daemon_dumps_no_core(tmp_path, plain):
     with running("run", *plain(), preexec_fn=allow_cores, cwd=tmp_path) as process:
         wait_for((tmp_path / "state/model.json").exists)
         assert resource.prlimit(process.pid, resource.RLIMIT_CORE) == (0, 0)
+        # Where dumps are piped to a program, only this keeps the memory out of them.
+        assert int(Path(f"/proc/{process.pid}/coredump_filter").read_text(), 16) == 0
         process.send_signal(signal.SIGABRT)
         assert not os.WCOREDUMP(os.waitpid(process.pid, 0)[1])

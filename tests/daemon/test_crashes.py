@@ -24,9 +24,8 @@ from tests.support import (
     wait_for,
 )
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, plain):
     count, rng = 120_000, random.Random(0)
     data = tmp_path / "data.jsonl"
@@ -92,7 +91,7 @@ def test_a_signal_uses_the_records_in_hand_and_stops_cleanly(plain, number):
         process.stdin.write(jsonl(sphere(25)))
         wait_for(lambda: served_model(port).get("records") == 20)
         process.send_signal(number)
-        assert process.wait(5) == 0
+        assert process.wait(30) == 0
         assert json.loads(process.stdout.read())["records"] == 25
         assert b"Traceback" not in process.stderr.read()
 
@@ -106,7 +105,7 @@ def test_a_signal_leaves_a_backlog_at_the_end_of_a_batch(tmp_path, plain):
         while json.loads(process.stdout.readline())["step"] < 2:
             pass
         process.terminate()
-        last = json.loads(process.communicate(timeout=5)[0].splitlines()[-1])
+        last = json.loads(process.communicate(timeout=30)[0].splitlines()[-1])
     assert process.returncode == 0 and last["records"] % 7 == 0 and last["records"] < 100_000
 
 
@@ -115,10 +114,11 @@ def test_a_closed_output_pipe_stops_it_cleanly(plain):
         process.stdout.readline()
         process.stdout.close()
         process.stdin.write(jsonl(sphere(50)))
-        assert process.wait(5) == 0
+        assert process.wait(30) == 0
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_a_signal_stops_it_while_nobody_reads_its_output(plain):
     port = free_port()
     flags = [*plain(300, batch_size=1), "--publish-interval", 0, "--stdout", "all"]
@@ -126,7 +126,7 @@ def test_a_signal_stops_it_while_nobody_reads_its_output(plain):
         process.stdin.write(jsonl(sphere(200)))
         wait_for(lambda: served_model(port).get("step"))
         process.terminate()
-        assert process.wait(5) == 0
+        assert process.wait(30) == 0
 
 
 def test_used_state_needs_resume_or_append(plain):

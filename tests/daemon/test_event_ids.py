@@ -178,7 +178,6 @@ def test_a_warm_start_drops_the_field_that_has_become_the_id(tmp_path):
     assert "event:" in old.read_text() and not [t for t in new["terms"] if "event" in t]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

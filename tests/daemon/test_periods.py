@@ -125,7 +125,6 @@ def test_learning_stops_before_the_limit_and_stays_stopped(live, caplog):
             live(Days(9, visits(3)), **changes)
 
 
-@pytest.mark.slow
 def test_a_pause_inside_a_line_ends_no_period(plain):
     flags = ["--person", "id", "--max-per-person", 1, "--per", "0.001s", "--stdout", "all"]
     with running("run", *plain(), *flags, "--publish-interval", 0) as process:
@@ -139,7 +138,6 @@ def test_a_pause_inside_a_line_ends_no_period(plain):
     assert records == 7
 
 
-@pytest.mark.slow
 def test_a_real_daemon_keeps_its_periods_through_a_kill_and_serves_when_they_are_spent(tmp_path):
     port, state = free_port(), tmp_path / "state"
     flags = ["--epsilon", 1, "--delta", 1e-6, "--label", "y", "--state", state, "--listen", port]

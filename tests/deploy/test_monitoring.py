@@ -12,6 +12,8 @@ from tests.deploy.stack import Stack
 from tests.kafka.pipeline import Pipeline
 from tests.support import http, served_model
 
+pytestmark = pytest.mark.slow
+
 RECORDS = 55_000  # enough to finish discovery, after which the last metrics appear
 
 

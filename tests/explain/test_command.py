@@ -72,7 +72,8 @@ def test_names_are_escaped(run, classes):
 
 def test_the_page_loads_nothing():
     page = Page(explained(made_up(CITIES)))
-    assert not any(mark in page.source for mark in ("//", "url(", "@import", "src="))
+    assert not any(mark in page.source.lower() for mark in ("//", "url(", "@import", "src="))
+    assert all(found.get("href", "#").startswith("#") for _, found in page.elements)
 
 
 def test_the_privacy_claim_names_its_unit(run):

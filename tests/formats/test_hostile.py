@@ -172,7 +172,6 @@ def test_at_every_depth_up_to_the_parsers_own_limit(field):
         assert slots(read([*usual[:8], deep]))[8] == slots(read([deep]))[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--event-id", "id"], ["--person", "id", "--max-per-person", 1]])
 def test_a_key_with_a_control_character_is_an_ordinary_key(flags):
     records = [{"id": key, "x": 1, "y": 1} for key in (SECRET_KEY, "b")]

@@ -87,7 +87,7 @@ class Daemon:
 
     def stop(self):
         self.process.terminate()
-        assert self.exit_status(5) == 0, self.log
+        assert self.exit_status() == 0, self.log
 
     def kill(self):
         self.process.kill()

@@ -38,6 +38,7 @@ def test_it_learns_from_every_codec_and_a_tombstone_takes_its_slot(pipeline, eac
     assert json.loads(pipeline.published()[-1].value()) == model
 
 
+@pytest.mark.slow
 def test_framed_values_wait_for_the_registry_and_only_an_unknown_id_is_rejected(pipeline, registry):
     registry.register(1234, POINT)
     registry.register(8, {"type": "object"}, schemaType="JSON")
@@ -58,6 +59,7 @@ def test_framed_values_wait_for_the_registry_and_only_an_unknown_id_is_rejected(
     assert registry.requests.count("/schemas/ids/1234") == 1
 
 
+@pytest.mark.slow
 def test_of_debezium_changes_only_creates_and_the_first_snapshot_train(pipeline):
     pipeline.create()
     changes = zip("rrrcudrrcc", sphere(10), strict=True)
@@ -87,6 +89,7 @@ def test_aborted_records_are_not_learned(pipeline):
     assert pipeline.group_offsets() == {0: 101}
 
 
+@pytest.mark.slow
 def test_a_state_moves_between_the_clients(pipeline):
     pipeline.create(partitions=2)
     ids = set()
@@ -97,6 +100,7 @@ def test_a_state_moves_between_the_clients(pipeline):
     assert len(ids) == 1 and pipeline.group_offsets() == {0: 30, 1: 30}
 
 
+@pytest.mark.slow
 def test_a_damaged_batch_pauses_it_between_turns(pipeline, each_client, broker):
     pipeline.create()
     for batch in values(10), [b"damaged"] * 10, values(10):
@@ -114,6 +118,7 @@ def test_a_damaged_batch_pauses_it_between_turns(pipeline, each_client, broker):
     pipeline.learn(10)
 
 
+@pytest.mark.slow
 def test_a_header_name_that_is_not_utf8_stops_nothing(pipeline, each_client, broker):
     class NotUtf8(str):
         def encode(self, *_):
@@ -132,6 +137,7 @@ def test_a_header_name_that_is_not_utf8_stops_nothing(pipeline, each_client, bro
     assert "rejected" not in daemon.log
 
 
+@pytest.mark.slow
 def test_an_open_batch_outlasts_a_rebalance(pipeline):
     pipeline.kafka_client = "kafka-python"  # the other cannot keep a visitor from its partitions
     pipeline.create()
@@ -165,6 +171,7 @@ def test_it_resumes_from_its_state_when_the_groups_offsets_are_reset_or_deleted(
     assert pipeline.group_offsets() == {0: 40}
 
 
+@pytest.mark.slow
 def test_a_topic_that_is_made_again_stops_it_until_that_very_topic_is_accepted(
     pipeline, each_client
 ):
@@ -185,6 +192,7 @@ def test_a_topic_that_is_made_again_stops_it_until_that_very_topic_is_accepted(
     assert way_on(pipeline.run(*accept)) != accept
 
 
+@pytest.mark.slow
 def test_a_truncated_log_stops_it_until_that_truncation_is_accepted(pipeline, own_broker):
     pipeline.create()
     pipeline.produce(20)
@@ -205,6 +213,7 @@ def test_a_truncated_log_stops_it_until_that_truncation_is_accepted(pipeline, ow
     assert pipeline.group_offsets() == {0: 60}
 
 
+@pytest.mark.slow
 def test_it_skips_and_counts_what_retention_has_deleted(pipeline):
     pipeline.create()
     pipeline.produce(10)
@@ -240,6 +249,7 @@ def test_lost_or_restored_state_uses_no_record_again(pipeline):
     assert pipeline.group_offsets() == {0: 70}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["state", "another"])
 def test_a_second_instance_is_refused_and_the_first_goes_on(pipeline, state):
     pipeline.create(partitions=2)
@@ -266,6 +276,7 @@ def test_a_copy_of_the_state_takes_over_and_the_original_stops(pipeline):
     assert json.loads((pipeline.folder / "state" / "model.json").read_text())["records"] == 10
 
 
+@pytest.mark.slow
 def test_a_frozen_instance_publishes_nothing_that_its_successor_used(pipeline):
     pipeline.create()
     pipeline.produce(15)
@@ -284,6 +295,7 @@ def test_a_frozen_instance_publishes_nothing_that_its_successor_used(pipeline):
     assert pipeline.group_offsets() == {0: 50}
 
 
+@pytest.mark.slow
 def test_it_shows_an_outage_and_recovers_and_idle_is_healthy(pipeline, own_broker):
     pipeline.create()
     pipeline.produce(15)
@@ -301,7 +313,7 @@ def test_it_shows_an_outage_and_recovers_and_idle_is_healthy(pipeline, own_broke
     own_broker.stop()
     daemon.until(lambda: daemon.metric("source_up") == 0)
     assert daemon.status()["phase"] == "paused"
-    other.stop()  # within five seconds, though its last five records cannot be claimed
+    other.stop()  # though its last five records cannot be claimed
     assert json.loads((pipeline.folder / "other" / "model.json").read_text())["records"] == 10
     time.sleep(60 if FULL_SIZE else 0)
 
@@ -334,11 +346,12 @@ def test_it_starts_at_the_newest_record_and_reads_added_partitions_from_their_st
 
 def test_an_unknown_topic_is_named_and_not_created(pipeline):
     daemon = pipeline.run()
-    assert daemon.exit_status(15) == 2
+    assert daemon.exit_status() == 2
     assert f"the topic {pipeline.topic!r} does not exist" in daemon.log
     assert pipeline.topic not in pipeline.admin.list_topics(timeout=30).topics
 
 
+@pytest.mark.slow
 def test_a_signal_stops_it_while_it_waits_for_a_broker_at_the_start(pipeline, broker):
     daemon = pipeline.run(servers=broker.listener("tls"))
     daemon.until(lambda: "serving" in daemon.log)

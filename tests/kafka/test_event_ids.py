@@ -26,7 +26,7 @@ def event(number):
     return json.dumps({"id": f"event {number}", f"x{number % AXES}": 1, "y": 1}).encode()
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_every_event_sent_twice_counts_once_through_ten_kills(exact):
     exact.create(PARTITIONS)
     rng, total = random.Random(0), (KILLS + 1) * EVENTS_PER_LIFE
@@ -49,6 +49,7 @@ def test_every_event_sent_twice_counts_once_through_ten_kills(exact):
     assert mid_stream, "no kill met the daemon at work"
 
 
+@pytest.mark.slow
 def test_a_restored_state_predicts_and_learns_again_after_a_window(exact):
     flags = "--event-id", "id", "--event-window", 50
     exact.create()
@@ -77,6 +78,7 @@ def test_a_restored_state_predicts_and_learns_again_after_a_window(exact):
     assert uses(warm) == pytest.approx(uses(model), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_warm_start_from_a_folder_takes_over_its_ids_and_learns_at_once(exact):
     exact.create()
     exact.produce(list(map(event, range(10))))
@@ -99,6 +101,7 @@ def connected(number):
     return row(number, lambda payload: {"schema": {"type": "struct"}, "payload": payload})
 
 
+@pytest.mark.slow
 def test_a_row_that_debezium_sends_again_counts_once_across_a_restart(exact, each_client):
     other = f"{exact.topic}-other"
     exact.create()

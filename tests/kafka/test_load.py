@@ -13,6 +13,8 @@ import pytest
 from tests.kafka.pipeline import values
 from tests.support import FULL_SIZE, http
 
+pytestmark = pytest.mark.slow
+
 KILLS = 30 if FULL_SIZE else 12
 BATCH = 50
 PARTITIONS = 4
@@ -39,7 +41,7 @@ def produce_until(pipeline, done):
 @pytest.mark.timeout(600)
 def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, own_broker):
     pipeline.create(PARTITIONS)
-    seen, slowest_start = defaultdict(set), 0
+    seen = defaultdict(set)
 
     def note(document):
         model = json.loads(document)
@@ -54,10 +56,8 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, ow
         return pipeline.run("--model-topic", pipeline.model_topic, batch=BATCH)
 
     def crash(restart_broker):
-        nonlocal slowest_start
-        daemon, began = start(), time.monotonic()
+        daemon = start()
         daemon.until(lambda: served(daemon) >= 0, seconds=15)
-        slowest_start = max(slowest_start, time.monotonic() - began)
         if restart_broker:
             own_broker.restart()
             before = served(daemon)
@@ -86,4 +86,3 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, ow
     assert counts[-1] == produced and len(counts) > KILLS
     assert len({model_id for model_id, _ in seen}) == 1
     assert all(len(documents) == 1 for documents in seen.values())
-    print(f"{produced:,} records, {len(seen):,} steps seen, slowest start {slowest_start:.1f} s")

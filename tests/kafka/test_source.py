@@ -105,6 +105,7 @@ def test_a_member_that_was_replaced_cannot_commit(each_client, pipeline, stream,
     assert pipeline.group_offsets() == {0: 10}
 
 
+@pytest.mark.slow
 def test_it_does_not_share_a_group_with_other_consumers(pipeline):
     pipeline.create(partitions=2)
     other = rdkafka.Consumer(
@@ -130,6 +131,7 @@ def test_an_offset_goes_down_only_to_the_end_of_an_accepted_log(pipeline, stream
     assert pipeline.group_offsets() == {0: 50}
 
 
+@pytest.mark.slow
 def test_neither_the_order_of_records_nor_the_lag_depends_on_their_sizes(pipeline, each_client):
     count, orders, lags = 2 * TURN_RECORDS + 100, [], set()
     for size in 1, 1500, 5000:
@@ -185,6 +187,7 @@ def test_a_model_that_its_topic_cannot_hold_is_an_error(pipeline):
         wait_for(lambda: models.publish(b"7" * 2000))
 
 
+@pytest.mark.slow
 def test_a_model_topic_that_cannot_be_reached_shows_in_a_metric(pipeline, own_broker):
     settings = make_settings(
         epsilon=1, servers=own_broker.address, model_topic=pipeline.model_topic
@@ -228,6 +231,7 @@ def test_a_warm_start_in_a_new_group_skips_what_the_old_model_has_used(pipeline)
     assert new["id"] != old["id"] and new["offsets"] == {f"{pipeline.topic}:0": 130}
 
 
+@pytest.mark.slow
 def test_a_warm_start_does_not_rewind_a_group_that_has_lost_its_offsets(pipeline):
     pipeline.create()
     pipeline.produce(20)

@@ -8,9 +8,8 @@ from streamdp.lab.audit import designs, examine
 from streamdp.lab.canaries import collect, footprint
 from streamdp.privacy.plan import Plan
 from tests.lab import faults
+from tests.marks import slow_cases
 from tests.support import streamdp
-
-pytestmark = pytest.mark.slow
 
 DELTA = 1e-8
 # A larger ε shows a fault with far fewer canaries.
@@ -29,7 +28,8 @@ IN_EVERY_MECHANISM = [
     faults.noise_that_comes_round,
 ]
 PLANTED = [
-    *((name, fault) for name in MECHANISMS for fault in IN_EVERY_MECHANISM),
+    *((MECHANISMS[0], fault) for fault in IN_EVERY_MECHANISM),
+    *slow_cases((name, fault) for name in MECHANISMS[1:] for fault in IN_EVERY_MECHANISM),
     ("person cap", faults.ignored_cap),
     ("pure person cap", faults.ignored_cap),
     ("person cap", faults.counts_lost_between_batches),
@@ -61,6 +61,7 @@ def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, mon
     assert finding.claim.delta == (0 if name.startswith("pure") else DELTA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [faults.segment_across_a_boundary, faults.lifetime_that_does_not_grow, faults.ignored_cap],
@@ -73,6 +74,7 @@ def test_a_fault_in_the_periods_refutes_the_lifetime_figure(fault, monkeypatch):
     assert finding.claim == Plan(3.0, DELTA).lifetime(design.visits)
 
 
+@pytest.mark.slow
 def test_the_usual_audit_catches_correlated_noise_that_forgets_its_norm(monkeypatch):
     """The subtlest fault here: each batch's sum, taken alone, still has noise enough."""
     faults.forgotten_norm(monkeypatch)
@@ -80,6 +82,7 @@ def test_the_usual_audit_catches_correlated_noise_that_forgets_its_norm(monkeypa
     assert finding.refuted and not finding.weak
 
 
+@pytest.mark.slow
 def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
     done = streamdp("audit", "--epsilon", 3, "--effort", 0.3)  # by chance, fails under 1 in 1e6
     assert (done.returncode, done.stderr) == (0, "")

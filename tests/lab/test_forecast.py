@@ -4,6 +4,7 @@ import statistics
 import pytest
 
 from tests.harness import Run, accuracy
+from tests.marks import slow_cases
 from tests.support import sphere, streamdp
 from tests.synthetic import auc, auc_of, fading
 
@@ -12,6 +13,7 @@ def plan(*flags):
     return json.loads(streamdp("plan", "--json", *flags).stdout)
 
 
+@pytest.mark.slow
 def test_the_plan_is_what_a_run_then_does():
     facts = plan("--epsilon", 1, "--delta", 1e-6, "--fields", 10, "--rate", 2)
     records, unseen = sphere(facts["records_to_useful_model"], 10), sphere(2000, 10, seed=1)
@@ -24,7 +26,10 @@ def test_the_plan_is_what_a_run_then_does():
 
 @pytest.mark.parametrize(
     ("delta", "fields", "positives"),
-    [(1e-6, 10, 0.5), (1e-6, 10, 0.1), (1e-6, 3, 0.02), (1e-6, 3, 0.98), (0, 10, 0.5)],
+    [
+        (1e-6, 10, 0.5),
+        *slow_cases([(1e-6, 10, 0.1), (1e-6, 3, 0.02), (1e-6, 3, 0.98), (0, 10, 0.5)]),
+    ],
 )
 def test_the_forecast_is_within_a_factor_of_three_of_what_runs_need(delta, fields, positives):
     flags = "--epsilon", 1, "--delta", delta, "--fields", fields, "--positives", positives

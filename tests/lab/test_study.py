@@ -77,7 +77,6 @@ def test_a_plot_shows_the_mean_final_objective_for_each_epsilon():
     ]
 
 
-@pytest.mark.slow
 def test_the_command_warns_and_writes_a_table_and_plots(tmp_path):
     data = tmp_path / "records.jsonl"
     data.write_bytes(jsonl(sphere_records(400)))

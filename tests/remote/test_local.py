@@ -25,7 +25,6 @@ def gradient(line):
     return np.array(json.loads(line)["update"]["gradient"]["values"])
 
 
-@pytest.mark.slow
 def test_the_daemon_learns_from_reports_on_a_pipe(tmp_path):
     config = tmp_path / "local.toml"
     config.write_text("[features]\n" + "".join(f'{name} = "raw"\n' for name in raw(5)))
@@ -78,12 +77,22 @@ def test_malformed_and_overspent_reports_add_nothing():
     assert not run.learner.weights.any()
 
 
-def test_a_hostile_model_cannot_make_a_report_fail_for_some_records():
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("encoder", {"hashed": [{"name": "hiv"}]}),
+        ("training", {"weights": [[1.0]]}),
+        ("training", {"weights": [[1e308] * 5]}),
+    ],
+    ids=["a field without weights", "too few weights", "weights that overflow"],
+)
+def test_a_hostile_model_cannot_make_a_report_fail_or_warn(part, change, recwarn):
     document = json.loads(server(intercept=False).model.to_json())
-    document["encoder"]["hashed"] = [{"name": "hiv"}]
+    document[part] |= change
     model = Model.from_json(json.dumps(document))
-    for record in {"x0": 1, "y": 1}, {"x0": 1, "hiv": "yes", "y": 1}:
+    for record in {"x0": 1, "y": 1}, {"x0": 9, "x1": -9, "hiv": "yes", "y": 1}:
         assert gradient(report(record, model)).shape == (1, 5)
+    assert not recwarn
 
 
 def test_reports_need_declared_features_and_a_local_model():

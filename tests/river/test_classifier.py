@@ -14,6 +14,7 @@ from river import checks, datasets, evaluate, metrics
 from streamdp import DPClassifier, Model, PrivacyError, SettingsError
 from streamdp.river import classifier
 from tests.harness import raw, taught
+from tests.marks import slow_cases
 from tests.support import jsonl, sphere, train
 
 PHISHING = dict.fromkeys(next(iter(datasets.Phishing()))[0], "raw")
@@ -31,8 +32,7 @@ def without_zeros(example):
     return {name: value or 0.25 for name, value in x.items()}, y
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CONFIGURATIONS)
+@pytest.mark.parametrize("name", ["defaults", *slow_cases(list(CONFIGURATIONS)[1:])])
 def test_rivers_checks_pass_with_no_skips(name):
     model = DPClassifier(**CONFIGURATIONS[name])
     assert not model._unit_test_skips()

@@ -155,27 +155,37 @@ COLUMNS = {
 }
 ODD_VALUES = [None, np.nan, 0.5, "text", True, 2**63, 1j, Decimal("1.5"), [1], {"a": 0.5, "b": 1}]
 ODD_ROWS = [{"v": value} for value in ODD_VALUES]
-ODD_ROWS += [{}, {"v.a": 1}, {2.5: 1}, {"n" * 300: 1}, dict.fromkeys(map(str, range(5000)), 1)]
+ODD_ROWS += [{}, {"v.a": 1}, {2.5: 1}, {"n" * 300: 1}]
+WIDE_ROW = dict.fromkeys(map(str, range(5000)), 1)
 
 
-@pytest.mark.slow
+def learned_with(last, column, kind, fill=False):
+    """The last row has no label and adds nothing, so any difference comes from the other rows."""
+    features = {"v": kind, "v.a": kind, 1: "raw"} if column != "struct" else {"v.a": kind}
+    model = DPClassifier(50, features=features, seed=1)
+    rows = [{"v": value, 1: 0.5} for value in COLUMNS[column]]
+    frame = pd.DataFrame([*rows, last])
+    model.learn_many(frame.fillna(0) if fill else frame, [True, False, True, None])
+    return published(model)
+
+
 @pytest.mark.parametrize("column", COLUMNS)
 @pytest.mark.parametrize("kind", ["category", "number"])
-def test_a_row_that_widens_a_dtype_or_adds_columns_changes_no_other_row(column, kind):
-    """The odd row has no label and adds nothing, so any difference comes from the other rows."""
+def test_a_row_that_widens_a_dtype_or_adds_a_column_changes_no_other_row(column, kind):
+    usual = {"v": COLUMNS[column][0], 1: 0.5}
+    expected = learned_with(usual, column, kind)
+    assert not [odd for odd in ODD_ROWS if learned_with(odd, column, kind) != expected]
+    assert learned_with(usual | ODD_ROWS[-1], column, kind, fill=True) == expected
 
-    def learned(frame):
-        features = {"v": kind, "v.a": kind, 1: "raw"} if column != "struct" else {"v.a": kind}
-        model = DPClassifier(50, features=features, seed=1)
-        model.learn_many(frame, [True, False, True, None])
-        return published(model)
 
-    rows = [{"v": value, 1: 0.5} for value in COLUMNS[column]]
-    expected = learned(pd.DataFrame([*rows, rows[0]]))
-    differing = [odd for odd in ODD_ROWS if learned(pd.DataFrame([*rows, odd])) != expected]
-    assert not [next(iter(odd.items()), None) for odd in differing]
-    wide = pd.DataFrame([*rows, rows[0] | ODD_ROWS[-1] | ODD_ROWS[-2]]).fillna(0)
-    assert learned(wide) == expected
+@pytest.mark.parametrize(
+    ("column", "kind"), [("big int", "category"), ("time", "number"), ("struct", "number")]
+)
+def test_nor_does_one_that_adds_too_many_columns(column, kind):
+    usual = {"v": COLUMNS[column][0], 1: 0.5}
+    expected = learned_with(usual, column, kind)
+    assert learned_with(WIDE_ROW, column, kind) == expected
+    assert learned_with(usual | WIDE_ROW | ODD_ROWS[-1], column, kind, fill=True) == expected
 
 
 @pytest.mark.parametrize(

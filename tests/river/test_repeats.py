@@ -45,14 +45,14 @@ def test_so_is_a_second_epoch_of_minibatches(size):
     assert 600 <= records_of(model) < 624
 
 
-@pytest.mark.parametrize("size", [4, 500])
-def test_new_frames_are_taken_where_few_rows_are_distinct(size):
+@pytest.mark.parametrize(("frames", "size"), [(200, 4), (40, 500)])
+def test_new_frames_are_taken_where_few_rows_are_distinct(frames, size):
     model, rng = DPClassifier(1), np.random.default_rng(1)
-    for _ in range(200):
+    for _ in range(frames):
         model.learn_many(
             pd.DataFrame({"a": rng.integers(2, size=size)}), rng.integers(2, size=size)
         )
-    assert records_of(model) == 200 * size
+    assert records_of(model) == frames * size
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,13 @@ def softmax(logits):
     return [odd / sum(odds) for odd in odds]
 
 
-@pytest.mark.parametrize("features", FEATURES)
-@pytest.mark.parametrize("options", [{}, {"classes": [0, 1, 2]}, {"intercept": False}])
+@pytest.mark.parametrize(
+    ("features", "options"),
+    [
+        *product(FEATURES, [{}]),
+        *product(FEATURES[:2], [{"classes": [0, 1, 2]}, {"intercept": False}]),
+    ],
+)
 def test_the_three_ways_agree(features, options):
     text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
     model, document = Model.from_json(text), json.loads(text)

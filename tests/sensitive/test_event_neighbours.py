@@ -8,6 +8,7 @@ import pytest
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.training import discovery, stages
 from tests.harness import Run
+from tests.marks import slow_cases
 from tests.sensitive import drivers
 from tests.sensitive.costs import Bill
 from tests.sensitive.drivers import every_step
@@ -48,7 +49,7 @@ def test_a_huge_value_is_used_in_bounded_memory(case, features, caplog):
     run.feed(lines).flush()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 3 * sum(map(len, lines)) + (16 << 20) and "rejected" not in caplog.text
+    assert peak < sum(map(len, lines)) + (10 << 20) and "rejected" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -88,9 +89,8 @@ WAYS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("place", [40, 900, 2000, 3300, 4200][:: 1 if FULL_SIZE else 2])
+@pytest.mark.parametrize("place", [2000, *slow_cases([40, 4200] + [900, 3300] * FULL_SIZE)])
 def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(
     way, place, monkeypatch
 ):

@@ -12,6 +12,7 @@ from streamdp.formats.jsonl import JsonDecoder
 from streamdp.privacy.clipping import GRID
 from streamdp.training import discovery
 from tests.harness import Run, raw
+from tests.marks import slow_cases
 from tests.sensitive import drivers
 from tests.sensitive.costs import Bill
 from tests.sensitive.drivers import every_step, everything_published
@@ -75,9 +76,8 @@ CASES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("place", [2, 150, 700, 5900])
+@pytest.mark.parametrize("place", [2, 5900, *slow_cases([150, 700])])
 def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
     records, options = list(patients(6000)), CASES[case]
     changed = [place - 2, place, place + 90] if case == "people" else [place]
@@ -137,11 +137,10 @@ REFINED = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", REFINED)
 @pytest.mark.parametrize(
     ("place", "kind", "paired"),
-    [(800, "survey", False), (1400, "settled", False), (2700, "settled", True)],
+    [*slow_cases([(800, "survey", False), (1400, "settled", False)]), (2700, "settled", True)],
 )
 def test_whitening_and_pairs_depend_on_noisy_values_alone(case, place, kind, paired, monkeypatch):
     monkeypatch.setattr(discovery, "SURVEYED_BATCHES", 16)

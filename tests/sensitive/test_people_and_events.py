@@ -22,8 +22,6 @@ from tests.sensitive.pairs import (
     worst_place,
 )
 
-pytestmark = pytest.mark.slow
-
 PERSON = SCENES["person"]
 CAP = PERSON.settings["max_per_person"]
 TIGHT = 0.9

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 import pytest
 
+from tests.marks import slow_cases
 from tests.sensitive import drivers
 from tests.sensitive.pairs import BANDS, FIELDS, RELABELLED, Scene, Script, worst_place
 
@@ -27,8 +28,7 @@ def spend(drive, settings, pair):
     return scene.spend(pair, worst_place(scene, "settled")).spent
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, PERSON], ids=["record", "person"])
+@pytest.mark.parametrize("settings", [{}, *slow_cases([PERSON])], ids=["record", "person"])
 @pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize(("w", "size"), SIZES)
 def test_a_weight_moves_only_its_own_records_terms(w, size, driver, settings):
@@ -40,7 +40,6 @@ def test_a_weight_moves_only_its_own_records_terms(w, size, driver, settings):
     assert spent["feedback"] == exactly((1 - size) ** 2 / 1.25 if size else 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, PERSON], ids=["record", "person"])
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_huge_weights_spend_their_shares_and_no_more(driver, settings):

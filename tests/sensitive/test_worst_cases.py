@@ -76,7 +76,6 @@ def statistics_of(bill, scene):
     return statistics - {"unknown", "watch unknown"} if scene == "pure" else statistics
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "kind"), cases(*SEARCHES, "survey", "late names", "final"))
 def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
     bill = opposite(SCENES[scene].hand_paced(), kind)
@@ -84,7 +83,6 @@ def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
     assert_tight(bill, statistics_of(bill, scene))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "kind"),
     # A search is the same at any pace, but the second pass is not.
@@ -101,7 +99,6 @@ def test_opposite_records_spend_every_share_but_those_of_feedback_and_pairs(scen
     assert_tight(bill, statistics_of(bill, scene), unmoved)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "kind"), [("gaussian", "late names"), *cases("survey", "settled")]
 )
@@ -111,7 +108,6 @@ def test_a_rejected_record_spends_the_feedback_share(scene, kind):
     assert bill.spent["feedback"] == exactly(1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["survey", "settled"])
 @pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
 def test_orthogonal_records_spend_half_the_share_of_correlations(scene, kind):
@@ -121,7 +117,6 @@ def test_orthogonal_records_spend_half_the_share_of_correlations(scene, kind):
     assert bill.spent["correlations"] == exactly(1 / 2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
 def test_a_relabelled_record_spends_the_shares_of_pairs_and_gradient(scene):
     bill = relabelled(SCENES[scene], "settled")
@@ -141,7 +136,6 @@ def test_the_pairs_of_several_classes_are_clipped_together():
     assert bill.spent["pairs"] == exactly(3 / 4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scene", GAUSSIAN_SCENES)
 def test_whitening_and_pair_terms_stay_within_the_clip(scene):
     scene = replace(SCENES[scene], length=4352).scripted(scaled=True, refined=True)

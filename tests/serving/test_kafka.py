@@ -70,6 +70,7 @@ def began(scorer):
     return scorer
 
 
+@pytest.mark.slow
 def test_nothing_is_dropped_through_model_swaps_and_a_broker_restart(
     own_broker, pipeline, serve, outputs, tmp_path
 ):
@@ -120,6 +121,7 @@ def test_nothing_is_dropped_through_model_swaps_and_a_broker_restart(
     reach_step(decided, 104)
 
 
+@pytest.mark.slow
 def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp_path):
     pipeline.create(3)
     scored, stopping, chance = outputs(3), Event(), random.Random(0)
@@ -152,6 +154,7 @@ def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp
     assert [int(message.key()) for message in scored.messages] == [v["n"] for v in scored.values()]
 
 
+@pytest.mark.slow
 def test_its_progress_moves_by_turns_and_not_by_fetches(pipeline, serve, outputs, tmp_path):
     pipeline.create()
     count, seen = 2 * TURN_RECORDS + 100, set()
@@ -253,6 +256,7 @@ def test_csv_and_debezium_are_scored_from_now_on(
     )
 
 
+@pytest.mark.slow
 def test_a_learners_group_is_refused_while_it_runs_and_afterwards(
     pipeline, serve, outputs, tmp_path
 ):
@@ -286,6 +290,7 @@ def test_a_learner_refuses_a_scorers_offsets(pipeline, serve, outputs, tmp_path)
     assert learner.exit_status() == 3 and "a --group each" in learner.log
 
 
+@pytest.mark.slow
 def test_a_scorer_that_wakes_in_a_learners_group_moves_no_offset(
     pipeline, serve, outputs, tmp_path
 ):
@@ -307,6 +312,7 @@ def test_a_scorer_that_wakes_in_a_learners_group_moves_no_offset(
     assert scorer.exit_status() == 3 and pipeline.group_offsets() == offsets
 
 
+@pytest.mark.slow
 def test_scorers_share_a_group_with_each_other_and_with_no_learner(
     pipeline, serve, outputs, tmp_path
 ):

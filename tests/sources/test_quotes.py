@@ -106,7 +106,6 @@ def test_a_backslash_before_it_is_pointed_out(tmp_path):
         read_file(tmp_path, f'{HEADER}1,"5\\" disk",1\n'.encode())
 
 
-@pytest.mark.slow
 def test_the_way_on_that_the_message_names_works_with_the_same_state(tmp_path):
     flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path, "--resume"]
     flags += ["--batch-size", 10]

@@ -12,8 +12,6 @@ import pytest
 from tests.counting import uses
 from tests.support import FIXTURES, files_in, jsonl, running, sphere, streamdp, train
 
-pytestmark = pytest.mark.slow
-
 RECORDS = sphere(15_000)
 OLD, NEW = RECORDS[:12_000], RECORDS[12_000:]
 EXPORTS = {

@@ -8,8 +8,6 @@ import pytest
 
 from tests.support import files_in, jsonl, running, sphere, streamdp, train
 
-pytestmark = pytest.mark.slow
-
 RECORDS = sphere(60)
 OTHER_INPUTS = {
     "newest first": RECORDS[::-1],

@@ -22,8 +22,6 @@ from tests.support import (
     train,
 )
 
-pytestmark = pytest.mark.slow
-
 CAP = ["--person", "id", "--max-per-person", 1]
 PEOPLE = [record | {"id": i} for i, record in enumerate(sphere(600))]
 

@@ -88,12 +88,11 @@ def test_discovery_waits_out_a_long_run_of_rejected_records():
     assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=2)
 
 
-def test_short_inputs_add_up_to_a_survey():
-    run = Run(header=["kelvin", "y"], epsilon=3)
-    records = list(awkward(8000))
-    for start in range(0, 8000, 200):
-        run.feed(records[start : start + 200]).flush()
-    assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=2)
+def test_inputs_that_are_shorter_than_any_survey_still_give_a_scale():
+    run, records = Run(header=["kelvin", "y"], epsilon=3), list(awkward(4000))
+    for start in range(0, len(records), 50):
+        run.feed(records[start : start + 50]).flush().restart()
+    assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=3)
 
 
 def test_a_noisier_topic_is_batched_apart_and_weighted_down():

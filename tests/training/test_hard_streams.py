@@ -41,6 +41,7 @@ def test_a_new_value_scores_like_a_missing_one():
     assert accuracy(model, new) > accuracy(model, missing) - 0.005 > 0.86
 
 
+@pytest.mark.slow
 def test_twenty_runs_learn_nearly_as_much_as_one(in_one_run):
     runs = [Run(header=HEADER, seed=seed) for seed in (1, 2, 3)]
     for run, start in product(runs, range(0, len(TABLE), 1000)):
@@ -58,6 +59,7 @@ def test_a_classifier_that_is_flushed_and_pickled_twenty_times_does_too(in_one_r
     assert auc_of(model.to_model(), TEST) > in_one_run - 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [False, True])
 def test_a_flood_of_rejected_records_costs_little(before, in_one_run):
     flood = REJECTED * 120_000
@@ -65,6 +67,7 @@ def test_a_flood_of_rejected_records_costs_little(before, in_one_run):
     assert auc_of(run.model, TEST) > in_one_run - 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flood", range(30_000, 48_000, 3000))
 def test_names_are_found_soon_after_a_flood_wherever_it_ends(flood):
     run = Run().feed(REJECTED * flood + TABLE)
@@ -91,6 +94,7 @@ def test_noise_gives_no_field_a_kind(records):
         assert len(undecided_names(run.learner.encoding)) == len(header)
 
 
+@pytest.mark.slow
 def test_short_runs_end_the_pause_that_a_flood_began():
     run = Run(header=HEADER).feed(REJECTED * 3000).flush()
     assert run.learner.state.discovery.pace.paused
@@ -99,6 +103,7 @@ def test_short_runs_end_the_pause_that_a_flood_began():
     assert auc_of(run.model, TEST) > 0.75
 
 
+@pytest.mark.slow
 def test_a_topic_of_rejected_records_does_not_hold_up_another(in_one_run):
     run = Run(header=HEADER, topics=["good", "bad"], topic_epsilon={"bad": 0.9})
     records = fading(50_000, 10, 0.25)[0]
@@ -123,6 +128,7 @@ def test_a_stream_in_time_order_is_followed():
     assert auc(said, records) > best_fixed_model + 0.05
 
 
+@pytest.mark.slow
 def test_a_long_stream_keeps_improving():
     test, logits = fading(20_000, 10, 0.25, seed=1)
     runs, errors = [Run(header=HEADER, epsilon=0.5, seed=seed) for seed in (1, 2, 3)], []
@@ -136,6 +142,7 @@ def test_a_long_stream_keeps_improving():
 def test_a_strong_penalty_does_not_make_the_steps_diverge():
     run = Run(header=HEADER, epsilon=4, l2=0.45).feed(fading(60_000, 10, 0.25)[0])
     assert np.abs(run.learner.weights).max() < 1
+    assert auc_of(run.model, TEST) > 0.7
 
 
 def test_independent_noise_is_not_added_without_records():

@@ -5,8 +5,6 @@ import pytest
 
 from tests.harness import Run, accuracy
 
-pytestmark = pytest.mark.slow
-
 CUSTOMERS, VISITS = 2500, 6
 
 
@@ -26,6 +24,7 @@ def monthly_accuracy(truths, **settings):
         yield accuracy(run.flush().model, visits(truth, range(1000), rng))
 
 
+@pytest.mark.slow
 def test_a_renewed_cap_follows_each_change_and_a_cap_for_life_does_not():
     truths = [(1, 1, 0), (-1, 0, 1), (0, -1, -1), (1, -1, 1), (-1, 0, -1)]
     assert min(monthly_accuracy(truths, per="30d")) > 0.9
@@ -33,6 +32,7 @@ def test_a_renewed_cap_follows_each_change_and_a_cap_for_life_does_not():
     assert first > 0.93 and max(later) < 0.55
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 6])
 def test_neither_a_boundary_nor_a_survey_of_capped_people_unlearns_anything(seed):
     first, *later = monthly_accuracy([(1, 1, 0)] * 3, per="30d", seed=seed)

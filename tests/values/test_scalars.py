@@ -70,10 +70,12 @@ def test_yes_and_no_stand_for_digits_only_where_that_is_clear():
     assert class_indices(("a.", "a")) == {"a.": 0, "a..": 0, "a": 1}
 
 
-def test_a_memo_stays_within_its_size():
-    memo = BoundedCache(len, max_bytes=10_000)
-    assert [memo["x" * size] for size in range(0, 20_000, 50)] == list(range(0, 20_000, 50))
-    assert sum(map(len, memo)) <= 10_000
+def test_a_cache_remembers_and_stays_within_its_size():
+    cache = BoundedCache(len, max_bytes=10_000)
+    for size in range(0, 20_000, 50):
+        assert cache[key := "x" * size] == size
+        assert key in cache or size > 9000
+        assert sum(map(len, cache)) <= 10_000
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from streamdp.workers.status import WorkerStatus
 from tests.kafka.pipeline import Daemon, Pipeline
 from tests.support import http, wait_for
 
-SESSION = ("-X", "session.timeout.ms=6000")  # the shortest that the broker allows
+SESSION = ("-X", "session.timeout.ms=6000")  # so that a killed worker is soon missed
 
 
 class Fleet(Pipeline):

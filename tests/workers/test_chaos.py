@@ -3,8 +3,12 @@
 import threading
 from contextlib import contextmanager
 
+import pytest
+
 from tests.kafka.pipeline import values
 from tests.workers.fleet import account, freeze, settle, thaw
+
+pytestmark = pytest.mark.slow
 
 PARTITIONS = 6
 

@@ -60,6 +60,7 @@ def test_a_claim_that_was_refused_loses_its_batch_and_the_pipeline(fleet, monkey
     assert sum(value is not None for value in standing.values()) == 1
 
 
+@pytest.mark.slow
 def test_a_crash_after_the_last_claim_is_counted_with_no_more_records(fleet, monkeypatch):
     send = Link.send
 

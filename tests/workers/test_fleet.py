@@ -4,6 +4,7 @@ import json
 
 import confluent_kafka as rdkafka
 import numpy as np
+import pytest
 
 from streamdp import Model
 from tests.kafka.pipeline import values
@@ -12,6 +13,7 @@ from tests.synthetic import auc, auc_of, purchases
 from tests.workers.fleet import account, ready, settle
 
 
+@pytest.mark.slow
 def test_moves_to_workers_and_back_replay_nothing_though_offsets_are_reset(fleet):
     fleet.create()
     fleet.produce(20)
@@ -40,6 +42,7 @@ def test_moves_to_workers_and_back_replay_nothing_though_offsets_are_reset(fleet
     assert model["offsets"][f"{fleet.topic}:0"] == 160
 
 
+@pytest.mark.slow
 def test_lost_state_and_reset_offsets_together_replay_nothing(fleet):
     fleet.create()
     fleet.produce(30)
@@ -61,6 +64,7 @@ def test_lost_state_and_reset_offsets_together_replay_nothing(fleet):
     assert fleet.spans() == {0: [(start, start + 10) for start in range(0, 60, 10)]}
 
 
+@pytest.mark.slow
 def test_a_recreated_topic_stops_both_until_it_is_accepted(fleet):
     fleet.create()
     fleet.produce(30)
@@ -97,6 +101,7 @@ def test_holes_are_not_losses_and_added_partitions_are_read_from_their_start(fle
     assert worker.metric("worker_partitions") == 2
 
 
+@pytest.mark.slow
 def test_a_worker_goes_on_when_its_sums_were_deleted_unread(fleet):
     fleet.create()
     learner, worker = fleet.learner(), ready(fleet.worker())
@@ -119,6 +124,7 @@ def test_a_worker_with_other_settings_refuses_to_start(fleet):
     assert not fleet.read(fleet.updates_topic) and not fleet.group_offsets()
 
 
+@pytest.mark.slow
 def test_a_worker_refuses_a_scorers_offsets(fleet):
     fleet.create()
     fleet.produce(10)
@@ -131,6 +137,7 @@ def test_a_worker_refuses_a_scorers_offsets(fleet):
     assert worker.exit_status() == 3 and "a --group each" in worker.log
 
 
+@pytest.mark.slow
 def test_discovery_and_quality_work_across_workers(fleet):
     (fleet.folder / "streamdp.toml").write_text('[privacy]\nepsilon = 2\n[input]\nlabel = "y"\n')
     fleet.create(3)
@@ -152,6 +159,7 @@ def test_discovery_and_quality_work_across_workers(fleet):
     assert not any(b"rare_" in text for text in published)
 
 
+@pytest.mark.slow
 def test_workers_take_up_a_new_field_and_a_new_unit(fleet):
     (fleet.folder / "streamdp.toml").write_text('[privacy]\nepsilon = 3\n[input]\nlabel = "y"\n')
     fleet.create(2)
@@ -173,6 +181,7 @@ def test_workers_take_up_a_new_field_and_a_new_unit(fleet):
     assert "field 'amount': rescaled" in learner.log and "rejected" not in learner.log
 
 
+@pytest.mark.slow
 def test_seeded_workers_draw_different_noise(fleet):
     fleet.create(2)
     learner, workers = fleet.learner("--seed", 1), [fleet.worker("--seed", 1) for _ in range(2)]
@@ -184,6 +193,7 @@ def test_seeded_workers_draw_different_noise(fleet):
     assert one != other
 
 
+@pytest.mark.slow
 def test_sums_and_models_of_several_megabytes(fleet):
     features = "".join(f'x{i} = "raw"\n' for i in range(1500))
     with (fleet.folder / "streamdp.toml").open("a") as config:

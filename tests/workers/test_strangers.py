@@ -43,6 +43,7 @@ def stranger(fleet, protocol):
         yield consumer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize(
     ("same_topic", "live"),
@@ -71,6 +72,7 @@ def test_no_learner_starts_in_the_scorers_group(fleet, client, same_topic, live)
         assert fleet.claims_topic not in fleet.admin.list_topics(timeout=30).topics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("client", "protocol"), STRANGERS)
 def test_a_worker_stops_for_a_stranger_and_tells_what_it_then_skips(
     fleet, caplog, client, protocol
@@ -93,6 +95,7 @@ def test_a_worker_stops_for_a_stranger_and_tells_what_it_then_skips(
     assert "moved the group's offset; skipping offsets 0 to 9" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("client", "protocol"), STRANGERS)
 def test_so_does_a_scorer(fleet, caplog, client, protocol):
     fleet.kafka_client = client

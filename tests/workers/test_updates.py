@@ -106,6 +106,16 @@ def test_a_malformed_message_is_rejected_alone(receiver, change):
     assert state.step == 3  # a rejected message is answered too
 
 
+@pytest.fixture(scope="module")
+def settled():
+    """A learner's stored state after discovery, and the update that comes next."""
+    sender = Receiver(epsilon=8).sender
+    sender.keep = False
+    state = codec.encode(sender.feed(sphere(8500)).learner.state)
+    sender.keep = True
+    return state, sender.feed(sphere(5)).flush().updates[-1]
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -120,19 +130,16 @@ def test_a_malformed_message_is_rejected_alone(receiver, change):
         lambda update: update.update(share=0.0),
     ],
 )
-def test_a_malformed_survey_or_feedback_is_rejected_alone(spoil):
-    receiver = Receiver(epsilon=8)
-    sender = receiver.sender.feed(sphere(8500))
-    receiver.learner.state = codec.decode(codec.encode(sender.learner.state), LearnerState)
+def test_a_malformed_survey_or_feedback_is_rejected_alone(settled, spoil):
+    receiver, (stored, last) = Receiver(epsilon=8), settled
+    receiver.learner.state = codec.decode(stored, LearnerState)
     assert receiver.learner.state.discovery.stage.settled
-    last = sender.feed(sphere(5)).flush().updates[-1]
     bad, good = (receiver.message(last, {"a": (0, 10)}) for _ in range(2))
     spoil(bad["update"])
     state = receiver.take(bad, good)
     assert (state.records, receiver.rejections.rejected) == (8505, 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["worker", "run"])
 @pytest.mark.parametrize(
     ("flags", "words"),

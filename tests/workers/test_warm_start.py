@@ -6,6 +6,8 @@ import pytest
 
 from tests.workers.fleet import account
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def early(fleet):

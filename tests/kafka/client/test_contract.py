@@ -155,6 +155,7 @@ def test_the_position_never_passes_a_record_that_is_yet_to_come(pipeline, client
     assert consumer.position(two[0].stream) == 3
 
 
+@pytest.mark.slow
 def test_pauses_lose_and_repeat_nothing(pipeline, client, two, stack):
     for number in 0, 1:
         pipeline.produce([bytes(1000)] * 12_000, number)

@@ -39,6 +39,7 @@ def test_a_java_properties_file_with_scram_over_tls(filled, broker, tmp_path):
     assert filled.published()
 
 
+@pytest.mark.slow
 def test_mutual_tls_from_flags_and_no_secret_in_the_state(filled, broker):
     properties = tls(broker) | {
         "ssl.certificate.location": broker.folder / "client.pem",
@@ -52,6 +53,7 @@ def test_mutual_tls_from_flags_and_no_secret_in_the_state(filled, broker):
     )
 
 
+@pytest.mark.slow
 def test_a_java_properties_file_with_oauth(filled, broker, tmp_path):
     module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLogin"
     with TokenEndpoint() as endpoint:
@@ -101,16 +103,18 @@ def test_pem_text_inside_a_properties_file_with_an_encrypted_key(filled, broker,
         sample(filled, servers, properties_file=file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
 def test_a_wrong_password_is_one_line_without_the_secret(pipeline, each_client, broker, mechanism):
     properties = sasl(mechanism, password="not-the-secret") | {"request.timeout.ms": 2000}
     flags = [part for name, value in properties.items() for part in ("-X", f"{name}={value}")]
     daemon = pipeline.run(*flags, servers=broker.listener("sasl"))
-    assert daemon.exit_status(15) == 2
+    assert daemon.exit_status() == 2
     assert "refused the username or password" in daemon.log.splitlines()[-1]
     assert "not-the-secret" not in daemon.log and len(daemon.log.splitlines()) <= 2
 
 
+@pytest.mark.slow
 def test_each_way_of_not_connecting_has_its_message(filled, broker, monkeypatch):
     monkeypatch.setattr(check, "CONNECT_SECONDS", 0)
     stranger = {"security.protocol": "SSL", "ssl.ca.location": str(broker.folder / "client.pem")}

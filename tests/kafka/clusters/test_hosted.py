@@ -10,6 +10,8 @@ from tests.kafka.clusters.proxy import FETCH, METADATA, OFFSET_COMMIT, OFFSET_FE
 from tests.support import wait_for
 from tests.workers.fleet import account
 
+pytestmark = pytest.mark.slow
+
 # A broker that gives topics no id has no request that names them by one.
 NO_TOPIC_IDS = {METADATA: 8, FETCH: 11, PRODUCE: 12, OFFSET_COMMIT: 9, OFFSET_FETCH: 9}
 

@@ -7,6 +7,8 @@ from tests.kafka.clusters.quota import limit_fetching
 from tests.kafka.clusters.records import batch_sizes, padded
 from tests.kafka.pipeline import CLIENTS, choose, values
 
+pytestmark = pytest.mark.slow
+
 LARGE_BATCHES = {"batch_size": 1_000_000, "batch_num_messages": 100_000, "linger_ms": 10_000}
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.kafka.clusters.release import unpack
 from tests.workers.fleet import account, settle
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):

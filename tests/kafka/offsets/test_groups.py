@@ -49,6 +49,7 @@ def start(pipeline, rights, entry, **privacy):
         return source.start(Ledger({f"{pipeline.topic}:0": 10}, kafka=entry), None)
 
 
+@pytest.mark.slow
 def test_a_former_group_must_be_read(pipeline, rights, other):
     former = f"{pipeline.group}-old"
     pipeline.learn(30, "--group", former)

@@ -47,6 +47,7 @@ def append_a_file(fleet, records):
     return train(*state, "--append", "x", stdin=records)
 
 
+@pytest.mark.slow
 def test_a_workers_last_sum_is_remembered_through_a_run_on_another_topic(fleet, other):
     both = "--topic", other  # the flag adds to the fleet's own
     fleet.produce(10)
@@ -63,6 +64,7 @@ def test_a_workers_last_sum_is_remembered_through_a_run_on_another_topic(fleet, 
     assert fleet.learn(20, *both, "--group", f"{fleet.group}-new")["offsets"][f"{other}:0"] == 20
 
 
+@pytest.mark.slow
 def test_a_file_does_not_publish_what_kafka_never_acknowledged(fleet, own_broker):
     fleet.create()
     fleet.produce(10)
@@ -78,6 +80,7 @@ def test_a_file_does_not_publish_what_kafka_never_acknowledged(fleet, own_broker
     assert fleet.learn(27, "--group", f"{fleet.group}-new")["offsets"][f"{fleet.topic}:0"] == 40
 
 
+@pytest.mark.slow
 def test_a_backup_that_is_behind_on_one_topic_counts_nobody_on_another(fleet, other):
     fleet.produce(visits(range(10)))
     fleet.learn(10, *CAP)
@@ -118,6 +121,7 @@ def test_another_consumers_offsets_on_an_unknown_topic_are_no_rollback(fleet, ot
     assert fleet.learn(10, *CAP)["offsets"] == {f"{fleet.topic}:0": 10}
 
 
+@pytest.mark.slow
 def test_a_frozen_instance_stops_if_a_copy_has_used_another_topic(fleet, other):
     fleet.produce(visits(range(10)))
     fleet.learn(10, *CAP)
