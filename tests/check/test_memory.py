@@ -1,101 +1,13 @@
-"""Real processes under a cap on memory, and the estimate of what they need."""
+"""The estimate of what a model needs, against a real process."""
 
 import json
-import logging
 import re
-from contextlib import contextmanager
 
 import pytest
-from aiohttp import web
 
 from benchmarks.growth import flags_for, numbers, write
 from benchmarks.processes import measure
-from streamdp.errors import OUT_OF_MEMORY
-from streamdp.formats.mappings import MappingDecoder
-from streamdp.http.server import serve
-from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.layout import Layout
-from tests.memory import allow_only, cap
-from tests.support import free_port, http, jsonl, running, streamdp, train, wait_for
-
-LARGEST_MODEL_MEGABYTES = 1300  # docs/operations.md states it
-
-
-@contextmanager
-def started(state, *flags):
-    with running("run", *flags, "--state", state) as process:
-        wait_for((state / "model.json").exists)
-        yield process
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fields", "classes", "limit"), [(390, 200, LARGEST_MODEL_MEGABYTES), (3000, 2, 500)]
-)
-def test_the_largest_and_the_widest_model_fit_their_bounds(tmp_path, fields, classes, limit):
-    job, published = numbers(40, fields, classes), tmp_path / "state" / "model.json"
-    flags = *flags_for(job, 1), "--batch-size", 40, "--publish-interval", 0
-    rows = write(job, tmp_path / "input.csv").read_bytes()
-
-    def has_learned():
-        with published.open("rb") as file:
-            return b'"records":40,' in file.read(200)
-
-    with started(published.parent, *flags) as process:
-        cap(process.pid, limit)
-        process.stdin.write(rows)
-        wait_for(lambda: process.poll() or has_learned())
-        assert process.poll() is None, process.stderr.read()
-
-
-def test_a_larger_model_is_refused_at_the_start(tmp_path):
-    job = numbers(1, 400, 200)
-    refused = streamdp("run", *flags_for(job, 1), write(job, tmp_path / "input.csv"))
-    assert refused.returncode == 2 and "400 fields" in refused.stderr
-
-
-@pytest.mark.slow
-def test_a_long_vote_on_names_that_never_repeat_fits_a_cap(tmp_path):
-    records = ({f"key {n} {i}": 1 for i in range(50)} | {"y": 1} for n in range(9000))
-    with started(tmp_path, "--epsilon", 0.15, "--label", "y") as process:
-        allow_only(process.pid, 55)
-        model, log = process.communicate(jsonl(records))
-    assert process.returncode == 0, log
-    assert json.loads(model)["training"]["stage"]["vote_names"] == 64
-
-
-def test_running_out_ends_in_one_line_and_the_state_goes_on(tmp_path):
-    job = numbers(200, 3, 100)
-    flags, records = [*flags_for(job, 1), "--publish-interval", 0], jsonl(job.records)
-    with started(tmp_path, *flags) as process:
-        allow_only(process.pid, 45)  # enough to find the names, and not for their noise
-        model, log = process.communicate(records)
-    assert (process.returncode, model) == (1, b"")
-    (line,) = log.decode().splitlines()
-    # The linear algebra library ends the process itself, if its one buffer is what does not fit.
-    assert line == f"streamdp: error: {OUT_OF_MEMORY}" or line.startswith("OpenBLAS error: Memory")
-    assert 0 < json.loads((tmp_path / "model.json").read_text())["records"] < 200
-    assert train(*flags, "--state", tmp_path, "--resume", stdin=records)["records"] == 200
-
-
-def test_running_out_is_no_rejection_of_a_record():
-    class Huge:
-        def __float__(self):
-            raise MemoryError
-
-    with pytest.raises(MemoryError):
-        MappingDecoder().decode([{"a": Huge()}], Layout((NumberField("a"),)))
-
-
-def test_a_request_that_runs_out_gets_json_and_one_line(caplog):
-    async def allocate(request):
-        return bytes(int(await request.read()))
-
-    port, routes = free_port(), [web.post("/", allocate)]
-    with serve(str(port), routes), caplog.at_level(logging.DEBUG, "streamdp"):
-        status, body, _ = http(port, "/", b"%d" % 2**62)
-    assert status == 503 and "out of memory" in json.loads(body)["error"]
-    assert caplog.messages == [OUT_OF_MEMORY]
+from tests.support import streamdp
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Real processes, really killed."""
+"""Restarts, and real processes that are really killed."""
 
 import json
 import random

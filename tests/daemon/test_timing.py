@@ -1,6 +1,5 @@
-"""The loops' intervals, on a clock that moves only when the test says so."""
+"""The daemon's intervals, on a clock that moves only when the test says so."""
 
-import logging
 from contextlib import closing
 
 import pytest
@@ -8,18 +7,12 @@ import pytest
 from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.daemon.loop import DRAIN_SECONDS, POLL_SECONDS, Daemon, Stop
-from streamdp.formats import reasons
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import memory_pipeline
 from streamdp.schema.spec import ModelSpec
-from streamdp.sources.base import Chunk
-from streamdp.sources.rejections import SUMMARY_SECONDS, RejectionLog
 from streamdp.state.store import Store
-from streamdp.training.rounds import ROUND_SECONDS
-from streamdp.workers.status import WorkerStatus
 from tests.daemon.scripted import Script
-from tests.harness import Run, raw
-from tests.support import sphere
+from tests.harness import raw
 
 
 class Timed(Script):
@@ -87,37 +80,3 @@ def test_after_a_signal_a_backlog_is_left_at_the_end_of_a_batch():
 def test_nothing_goes_out_while_its_claim_waits():
     (seconds, records), *_ = published(Timed(10, refusals=3000))
     assert (seconds, records) == (pytest.approx(3000 * POLL_SECONDS), 0)
-
-
-def test_rejections_are_summarised_at_intervals(caplog):
-    clock = ManualClock()
-    log, chunk = RejectionLog(clock), Chunk("", [b""], [0])
-    for _ in range(5):
-        clock.sleep(0.6 * SUMMARY_SECONDS)
-        log.note(chunk, 0, 1, {0: reasons.NOT_JSON})
-    summaries = [text[:6] for text in caplog.messages if "records rejected" in text]
-    assert summaries == ["2 of 2", "4 of 4"]
-
-
-def test_a_round_that_is_not_full_ends_with_age():
-    clock, run = ManualClock(), Run(updates_topic="u", features=raw(3))
-    run.feed(sphere(10_000))
-    size = run.learner.snapshot().training.batch_size
-    pipeline = run.worker(clock=clock)
-    assert not list(pipeline.feed(Chunk("a", sphere(size), range(size)), run.decoder))
-    clock.sleep(0.9 * ROUND_SECONDS)
-    assert not pipeline.rounds.due
-    clock.sleep(0.2 * ROUND_SECONDS)
-    assert pipeline.rounds.due
-
-
-def test_a_worker_reports_only_trouble_that_lasts(caplog):
-    clock = ManualClock()
-    status = WorkerStatus(clock)
-    with caplog.at_level(logging.WARNING):
-        for reason in "no leader", None, "no broker", "no broker":
-            status.note_trouble(reason)
-            assert status.health.up
-            clock.sleep(1.5)
-        status.note_trouble("no broker")
-    assert not status.health.up and caplog.messages == ["paused: no broker"]

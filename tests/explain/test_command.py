@@ -1,13 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from msgspec.structs import replace
 
-from streamdp import SettingsError, codec
-from streamdp.cli.explain import explain
+from streamdp import codec
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.listed import ListedField
@@ -25,12 +24,14 @@ ESCAPED = '"><script>[/red]</svg>&\\x1b[2J\\u202e:smile:'
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
+    """What `explain` prints, or else its error."""
     monkeypatch.chdir(tmp_path)
 
-    def output(document, *flags):
+    def output(document, *flags, status=0):
         Path("model.json").write_bytes(codec.encode(document))
-        arguments = ["--model", "model.json", *flags]
-        return CliRunner().invoke(explain, arguments, catch_exceptions=False).output
+        done = streamdp("explain", "--model", "model.json", *flags)
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
 
     return output
 
@@ -115,14 +116,13 @@ def test_extreme_models_are_drawn(centre, scale, weight):
 def test_errors_name_their_cause_and_no_value(run, flags, message):
     Path("other.csv").write_text("town,age\nSecretville,40\n")
     Path("other.jsonl").write_text(json.dumps({"town": "Secretville"}))
-    with pytest.raises(SettingsError, match=message) as raised:
-        run(made_up(CITIES), *flags)
-    assert "Secret" not in str(raised.value)
+    error = run(made_up(CITIES), *flags, status=2)
+    assert re.search(message, error) and "Secret" not in error
 
 
 def test_a_spread_that_does_not_fit_is_refused(run):
-    with pytest.raises(SettingsError, match="its spread does not fit its terms"):
-        run(made_up(CITIES, spread=Spread(noise=np.ones(3))))
+    misfit = made_up(CITIES, spread=Spread(noise=np.ones(3)))
+    assert "its spread does not fit its terms" in run(misfit, status=2)
 
 
 @pytest.mark.parametrize(

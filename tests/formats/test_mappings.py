@@ -132,3 +132,12 @@ def test_a_pickle_is_the_same_whatever_was_read():
     reader.cells(record)
     assert pickle.dumps((decoder, reader)) == before
     assert list(pickle.loads(before)[1].cells(record)) == [1, category_code("Oslo")]
+
+
+def test_running_out_is_no_rejection_of_a_record():
+    class Huge:
+        def __float__(self):
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        MappingDecoder().decode([{"a": Huge()}], Layout((NumberField("a"),)))

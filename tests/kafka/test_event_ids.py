@@ -124,9 +124,3 @@ def test_connect_counts_a_key_once_unless_its_messages_are_said_to_be_events(exa
     exact.produce(list(map(connected, [0, 1] * 5)))
     model = exact.learn(20, "--connect-json", "--new-records")
     assert uses(model)[:2] == pytest.approx([6, 6], abs=0.01)
-
-
-def test_workers_are_refused_a_change_stream():
-    flags = ["--epsilon", 1, "--label", "y", "--kafka", "127.0.0.1:1", "--topic", "t", "--debezium"]
-    done = streamdp("worker", *flags, "--group", "g", "--model-topic", "m", "--updates-topic", "u")
-    assert done.returncode == 2 and "--new-records" in done.stderr

@@ -1,9 +1,6 @@
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from streamdp.cli.audit import audit
-from streamdp.errors import PrivacyError
 from streamdp.lab.audit import designs, examine
 from streamdp.lab.canaries import collect, footprint
 from streamdp.privacy.plan import Plan
@@ -95,10 +92,9 @@ def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
 
 def test_the_command_refuses_a_refuted_claim(monkeypatch):
     faults.ignored_cap(monkeypatch)
-    result = CliRunner().invoke(audit, ["--epsilon", "4", "--effort", "0.05", "--seed", "0"])
-    assert isinstance(result.exception, PrivacyError) and result.exception.exit_status == 3
-    assert str(result.exception) == "the claim is refuted for: person cap, periods"
-    assert result.stdout.count("REFUTED") == 2
+    done = streamdp("audit", "--epsilon", 4, "--effort", 0.05, "--seed", 0)
+    assert (done.returncode, done.stdout.count("REFUTED")) == (3, 2)
+    assert done.stderr.endswith("error: the claim is refuted for: person cap, periods\n")
 
 
 def test_a_weak_audit_says_so():

@@ -4,10 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from streamdp.cli.study import study as command
-from streamdp.errors import SettingsError
 from streamdp.lab.datasets import sphere
 from streamdp.lab.plots import draw
 from streamdp.lab.study import Study, Variant
@@ -93,12 +90,11 @@ def test_the_command_warns_and_writes_a_table_and_plots(tmp_path):
 
 def test_only_plots_need_matplotlib(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    flags = ["--rows", "20", "--runs", "1", "--out", str(tmp_path / "out")]
-    error = CliRunner().invoke(command, flags).exception
-    assert isinstance(error, SettingsError) and "pip install matplotlib" in str(error)
+    study = "study", "--rows", 20, "--runs", 1, "--out", tmp_path / "out"
+    refused = streamdp(*study)
+    assert refused.returncode == 2 and "pip install matplotlib" in refused.stderr
     assert not (tmp_path / "out").exists()
-
-    assert CliRunner().invoke(command, [*flags, "--no-plots"]).exit_code == 0
+    assert streamdp(*study, "--no-plots").returncode == 0
     assert [path.name for path in tmp_path.glob("out/*")] == ["study.csv"]
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamdp.formats.caches import BoundedCache
 from streamdp.values.scalars import (
     canonical_text,
     category_code,
@@ -68,14 +67,6 @@ def test_yes_and_no_stand_for_digits_only_where_that_is_clear():
     assert "yes" not in class_indices(("0", "1", "2"))
     assert "yes" not in class_indices(("1", "2"))
     assert class_indices(("a.", "a")) == {"a.": 0, "a..": 0, "a": 1}
-
-
-def test_a_cache_remembers_and_stays_within_its_size():
-    cache = BoundedCache(len, max_bytes=10_000)
-    for size in range(0, 20_000, 50):
-        assert cache[key := "x" * size] == size
-        assert key in cache or size > 9000
-        assert sum(map(len, cache)) <= 10_000
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import socket
 
+from kafka.protocol.admin import AlterClientQuotasRequest, AlterClientQuotasResponse
+
 
 def ask(address, request, response_class):
     """One request of kafka-python's, with its version set, on a connection of its own."""
@@ -27,3 +29,15 @@ def _exactly(connection, count):
             raise ConnectionError("the other end hung up")
         data += more
     return bytes(data)
+
+
+def limit_fetching(broker, client_id, bytes_a_second):
+    """Sets a quota. Neither client's admin can, and Kafka's tool needs a JVM."""
+    Entry = AlterClientQuotasRequest.EntryData
+    entry = Entry(
+        entity=[Entry.EntityData(entity_type="client-id", entity_name=client_id)],
+        ops=[Entry.OpData(key="consumer_byte_rate", value=float(bytes_a_second), remove=False)],
+    )
+    request = AlterClientQuotasRequest(entries=[entry], validate_only=False, version=0)
+    response = ask(broker.address, request, AlterClientQuotasResponse)
+    assert not response.entries[0].error_code, response

@@ -3,7 +3,7 @@
 import pytest
 
 from streamdp.kafka.reader import TURN_RECORDS
-from tests.kafka.clusters.quota import limit_fetching
+from tests.kafka.clusters.frames import limit_fetching
 from tests.kafka.clusters.records import batch_sizes, padded
 from tests.kafka.pipeline import CLIENTS, choose, values
 

@@ -1,20 +1,47 @@
 """Today's code goes on from the state, the group and the topics that release 1.0.0 left."""
 
+import io
 import json
 import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from tests.kafka.clusters.release import unpack
+from tests.support import ROOT
 from tests.workers.fleet import account, settle
 
 pytestmark = pytest.mark.slow
 
 
+COMMIT = "48ef2ed"
+
+
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("release"))
+    """The environment in which `python -m streamdp` is that release, from the history."""
+    folder = tmp_path_factory.mktemp("release")
+    if not version("kafka-python").startswith("3.0."):
+        pytest.skip("release 1.0.0 needs kafka-python 3.0")
+    if shutil.which("git") is None:
+        pytest.skip("needs git, to unpack release 1.0.0")
+    archive = subprocess.run(["git", "archive", COMMIT, "streamdp"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"release 1.0.0, commit {COMMIT}, is not in this clone")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+
+    # Without the safe path, the package in the working folder would come first.
+    env = {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
+    where = "from importlib.util import find_spec; print(find_spec('streamdp').origin)"
+    found = subprocess.check_output([sys.executable, "-c", where], env=os.environ | env, text=True)
+    assert Path(found.strip()).is_relative_to(folder)
+    return env
 
 
 def test_one_process_resumes(fleet, release, client):

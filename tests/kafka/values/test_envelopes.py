@@ -4,13 +4,8 @@ import json
 import logging
 
 import pytest
-from click.testing import CliRunner
 
 from streamdp.check.dry_run import check_all
-from streamdp.cli.check import check
-from streamdp.cli.run import run
-from streamdp.cli.serve import serve
-from streamdp.cli.worker import worker
 from streamdp.config import make_settings
 from streamdp.errors import StreamdpError
 from streamdp.formats import reasons
@@ -31,6 +26,7 @@ from streamdp.training.learner import Learner
 from streamdp.training.quality import summarise
 from tests.kafka.values.decoding import GOOD, ROW, decode, long, preparer
 from tests.kafka.values.schema_registry import avro, framed, record_schema
+from tests.support import streamdp
 
 GOOD_ROW = {"x": 1, "y": 0}
 OLD_KEY = [("__debezium.oldkey", b'{"id": 1}')]
@@ -121,9 +117,9 @@ def test_a_good_record_is_not_parsed_again(monkeypatch):
     assert decode(preparer(), *encoded(GOOD_ROW)) == [1.0]
 
 
-@pytest.mark.parametrize("command", [run, check, worker, serve])
+@pytest.mark.parametrize("command", ["run", "check", "worker", "serve"])
 def test_every_reader_of_a_topic_has_the_flag(command):
-    assert "--connect-json" in CliRunner().invoke(command, ["--help"]).output
+    assert "--connect-json" in streamdp(command, "--help").stdout
 
 
 def test_a_change_of_key_adds_nothing():

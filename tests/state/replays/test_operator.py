@@ -14,6 +14,8 @@ from tests.state.replays.operations import Operator
 from tests.state.replays.witness import UsedTwice
 from tests.support import FULL_SIZE
 
+pytestmark = pytest.mark.slow
+
 SEQUENCES = 3000 if FULL_SIZE else 100
 SEQUENCES_TO_FIND_A_HOLE = 300
 
@@ -68,7 +70,6 @@ def take_over_the_model_alone(patch):
     patch.setattr(origin, "_state_folder", lambda model: None)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("undo", "capped"),
     [

@@ -8,6 +8,7 @@ import pytest
 from streamdp.clock import ManualClock
 from streamdp.sources.base import Chunk
 from streamdp.training.lead import SILENCE_SECONDS, DiscoveryLead
+from streamdp.training.rounds import ROUND_SECONDS
 from streamdp.workers.link import Link
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere
@@ -78,3 +79,15 @@ def test_a_worker_takes_the_lead_after_silence_and_yields_it_to_another():
     assert not lead.is_mine(learner.document())
     learner.state.records += 10**7  # a discovery that never ends does not starve the others
     assert lead.is_mine(learner.document())
+
+
+def test_a_round_that_is_not_full_ends_with_age():
+    clock, run = ManualClock(), Run(updates_topic="u", features=raw(3))
+    run.feed(sphere(10_000))
+    size = run.learner.snapshot().training.batch_size
+    pipeline = run.worker(clock=clock)
+    assert not list(pipeline.feed(Chunk("a", sphere(size), range(size)), run.decoder))
+    clock.sleep(0.9 * ROUND_SECONDS)
+    assert not pipeline.rounds.due
+    clock.sleep(0.2 * ROUND_SECONDS)
+    assert pipeline.rounds.due

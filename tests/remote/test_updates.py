@@ -1,4 +1,4 @@
-"""The learner's side and the settings, with no broker."""
+"""How the learner takes in its workers' messages, with no broker."""
 
 import json
 
@@ -11,7 +11,7 @@ from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import LearnerState
 from tests.harness import Run, raw
-from tests.support import sphere, streamdp
+from tests.support import sphere
 
 
 class Receiver:
@@ -138,19 +138,3 @@ def test_a_malformed_survey_or_feedback_is_rejected_alone(settled, spoil):
     spoil(bad["update"])
     state = receiver.take(bad, good)
     assert (state.records, receiver.rejections.rejected) == (8505, 1)
-
-
-@pytest.mark.parametrize("command", ["worker", "run"])
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        ("--model-topic m --person id --max-per-person 2", "--person cannot be combined"),
-        ("--model-topic m --passes 2", "--passes cannot be combined"),
-        ("--model-topic t", "a topic of their own"),
-        ("", "--model-topic"),
-    ],
-)
-def test_settings_that_workers_cannot_keep_are_refused(command, flags, words):
-    usual = "--epsilon 1 --label y --kafka 127.0.0.1:1 --topic t --group g --updates-topic u"
-    done = streamdp(command, *usual.split(), *flags.split())
-    assert done.returncode == 2 and words in done.stderr
