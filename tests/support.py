@@ -105,3 +105,8 @@ def files_in(folder):
 
 def jsonl(records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def quoted_csv(records, encoding="utf-8"):
+    rows = [records[0], *(record.values() for record in records)]
+    return "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows).encode(encoding)

@@ -107,7 +107,7 @@ def test_extreme_models_are_drawn(centre, scale, weight):
         (["--model", "absent.json"], "cannot read the model absent.json"),
         (["--model", "other.jsonl"], "not a streamdp model"),
         (["--values", "absent.csv"], "absent.csv"),
-        (["--values", "other.csv"], "header lacks the column 'city'"),
+        (["--values", "other.csv"], "no header with the column 'city'"),
         (["--values", "other.jsonl"], "no record of --values holds a field .* 'city'"),
         (["--html", "absent/page.html"], "cannot write the page absent/page.html"),
         (["--html", "model.json"], "would overwrite the file of --model"),
