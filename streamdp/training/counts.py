@@ -26,7 +26,7 @@ class Counts(NamedTuple):
     shapes: dict[str, Array]
     codes: dict[str, Array]
     std: float
-    wary: float  # the σ by which to set thresholds
+    threshold_std: float  # the σ by which to set thresholds
     records: int
     usable: float  # 1, unless plainly many slots were rejected or over a cap
     mostly_void: bool  # plainly over half were
@@ -44,14 +44,16 @@ class Counts(NamedTuple):
         total = np.concatenate(parts).sum() / len(bins)
         doubt = NEAR_BIN * std * math.sqrt(sum(map(len, parts))) / len(bins)
         usable = max(0.0, float(total)) if total + doubt < 1 else 1.0
-        wary = std * (HEAVY_TAILS if pure else 1)
-        return cls(bins, shapes, codes, std, wary, survey.records, usable, total + doubt < 0.5)
+        threshold_std = std * (HEAVY_TAILS if pure else 1)
+        return cls(
+            bins, shapes, codes, std, threshold_std, survey.records, usable, total + doubt < 0.5
+        )
 
     def missing(self, name: str) -> float:
         return float(self.bins[name][MISSING_BIN])
 
     def has_text(self, name: str) -> bool:
-        return bool((self.texts(name) > SHAPE_BARS * self.wary).any())
+        return bool((self.texts(name) > SHAPE_BARS * self.threshold_std).any())
 
     def texts(self, name: str) -> Array:
         """By shape. Without a count of shapes, all text is of the first."""

@@ -145,7 +145,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         elif self.stage.length > self._refinement(spec).longest_survey(parameters):
             parameters = parameters.unwhitened()
             self._next_survey(spec, parameters)
-        return parameters.judged(self.pace.firmness)
+        return parameters.with_shrinkage(self.pace.upper_curvature)
 
     def _refinement(self, spec: ModelSpec) -> Refinement:
         return Refinement(spec, self.pace)

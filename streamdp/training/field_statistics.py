@@ -133,7 +133,7 @@ class FieldStatistics(Struct):
         """`last` tells that no more surveys are planned."""
         self.note_shapes(counts)
         # As people reach their caps, a later survey can hold little but noise.
-        clarity = counts.usable / counts.wary
+        clarity = counts.usable / counts.threshold_std
         parameters = (
             old if counts.mostly_void and clarity < self.clearest else self._rescale(old, counts)
         )
@@ -150,7 +150,7 @@ class FieldStatistics(Struct):
     def note_shapes(self, counts: Counts) -> None:
         for name in counts.shapes.keys() & self.shapes.keys():
             seen = counts.shapes[name]
-            self.shapes[name] = self.shapes[name].joined(seen, counts.wary, counts.records)
+            self.shapes[name] = self.shapes[name].joined(seen, counts.threshold_std, counts.records)
 
     def refine(self, spec: ModelSpec, parameters: Parameters, counts: Counts) -> Parameters:
         """What any histogram may add to settled fields: a code, a cycle, or a presence."""
@@ -158,13 +158,15 @@ class FieldStatistics(Struct):
         draft = Draft(parameters)
         numbers = {field.name: field for field in encoding.of(NumberField)}
         for name in (name for name in counts.codes if name in self.codes):
-            pooled = self.codes[name].joined(counts.codes[name], counts.wary, counts.records)
+            pooled = self.codes[name].joined(
+                counts.codes[name], counts.threshold_std, counts.records
+            )
             self.codes[name] = pooled
             if (verdict := is_code(pooled, numbers[name].scale, spec.rows)) is not None:
                 del self.codes[name]
                 if verdict:
                     draft.add(code_field(spec, draft, name))
-        bar = NEW_BIN * counts.wary
+        bar = NEW_BIN * counts.threshold_std
         for name in (name for name in counts.bins if name in self.clocks):
             if len(counts.bins[name]) == FIRST_NUMBER_BIN + len(calendar.clock_edges(0)) - 1:
                 span = calendar.clock_span(counts.bins[name], max(bar, counts.usable / 4))
@@ -184,12 +186,12 @@ class FieldStatistics(Struct):
         numbers = float(self.sketches[name].mass.sum()) if name in self.sketches else 0.0
         pooled = self.shapes.get(name, Pooled())
         if pooled.shares is None and counts:
-            pooled = pooled.joined(counts.texts(name), counts.wary, counts.records)
+            pooled = pooled.joined(counts.texts(name), counts.threshold_std, counts.records)
         shares = np.zeros(len(Shape)) if pooled.shares is None else pooled.shares
         return Profile(numbers, shares * (shares > SURE_SHAPE * pooled.std))
 
     def _rescale(self, parameters: Parameters, counts: Counts) -> Parameters:
-        surveyed, std, draft = {}, counts.wary, Draft(parameters)
+        surveyed, std, draft = {}, counts.threshold_std, Draft(parameters)
         kept: set[str] = set()
         numbers = {field.name: field for field in parameters.encoding.of(NumberField)}
         for name, old in list(self.sketches.items()):
@@ -266,7 +268,11 @@ class FieldStatistics(Struct):
         texts = [field for field in own if isinstance(field, HashedField) and field.text_only]
         if not texts and name not in self.shapes:
             return []
-        profile, std, sketch = self._profile(name, counts), counts.wary, self.sketches[name]
+        profile, std, sketch = (
+            self._profile(name, counts),
+            counts.threshold_std,
+            self.sketches[name],
+        )
         kind = profile.kind if texts else "datetime"
         most = max(profile.numbers, profile.present - profile.numbers)
         clear = std < CLEAR_KIND_NOISE and most > 10 * std

@@ -15,11 +15,13 @@ from streamdp.training.preconditioning import plain_weights, preconditioned_weig
 LONGEST_CATEGORY = 1.3  # the norm of one field's terms, after their gains, times the row's length
 # A number's curves begin with this part of their gain, and have all of it at this maturity.
 YOUNG_CURVES, GROWN_CURVES = 0.5, 32
-# Below this firmness a label is rare, and more of each gradient goes to finding how rare.
-RARE_FIRMNESS, LEAST_INTERCEPT_GAIN, LARGEST_INTERCEPT_GAIN = 0.3, 0.25, 0.6
+# Below this curvature a label is rare, and more of each gradient goes to finding how rare.
+RARE_CURVATURE, LEAST_INTERCEPT_GAIN, LARGEST_INTERCEPT_GAIN = 0.3, 0.25, 0.6
 
 
-def with_balanced_gains(parameters: Parameters, firmness: float, maturity: float) -> Parameters:
+def with_balanced_gains(
+    parameters: Parameters, upper_curvature: float, maturity: float
+) -> Parameters:
     assert parameters.preconditioner is not None
     encoding, gain = parameters.encoding, parameters.preconditioner.gain.copy()
     shares = parameters.category_shares
@@ -36,7 +38,7 @@ def with_balanced_gains(parameters: Parameters, firmness: float, maturity: float
         terms = encoding.terms_of(number)
         gain[terms[1:]] = np.multiply(curves, grown * gain[terms[0]] / trend)
 
-    rarity = max(1, RARE_FIRMNESS / firmness)
+    rarity = max(1, RARE_CURVATURE / upper_curvature)
     gain[-1] = min(LARGEST_INTERCEPT_GAIN, LEAST_INTERCEPT_GAIN * math.sqrt(rarity))
     return replace(parameters, preconditioner=replace(parameters.preconditioner, gain=gain))
 

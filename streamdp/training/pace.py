@@ -9,16 +9,16 @@ from streamdp.schema.messages import Window
 from streamdp.training.optimiser import RECENT_STEPS, REMEMBERED_RECORDS
 
 CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
-USABLE_MEMORY, CURVATURE_MEMORY, UNREST_MEMORY = 0.97, 0.85, 0.9
+USABLE_MEMORY, CURVATURE_MEMORY, DRIFT_MEMORY = 0.97, 0.85, 0.9
 LEAST_SLOTS_PER_NOISE = 10
 REVERSAL_MEMORY, MOST_REVERSALS = 0.98, 2.5
 SHORT_RUN = 64  # batches
-FIRST_FIRMNESS = 0.6  # about that of a balanced label that is learned fairly well
+FIRST_CURVATURE = 0.6  # about that of a balanced label that is learned fairly well
 USUAL_WORST_ERROR = 0.7  # by which a record's gradient is divided
-# The newest iterate's weight in the average: for each unit of unrest above 1, and at the most.
+# The newest iterate's weight in the average: for each unit of drift above 1, and at the most.
 FOLLOWING, MOST_FOLLOWING = 0.3, 0.4
-CALM, WILD = 0.75, 4.0  # the unrest below which drift has ended, and above which none counts
-LEAST_FIRMNESS_TO_FOLLOW = 0.2  # with a rarer label, a short memory would hold little but noise
+DRIFT_ENDS, LARGEST_DRIFT = 0.75, 4.0  # drift scores
+LEAST_CURVATURE_TO_FOLLOW = 0.2  # with a rarer label, a short memory would hold little but noise
 
 
 class Rate(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Rate(Struct, frozen=True):
         )
 
 
-class Pace(Struct):
+class Pace(Struct, rename={"drift_score": "unrest"}):
     usable: Rate = Rate()
     curvature: Rate = Rate()
     short: Window | None = None  # the windows of short runs, until they tell enough together
@@ -62,7 +62,7 @@ class Pace(Struct):
     age: float = 0.0  # the slots that were learned from, since the concept last changed
     restarts: int = 0  # during those slots
     # How far the iterate has lately been from the average, over what noise explains.
-    unrest: float = 0.0
+    drift_score: float = 0.0
     shifting: bool = False  # the last survey found that the numbers' means had moved
     drifting: bool = False
     catching_up: bool = False  # with a field that is new, or has changed
@@ -88,10 +88,10 @@ class Pace(Struct):
         return max(self.usable.value, self.usable.std)
 
     @property
-    def firmness(self) -> float:
+    def upper_curvature(self) -> float:
         """The curvature for each slot, on the high side. A rare label makes it small."""
         if not self.curvature.slots:
-            return FIRST_FIRMNESS
+            return FIRST_CURVATURE
         return min(1.0, max(0.0, self.curvature.value) + self.curvature.std)
 
     def restarts_often(self, batch_size: int) -> bool:
@@ -99,7 +99,11 @@ class Pace(Struct):
 
     def curvature_of(self, rows: int) -> float:
         """For each slot and each row of the weights, along a term that fills the record's row."""
-        return self.firmness / 2 if rows == 1 else self.firmness / USUAL_WORST_ERROR / rows
+        return (
+            self.upper_curvature / 2
+            if rows == 1
+            else self.upper_curvature / USUAL_WORST_ERROR / rows
+        )
 
     def squared_error(self, rows: int) -> float:
         """Likewise. For a calibrated model it is the curvature, scaled once more."""
@@ -107,7 +111,7 @@ class Pace(Struct):
 
     def newest_weight(self, slots: int) -> float:
         """In the average, of the iterate after so many more slots."""
-        following = MOST_FOLLOWING if self.drifting else FOLLOWING * (self.unrest - 1)
+        following = MOST_FOLLOWING if self.drifting else FOLLOWING * (self.drift_score - 1)
         return max(slots / (slots + self.age / RECENT_STEPS), min(MOST_FOLLOWING, following))
 
     def note(self, window: Window) -> None:
@@ -128,14 +132,16 @@ class Pace(Struct):
         if not self.paused:
             self.curvature = self.curvature.joined(curvature, CURVATURE_MEMORY, may_jump=alike)
 
-    def note_step(self, slots: int, unrest: float, *, restarted: bool) -> None:
+    def note_step(self, slots: int, drift_score: float, *, restarted: bool) -> None:
         self.age += slots
         self.restarts += restarted
-        self.unrest = UNREST_MEMORY * self.unrest + (1 - UNREST_MEMORY) * min(unrest, WILD)
-        # Unrest alone also comes of plain progress, and shifting alone of a field such as a date.
-        restless = self.unrest > (CALM if self.drifting else 1)
-        begins = self.shifting and self.firmness > LEAST_FIRMNESS_TO_FOLLOW
-        self.drifting = restless and (begins or self.drifting)
+        self.drift_score = DRIFT_MEMORY * self.drift_score + (1 - DRIFT_MEMORY) * min(
+            drift_score, LARGEST_DRIFT
+        )
+        # A high score also comes of plain progress, and shifting alone of a field such as a date.
+        is_far = self.drift_score > (DRIFT_ENDS if self.drifting else 1)
+        begins = self.shifting and self.upper_curvature > LEAST_CURVATURE_TO_FOLLOW
+        self.drifting = is_far and (begins or self.drifting)
 
     def expect_usable_records(self) -> None:
         """Everyone has a new cap, and may have used it up before a window could tell."""

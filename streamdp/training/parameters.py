@@ -29,7 +29,7 @@ EQUALISING_POWER = -0.3
 LEAST_VARIANCE = 0.05
 RIDGE = 0.003  # keeps weights small when they are carried to terms that are nearly alike
 # The commoner the label, the less noise costs, and the smaller the part of a weight that is judged.
-COMMON_FIRMNESS, LEAST_JUDGED = 0.3, 0.3
+COMMON_CURVATURE, LEAST_JUDGED = 0.3, 0.3
 UNSEEN = np.array([[0.0], [1.0]])  # a share that no survey has measured, and its noise
 
 
@@ -65,14 +65,14 @@ class Parameters(Struct, frozen=True, rename={"preconditioner": "shaping"}):
         assert self.preconditioner is not None
         return self.moments.variances(self.encoding, self.preconditioner, shares)
 
-    def judged(self, firmness: float) -> "Parameters":
+    def with_shrinkage(self, upper_curvature: float) -> "Parameters":
         """With a new verdict on how much of each weight to publish."""
         if self.uncertainty is None or self.preconditioner is None:
             return self
         weights = preconditioned_weights(self.iterates.average, self.preconditioner)
-        alone = max(LEAST_JUDGED, 1 - firmness / COMMON_FIRMNESS)
+        alone = max(LEAST_JUDGED, 1 - upper_curvature / COMMON_CURVATURE)
         parts = alone / self.moments.likeness(self.encoding)
-        uncertainty = self.uncertainty.judged(self.encoding, weights, self.occupancy, parts)
+        uncertainty = self.uncertainty.with_shrinkage(self.encoding, weights, self.occupancy, parts)
         return replace(self, uncertainty=uncertainty)
 
     def published(self) -> Array:

@@ -14,7 +14,7 @@ from streamdp.schema.messages import Stage, Survey
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import gains
 from streamdp.training.draft import own_buckets
-from streamdp.training.pace import LEAST_FIRMNESS_TO_FOLLOW, Pace
+from streamdp.training.pace import LEAST_CURVATURE_TO_FOLLOW, Pace
 from streamdp.training.pairs import choose_candidates, find_pairs
 from streamdp.training.parameters import UNSEEN, Parameters
 from streamdp.training.tuning import default_batch_size, maturity
@@ -65,7 +65,11 @@ class Refinement(Struct, frozen=True):
     def rested(self, stage: Stage, parameters: Parameters, surveyed: int) -> Stage:
         """Surveys are a quarter of the work, and a model that has had many gains little by more."""
         pace = self.pace
-        if pace.drifting or pace.firmness < LEAST_FIRMNESS_TO_FOLLOW or pace.usable_share < 1:
+        if (
+            pace.drifting
+            or pace.upper_curvature < LEAST_CURVATURE_TO_FOLLOW
+            or pace.usable_share < 1
+        ):
             return stage
         grown = maturity(self.spec, parameters.encoding, min(surveyed, pace.age))
         return replace(stage, rest=REST * stage.length if grown >= RESTING_BATCHES else 0)
@@ -138,10 +142,12 @@ class Refinement(Struct, frozen=True):
         found = self.new_pairs(before, stage, survey)
         parameters = parameters.with_pairs(_useful_pairs(parameters), found)
         grown = maturity(self.spec, parameters.encoding, surveyed)
-        parameters = gains.with_balanced_gains(parameters, self.pace.firmness, grown).whitened()
+        parameters = gains.with_balanced_gains(
+            parameters, self.pace.upper_curvature, grown
+        ).whitened()
         if grown <= YOUNG_BATCHES and not stage.settled:
             parameters = gains.with_coordinates_of(parameters, before)
-        if batches * min(1, self.pace.firmness / gains.RARE_FIRMNESS) <= YOUNG_BATCHES:
+        if batches * min(1, self.pace.upper_curvature / gains.RARE_CURVATURE) <= YOUNG_BATCHES:
             parameters = gains.with_levelled_categories(parameters)
         return parameters
 

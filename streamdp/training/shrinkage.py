@@ -67,7 +67,7 @@ class Uncertainty(Struct, frozen=True):
             self.kept,
         )
 
-    def judged(
+    def with_shrinkage(
         self, encoding: Encoding, weights: Array, occupancy: Occupancy, alone: Array
     ) -> "Uncertainty":
         """`weights` are the preconditioned average. `alone` is the part of each to judge."""

@@ -26,11 +26,13 @@ LARGEST_WANDER = 1.5
 # the bands; what a well-held weight carries at any one time; and what lasts at a segment's end.
 LASTING_NOISE, PASSING_NOISE, ENDING_NOISE = math.pi / 4, 1.3, 0.5
 RESTART_CAUTION = 16  # steps are shortened as if each restart had left this much noise
-UNREST_SIGMAS = 0.3
+DRIFT_SIGMAS = 0.3
 # A boosted step may undo an error at most twice over; more would overshoot without end. The most
 # firmly held direction is taken to have this part of the hold on all terms.
 MOST_UNDONE, FIRMEST_PART = 2.0, 0.5
-LED_FIRMNESS = 0.1  # with a rarer label, the noise of several workers at once outweighs it for long
+LED_CURVATURE = (
+    0.1  # with a rarer label, the noise of several workers at once outweighs it for long
+)
 
 
 class Steps:
@@ -60,7 +62,7 @@ class Steps:
         return self.hyper != paced_hyperparameters(spec, encoding, self._pace, self._rivals)
 
     def worker_step(self) -> WorkerStep:
-        rare = self._pace.firmness < LED_FIRMNESS
+        rare = self._pace.upper_curvature < LED_CURVATURE
         return replace(self.hyper.worker_step(), term_steps=self._term_steps, rare_label=rare)
 
     def take(self, parameters: Parameters, update: Update, weight: float, place: int) -> Parameters:
@@ -100,8 +102,8 @@ class Steps:
         added *= -np.expm1(-2 * pull) / (2 * pull)
         uncertainty = before.after_step(undone, added, newest, uncancelled)
         expected = uncertainty.distance + passing * PASSING_NOISE * (1 - newest) ** 2
-        unrest = self._unrest(parameters, averaged, expected)
-        self._pace.note_step(slots, unrest, restarted=restarted)
+        drift_score = self._drift_score(parameters, averaged, expected)
+        self._pace.note_step(slots, drift_score, restarted=restarted)
         iterates = replace(ended, average=averaged.average)
         return replace(parameters, iterates=iterates, uncertainty=uncertainty)
 
@@ -111,7 +113,7 @@ class Steps:
         learning = self._spec.settings.learning
         return descend(parameters.iterates, direction, self.hyper, learning, newest)
 
-    def _unrest(self, parameters: Parameters, iterates: Iterates, expected: Array) -> float:
+    def _drift_score(self, parameters: Parameters, iterates: Iterates, expected: Array) -> float:
         """Drift shows first in the terms that the records hold best."""
         importance, by = self._hold**2 * self._occupied, parameters.preconditioner
         if by is None or (total := importance @ expected) <= 0:
@@ -123,7 +125,7 @@ class Steps:
             distance -= average * along / ((average**2).sum(axis=0) @ importance)
         spread = math.sqrt(2 / len(distance) * ((importance * expected / total) ** 2).sum())
         seen = (distance**2).mean(axis=0) @ importance
-        return float(seen / total / (1 + UNREST_SIGMAS * spread))
+        return float(seen / total / (1 + DRIFT_SIGMAS * spread))
 
 
 def _rival_classes(parameters: Parameters) -> int:

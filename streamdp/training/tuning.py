@@ -18,8 +18,8 @@ GROWTH = 8
 LARGEST_GROWN_BATCH = 8192
 # At its own pace: the maturity at which the batch begins to grow, and how far it grows.
 FIRST_DOUBLING, PACED_GROWTH = 64, 32
-# Below this firmness the weights move so slowly that fewer, larger batches do, with less noise.
-SLOW_FIRMNESS, MOST_RARITY = 0.4, 4
+# Below this curvature the weights move so slowly that fewer, larger batches do, with less noise.
+SLOW_CURVATURE, MOST_RARITY = 0.4, 4
 
 
 def is_self_tuning(settings: Settings) -> bool:
@@ -67,13 +67,13 @@ def paced_hyperparameters(
     """The batch doubles with the stream. The step follows it for as long as that is stable."""
     usual = default_batch_size(spec, encoding)
     grown = 0 if pace.drifting or pace.catching_up else maturity(spec, encoding, pace.age)
-    rarity = min(MOST_RARITY, max(1, SLOW_FIRMNESS / pace.firmness))
+    rarity = min(MOST_RARITY, max(1, SLOW_CURVATURE / pace.upper_curvature))
     if pace.restarts_often(usual):  # short runs end in partial batches
         rarity = 1
     doublings = math.log2(max(1, grown * rarity / FIRST_DOUBLING))
     growth = max(1, min(2 ** int(doublings), PACED_GROWTH, LARGEST_GROWN_BATCH // usual))
     batch_size = spec.settings.learning.batch_size or usual * growth
-    stable = STEP_SIZE * max(1, rivals / pace.firmness)
+    stable = STEP_SIZE * max(1, rivals / pace.upper_curvature)
     step_size = min(STEP_SIZE * batch_size / usual * rivals**0.25, stable)
     l2 = spec.settings.learning.l2  # a longer step than 1/l2 would carry the weights past 0
     return Hyperparameters(

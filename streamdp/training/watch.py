@@ -92,9 +92,9 @@ class Watch(Struct):
 
     def _changed(self, counts: Counts, names: list[str]) -> list[str]:
         """Those of the names whose histograms are far from the usual."""
-        if counts.usable < NEW_BIN * counts.wary:
+        if counts.usable < NEW_BIN * counts.threshold_std:
             return []
-        found, bar = [], NEW_BIN * counts.wary / counts.usable + LEAST_CHANGE
+        found, bar = [], NEW_BIN * counts.threshold_std / counts.usable + LEAST_CHANGE
         for name in names:
             seen = counts.bins[name] / counts.usable
             if name not in self.usual:
@@ -123,7 +123,7 @@ def has_moved_aside(counts: Counts, name: str) -> bool:
     numbers = counts.bins[name][FIRST_NUMBER_BIN:]
     side, present = len(numbers) // 2, counts.usable - counts.missing(name)
     most = max(numbers[:side].sum(), numbers[side + 1 :].sum())
-    return bool(most > max(ONE_SIDE * present, NEW_BIN * counts.wary))
+    return bool(most > max(ONE_SIDE * present, NEW_BIN * counts.threshold_std))
 
 
 def _unknown_past(seen: Array) -> Array:
