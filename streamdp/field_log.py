@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
 from streamdp.training.learner import Learner
 from streamdp.training.verdicts import Verdict, taken_for, verdicts
-from streamdp.values.names import name_key
+from streamdp.values.scalars import name_key
 
 log = logging.getLogger(__name__)
 

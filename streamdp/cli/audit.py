@@ -2,6 +2,7 @@ import logging
 
 import click
 
+from streamdp.cli.display import aligned, progress_bar
 from streamdp.errors import PrivacyError, SettingsError
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,6 @@ def audit(epsilon: float, delta: float, effort: float, seed: int | None) -> None
         raise SettingsError("--effort must be above 0 and at most 100")
     from streamdp.config import make_settings
     from streamdp.lab.audit import designs, examine
-    from streamdp.lab.display import aligned, progress_bar
 
     make_settings(epsilon=epsilon, delta=delta)  # or the first experiment would hide a bad δ
     chosen = designs(delta, effort)

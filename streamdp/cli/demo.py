@@ -2,6 +2,8 @@ import logging
 
 import click
 
+from streamdp.cli.display import aligned, progress_bar
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--epsilon", default=1.0, help="The privacy budget.")
@@ -18,7 +20,6 @@ def demo(epsilon: float, name: str) -> None:
     The data comes with River, so nothing is downloaded.
     """
     from streamdp.lab.demo import compare, load
-    from streamdp.lab.display import aligned, progress_bar
     from streamdp.river.classifier import DPClassifier
 
     logging.getLogger("streamdp.field_log").setLevel(logging.WARNING)

@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
+from streamdp.cli.display import status_line
 from streamdp.cli.options import EVERY_FLAG, load_settings, settings_flags
-from streamdp.cli.progress import status_line
 from streamdp.cli.signals import on_stop_signal, stoppable
 
 

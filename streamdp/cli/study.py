@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamdp.cli.display import aligned, progress_bar
 from streamdp.cli.options import FORMAT, RECORDS, Command, settings_flags
 from streamdp.errors import SettingsError
 
@@ -62,7 +63,6 @@ def study(
         raise SettingsError("plots need matplotlib: `pip install matplotlib`, or pass --no-plots")
     if not 0 < l2 < math.inf:
         raise SettingsError("--l2 must be above 0")
-    from streamdp.lab.display import aligned, progress_bar
     from streamdp.lab.study import Study, Variant, combinations
     from streamdp.lab.tables import final_results, write_csv
 

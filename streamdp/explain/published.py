@@ -6,10 +6,9 @@ import numpy as np
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
-from streamdp.schema.document import Document
+from streamdp.schema.document import Document, Spread
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.spread import Spread
 
 # With δ = 0, weights wander so far that the learner underestimates their noise.
 PURE_NOISE = 1.5

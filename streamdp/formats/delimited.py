@@ -14,8 +14,8 @@ from streamdp.formats.rows import Picked, RowBuilder, Values
 from streamdp.formats.two_speed import FastReader, TwoSpeedReader
 from streamdp.limits import MAX_CLASSES, MAX_RECORD_BYTES
 from streamdp.schema.layout import Layout
-from streamdp.values.names import name_key
 from streamdp.values.notation import Notation
+from streamdp.values.scalars import name_key
 
 _WHOLE = frozenset(map(str, range(-1, MAX_CLASSES)))
 _MISCOUNTS = reasons.STRAY_QUOTE, reasons.TOO_FEW_CELLS, reasons.TOO_MANY_CELLS

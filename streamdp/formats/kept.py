@@ -10,7 +10,7 @@ from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.caches import BoundedCache
 from streamdp.formats.coded import Coded
 from streamdp.formats.mappings import items_inside
-from streamdp.values.names import name_key
+from streamdp.values.scalars import name_key
 
 _CACHE_BYTES = 1 << 20
 _ABSENT = object()

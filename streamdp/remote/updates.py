@@ -12,8 +12,8 @@ from streamdp.formats.base import Decoder, Rejection
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.budget import sum_shapes
-from streamdp.schema.feedback import COLUMNS as FEEDBACK_COLUMNS
 from streamdp.schema.messages import (
+    FEEDBACK_COLUMNS,
     MESSAGE_FORMAT,
     NO_STAGE,
     UNKNOWN_BINS,

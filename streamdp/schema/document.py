@@ -11,9 +11,9 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import Snapshot, Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
-from streamdp.schema.spread import PERCENTILES, Spread
 
 DOCUMENT_FORMAT = 2  # the newest
+PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
 
 
 class Guarantee(Struct, frozen=True, omit_defaults=True):
@@ -29,6 +29,18 @@ class Guarantee(Struct, frozen=True, omit_defaults=True):
     lifetime_delta: float | None = None
     lifetime_epsilon_limit: float | None = None
     event_window: int | None = None
+
+
+class Spread(Struct, frozen=True, omit_defaults=True):
+    """The noise in the weights and the distribution of the values, both from noisy statistics.
+
+    They serve to explain a model, and no score depends on them.
+    """
+
+    percentiles: dict[str, Array] = {}  # of each number or time that was surveyed
+    # Only a learner that sets its own pace has the rest. Each has one number for each term.
+    noise: Array | None = None  # the standard deviation of the term's weights, before shrinkage
+    shares: Array | None = None  # the mean of a sparse term that was plainly seen; otherwise 0
 
 
 class Document(Struct, frozen=True, kw_only=True):

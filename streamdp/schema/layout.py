@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamdp.schema.fields.base import Field
-from streamdp.values.names import name_key
 from streamdp.values.notation import Notation
+from streamdp.values.scalars import name_key
 
 _POSITION = re.compile(r"\.[0-9]+(?=\.|$)")
 

@@ -19,6 +19,9 @@ from streamdp.schema.shapes import Shape, ShapeProbe
 
 # Bin k counts the records that hold more than 2^(k−1) unknown names, and at most 2^k.
 UNKNOWN_BINS = MAX_FIELDS.bit_length()
+# The feedback tally's columns, with their weights. A usable record adds 1 to `usable`, and the
+# curvature of its loss to `curvature`: next to nothing, if the model is sure of its label.
+FEEDBACK_COLUMNS = {"usable": 0.5, "curvature": 1.0}
 MESSAGE_FORMAT = 1
 
 NO_STAGE = -1  # of a message that has nothing to teach
@@ -147,7 +150,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     quality: "QualityWindow | None" = None
     lost: int = 0  # offsets before this batch that a worker claimed and never sent
     midway: Array | None = None  # in a worker's round: the mean of the gradient's running sums
-    feedback: "Window | None" = None  # schema/feedback.py has the columns
+    feedback: "Window | None" = None  # the tally of FEEDBACK_COLUMNS
     share: float = 1.0  # in a worker's round: its part of the work, which scales its sums
     watch: "Survey | None" = None
     rate: float | None = None  # in a worker's round: that of the WorkerStep that it went by

@@ -6,8 +6,7 @@ from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.matrix import Array, Floats
 from streamdp.privacy.mechanisms import Tally
 from streamdp.privacy.plan import Share
-from streamdp.schema.feedback import COLUMNS
-from streamdp.schema.messages import Window
+from streamdp.schema.messages import FEEDBACK_COLUMNS, Window
 from streamdp.scoring.logistic import probabilities
 from streamdp.sensitive.gradients import worst_errors
 
@@ -17,7 +16,7 @@ LEAST_BATCHES, SLOTS_PER_NOISE = 8, 40
 
 class FeedbackAccumulator(Secret):
     def __init__(self, share: Share, entropy: Entropy) -> None:
-        self._tally = Tally(share, entropy, list(COLUMNS.values()))
+        self._tally = Tally(share, entropy, list(FEEDBACK_COLUMNS.values()))
         self._slots = 0
 
     def add(self, weights: Array, logits: Floats) -> None:

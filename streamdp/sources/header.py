@@ -14,7 +14,7 @@ from streamdp.formats.text import is_utf8
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.header_rule import HeaderRule, Verdict, filled
-from streamdp.values.names import name_key
+from streamdp.values.scalars import name_key
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

@@ -14,9 +14,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from streamdp.settings import InputSettings
-from streamdp.values.names import name_key
 from streamdp.values.notation import Notation
-from streamdp.values.scalars import canonical_text, class_indices, match_key, to_number
+from streamdp.values.scalars import canonical_text, class_indices, match_key, name_key, to_number
 
 LINES_BELOW = 20
 

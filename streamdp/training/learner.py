@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
-from streamdp.schema.document import Document, guarantee_of
+from streamdp.schema.document import Document, Spread, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
 from streamdp.schema.quality import Estimate
 from streamdp.schema.spec import ModelSpec
-from streamdp.schema.spread import Spread
 from streamdp.training import quality
 from streamdp.training.discovery import Discovery
 from streamdp.training.names import room_for_fields
@@ -25,7 +24,7 @@ from streamdp.training.scores import RecentScores
 from streamdp.training.spread import spread_of
 from streamdp.training.steps import Steps
 from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
-from streamdp.values.names import name_key
+from streamdp.values.scalars import name_key
 
 # After a change of concept the average is as short as that of a model this many slots old.
 AGE_AFTER_CHANGE = 1000

@@ -4,8 +4,7 @@ import math
 
 from msgspec import Struct
 
-from streamdp.schema.feedback import COLUMNS
-from streamdp.schema.messages import Window
+from streamdp.schema.messages import FEEDBACK_COLUMNS, Window
 from streamdp.training.optimiser import RECENT_STEPS, REMEMBERED_RECORDS
 
 CHANGE, PRESENCE = 4.0, 2.5  # in standard deviations: a rate has changed, or is above zero
@@ -119,9 +118,10 @@ class Pace(Struct, rename={"drift_score": "unrest"}):
         if feedback.records < LEAST_SLOTS_PER_NOISE * feedback.sums.std:
             return
         self.short, self.was_paused = None, self.paused
+        totals = feedback.sums.values.tolist()
         usable, curvature = (
             Rate(total, (feedback.sums.std / weight) ** 2, float(feedback.records))
-            for total, weight in zip(feedback.sums.values.tolist(), COLUMNS.values(), strict=True)
+            for total, weight in zip(totals, FEEDBACK_COLUMNS.values(), strict=True)
         )
         change = self.usable.change_to(usable)
         self.reversals = REVERSAL_MEMORY * self.reversals + (change * self.last_change < 0)

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.document import PERCENTILES
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.base import DenseField, Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.messages import Preconditioner
-from streamdp.schema.spread import PERCENTILES
 from streamdp.training.moments import Moments, Occupancy, occupancy
 from streamdp.training.optimiser import Iterates
 from streamdp.training.pairs import PAIR_LENGTH

@@ -3,10 +3,10 @@
 import numpy as np
 
 from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Spread
 from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.spread import Spread
 from streamdp.training.moments import SEEN
 from streamdp.training.parameters import Parameters
 

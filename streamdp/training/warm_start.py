@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.document import Document, Guarantee
+from streamdp.schema.document import Document, Guarantee, Spread
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
@@ -17,7 +17,6 @@ from streamdp.schema.fields.times import TimeField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.messages import Preconditioner
 from streamdp.schema.spec import ModelSpec
-from streamdp.schema.spread import Spread
 from streamdp.training.discovery import Discovery
 from streamdp.training.learner import LearnerState
 from streamdp.training.moments import SEEN, Moments

@@ -30,6 +30,7 @@ _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
 # From here on, one float stands for several whole numbers.
 EXACT_IN_FLOAT, _EXACT_IN_FLOAT32 = 2**53, 2**24
 _PRINTED_FLOAT = re.compile(r"[+-]?[0-9]++\.([0-9]++)(?:[eE]\+?([0-9]{1,3}))?")
+_GAPS = re.compile(r"[\s_-]+")
 
 
 def to_scalar(value: Any) -> Scalar:
@@ -125,6 +126,11 @@ def category_code(value: object) -> float:
 def match_key(value: object) -> str:
     """Return the key that matches a declared class or category. Missing markers are kept."""
     return _canonical(value).lower()
+
+
+def name_key(name: str) -> str:
+    """Return the key by which a field's name matches when no name is spelled exactly alike."""
+    return _GAPS.sub(" ", tidy(name).casefold()).strip()
 
 
 def listed_indices(values: Sequence[str]) -> dict[str, int]:

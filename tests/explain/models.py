@@ -9,7 +9,7 @@ from streamdp.explain.explanation import explanation_of
 from streamdp.explain.names import Names
 from streamdp.explain.page.document import page
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.schema.spread import Spread
+from streamdp.schema.document import Spread
 from tests.harness import Run
 
 

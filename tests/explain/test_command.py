@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from streamdp import codec
+from streamdp.schema.document import Spread
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.quality import Estimate, Quality
-from streamdp.schema.spread import Spread
 from tests.explain.models import Page, explained, made_up
 from tests.support import jsonl, streamdp
 

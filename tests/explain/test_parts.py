@@ -7,6 +7,7 @@ from streamdp import Model
 from streamdp.explain import names
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.limits import LEAST_HOLDERS as MANY
+from streamdp.schema.document import PERCENTILES, Spread
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
@@ -17,7 +18,6 @@ from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
-from streamdp.schema.spread import PERCENTILES, Spread
 from tests.explain.models import Page, explained, made_up, parts_of
 
 TIMES = ["sent", *PERIODS]

@@ -8,8 +8,7 @@ import pytest
 
 from streamdp import DPClassifier
 from streamdp.privacy.mechanisms import Noisy
-from streamdp.schema.feedback import COLUMNS
-from streamdp.schema.messages import Window
+from streamdp.schema.messages import FEEDBACK_COLUMNS, Window
 from streamdp.training.field_statistics import undecided_names
 from streamdp.training.pace import Pace
 from tests.harness import Run, accuracy
@@ -78,7 +77,7 @@ def test_noise_does_not_end_a_pause_and_a_few_usable_records_do():
     pace, chance, slots, std = Pace(), np.random.default_rng(0), 1600, 36.0
 
     def is_paused_after(usable):
-        noise = chance.normal(0, std, 2) / list(COLUMNS.values())
+        noise = chance.normal(0, std, 2) / list(FEEDBACK_COLUMNS.values())
         pace.note(Window(slots, Noisy(noise + np.array([usable * slots, 0]), std)))
         return pace.paused
 
