@@ -9,7 +9,7 @@ import numpy as np
 from streamdp.explain import axes, wording
 from streamdp.explain.effects import BAND, Bars, Curve, Effect, Grid
 from streamdp.explain.explanation import Explanation
-from streamdp.explain.page.markup import Child, paragraphs, table, tag
+from streamdp.explain.page.markup import paragraphs, table, table_row, tag
 from streamdp.explain.page.plot import Plot, Scale, legend
 from streamdp.explain.parts import MISSING, Part
 from streamdp.explain.wording import factor, percent
@@ -25,9 +25,7 @@ DARKEST = math.log(10)
 def card(explanation: Explanation, part: Part, anchor: str) -> Element:
     matters, classes = explanation.matters(part), explanation.row_classes
     summary = wording.why_no_effect(explanation, part) or f"usual effect {factor(part.size)}"
-    children: list[Child] = [
-        tag("header", tag("h3", part.name), tag("span.kind", part.kind), tag("span.size", summary))
-    ]
+    header = tag("h3", part.name), tag("span.kind", part.kind), tag("span.size", summary)
     figures = []
     for effect in part.effects:
         name = f"{part.name}: {effect.title}" if effect.title else part.name
@@ -39,9 +37,13 @@ def card(explanation: Explanation, part: Part, anchor: str) -> Element:
         )
     several = sum(bool(effect.title) for effect in part.effects) > 1
     wide = several or any(len(e.column_labels) >= WIDE for e in part.effects if isinstance(e, Grid))
-    children.append(tag("div.panels" if several else "div", *figures))
-    children += paragraphs("p.note", [_if_missing(part), part.note])
-    return tag("article" + ".idle" * (not matters) + ".wide" * wide, *children, id=anchor)
+    return tag(
+        "article" + ".idle" * (not matters) + ".wide" * wide,
+        tag("header", *header),
+        tag("div.panels" if several else "div", *figures),
+        *paragraphs("p.note", [_if_missing(part), part.note]),
+        id=anchor,
+    )
 
 
 def _if_missing(part: Part) -> str:
@@ -72,11 +74,8 @@ def _odds_scale(values: Array, noise: Array) -> Scale:
     low, high = max(low, -wording.LARGEST_LOG_ODDS), min(high, wording.LARGEST_LOG_ODDS)
     base = next((b for b in (2, 4, 10, 100) if high - low < 5.5 * math.log(b)), 1000)
     powers = range(math.ceil(low / math.log(base)), math.floor(high / math.log(base)) + 1)
-    return Scale(
-        low,
-        high,
-        {p * math.log(base): f"×{base**p:.2g}" if p < 0 else f"×{base**p:,}" for p in powers},
-    )
+    ticks = {p * math.log(base): f"×{base**p:.2g}" if p < 0 else f"×{base**p:,}" for p in powers}
+    return Scale(low, high, ticks)
 
 
 def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> list[Element]:
@@ -88,8 +87,8 @@ def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> 
     for row in rows[MOST_LINES:][:30]:
         plot.line("other", points[::2], curve.values[row, ::2])
     for place, row in enumerate(drawn if margin.any() else ()):
-        edges = np.append(curve.values[row] + margin, (curve.values[row] - margin)[::-1])
-        plot.area(f"band.c{place}", np.append(points, points[::-1]), edges)
+        values = curve.values[row]
+        plot.band(f"c{place}", (points, values + margin), (points, values - margin))
     for place, row in enumerate(drawn):
         plot.line(f"curve.c{place}", points, curve.values[row])
     if curve.is_surveyed:
@@ -122,13 +121,9 @@ def _forest(bars: Bars) -> Element:
             ends = {"x1": at(value - margin), "x2": at(value + margin)}
             marks.append(tag(f"line.range.{style}", y1="50%", y2="50%", **ends))
         marks.append(tag(f"circle.{style}", cx=at(value), cy="50%", r=4))
-        return tag(
-            "tr.unsure" if style == "faint" else "tr",
-            tag("th", bars.labels[place], scope="row"),
-            _share_cell(bars, place),
-            tag("td.marks", tag("svg", *marks)),
-            tag("td", factor(value)),
-        )
+        chart, odds = tag("td.marks", tag("svg", *marks)), tag("td", factor(value))
+        name = "tr.unsure" if style == "faint" else "tr"
+        return table_row(bars.labels[place], _share_cell(bars, place), chart, odds, name=name)
 
     ticks = [tag("text.middle", text, x=at(tick), y=11) for tick, text in scale.ticks.items()]
     home = list(scale.ticks).index(0)
@@ -144,24 +139,18 @@ def _share_cell(bars: Bars, place: int) -> Element:
 
 
 def _by_class(bars: Bars, classes: Sequence[str], rows: list[int]) -> Element:
-    lines = [
-        tag(
-            "tr",
-            tag("th", bars.labels[place], scope="row"),
-            _share_cell(bars, place),
-            *(_shaded(bars, row, place) for row in sorted(rows)),
-        )
-        for place in bars.usual.tolist()
-    ]
-    return table(
-        "shaded", ["", "Share" * bars.is_surveyed, *(classes[row] for row in sorted(rows))], lines
-    )
+    def line(place: int) -> Element:
+        odds = (_shaded(bars, row, place) for row in sorted(rows))
+        return table_row(bars.labels[place], _share_cell(bars, place), *odds)
+
+    titles = ["", "Share" * bars.is_surveyed, *(classes[row] for row in sorted(rows))]
+    return table("shaded", titles, map(line, bars.usual.tolist()))
 
 
 def _grid(grid: Grid, row: int, classes: Sequence[str]) -> Element:
     places = np.arange(len(grid.labels)).reshape(len(grid.row_labels), -1).tolist()
     lines = [
-        tag("tr", tag("th", label, scope="row"), *(_shaded(grid, row, place) for place in along))
+        table_row(label, *(_shaded(grid, row, place) for place in along))
         for label, along in zip(grid.row_labels, places, strict=True)
     ]
     of_class = f", for “{classes[row]}”" if len(classes) > 1 else ""

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 from streamdp.explain import wording
 from streamdp.explain.explanation import Explanation
 from streamdp.explain.page.cards import card
-from streamdp.explain.page.markup import paragraphs, table, tag
+from streamdp.explain.page.markup import paragraphs, section, table, tag
 from streamdp.explain.page.quality_section import quality_section
 from streamdp.explain.parts import Part
 from streamdp.explain.wording import factor, percent, with_noise
@@ -49,10 +49,8 @@ def page(explanation: Explanation) -> str:
 def _opening(explanation: Explanation) -> Element:
     quality, privacy = explanation.document.quality, explanation.document.privacy
     tiles = []
-    if quality and quality.auc:
-        tiles.append(
-            (f"{quality.auc.value:.2f} ± {quality.auc.std:.2f}", "AUC; guessing gives 0.5")
-        )
+    if quality and (auc := quality.auc):
+        tiles.append((f"{auc.value:.2f} ± {auc.std:.2f}", "AUC; guessing gives 0.5"))
     elif quality and quality.gain:
         tiles.append((with_noise(quality.gain), "accuracy gained over guessing"))
     if quality and quality.positive_ratio:
@@ -61,11 +59,10 @@ def _opening(explanation: Explanation) -> Element:
     if explanation.knows_noise:
         clear = sum(map(explanation.matters, explanation.parts))
         tiles.append((f"{clear:,} of {len(explanation.parts):,}", "effects stand out from noise"))
-    tiles.append(
-        (f"ε = {privacy.epsilon:g}", f"privacy loss per {privacy.unit}")
-        if privacy.private
-        else ("NOT private", "made with a seed")
-    )
+    if privacy.private:
+        tiles.append((f"ε = {privacy.epsilon:g}", f"privacy loss per {privacy.unit}"))
+    else:
+        tiles.append(("NOT private", "made with a seed"))
     alerts = wording.warnings(explanation)
     if beats_base_rate(quality) is False and not explanation.learned_nothing:
         alerts.append(verdict(quality))
@@ -109,12 +106,7 @@ def _ranking(explanation: Explanation) -> Element:
     for why, group in wording.groups(explanation).items():
         rows += [tag("tr", tag("th.why", why.capitalize(), colspan=len(titles)))] if why else []
         rows += [row(place, part) for place, part in group]
-    return tag(
-        "section",
-        tag("h2", "What matters most"),
-        tag("p.lead", lead),
-        table("ranking", titles, rows),
-    )
+    return section("What matters most", tag("p.lead", lead), table("ranking", titles, rows))
 
 
 def _cards(explanation: Explanation, *, mattering: bool) -> list[Element]:
@@ -128,8 +120,8 @@ def _cards(explanation: Explanation, *, mattering: bool) -> list[Element]:
 def _clear_effects(explanation: Explanation) -> Element | None:
     if not (cards := _cards(explanation, mattering=True)):
         return None
-    title, guide = tag("h2", "How each field changes the odds"), _guide(explanation)
-    return tag("section", title, *paragraphs("p.lead", guide), tag("div.cards", *cards))
+    guide = paragraphs("p.lead", _guide(explanation))
+    return section("How each field changes the odds", *guide, tag("div.cards", *cards))
 
 
 def _idle_effects(explanation: Explanation) -> Element | None:
@@ -141,8 +133,7 @@ def _idle_effects(explanation: Explanation) -> Element | None:
             "Noise alone could have drawn these. Either they do not matter, or other fields tell "
             "the same, or it takes more records to see their effect."
         )
-    title = tag("h2", "Fields with no clear effect")
-    return tag("section", title, tag("p.lead", lead), tag("div.cards", *cards))
+    return section("Fields with no clear effect", tag("p.lead", lead), tag("div.cards", *cards))
 
 
 def _guide(explanation: Explanation) -> list[str]:
@@ -177,9 +168,8 @@ def _guide(explanation: Explanation) -> list[str]:
 
 
 def _privacy(guarantee: Guarantee) -> Element:
-    title = tag("h2", "Privacy")
     if not guarantee.private:
-        return tag("section", title, tag("p.alert", wording.NOT_PRIVATE))
+        return section("Privacy", tag("p.alert", wording.NOT_PRIVATE))
     changed = "the contents of one person's records" if guarantee.unit == "person" else "one record"
     changed += " in one period" * bool(guarantee.period_seconds)
     slack = f", but for a chance of {guarantee.delta:g}" if guarantee.delta else ""
@@ -194,4 +184,4 @@ def _privacy(guarantee: Guarantee) -> Element:
         "--values, and the score of any one record, are not covered. For all the terms, run "
         "streamdp statement.",
     ]
-    return tag("section", title, *paragraphs("p", texts))
+    return section("Privacy", *paragraphs("p", texts))

@@ -31,5 +31,13 @@ def table(name: str, titles: Iterable[Child], rows: Iterable[Element]) -> Elemen
     return tag("div.scroll", tag(f"table.{name}", head, tag("tbody", *rows)))
 
 
+def table_row(label: str, *cells: Element, name: str = "tr") -> Element:
+    return tag(name, tag("th", label, scope="row"), *cells)
+
+
+def section(title: str, *children: Child) -> Element:
+    return tag("section", tag("h2", title), *children)
+
+
 def paragraphs(name: str, texts: Iterable[str]) -> list[Element]:
     return [tag(name, text) for text in texts if text]

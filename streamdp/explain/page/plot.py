@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdp.explain.page.markup import Child, tag
+from streamdp.explain.page.markup import tag
 from streamdp.privacy.matrix import Array
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM, TITLE = 420, 48, 16, 8, 30, 16
@@ -58,24 +58,25 @@ class Plot:
         self.svg.append(element)
 
     def line(self, style: str, xs: ArrayLike, ys: ArrayLike) -> None:
-        self.add(tag(f"polyline.{style}", points=_points(self.x(xs), self.y(ys))))
+        self.add(tag(f"polyline.{style}", points=self._points(xs, ys)))
 
-    def area(self, style: str, xs: ArrayLike, ys: ArrayLike) -> None:
-        self.add(tag(f"polygon.{style}", points=_points(self.x(xs), self.y(ys))))
+    def band(self, style: str, upper: tuple[Array, Array], lower: tuple[Array, Array]) -> None:
+        """Fill the area between two lines, each given as its xs and its ys."""
+        xs, ys = np.hstack([upper, np.fliplr(lower)])
+        self.add(tag(f"polygon.band.{style}", points=self._points(xs, ys)))
 
     def dot(self, style: str, x: float, y: float, hint: str) -> None:
         at = {"cx": float(self.x(x)), "cy": float(self.y(y))}
         self.add(tag(f"circle.{style}", tag("title", hint), r=3.5, **at))
 
+    def _points(self, xs: ArrayLike, ys: ArrayLike) -> str:
+        return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(self.x(xs), self.y(ys), strict=True))
+
 
 def legend(entries: Iterable[tuple[str, str]]) -> Element:
     """Build a legend from pairs of a line's style and its name."""
-    keys: list[Child] = [
+    keys = [
         tag("span", tag("svg", tag(f"line.{style}", x1=0, x2=22, y1=5, y2=5)), name)
         for style, name in entries
     ]
     return tag("p.legend", *keys)
-
-
-def _points(xs: Array, ys: Array) -> str:
-    return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))

@@ -6,75 +6,62 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from streamdp.explain.effects import BAND
-from streamdp.explain.page.markup import Child, paragraphs, table, tag
+from streamdp.explain.page.markup import paragraphs, section, table, table_row, tag
 from streamdp.explain.page.plot import Plot, Scale
 from streamdp.explain.wording import percent, quality_text, with_noise
 from streamdp.schema.document import Document
-from streamdp.schema.quality import CalibrationBin, OperatingPoint, Quality
+from streamdp.schema.quality import OperatingPoint, Quality
 
 RARE = 0.1  # with fewer positives, calibration is drawn on logarithmic axes
 HEIGHT = 340
-_WHOLE = {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)}
+_PERCENT = Scale(0, 1, {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)})
 
 
 def quality_section(document: Document) -> Element:
     quality, classes = document.quality, document.classes
-    children: list[Child] = [tag("h2", "How good it is"), *paragraphs("p", quality_text(document))]
+    children = paragraphs("p", quality_text(document))
     if len(classes) > 2:
         children.append(tag("p.lead", "ROC, calibration and thresholds need two classes."))
     elif quality and quality.thresholds:
+        lead = (
+            f"A positive record is one of the class “{classes[1]}”. Each record was scored "
+            "before the model learned from it. These counts are noised too: ± is one standard "
+            "deviation, and a band or a bar spans two either way."
+        )
         charts = _roc(quality.thresholds), _calibration(quality) if quality.calibration else None
-        children += [
-            tag(
-                "p.lead",
-                f"A positive record is one of the class “{classes[1]}”. Each record was scored "
-                "before the model learned from it. These counts are noised too: ± is one standard "
-                "deviation, and a band or a bar spans two either way.",
-            ),
-            tag("div.cards", *charts),
-            _thresholds(quality),
-        ]
+        children += [tag("p.lead", lead), tag("div.cards", *charts), _thresholds(quality)]
     elif document.spread is not None or quality is None:
         lead = "ROC, calibration and thresholds take enough records, and a quality_share above 0."
         children.append(tag("p.lead", lead))
-    return tag("section", *children)
+    return section("How good it is", *children)
+
+
+def _card(title: str, content: Element, note: str, name: str = "article") -> Element:
+    return tag(name, tag("header", tag("h3", title)), content, tag("p.note", note))
 
 
 def _roc(points: Sequence[OperatingPoint]) -> Element:
-    x = Scale(0, 1, _WHOLE, "Negative records that are flagged")
-    plot = Plot("The ROC curve", x, Scale(0, 1, _WHOLE, "Positive records that are caught"), HEIGHT)
-    alarms, alarms_std, caught, caught_std = np.array(
-        [
-            (1, 0, 1, 0),
-            *(
-                (
-                    p.false_positive_ratio.value,
-                    p.false_positive_ratio.std,
-                    p.recall.value,
-                    p.recall.std,
-                )
-                for p in points
-            ),
-            (0, 0, 0, 0),
-        ]
-    ).T
+    """Draw the ROC curve: recall against the false positive rate, from (1, 1) down to (0, 0)."""
+    x = _PERCENT._replace(title="Negative records that are flagged")
+    y = _PERCENT._replace(title="Positive records that are caught")
+    plot = Plot("The ROC curve", x, y, HEIGHT)
+    alarms = np.array([1, *(point.false_positive_ratio.value for point in points), 0])
+    caught = np.array([1, *(point.recall.value for point in points), 0])
+    dx = BAND * np.array([0, *(point.false_positive_ratio.std for point in points), 0])
+    dy = BAND * np.array([0, *(point.recall.std for point in points), 0])
     plot.line("level.dashed", [0, 1], [0, 1])
-    plot.area(
-        "band.c0",
-        np.append(alarms - BAND * alarms_std, (alarms + BAND * alarms_std)[::-1]),
-        np.append(caught + BAND * caught_std, (caught - BAND * caught_std)[::-1]),
-    )
+    plot.band("c0", (alarms - dx, caught + dy), (alarms + dx, caught - dy))
     plot.line("curve.c0", alarms, caught)
     for point in points:
         hint = f"Threshold {point.threshold:.3g}"
         plot.dot("c0", point.false_positive_ratio.value, point.recall.value, hint)
     note = "Each dot is a threshold in the table below. The dashed line is what guessing gives."
-    return tag("article", tag("header", tag("h3", "ROC curve")), plot.svg, tag("p.note", note))
+    return _card("ROC curve", plot.svg, note)
 
 
 def _calibration(quality: Quality) -> Element:
-    bins: Sequence[CalibrationBin] = quality.calibration
-    x = Scale(0, 1, _WHOLE)
+    """Draw a reliability diagram: the share of positives against the predicted probability."""
+    bins, x = quality.calibration, _PERCENT
     if quality.positive_ratio and quality.positive_ratio.value < RARE:
         least = max(-5, int(np.floor(np.log10(max(1e-9, min(b.predicted for b in bins))))))
         ticks = {10.0**power: f"{10.0 ** (power + 2):g}%" for power in range(min(least, -2), 1)}
@@ -92,10 +79,11 @@ def _calibration(quality: Quality) -> Element:
     note = (
         "On the dashed line, a probability means what it says. Above it, the model says too little."
     )
-    return tag("article", tag("header", tag("h3", "Calibration")), plot.svg, tag("p.note", note))
+    return _card("Calibration", plot.svg, note)
 
 
 def _thresholds(quality: Quality) -> Element:
+    """Tabulate recall, false alarms, precision and expected counts at each threshold."""
     positives = quality.positive_ratio.value if quality.positive_ratio else None
     among = 10_000 if positives is not None and positives < RARE else 1000
 
@@ -106,8 +94,7 @@ def _thresholds(quality: Quality) -> Element:
         if positives is not None:
             shares = positives * recall, positives * (1 - recall), (1 - positives) * alarms
             cells += [f"{max(0.0, among * share):,.0f}" for share in shares]
-        threshold = tag("th", f"{point.threshold:.3g}", scope="row")
-        return tag("tr", threshold, *(tag("td", cell) for cell in cells))
+        return table_row(f"{point.threshold:.3g}", *(tag("td", cell) for cell in cells))
 
     titles = [
         ("Threshold", "flag from here up"),
@@ -120,13 +107,9 @@ def _thresholds(quality: Quality) -> Element:
             (title, f"in {among:,} records") for title in ("Caught", "Missed", "Wrongly flagged")
         ]
     heads = [tag("span", title, tag("small", meaning)) for title, meaning in titles]
-    return tag(
-        "article.alone",
-        tag("header", tag("h3", "Choosing a threshold")),
-        table("thresholds", heads, map(row, quality.thresholds)),
-        tag(
-            "p.note",
-            "Take the row whose misses and false alarms you can best afford, and give its "
-            "threshold to --threshold of streamdp predict or streamdp serve.",
-        ),
+    content = table("thresholds", heads, map(row, quality.thresholds))
+    note = (
+        "Take the row whose misses and false alarms you can best afford, and give its "
+        "threshold to --threshold of streamdp predict or streamdp serve."
     )
+    return _card("Choosing a threshold", content, note, "article.alone")
