@@ -12,7 +12,6 @@ import numpy as np
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import bucket_names
 from streamdp.schema.fields.hashed import HashedField, bucket_of
-from streamdp.settings import Feature
 from streamdp.values.notation import Notation, read_number
 from streamdp.values.scalars import Scalar
 
@@ -33,10 +32,6 @@ class CategoryField(HashedField, frozen=True):
     def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
         read: Callable[..., Array] | None = HashedField.bulk_reader(self, notation)
         return partial(read, upper=True) if read and self.any_case else read
-
-    @classmethod
-    def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
-        return None
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:

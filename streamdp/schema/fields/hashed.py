@@ -23,6 +23,7 @@ CODE_MODULUS = 1021
 
 class HashedField(SparseField, frozen=True):
     key = "hashed"
+    meaning = "a category"
     word: ClassVar[str | None] = "category"
     model_format = 1
 
@@ -87,10 +88,6 @@ class HashedField(SparseField, frozen=True):
                 if (x := cells[i]) == x
             ]
         )
-
-    @property
-    def meaning(self) -> str:
-        return "a category"
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

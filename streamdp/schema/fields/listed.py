@@ -16,6 +16,7 @@ from streamdp.values.scalars import Scalar, listed_indices
 
 class ListedField(SparseField, frozen=True):
     key = "listed"
+    meaning = "a category with listed values"
     model_format = 1
 
     values: tuple[str, ...]
@@ -28,10 +29,6 @@ class ListedField(SparseField, frozen=True):
         """The cell is the value's index."""
         indices = {key: float(index) for key, index in listed_indices(self.values).items()}
         return partial(look_up, indices, math.nan, notation)
-
-    @property
-    def meaning(self) -> str:
-        return "a category with listed values"
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:

@@ -11,12 +11,9 @@ from streamdp.schema.fields.base import DenseField, QuickFormula
 
 class PresenceField(DenseField, frozen=True):
     key = "presence"
+    meaning = "its absence"
     derived = True
     gains: ClassVar = {":present": 1.1}
-
-    @property
-    def meaning(self) -> str:
-        return "its absence"
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:

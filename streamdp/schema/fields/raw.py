@@ -14,13 +14,11 @@ LARGEST = 1e100
 
 class RawField(DenseField, frozen=True):
     key = word = "raw"
+    meaning = "a raw number"
+    rejects_text = True
     numeric = unscaled = True
     model_format = 1
     gains: ClassVar = {"": 0.65}
-
-    @property
-    def rejects_text(self) -> bool:
-        return True
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
@@ -32,10 +30,6 @@ class RawField(DenseField, frozen=True):
         return lambda cells: sum(
             [w * max(-LARGEST, min(LARGEST, x)) for x, w in zip(cells, row, strict=True) if x == x]
         )
-
-    @property
-    def meaning(self) -> str:
-        return "a raw number"
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

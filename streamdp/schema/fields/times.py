@@ -66,6 +66,7 @@ class TrendField(NumberField, frozen=True):
     """A time's seconds, as a number."""
 
     key = "trends"
+    meaning = "its trend"
     word: ClassVar[str | None] = None
     model_format = 2
     derived, numeric = True, False
@@ -76,10 +77,6 @@ class TrendField(NumberField, frozen=True):
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
         return None
-
-    @property
-    def meaning(self) -> str:
-        return "its trend"
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

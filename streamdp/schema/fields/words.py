@@ -62,7 +62,7 @@ class TagsField(SparseField, frozen=True):
 
 class TextField(TagsField, frozen=True):
     key = word = "text"
-    usual_items, gain = 9.0, 1.3
+    usual_items = 9.0
     breadth = 4
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
@@ -76,22 +76,18 @@ class LengthField(DenseField, frozen=True):
     """How many words or tags a value has. The buckets hold that too, but lost in their noise."""
 
     key = "lengths"
+    meaning = "its length"
     derived = True
     gains: ClassVar = {":length": 2.2}
 
     centre: Annotated[float, msgspec.Meta(gt=0)] = 1.0
-
-    @property
-    def meaning(self) -> str:
-        return "its length"
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:
         centres = np.array([field.centre for field in fields])
 
         def fill(cells: Array, out: Floats) -> None:
-            np.copyto(
-                out, np.where(cells == cells, 1 - 2 * centres / (np.abs(cells) + centres), 0).T
-            )
+            lengths = 1 - 2 * centres / (np.abs(cells) + centres)
+            np.copyto(out, np.where(cells == cells, lengths, 0).T)
 
         return fill
