@@ -3,7 +3,7 @@ import math
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,12 +11,8 @@ from streamdp.cli.display import aligned, progress_bar
 from streamdp.cli.options import FORMAT, RECORDS, Command, settings_flags
 from streamdp.errors import SettingsError
 
-if TYPE_CHECKING:
-    from streamdp.lab.datasets import Dataset
-
 log = logging.getLogger(__name__)
 
-SYNTHETIC_DIMENSIONS = 5
 FILE_FLAGS = [flag for flag in RECORDS if flag.name in ("--label", "--ignore")]
 FILE_FLAGS += [flag for flag in FORMAT if flag.name != "--date-order"]  # a study reads no dates
 COUNT = click.IntRange(1)
@@ -63,11 +59,12 @@ def study(
         raise SettingsError("plots need matplotlib: `pip install matplotlib`, or pass --no-plots")
     if not 0 < l2 < math.inf:
         raise SettingsError("--l2 must be above 0")
+    from streamdp.lab.datasets import load
     from streamdp.lab.study import Study, Variant, combinations
     from streamdp.lab.tables import final_results, write_csv
 
     variants = combinations(**{name: flags.pop(name) for name in Variant._fields})
-    experiment = Study(_load(file, **flags), delta, l2, runs, flags["seed"])
+    experiment = Study(load(file, **flags), delta, l2, runs, flags["seed"])
     experiment.check(variants)
     out.mkdir(parents=True, exist_ok=True)
     log.warning(
@@ -84,26 +81,3 @@ def study(
         written += write_plots(curves, out)
     click.echo(aligned(final_results(experiment, curves)))
     log.info("wrote %s", ", ".join(map(str, written)))
-
-
-def _load(
-    file: str | None,
-    rows: int,
-    dimensions: int | None,
-    seed: int,
-    positive: str | None,
-    **reading: Any,
-) -> "Dataset":
-    import numpy as np
-
-    from streamdp.config import make_settings
-    from streamdp.lab import datasets
-
-    random = np.random.default_rng(seed)
-    if file is None:
-        if positive is not None:
-            raise SettingsError("--positive needs a FILE")
-        return datasets.sphere(rows, dimensions or SYNTHETIC_DIMENSIONS, random)
-    # Settings insist on a budget, though reading a file needs none.
-    data = datasets.read_file(file, make_settings(epsilon=1, **reading).input, positive, rows)
-    return datasets.project(data, dimensions, random) if dimensions else data

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import signal
 
 from streamdp.lab.bounds import best_accuracy, least_accuracy, least_epsilon
 from streamdp.lab.canaries import Design, Traces, collect, footprint
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.plan import Loss
 
 # The chance that one attack refutes a true claim. An audit makes at most nine attacks.
@@ -98,15 +98,12 @@ def _attack(design: Design, traces: Traces, seen: Array, shape: Array) -> Findin
     return Finding(design.name, traces.claim, guesses, int(right.sum()))
 
 
-def _without_repeated_noise(
-    scores: Array, signs: NDArray[np.int64]
-) -> tuple[Array, NDArray[np.int64]]:
+def _without_repeated_noise(scores: Array, signs: Integers) -> tuple[Array, Integers]:
     """An attacker who knows all earlier records knows their noise, and subtracts what repeats."""
     noise = scores - signs
     start = len(noise) // REHEARSAL
     known = noise[:start]
-    spectrum = np.abs(np.fft.rfft(known, 2 * start)) ** 2
-    products = np.fft.irfft(spectrum)[: start // 2 + 1]
+    products = signal.correlate(known, known)[start - 1 :][: start // 2 + 1]  # by lag
     lag = 1 + int(np.abs(products[1:]).argmax())
     earlier = known[:-lag]
     slope = products[lag] / (earlier @ earlier) if earlier.any() else 0.0

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from scipy import signal
 
 from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.lab.training import Trainer, plain_update
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.mechanisms import band_coefficients
 from streamdp.privacy.plan import Loss
 
@@ -58,7 +58,7 @@ class Design(NamedTuple):
 
 class Traces(NamedTuple):
     claim: Loss  # as the model states it, for as many periods as a canary is in
-    signs: NDArray[np.int64]  # each canary's secret: 1 or −1
+    signs: Integers  # each canary's secret: 1 or −1
     sums: Array  # canaries × window: what was released on its axis, in units of C
     steps: Array  # canaries × visits: the same, if each batch began a segment of its own
 
@@ -99,7 +99,8 @@ def collect(
 
     claim = Loss(stated.lifetime_epsilon or stated.epsilon, stated.lifetime_delta or stated.delta)
     steps = np.diff(published, axis=0) * design.batch_size / STEP_SIZE
-    sums = _by_canary(design, _released_sums(design, steps))
+    # Undo the decoding of correlated noise, so that the noise is independent.
+    sums = _by_canary(design, signal.lfilter(_coefficients(design), 1, steps, axis=0))
     signs = 2 * labels[(design.visits - 1) * design.width :][: len(sums)] - 1
     return Traces(claim, signs, sums, _by_canary(design, steps)[:, : design.visits])
 
@@ -127,12 +128,6 @@ def _batches(design: Design, names: list[str], labels: list[int]) -> Iterator[li
 def _coefficients(design: Design) -> Array:
     whole = band_coefficients(design.bands)
     return whole / float(whole[0])
-
-
-def _released_sums(design: Design, steps: Array) -> Array:
-    """Undo the decoding of correlated noise, so that the noise is independent."""
-    coefficients = _coefficients(design)
-    return np.column_stack([np.convolve(axis, coefficients)[: len(axis)] for axis in steps.T])
 
 
 def _by_canary(design: Design, sums: Array) -> Array:

@@ -6,12 +6,12 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamdp.config import make_settings
 from streamdp.errors import SettingsError
 from streamdp.formats.base import REJECTED, Decoder
 from streamdp.limits import MAX_FIELDS
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.layout import Layout
@@ -21,12 +21,27 @@ from streamdp.training.field_statistics import undecided_fields
 
 log = logging.getLogger(__name__)
 
+SYNTHETIC_DIMENSIONS = 5
 MOST_CATEGORIES = 100  # of one field; rarer values get no column
 
 
 class Dataset(NamedTuple):
     rows: Array
-    labels: NDArray[np.int64]  # 0 or 1
+    labels: Integers  # 0 or 1
+
+
+def load(
+    path: str | None, rows: int, dimensions: int | None, seed: int, positive: str | None, **how: Any
+) -> Dataset:
+    """Read a file by the input settings in `how` or, without one, make synthetic data."""
+    random = np.random.default_rng(seed)
+    if path is None:
+        if positive is not None:
+            raise SettingsError("--positive needs a FILE")
+        return sphere(rows, dimensions or SYNTHETIC_DIMENSIONS, random)
+    # Settings insist on a budget, though reading a file needs none.
+    data = read_file(path, make_settings(epsilon=1, **how).input, positive, rows)
+    return project(data, dimensions, random) if dimensions else data
 
 
 def sphere(count: int, dimensions: int, random: np.random.Generator) -> Dataset:
@@ -82,7 +97,7 @@ def _first_records(
 
 def _read_labels(
     payloads: list[Any], decoder: Decoder, label: str, positive: str | None
-) -> NDArray[np.int64]:
+) -> Integers:
     if positive is None:
         return decoder.decode(payloads, Layout((), label)).labels
     layout = Layout((HashedField(label, buckets=1), ListedField(label, (positive,))))

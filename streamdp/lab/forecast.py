@@ -48,9 +48,7 @@ def forecast(
         "noise_in_mean_gradient": batch_noise(spec, encoding) / training.batch_size,
         "records_for_names": for_names,
         "records_to_useful_model": useful,
-        "records_to_end_of_discovery": SURVEYED_BATCHES * usual
-        if training.stage.discovering
-        else 0,
+        "records_to_end_of_discovery": SURVEYED_BATCHES * usual * training.stage.discovering,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
         "memory_megabytes": memory.peak_megabytes(spec, encoding, stored=True),

@@ -19,11 +19,9 @@ MOST_COLUMNS = 6
 
 def write_plots(curves: Sequence[Curve], folder: Path) -> list[Path]:
     """The objective against records seen, and its final value against each number swept."""
+    swept = [name for name in NUMERIC_SETTINGS if len(_values(curves, name)) > 1]
     paths = []
-    for across in [
-        "records",
-        *(name for name in NUMERIC_SETTINGS if len(_values(curves, name)) > 1),
-    ]:
+    for across in "records", *swept:
         paths.append(folder / f"{across}.png")
         draw(curves, across).savefig(paths[-1], dpi=80)
     return paths
