@@ -34,9 +34,9 @@ ANSWER_KEYS = "prediction", "probabilities", "error", "model"
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
 
-def read_toml(path: str | Path) -> Tables:
+def read_toml(path: str | Path | None) -> Tables:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
     except OSError as error:
         raise SettingsError(f"cannot read the settings file {path}: {error.strerror}") from None
     except ValueError as error:
@@ -90,22 +90,22 @@ def _combine(tables: Tables, overrides: dict[str, Any]) -> tuple[Settings, Scori
         fields=fields or None,
         **{name: _table(name, values) for name, values in merged.items()},
     )
-    _check_encoding(settings.input.encoding)
+    _check_encoding(settings.input.encoding or "utf-8")
     return settings, scoring
 
 
-def _check_encoding(name: str | None) -> None:
+def _check_encoding(name: str) -> None:
     try:
-        b"\n".decode(name or "utf-8", "replace")
+        b"\n".decode(name, "replace")
     except (LookupError, ValueError):
         raise SettingsError(f"unknown encoding {name!r}; give one such as cp1251") from None
-    if _SHIFTING_ENCODINGS.search(codecs.lookup(name or "utf-8").name):
+    if _SHIFTING_ENCODINGS.search(codecs.lookup(name).name):
         raise SettingsError(
             f"in {name}, one record can change how the next is read; convert the input to UTF-8"
         )
 
 
-def suggest(word: str, choices: Collection[str]) -> str:
+def _suggest(word: str, choices: Collection[str]) -> str:
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
@@ -116,12 +116,12 @@ def _check_keys(tables: Tables) -> None:
             raise SettingsError(f"the setting {name!r} belongs under [{TABLE_OF_KEY[name]}]")
         if name not in TABLE_TYPES:
             choices = [*TABLE_TYPES, *DECLARATIONS, *TABLE_OF_KEY]
-            raise SettingsError(f"unknown setting {name!r}{suggest(name, choices)}")
+            raise SettingsError(f"unknown setting {name!r}{_suggest(name, choices)}")
         if not isinstance(table, dict):
             raise SettingsError(f"{name!r} must be a table: [{name}]")
         for key in table:
             if key not in TABLE_OF_KEY:
-                raise SettingsError(f"unknown setting {name}.{key}{suggest(key, TABLE_OF_KEY)}")
+                raise SettingsError(f"unknown setting {name}.{key}{_suggest(key, TABLE_OF_KEY)}")
             if TABLE_OF_KEY[key] != name:
                 raise SettingsError(f"the setting {key!r} belongs under [{TABLE_OF_KEY[key]}]")
 
@@ -207,7 +207,7 @@ def _feature(name: str, value: Any) -> Feature:
     words = ", ".join(f'"{word}"' for word in FEATURE_WORDS)
     raise SettingsError(
         f"the kind of {name!r} must be {words}, a list of categories "
-        f"or {{min = …, max = …}}{suggest(str(value), FEATURE_WORDS)}"
+        f"or {{min = …, max = …}}{_suggest(str(value), FEATURE_WORDS)}"
     )
 
 

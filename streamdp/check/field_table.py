@@ -75,7 +75,7 @@ class Sample:
         roles = {settings.input.label: "the label", settings.privacy.person: "the person"}
         roles[settings.privacy.event_id] = "the event id"
         by_key = {key(name): role for name, role in roles.items() if name}
-        unused = replace(self._bare, ignored=frozenset([*settings.input.ignore]))
+        unused = replace(self._bare, ignored=frozenset(settings.input.ignore))
         for name in self._undeclared:
             if role := by_key.get(key(name)):
                 yield FieldRow(name, role, [])

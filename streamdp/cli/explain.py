@@ -1,18 +1,10 @@
-import logging
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streamdp.cli.options import FORMAT, settings_flags
 from streamdp.errors import SettingsError
-
-if TYPE_CHECKING:
-    from streamdp.explain.names import Names
-    from streamdp.settings import InputSettings
-
-log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -47,10 +39,10 @@ def explain(
     for flag, read in ("--model", source), ("--values", values), ("--config", config):
         if html and read and Path(html).resolve() == Path(read).resolve():
             raise SettingsError(f"--html would overwrite the file of {flag}")
-    settings = make_scoring_settings(read_toml(config) if config else {}, **flags)[0].input
+    settings = make_scoring_settings(read_toml(config), **flags)[0].input
     names = Names(document.encoder, settings)
     if values is not None:
-        _read_names(names, values, settings)
+        names.read_file(values, settings)
     explanation = explanation_of(document, names)
     if html is not None:
         try:
@@ -58,22 +50,3 @@ def explain(
         except OSError as error:
             raise SettingsError(f"cannot write the page {html}: {error.strerror}") from None
     print_explanation(explanation)
-
-
-def _read_names(names: "Names", path: str, settings: "InputSettings") -> None:
-    from streamdp.sources.file import FileSource
-
-    if not names.wanted:
-        log.warning("--values is not read, since this model has no category or word to name")
-        return
-    with closing(FileSource(path, settings, expected=names.wanted)) as source:
-        for chunk, decoder in source.read_all():
-            names.read(chunk.payloads, decoder)
-    for reason, count in names.rejections.most_common():
-        log.warning("--values: %s of its records could not be read: %s", f"{count:,}", reason)
-    if len(absent := names.absent) >= len(names.wanted):
-        raise SettingsError(
-            f"no record of --values holds a field that has values to name, such as {absent[0]!r}"
-        )
-    if absent:
-        log.warning("no record of --values holds %s", ", ".join(map(repr, absent)))

@@ -154,7 +154,7 @@ def load_settings(config: str | None = None, **flags: Any) -> "Settings":
     from streamdp.config import make_settings, read_toml
 
     refuse_misspelt_variables()
-    return make_settings(read_toml(config) if config else {}, **flags)
+    return make_settings(read_toml(config), **flags)
 
 
 def refuse_misspelt_variables() -> None:

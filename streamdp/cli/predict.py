@@ -23,7 +23,7 @@ def predict(file: str | None, config: str | None, **flags: Any) -> None:
         from streamdp.serving.model_source import fetch_document
         from streamdp.sources.file import FileSource
 
-        settings, scoring = make_scoring_settings(read_toml(config) if config else {}, **flags)
+        settings, scoring = make_scoring_settings(read_toml(config), **flags)
         if scoring.model is None:
             raise SettingsError("name the model with --model, or under [scoring]")
         document = fetch_document(scoring.model)

@@ -51,7 +51,7 @@ def serve(config: str | None, **flags: Any) -> None:
         from streamdp.serving.job import open_scorer
 
         refuse_misspelt_variables()
-        settings, scoring = scorer_settings(read_toml(config) if config else {}, **flags)
+        settings, scoring = scorer_settings(read_toml(config), **flags)
         with open_scorer(settings, scoring) as job:
             on_stop_signal(job.request_stop)
             job.run()

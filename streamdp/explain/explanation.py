@@ -11,7 +11,7 @@ from streamdp.explain.parts import Part, field_parts
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array
 from streamdp.schema.document import Document
-from streamdp.schema.verdict import beats_base_rate
+from streamdp.schema.verdict import beats_base_rate, gain_over_guessing
 
 PRECISE = 0.03  # an AUC or a gain with less noise can show that a model is of no use
 SMALLEST_SIZE = 0.005  # a part that moves the odds by less is rounded to no effect
@@ -28,7 +28,7 @@ class Explanation:
     knows_noise: bool
 
     def matters(self, part: Part) -> bool:
-        return _matters(part, self.knows_noise)
+        return part.stands_out if self.knows_noise else part.size > SMALLEST_SIZE
 
     @property
     def learned_nothing(self) -> bool:
@@ -36,10 +36,9 @@ class Explanation:
         quality = self.document.quality
         if beats_base_rate(quality):
             return False
-        if quality and (measure := quality.auc or quality.gain) and measure.std < PRECISE:
-            gain = measure.value - (0.5 if quality.auc else 0)
-            if gain < BAND * measure.std:
-                return True
+        gain = gain_over_guessing(quality)
+        if gain and gain.std < PRECISE and gain.value < BAND * gain.std:
+            return True
         return not any(map(self.matters, self.parts))
 
     @property
@@ -54,11 +53,7 @@ def explanation_of(document: Document, names: Names) -> Explanation:
     parts = field_parts(model, names)
     parts += [Part(" × ".join(g.names), "pair", [g], g.level) for g in grids_of(model, names)]
     intercept = model.weights[:, -1] if model.encoding.intercept else np.zeros(len(model.weights))
-    knows_noise = bool(model.variances.any())
-    parts.sort(key=lambda part: (not _matters(part, knows_noise), -part.size, not part.effects))
     baseline = sum((part.level for part in parts), intercept)
-    return Explanation(document, baseline, parts, names, knows_noise)
-
-
-def _matters(part: Part, knows_noise: bool) -> bool:
-    return part.stands_out if knows_noise else part.size > SMALLEST_SIZE
+    explanation = Explanation(document, baseline, parts, names, bool(model.variances.any()))
+    explanation.parts.sort(key=lambda p: (not explanation.matters(p), -p.size, not p.effects))
+    return explanation

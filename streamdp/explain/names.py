@@ -1,12 +1,15 @@
 """Names the buckets of categories and words from records. No guarantee covers those names."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.formats.caches import cached_reader
 from streamdp.limits import LEAST_HOLDERS, MAX_ITEMS
@@ -16,8 +19,11 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
+from streamdp.sources.file import FileSource
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import Scalar, canonical_text
+
+log = logging.getLogger(__name__)
 
 MOST_NAMES, CACHE_BYTES = 200_000, 8 << 20  # for all fields together
 LONGEST_NAME = 60
@@ -126,6 +132,24 @@ class Names:
         rejections = decoder.decode(payloads, self._layout).rejections
         self.records += len(payloads) - len(rejections)
         self.rejections.update(map(str, rejections.values()))
+
+    def read_file(self, path: str, settings: InputSettings) -> None:
+        """Read the file of --values, and warn of the records and fields that gave no names."""
+        if not self.wanted:
+            log.warning("--values is not read, since this model has no category or word to name")
+            return
+        with closing(FileSource(path, settings, expected=self.wanted)) as source:
+            for chunk, decoder in source.read_all():
+                self.read(chunk.payloads, decoder)
+        for reason, count in self.rejections.most_common():
+            log.warning("--values: %s of its records could not be read: %s", f"{count:,}", reason)
+        if len(absent := self.absent) >= len(self.wanted):
+            raise SettingsError(
+                "no record of --values holds a field that has values to name, "
+                f"such as {absent[0]!r}"
+            )
+        if absent:
+            log.warning("no record of --values holds %s", ", ".join(map(repr, absent)))
 
     def buckets(self, field: SparseField) -> dict[int, Bucket]:
         counter = self._counters.get(field)

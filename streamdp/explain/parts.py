@@ -55,23 +55,21 @@ class Part:
 def field_parts(model: Published, names: Names) -> list[Part]:
     """Return a part for each field. Without --values, fields that share buckets form one part."""
     encoding = model.encoding
-    sharing: list[Field] = [f for f in encoding.fields if type(f) is HashedField and is_unnamed(f)]
+    sharing = [f for f in encoding.fields if type(f) is HashedField and is_unnamed(f)]
     if len(sharing) < 2:
         return [_part(model, names, fields, set()) for fields in encoding.named.values()]
-    counted = {field for field in sharing if names.records}
-    pooled = [field for field in sharing if not names.records]
-    apart = [[field for field in own if field not in pooled] for own in encoding.named.values()]
-    parts = [_part(model, names, fields, counted) for fields in apart if fields]
-    return [*parts, _shared_part(model, pooled)] if pooled else parts
+    if names.records:
+        return [_part(model, names, fields, set(sharing)) for fields in encoding.named.values()]
+    apart = [[field for field in own if field not in sharing] for own in encoding.named.values()]
+    parts = [_part(model, names, fields, set()) for fields in apart if fields]
+    return [*parts, _shared_part(model, sharing)]
 
 
-def _shared_part(model: Published, fields: list[Field]) -> Part:
-    first = fields[0]
-    assert isinstance(first, SparseField)
-    shares = model.shares[model.encoding.terms_of(first)]
+def _shared_part(model: Published, fields: list[HashedField]) -> Part:
+    shares = model.shares[model.encoding.terms_of(fields[0])]
     # Each record falls in one bucket for each field.
-    count = max(1.0, sum(isinstance(f, HashedField) and not f.text_only for f in fields))
-    bars = bars_of(model, first, {}, shares, count)
+    count = max(1.0, sum(not field.text_only for field in fields))
+    bars = bars_of(model, fields[0], {}, shares, count)
     bars = replace(bars, shares=shares, strength=bars.strength.times(count))
     listed = ", ".join(field.name for field in fields)
     note = f"These fields share their buckets, and only --values can tell them apart: {listed}."

@@ -64,10 +64,9 @@ def subject(explanation: Explanation) -> str:
 
 
 def quality_text(document: Document) -> list[str]:
-    quality = document.quality
+    quality, found = document.quality, [verdict(document.quality)]
     if quality is None or beats_base_rate(quality) is not None:
-        return [verdict(quality)]
-    found = [verdict(quality)]
+        return found
     if document.spread is None:
         found = ["This model has no AUC, calibration or thresholds, as none of release 1.0.0 has."]
     if accuracy := quality.estimates.get("accuracy"):

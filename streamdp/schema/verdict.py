@@ -8,13 +8,17 @@ MARGIN, DEVIATIONS = 0.01, 3
 TOO_NOISY = 0.06
 
 
-def beats_base_rate(quality: Quality | None) -> bool | None:
-    """None if nothing has been measured."""
+def gain_over_guessing(quality: Quality | None) -> Estimate | None:
+    """Return the AUC less 0.5 or, with many classes, the gain in accuracy. None if unmeasured."""
     if quality and quality.auc:
-        return quality.auc.value - 0.5 > MARGIN + DEVIATIONS * quality.auc.std
-    if quality and quality.gain:
-        return quality.gain.value > MARGIN + DEVIATIONS * quality.gain.std
-    return None
+        return Estimate(quality.auc.value - 0.5, quality.auc.std)
+    return quality.gain if quality else None
+
+
+def beats_base_rate(quality: Quality | None) -> bool | None:
+    """Whether the model is clearly better than guessing. None if nothing has been measured."""
+    gain = gain_over_guessing(quality)
+    return gain.value > MARGIN + DEVIATIONS * gain.std if gain else None
 
 
 def verdict(quality: Quality | None) -> str:
