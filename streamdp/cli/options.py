@@ -102,6 +102,8 @@ EVERY_FLAG = [*PRIVACY, *RECORDS, *FORMAT, *PUBLISHING, *RUNNING, *KAFKA]
 
 
 def settings_flags(flags: list[Flag]) -> Callable[[Command], Command]:
+    """Return a decorator that adds these flags to a command. An unset flag is passed as None."""
+
     def decorate(command: Command) -> Command:
         for flag in reversed(flags):
             key = flag.key or flag.name.lstrip("-").replace("-", "_")
@@ -134,7 +136,7 @@ def _read_pairs(_: click.Context, flag: click.Parameter, given: tuple[str, ...])
 
 
 def _read_kinds(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
-    """A kind is a word, or a list or bounds as in TOML."""
+    """Parse NAME=KIND pairs. A kind is a word, or a list or bounds as in TOML."""
     kinds = {}
     for pair in given:
         name, equals, kind = map(str.strip, pair.partition("="))

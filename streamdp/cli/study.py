@@ -21,6 +21,8 @@ COUNT = click.IntRange(1)
 def _swept(
     name: str, kind: "click.ParamType[Any]", default: str, help: str
 ) -> Callable[[Command], Command]:
+    """Return an option that takes a comma-separated list of the values to sweep."""
+
     def read(context: click.Context, option: click.Parameter, text: str) -> list[Any]:
         if text == default == "":
             return [None]

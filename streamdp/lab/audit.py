@@ -22,6 +22,8 @@ FEWEST_BATCHES = 200
 
 
 class Finding(NamedTuple):
+    """The outcome of one experiment, and the empirical bounds on ε that follow from it."""
+
     name: str
     claim: Loss
     guesses: int
@@ -75,7 +77,11 @@ def examine(
     seed: int | None = None,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Finding:
-    """The better of two attacks: one trusts the product to keep its rule, and one does not."""
+    """Run one experiment, and return the result of its better attack.
+
+    If a canary comes several times, one attack assumes that the rule on repeats is kept, and
+    another that it is broken.
+    """
     traces, weight = collect(design, epsilon, delta, seed, advance), design.cap or 1
     readings = [(traces.sums, footprint(design, design.visits))]
     if design.periods:
@@ -87,6 +93,7 @@ def examine(
 
 
 def _attack(design: Design, traces: Traces, seen: Array, shape: Array) -> Finding:
+    """Guess each canary's label with a matched filter for the `shape` of its trace."""
     scores = seen @ shape / (shape @ shape)  # a canary's sign, plus noise
     scores, signs = _without_repeated_noise(scores, traces.signs)
     right = scores * signs > 0
@@ -99,7 +106,10 @@ def _attack(design: Design, traces: Traces, seen: Array, shape: Array) -> Findin
 
 
 def _without_repeated_noise(scores: Array, signs: Integers) -> tuple[Array, Integers]:
-    """An attacker who knows all earlier records knows their noise, and subtracts what repeats."""
+    """Subtract the noise that repeats at the lag of strongest autocorrelation.
+
+    An attacker who knows all earlier records also knows their noise, and so can do the same.
+    """
     noise = scores - signs
     start = len(noise) // REHEARSAL
     known = noise[:start]

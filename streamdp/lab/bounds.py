@@ -1,4 +1,4 @@
-"""From right and wrong guesses to the least ε that could explain them.
+"""Lower bounds on ε, from the accuracy of an attacker's guesses.
 
 It shares no arithmetic with the privacy plan, so an error there cannot excuse itself here.
 """
@@ -11,12 +11,12 @@ LARGEST_EPSILON = 200.0
 
 
 def least_accuracy(right: int, guesses: int, risk: float) -> float:
-    """Clopper–Pearson: the true accuracy is below this with probability at most `risk`."""
+    """Return the Clopper–Pearson lower bound on the accuracy, at confidence 1 − `risk`."""
     return float(special.betaincinv(right, guesses - right + 1, risk)) if right else 0.0
 
 
 def least_epsilon(accuracy: float, delta: float) -> float:
-    """Below this ε, no guesser is so accurate against pure noise or, if δ > 0, Gaussian noise."""
+    """Return the least ε that allows this accuracy, for pure or, if δ > 0, Gaussian noise."""
     if accuracy <= 0.5:
         return 0.0
     if accuracy == 1:

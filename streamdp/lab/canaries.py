@@ -27,6 +27,8 @@ STEP_SIZE = 1e-15
 
 
 class Design(NamedTuple):
+    """One experiment of the audit: the mechanism to test, and how canaries are sent to it."""
+
     name: str
     batches: int
     width: int = 1  # canaries that begin in each batch
@@ -39,7 +41,7 @@ class Design(NamedTuple):
 
     @property
     def repeats(self) -> int:
-        """Records in each visit: one more than may count."""
+        """How many records a canary sends in each visit: one more than the rules let count."""
         return (self.cap or self.event_ids) + 1
 
     @property
@@ -111,7 +113,7 @@ def footprint(design: Design, visits: int) -> Array:
 
 
 def _batches(design: Design, names: list[str], labels: list[int]) -> Iterator[list[Any]]:
-    """In each, the first canaries make their last visit, and the last canaries their first."""
+    """Yield the batches. Each holds a sliding window of canaries, from the oldest to the newest."""
     zeros: dict[str, Any] = dict.fromkeys(names, 0.0)
     for number in range(design.batches):
         records = []
@@ -131,7 +133,7 @@ def _coefficients(design: Design) -> Array:
 
 
 def _by_canary(design: Design, sums: Array) -> Array:
-    """Leaves out the canaries whose windows begin before the stream does, or end after it."""
+    """Cut out each canary's window of the sums, unless it reaches past an end of the stream."""
     windows = sliding_window_view(sums, design.window, axis=0)
     places = np.arange(len(windows) * design.width)
     canaries = places + (design.visits - 1) * design.width

@@ -45,7 +45,7 @@ def load(
 
 
 def sphere(count: int, dimensions: int, random: np.random.Generator) -> Dataset:
-    """Uniform points, which a random plane through the origin separates."""
+    """Draw uniform points on the unit sphere, labelled by a random plane through the origin."""
     rows = _unit_rows(random.standard_normal((count, dimensions)))
     return Dataset(rows, (rows @ random.standard_normal(dimensions) > 0).astype(np.int64))
 
@@ -56,7 +56,7 @@ def project(data: Dataset, dimensions: int, random: np.random.Generator) -> Data
 
 
 def read_file(path: str, settings: InputSettings, positive: str | None, limit: int) -> Dataset:
-    """The first `limit` records. Given `positive`, every other label is the negative class."""
+    """Read the first `limit` records. Given `positive`, every other label is the negative class."""
     label = settings.label
     if label is None:
         raise SettingsError("name the field to predict with --label")
@@ -114,7 +114,7 @@ def _field_names(
 
 
 def _scaled(numbers: Array) -> Array:
-    """Each column over its largest magnitude. Missing is zero, and an empty column is dropped."""
+    """Scale each column by its largest magnitude. Missing is 0, and empty columns are dropped."""
     finite = np.where(np.isfinite(numbers), numbers, 0.0)
     largest = np.abs(finite).max(axis=0)
     scaled: Array = finite[:, largest > 0] / largest[largest > 0]

@@ -1,4 +1,4 @@
-"""A private model, a plain one and the majority class, on data that River ships."""
+"""`streamdp demo`: compares a private model with two baselines, on data that River ships."""
 
 import random
 from collections import Counter
@@ -53,7 +53,7 @@ def compare(data: Split, private: DPClassifier, advance: Callable[[float], None]
 
 
 def score(name: str, chances: Sequence[float], labels: Sequence[bool]) -> Result:
-    """River's own ROCAUC tries only ten thresholds, which is too coarse to compare by."""
+    """Return the accuracy and the exact AUC. River's ROCAUC tries only ten thresholds."""
     given, positive = np.array(chances), np.array(labels)
     negatives = np.sort(given[~positive])
     below = np.searchsorted(negatives, given[positive], side="left")

@@ -67,7 +67,7 @@ def _lifetime(plan: Plan) -> dict[str, Any]:
 
 
 def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
-    """Until the AUC has made nine tenths of its way from 0.5 to the best that is possible."""
+    """Estimate the records that take the AUC nine tenths of the way from 0.5 to its best."""
     if positives is not None and spec.rows > 1:
         raise SettingsError(f"--positives needs two classes, and there are {len(spec.classes)}")
     if positives is not None and not RAREST <= positives <= 1 - RAREST:

@@ -18,7 +18,7 @@ MOST_COLUMNS = 6
 
 
 def write_plots(curves: Sequence[Curve], folder: Path) -> list[Path]:
-    """The objective against records seen, and its final value against each number swept."""
+    """Plot the objective against records seen, and its final value against each swept number."""
     swept = [name for name in NUMERIC_SETTINGS if len(_values(curves, name)) > 1]
     paths = []
     for across in "records", *swept:

@@ -33,6 +33,8 @@ class Variant(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """The learning curves of one variant."""
+
     variant: Variant
     records: list[int]  # seen at each checkpoint
     objective: Array  # runs × checkpoints
@@ -69,16 +71,16 @@ class Study(NamedTuple):
         return usual if variant.step_size is None else variant.step_size
 
     def check(self, variants: Sequence[Variant]) -> None:
-        """Raises SettingsError now, and not after an hour of other variants."""
+        """Validate every variant's settings first, so that none fails after an hour of training."""
         for variant in variants:
             ModelSpec(self._settings(variant, self.seed))
 
     def cost(self, variant: Variant) -> float:
-        """Of one run, in steps. A step takes about as long as a few hundred records do."""
+        """Estimate one run's work in steps. A few hundred records take as long as one step."""
         return variant.passes * len(self.data.rows) * (1 / variant.batch_size + 1 / 300)
 
     def curve(self, variant: Variant, advance: Callable[[float], None]) -> Curve:
-        """`advance` is told the cost of each stretch of work that is done."""
+        """Train and score all runs of a variant. `advance` is told the cost of the work done."""
         scores = []
         for run in range(self.runs):
             for weights in self._train(variant, run):
@@ -99,7 +101,7 @@ class Study(NamedTuple):
         return min(CHECKPOINTS, len(self.data.rows))
 
     def _train(self, variant: Variant, run: int) -> Iterator[Array]:
-        """The weights at each checkpoint. Run n has the same order under every variant."""
+        """Yield the weights at each checkpoint. Run n has the same shuffle in every variant."""
         random = np.random.default_rng([self.seed, run, 1])
         order = random.permutation(len(self.data.rows))
         parts = np.array_split(order, self._checkpoints)

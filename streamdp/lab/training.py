@@ -29,14 +29,14 @@ def plain_update(names: Sequence[str]) -> dict[str, Any]:
 
 
 class _Unlogged(RejectionLog):
-    """An experiment repeats events on purpose."""
+    """A rejection log that stays silent, since an experiment repeats events on purpose."""
 
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         pass
 
 
 class Trainer:
-    """For two classes. `feed` and `finish` give the published weights after each step."""
+    """Trains a binary model. `feed` and `finish` return the published weights after each step."""
 
     def __init__(self, settings: Settings, decoder: Decoder, clock: Clock = SYSTEM_CLOCK) -> None:
         self.learner = Learner(ModelSpec(settings))

@@ -12,6 +12,7 @@ FEEDBACK_SHARE = 0.02
 
 
 def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[str, float]:
+    """Return each statistic's fraction of a record's budget in this stage."""
     if spec.local:
         return {"gradient": 1.0}
     voting = stage.ballot > 0
@@ -36,7 +37,7 @@ def stage_fractions(spec: ModelSpec, stage: Stage, encoding: Encoding) -> dict[s
 
 
 def removal_part(spec: ModelSpec) -> float:
-    """The most of its budget, in any stage, that lies between a record and an empty slot.
+    """Return the largest fraction of the budget that removing a record costs, in any stage.
 
     That is all of a tally's share, and at most half of any other: see privacy/README.md.
     """
@@ -46,12 +47,12 @@ def removal_part(spec: ModelSpec) -> float:
 
 
 def watch_shares(shares: Mapping[str, Share]) -> dict[str, Share]:
-    """Those of a stage's watch, under the names that they have in any survey."""
+    """Return the shares of the stage's drift survey, without the "watch " in their names."""
     return {n.removeprefix("watch "): s for n, s in shares.items() if n.startswith("watch ")}
 
 
 def sum_shapes(stage: Stage, encoding: Encoding, rows: int) -> dict[str, tuple[int, int]]:
-    """Of the clipped sums in a stage's survey. `rows` is that of the weights."""
+    """Return the shape of each clipped sum in a survey, for weights with this many rows."""
     shapes = {}
     if stage.find_mean:
         shapes["mean"] = 1, encoding.size - 1

@@ -10,12 +10,13 @@ from streamdp.schema.fields.base import FIRST_NUMBER_BIN, MISSING_BIN
 
 BUCKETS = 31  # a prime, so that neither neighbours nor round numbers crowd together
 FRACTION_BIN = 0
-# Small or round, as amounts often are, or neither × the remainder × the error's sign.
+# The histogram's axes: `is_plain`, the remainder, and the error's sign.
 GRID = 2, BUCKETS, 3
 CODE_BINS = FIRST_NUMBER_BIN + int(np.prod(GRID))
 
 
 def is_plain(numbers: Array) -> Integers:
+    """Return 1 for a small or round number, as amounts often are, and 0 for any other."""
     return np.asarray((np.abs(numbers) < 100) | (numbers % 10 == 0), np.int64)
 
 

@@ -68,7 +68,7 @@ class Document(Struct, frozen=True, kw_only=True):
         return Snapshot(self.step, self.encoder, self.weights, self.training)
 
     def check_spread(self) -> None:
-        """Of the numbers that no score depends on, for those who do read them."""
+        """Raise if the spread or the preconditioner has a wrong shape. Scoring needs neither."""
         by, spread = self.training.preconditioner, self.spread or Spread()
         by_term = [spread.noise, spread.shares, *((by.mean, by.gain) if by else ())]
         if any(each is not None and each.shape != (self.encoder.size,) for each in by_term) or any(

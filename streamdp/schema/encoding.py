@@ -38,7 +38,10 @@ class Pair(msgspec.Struct, frozen=True):
 
 
 class Encoding:
-    """Public: declared, or learned from noisy statistics. Two fields may share a name."""
+    """A model's feature map. Two of its fields may share a name.
+
+    It is public, since it is declared or learned from noisy statistics.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Encoding:
         pairs: Iterable[Pair] = (),
         reading: int = 1,
     ) -> None:
-        """`reading` is the format by whose rules values and names are read.
+        """`reading` is the model format by whose rules values and names are parsed.
 
         A pair, or a derived field, is left out unless all that it is made of is there.
         """
@@ -79,12 +82,12 @@ class Encoding:
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """Of the fields' terms."""
+        """The position of each field's term, by its name. Pairs and the intercept are left out."""
         return dict(zip(self.terms, range(self._field_terms), strict=False))
 
     @property
     def model_format(self) -> int:
-        """The first format whose rules give every term."""
+        """The oldest model format that can hold this encoding."""
         return max([self.reading, 2 * bool(self.pairs), *(f.model_format for f in self.fields)])
 
     @cached_property
@@ -95,7 +98,7 @@ class Encoding:
 
     @cached_property
     def trends(self) -> Integers:
-        """The first term of each number."""
+        """The index of each number's trend, which is its first term."""
         return np.array([self.terms_of(field)[0] for field in self.of(NumberField)], np.int64)
 
     @cached_property
@@ -139,7 +142,7 @@ class Encoding:
         return tuple(field for field in self.of(kind) if type(field) is kind)
 
     def sections(self, kind: type[F]) -> Iterator[Section[F]]:
-        """Of this kind, or of the kinds below it."""
+        """Return the sections of this kind and of its subclasses."""
         return (section for section in self._sections if issubclass(section.kind, kind))
 
     @property
@@ -154,7 +157,7 @@ class Encoding:
         return np.fromiter(map(before.pop, self.terms, repeat(-1)), np.int64, self.size)
 
     def to_json_value(self) -> dict[str, Any]:
-        """The keys of later formats are left out while they would be empty."""
+        """Return a document's `encoder`. Keys that format 1 lacks are left out if empty."""
         kinds = [kind for kind in KINDS if kind.model_format == 1 or self._exactly(kind)]
         parts = [kind.dump(self._exactly(kind)) for kind in kinds]
         parts += [{"pairs": self.pairs} if self.pairs else {}, {"intercept": self.intercept}]

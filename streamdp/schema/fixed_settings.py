@@ -9,7 +9,7 @@ from streamdp.settings import InputSettings, LearningSettings, Settings
 
 
 def fixed_settings(settings: Settings, bands: int) -> Settings:
-    """They are stored, so they hold no seed and no password."""
+    """Return only the fixed settings. They are stored, so they hold no seed and no password."""
     privacy, source = settings.privacy, settings.input
     seed = None if privacy.seed is None else 0
     return Settings(
@@ -28,7 +28,7 @@ def fixed_settings(settings: Settings, bands: int) -> Settings:
 
 
 def settings_digest(fixed: Settings) -> str:
-    """A setting that is unset is left out, so that a release can add settings."""
+    """Hash the fixed settings. Unset ones are left out, so that a release can add settings."""
     plain = msgspec.to_builtins(fixed)
     tables = [plain[name] or {} for name in ("privacy", "input", "learning", "features")]
     tables += [plain["fields"]] * bool(fixed.fields)

@@ -15,7 +15,7 @@ def rounded_up(figure: float) -> str:
 
 
 def lifetime_claim(guarantee: Guarantee) -> str:
-    """Empty without periods."""
+    """Describe how the loss adds up over periods. The text is empty if there are none."""
     period, epsilon = guarantee.period_seconds, guarantee.lifetime_epsilon
     if period is None or epsilon is None:
         return ""
@@ -62,7 +62,7 @@ def what_an_attacker_learns(guarantee: Guarantee) -> list[str]:
 
 
 def _best_attack(epsilon: float, delta: float) -> tuple[float, float]:
-    """Its share of right guesses at even odds, and its hits at FALSE_ALARMS."""
+    """Bound any attack's accuracy at even odds, and its true positive rate at FALSE_ALARMS."""
     odds = math.exp(min(epsilon, 100))
     return (odds + delta) / (odds + 1), odds * FALSE_ALARMS + delta
 

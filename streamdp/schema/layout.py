@@ -13,7 +13,7 @@ _POSITION = re.compile(r"\.[0-9]+(?=\.|$)")
 
 @dataclass(frozen=True)
 class Layout:
-    """Public: it comes from settings and noisy statistics."""
+    """A decoder's instructions. They are public, being made from settings and noisy statistics."""
 
     fields: tuple[Field, ...]  # each gives one cell
     label: str | None = None  # None when scoring: every readable record gets label 0
@@ -32,20 +32,20 @@ class Layout:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of all that is read."""
+        """Every name that is read: the fields, the label and the identifiers."""
         names = [*(field.name for field in self.fields), self.label, *self.identifiers]
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
     @property
     def number_names(self) -> set[str]:
-        """Where a number's spelling is never needed, so that a parser may make a float at once."""
+        """The names that are read only as numbers, so that a parser may make a float at once."""
         numbers = {field.name for field in self.fields if field.numeric}
         others = {field.name for field in self.fields if not field.numeric}
         return numbers - others - {self.label, *self.identifiers}
 
     @property
     def list_names(self) -> set[str]:
-        """Where any list is one value."""
+        """The names that are read only as words or tags, so that any list is one value."""
         lists = {field.name for field in self.fields if field.many}
         others = {field.name for field in self.fields if not field.many}
         return lists - others - {self.label, *self.identifiers}
@@ -58,7 +58,7 @@ class Layout:
         return None if self.notation and key not in self._vector_keys else False
 
     def key(self, name: str) -> str:
-        """Names with one key match."""
+        """Return the key by which names are matched."""
         return name_key(name) if self.notation else name
 
     def ignores(self, name: str) -> bool:

@@ -31,7 +31,10 @@ Spans = dict[str, tuple[int, int]]
 
 
 class Stage(Struct, frozen=True):
-    """What is measured on each record. The encoding and preconditioner change only with it."""
+    """The statistics to measure on each record.
+
+    The encoding and the preconditioner change only when the stage does.
+    """
 
     number: int = 0
     length: int = 0  # records in one survey
@@ -62,7 +65,7 @@ class Stage(Struct, frozen=True):
 
     @property
     def histograms_shape(self) -> tuple[int, int]:
-        """Shape s is counted in the bin −s, so the first is TEXT_BIN and the others come last."""
+        """Histograms × bins. Shape s has the bin −s, so WORD has TEXT_BIN and the rest are last."""
         bins = FIRST_NUMBER_BIN + max(map(len, self.edges.values())) - 1
         bins += len(Shape) * bool(self.shapes)
         return len(self.edges) + len(self.codes), max(bins, CODE_BINS * bool(self.codes))
@@ -74,14 +77,14 @@ class Stage(Struct, frozen=True):
 
 
 class Candidates(Struct, frozen=True):
-    """The terms whose products are surveyed, and what makes each one's field vary by about 1."""
+    """The terms that are tested for interactions, with scales to about unit variance."""
 
     terms: tuple[int, ...]
     scales: Array
 
 
 class Whitening(Struct, frozen=True, dict=True):
-    """Replaces some dense terms by the matrix times those terms, which makes them less alike."""
+    """A linear map that decorrelates some dense terms."""
 
     terms: tuple[int, ...]
     matrix: Array
@@ -96,9 +99,9 @@ class Whitening(Struct, frozen=True, dict=True):
 
 
 class Preconditioner(Struct, frozen=True, omit_defaults=True):
-    """Gradients are taken over (terms − mean)·gain, whitened. There a clipped one carries more.
+    """The coordinates in which gradients are taken: (terms − mean)·gain, whitened.
 
-    The weights always apply to the plain terms.
+    A clipped gradient carries more signal there. The weights always apply to the plain terms.
     """
 
     mean: Array
@@ -107,7 +110,7 @@ class Preconditioner(Struct, frozen=True, omit_defaults=True):
 
 
 class WorkerStep(Struct, frozen=True, omit_defaults=True):
-    """How a worker steps on its own noisy sums, between two models."""
+    """The step size and momentum of a worker's local SGD between two published models."""
 
     rate: float  # how far the weights move for a sum of gradients of length 1
     momentum: float
@@ -119,6 +122,8 @@ _STORED_KEYS = {"preconditioner": "shaping", "worker_step": "stride"}
 
 
 class Training(Struct, frozen=True, omit_defaults=True, rename=_STORED_KEYS):
+    """What is needed to compute the next update. It is published with each model."""
+
     stage: Stage
     batch_size: int
     clip: float
@@ -159,7 +164,10 @@ class Update(Struct, frozen=True, omit_defaults=True):
     ends_period: bool = False
 
     def suits(self, stage: Stage, weights: Array) -> bool:
-        """Once fields are settled, a sum from the stage before counts too, so noise cancels."""
+        """Whether the gradient has the weights' shape, and comes from this stage.
+
+        Once fields are settled, the stage before counts too, so that correlated noise cancels.
+        """
         fits = self.gradient is not None and self.gradient.values.shape == weights.shape
         return fits and 0 <= stage.number - self.stage <= stage.settled
 
@@ -175,7 +183,7 @@ class Survey(Struct, frozen=True):
     names: tuple[str, ...] = ()
 
     def after(self, earlier: "Survey | None") -> "Survey":
-        """Two parts of one stage's survey, as one."""
+        """Add this part of a stage's survey to the earlier one."""
         if earlier is None:
             return self
         sums = {name: noisy.plus(self.sums[name]) for name, noisy in earlier.sums.items()}
@@ -183,19 +191,21 @@ class Survey(Struct, frozen=True):
 
 
 class QualityWindow(Struct, frozen=True):
+    """The noisy quality tally of some records, and the number fields that have a column in it."""
+
     records: int
     sums: Noisy
     fields: tuple[str, ...]
 
 
 class Window(Struct, frozen=True):
-    """How so many slots met the model."""
+    """A noisy tally or histogram over a run of slots."""
 
     records: int
     sums: Noisy
 
     def after(self, earlier: "Window | None") -> "Window":
-        """The two windows as one."""
+        """Add this window to the earlier one."""
         if earlier is None:
             return self
         return Window(earlier.records + self.records, earlier.sums.plus(self.sums))

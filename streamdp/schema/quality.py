@@ -17,7 +17,7 @@ class Estimate(Struct, frozen=True):
 
 
 class OperatingPoint(Struct, frozen=True):
-    """What follows from predicting the positive class from this probability up."""
+    """A point on the ROC curve: the rates when probabilities from `threshold` up are positive."""
 
     threshold: float
     recall: Estimate

@@ -13,12 +13,12 @@ FIRST_SPANS, SHORTEST_SPAN = 60, 25.0
 
 
 def span(std: float) -> float:
-    """As many slots as there is noise in one count."""
+    """Return the unit of a window's length, in slots, from the standard deviation of a count."""
     return max(std, SHORTEST_SPAN)
 
 
 def scores_shape(classes: int) -> tuple[int, int]:
-    """Labels × scores. With more than two classes, a score is only wrong or right."""
+    """Return labels × score bins. With more than two classes, a score is only wrong or right."""
     return classes, len(THRESHOLDS) + 1 if classes == 2 else 2
 
 

@@ -50,7 +50,7 @@ WITH_CLOCK = Shape.TIME - Shape.DATE
 
 
 class ShapeProbe(Field, frozen=True):
-    """Is read beside a model's fields, for a survey. It is no part of the model."""
+    """A pseudo-field whose cell is the value's shape. Surveys read it, and models do not."""
 
     commas: bool = False  # a decimal comma is a shape too, and no plain number
 
@@ -66,7 +66,7 @@ class ShapeProbe(Field, frozen=True):
 
 
 def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
-    """NaN for a plain number, or a missing value."""
+    """Return the value's Shape, or NaN for a plain number or a missing value."""
     if not isinstance(value, str):
         return math.nan
     if value.endswith(ITEM_END):

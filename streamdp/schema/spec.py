@@ -51,7 +51,7 @@ class ModelSpec:
         self._check()
 
     def new_field(self, name: str, feature: Feature) -> list[Field]:
-        """With its companions."""
+        """Return the field that a setting declares, and those that are derived from it."""
         buckets = self.buckets
         if feature in (TagsField.word, TextField.word):
             buckets = max(FEWEST_ITEM_BUCKETS, min(buckets, MOST_ITEM_WEIGHTS // self.rows))
@@ -94,7 +94,7 @@ class ModelSpec:
 
     @cached_property
     def report_noise(self) -> float:
-        """The least noise in a value of a report that keeps within the stated budget."""
+        """The least standard deviation of a local report's noise that the budget allows."""
         pure = math.sqrt(self.rows * self.declared.size + 1) / self.plan.epsilon
         return 2 * self.clip * (pure if self.plan.pure else min(pure, self.plan.noise_multiplier))
 

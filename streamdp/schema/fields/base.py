@@ -25,7 +25,7 @@ QuickFormula = Callable[[Sequence[float]], float]
 
 
 class Field(msgspec.Struct, frozen=True):
-    """All that it holds is published: it is declared, or comes from noisy statistics."""
+    """One input of a model. It is published, so it holds only settings and noisy statistics."""
 
     key: ClassVar[str]  # in the `encoder` of a model document
     model_format: ClassVar[int] = 2  # the first format of the model document that has the kind
@@ -41,7 +41,7 @@ class Field(msgspec.Struct, frozen=True):
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
-        """The field, if the setting asks for this kind. `buckets` suits the budget's noise."""
+        """Return the field, if the setting asks for this kind. `buckets` suits the noise."""
         return cls(name) if feature == cls.word else None
 
     def companions(self) -> list["Field"]:
@@ -51,23 +51,24 @@ class Field(msgspec.Struct, frozen=True):
     # Reading
 
     def own_notation(self, notation: Notation | None) -> Notation | None:
-        """Of a numeric field: with what discovery has found out about its spelling."""
+        """Return a numeric field's notation, with the decimal mark that discovery found."""
         return notation
 
     @property
     def rejects_text(self) -> bool:
-        """Of a numeric field: text rejects the record, where it would otherwise be missing."""
+        """Whether text in a numeric field rejects the record. Otherwise it is missing."""
         return False
 
     @property
     def skips_numbers(self) -> bool:
-        """Every number is missing, so readers need not ask about a column of numbers."""
+        """Whether every number counts as missing, so that readers can skip a numeric column."""
         return False
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
-        """Unless `numeric`: value → cell, or NaN if it is missing. No value may make it raise.
+        """Return the function from a value to its cell, or to NaN if the value is missing.
 
-        It is cached, and is given True, 1.0 and any other whole number as an int.
+        No value may make it raise. It is cached, and is given True, 1.0 and any other whole number
+        as an int. A `numeric` field needs none.
         """
         raise NotImplementedError
 
@@ -96,7 +97,7 @@ class Field(msgspec.Struct, frozen=True):
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
-        """They are distinct, since a term keeps its weight by its name when fields change."""
+        """Return distinct names: when the fields change, a term keeps its weight by its name."""
         raise NotImplementedError
 
     @classmethod
@@ -112,7 +113,7 @@ class Field(msgspec.Struct, frozen=True):
 
     @property
     def meaning(self) -> str:
-        """For the log: what the field is taken for or, if it is derived, what it adds."""
+        """The log's words for the field's kind or, if it is derived, for what it adds."""
         return self.key
 
     @classmethod
@@ -125,7 +126,7 @@ class Field(msgspec.Struct, frozen=True):
 
 
 class DenseField(Field, frozen=True):
-    """Each record has a value for every one of its few terms."""
+    """A field with a few terms, all of which have a value in each record."""
 
     # The ending of each term's name, and the term's first gain: how fast it learns. About 1 suits
     # a term that ranges over ±1.
@@ -151,18 +152,18 @@ class DenseField(Field, frozen=True):
         return False
 
     def fitted(self, quantiles: Array) -> Self | None:
-        """The field that suits these noisy, evenly spaced quantiles, if they tell enough."""
+        """Return the field rescaled to noisy, evenly spaced quantiles, if they tell enough."""
         return None
 
 
 @lru_cache(maxsize=32)
 def bucket_names(prefix: str, buckets: int) -> tuple[str, ...]:
-    """Remembered, since each survey makes several encodings of much the same fields."""
+    """Return the buckets' term names. They are cached, as each survey makes several encodings."""
     return tuple([f"{prefix}#{bucket}" for bucket in range(buckets)])
 
 
 class SparseField(Field, frozen=True):
-    """Each cell picks one of its many terms, and adds 1 to it. Of n items, each adds 1/√n."""
+    """A one-hot field: a cell adds 1 to one of its many terms. Of n items, each adds 1/√n."""
 
     usual_items: ClassVar[float] = 1.0  # in one value
     gain: ClassVar[float] = 1.0  # how fast its terms learn, beside a category's

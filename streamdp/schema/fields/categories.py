@@ -17,7 +17,7 @@ from streamdp.values.scalars import Scalar
 
 
 class CategoryField(HashedField, frozen=True):
-    """The learner makes one from a HashedField, where the model has room for it."""
+    """A HashedField with its own buckets. The learner makes one where the model has room."""
 
     key = "categories"
     word: ClassVar[str | None] = None

@@ -153,7 +153,10 @@ class NumberField(DenseField, frozen=True):
 
 
 def _by_angles(fields: Sequence[NumberField], weights: Array) -> QuickFormula:
-    """Tk(u) is cos(k·θ), where θ is the angle of the point (d, 1). The trend is that of (d, 3)."""
+    """Return a vectorised `quick_formula`, from the cosine form of the Chebyshev polynomials.
+
+    Tk(u) is cos(k·θ), where θ is the angle of the point (d, 1). The trend is the cosine for (d, 3).
+    """
     count, pack = len(fields), struct.Struct(f"{len(fields)}d").pack
     centres = np.array([field.centre for field in fields] * 2)
     heights = np.outer([TREND_REACH, 1], [field.scale for field in fields]).ravel()

@@ -84,7 +84,7 @@ class TrendField(NumberField, frozen=True):
 
 
 class CycleField(DenseField, frozen=True):
-    """Three harmonics of a period. Those of a week step by whole days, and so can fit any week."""
+    """Three Fourier harmonics of a period. A week's step by whole days, so they fit any week."""
 
     key = "cycles"
     derived = True
@@ -142,7 +142,7 @@ class CycleField(DenseField, frozen=True):
 
 
 def _read_time(order: DateOrder | None, value: Scalar) -> float:
-    """A word such as "never" is missing, as is what databases write for no date."""
+    """Return seconds since 1970. A placeholder date, or a word such as "never", is missing."""
     if (number := to_number(value)) is not None:
         seconds = seconds_from_number(number) if math.isfinite(number) else math.nan
         return math.nan if is_placeholder(seconds) or number in (0, -1, 99991231) else seconds
