@@ -178,7 +178,8 @@ def _kind(fields: list[Field]) -> str:
 
 
 def _note(fields: list[Field], counted: set[Field]) -> str:
-    if all(isinstance(field, HashedField) and field.muted for field in fields if not field.derived):
+    read = [field for field in fields if not field.derived]
+    if read and all(isinstance(field, HashedField) and field.muted for field in read):
         return "Its values hardly repeat, as in an id, so the model does not use them."
     if counted.intersection(fields):
         return (

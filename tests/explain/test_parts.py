@@ -110,6 +110,12 @@ def test_fields_that_share_buckets_are_one_part_until_values_tell_them_apart():
     assert "city" not in parts and "city, bank" in parts["(shared buckets)"].note
 
 
+def test_the_absence_of_a_field_that_shares_buckets_is_not_called_an_id():
+    encoding = Encoding([HashedField("city", 8), HashedField("bank", 8), PresenceField("city")])
+    part = parts_of(explained(made_up(encoding)))["city"]
+    assert (part.kind, part.note) == ("presence", "")
+
+
 def test_values_in_one_bucket_are_named_together():
     document = made_up(Encoding([CategoryField("city", 1)]))
 
