@@ -63,7 +63,7 @@ def bars_of(
         level_variance=level_variance,
         strength=Strength(mean_square, expected, effective_dof(expected, square)),
         comparisons=len(terms),
-        order=order,
+        usual=order,
         deviations=deviations,
     )
 

@@ -69,9 +69,12 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
         "comparisons": len(terms),
     }
     if axis == "week":
-        return Bars(order=np.arange(len(points)), **common)
+        return Bars(usual=np.arange(len(points)), **common)
     surveyed = isinstance(field, NumberField) and field.name in model.percentiles
-    return Curve(points=points, axis=axis, is_surveyed=surveyed, **common)
+    # The central 99% of the records, since a declared range may reach far beyond them.
+    below = shares.cumsum()
+    usual = np.flatnonzero((below > 0.005) & (below - shares < 0.995))
+    return Curve(points=points, axis=axis, usual=usual, is_surveyed=surveyed, **common)
 
 
 def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:

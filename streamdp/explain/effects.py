@@ -43,16 +43,13 @@ class Effect:
     level_variance: float = 0.0
     strength: Strength
     comparisons: int  # how many of its points have independent noise
-
-    @property
-    def usual(self) -> Integers:
-        """The indices of the points that records are taken to hold."""
-        return np.arange(len(self.labels))
+    usual: Integers  # the points that records are taken to hold; of bars, those to show, in order
+    deviations: Array | float = BAND  # standard deviations of noise in each cutoff
 
     @property
     def cutoffs(self) -> Array:
         """For each point, the distance from 0 beyond which its value is more than noise."""
-        return BAND * self.noise
+        return self.deviations * self.noise
 
     def stands_out(self, among: int) -> bool:
         """Whether it exceeds its noise, overall or at a point. `among` effects share ALPHA."""
@@ -74,25 +71,9 @@ class Curve(Effect):
     points: Array  # rising, in the field's own units
     axis: Axis
 
-    @property
-    def usual(self) -> Integers:
-        """The central 99% of points by share: a declared range may reach far beyond the records."""
-        below = self.shares.cumsum()
-        return np.flatnonzero((below > 0.005) & (below - self.shares < 0.995))
 
-
-@dataclass(frozen=True, kw_only=True)
 class Bars(Effect):
-    order: Integers  # the points that are worth showing
-    deviations: Array | float = BAND  # standard deviations of noise in each cutoff
-
-    @property
-    def cutoffs(self) -> Array:
-        return self.deviations * self.noise
-
-    @property
-    def usual(self) -> Integers:
-        return self.order
+    """An effect whose points are separate values."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,6 +62,7 @@ def grids_of(model: Published, names: Names) -> list[Grid]:
                 level=np.zeros(len(values)),
                 strength=strength_of(values, noises, shares),
                 comparisons=len(terms),
+                usual=np.arange(len(shares)),
             )
         )
     return grids

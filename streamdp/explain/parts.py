@@ -147,7 +147,7 @@ def _absence(level: Array, variance: float, share: float) -> Bars:
         level=0 * level,
         strength=Strength(size, varying * variance, 1.0),
         comparisons=1,
-        order=np.arange(1),
+        usual=np.arange(1),
     )
 
 
