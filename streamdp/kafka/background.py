@@ -1,7 +1,12 @@
-"""Runs work that waits on the network in a thread, so that the daemon's loop never blocks."""
+"""Rides out outages: work that waits on the network retries on a thread, so no loop blocks."""
 
+import logging
 import threading
 from collections.abc import Callable
+
+from streamdp.sources.base import Health
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.25
 
@@ -46,3 +51,21 @@ class Background:
             self.failure = failure
         finally:
             self._finish()
+
+
+class OutageWatch:
+    """Shows an outage in `health` and the log after `grace` seconds. Its end logs `resumed`."""
+
+    def __init__(self, health: Health, grace: float, resumed: str) -> None:
+        self._health, self._grace, self._resumed = health, grace, resumed
+        self._down_since: float | None = None
+
+    def note(self, reason: str | None, now: float) -> None:
+        self._down_since = (self._down_since or now) if reason else None
+        if self._down_since is not None and now - self._down_since < self._grace:
+            return
+        if reason and self._health.reason is None:
+            log.warning("paused: %s", reason)
+        elif not self._health.up and not reason:
+            log.info("%s", self._resumed)
+        self._health.up, self._health.reason = reason is None, reason

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
+from streamdp.kafka.background import OutageWatch
 from streamdp.kafka.client.base import NO_EPOCH, Membership, Records, open_client
 from streamdp.kafka.client.config import client_config
 from streamdp.kafka.client.exceptions import CONNECT_SECONDS, with_retries
@@ -19,7 +20,6 @@ from streamdp.kafka.log_changes import Truncated, truncated_error
 from streamdp.kafka.offsets.claims import Claims, join_exclusively
 from streamdp.kafka.offsets.resume import reader_settings, resume
 from streamdp.kafka.offsets.usage import LiveBrokers
-from streamdp.kafka.outages import OutageWatch
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
 from streamdp.kafka.values.keys import with_keys

@@ -1,11 +1,9 @@
 """Scores a topic into another: read, score, write, and only then commit the offsets."""
 
-import logging
-
 from streamdp import codec
 from streamdp.formats.base import Rejection
 from streamdp.formats.kept import KeptFields
-from streamdp.kafka.background import Background, Outage
+from streamdp.kafka.background import Background, Outage, OutageWatch
 from streamdp.kafka.client.base import open_client
 from streamdp.kafka.client.config import client_config
 from streamdp.kafka.reader import TURN_RECORDS, Piece
@@ -16,8 +14,6 @@ from streamdp.scoring.answers import Answerer
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
 from streamdp.sources.base import Health
-
-log = logging.getLogger(__name__)
 
 TOO_LARGE = Rejection("the answer is too large for the output topic")
 UNTRAINED = "waiting for a model that has learned something"
@@ -38,22 +34,19 @@ class TopicScorer:
         self._status = status
         self._health = status.topic = Health(up=False)
         topics = ", ".join(map(repr, settings.kafka.topics))
-        self._description = f"{topics} into {scoring.output_topic!r}"
+        resumed = f"scoring {topics} into {scoring.output_topic!r}"
+        self._outages = OutageWatch(self._health, _OUTAGE_SECONDS, resumed)
         self._begun = False
         self._unwritten: list[Piece] = []
-        self._failing_since: float | None = None
         self.background = Background("topic", self._step, self._close)
 
     def _step(self) -> None:
         try:
             self._score_batch()
         except Outage as outage:
-            self._note_outage(str(outage))
+            self._outages.note(str(outage), self._status.clock.monotonic())
             raise
-        self._failing_since = None
-        if not self._health.up:
-            log.info("scoring %s", self._description)
-        self._health.up, self._health.reason = True, None
+        self._outages.note(None, self._status.clock.monotonic())
 
     def _score_batch(self) -> None:
         status, clock = self._status, self._status.clock
@@ -99,14 +92,6 @@ class TopicScorer:
         self._producer.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
         self._status.outputs = self._consumer.finished
         self._unwritten = []
-
-    def _note_outage(self, reason: str) -> None:
-        now, health = self._status.clock.monotonic(), self._health
-        self._failing_since = self._failing_since or now
-        if now - self._failing_since >= _OUTAGE_SECONDS:
-            if health.reason is None:
-                log.warning("paused: %s", reason)
-            health.up, health.reason = False, reason
 
     def _close(self) -> None:
         self._consumer.close()

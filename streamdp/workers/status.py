@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from streamdp.clock import Clock
+from streamdp.kafka.background import OutageWatch
 from streamdp.kafka.feed import Feed
-from streamdp.kafka.outages import OutageWatch
 from streamdp.sources.base import Health
 
 log = logging.getLogger(__name__)
