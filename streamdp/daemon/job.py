@@ -71,8 +71,7 @@ class Job:
     def _open_source(self, file: FileInput) -> Source:
         settings = self._settings
         if settings.kafka.servers:
-            from streamdp.kafka.source import KafkaSource
-            from streamdp.kafka.updates import UpdatesSource
+            from streamdp.kafka.source import KafkaSource, UpdatesSource
 
             return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append

@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,25 +13,34 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.kafka.background import OutageWatch
-from streamdp.kafka.client.base import NO_EPOCH, Membership, Records, open_client
+from streamdp.kafka.client.base import (
+    MAX_VALUE_BYTES,
+    NO_EPOCH,
+    Client,
+    Membership,
+    Records,
+    open_client,
+)
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.exceptions import CONNECT_SECONDS, with_retries
+from streamdp.kafka.client.exceptions import CONNECT_SECONDS, AccessDenied, with_retries
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.log_changes import Truncated, truncated_error
 from streamdp.kafka.offsets.claims import Claims, join_exclusively
-from streamdp.kafka.offsets.resume import reader_settings, resume
+from streamdp.kafka.offsets.resume import ResumePlan, reader_settings, resume
+from streamdp.kafka.offsets.scorer_group import refuse_scorers_group
 from streamdp.kafka.offsets.usage import LiveBrokers
 from streamdp.kafka.reader import Reader
+from streamdp.kafka.topics.journal import UPDATES_CONFIG, Journal
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
 from streamdp.kafka.values.keys import with_keys
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.settings import Settings
+from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import KafkaEntry, Ledger, topic_of
 
 log = logging.getLogger(__name__)
 
-_JOIN_SECONDS = 60
+_GROUP_SECONDS = 60  # its coordinator may be loading, or its members rebalancing
 # A change of leader interrupts reading for a moment. That is not an outage.
 _OUTAGE_SECONDS = 1.0
 
@@ -39,12 +49,11 @@ class KafkaSource:
     ended = False
     largest_value = MAX_RECORD_BYTES
     # Set by `start`.
+    _plan: ResumePlan
     _claims: Claims
     _feed: Feed
     _entry: KafkaEntry
-    _started_at: dict[str, int]
     _stored: dict[str, int]
-    _skipped_at_start: int
 
     def __init__(self, settings: Settings) -> None:
         reader = reader_settings(settings.kafka)
@@ -97,8 +106,9 @@ class KafkaSource:
 
     def annotate(self, ledger: Ledger) -> Ledger:
         offsets, cursors = ledger.offsets, self._feed.reader.cursors
+        starts = self._plan.start.offsets
         # Workers move past the leader epochs that one process stored.
-        epochs = {s: e for s, e in self._entry.epochs.items() if offsets[s] == self._started_at[s]}
+        epochs = {s: e for s, e in self._entry.epochs.items() if offsets[s] == starts[s]}
         epochs |= {s: cursors[s].epoch_before(offsets[s]) for s in offsets if s in cursors}
         known = {stream: epoch for stream, epoch in epochs.items() if epoch != NO_EPOCH}
         return replace(ledger, kafka=replace(self._entry, epochs=known))
@@ -127,8 +137,7 @@ class KafkaSource:
             join_exclusively(group, partitions)
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
-            self._stored = self._started_at = plan.start.offsets
-            self._skipped_at_start = plan.skipped
+            self._plan, self._stored = plan, plan.start.offsets
             self._claims = Claims(client, group, partitions, plan)
             reader = Reader(
                 open_client(self._config),
@@ -142,7 +151,7 @@ class KafkaSource:
 
         try:
             with_retries(lambda: client.partitions(self._topics), CONNECT_SECONDS)
-            return with_retries(join, _JOIN_SECONDS)
+            return with_retries(join, _GROUP_SECONDS)
         except Exception:
             group.leave()
             client.close()
@@ -158,6 +167,34 @@ class KafkaSource:
         health = self.health
         health.lag, health.held_up = self._feed.lag(), self._feed.held_up
         health.waiting = self._feed.reader.waiting
-        health.skipped = self._skipped_at_start + self._feed.reader.skipped
+        health.skipped = self._plan.skipped + self._feed.reader.skipped
         reason = self._feed.background.outage or self._claims.background.outage
         self._outages.note(reason, time.monotonic())
+
+
+class UpdatesSource(KafkaSource):
+    """A learner's source: the topic of noisy sums. The workers claim the records themselves."""
+
+    largest_value = MAX_VALUE_BYTES
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(replace(settings, input=InputSettings(format="reports")))
+
+    def _acquire(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+        kafka = self._settings.kafka
+        assert kafka.updates_topic
+        with closing(open_client(self._config)) as client:
+            updates = Journal(client, kafka.updates_topic, UPDATES_CONFIG)
+            with_retries(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
+            with_retries(updates.locate, CONNECT_SECONDS)
+            with_retries(lambda: self._check_workers_group(client), _GROUP_SECONDS)
+        return super()._acquire(confirmed, unconfirmed)
+
+    def _check_workers_group(self, client: Client) -> None:
+        group = self._settings.kafka.group
+        assert group
+        try:
+            refuse_scorers_group(client, group)
+        except AccessDenied:
+            # This is safe: each worker makes the same check before it reads a record.
+            log.warning("may not describe the group %r, so only the workers can check it", group)

@@ -9,7 +9,7 @@ from streamdp.kafka.client.config import client_config
 from streamdp.kafka.reader import TURN_RECORDS, Piece
 from streamdp.kafka.scorer_consumer import ScorerConsumer
 from streamdp.kafka.scorer_producer import Output, ScorerProducer
-from streamdp.kafka.values.scorer_format import value_reader
+from streamdp.kafka.values.decoder import scorer_decoding
 from streamdp.scoring.answers import Answerer
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
@@ -26,7 +26,7 @@ class TopicScorer:
     def __init__(self, settings: Settings, scoring: ScoringSettings, status: ScorerStatus) -> None:
         assert scoring.output_topic
         config = client_config(settings.kafka, warn=bool(scoring.model))
-        self._prepare, self._decoder = value_reader(settings, config.registry)
+        self._prepare, self._decoder = scorer_decoding(settings, config.registry)
         KeptFields(scoring.keep).check(self._decoder.header)
         self._client = open_client(config)
         self._consumer = ScorerConsumer(config, self._client, settings.kafka)

@@ -7,8 +7,7 @@ from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.kafka.client.base import Client, Entry
-from streamdp.kafka.topics.journal import Journal, JournalRecord
-from streamdp.kafka.updates import UPDATES_CONFIG
+from streamdp.kafka.topics.journal import UPDATES_CONFIG, Journal, JournalRecord
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
 from streamdp.schema.spec import ModelSpec

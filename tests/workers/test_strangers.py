@@ -10,7 +10,7 @@ from streamdp.kafka.client.base import Membership, open_client
 from streamdp.kafka.client.config import client_config
 from streamdp.kafka.client.exceptions import with_retries
 from streamdp.kafka.scorer_consumer import ScorerConsumer
-from streamdp.kafka.updates import UpdatesSource
+from streamdp.kafka.source import UpdatesSource
 from streamdp.sources.ledger import Ledger
 from tests.kafka.pipeline import CLIENTS
 from tests.kafka.rights import Rights

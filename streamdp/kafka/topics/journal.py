@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from streamdp.errors import StreamdpError
 from streamdp.kafka.background import RETRY_SECONDS, Outage
-from streamdp.kafka.client.base import Client, Consumer, Entry, Partition, Producer
+from streamdp.kafka.client.base import MAX_VALUE_BYTES, Client, Consumer, Entry, Partition, Producer
 from streamdp.kafka.client.exceptions import OffsetLost, TopicRejected, UnknownTopic
 
 log = logging.getLogger(__name__)
 
+UPDATES_CONFIG = {"cleanup.policy": "delete", "max.message.bytes": str(MAX_VALUE_BYTES)}
 _TIMEOUT_SECONDS = 30
 # Hosted services allow messages of 8 MiB at most, and segments of 50 MiB at least.
 _HOSTED_LIMITS = {"max.message.bytes": str(8 << 20), "segment.bytes": str(50 << 20)}

@@ -16,7 +16,8 @@ import numpy as np
 
 from streamdp.errors import SettingsError
 from streamdp.formats import reasons
-from streamdp.formats.base import REJECTED, Rejection, Rows
+from streamdp.formats.base import REJECTED, Decoder, Rejection, Rows
+from streamdp.formats.delimited import CsvDecoder
 from streamdp.formats.jsonl import JsonDecoder, parse_object
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.kafka.values.envelopes import (
@@ -31,6 +32,7 @@ from streamdp.kafka.values.registry import BodyReader, Registry, RegistryConfig
 from streamdp.schema.layout import Layout
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
+from streamdp.sources.header import delimiters_to_try
 
 NEEDS_REGISTRY = Rejection("not JSON after the schema id (for Avro, set --schema-registry)")
 NOT_FRAMED = Rejection("no schema id before the Avro value")
@@ -66,7 +68,7 @@ def payload_of(value: bytes | None, headers: Headers | None, largest: int) -> An
     return WithHeaders(value, schema_id and schema_id[:_GUID_BYTES], changes_key)
 
 
-def without_headers(chunk: Chunk) -> Chunk:
+def _without_headers(chunk: Chunk) -> Chunk:
     values = [each.value if type(each) is WithHeaders else each for each in chunk.payloads]
     return chunk._replace(payloads=values)
 
@@ -109,7 +111,7 @@ class Preparer:
     def prepare(self, chunk: Chunk) -> Chunk:
         """Resolve schemas and mark envelopes. If the registry is down, raises Outage: retry."""
         if self._format == "reports":
-            return without_headers(chunk)
+            return _without_headers(chunk)
         readers: _Readers = {}
         only_framed, payloads = self._format == "avro", chunk.payloads
         ids: Sequence[str | None] = [None] * len(payloads)
@@ -230,3 +232,26 @@ def _open(payload: Any, dated: bool) -> Record:
     if isinstance(payload, Framed):
         payload = payload.read(payload.body, dated)
     return payload if isinstance(payload, dict) else parse_object(payload)
+
+
+def scorer_decoding(
+    settings: Settings, registry: RegistryConfig | None
+) -> tuple[Callable[[Chunk], Chunk], Decoder]:
+    """Return a function that prepares chunks, and their decoder. A scorer may also read CSV."""
+    reading = settings.input
+    if reading.format not in (("csv", "tsv", "auto") if reading.columns else ("csv", "tsv")):
+        return Preparer(settings, registry).prepare, ValueDecoder()
+    if not reading.columns:
+        raise SettingsError("a topic has no header: name the cells of its CSV with --columns")
+    if settings.kafka.debezium or reading.escape:
+        raise SettingsError("a topic of CSV can be read with neither debezium nor escape")
+    if settings.kafka.connect_json:
+        raise SettingsError("a topic of CSV cannot be read with connect_json")
+    delimiter = delimiters_to_try(reading, "")[0]
+    return _without_line_ends, CsvDecoder(reading.columns, delimiter, reading.decimal)
+
+
+def _without_line_ends(chunk: Chunk) -> Chunk:
+    values = _without_headers(chunk).payloads
+    lines = [line.rstrip(b"\r\n") if type(line) is bytes else line for line in values]
+    return chunk._replace(payloads=lines)

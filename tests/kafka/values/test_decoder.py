@@ -12,7 +12,6 @@ from streamdp.kafka.background import Outage
 from streamdp.kafka.values import decoder as values
 from streamdp.kafka.values.avro import NOT_AVRO
 from streamdp.kafka.values.registry import INVALID_SCHEMA, UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
-from streamdp.kafka.values.scorer_format import value_reader
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import TimeField
@@ -218,7 +217,8 @@ def test_a_guid_does_not_hold_up_a_registry_that_is_too_old_for_it(registry):
 def test_reports_and_csv_are_given_values_without_their_headers():
     chunk = Chunk("t:0", [headed(b"5,1\n", by_guid(1)), reasons.TOMBSTONE], [0, 1])
     assert preparer(None, "reports").prepare(chunk).payloads == [b"5,1\n", reasons.TOMBSTONE]
-    prepare, decoder = value_reader(Settings(input=InputSettings(columns=("x", "y"))), None)
+    settings = Settings(input=InputSettings(columns=("x", "y")))
+    prepare, decoder = values.scorer_decoding(settings, None)
     rows = decoder.decode(prepare(chunk).payloads, LAYOUT)
     assert (rows.cells[0, 0], rows.rejections) == (5, {1: reasons.TOMBSTONE})
 
