@@ -6,7 +6,7 @@ from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.base import Decoder
 from streamdp.kafka.client.base import Client, Partition, open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.exceptions import CONNECT_SECONDS, with_retries
+from streamdp.kafka.client.exceptions import with_retries
 from streamdp.kafka.log_changes import Truncated
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
@@ -24,7 +24,7 @@ def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
     config = client_config(kafka)
     preparer = Preparer(settings, config.registry)
     with closing(open_client(config)) as client:
-        partitions = with_retries(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
+        partitions = with_retries(lambda: client.partitions(kafka.topics))
         if kafka.group:  # shows whether this user may use the group
             with_retries(lambda: client.commits(config.group), _COORDINATOR_SECONDS)
 
@@ -32,7 +32,7 @@ def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
             chunks = _read(client, partitions, count, kafka.from_beginning)
             return [preparer.prepare(chunk) for chunk in chunks]
 
-        return ValueDecoder(), with_retries(read, CONNECT_SECONDS)
+        return ValueDecoder(), with_retries(read)
 
 
 def _read(

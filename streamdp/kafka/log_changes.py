@@ -44,10 +44,13 @@ def epochs_below(client: Client, offsets: dict[Partition, int]) -> dict[str, int
     return epochs
 
 
-def require_same_topics(partitions: dict[str, Partition], topic_ids: dict[str, str]) -> None:
+def require_same_topics(client: Client, topic_ids: dict[str, str]) -> dict[str, Partition]:
+    """Return the topics' present partitions. Raises PrivacyError if a topic was recreated."""
+    partitions = client.partitions(topic_ids)
     for partition in partitions.values():
         if topic_ids[partition.topic] not in ("", partition.topic_id):
             raise recreated_error(partition.topic, partition.topic_id)
+    return partitions
 
 
 def recreated_error(topic: str, topic_id: str) -> PrivacyError:

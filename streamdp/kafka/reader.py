@@ -242,7 +242,7 @@ class Reader:
         oldest = self._client.log_offsets(self._partitions(), "oldest")
         newest = self._client.log_offsets(self._partitions(), "newest")
         # A recreated topic must not be taken for a gap or a truncation.
-        require_same_topics(self._client.partitions(self._ids), self._ids)
+        require_same_topics(self._client, self._ids)
         self._skip_gaps(oldest)
         starts = {}
         for stream, cursor in self.cursors.items():
@@ -269,8 +269,7 @@ class Reader:
         self._consumer, self._paused = None, set()
 
     def _find_partitions(self) -> None:
-        partitions = self._client.partitions(self._ids)
-        require_same_topics(partitions, self._ids)
+        partitions = require_same_topics(self._client, self._ids)
         added = {s: self._cursor(p) for s, p in partitions.items() if s not in self.cursors}
         if added and self._grow:
             self.cursors = self.cursors | added  # another thread reads them

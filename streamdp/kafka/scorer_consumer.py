@@ -12,7 +12,7 @@ from streamdp.errors import PrivacyError
 from streamdp.kafka.client import base
 from streamdp.kafka.client.base import SCORER_TOKEN, Client, Membership, Partition, open_client
 from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.client.exceptions import CONNECT_SECONDS, GroupConflict, Rebalance, with_retries
+from streamdp.kafka.client.exceptions import GroupConflict, Rebalance, with_retries
 from streamdp.kafka.log_changes import Truncated
 from streamdp.kafka.offsets.scorer_group import refuse_workers_group, scorer_commits
 from streamdp.kafka.reader import Piece, Reader
@@ -43,7 +43,7 @@ class ScorerConsumer:
         self._uncommitted: dict[Partition, int] = {}
         self.finished = 0  # records in completed turns
         self._in_turn = 0
-        self._partitions = with_retries(lambda: client.partitions(settings.topics), CONNECT_SECONDS)
+        self._partitions = with_retries(lambda: client.partitions(settings.topics))
 
     def begin(self) -> int:
         """Check the group and commit its start. Return the largest partition count of a topic."""

@@ -22,7 +22,7 @@ from streamdp.kafka.client.base import (
     open_client,
 )
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.exceptions import CONNECT_SECONDS, AccessDenied, with_retries
+from streamdp.kafka.client.exceptions import AccessDenied, with_retries
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.log_changes import Truncated, truncated_error
 from streamdp.kafka.offsets.claims import Claims, join_exclusively
@@ -150,7 +150,7 @@ class KafkaSource:
             return plan.start
 
         try:
-            with_retries(lambda: client.partitions(self._topics), CONNECT_SECONDS)
+            with_retries(lambda: client.partitions(self._topics))
             return with_retries(join, _GROUP_SECONDS)
         except Exception:
             group.leave()
@@ -185,8 +185,8 @@ class UpdatesSource(KafkaSource):
         assert kafka.updates_topic
         with closing(open_client(self._config)) as client:
             updates = Journal(client, kafka.updates_topic, UPDATES_CONFIG)
-            with_retries(lambda: client.partitions(kafka.topics), CONNECT_SECONDS)
-            with_retries(updates.locate, CONNECT_SECONDS)
+            with_retries(lambda: client.partitions(kafka.topics))
+            with_retries(updates.locate)
             with_retries(lambda: self._check_workers_group(client), _GROUP_SECONDS)
         return super()._acquire(confirmed, unconfirmed)
 

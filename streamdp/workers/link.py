@@ -92,9 +92,6 @@ class Link:
                 self._unanswered = None
         return newest is not None
 
-    def seal(self, update: Update, spans: Spans) -> bytes:
-        return seal(self._spec, self.model.id, update, spans)
-
     def send(self, message: bytes, spans: Spans) -> int:
         """Gives the message's offset."""
         offset = self._updates.append([Entry(None, message)])
@@ -104,7 +101,8 @@ class Link:
     def announce(self, offsets: dict[str, int]) -> int:
         """A message with no records. The learner answers with a model, as it does any other."""
         spans = {stream: (offset, offset) for stream, offset in offsets.items()}
-        return self.send(self.seal(Update(0, NO_STAGE, self.model.step), spans), {})
+        empty = Update(0, NO_STAGE, self.model.step)
+        return self.send(seal(self._spec, self.model.id, empty, spans), {})
 
     def has_read(self, offset: int) -> bool:
         """Whether the newest model is past this offset of the updates topic."""

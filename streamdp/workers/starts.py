@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from streamdp.errors import PrivacyError
-from streamdp.kafka.client.base import COMMIT_TOKEN, Partition, UsedOffset
-from streamdp.kafka.offsets.usage import Brokers
+from streamdp.kafka.client.base import COMMIT_TOKEN, Client, Partition, UsedOffset
 from streamdp.kafka.topics.claims import Claim
 from streamdp.sources.ledger import topic_of
 
@@ -14,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def opening_claims(
-    brokers: Brokers,
+    client: Client,
     partitions: dict[str, Partition],
     share: dict[str, Partition],
     *,
@@ -40,8 +39,8 @@ def opening_claims(
         | dict(Counter(map(topic_of, learned)))
         | {topic_of(stream): claim.first_partitions for stream, claim in greatest.items()}
     )
-    oldest = brokers.log_offsets(share.values(), "oldest")
-    newest = brokers.log_offsets(share.values(), "newest")
+    oldest = client.log_offsets(share.values(), "oldest")
+    newest = client.log_offsets(share.values(), "newest")
 
     opening = {}
     for stream, partition in share.items():

@@ -12,17 +12,10 @@ from streamdp.clock import Clock
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
 from streamdp.kafka.client.base import Membership, Partition, UsedOffset, open_client
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.exceptions import (
-    CONNECT_SECONDS,
-    GroupConflict,
-    Rebalance,
-    UnknownTopic,
-    with_retries,
-)
+from streamdp.kafka.client.exceptions import GroupConflict, Rebalance, UnknownTopic, with_retries
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.log_changes import Truncated, require_same_topics
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits, refuse_scorers_group
-from streamdp.kafka.offsets.usage import LiveBrokers
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.topics.claims import Claim, ClaimsTopic, require_same_logs
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
@@ -32,7 +25,7 @@ from streamdp.schema.messages import Batch, Spans, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.lead import DiscoveryLead
-from streamdp.workers.link import Link
+from streamdp.workers.link import Link, seal
 from streamdp.workers.starts import opening_claims, truncated
 from streamdp.workers.status import WorkerStatus
 
@@ -85,7 +78,7 @@ class Worker:
 
     def _step(self) -> None:
         if not self._connected:
-            with_retries(self._list_partitions, CONNECT_SECONDS)
+            with_retries(lambda: self._client.partitions(self._kafka.topics))
             self._connected = True
         try:
             self._serve(self._join())
@@ -103,13 +96,10 @@ class Worker:
         with closing(self._client), closing(self._link), closing(self._claims):
             self._member.leave()
 
-    def _list_partitions(self) -> dict[str, Partition]:
-        return self._client.partitions(self._kafka.topics)
-
     def _join(self) -> dict[str, Partition]:
         with suppress(Rebalance):
             self._member.keep_alive()  # so that this worker's own trouble holds up no rebalance
-        self._partitions = self._list_partitions()
+        self._partitions = self._client.partitions(self._kafka.topics)
         if not self._group_checked:
             # Before the claims topic is made, for which scorers would give up their own group.
             refuse_scorers_group(self._client, self._group)
@@ -152,7 +142,7 @@ class Worker:
         refuse_scorers_commits(commits, self._group)
         self._claims.catch_up()
         opening = opening_claims(
-            LiveBrokers(self._client),
+            self._client,
             self._partitions,
             share,
             commits=commits,
@@ -237,7 +227,7 @@ class Worker:
     def _claim_and_send(self, update: Update, spans: Spans) -> None:
         claimed = self._claimed
         spans = {stream: (claimed[stream].offset, end) for stream, (_, end) in spans.items()}
-        message = self._link.seal(update, spans)
+        message = seal(self._spec, self._link.model.id, update, spans)
         self._claim({s: replace(claimed[s], offset=end) for s, (_, end) in spans.items()})
         self._persist(lambda: self._link.send(message, spans))
         self._status.note_sum(update.records)
@@ -248,7 +238,7 @@ class Worker:
         offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
         # Clients fetch by name, so the records could have come from a topic that was made again.
         ids = {partition.topic: partition.topic_id for partition in offsets}
-        self._persist(lambda: require_same_topics(self._client.partitions(ids), ids))
+        self._persist(lambda: require_same_topics(self._client, ids))
         self._persist(lambda: self._claims.write(token, claims.values()))
         try:
             self._persist(lambda: member.commit(offsets, token))

@@ -9,7 +9,7 @@ from streamdp.clock import ManualClock
 from streamdp.sources.base import Chunk
 from streamdp.training.lead import SILENCE_SECONDS, DiscoveryLead
 from streamdp.training.rounds import ROUND_SECONDS
-from streamdp.workers.link import Link
+from streamdp.workers.link import seal
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere
 
@@ -43,14 +43,14 @@ def test_one_worker_takes_the_steps_of_one_process_in_few_messages():
 def test_a_round_that_mixes_two_topics_states_the_larger_epsilon():
     kafka = {"topics": ["open", "strict"], "group": "g", "model_topic": "m", "updates_topic": "u"}
     run = Run(epsilon=2, topic_epsilon={"strict": 1}, features={"x0": "number"}, **kafka)
-    pipeline, link = run.worker(), Link(None, run.spec, ManualClock())
-    link.model, records, sent = run.learner.document(), sphere(64), []
+    pipeline, records, sent = run.worker(), sphere(64), []
     for turn in range(300):
         topic = "strict" if turn % 5 else "open"
         chunk = Chunk(f"{topic}:0", records, range(64 * turn, 64 * turn + 64), topic)
         for update, spans in pipeline.feed(chunk, run.decoder):
             run.learner.apply(update)
-            sent.append((update.topic, set(spans), json.loads(link.seal(update, spans))["epsilon"]))
+            message = json.loads(seal(run.spec, "model", update, spans))
+            sent.append((update.topic, set(spans), message["epsilon"]))
     assert any(topic == "strict" and len(streams) == 2 for topic, streams, _ in sent)
     assert all(epsilon == (2 if "open:0" in streams else 1) for _, streams, epsilon in sent)
 

@@ -128,7 +128,7 @@ def diagnose(reported: str, servers: str, protocol: str) -> Outage:
     )
 
 
-def with_retries(attempt: Callable[[], T], seconds: float) -> T:
+def with_retries(attempt: Callable[[], T], seconds: float = CONNECT_SECONDS) -> T:
     """Call `attempt`, retrying after each Outage for up to `seconds`."""
     began = time.monotonic()
     while True:

@@ -104,8 +104,7 @@ class Claims:
     def _rejoin(self, streams: Collection[str]) -> None:
         # The offsets may have been reset meanwhile, so even an old ledger is committed again.
         self._checked, self._in_group = False, None
-        held = self._client.partitions(self._topics)
-        require_same_topics(held, self._topics)
+        held = require_same_topics(self._client, self._topics)
         if not held.keys() >= set(streams):
             raise Outage("the brokers do not agree on a topic's partitions yet")
         join_exclusively(self._group, held)
@@ -120,7 +119,7 @@ class Claims:
     def _commit(self, ledger: Ledger, streams: Collection[str]) -> None:
         offsets = {stream: ledger.offsets[stream] for stream in streams}
         # Clients fetch by name, so the records could have come from a recreated topic.
-        require_same_topics(self._client.partitions(self._topics), self._topics)
+        require_same_topics(self._client, self._topics)
         self._sent.add(ledger.token)
         try:
             self._group.commit({self._held[s]: offsets[s] for s in streams}, ledger.token)

@@ -6,6 +6,7 @@ import pytest
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import check
+from streamdp.kafka.client.exceptions import with_retries
 from tests.broker import PASSWORD, USER
 from tests.kafka.client.logins import sasl, tls
 from tests.kafka.client.token_endpoint import CLIENT_ID, CLIENT_SECRET, TokenEndpoint
@@ -116,7 +117,7 @@ def test_a_wrong_password_is_one_line_without_the_secret(pipeline, each_client, 
 
 @pytest.mark.slow
 def test_each_way_of_not_connecting_has_its_message(filled, broker, monkeypatch):
-    monkeypatch.setattr(check, "CONNECT_SECONDS", 0)
+    monkeypatch.setattr(check, "with_retries", lambda attempt, wait=0: with_retries(attempt, wait))
     stranger = {"security.protocol": "SSL", "ssl.ca.location": str(broker.folder / "client.pem")}
     for servers, properties, message in [
         (f"127.0.0.1:{free_port()}", {}, "cannot reach the Kafka broker at 127.0.0.1"),
