@@ -12,9 +12,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, Literal, NamedTuple, Protocol
 
+from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.client.exceptions import Rebalance, foreign_member_error
+from streamdp.kafka.client.exceptions import Rebalance
 from streamdp.kafka.values.decoder import Headers, payload_of
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.sources.ledger import stream_name
@@ -53,9 +54,10 @@ def topics_of(partitions: Iterable[Partition]) -> str:
     return ", ".join(sorted({partition.topic for partition in partitions}))
 
 
-def partition_fetch_bytes(partitions: int) -> int:
-    """Return the fetch size for each partition. One fetch for each may wait in memory."""
-    return max(64 << 10, min(1 << 20, (16 << 20) // partitions))
+def fetch_sizes(partitions: int) -> dict[str, int]:
+    """Return a consumer's properties. One fetch for each partition may wait in memory."""
+    each = max(64 << 10, min(1 << 20, (16 << 20) // partitions))
+    return {"fetch.max.bytes": FETCH_BYTES, "max.partition.fetch.bytes": each}
 
 
 class UsedOffset(NamedTuple):
@@ -104,9 +106,18 @@ class Membership(NamedTuple):
     role: Role
     instance: str | None = None  # a static member's id, with which a restart needs no rebalance
 
-    def client_id(self, usual: str) -> str:
-        """Add the role to a worker's or scorer's client id, which its peers can see."""
-        return usual if self.role == "run" else f"streamdp.{self.role}.{usual}"
+    def properties(self, config: ClientConfig) -> dict[str, Any]:
+        """Return the member's properties. Its peers can see its client id, and so its role."""
+        prefix = "" if self.role == "run" else f"streamdp.{self.role}."
+        session_ms = int(config.session_seconds * 1000)
+        return {
+            "client.id": prefix + config.client_id,
+            "group.id": self.group,
+            "group.instance.id": self.instance,
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(500, session_ms // 4),
+            "max.poll.interval.ms": max(60_000, session_ms),
+        }
 
 
 def has_role(client_id: str, role: Role) -> bool:
@@ -175,7 +186,11 @@ class Member(ABC):
         generation = self._generation()
         if self._membership.role != "run" and generation != self._checked_generation:
             if self._has_foreign_member():
-                raise foreign_member_error(self.group)
+                raise PrivacyError(
+                    f"another consumer has joined the group {self.group!r}, and streamdp would "
+                    "miss the records that it takes. Stop it or give it a group of its own, and "
+                    "start again"
+                )
             self._checked_generation = generation
         self._joined = generation, self._assignment
         return self._assignment

@@ -8,7 +8,6 @@ import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import NamedTuple
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.client.properties import read_properties
@@ -51,20 +50,13 @@ _IGNORED = re.compile(
 _FLAGS = {"bootstrap.servers": "--kafka", "group.id": "--group"}
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
 @dataclass(frozen=True, repr=False)
 class ClientConfig:
     """Validated connection settings. They hold secrets, so the class has no repr."""
 
     library: ModuleType  # kafka_python.py or confluent.py, with `LibraryClient` and `accepts`
-    servers: tuple[Address, ...]
+    servers: tuple[str, ...]  # each as HOST:PORT
+    client_id: str
     group: str
     protocol: str
     tls: ssl.SSLContext | None
@@ -75,17 +67,13 @@ class ClientConfig:
     registry: RegistryConfig | None
     _brokers: list[str] = field(default_factory=list)
 
-    @property
-    def servers_text(self) -> str:
-        return ", ".join(map(str, self.servers))
-
     def remember_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
         """Add known brokers to the bootstrap list, in case all of `servers` go down."""
-        self._brokers[:] = [str(Address(*broker)) for broker in brokers]
+        self._brokers[:] = [_host_port(*broker) for broker in brokers]
 
     def bootstrap_attempts(self) -> list[list[str]]:
         """Return server lists to try in turn: all, then some alone, as a silent one blocks all."""
-        given = list(map(str, self.servers))
+        given = list(self.servers)
         alone = [] if self._brokers or len(given) == 1 else [[server] for server in given[:3]]
         return [list(dict.fromkeys(given + self._brokers)), *alone]
 
@@ -103,6 +91,7 @@ def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
     return ClientConfig(
         library=library,
         servers=tuple(_address(server) for server in settings.servers.split(",")),
+        client_id=properties.get("client.id") or "streamdp",
         group=settings.group or "streamdp",
         protocol=protocol,
         tls=tls_context(properties) if protocol.endswith("SSL") else None,
@@ -154,11 +143,15 @@ def _hint(name: str) -> str:
     return f"; did you mean {nearest[0]}?" if nearest else " by this client, or its value is not"
 
 
-def _address(server: str) -> Address:
+def _address(server: str) -> str:
     match = re.fullmatch(r"(?:\w+://)?(?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?", server.strip())
     if not match or not 0 < (port := int(match[3] or 9092)) < 1 << 16:
         raise SettingsError("--kafka takes HOST:PORT, or several with commas between them")
-    return Address(match[1] or match[2], port)
+    return _host_port(match[1] or match[2], port)
+
+
+def _host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _seconds(properties: dict[str, str], name: str, default: float) -> float:

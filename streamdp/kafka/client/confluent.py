@@ -94,7 +94,7 @@ class LibraryClient:
         self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
         login = ("sasl.mechanism", "sasl.username", "sasl.password")
         self._options = _QUIET | {
-            "client.id": properties.get("client.id") or "streamdp",
+            "client.id": config.client_id,
             "security.protocol": config.protocol,
             "socket.timeout.ms": min(300_000, int(config.request_seconds * 1000)),
             "allow.auto.create.topics": False,
@@ -154,9 +154,7 @@ class LibraryClient:
             exceptions.check_creation(failure.args[0].name(), failure.args[0].str(), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
-        tuning = {
-            "fetch.max.bytes": base.FETCH_BYTES,
-            "max.partition.fetch.bytes": base.partition_fetch_bytes(len(offsets)),
+        tuning = base.fetch_sizes(len(offsets)) | {
             "queued.max.messages.kbytes": base.FETCH_BYTES >> 10,
             "queued.min.messages": 8 * base.POLL_RECORDS,
             "fetch.queue.backoff.ms": 5,
@@ -185,17 +183,10 @@ class LibraryClient:
         return _Producer(self._connect(rdkafka.Producer, {}, options))
 
     def member(self, membership: Membership) -> base.Member:
-        session_ms = int(self._config.session_seconds * 1000)
         tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to assign added partitions
-        options = {
-            "client.id": membership.client_id(str(self._options["client.id"])),
-            "group.id": membership.group,
-            "group.instance.id": membership.instance,
+        options = membership.properties(self._config) | {
             # librdkafka takes no custom assignor, so the roles use different built-in ones.
             "partition.assignment.strategy": "range" if membership.role == "run" else "roundrobin",
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(500, session_ms // 4),
-            "max.poll.interval.ms": max(60_000, session_ms),
             "enable.auto.commit": False,
         }
 
@@ -251,7 +242,7 @@ class LibraryClient:
         conn.poll(0)
         reported = "\n".join(error.str() for error in self._errors)
         self._errors.clear()
-        raise exceptions.diagnose(reported, self._config.servers_text, self._config.protocol)
+        raise exceptions.diagnose(reported, self._config.servers, self._config.protocol)
 
     def _connect(self, kind: Any, tuning: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """Create a client. The user's properties override `tuning`; `options` override both."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
@@ -82,13 +82,6 @@ def translate(name: str, kind: Literal["topic", "group"], which: str) -> Excepti
     return Outage(f"Kafka cannot serve {subject} for now ({name})")
 
 
-def foreign_member_error(group: str) -> PrivacyError:
-    return PrivacyError(
-        f"another consumer has joined the group {group!r}, and streamdp would miss the records "
-        "that it takes. Stop it or give it a group of its own, and start again"
-    )
-
-
 def check_creation(name: str, reason: str | None, topic: str) -> None:
     """Raise if creation failed. The broker's reason is about topic settings, so it may be shown."""
     if name == "POLICY_VIOLATION" or (name.startswith("INVALID_") and name != "INVALID_TOPIC"):
@@ -98,9 +91,9 @@ def check_creation(name: str, reason: str | None, topic: str) -> None:
         raise translate(name, "topic", topic)
 
 
-def diagnose(reported: str, servers: str, protocol: str) -> Outage:
+def diagnose(reported: str, servers: Sequence[str], protocol: str) -> Outage:
     """Return the reason why no connection was made, from what the client reported."""
-    broker = f"the Kafka broker at {servers}"
+    broker = f"the Kafka broker at {', '.join(servers)}"
     if re.search("certificate verify failed", reported):
         return BadSettings(
             f"the certificate of {broker} is not trusted; check ssl.ca.location and the host's name"

@@ -14,7 +14,6 @@ import kafka
 from kafka import OffsetAndMetadata, OffsetSpec, TopicPartition, errors
 from kafka.admin import MemberToRemove
 from kafka.coordinator.assignors.range import ConsumerProtocolAssignment, RangePartitionAssignor
-from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
@@ -50,6 +49,10 @@ def _option(name: str, value: str) -> bool | int | str | None:
     return value if type(default) is str or key in _STRING_OPTIONS else None
 
 
+def _as_keywords(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace(".", "_"): value for name, value in properties.items()}
+
+
 def _error_name(error: Any) -> str:
     if isinstance(error, errors.CommitFailedError):
         return "REBALANCE_IN_PROGRESS"
@@ -74,10 +77,6 @@ def _commits(offsets: Mapping[Partition, int], token: str) -> dict[Any, Any]:
     return {_at(p): OffsetAndMetadata(at, token, base.NO_EPOCH) for p, at in offsets.items()}
 
 
-class _Tokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
-    pass
-
-
 class _LogCapture(logging.Handler):
     """Collects kafka-python's log, the only place where it says why it cannot connect."""
 
@@ -95,9 +94,9 @@ class LibraryClient:
         if mechanism in _PACKAGES and not importlib.util.find_spec(_PACKAGES[mechanism]):
             raise SettingsError(f"{mechanism} needs `pip install {_PACKAGES[mechanism]}`")
         request_ms = int(config.request_seconds * 1000)
-        self._passed = {n.replace(".", "_"): _option(n, v) for n, v in config.passed.items()}
+        self._passed = _as_keywords({n: _option(n, v) for n, v in config.passed.items()})
         self._options: dict[str, Any] = {
-            "client_id": properties.get("client.id") or "streamdp",
+            "client_id": config.client_id,
             "security_protocol": config.protocol,
             "ssl_context": config.tls,
             "sasl_mechanism": mechanism or None,
@@ -108,7 +107,7 @@ class LibraryClient:
             "bootstrap_timeout_ms": min(request_ms, 1000 * exceptions.CONNECT_SECONDS),
         }
         if mechanism == "OAUTHBEARER":
-            self._options["sasl_oauth_token_provider"] = _Tokens(config.passed)
+            self._options["sasl_oauth_token_provider"] = Tokens(config.passed)
 
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
         found = []
@@ -160,10 +159,7 @@ class LibraryClient:
         exceptions.check_creation(name, answer.get("error_message"), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
-        tuning = {
-            "fetch_max_bytes": base.FETCH_BYTES,
-            "max_partition_fetch_bytes": base.partition_fetch_bytes(len(offsets)),
-        }
+        tuning = _as_keywords(base.fetch_sizes(len(offsets)))
         return _Consumer(self._consumer(tuning, auto_offset_reset="none"), offsets)
 
     def producer(self, *, retry: bool) -> base.Producer:
@@ -184,17 +180,11 @@ class LibraryClient:
         return _Producer(producer, 3 * self._config.request_seconds)
 
     def member(self, membership: Membership) -> base.Member:
-        session_ms = int(self._config.session_seconds * 1000)
         connect = partial(
             self._consumer,
             {"metadata_max_age_ms": 3000},  # so that added partitions are assigned
-            client_id=membership.client_id(self._options["client_id"]),
-            group_id=membership.group,
-            group_instance_id=membership.instance,
             partition_assignment_strategy=[_Assignor(membership)],
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(500, session_ms // 4),
-            max_poll_interval_ms=max(60_000, session_ms),
+            **_as_keywords(membership.properties(self._config)),
         )
         admin_call = partial(self._admin_call, "group", membership.group)
         return _Member(self._config, membership, connect, self.members, admin_call=admin_call)
@@ -256,7 +246,7 @@ class LibraryClient:
                         ) from None
         finally:
             _LOG.removeHandler(capture)
-        raise exceptions.diagnose(capture.text, self._config.servers_text, self._config.protocol)
+        raise exceptions.diagnose(capture.text, self._config.servers, self._config.protocol)
 
 
 class _Consumer:

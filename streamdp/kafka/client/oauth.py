@@ -6,6 +6,7 @@ from dataclasses import replace
 from urllib.parse import urlencode
 
 import msgspec
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamdp.errors import SettingsError
 from streamdp.http_client import fetch, parse_url
@@ -22,8 +23,8 @@ class _Grant(msgspec.Struct):
     expires_in: float = 60
 
 
-class Tokens:
-    """Fetches and caches a token. The methods are those of kafka-python's token provider."""
+class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    """Fetches a token, and keeps it for half of its life."""
 
     def __init__(self, properties: Mapping[str, str]) -> None:
         url, name, secret, scope, extensions, _ = (properties.get(n, "") for n in OAUTH_PROPERTIES)

@@ -128,7 +128,7 @@ def test_a_jks_store_is_refused_with_the_way_to_convert_it(tmp_path):
 
 def test_addresses():
     made = config(servers="localhost, PLAINTEXT://127.0.0.1:1,[::1]:2")
-    assert made.servers == (("localhost", 9092), ("127.0.0.1", 1), ("::1", 2))
+    assert made.servers == ("localhost:9092", "127.0.0.1:1", "[::1]:2")
     for servers in "localhost:port", "localhost:99999", "localhost,":
         with pytest.raises(SettingsError, match="HOST:PORT"):
             config(servers=servers)
