@@ -48,10 +48,8 @@ def serve(config: str | None, **flags: Any) -> None:
     with stoppable():
         from streamdp.config import read_toml
         from streamdp.serving.checks import scorer_settings
-        from streamdp.serving.job import open_scorer
+        from streamdp.serving.job import run_scorer
 
         refuse_misspelt_variables()
         settings, scoring = scorer_settings(read_toml(config), **flags)
-        with open_scorer(settings, scoring) as job:
-            on_stop_signal(job.request_stop)
-            job.run()
+        run_scorer(settings, scoring, on_stop_signal)

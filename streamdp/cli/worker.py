@@ -21,8 +21,6 @@ TOPIC_FORMAT = [flag for flag in FORMAT if flag.name not in ("--encoding", "--es
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():
-        from streamdp.workers.job import open_worker
+        from streamdp.workers.job import run_worker
 
-        with open_worker(load_settings(**flags)) as running:
-            on_stop_signal(running.stop.request)
-            running.run()
+        run_worker(load_settings(**flags), on_stop_signal)

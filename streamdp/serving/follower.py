@@ -5,12 +5,14 @@ import math
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http.status import Publication
+from streamdp.kafka.background import Background
 from streamdp.serving.model_source import FetchedModel, ModelSource
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import InputSettings, ScoringSettings
 
 log = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.5
 _WARNING_GAP_SECONDS = 60  # between warnings, while a source keeps failing
 
 
@@ -27,6 +29,7 @@ class Follower:
         self._warned: set[str] = set()
         self._model_error: str | None = None  # why the source's current model is unusable
         self._logged: tuple[str | None, float] = None, -math.inf
+        self.background = Background("models", self._step, lambda: None)
 
     def poll(self) -> None:
         """Checks the source once. A SettingsError is raised only while no model is in use."""
@@ -42,6 +45,10 @@ class Follower:
             problem = str(error)
         self._status.source_error = problem
         self._log_change(problem)
+
+    def _step(self) -> None:
+        self.poll()
+        self.background.stopping.wait(_POLL_SECONDS)
 
     def _load(self, fetched: FetchedModel) -> None:
         status, old = self._status, self._status.publication

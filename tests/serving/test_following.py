@@ -18,7 +18,7 @@ from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http import server
 from streamdp.http.routes import model_routes
 from streamdp.http.status import Publication
-from streamdp.serving import job, model_source
+from streamdp.serving import follower, job, model_source
 from streamdp.serving.checks import scorer_settings
 from streamdp.serving.model_source import fetch_document, open_source
 from tests.kafka.pipeline import Daemon
@@ -44,10 +44,11 @@ class Scorer(Daemon):
     def __init__(self, source, stack):
         self.port = free_port()
         settings = settings_of(model=str(source), listen=str(self.port))
-        scorer = stack.enter_context(job.open_scorer(*settings))
-        self._running = stack.enter_context(ThreadPoolExecutor(1)).submit(scorer.run)
+        pool, stops = stack.enter_context(ThreadPoolExecutor(1)), []
+        self._running = pool.submit(job.run_scorer, *settings, stops.append)
+        wait_for(lambda: stops or (self._running.done() and self._running.result()))
         stack.callback(self._running.result)
-        stack.callback(scorer.request_stop)
+        stack.callback(*stops)
 
     def until(self, condition):
         wait_for(lambda: self._running.done() or condition())
@@ -56,7 +57,7 @@ class Scorer(Daemon):
 
 @pytest.fixture
 def follow(monkeypatch, caplog):
-    monkeypatch.setattr(job, "_MODEL_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(follower, "_POLL_SECONDS", 0.01)
     caplog.set_level(logging.INFO, "streamdp")
     with ExitStack() as stack:
         yield lambda source: Scorer(source, stack)
