@@ -1,5 +1,6 @@
 """Reads a model from what `--model` names: a file, or the URL of a daemon."""
 
+import os
 import re
 from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
@@ -42,19 +43,22 @@ class FileModelSource:
     def __init__(self, path: str) -> None:
         self.name = path
         self._version: tuple[int, ...] | None = None
+        self._text: bytes | None = None
 
     def fetch_if_changed(self) -> FetchedModel | None:
         path = Path(self.name)
         try:
-            stat = path.stat()
-            version = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-            if version == self._version:
-                return None
-            data = path.read_bytes()
+            with path.open("rb") as file:  # one descriptor, as the path may be replaced meanwhile
+                stat = os.fstat(file.fileno())
+                version = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+                if version == self._version:
+                    return None
+                text = last_document(file.read())
         except OSError as error:
             raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
-        self._version = version
-        return FetchedModel(last_document(data), stat.st_mtime)
+        # Replacing a file changes its ctime too, so a new version may hold the same text.
+        self._version, before, self._text = version, self._text, text
+        return None if text == before else FetchedModel(text, stat.st_mtime)
 
 
 class UrlModelSource:

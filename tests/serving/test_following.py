@@ -86,6 +86,13 @@ def test_a_file_is_followed_forth_and_back_and_a_bad_one_changes_nothing(follow,
     assert "keeping the last good one" in caplog.text
 
 
+def test_a_file_whose_times_alone_change_is_no_new_model(tmp_path):
+    source = open_source(str(path := publish(tmp_path / "model.json", model(1))))
+    assert source.fetch_if_changed()
+    os.utime(path, (1, 1))
+    assert source.fetch_if_changed() is None
+
+
 def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(follow, tmp_path, program):
     path = publish(tmp_path / "model.json", model(1, id='a"\nb'))
     os.utime(path, (time.time() - 7200,) * 2)
