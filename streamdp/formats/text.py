@@ -23,7 +23,7 @@ def reread(records: list[bytes], encoding: str | None, former: str | None) -> li
     Nothing is undone for UTF-16 and UTF-32, which every run that could read them has converted.
     """
     if encoding and _extends_ascii(encoding):
-        records = [r.decode(errors="surrogatepass").encode(encoding, "replace") for r in records]
+        records = [r.decode(errors="replace").encode(encoding, "replace") for r in records]
     if former and _extends_ascii(former):
         decode = decoder_for(former).decode
         records = [decode(record, True).encode(errors="surrogatepass") for record in records]

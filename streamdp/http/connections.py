@@ -10,7 +10,7 @@ from typing import cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from streamdp.http.responses import RETRY_SOON, error_response
+from streamdp.http.responses import RETRY_SOON, error_response, too_large
 
 MAX_CONNECTIONS = 512
 STALLED_SECONDS = 10
@@ -132,6 +132,8 @@ class Connections:
         try:
             if not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES):
                 return await connection.send(request, await handler(request))
+            if length is not None and length > request.client_max_size:
+                return await connection.send(request, too_large(request))
             if len(self.waiting) >= MAX_WAITING_BODIES:
                 busy = error_response(503, "too many large bodies are waiting", **RETRY_SOON)
                 return await connection.send(request, busy)

@@ -23,6 +23,10 @@ def error_response(status: int, reason: str, **headers: str) -> web.Response:
     return json_response({"error": reason}, status, **headers)
 
 
+def too_large(request: web.Request) -> web.Response:
+    return error_response(413, f"the body is over the limit of {request.client_max_size:,} bytes")
+
+
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
@@ -34,8 +38,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         allowed = error.headers["Allow"]
         return error_response(405, f"use {allowed.replace(',', ' or ')}", Allow=allowed)
     except web.HTTPRequestEntityTooLarge:
-        limit = request.client_max_size
-        return error_response(413, f"the body is over the limit of {limit:,} bytes")
+        return too_large(request)
     except Exception as error:
         # The frames hold the body, in a cycle that would last until the next garbage collection.
         traceback.clear_frames(error.__traceback__)

@@ -1,5 +1,6 @@
 """Reads a model document, and refuses one that no record could be scored with."""
 
+import codecs
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import msgspec
 
 from streamdp import codec
 from streamdp.errors import SettingsError
+from streamdp.formats.text import is_utf8
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 
 
@@ -24,15 +26,14 @@ def load_document(path: str | os.PathLike[str]) -> Document:
 
 def last_document(data: bytes) -> bytes:
     """Of a file with one model on each line, the last."""
-    try:
-        text = data.decode("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise SettingsError("this is not a streamdp model, or it was not saved as UTF-8") from None
-    last = text.rpartition("\n")[2]
-    return (last if last.startswith('{"') else text).encode()
+    text = data.removeprefix(codecs.BOM_UTF8).strip()
+    last = text.rpartition(b"\n")[2]
+    return last if last.startswith(b'{"') else text
 
 
 def parse_document(text: str | bytes) -> Document:
+    if isinstance(text, bytes) and not is_utf8(text):
+        raise SettingsError("this is not a streamdp model, or it was not saved as UTF-8")
     try:
         newer = codec.decode(text, _Versioned).format > DOCUMENT_FORMAT
         document = None if newer else codec.decode(text, Document)

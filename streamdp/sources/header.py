@@ -45,7 +45,9 @@ class HeaderSearch:
         """None if the line is a title."""
         header = self._read_header(line) if self._given is None else self._use(self._given, line)
         self._lines_above.append(line)
-        if header and header.line and not is_utf8(line):
+        # In another encoding, a header would not match the given names, and would be counted.
+        may_be_header = header and (header.line or not "".join(header.columns).isascii())
+        if may_be_header and not is_utf8(line):
             raise self.failure()
         return header
 

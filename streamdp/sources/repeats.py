@@ -50,7 +50,8 @@ class RepeatCheck:
     ) -> None:
         """With the input's `framing`, it is also checked as other encodings would have read it."""
         self._encoding = framing.encoding if framing else None
-        used_with = {entry.framing.encoding for entry in ledger.files.values()}
+        # An entry does not show that its first records were read before the encoding was named.
+        used_with = {None, *(entry.framing.encoding for entry in ledger.files.values())}
         formers = used_with - {self._encoding} if framing else ()
         self._rereadings = {former: RepeatCheck(ledger, stream, rule) for former in formers}
         self._checked = ledger.offsets.get(stream, 0)

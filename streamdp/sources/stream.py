@@ -22,7 +22,7 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _SIGNATURE_BYTES = 10
 _EXPORT = "export it as CSV or JSON lines"
 _UNPACK = "unpack it into a pipe, or use gzip"
-_UTF_16_OR_32 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|.\0.\0|\0.\0.", re.DOTALL)
+_UTF_16_OR_32 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|([^\0]\0){2}|(\0[^\0]){2}")
 _FOREIGN_FORMATS = {
     rb"PK\x03\x04": f"a zip archive or a spreadsheet such as xlsx; unzip it, or {_EXPORT}",
     rb"\xd0\xcf\x11\xe0": f"an xls spreadsheet; {_EXPORT}",

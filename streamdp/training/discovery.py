@@ -57,6 +57,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
     watch: Watch = field(default_factory=Watch)
     reopened_at: int | None = None  # the value of `surveyed`, when settled fields last changed
     left_out: int = 0  # names that the limits had no room for
+    unprobed: set[str] = set()  # categories of format 1, which never looked for times or text
 
     @classmethod
     def begin(cls, spec: ModelSpec, parameters: Parameters) -> tuple["Discovery", Parameters]:
@@ -170,7 +171,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
             return parameters
         if not searching:
             self.surveyed += stage.length
-            parameters = self._use_sums(spec, parameters, survey)
+            parameters = self._reopen_muted(spec, self._use_sums(spec, parameters, survey))
         known = len(parameters.encoding.names)
         parameters = self._add_names(spec, parameters, survey.names, voted=True)
         if stage.vote_names and stage.settled:
@@ -236,13 +237,26 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
 
     def _in_new_format(self, spec: ModelSpec, parameters: Parameters) -> Parameters:
         """What format 1 took for an id may be a time or text, and a number may be a code."""
-        muted = [field.name for field in parameters.encoding.of(HashedField) if field.muted]
-        self.statistics.suspect_codes(parameters.encoding)
-        unsettled = {*undecided_names(parameters.encoding), *self.statistics.categories}
-        self.statistics.categories = ()
-        parameters = self._reopen(spec, parameters, sorted({*muted, *unsettled}))
+        encoding, undecided = parameters.encoding, undecided_names(parameters.encoding)
+        self.statistics.suspect_codes(encoding)
+        self.statistics.probe_shapes(sorted(undecided))
+        self.unprobed = {field.name for field in encoding.of(HashedField)} - undecided
+        if sets_own_pace(spec, encoding):
+            refinement = self._refinement(spec)
+            parameters = refinement.with_own_buckets(parameters, undecided, keep_weights=True)
+        return self._reopen_muted(spec, parameters.whitened())
+
+    def _reopen_muted(self, spec: ModelSpec, parameters: Parameters) -> Parameters:
+        """Only a muted field starts again, since any other would lose its weights."""
+        muted = {field.name for field in parameters.encoding.of(HashedField) if field.muted}
+        if not (names := muted & self.unprobed):
+            return parameters
+        self.unprobed -= names
+        statistics, reopened_at = self.statistics, self.reopened_at
+        statistics.categories = tuple(name for name in statistics.categories if name not in names)
+        parameters = self._reopen(spec, parameters, sorted(names))
         if self.stage.discovering:  # it goes on, since short surveys would blur the known scales
-            self.reopened_at = None
+            self.reopened_at = reopened_at
         return parameters
 
     def _start_over(self, spec: ModelSpec, parameters: Parameters, void: int) -> None:

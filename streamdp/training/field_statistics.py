@@ -82,7 +82,10 @@ class FieldStatistics(Struct):
         self.sketches |= dict.fromkeys(names, Sketch.blank())
         self.clearest = 0.0 if names else self.clearest
         probed = {*undecided_names(encoding), *(field.name for field in encoding.of(TimeField))}
-        self.shapes |= {name: Pooled() for name in names if name in probed}
+        self.probe_shapes(name for name in names if name in probed)
+
+    def probe_shapes(self, names: Iterable[str]) -> None:
+        self.shapes |= {name: Pooled() for name in names}
 
     def suspect_codes(self, encoding: Encoding) -> None:
         """Among the numbers that were settled before the model's format had codes."""

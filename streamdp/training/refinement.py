@@ -98,7 +98,9 @@ class Refinement(Struct, frozen=True):
             survey.records * self.pace.squared_error(self.spec.rows),
         )
 
-    def with_own_buckets(self, parameters: Parameters, texts: Collection[str]) -> Parameters:
+    def with_own_buckets(
+        self, parameters: Parameters, texts: Collection[str], *, keep_weights: bool = False
+    ) -> Parameters:
         """For each category, and each undecided field among `texts`, while there is room."""
         if self.spec.plan.pure:
             return parameters
@@ -117,7 +119,7 @@ class Refinement(Struct, frozen=True):
                 # Values that have weights already must keep their buckets.
                 is_new = field.text_only or field.name in texts or not parameters.iterates.steps
                 fields[index] = CategoryField(
-                    field.name, field.buckets, field.text_only, False, is_new
+                    field.name, field.buckets, field.text_only, False, is_new and not keep_weights
                 )
                 room -= field.buckets
         return parameters.with_fields(fields)

@@ -118,6 +118,14 @@ def test_bad_bodies_are_refused(port):
         assert status == 413 and cause in text
 
 
+def test_a_length_over_the_limit_is_refused_before_its_body(port):
+    with connect(port) as connection:
+        connection.sendall(
+            b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 50000000\r\n\r\n"
+        )
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
 def test_a_chunked_body_is_scored_within_the_same_limit(port):
     with client(port) as connection:
         expected = ask(connection)[:2]
