@@ -257,7 +257,7 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         parameters = self._reopen(spec, parameters, sorted(names))
         if self.stage.discovering:  # it goes on, since short surveys would blur the known scales
             self.reopened_at = reopened_at
-        return parameters
+        return self._with_own_buckets(spec, parameters, names)  # the shared ones hold old weights
 
     def _start_over(self, spec: ModelSpec, parameters: Parameters, void: int) -> None:
         """These many slots held no usable record, so the next survey is as short as before them."""

@@ -47,3 +47,34 @@ def test_backslashes_before_quotes_need_the_setting_that_the_log_names():
     assert read["weights"] == train(*FLAGS, stdin=doubled)["weights"]
     overlong = escaped + '"' + "\\\\" * 1_100_000 + '",1\n'
     assert "longer than" in streamdp("run", *FLAGS, "--escape", "backslash", stdin=overlong).stderr
+
+
+def table(numbers):
+    rows = "".join(f"{i},{'Zürich' if i % 3 else 'Oslo'},{i % 2}\n" for i in numbers)
+    return f"n,town,y\n{rows}".encode("cp1252")
+
+
+def test_records_from_before_the_encoding_was_named_stay_known(tmp_path):
+    flags, named = [*FLAGS, "--state", tmp_path], ["--encoding", "cp1252"]
+    streamdp("run", *flags, stdin=table(range(1000)))
+    assert train(*flags, *named, "--resume", stdin=table(range(1500)))["records"] == 1500
+    again = streamdp("run", *flags, *named, "--append", "again", stdin=table(range(1000)))
+    assert again.returncode == 3 and "repeats records" in again.stderr
+
+
+@pytest.mark.parametrize("padding", [b"", b"x"])
+def test_a_long_record_that_is_cut_inside_a_character_stops_nothing(tmp_path, padding):
+    flags = [*FLAGS, "--state", tmp_path, "--encoding", "cp1252"]
+    train(*flags, stdin=table(range(300)))
+    data = table(range(300, 310)) + padding + b"\xe9" * (3 << 20) + b"\n400,Oslo,1\n"
+    assert train(*flags, "--append", "more", stdin=data)["records"] == 312
+
+
+def test_a_header_in_another_encoding_is_not_counted_as_a_record():
+    data = "größe,y\n1,0\n".encode("cp1252")
+    done = streamdp("run", *FLAGS, "--columns", "größe,y", stdin=data)
+    assert done.returncode == 2 and "--encoding" in done.stderr
+
+
+def test_a_log_that_opens_with_zero_bytes_is_not_taken_for_utf_16():
+    assert train(*FLAGS, stdin=bytes(9) + b'{"x": 1, "y": 1}\n' * 50)["records"] >= 49

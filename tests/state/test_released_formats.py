@@ -12,7 +12,7 @@ import pytest
 from streamdp import Model
 from tests.harness import accuracy
 from tests.support import files_in, jsonl, streamdp, train
-from tests.synthetic import auc_of, tickets
+from tests.synthetic import auc_of, chances, tickets
 
 FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 FLAGS = ["--epsilon", 8, "--label", "y", "--classes", "low,mid,high", "--ignore", "note"]
@@ -104,9 +104,9 @@ def unpickled(name):
 
 @pytest.mark.parametrize("name", ["release-1.0.0.pickle", "release-1.1.0.pickle.gz"])
 def test_what_a_release_pickled_predicts_as_it_did_and_learns_on(name):
-    classifier, model, record, chances = unpickled(name)
-    assert classifier.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
-    assert model.predict_proba_one(record) == pytest.approx(chances, abs=1e-9)
+    classifier, model, record, expected = unpickled(name)
+    assert classifier.predict_proba_one(record) == pytest.approx(expected, abs=1e-9)
+    assert model.predict_proba_one(record) == pytest.approx(expected, abs=1e-9)
     classifier.epsilon = classifier.epsilon  # which is no change
     for visit in visits(range(3000, 6000)):
         classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
@@ -119,6 +119,11 @@ def test_a_learner_of_format_1_takes_up_times_text_and_codes(records):
     """Each was kept to format 1, and pickled early in discovery, late in it, or after it."""
     classifier = unpickled("release-1.1.0-format-1.pickle.gz")[records]
     assert auc_of(classifier.to_model(), tickets(3000, seed=1)) < 0.75
+    held_out = tickets(300, seed=3)
+    before = chances(classifier.to_model(), held_out)
+    classifier.learn_one({}, False)
+    assert chances(classifier.to_model(), held_out) == pytest.approx(before, abs=1e-9)
+
     for record in tickets(20_000, seed=2):
         classifier.learn_one(record, record.pop("y"))
     model = classifier.to_model()
