@@ -1,7 +1,7 @@
 """The command line: one file for each command, wiring only.
 
-It may import anything, and does so when a command runs, so that --help is quick. predict.py,
-explain.py and study.py pass raw records on without opening them; no other command holds one.
+It may import anything, and does so when a command runs, so that --help is quick. predict.py passes
+raw records on without opening them, and no other command holds one.
 """
 
 import gc
