@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from collections import defaultdict
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,14 @@ from tests.counting import EXACT
 from tests.kafka.pipeline import CLIENTS, Pipeline
 from tests.kafka.values.schema_registry import SchemaRegistry
 from tests.workers.fleet import Fleet
+
+
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that none of them is left to run alone at the end."""
+    slow = defaultdict(list)
+    for item in items:
+        slow[item.path].append(item.get_closest_marker("slow") is not None)
+    items.sort(key=lambda item: -sum(slow[item.path]) / len(slow[item.path]))
 
 
 def pytest_collection_finish():

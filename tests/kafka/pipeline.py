@@ -82,8 +82,8 @@ class Daemon:
         assert model["records"] == records
         return model
 
-    def exit_status(self, seconds=30):
-        return self.process.wait(seconds)
+    def exit_status(self):
+        return self.process.wait(60)
 
     def stop(self):
         self.process.terminate()

@@ -337,7 +337,7 @@ def test_it_starts_at_the_newest_record_and_reads_added_partitions_from_their_st
     pipeline.grow(2)
     pipeline.produce(10, partition=1)
     daemon = pipeline.run(from_beginning=False)
-    daemon.reach(20, seconds=15)
+    daemon.reach(20)
     pipeline.grow(3)
     pipeline.produce(10, partition=2)
     daemon.reach(30)

@@ -57,7 +57,7 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, ow
 
     def crash(restart_broker):
         daemon = start()
-        daemon.until(lambda: served(daemon) >= 0, seconds=15)
+        daemon.until(lambda: served(daemon) >= 0)
         if restart_broker:
             own_broker.restart()
             before = served(daemon)

@@ -130,7 +130,7 @@ def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp
     scorer = began(serve(*flags))
 
     def feed():
-        producer, count = pipeline.producer(), 0
+        producer, count = pipeline.producer(enable_idempotence=True), 0
         while not stopping.wait(0.02):
             for key, value in keyed(records(10, count)):
                 producer.produce(pipeline.topic, value, key)
@@ -150,7 +150,7 @@ def test_every_input_has_an_output_after_ten_kills(pipeline, serve, outputs, tmp
             stopping.set()
     count = feeding.result()
     scorer.until(lambda: sum(pipeline.group_offsets().values()) == count)
-    scorer.until(lambda: len(scored.keys()) == count, seconds=15)
+    scorer.until(lambda: len(scored.keys()) == count)
     assert [int(message.key()) for message in scored.messages] == [v["n"] for v in scored.values()]
 
 

@@ -16,7 +16,8 @@ PARTITIONS = 6
 @contextmanager
 def steady_traffic(fleet):
     """Gives a list that holds the number of records produced."""
-    producer, records, produced, done = fleet.producer(), values(20), [0], threading.Event()
+    producer = fleet.producer(enable_idempotence=True)  # or a retry would add to the count
+    records, produced, done = values(20), [0], threading.Event()
 
     def produce():
         while not done.wait(0.1):

@@ -10,8 +10,6 @@ from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from msgspec.structs import replace
 
 from streamdp import PrivacyError, codec
@@ -47,24 +45,45 @@ FIELDS = len(INPUTS) * LENGTH + MONTH * MONTHS
 FATES = "killed before the commit", "acknowledgement lost", "killed before publishing"
 
 
-def any_of(*options):
-    """Hypothesis repeats its choices a lot. Mixed with all earlier ones, they stay varied."""
-
-    def choose(operator, number):
-        operator.dice.seed(operator.dice.getrandbits(64) + number)
-        return operator.dice.choice(options)
-
-    return st.builds(choose, st.runner(), st.integers(0, 2**16))
-
-
-states = any_of("main", "main", "main", "spare")
-groups = any_of("g", "h")
-topics = any_of(("a",), ("b",), ("a", "b"))
+states = "main", "main", "main", "spare"
+groups = "g", "h"
+topics = ("a",), ("b",), ("a", "b")
 # Any two that overlap share an end. A stretch from the middle must be longer to be recognised.
-exports = any_of((0,), (2,), (0, 1), (1, 2), (0, 1, 2))
-booleans = any_of(False, True)
+exports = (0,), (2,), (0, 1), (1, 2), (0, 1, 2)
+booleans = False, True
 # How a run ends, and at which of its commits. The first is that of its start.
-endings = any_of(*[None] * 9, *itertools.product(FATES, [0, 1, 1, 2]))
+endings = *[None] * 9, *itertools.product(FATES, [0, 1, 1, 2])
+
+
+ACTIONS = []
+STEPS = 20
+
+
+def action(when=lambda operator: True, **choices):
+    """Lists a method of Operator, with the values that each of its arguments may take."""
+
+    def listed(method):
+        ACTIONS.append((method, when, choices))
+        return method
+
+    return listed
+
+
+def play(number, *, capped):
+    """The sequence with this number. Each has only some kinds of action, so that they meet often.
+
+    Hypothesis would draw on the constants of all loaded modules, and so vary from run to run.
+    """
+    dice = random.Random(number)
+    kinds = dice.sample(ACTIONS, dice.randint(3, len(ACTIONS)))
+    print("sequence", number)  # shown, with its steps, if it fails
+    with tempfile.TemporaryDirectory() as home:
+        operator = Operator(Path(home), capped)
+        for method, when, choices in dice.choices(kinds, k=STEPS):
+            arguments = {name: dice.choice(values) for name, values in choices.items()}
+            if when(operator):
+                print(" ", method.__name__, arguments)
+                method(operator, **arguments)
 
 
 class Killed(Exception):
@@ -149,39 +168,34 @@ class Run(Output):
         return RecordBatcher(spec, daemon.learner.snapshot, entropy, RejectionLog(), gate)
 
 
-class Operator(RuleBasedStateMachine):
-    def __init__(self, *, capped, renames=True):
-        super().__init__()
-        self.home = Path(tempfile.mkdtemp())
+class Operator:
+    def __init__(self, home, capped):
+        self.home = home
         self.brokers = MemoryBrokers({topic: records(topic) for topic in "ab"})
         self.runs = {"main": (), "spare": ()}  # that each folder has been through
         self.groups = {}  # where each folder last published
-        self.dice = random.Random(0)
         self.numbers = itertools.count()
         self.exported, self.capped = 0, capped
-        self.renames = renames and not capped  # under a cap, a repeat is no slip
+        self.renames = not capped  # under a cap, a repeat is no slip
         self.witness = Witness(lambda i: f"person {i % LENGTH}" if capped else f"record {i}")
 
-    def teardown(self):
-        shutil.rmtree(self.home)
-
-    @rule(state=states, group=groups, first=topics, second=topics, ending=endings)
+    @action(state=states, group=groups, first=topics, second=topics, ending=endings)
     def change_the_group(self, state, group, first, second, ending):
         """As the docs say to: with a last run as one process in the old group."""
         self.run_on_kafka(state, self.groups.get(state, group), first, None)
         self.run_on_kafka(state, group, second, ending)
 
-    @rule(state=states, group=groups, topics=topics, ending=endings)
+    @action(state=states, group=groups, topics=topics, ending=endings)
     def run_on_kafka(self, state, group, topics, ending):
         spec = spec_for(self.capped, group, topics)
         self._run(state, MemorySource(self.brokers, spec.settings, 1), spec, ending)
 
-    @rule(group=groups, topics=topics, ending=endings)
+    @action(group=groups, topics=topics, ending=endings)
     def fail_over(self, group, topics, ending):
         self.run_on_kafka("main", group, topics, ending)
         self.run_on_kafka("spare", group, topics, None)
 
-    @rule(state=states, newest_first=booleans, ending=endings)
+    @action(state=states, newest_first=booleans, ending=endings)
     def run_on_a_fresh_export(self, state, newest_first, ending):
         self.exported += 1
         lines, path = records("file")[: self.exported], self.home / "export.jsonl"
@@ -192,13 +206,22 @@ class Operator(RuleBasedStateMachine):
         source.start = lambda old, new: refuse_inherited_name(new or old, "x") or start(old, new)
         self._run(state, source, spec, ending)
 
-    @precondition(lambda self: self.renames)
-    @rule(state=states, months=exports, newest_first=booleans, ending=endings)
+    @action(
+        when=lambda self: self.renames,
+        state=states,
+        months=exports,
+        newest_first=booleans,
+        ending=endings,
+    )
     def append_an_export_under_a_new_name(self, state, months, newest_first, ending):
         self._append(state, months, newest_first, ending)
 
-    @precondition(lambda self: self.renames and (self.home / "main/model.json").exists())
-    @rule(months=any_of(None, None, (0,), (0, 1)), group=groups, topics=topics)
+    @action(
+        when=lambda self: self.renames and (self.home / "main/model.json").exists(),
+        months=(None, None, (0,), (0, 1)),
+        group=groups,
+        topics=topics,
+    )
     def start_over_from_the_old_folder(self, months, group, topics):
         """The new state takes the old one's place, unless it is refused."""
         shutil.rmtree(self.home / "new", ignore_errors=True)
@@ -212,8 +235,14 @@ class Operator(RuleBasedStateMachine):
             self._copy("new", "main")
             self.groups["main"] = self.groups.get("new", group)
 
-    @precondition(lambda self: not self.capped)
-    @rule(state=states, group=groups, topics=topics, ending=endings, heard=booleans)
+    @action(
+        when=lambda self: not self.capped,
+        state=states,
+        group=groups,
+        topics=topics,
+        ending=endings,
+        heard=booleans,
+    )
     def run_with_a_worker(self, state, group, topics, ending, heard):
         """Unless it is `heard`, the worker's sums come after the learner has stopped."""
         spec = spec_for(False, group, topics, workers=True)
@@ -227,16 +256,15 @@ class Operator(RuleBasedStateMachine):
         if heard:
             learn(ending)
 
-    @rule(source=states)
+    @action(source=states)
     def back_up(self, source):
         self._copy(source, "backup")
 
-    @precondition(lambda self: "backup" in self.runs)
-    @rule(target_state=states)
+    @action(when=lambda self: "backup" in self.runs, target_state=states)
     def restore(self, target_state):
         self._copy("backup", target_state)
 
-    @rule(group=groups)
+    @action(group=groups)
     def lose_the_offsets(self, group):
         self.brokers.committed[group].clear()
         self.witness.forget(group)

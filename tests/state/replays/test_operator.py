@@ -1,8 +1,6 @@
 """No record is behind two exposed values, whatever the operator does."""
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
 
 from streamdp.kafka.offsets import resume
 from streamdp.sources.file import FileSource
@@ -10,35 +8,20 @@ from streamdp.sources.fingerprint import Fingerprint
 from streamdp.sources.ledger import topic_of
 from streamdp.sources.repeats import RepeatCheck
 from streamdp.state import origin
-from tests.state.replays.operations import Operator
+from tests.marks import slow_cases
+from tests.state.replays.operations import play
 from tests.state.replays.witness import UsedTwice
 from tests.support import FULL_SIZE
 
-pytestmark = pytest.mark.slow
-
 SEQUENCES = 3000 if FULL_SIZE else 100
-SEQUENCES_TO_FIND_A_HOLE = 300
-
-
-def operate(phases, sequences, *, capped, renames=True, number=1):
-    options = settings(
-        max_examples=sequences,
-        stateful_step_count=20,
-        phases=phases,
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(
-        seed(number)(lambda: Operator(capped=capped, renames=renames)), settings=options
-    )
 
 
 @pytest.mark.timeout(3 * SEQUENCES)
 @pytest.mark.parametrize("capped", [False, True], ids=["records", "people"])
-def test_nothing_is_used_twice(capped):
-    operate([Phase.generate, Phase.shrink], SEQUENCES, capped=capped)
+@pytest.mark.parametrize("numbers", [range(15), *slow_cases([range(15, SEQUENCES)])], ids=str)
+def test_nothing_is_used_twice(numbers, capped):
+    for number in numbers:
+        play(number, capped=capped)
 
 
 def see_only_todays_topics(patch):
@@ -46,7 +29,7 @@ def see_only_todays_topics(patch):
 
     def todays(groups):
         usage = joined(groups)
-        uses = frozenset(use for use in usage.uses if topic_of(use.stream) in groups._today)
+        uses = frozenset(use for use in usage.uses if topic_of(use.stream) in groups._current)
         return usage._replace(uses=uses)
 
     patch.setattr(resume._Groups, "joined", todays)
@@ -70,6 +53,7 @@ def take_over_the_model_alone(patch):
     patch.setattr(origin, "_state_folder", lambda model: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("undo", "capped"),
     [
@@ -83,6 +67,6 @@ def take_over_the_model_alone(patch):
 )
 def test_it_finds_a_hole_that_is_opened(undo, capped, monkeypatch):
     undo(monkeypatch)
-    renames = undo in (trust_any_name, take_over_the_model_alone)  # others are found sooner without
     with pytest.raises(UsedTwice):
-        operate([Phase.generate], SEQUENCES_TO_FIND_A_HOLE, capped=capped, renames=renames)
+        for number in range(SEQUENCES):
+            play(number, capped=capped)
