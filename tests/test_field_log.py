@@ -34,6 +34,7 @@ def test_the_log_tells_of_a_new_field_and_a_new_unit():
     assert said["amount"].startswith("rescaled") and said["device"].startswith("taken for a number")
 
 
+@pytest.mark.slow
 def test_the_log_tells_of_fields_that_teach_nothing():
     odd = [
         {"day": f"{i % 12 + 1}/{i % 11 + 1}/2024", "void": "", "y": i % 2} for i in range(15_000)

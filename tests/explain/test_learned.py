@@ -49,6 +49,7 @@ def heights(explanations, noise=False):
     return np.array(found)
 
 
+@pytest.mark.slow
 def test_the_explained_curve_follows_the_true_one(explanations):
     truth = [*by_age(AGES), *0.4 * (np.arange(5) - 2)]
     errors = heights(explanations) - truth
@@ -59,6 +60,7 @@ def test_the_explained_curve_follows_the_true_one(explanations):
         assert parts["shop"].size == pytest.approx(0.4 * 2**0.5, rel=0.25)
 
 
+@pytest.mark.slow
 def test_useless_fields_are_shown_as_such(explanations):
     for explanation in explanations:
         assert {p.name for p in explanation.parts if explanation.matters(p)} == {"age", "shop"}
@@ -66,6 +68,7 @@ def test_useless_fields_are_shown_as_such(explanations):
     assert Page(explanations[0]).text.count("not distinguishable from its noise") == 2
 
 
+@pytest.mark.slow
 def test_the_band_holds_the_average_curve_about_nine_times_in_ten(explanations):
     values, noise = heights(explanations), heights(explanations, noise=True)
     errors = (values - values.mean(axis=0)) * (1 - 1 / len(values)) ** -0.5
@@ -73,6 +76,7 @@ def test_the_band_holds_the_average_curve_about_nine_times_in_ten(explanations):
     assert (np.abs(errors) < 0.5 * noise).mean() < 0.6  # so it is not needlessly wide
 
 
+@pytest.mark.slow
 def test_the_page_has_the_measured_quality(explanations):
     quality, page = explanations[0].document.quality, Page(explanations[0])
     assert f"AUC {quality.auc.value:.3f}" in page.text
@@ -81,6 +85,7 @@ def test_the_page_has_the_measured_quality(explanations):
     assert "NOT private" in page.text and "differentially private" not in page.text
 
 
+@pytest.mark.slow
 def test_the_spread_adds_little_to_a_document(explanations):
     document = explanations[0].document
     assert len(codec.encode(document)) < 1.15 * len(codec.encode(replace(document, spread=None)))
@@ -96,6 +101,7 @@ def test_a_model_without_records_says_so_too():
         assert "has learned nothing" in Page(explained(Run(**settings).learner.document())).text
 
 
+@pytest.mark.slow
 def test_chosen_steps_give_no_band_and_say_so(explanations):
     page = Page(learned(visits(1, count=5000), step_size=2.0))
     assert "there is no band" in page.text and "steps that the user chose" in page.text

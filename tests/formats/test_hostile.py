@@ -158,6 +158,7 @@ def test_in_a_frame(change, place):
     assert_alone(read, USUAL[0] | change, place)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["skip", "tags"])
 def test_at_every_depth_up_to_the_parsers_own_limit(field):
     def read(lines):

@@ -159,6 +159,7 @@ def test_an_open_batch_outlasts_a_rebalance(pipeline):
     assert pipeline.group_offsets() == {0: 100}
 
 
+@pytest.mark.slow
 def test_it_resumes_from_its_state_when_the_groups_offsets_are_reset_or_deleted(pipeline):
     pipeline.create()
     pipeline.produce(30)

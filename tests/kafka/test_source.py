@@ -175,6 +175,7 @@ def test_its_own_commit_that_it_had_to_drop_is_skipped_and_is_no_rollback(pipeli
     assert pipeline.source().start(after_a_file, None) == ({stream: 30}, True, False)
 
 
+@pytest.mark.slow
 def test_a_warm_start_in_a_new_group_skips_what_the_old_model_has_used(pipeline):
     pipeline.create()
     pipeline.produce(100)

@@ -4,7 +4,6 @@ import statistics
 import pytest
 
 from tests.harness import Run, accuracy
-from tests.marks import slow_cases
 from tests.support import sphere, streamdp
 from tests.synthetic import auc, auc_of, fading
 
@@ -24,12 +23,10 @@ def test_the_plan_is_what_a_run_then_does():
     assert statistics.mean(accuracy(run.model, unseen) for run in runs) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("delta", "fields", "positives"),
-    [
-        (1e-6, 10, 0.5),
-        *slow_cases([(1e-6, 10, 0.1), (1e-6, 3, 0.02), (1e-6, 3, 0.98), (0, 10, 0.5)]),
-    ],
+    [(1e-6, 10, 0.5), (1e-6, 10, 0.1), (1e-6, 3, 0.02), (1e-6, 3, 0.98), (0, 10, 0.5)],
 )
 def test_the_forecast_is_within_a_factor_of_three_of_what_runs_need(delta, fields, positives):
     flags = "--epsilon", 1, "--delta", delta, "--fields", fields, "--positives", positives

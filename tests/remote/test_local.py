@@ -25,6 +25,7 @@ def gradient(line):
     return np.array(json.loads(line)["update"]["gradient"]["values"])
 
 
+@pytest.mark.slow
 def test_the_daemon_learns_from_reports_on_a_pipe(tmp_path):
     config = tmp_path / "local.toml"
     config.write_text("[features]\n" + "".join(f'{name} = "raw"\n' for name in raw(5)))

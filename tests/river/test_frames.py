@@ -14,6 +14,7 @@ from river import feature_extraction, preprocessing
 
 from streamdp import DPClassifier, PrivacyError, check_pipeline
 from tests.harness import raw
+from tests.marks import slow_cases
 from tests.support import sphere
 
 RARE = "dx_rare_77"
@@ -112,6 +113,7 @@ def test_a_word_that_one_row_holds_is_not_published(series):
     assert pipeline.predict_many(series(words[:4])).to_list() == [False, True] * 2
 
 
+@pytest.mark.slow
 def test_a_sparse_frame_teaches_what_its_rows_teach_one_by_one():
     words, labels = texts(3000)
     one, many = (feature_extraction.BagOfWords() | DPClassifier(4, seed=1) for _ in range(2))
@@ -170,7 +172,7 @@ def learned_with(last, column, kind, fill=False):
 
 
 @pytest.mark.parametrize("column", COLUMNS)
-@pytest.mark.parametrize("kind", ["category", "number"])
+@pytest.mark.parametrize("kind", ["category", *slow_cases(["number"])])
 def test_a_row_that_widens_a_dtype_or_adds_a_column_changes_no_other_row(column, kind):
     usual = {"v": COLUMNS[column][0], 1: 0.5}
     expected = learned_with(usual, column, kind)

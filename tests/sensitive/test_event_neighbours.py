@@ -89,7 +89,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["one process", *slow_cases(list(WAYS)[1:])])
 @pytest.mark.parametrize("place", [2000, *slow_cases([40, 4200] + [900, 3300] * FULL_SIZE)])
 def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(
     way, place, monkeypatch

@@ -29,7 +29,7 @@ def spend(drive, settings, pair):
 
 
 @pytest.mark.parametrize("settings", [{}, *slow_cases([PERSON])], ids=["record", "person"])
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", ["learn_one", *slow_cases(["learn_many"])])
 @pytest.mark.parametrize(("w", "size"), SIZES)
 def test_a_weight_moves_only_its_own_records_terms(w, size, driver, settings):
     spent = spend(DRIVERS[driver], settings, (ONE, ONE | {"w": w}))

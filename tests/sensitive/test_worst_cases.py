@@ -8,6 +8,7 @@ import pytest
 from streamdp.privacy.mechanisms import LONGEST_TAIL, SHORTEST_TAIL, band_coefficients
 from streamdp.schema.spec import BANDS as DEFAULT_BANDS
 from tests.harness import raw
+from tests.marks import slow_cases
 from tests.sensitive import drivers
 from tests.sensitive.costs import LONE_NAMES
 from tests.sensitive.pairs import (
@@ -48,13 +49,21 @@ STATISTICS = {
 SEARCHES = "shapes", "unknown", "names"
 VOTES = "shapes", "names", "late names", "watched names"
 PURE = {"delta": 0, "bands": 1}
+USUAL_SCENES = "gaussian", "pure", "person"
+RARER_SCENES = [scene for scene in SCENES if scene not in USUAL_SCENES]
 # With δ = 0 there are no correlations and no pairs.
-GAUSSIAN_SCENES = [scene for scene in SCENES if scene != "pure"]
+GAUSSIAN_SCENES = [s for s in USUAL_SCENES if s != "pure"] + slow_cases(RARER_SCENES)
 
 
 def cases(*kinds):
     """With δ = 0 nobody looks for names."""
     return [(s, k) for s in SCENES for k in kinds if s != "pure" or k not in (*SEARCHES, *VOTES)]
+
+
+def rarer_are_slow(cases):
+    """The usual run tries every scene on opposite records, and three on the other pairs."""
+    usual = [case for case in cases if case[0] in USUAL_SCENES]
+    return usual + slow_cases(case for case in cases if case not in usual)
 
 
 def exactly(part):
@@ -76,7 +85,9 @@ def statistics_of(bill, scene):
     return statistics - {"unknown", "watch unknown"} if scene == "pure" else statistics
 
 
-@pytest.mark.parametrize(("scene", "kind"), cases(*SEARCHES, "survey", "late names", "final"))
+@pytest.mark.parametrize(
+    ("scene", "kind"), rarer_are_slow(cases(*SEARCHES, "survey", "late names", "final"))
+)
 def test_opposite_records_spend_every_share_of_a_hand_paced_stage(scene, kind):
     bill = opposite(SCENES[scene].hand_paced(), kind)
     assert kind_of(bill.batches[0]) == kind
@@ -100,7 +111,7 @@ def test_opposite_records_spend_every_share_but_those_of_feedback_and_pairs(scen
 
 
 @pytest.mark.parametrize(
-    ("scene", "kind"), [("gaussian", "late names"), *cases("survey", "settled")]
+    ("scene", "kind"), rarer_are_slow([("gaussian", "late names"), *cases("survey", "settled")])
 )
 def test_a_rejected_record_spends_the_feedback_share(scene, kind):
     bill = rejected(SCENES[scene], kind)
@@ -155,7 +166,7 @@ def test_a_paused_learners_records_spend_the_same_shares():
 @pytest.mark.parametrize(
     ("scene", "kind"),
     [("gaussian", kind) for kind in (*SEARCHES, "late names")]
-    + cases("survey", "settled", "final"),
+    + rarer_are_slow(cases("survey", "settled", "final")),
 )
 def test_a_surprising_record_spends_the_quality_share(scene, kind):
     bill = surprising(SCENES[scene].hand_paced() if kind == "final" else SCENES[scene], kind)
@@ -253,6 +264,7 @@ def test_empty_batches_spend_the_rest_of_the_last_batchs_band(scene, last_batch)
     assert at_the_end(SCENES[scene], last_batch).spent["gradient"] == exactly(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bands", [BANDS, DEFAULT_BANDS])
 def test_learning_on_after_a_flush_spends_no_share_twice(bands):
     """The first flush ends a segment. A later one only closes a batch."""

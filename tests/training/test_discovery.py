@@ -41,6 +41,7 @@ def test_types_centres_and_scales_are_found(discovered):
     assert discovered.learner.document().phase == "learning"
 
 
+@pytest.mark.slow
 def test_ids_and_timestamps_do_little_harm(discovered):
     later = list(awkward(4000, seed=1))
     without = Run(delta=1e-6, ignore=["id", "time"]).feed(list(awkward(45_000)))
@@ -81,6 +82,7 @@ def test_a_field_with_hundreds_of_categories_is_not_taken_for_an_id():
     assert not run.learner.encoding.of(HashedField)[0].muted
 
 
+@pytest.mark.slow
 def test_discovery_waits_out_a_long_run_of_rejected_records():
     run = Run(header=["kelvin", "y"], epsilon=3).feed([{"y": "junk"}] * 30_000)
     assert run.learner.document().phase == "discovering"

@@ -85,6 +85,7 @@ def test_noise_does_not_end_a_pause_and_a_few_usable_records_do():
     assert not any([is_paused_after(0.05) for _ in range(1000)][50:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("records", [REJECTED, [{"y": 0}]], ids=["rejected", "empty"])
 def test_noise_gives_no_field_a_kind(records):
     header = [f"x{number}" for number in range(40)]

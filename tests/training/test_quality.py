@@ -75,6 +75,7 @@ def test_no_share_means_no_metrics():
     assert Run(quality_share=0).feed(stream(6000, np.ones(5))).learner.document().quality is None
 
 
+@pytest.mark.slow
 def test_accuracy_comes_back_after_a_change_of_concept():
     old, new = np.ones(5) * 3, np.array([-3, 3, -3, -3, 0])
     run = Run(delta=1e-6).feed(stream(100_000, old) * 3)

@@ -41,6 +41,7 @@ def windows(name, count, slots=None):
     return [Window(slots, Noisy(each.reshape(shape), NOISE)) for each in noisy], labels, said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_each_measure_is_about_as_far_from_the_truth_as_it_says(name):
     noisy, labels, said = windows(name, 20)

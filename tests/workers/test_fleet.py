@@ -83,6 +83,7 @@ def test_a_recreated_topic_stops_both_until_it_is_accepted(fleet):
     assert account(learner, 50)["lost"] == 0
 
 
+@pytest.mark.slow
 def test_holes_are_not_losses_and_added_partitions_are_read_from_their_start(fleet):
     fleet.create()
     fleet.produce(7)  # too old: the worker starts at the newest record

@@ -97,6 +97,7 @@ def test_a_backup_that_is_behind_on_one_topic_counts_nobody_on_another(fleet, ot
     fleet.learn(30, *CAP, topic=other)
 
 
+@pytest.mark.slow
 def test_nor_does_one_from_before_that_topic_until_its_offsets_are_deleted(fleet, other):
     fleet.produce(visits(range(10)))
     fleet.learn(10, *CAP)

@@ -18,7 +18,7 @@ SEQUENCES = 3000 if FULL_SIZE else 100
 
 @pytest.mark.timeout(3 * SEQUENCES)
 @pytest.mark.parametrize("capped", [False, True], ids=["records", "people"])
-@pytest.mark.parametrize("numbers", [range(15), *slow_cases([range(15, SEQUENCES)])], ids=str)
+@pytest.mark.parametrize("numbers", [range(10), *slow_cases([range(10, SEQUENCES)])], ids=str)
 def test_nothing_is_used_twice(numbers, capped):
     for number in numbers:
         play(number, capped=capped)
