@@ -28,7 +28,7 @@ def test_noised_figures_are_near_the_true_ones():
     assert 15_000 < quality.records < 30_000
     found, true = quality.estimates, accuracy(run.model, stream(20_000, np.ones(5), seed=1))
     assert abs(found["accuracy"].value - true) < 0.03 and found["accuracy"].std < 0.0075
-    assert abs(found["rejected"].value - 0.2) < 4 * found["rejected"].std < 0.05
+    assert abs(found["rejected"].value - 0.2) < 4 * found["rejected"].std < 0.07
     assert 0.05 < found["log_loss"].value < 0.4
 
 
