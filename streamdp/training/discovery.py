@@ -244,7 +244,8 @@ class Discovery(Struct, rename={"statistics": "beliefs"}):
         if sets_own_pace(spec, encoding):
             refinement = self._refinement(spec)
             parameters = refinement.with_own_buckets(parameters, undecided, keep_weights=True)
-        return self._reopen_muted(spec, parameters.whitened())
+            parameters = parameters.whitened()
+        return self._reopen_muted(spec, parameters)
 
     def _reopen_muted(self, spec: ModelSpec, parameters: Parameters) -> Parameters:
         """Only a muted field starts again, since any other would lose its weights."""

@@ -114,6 +114,7 @@ def test_what_a_release_pickled_predicts_as_it_did_and_learns_on(name):
     assert classifier.predict_one({"kelvin": 307}) == "high"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("records", [1000, 3000, 15_000])
 def test_a_learner_of_format_1_takes_up_times_text_and_codes(records):
     """Each was kept to format 1, and pickled early in discovery, late in it, or after it."""

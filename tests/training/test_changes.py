@@ -65,6 +65,7 @@ def test_a_unit_may_change_back_soon(settled):
     assert shortfall(settled) < 0.015
 
 
+@pytest.mark.slow
 def test_a_counter_is_rescaled_ever_more_rarely():
     records = [record | {"row": 5e6 + i} for i, record in enumerate(purchases(250_000)[0])]
     run = Run(epsilon=3).feed(records)
@@ -81,6 +82,7 @@ def test_a_time_that_begins_to_rise_loses_its_trend_and_is_not_rescaled():
     assert not run.learner.state.discovery.statistics.rescalings
 
 
+@pytest.mark.slow
 def test_a_change_is_taken_up_across_restarts(settled):
     for seed in range(1, 21):
         settled.feed(purchases(2000, seed, unit=100, device="number")[0]).flush().restart()

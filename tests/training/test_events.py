@@ -120,6 +120,7 @@ def test_the_weekday_is_learned_from_dates():
     assert CycleField("f", "day") not in run.learner.encoding.fields
 
 
+@pytest.mark.slow
 def test_a_clock_that_only_rises_has_no_trend_and_does_no_harm():
     def stream(count, seed, first):
         records = spelt(lambda s, rng: s, count, seed)[0]

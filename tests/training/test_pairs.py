@@ -24,6 +24,7 @@ def test_the_true_pairs_are_found_and_no_other():
     assert run.learner.document().format == 2 and auc_of(run.model, TEST) > WITH_PAIRS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_no_pair_is_found_where_there_is_none(seed):
     run = Run(epsilon=4, seed=seed).feed(crossed(60_000, seed, strength=0))
@@ -57,6 +58,7 @@ def test_a_step_that_is_set_by_hand_later_keeps_the_pairs_and_ends_the_surveys()
     assert auc_of(run.restart(step_size=None).feed(crossed(5000, seed=3)).model, TEST) > WITH_PAIRS
 
 
+@pytest.mark.slow
 def test_a_mature_model_surveys_a_quarter_of_its_stream_and_still_finds_them(monkeypatch):
     monkeypatch.setattr(refinement, "RESTING_BATCHES", 128)
     monkeypatch.setattr(discovery, "LONGEST_SURVEY", 32)

@@ -35,6 +35,7 @@ def old():
     return published(Run(delta=1e-6).feed(purchases(50_000)[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [tickets, crossed])
 def test_it_starts_where_the_old_model_stood_and_stays_good(stream):
     old, test = published(Run(delta=1e-6).feed(stream(35_000))), stream(3000, seed=9)
