@@ -106,6 +106,7 @@ def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, o
     assert slots(rows) == alone
 
 
+@pytest.mark.slow
 @seeded
 @given(layouts, keys, st.lists(st.lists(scalars, min_size=2, max_size=2), min_size=2, max_size=2))
 def test_no_list_is_read_by_the_sample_of_another(layout, key, lists):

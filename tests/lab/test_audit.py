@@ -49,6 +49,7 @@ def test_the_real_code_stands(name):
     assert not finding.refuted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fault"), PLANTED)
 def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, monkeypatch):
     fault(monkeypatch)

@@ -171,6 +171,7 @@ def learned_with(last, column, kind, fill=False):
     return published(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", COLUMNS)
 @pytest.mark.parametrize("kind", ["category", *slow_cases(["number"])])
 def test_a_row_that_widens_a_dtype_or_adds_a_column_changes_no_other_row(column, kind):

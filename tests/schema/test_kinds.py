@@ -77,6 +77,7 @@ def encoded(fields, records, **options):
     return rows.cells, in_full(Encoder(encoding, **options).encode(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [k for k in KINDS if k.quick_formula.__func__ is not Field.quick_formula.__func__]
 )

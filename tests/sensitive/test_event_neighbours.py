@@ -39,6 +39,7 @@ def test_a_huge_value_moves_the_sum_as_far_as_any_record_and_no_farther(case, de
     assert 0.8 < spent["gradient"] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [FEATURES, None])
 @pytest.mark.parametrize("case", HUGE)
 def test_a_huge_value_is_used_in_bounded_memory(case, features, caplog):
@@ -89,6 +90,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["one process", *slow_cases(list(WAYS)[1:])])
 @pytest.mark.parametrize("place", [2000, *slow_cases([40, 4200] + [900, 3300] * FULL_SIZE)])
 def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(

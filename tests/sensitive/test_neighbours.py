@@ -137,6 +137,7 @@ REFINED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REFINED)
 @pytest.mark.parametrize(
     ("place", "kind", "paired"),

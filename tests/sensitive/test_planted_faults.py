@@ -42,6 +42,7 @@ def own_stages(monkeypatch):
     monkeypatch.setattr("tests.sensitive.pairs._STAGES", {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "statistic", "kind"),
     [

@@ -26,6 +26,7 @@ def learned():
     return Run(delta=1e-6).feed(tickets(30_000)).flush()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["at", "note", "tags", "zip", "price"])
 def test_each_part_of_an_event_teaches(learned, name):
     test = tickets(3000, seed=1)
@@ -169,6 +170,7 @@ def test_declarations_that_cannot_hold_are_refused(settings, message):
         Run(**settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [pd, pl])
 def test_frames_give_what_dicts_give(library):
     records = [r | {"at": dt.datetime.fromisoformat(r["at"]), "price": 1} for r in tickets(3000)]
