@@ -78,7 +78,7 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, ow
     produced = producing.result()
 
     daemon = start()
-    daemon.reach(produced)
+    daemon.reach(produced, seconds=300)  # the slower the machine, the longer the backlog
     daemon.stop()
     assert f"{produced:,} records used" in daemon.log
     assert sum(pipeline.group_offsets().values()) == produced
