@@ -100,6 +100,13 @@ def softmax(logits):
     return [odd / sum(odds) for odd in odds]
 
 
+def assert_three_ways_agree(model, document, tried):
+    for record, answer in zip(tried, answers(model, tried), strict=True):
+        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
+        assert list(answer["probabilities"].values()) == expected
+        assert list(model.predict_proba_one(record).values()) == expected
+
+
 @pytest.mark.parametrize(
     ("features", "options"),
     [
@@ -111,10 +118,7 @@ def test_the_three_ways_agree(features, options):
     text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     tried = [*records(30), {}, {"n": 1e300, "b": -math.inf, "r": 1e200, "m": math.inf}]
-    for record, answer in zip(tried, answers(model, tried), strict=True):
-        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
-        assert list(answer["probabilities"].values()) == expected
-        assert list(model.predict_proba_one(record).values()) == expected
+    assert_three_ways_agree(model, document, tried)
 
 
 def test_the_three_ways_agree_on_events():
@@ -123,10 +127,7 @@ def test_the_three_ways_agree_on_events():
     keys = {"times", "trends", "cycles", "text", "tags", "lengths", "presence", "categories"}
     assert keys <= document["encoder"].keys()
     tried = [*({**r, "zip": None} for r in tickets(30, seed=1)), {}]
-    for record, answer in zip(tried, answers(model, tried), strict=True):
-        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
-        assert list(answer["probabilities"].values()) == expected
-        assert list(model.predict_proba_one(record).values()) == expected
+    assert_three_ways_agree(model, document, tried)
 
 
 def test_the_three_ways_agree_on_pairs():
@@ -134,10 +135,7 @@ def test_the_three_ways_agree_on_pairs():
     model, document = Model.from_json(text), json.loads(text)
     assert {"b:trend*c:trend", "d:trend*kind"} <= {t.partition("#")[0] for t in document["terms"]}
     tried = [*crossed(30, seed=1), {}, {"b": math.inf, "c": -1e300, "d": 1.0, "kind": "new"}]
-    for record, answer in zip(tried, answers(model, tried), strict=True):
-        expected = pytest.approx(by_the_docs(document, record), abs=1e-7)
-        assert list(answer["probabilities"].values()) == expected
-        assert list(model.predict_proba_one(record).values()) == expected
+    assert_three_ways_agree(model, document, tried)
 
 
 @pytest.mark.parametrize("name", vectors.MODELS)
