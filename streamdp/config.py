@@ -246,7 +246,16 @@ def _check_together(settings: Settings) -> None:
             raise SettingsError(f"the {role} field {name!r} cannot also be a feature")
     if both := sorted(features.keys() & source.ignore):
         raise SettingsError(f"{both[0]!r} is both a feature and ignored")
-    if privacy.delta == 0 and (settings.learning.bands or 1) > 1:
+    learning = settings.learning
+    is_plain = privacy.delta == 0 or learning.chooses_steps or settings.input.format == "reports"
+    if is_plain and (learning.steps or 1) > 1:
+        raise SettingsError(
+            "steps must be 1 with delta = 0, with reports, and with step_size, schedule, momentum, "
+            "averaging or bands: each batch then gives one plain step"
+        )
+    if (learning.batch_size or 0) > (learning.max_batch_size or math.inf):
+        raise SettingsError("batch_size is above max_batch_size: set only one of them")
+    if privacy.delta == 0 and (learning.bands or 1) > 1:
         raise SettingsError("correlated noise needs delta above 0: set bands = 1")
     if privacy.quality_share > 0.5:
         raise SettingsError("quality_share must be at most 0.5")

@@ -7,14 +7,20 @@ from collections.abc import Collection, Iterable
 from itertools import accumulate, islice
 
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
+from streamdp.schema.meanings import Verdict, taken_for, verdicts
 from streamdp.training.learner import Learner
-from streamdp.training.verdicts import Verdict, taken_for, verdicts
 from streamdp.values.scalars import name_key
 
 log = logging.getLogger(__name__)
 
 NEARLY_ALIKE = 0.8  # as "id" and "idd" are
 MOST_COMPARISONS = 50_000  # of names, in search of a hint
+PATIENCE = 20_000  # records at the usual noise, before a field that is in doubt is warned of
+DRIFTING = 4.0
+DRIFTED = (
+    "the stream has changed: the model no longer fits the new records, so it forgets the old ones, "
+    "and learns from smaller batches for a while"
+)
 RESCALED = Verdict("rescaled, since the values have changed their size, as in a new unit", True)
 
 
@@ -25,28 +31,34 @@ class FieldLog:
         self._learner = learner
         features = learner.spec.declared.named  # what is taken as declared needs no word
         self._said = {name: taken_for(fields) for name, fields in features.items()}
-        self._rescalings = dict(learner.state.discovery.statistics.rescalings)
-        self._left_out = 0
-        self._seen: tuple[object, ...] = (None, None, None)
+        self._noted = learner.state.fit.notes
+        self._left_out, self._was_drifting = 0, learner.state.drift > DRIFTING
 
     def note(self, *, final: bool = False) -> None:
-        discovery, encoding = self._learner.state.discovery, self._learner.encoding
-        seen = encoding, discovery.stage, discovery.watch.pooled
-        if not final and all(now is then for now, then in zip(seen, self._seen, strict=True)):
+        state, spec = self._learner.state, self._learner.spec
+        notes, before = state.fit.notes, self._noted
+        if notes is before and not final:
             return
-        self._seen = seen
-        found = verdicts(discovery, encoding, final=final)
+        self._noted = notes
+        found = verdicts(state.fit, patient=not final and state.records < spec.slots_for(PATIENCE))
         news = {name: each for name, each in found.items() if self._said.get(name) != each}
         self._doubt_ignored([name for name in news if name not in self._said])
         self._said |= news
         _say(news)
-        rescalings = discovery.statistics.rescalings
-        _say({name: RESCALED for name, n in rescalings.items() if self._rescalings.get(name) != n})
-        self._rescalings = dict(rescalings)
-        if discovery.left_out > self._left_out:
-            self._left_out = discovery.left_out
+        _say(
+            {
+                name: RESCALED
+                for name, n in notes.rescalings.items()
+                if before.rescalings.get(name) != n
+            }
+        )
+        if state.drift > DRIFTING and not self._was_drifting:
+            log.warning(DRIFTED)
+        self._was_drifting = state.drift > DRIFTING * (0.25 if self._was_drifting else 1)
+        if notes.left_out > self._left_out:
+            self._left_out = notes.left_out
             log.warning(
-                f"{discovery.left_out:,} fields or more are left out, since a model holds at most "
+                f"{notes.left_out:,} fields or more are left out, since a model holds at most "
                 f"{MAX_FIELDS:,} fields and {MAX_WEIGHTS:,} weights for all its classes. Choose "
                 "among them with --ignore or [features]"
             )

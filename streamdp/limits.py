@@ -12,6 +12,7 @@ MAX_CLASSES = 256
 MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20
 MAX_DOCUMENT_BYTES = 256 << 20  # of a model that is fetched from a URL
+MAX_STEPS = 1000  # on one batch
 MAX_EVENT_WINDOW = 100_000_000
 LEAST_HOLDERS = 50  # records, of a name or a value that `check` or `explain` takes from them
 

@@ -1,11 +1,12 @@
 """The one place that joins the two sides of the privacy line.
 
-Snapshots of the public model go to the sensitive side, and noisy updates come back to the
-training side. The daemon, the worker, River and the lab all get their pipeline here.
+The training side gives each batch a lesson, which asks the sensitive side noisy questions, and
+ends in an update. The daemon, the worker, River and the lab all get their pipeline here.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
@@ -21,9 +22,10 @@ from streamdp.schema.messages import Batch
 from streamdp.schema.spec import ModelSpec
 from streamdp.sensitive.batching import RecordBatcher
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.learner import Learner
-from streamdp.training.rounds import Rounds
+from streamdp.training.learner import Learner, new_lesson
+from streamdp.training.state import LearnerState, state_of
 
 LIFETIME_SPENT = (
     "another period would pass the lifetime epsilon, so learning has stopped for good. The model "
@@ -38,7 +40,21 @@ IDS_LOST = (
 class Batcher(Protocol):
     """Batches are yielded one by one, so that each is measured against the newest model."""
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]: ...
+    pulse: Callable[[], None]  # called often while a batch is worked on
+
+    @property
+    def waiting(self) -> int:
+        """Records that are read and not yet used, as far as that may be published."""
+
+    @property
+    def unused(self) -> int:
+        """The same, exactly."""
+
+    def feed(
+        self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG
+    ) -> Iterator[Batch]: ...
+
+    def pause(self, flow: Flow) -> Iterator[Batch]: ...
 
     def flush(self, *, final: bool) -> Iterator[Batch]: ...
 
@@ -55,7 +71,7 @@ class Pipeline(Generic[B]):
 
     @property
     def period_is_over(self) -> bool:
-        """It ends with the next batch, or at a flush."""
+        """It ends at the batch's next stop, or at a flush."""
         return self.periods is not None and self.periods.is_over
 
     @property
@@ -65,8 +81,11 @@ class Pipeline(Generic[B]):
             return LIFETIME_SPENT
         return IDS_LOST if self._gate and self._gate.in_doubt else None
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
-        return self._apply(self.batcher.feed(chunk, decoder))
+    def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:
+        return self._apply(self.batcher.feed(chunk, decoder, flow))
+
+    def pause(self, flow: Flow) -> Iterator[Batch]:
+        return self._apply(self.batcher.pause(flow))
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
         return self._apply(self.batcher.flush(final=final))
@@ -97,7 +116,7 @@ def daemon_pipeline(
     if learner.spec.settings.kafka.updates_topic:
         return Pipeline(UpdateBatcher(learner, offsets, rejections), learner)
     if learner.spec.local:
-        return Pipeline(ReportBatcher(learner.spec, learner.snapshot, rejections), learner)
+        return Pipeline(ReportBatcher(learner.spec, learner.training, rejections), learner)
     return _record_pipeline(learner, rejections, counts, events, clock)
 
 
@@ -111,29 +130,25 @@ def _record_pipeline(
     spec = learner.spec
     entropy = Entropy(spec.settings.privacy.seed, learner.state.step)
     gate = Gate(spec.plan, counts, events, clock) if spec.plan.counts_keys else None
-    return Pipeline(RecordBatcher(spec, learner.snapshot, entropy, rejections, gate), learner, gate)
+    batcher = RecordBatcher(spec, learner.lesson, entropy, rejections, clock, gate)
+    return Pipeline(batcher, learner, gate)
 
 
-class WorkerPipeline:
-    """Yields rounds for a learner in another process, whose newest document `model` gives."""
+def worker_batcher(
+    spec: ModelSpec,
+    model: Callable[[], Document],
+    entropy: Entropy,
+    rejections: RejectionLog,
+    clock: Clock,
+) -> RecordBatcher:
+    """It learns for a learner in another process, whose newest document `model` gives."""
+    known: list[tuple[Document, LearnerState]] = []
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        model: Callable[[], Document],
-        share: float,
-        entropy: Entropy,
-        rejections: RejectionLog,
-        clock: Clock,
-    ) -> None:
-        self.rounds = Rounds(spec, model, share, clock)
-        self._batcher = RecordBatcher(spec, self.rounds.snapshot, entropy, rejections)
+    def state() -> LearnerState:
+        if not known or known[0][0] is not model():
+            known[:] = [(model(), state_of(model()))]
+        return known[0][1]
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
-        return self.rounds.add(self._batcher.feed(chunk, decoder))
-
-    def flush(self) -> Iterator[Batch]:
-        # A round without records claims no offset, so the learner would not take its sum.
-        final = self._batcher.may_end()
-        yield from self.rounds.add(self._batcher.flush(final=final, empty_too=False))
-        yield from self.rounds.end()
+    return RecordBatcher(
+        spec, partial(new_lesson, spec, state, votes=True), entropy, rejections, clock
+    )

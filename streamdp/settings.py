@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_EVENT_WINDOW, MAX_PER_PERSON
+from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_EVENT_WINDOW, MAX_PER_PERSON, MAX_STEPS
 
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
@@ -72,15 +72,23 @@ class LearningSettings(Table, frozen=True, forbid_unknown_fields=False):
     """States and pickles of release 1.1.0 hold a `model_format` here, which is passed over."""
 
     batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] | None = None
+    max_batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] | None = None
+    steps: Annotated[int, Meta(ge=1, le=MAX_STEPS)] | None = None
     step_size: Positive | None = None
-    schedule: Literal["constant", "1/sqrt(t)", "1/t"] = "constant"
+    schedule: Literal["constant", "1/sqrt(t)", "1/t"] | None = None
     l2: NonNegative = 0.0
     radius: Positive | None = None
     momentum: Fraction | None = None
-    averaging: Literal["none", "polyak", "recent"] = "recent"
+    averaging: Literal["none", "polyak", "recent"] | None = None
     bands: Annotated[int, Meta(ge=1, le=MAX_BANDS)] | None = None
     intercept: bool = True
     warm_start: Name | None = None
+
+    @property
+    def chooses_steps(self) -> bool:
+        """Whether a setting of the plain step is given."""
+        choices = self.step_size, self.schedule, self.momentum, self.averaging, self.bands
+        return any(choice is not None for choice in choices)
 
 
 class ServiceSettings(Table, frozen=True):

@@ -24,9 +24,9 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
+from streamdp.training.discovery.names import room_for_fields
 from streamdp.training.draft import Draft
 from streamdp.training.learner import Learner
-from streamdp.training.names import room_for_fields
 
 log = logging.getLogger(__name__)
 

@@ -19,11 +19,11 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
+from streamdp.schema.meanings import meaning
 from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import codes, identifiers
-from streamdp.training.kinds import EPOCH_SECONDS, Profile, time_scale
-from streamdp.training.verdicts import meaning
+from streamdp.training.discovery.kinds import EPOCH_SECONDS, Profile, time_scale
 from streamdp.values.dates import DAY, SPREADSHEET_1970
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar

@@ -38,7 +38,9 @@ PRIVACY = [
     Flag("--lifetime-epsilon", "X", "With --per: stop learning before all periods cost more."),
     Flag("--passes", "N", "Read a file N times, dividing the budget."),
     Flag("--classes", "A,B", "The label's values. Of two, the second is the positive one."),
-    Flag("--batch-size", "N", "Default: derived from the budget."),
+    Flag("--batch-size", "N", "Fix the records in a batch. Default: chosen as the stream goes."),
+    Flag("--max-batch-size", "N", "The largest batch to choose. Smaller is fresher, and noisier."),
+    Flag("--steps", "N", "Noisy steps on each batch. Default: by its size."),
 ]
 FORMAT = [
     Flag("--format", "NAME", "auto (default), jsonl, csv, tsv, avro or reports."),

@@ -14,7 +14,7 @@ from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.schema.guarantee import rounded_up
-from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spec import SMALLEST_BATCH, ModelSpec
 from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
@@ -27,7 +27,6 @@ from streamdp.state.history import History
 from streamdp.state.origin import load_origin, refuse_inherited_name, refuse_resuming, with_origin
 from streamdp.state.outputs import ModelFile, Output, Stdout, print_document
 from streamdp.state.store import Store
-from streamdp.training.tuning import default_batch_size
 
 log = logging.getLogger(__name__)
 
@@ -143,8 +142,9 @@ class Job:
             return "starting"
         document = publication.model
         seconds = self._clock.monotonic() - self._began[0]
-        rate = (document.records - self._began[1]) / seconds
-        text = f"{self._status.phase}: {document.records:,} records, {rate:,.0f}/s"
+        waiting = self._status.waiting()
+        rate = (document.records + waiting - self._began[1]) / seconds
+        text = f"{self._status.phase}: {document.records:,} records, {waiting:,} waiting, {rate:,.0f}/s"
         text += f", step {document.step:,}, ε = {document.privacy.epsilon:g}"
         if lifetime := document.privacy.lifetime_epsilon:
             text += f" a period, {rounded_up(lifetime)} so far"
@@ -165,14 +165,16 @@ class Job:
             print_document(self._status.publication.document)
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
-        log.info("%s records used, in %s steps", f"{state.records:,}", f"{state.step:,}")
-        usual_batch = default_batch_size(self._spec, state.parameters.encoding)
-        if ended and state.records and not state.parameters.iterates.steps:
+        log.info("%s records read, in %s steps", f"{state.records:,}", f"{state.step:,}")
+        fit = state.fit
+        if ended and state.records and not fit.precision:
             log.warning(
-                "the input ended before anything could be learned: field names were still being "
-                "discovered. Send more records, or declare the features"
+                "the input ended before anything could be learned: too few records showed their "
+                "fields. Send more records, or declare the features"
             )
-        elif ended and 0 < state.records < 3 * usual_batch and not state.origin:
+        elif (
+            ended and 0 < state.records < self._spec.slots_for(SMALLEST_BATCH) and not state.origin
+        ):
             log.warning(
                 "too few records to learn much at this epsilon: the model is mostly noise. "
                 "`streamdp plan` tells how many it takes"

@@ -16,6 +16,7 @@ from streamdp.http.status import DaemonStatus, Publication
 from streamdp.pipeline import Batcher, Pipeline
 from streamdp.schema.messages import Batch
 from streamdp.sources.base import Chunk, Source
+from streamdp.sources.flow import Flow, FlowMeter
 from streamdp.sources.ledger import Ledger
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.outputs import Output
@@ -30,6 +31,7 @@ POLL_SECONDS = 0.1
 DRY_SECONDS = 0.005
 # After a signal, how long to wait for the input to become idle.
 DRAIN_SECONDS = 0.7
+LAST_READ_SECONDS = 5.0  # and how long to read on in a file or pipe, for a place to stop at
 # Beyond this size the publish interval grows in proportion, so writing cannot crowd out learning.
 LARGE_DOCUMENT_BYTES = 1 << 20
 
@@ -71,6 +73,7 @@ class Daemon:
         self._settings = status.spec.settings.service
         self._workers_wait = status.spec.settings.kafka.updates_topic is not None
         self._due_at = -float("inf")  # the next publication
+        self._meter = FlowMeter(clock)
         self._published_step: int | None = None
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
@@ -93,30 +96,40 @@ class Daemon:
             self._fields.note(final=self._source.ended)
 
     def _read(self, pipeline: Pipeline[Batcher]) -> None:
-        source, flush_after = self._source, self._settings.flush_after
+        source, flush_after, batcher = self._source, self._settings.flush_after, pipeline.batcher
+        self._status.waiting, batcher.pulse = lambda: batcher.waiting, self._status.note_alive
         arrived_at = self._clock.monotonic()
         if pipeline.period_is_over:
             self._advance(pipeline.flush(final=True))
         self._note_halt(pipeline.halted)
-        # A stop leaves a backlog at a batch's end. Flushing where a read happened to end would
-        # publish a byte position, in the number of records.
-        while not self._stop.older_than(DRAIN_SECONDS):
+        while not self._must_leave(batcher):
             stopping = self._stop.requested
-            chunks = self._poll(DRY_SECONDS if pipeline.period_is_over else self._poll_seconds())
+            chunks = self._poll(pipeline)
+            health = self._status.health = source.health
+            if not batcher.unused:
+                self._meter.restart(health.waited)
+            flow = self._meter.flow(health.waited)
+            hurrying = self._stop.older_than(DRAIN_SECONDS)
             if (decoder := source.decoder()) is not None:
                 # A header counts only once a new record follows it: see sources/header_rule.py.
                 if chunks or decoder.header is None:
                     self._adopt_header(decoder.header)
                 for chunk in chunks:
-                    self._advance(pipeline.feed(chunk, decoder))
+                    self._advance(
+                        pipeline.feed(chunk, decoder, Flow.STOPPING if hurrying else flow)
+                    )
             self._status.note_alive()
             now = self._clock.monotonic()
-            self._status.health = source.health
-            quiet = not (chunks or source.health.held_up)
-            ending = source.ended or (stopping and quiet)
+            quiet = not (chunks or health.held_up)
+            # A live stream may never be quiet, but its reader stands where its writer does.
+            ending = (
+                source.ended
+                or (stopping and quiet)
+                or (hurrying and flow is Flow.LIVE and not health.mid_record)
+            )
             # Never flush inside a record: where a writer's buffer ends is a byte position too.
-            dry = quiet and not source.health.mid_record
-            if source.ended or (dry and (stopping or pipeline.period_is_over)):
+            dry = (quiet or ending) and not health.mid_record
+            if source.ended or (dry and (ending or pipeline.period_is_over)):
                 self._advance(pipeline.flush(final=True))
             self._note_halt(pipeline.halted)
             if ending:
@@ -125,6 +138,8 @@ class Daemon:
                 arrived_at = now
             elif dry and flush_after is not None and now - arrived_at >= flush_after:
                 self._advance(pipeline.flush(final=False))
+            elif dry:
+                self._advance(pipeline.pause(flow))
             for output in self._outputs:
                 output.check()
             if self._workers_wait:
@@ -132,12 +147,23 @@ class Daemon:
             else:
                 self._publish_if_due()
 
-    def _poll(self, seconds: float) -> list[Chunk]:
+    def _must_leave(self, batcher: Batcher) -> bool:
+        """A stop leaves a backlog at a place that is counted in records, and not in bytes.
+
+        Kafka's held records are read again. A pipe's cannot be, so it is read on to such a place.
+        """
+        reads_on = batcher.unused and not self._status.spec.settings.kafka.servers
+        return self._stop.older_than(LAST_READ_SECONDS if reads_on else DRAIN_SECONDS)
+
+    def _poll(self, pipeline: Pipeline[Batcher]) -> list[Chunk]:
         try:
-            return self._source.poll(seconds)
+            return self._source.poll(
+                DRY_SECONDS if pipeline.period_is_over else self._poll_seconds()
+            )
         except StreamdpError as fault:
-            # A pipe cannot be read again, so the batches before its damage are kept.
+            # A pipe cannot be read again, so the records before its damage are used.
             if not (self._status.spec.settings.kafka.servers or isinstance(fault, PrivacyError)):
+                self._advance(pipeline.flush(final=True))
                 self._publish()
             raise
 
@@ -164,6 +190,7 @@ class Daemon:
                 self.offsets[stream] = end
                 self._source.note_used(stream, end)
             self._updated_at = self._clock.time()
+            self._meter.restart(self._source.health.waited)
             self._status.note_alive()
             self._publish_if_due()
             if self._stop.older_than(DRAIN_SECONDS):

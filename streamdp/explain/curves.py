@@ -10,11 +10,11 @@ from streamdp.explain.axes import Axis
 from streamdp.explain.effects import Bars, Curve, Effect, noise_of, strength_of
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array
-from streamdp.schema.document import PERCENTILES
 from streamdp.schema.fields.base import DenseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.times import PERIODS, CycleField, TrendField
 from streamdp.schema.fields.words import LengthField
+from streamdp.schema.fit import PERCENTILES
 from streamdp.values.dates import DAY
 
 POINTS = 49

@@ -26,8 +26,7 @@ class Published(NamedTuple):
     def of(cls, document: Document) -> "Published":
         document.check_spread()
         encoding, weights, spread = document.encoder, document.weights, document.spread or Spread()
-        by, zeros = document.training.preconditioner, np.zeros(encoding.size)
-        means = zeros if by is None else by.mean
+        means, zeros = document.term_means, np.zeros(encoding.size)
         noise = zeros if spread.noise is None else spread.noise
         shares = means if spread.shares is None else spread.shares
         if any(field.scale <= 0 for field in encoding.of(NumberField)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -46,25 +45,6 @@ class Rows:
     weights: Array | None = None  # how much each slot counts in the gradient, if not 1
     notices: dict[int, Rejection] = field(default_factory=dict)  # by slot
     event_ids: list[str | None] | None = None  # like `people`, with `Layout.event_id`
-
-    @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """Without the notices and the keys, which were used when each part was read."""
-        if len(parts) == 1:
-            return parts[0]
-        starts = accumulate((len(part.labels) for part in parts), initial=0)
-        return cls(
-            np.concatenate([part.cells for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            {
-                start + slot: rejection
-                for part, start in zip(parts, starts, strict=False)
-                for slot, rejection in part.rejections.items()
-            },
-            parts[0].unknown and list(chain.from_iterable(part.unknown or () for part in parts)),
-            items={i: np.concatenate([part.items[i] for part in parts]) for i in parts[0].items},
-            weights=np.concatenate([part.each_weight for part in parts]),
-        )
 
     @property
     def each_weight(self) -> Array:

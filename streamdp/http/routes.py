@@ -34,7 +34,9 @@ def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
     async def summary(request: web.Request) -> web.Response:
         source = {"up": status.health.up, "lag": sum(dict(status.health.lag).values())}
         facts = {"phase": status.phase, "reason": status.reason, "source": source}
-        return json_response(facts | model_summary(status.publication))
+        return json_response(
+            facts | {"waiting": status.waiting()} | model_summary(status.publication)
+        )
 
     return [
         *monitoring_routes(DaemonCollector(status), status.clock, lambda: status.alive_at),

@@ -52,6 +52,7 @@ class DaemonStatus:
     paused: str | None = None  # why the loop waits, when the source itself is up
     halted: str | None = None  # why records are read and not learned from
     model_topic_outage: Callable[[], str | None] = lambda: None
+    waiting: Callable[[], int] = lambda: 0  # records that are held, and not yet in the model
     publications: int = 0
     publishing_seconds: float = 0.0
     clock: Clock = SYSTEM_CLOCK

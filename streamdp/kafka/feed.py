@@ -7,6 +7,7 @@ backlog itself: two threads that pass records and the GIL to and fro are slower 
 import contextlib
 import queue
 import threading
+import time
 
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.reader import Piece, Reader
@@ -30,6 +31,7 @@ class Feed:
         self._wanted = threading.Event()
         self._consumed = {stream: cursor.offset for stream, cursor in reader.cursors.items()}
         self.inside_turn = False
+        self.waited = 0.0  # seconds, while no record was known to be unread
         self._reading = threading.Lock()
         self._healthy = False  # the reader's last step raised nothing
         self._error: Exception | None = None  # raised in the loop, for the thread to handle
@@ -40,10 +42,13 @@ class Feed:
         if (piece := self._read_backlog(timeout)) is None:
             if self._ready.empty():
                 self._wanted.set()
+            began, caught_up = time.monotonic(), not self.held_up
             try:
                 piece = self._ready.get(timeout=timeout)
             except queue.Empty:
                 return []
+            finally:
+                self.waited += caught_up * (time.monotonic() - began)
         chunk, turn_end = piece
         self.inside_turn = turn_end is None
         if turn_end is not None:

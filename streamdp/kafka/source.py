@@ -166,6 +166,7 @@ class KafkaSource:
     def _update_health(self) -> None:
         health = self.health
         health.lag, health.held_up = self._feed.lag(), self._feed.held_up
+        health.mid_record, health.waited = self._feed.inside_turn, self._feed.waited
         health.waiting = self._feed.reader.waiting
         health.skipped = self._plan.skipped + self._feed.reader.skipped
         reason = self._feed.background.outage or self._claims.background.outage

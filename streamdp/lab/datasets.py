@@ -17,7 +17,7 @@ from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
-from streamdp.training.field_statistics import undecided_fields
+from streamdp.training.discovery.names import undecided_fields
 
 log = logging.getLogger(__name__)
 

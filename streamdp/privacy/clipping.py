@@ -35,6 +35,13 @@ def clipped_sum(left: Floats, right: Matrix, clip: float) -> tuple[Integers, NDA
     return total.astype(np.int64), size > 1 - 1e-5
 
 
+def bounded_sum(values: Array) -> int:
+    """Σ valuesᵢ with each clipped to ±1, in units of 1/GRID."""
+    with np.errstate(all="ignore"):
+        whole = (values * GRID).clip(-GRID, GRID).astype(np.int64)
+    return int(whole.clip(-GRID, GRID).sum())  # bounded as integers, whatever NaN became
+
+
 def _norms(rows: Matrix) -> Array:
     norms = np.sqrt(rows.squares())
     # Squares of huge dense values overflow; such a row is still clipped, not lost.

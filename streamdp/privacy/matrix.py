@@ -39,9 +39,14 @@ class Matrix(NamedTuple):
         inside, places = (columns >= 0) & (columns < self.width), rows * self.width + columns
         if inside.all() and (places[1:] > places[:-1]).all():
             return self
-        places, repeats = np.unique(places[inside], return_inverse=True)
-        values = np.bincount(repeats, values[inside]).astype(np.float64, copy=False)
-        return self._replace(sparse=Entries(*np.divmod(places, self.width), values))
+        order = np.flatnonzero(inside)
+        order = order[places[order].argsort(kind="stable")]  # quick, as each field's are in order
+        starts = np.flatnonzero(np.diff(places[order], prepend=-1))
+        first = order[starts]
+        values = (
+            np.add.reduceat(values[order], starts) if len(first) < len(order) else values[order]
+        )
+        return self._replace(sparse=Entries(rows[first], columns[first], values))
 
     def squares(self) -> Array:
         """Each row's squared norm, if the matrix is merged."""

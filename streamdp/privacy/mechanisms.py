@@ -6,7 +6,6 @@ Each gathers records with `add`. `release` noises what was gathered and starts a
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from statistics import NormalDist
@@ -28,9 +27,6 @@ from streamdp.privacy.plan import Plan, Share
 ONE = 2**16
 FIRST_COEFFICIENT = 128
 NAMES_AT_ONCE = 1 << 16  # that are noised
-# At a segment's end, empty batches cancel the noise of so many before them. A stop must be quick,
-# so a wide sum has few: as many as hold these values together, within these bounds.
-LONGEST_MEMORY, TAIL_VALUES, SHORTEST_TAIL, LONGEST_TAIL = 256, 1_000_000, 24, 64
 
 
 class Noisy(Struct, frozen=True):
@@ -38,10 +34,6 @@ class Noisy(Struct, frozen=True):
 
     values: NDArray[np.float64]
     std: float
-
-    def plus(self, other: "Noisy") -> "Noisy":
-        """Their noise must be independent."""
-        return Noisy(self.values + other.values, math.hypot(self.std, other.std))
 
 
 def band_coefficients(bands: int) -> Integers:
@@ -52,7 +44,7 @@ def band_coefficients(bands: int) -> Integers:
 
 
 class ClippedSum(Secret):
-    """Sums of outer products. Their noise is correlated within a segment, which `finish` ends."""
+    """Sums of outer products. Their noise is correlated across `bands` releases."""
 
     def __init__(
         self, share: Share, entropy: Entropy, shape: tuple[int, int], bands: int = 1
@@ -121,28 +113,11 @@ class ClippedSum(Secret):
         std = noise.std(noisy.size) / first * unit
         return Noisy((self._estimates[now] * unit).reshape(self._shape), std)
 
-    def finish(self, last: Noisy, clip: float) -> Noisy:
-        """Ends the segment, and improves its last release by cancelling what noise it can.
 
-        Batches without records are released. Their sums are known to be 0, so their estimates
-        are pure noise, which tells about the noise in the estimates before them.
-        """
-        tail = min(LONGEST_TAIL, max(SHORTEST_TAIL, TAIL_VALUES // last.values.size))
-        weights = _tail_weights(len(self._coefficients), min(self._released, LONGEST_MEMORY), tail)
-        values = last.values - sum(weight * self.release(clip).values for weight in weights)
-        self._exact[:], self._estimates[:], self._released = 0, 0, 0
-        return Noisy(values, last.std)
-
-
-@lru_cache(maxsize=8)
-def _tail_weights(bands: int, batches: int, tail: int) -> list[float]:
-    """Least squares: the noise in the sum of the batches, from that of the empty ones after."""
-    size = batches + min(bands - 1, tail)
-    lags = np.subtract.outer(np.arange(size), np.arange(size))
-    band = np.where((lags >= 0) & (lags < bands), band_coefficients(bands)[lags % bands], 0)
-    errors = np.linalg.inv(band)
-    weights = np.linalg.lstsq(errors[batches:].T, errors[:batches].sum(axis=0))[0]
-    return [float(weight) for weight in weights]
+def noisy_sum(total: Integers, share: Share, entropy: Entropy, clip: float) -> Noisy:
+    """Of an exact sum in units of clip/GRID, to which a record adds a norm of at most GRID."""
+    noise, unit = Noise(share, entropy, 2 * GRID), clip / GRID
+    return Noisy(noise.add(total) * unit, noise.std(total.size) * unit)
 
 
 class Histograms(Secret):
@@ -212,7 +187,9 @@ class Votes(Secret):
     def __init__(self, plan: Plan, share: Share, entropy: Entropy, most: int) -> None:
         self._most = most
         self._noise = Noise(share, entropy, l2=ONE * math.sqrt(2 * most))
-        tail = plan.names_delta / (plan.passes * plan.cap * most)
+        # A vote has the same fraction of δ′ as of ρ, so a record's votes never pass δ′ together.
+        fraction = share.amount / plan.per_record
+        tail = fraction * plan.names_delta / (plan.passes * plan.cap * most)
         # The discrete tail is at most the continuous one, moved by one grid unit.
         margin = math.ceil(self._noise.scale * -NormalDist().inv_cdf(tail)) + 2
         self._threshold = plan.cap * ONE + margin

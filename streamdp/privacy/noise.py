@@ -28,6 +28,7 @@ class Noise(Secret):
             self.shape, self.scale = "spherical", share.scale(l2)
         self._entropy = entropy
         self._pool = np.empty(0, np.int64)
+        self._least_draw = 0  # most objects noise one sum, and a pool would be wasted on them
 
     def add(self, exact: Integers) -> Integers:
         return exact + self._draw(exact.size).reshape(exact.shape)
@@ -42,6 +43,7 @@ class Noise(Secret):
         if len(self._pool) < count:
             gaussian = self.shape == "gaussian"
             sample = samplers.discrete_gaussian if gaussian else samplers.discrete_laplace
-            self._pool = sample(self.scale, max(count, POOL_SIZE), self._entropy)
+            self._pool = sample(self.scale, max(count, self._least_draw), self._entropy)
+            self._least_draw = POOL_SIZE
         drawn, self._pool = self._pool[:count], self._pool[count:]
         return drawn

@@ -14,12 +14,13 @@ from streamdp.schema.messages import (
     MESSAGE_FORMAT,
     Batch,
     Message,
-    Snapshot,
     Spans,
+    Training,
     Update,
 )
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
 
 # A report longer than the clip plus this many usual noise lengths is scaled back to that.
@@ -28,17 +29,23 @@ NOISE_LENGTHS = 3
 
 class ReportBatcher:
     def __init__(
-        self, spec: ModelSpec, snapshot: Callable[[], Snapshot], rejections: RejectionLog
+        self, spec: ModelSpec, training: Callable[[], Training], rejections: RejectionLog
     ) -> None:
-        self._spec, self._snapshot, self._rejections = spec, snapshot, rejections
+        self._spec, self._training, self._rejections = spec, training, rejections
         self._least_noise = spec.report_noise
-        self._sum = np.zeros(snapshot().weights.shape)
+        self._sum = np.zeros(training().weights.shape)
         self._spans: Spans = {}
         self._slots = 0
         self._weight = 0.0
+        self.waiting = 0
+        self.pulse: Callable[[], None] = lambda: None
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
-        batch_size = self._snapshot().training.batch_size
+    @property
+    def unused(self) -> int:
+        return self._slots
+
+    def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:
+        batch_size = self._training().batch_size
         for index, payload in enumerate(chunk.payloads):
             report = self._read(payload)
             if isinstance(report, Rejection):
@@ -52,16 +59,18 @@ class ReportBatcher:
             if self._weight >= batch_size:
                 yield from self.flush(final=False)
 
+    def pause(self, flow: Flow) -> Iterator[Batch]:
+        self.waiting = self._slots
+        return iter(())
+
     def flush(self, *, final: bool) -> Iterator[Batch]:
         if not self._slots:
             return
-        snapshot = self._snapshot()
         gradient = Noisy(self._sum, self._least_noise * math.sqrt(self._weight))
-        update = Update(
-            self._slots, snapshot.training.stage.number, snapshot.step, gradient=gradient
-        )
+        update = Update(self._slots, self._training().stage.number, 0, gradient=gradient)
         spans, self._spans = self._spans, {}
         self._sum, self._slots, self._weight = np.zeros_like(self._sum), 0, 0.0
+        self.waiting = 0
         yield update, spans
 
     def _read(self, payload: Any) -> Noisy | Rejection:

@@ -1,7 +1,7 @@
 """Takes in the workers' noisy sums, each once, and counts the offsets that never arrived."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,16 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.formats.base import Decoder, Rejection
+from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
-from streamdp.schema.budget import sum_shapes
-from streamdp.schema.messages import (
-    FEEDBACK_COLUMNS,
-    MESSAGE_FORMAT,
-    NO_STAGE,
-    UNKNOWN_BINS,
-    Batch,
-    Message,
-    Stage,
-    Survey,
-    Update,
-)
+from streamdp.schema.fit import PERCENTILES, Fit
+from streamdp.schema.messages import MESSAGE_FORMAT, NO_STAGE, Batch, Message, Update
 from streamdp.schema.quality import COLUMNS
 from streamdp.schema.scores import scores_shape
+from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
 
@@ -40,8 +33,10 @@ class UpdateBatcher:
         self, learner: Learner, offsets: Mapping[str, int], rejections: RejectionLog
     ) -> None:
         self._learner, self._offsets, self._rejections = learner, offsets, rejections
+        self.waiting = self.unused = 0
+        self.pulse: Callable[[], None] = lambda: None
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
+    def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:
         for index, payload in enumerate(chunk.payloads):
             message = self._read(payload, chunk.stream)
             own = {chunk.stream: (chunk.offsets[index], chunk.offsets[index] + 1)}
@@ -57,6 +52,9 @@ class UpdateBatcher:
             spans = {stream: span for stream, span in spans.items() if gaps[stream] >= 0}
             lost = sum(gaps[stream] for stream in spans)
             yield replace(message.update, lost=lost), spans | own
+
+    def pause(self, flow: Flow) -> Iterator[Batch]:
+        return iter(())
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
         return iter(())
@@ -85,65 +83,63 @@ class UpdateBatcher:
         return message if self._fits(update) else Rejection("an update of the wrong size")
 
     def _fits(self, update: Update) -> bool:
-        gradient, survey, quality = update.gradient, update.survey, update.quality
-        if quality and not (
-            quality.records > 0 and _is_sum(quality.sums, (len(COLUMNS) + len(quality.fields),))
-        ):
-            return False
-        if (feedback := update.feedback) and not (
-            0 < feedback.records < 2**63 and _is_sum(feedback.sums, (len(FEEDBACK_COLUMNS),))
-        ):
-            return False
-        if (scores := update.scores) and not (
-            0 < scores.records < 2**63
-            and _is_sum(scores.sums, scores_shape(len(self._learner.spec.classes)))
-            and _counts_slots(scores.sums, scores.records)
-        ):
-            return False
-        stage = self._learner.state.discovery.stage
-        current = update.stage == stage.number
-        if not (current or self._learner.takes(update)):
-            return True
-        if not (1 / _LARGEST < update.share <= 1 and (update.rate or 1) > 1 / _LARGEST):
-            return False
-        shape = self._learner.weights.shape
-        if gradient and not _is_sum(gradient, shape):
-            return False
-        if update.midway is not None and not _is_bounded(update.midway, shape):
-            return False
-        if not current:
-            return True
-        if update.watch and not (stage.watch and self._suits(update.watch, stage.watch)):
-            return False
-        if survey is None:
-            return True
-        routine = stage.settled and not (stage.edges or stage.ballot)
-        return self._suits(survey, stage) and (routine or self._can_apply(update))
-
-    def _suits(self, survey: Survey, stage: Stage) -> bool:
-        """A survey may be stored and pooled before it is used, so no trial would show these."""
         learner = self._learner
-        shapes = sum_shapes(stage, learner.encoding, learner.spec.rows)
-        if stage.edges:
-            shapes["histograms"] = stage.histograms_shape
-        if stage.count_unknown:
-            shapes["unknown"] = 1, UNKNOWN_BINS
         return (
-            0 < survey.records < 2**63
-            and survey.sums.keys() == shapes.keys()
-            and all(_is_sum(survey.sums[name], shape) for name, shape in shapes.items())
-            and all(_counts_slots(noisy, survey.records) for noisy in survey.sums.values())
+            all(
+                each.records > 0 and _is_sum(each.sums, (len(COLUMNS) + len(each.fields),))
+                for each in update.quality
+            )
+            and all(
+                0 < each.records < 2**63
+                and _is_sum(each.sums, scores_shape(len(learner.spec.classes)))
+                and _counts_slots(each.sums, each.records)
+                for each in filter(None, [update.scores])
+            )
+            and all(
+                _is_fit(result.fit, learner.spec) and result.memory >= 0
+                for result in update.results
+            )
+            and 0 < (update.batch_size or 1) <= MAX_BATCH_SIZE
+            and 0 <= update.drift < _LARGEST
+            and self._has_sums_that_fit(update)
+            and (not update.results or self._can_apply(update))
         )
 
+    def _has_sums_that_fit(self, update: Update) -> bool:
+        state = self._learner.state
+        fit = update.results[-1].fit if update.results else state.fit
+        sums = filter(None, (*update.earlier_gradients, update.gradient))
+        return update.stage != state.stage or all(_is_sum(each, fit.weights.shape) for each in sums)
+
     def _can_apply(self, update: Update) -> bool:
-        """A survey of fields or names can change the whole model, so a copy tries it first."""
-        trial = Learner(self._learner.spec, copy.deepcopy(self._learner.state))
+        """A result can change the whole model, so a copy tries it first."""
+        trial = Learner(self._learner.spec, copy.copy(self._learner.state))
         try:
-            trial.apply(update)
-            codec.decode(codec.encode(trial.state), type(trial.state))
+            with np.errstate(all="ignore"):
+                trial.apply(update)
+                codec.decode(codec.encode(trial.state), type(trial.state))
+                trial.document()
         except (ArithmeticError, LookupError, ValueError):
             return False
         return True
+
+
+def _is_fit(fit: Fit, spec: ModelSpec) -> bool:
+    terms, notes = fit.encoding.size, fit.notes
+    shapes = [
+        (fit.weights, (spec.rows, terms)),
+        (fit.noise, (terms,)),
+        (fit.means, (terms,)),
+        (notes.class_shares, (len(spec.classes),)),
+        (notes.correlations, (len(notes.correlated),) * 2),
+        *((each, (len(PERCENTILES),)) for each in fit.percentiles.values()),
+    ]
+    return (
+        fit.weights.size <= MAX_WEIGHTS
+        and 0 <= fit.precision < _LARGEST
+        and notes.doubts.keys() <= fit.encoding.named.keys()
+        and all(values is None or _is_bounded(values, shape) for values, shape in shapes)
+    )
 
 
 def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:

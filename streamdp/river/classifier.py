@@ -21,6 +21,7 @@ from streamdp.river.pipelines import PrivateClassifier
 from streamdp.schema.document import Document
 from streamdp.scoring.model import Model, document_of
 from streamdp.settings import Settings
+from streamdp.sources.flow import Flow
 
 _UNWEIGHTED = 1.0
 _AS_MISSING = "it is scored as one whose fields are all missing"
@@ -29,8 +30,8 @@ _AS_MISSING = "it is scored as one whose fields are all missing"
 class DPClassifier(PrivateClassifier):
     """A linear classifier whose whole history is (epsilon, delta)-differentially private.
 
-    Records wait until a batch is full, and each then enters one noisy sum. A record that cannot
-    be read takes its slot and is logged; it never raises. Pickles and copies hold no record.
+    Records wait in a batch, which grows with the stream, so call `flush` after the last one. A
+    record that cannot be read takes its slot and is logged; it never raises. Pickles and copies hold no record.
 
     Parameters
     ----------
@@ -96,6 +97,8 @@ class DPClassifier(PrivateClassifier):
         clip: float | None = None,
         quality_share: float | None = None,
         batch_size: int | None = None,
+        max_batch_size: int | None = None,
+        steps: int | None = None,
         step_size: float | None = None,
         schedule: str | None = None,
         l2: float | None = None,
@@ -125,6 +128,8 @@ class DPClassifier(PrivateClassifier):
         self.clip = clip
         self.quality_share = quality_share
         self.batch_size = batch_size
+        self.max_batch_size = max_batch_size
+        self.steps = steps
         self.step_size = step_size
         self.schedule = schedule
         self.l2 = l2
@@ -199,7 +204,8 @@ class DPClassifier(PrivateClassifier):
             return
         self._core.admit_frame(rows, labels)
         for row, label, weight in zip(rows, labels, weights, strict=True):
-            self._core.learn(weighted(FrameRow(labelled(row, label)), weight))
+            self._core.learn(weighted(FrameRow(labelled(row, label)), weight), Flow.BACKLOG)
+        self._core.end_frame()
         self._core.warn_of_unused(rows[0])
 
     def flush(self) -> None:

@@ -4,9 +4,11 @@ import copy
 import hashlib
 import logging
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from streamdp import codec
@@ -14,6 +16,8 @@ from streamdp.errors import PrivacyError
 from streamdp.field_log import FieldLog
 from streamdp.formats.frames import frame_decoder
 from streamdp.formats.weights import WeightedDecoder
+from streamdp.lineage.release_1 import from_release_1
+from streamdp.lineage.warm_start import warm_state
 from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
 from streamdp.privacy.matrix import Array
@@ -28,10 +32,13 @@ from streamdp.scoring.model import Model
 from streamdp.scoring.scorer import Scorer
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
-from streamdp.training.learner import Learner, LearnerState
-from streamdp.training.warm_start import warm_state
+from streamdp.sources.flow import Flow
+from streamdp.training.learner import Learner
+from streamdp.training.state import LearnerState
 
 log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 60  # between two looks at whether a slow stream's batch has waited too long
 
 
 class _Secrets:
@@ -44,6 +51,7 @@ class _Secrets:
         self.waiting: list[Any] = []
         self.offset = learner.state.records
         self.room = self.pipeline.batcher.room()
+        self.looked_at = time.monotonic()
         self.spent = False
 
 
@@ -71,14 +79,22 @@ class Core:
     def is_unused(self) -> bool:
         return self._secrets is None and not self.learner.state.records
 
-    def learn(self, record: Any) -> None:
+    def learn(self, record: Any, flow: Flow = Flow.LIVE) -> None:
         with self._lock:
             secrets = self._secrets or self._begin()
             if secrets.pipeline.periods and not self._enter_period(secrets):
                 return
             secrets.waiting.append(record)
             if len(secrets.waiting) >= secrets.room:
-                self._hand_over(secrets)
+                self._hand_over(secrets, flow)
+            elif flow is Flow.LIVE and time.monotonic() > secrets.looked_at + LOOK_SECONDS:
+                self._pause(secrets)
+
+    def end_frame(self) -> None:
+        """A frame is a backlog, so its batch is due only at its end."""
+        with self._lock:
+            if self._secrets is not None:
+                self._pause(self._secrets)
 
     def admit_frame(self, rows: Sequence[Row], labels: Sequence[Any]) -> None:
         """Raises PrivacyError before any of its rows is learned from."""
@@ -93,7 +109,7 @@ class Core:
     def warn_of_unused(self, row: Row) -> None:
         settings, learner = self.settings, self.learner
         with self._lock:
-            if settings.features is None and not learner.state.discovery.stage.discovering:
+            if settings.features is None and not learner.is_discovering:
                 keys = settings.privacy.person or "", settings.privacy.event_id or ""
                 settled = [*learner.encoding.names, *settings.input.ignore, *keys]
                 (self._secrets or self._begin()).columns.warn_of_unused(row, settled)
@@ -111,8 +127,7 @@ class Core:
         with self._lock:
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
-                final = secrets.pipeline.batcher.may_end()
-                self._run(secrets, secrets.pipeline.flush(final=final))
+                self._run(secrets, secrets.pipeline.flush(final=True))
 
     def prepare_scoring(self) -> tuple[Scorer, Array]:
         with self._lock:
@@ -157,12 +172,17 @@ class Core:
             log.warning(LIFETIME_SPENT)
         return not secrets.spent
 
-    def _hand_over(self, secrets: _Secrets) -> None:
+    def _pause(self, secrets: _Secrets) -> None:
+        secrets.looked_at = time.monotonic()
+        self._hand_over(secrets)
+        self._run(secrets, secrets.pipeline.pause(Flow.LIVE))
+
+    def _hand_over(self, secrets: _Secrets, flow: Flow = Flow.BACKLOG) -> None:
         records, secrets.waiting = secrets.waiting, []
         refuse_leaky_callers()  # it may have been put in one since its first record
         chunk = Chunk("", records, range(secrets.offset, secrets.offset + len(records)))
         secrets.offset += len(records)
-        self._run(secrets, secrets.pipeline.feed(chunk, secrets.decoder))
+        self._run(secrets, secrets.pipeline.feed(chunk, secrets.decoder, flow))
 
     def _run(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
         try:
@@ -177,8 +197,18 @@ class Core:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restore, (codec.encode((self.settings, self.learner.state)),)
+            return _unpickle, (codec.encode((self.settings, self.learner.state)),)
+
+
+def _unpickle(data: bytes) -> Core:
+    return Core(*codec.decode(data, tuple[Settings, LearnerState]))
 
 
 def _restore(data: bytes) -> Core:
-    return Core(*codec.decode(data, tuple[Settings, LearnerState]))
+    """Pickles of releases 1.0 and 1.1 name this. They spell out two settings that were not set."""
+    settings, state = codec.decode(data, tuple[Settings, Raw])
+    learning = settings.learning
+    schedule = None if learning.schedule == "constant" else learning.schedule
+    averaging = None if learning.averaging == "recent" else learning.averaging
+    settings = replace(settings, learning=replace(learning, schedule=schedule, averaging=averaging))
+    return Core(settings, from_release_1(bytes(state)))

@@ -2,18 +2,19 @@
 
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.messages import Snapshot, Training
+from streamdp.schema.fit import PERCENTILES
+from streamdp.schema.messages import Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
 
 DOCUMENT_FORMAT = 2  # the newest
-PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
 
 
 class Guarantee(Struct, frozen=True, omit_defaults=True):
@@ -38,9 +39,10 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     """
 
     percentiles: dict[str, Array] = {}  # of each number or time that was surveyed
-    # Only a learner that sets its own pace has the rest. Each has one number for each term.
-    noise: Array | None = None  # the standard deviation of the term's weights, before shrinkage
+    # The rest have one number for each term.
+    noise: Array | None = None  # the standard deviation of the term's weights; not of plain steps
     shares: Array | None = None  # the mean of a sparse term that was plainly seen; otherwise 0
+    means: Array | None = None  # of the other terms
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -64,13 +66,18 @@ class Document(Struct, frozen=True, kw_only=True):
     def phase(self) -> str:
         return "discovering" if self.training.stage.discovering else "learning"
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.step, self.encoder, self.weights, self.training)
+    @property
+    def term_means(self) -> Array:
+        """As far as they were measured. Releases 1.0 and 1.1 gave them in the preconditioner."""
+        spread, by = self.spread or Spread(), self.training.preconditioner
+        means = spread.means if spread.means is not None or by is None else by.mean
+        means = np.zeros(self.encoder.size) if means is None else means
+        return means if spread.shares is None else np.where(spread.shares, spread.shares, means)
 
     def check_spread(self) -> None:
         """Raise if the spread or the preconditioner has a wrong shape. Scoring needs neither."""
         by, spread = self.training.preconditioner, self.spread or Spread()
-        by_term = [spread.noise, spread.shares, *((by.mean, by.gain) if by else ())]
+        by_term = [spread.noise, spread.shares, spread.means, *((by.mean, by.gain) if by else ())]
         if any(each is not None and each.shape != (self.encoder.size,) for each in by_term) or any(
             each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
         ):

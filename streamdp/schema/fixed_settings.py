@@ -23,7 +23,12 @@ def fixed_settings(settings: Settings, bands: int) -> Settings:
         ),
         features=settings.features,
         fields=settings.fields,
-        learning=LearningSettings(bands=bands, intercept=settings.learning.intercept),
+        learning=LearningSettings(
+            bands=bands,
+            intercept=settings.learning.intercept,
+            schedule="constant",  # these two as well
+            averaging="recent",
+        ),
     )
 
 

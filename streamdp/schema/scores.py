@@ -8,13 +8,6 @@ SCORES_PART = 0.55  # of `quality_share`
 # Round probabilities, about evenly spaced in log-odds, so that a rare class spreads out too.
 _LOW = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4)
 THRESHOLDS = np.array([*_LOW, 0.5, *(round(1 - low, 4) for low in reversed(_LOW))])
-# A window's length is counted in spans. With little noise, chance alone asks for so many slots.
-FIRST_SPANS, SHORTEST_SPAN = 60, 25.0
-
-
-def span(std: float) -> float:
-    """Return the unit of a window's length, in slots, from the standard deviation of a count."""
-    return max(std, SHORTEST_SPAN)
 
 
 def scores_shape(classes: int) -> tuple[int, int]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import Field
-from streamdp.values.dates import DAY, NO_DATE, read_date
+from streamdp.values.dates import DAY, NO_DATE, YEAR, read_date
 from streamdp.values.notation import Notation, read_number
-from streamdp.values.scalars import Scalar, tidy
+from streamdp.values.scalars import Scalar, tidy, to_number
 from streamdp.values.words import ITEM_END, SEPARATORS
 
 LONGEST_LOOK = 400  # characters
@@ -27,7 +27,7 @@ _BRACKETED = re.compile(r"\[.*\]|\{.*\}")
 
 
 class Shape(enum.IntEnum):
-    WORD = 0  # or any text, where shapes are not told apart
+    WORD = 0
     FIGURES = enum.auto()  # such as an id, or an amount in an unknown spelling
     PHRASE = enum.auto()
     TEXT = enum.auto()
@@ -35,6 +35,7 @@ class Shape(enum.IntEnum):
     PADDED = enum.auto()  # a whole number with a leading zero, as a code has
     GROUPED = enum.auto()  # like 1,234
     DECIMAL_COMMA = enum.auto()
+    AMOUNT = enum.auto()  # any other number that is more than its digits, such as $12
     DATE = enum.auto()  # which is read in one way under any order of day and month
     DAY_FIRST = enum.auto()
     MONTH_FIRST = enum.auto()
@@ -47,10 +48,20 @@ class Shape(enum.IntEnum):
 
 
 WITH_CLOCK = Shape.TIME - Shape.DATE
+# A field's histogram has a bin for each shape, and then these. 0 and −1 may stand for no time.
+NUMBER_BIN, ZERO_BIN, TIME_BIN, MISSING_BIN, BINS = range(len(Shape), len(Shape) + 5)
+EPOCH_SECONDS = 20.0 * YEAR, 70.0 * YEAR  # 1990 to 2040
+COMPACT_DATES = 19.2e6, 20.5e6  # such as 20240131
+_TIME_RANGES = np.sort(
+    [
+        *np.outer(EPOCH_SECONDS, [1, 1e3, 1e6, 1e9]).flat,
+        *np.outer(COMPACT_DATES, [1, 1e4, 1e6]).flat,
+    ]
+)
 
 
 class ShapeProbe(Field, frozen=True):
-    """A pseudo-field whose cell is the value's shape. Surveys read it, and models do not."""
+    """A pseudo-field whose cell is the value's shape. Discovery reads it, and models do not."""
 
     commas: bool = False  # a decimal comma is a shape too, and no plain number
 
@@ -61,8 +72,13 @@ class ShapeProbe(Field, frozen=True):
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         return partial(shape_of, notation or Notation(), self.commas)
 
-    def bins(self, cells: Array, edges: Array) -> Integers:
-        return -cells.astype(np.int64)
+
+def shape_bins(shapes: Array, numbers: Array) -> Integers:
+    """From the cells of a probe, and of a number of the same name."""
+    bins = np.where(_TIME_RANGES.searchsorted(numbers) % 2, TIME_BIN, NUMBER_BIN)
+    bins[(numbers == 0) | (numbers == -1)] = ZERO_BIN
+    bins[numbers != numbers] = MISSING_BIN
+    return np.where(shapes == shapes, shapes, bins).astype(np.int64)
 
 
 def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
@@ -75,7 +91,9 @@ def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
     if read_number(value, notation) is not None:
         if commas and notation.has_decimal_comma(text):
             return Shape.DECIMAL_COMMA
-        return Shape.PADDED if is_padded(text) else math.nan
+        if is_padded(text):
+            return Shape.PADDED
+        return Shape.AMOUNT if to_number(value) is None else math.nan
     if notation.is_ambiguous(text):
         return Shape.GROUPED
     day_first, month_first, mark = readings = read_date(text)

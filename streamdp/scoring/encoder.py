@@ -6,7 +6,7 @@ import numpy as np
 
 from streamdp.formats.base import Rows
 from streamdp.limits import MAX_ITEMS
-from streamdp.privacy.matrix import NO_ENTRIES, Entries, Floats, Integers, Matrix
+from streamdp.privacy.matrix import NO_ENTRIES, Entries, Integers, Matrix
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import DenseField, SparseField
 
@@ -32,7 +32,7 @@ class Encoder:
         counted = np.flatnonzero(~is_dense)
         is_dense[encoding.factors] = True
         is_dense[centred] = is_dense[encoding.size - encoding.intercept :] = True
-        self._columns = np.flatnonzero(is_dense)
+        self.dense_terms = np.flatnonzero(is_dense)
         self._places = np.where(is_dense, np.cumsum(is_dense) - 1, -1)  # in the dense block
         self._counted = self._places[counted[is_dense[counted]]]
         self._centres = np.array([pair.centres for pair in encoding.pairs]).reshape(-1, 2, 1)
@@ -40,7 +40,7 @@ class Encoder:
     def slice_length(self, weight_rows: int) -> int:
         """How many records to encode at a time. It bounds memory, and depends on no record."""
         entries = sum(MAX_ITEMS if field.many else 1 for field in self._encoding.of(SparseField))
-        width = max(len(self._columns), len(self._encoding.read_fields)) + 1
+        width = max(len(self.dense_terms), len(self._encoding.read_fields)) + 1
         by_terms = max(SLICE_TERMS // width, min(SHORT_SLICE, WIDE_SLICE_TERMS // width))
         return min(LONGEST_SLICE, 1 + min(by_terms, SLICE_ENTRIES // (entries * weight_rows + 1)))
 
@@ -49,7 +49,7 @@ class Encoder:
         count = len(rows.cells)
         # Built term by term, so that each step runs over contiguous memory.
         dtype = np.float32 if rough and not self._unscaled else np.float64
-        dense = np.empty((len(self._columns), count), dtype)
+        dense = np.empty((len(self.dense_terms), count), dtype)
         for (_, fields, cells, terms), fill in self._dense:
             out = dense[self._places[terms.start] :][: terms.stop - terms.start]
             fill(rows.cells[:, cells], out.reshape(-1, len(fields), count))
@@ -67,15 +67,7 @@ class Encoder:
         if self._encoding.pairs:
             factors = dense[self._places[self._encoding.factors]] - self._centres.astype(dtype)
             dense[self._places[self._encoding.pair_terms]] = factors[:, 0] * factors[:, 1]
-        return Matrix(self._encoding.size, self._columns, dense.T, sparse)
-
-    def first_terms(self, terms: Matrix, kind: type[DenseField]) -> Floats:
-        """Records × fields: the first term of each field of this kind."""
-        blocks = [
-            terms.dense[:, self._places[section.terms.start] :][:, : len(section.fields)]
-            for section in self._encoding.sections(kind)
-        ]
-        return blocks[0] if len(blocks) == 1 else np.hstack([terms.dense[:, :0], *blocks])
+        return Matrix(self._encoding.size, self.dense_terms, dense.T, sparse)
 
     def _entries(self, rows: Rows) -> Iterator[Entries]:
         for (kind, fields, at, terms), formula in self._sparse:

@@ -1,97 +1,162 @@
-"""Cuts chunks of raw records into batches, and tracks the offsets behind each."""
+"""Fills held batches from chunks of raw records, and tracks the offsets behind each update."""
 
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from streamdp.clock import Clock
 from streamdp.formats.base import Decoder
-from streamdp.privacy.entropy import Entropy
+from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.gate import Gate
-from streamdp.schema.messages import NO_STAGE, Batch, Snapshot, Spans, Update
+from streamdp.schema.messages import NO_STAGE, Batch, Spans, Update
+from streamdp.schema.queries import Held, Lesson
 from streamdp.schema.spec import ModelSpec
-from streamdp.sensitive.privatizer import Privatizer
+from streamdp.sensitive.gradients import StepNoise
+from streamdp.sensitive.held import HeldBatch
+from streamdp.sensitive.slots import Context
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
+
+LONGEST_WAIT_SECONDS = 3600
+LONGEST_PIECE = 4096  # records that are decoded at once
+NOTED_SLOTS = 1024  # in a batch that only notes its event ids
+
+
+class _Noting:
+    """The lesson of a batch from which nothing may be learned."""
+
+    stop, is_over = NOTED_SLOTS, False
+
+    def __init__(self, held: Held, topic: str | None) -> None:
+        self._held, self._topic = held, topic
+
+    def is_due(self, *, overdue: bool) -> bool:
+        return False
+
+    def advance(self, *, closing: bool, final: bool = False) -> Update:
+        self.is_over = True
+        return Update(self._held.size, NO_STAGE, 0, self._topic)
+
+
+class _OpenBatch(Secret):
+    def __init__(self, held: HeldBatch, lesson: Lesson, opened_at: float) -> None:
+        self.held, self.lesson, self.opened_at = held, lesson, opened_at
+        self.spans: Spans = {}  # of the records that no update has used yet
+        self.used = self.shown = 0  # slots, up to the last update and the last public place
 
 
 class RecordBatcher:
-    """A topic with a budget of its own has a privatizer of its own; all others share one.
+    """A topic with a budget of its own has batches of its own; all others share theirs.
 
-    No sum, window or noise segment spans two passes over a file, or two periods.
+    No batch or noise segment spans two passes over a file, or two periods.
     """
 
     def __init__(
         self,
         spec: ModelSpec,
-        snapshot: Callable[[], Snapshot],
+        new_lesson: Callable[[Held, str | None], Lesson],
         entropy: Entropy,
         rejections: RejectionLog,
+        clock: Clock,
         gate: Gate | None = None,
     ) -> None:
-        self._spec, self._snapshot, self._entropy = spec, snapshot, entropy
-        self._rejections, self._gate = rejections, gate
+        self._spec, self._new_lesson, self._entropy = spec, new_lesson, entropy
+        self._rejections, self._clock, self._gate = rejections, clock, gate
         self._periods = gate.periods if gate else None
         self._stream: str | None = None
-        self._given = self._given_at_end = 0
+        self.pulse: Callable[[], None] = lambda: None  # called often while a batch is worked on
         self._start_afresh()
 
-    def room(self) -> int:
-        """How many records the shared privatizer takes before it has work to do."""
-        return self._by_topic[None][0].room(self._snapshot())
+    @property
+    def waiting(self) -> int:
+        """Unused records. They are counted at stops and pauses, and not where a read ended."""
+        return sum(batch.shown - batch.used for batch in list(self._open.values()))
 
-    def feed(self, chunk: Chunk, decoder: Decoder) -> Iterator[Batch]:
+    @property
+    def unused(self) -> int:
+        """Secret: the same, up to where the last read ended."""
+        return sum(batch.held.size - batch.used for batch in self._open.values())
+
+    def room(self) -> int:
+        """How many records of the shared budget may come before there is work to do."""
+        batch = self._batch_for(None)
+        return min(LONGEST_PIECE, batch.lesson.stop - batch.held.size)
+
+    def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:
         if self._spec.plan.passes > 1 and self._stream not in (None, chunk.stream):
             yield from self.flush(final=True)
             self._start_afresh()
-        self._stream = chunk.stream
-        self._given += len(chunk.payloads)
-        start = 0
+        self._stream, start = chunk.stream, 0
+        topic = chunk.topic if chunk.topic in self._spec.plan.topic_epsilon else None
         while start < len(chunk.payloads) and (self._periods is None or self._periods.enter()):
-            privatizer, spans = self._by_topic.get(chunk.topic) or self._by_topic[None]
-            snapshot = self._snapshot()
-            stop = min(start + privatizer.room(snapshot), len(chunk.payloads))
-            rejected = privatizer.add(chunk.payloads[start:stop], decoder, snapshot)
-            self._rejections.note(chunk, start, stop - start, rejected)
-            chunk.extend(spans, start, stop)
+            batch = self._batch_for(topic)
+            held, lesson = batch.held, batch.lesson
+            if held.size == batch.used:
+                batch.opened_at = self._clock.monotonic()
+            stop = min(start + min(lesson.stop - held.size, LONGEST_PIECE), len(chunk.payloads))
+            held.add(chunk.part(start, stop), decoder)
+            chunk.extend(batch.spans, start, stop)
             start = stop
-            if privatizer.full:
-                yield self._close(privatizer, spans, final=False)
-                # Where a chunk ends is a byte position, so a period ends only here or at a flush.
-                if self._periods and self._periods.is_over:
-                    yield from self.flush(final=True)
+            # Where a chunk ends is a byte position, so nothing is decided there.
+            if held.size < lesson.stop:
+                continue
+            if self._periods and self._periods.is_over:
+                yield from self.flush(final=True)
+            else:
+                closing = flow is Flow.STOPPING or self._is_due(batch, flow)
+                yield from self._advance(topic, closing=closing)
 
-    def flush(self, *, final: bool, empty_too: bool = True) -> Iterator[Batch]:
+    def pause(self, flow: Flow) -> Iterator[Batch]:
+        """Call when the input is dry after a whole record."""
+        for topic, batch in list(self._open.items()):
+            batch.shown = batch.held.size
+            if self._is_due(batch, flow):
+                yield from self._advance(topic, closing=True)
+
+    def flush(self, *, final: bool) -> Iterator[Batch]:
         """It ends the period too, if that is over."""
         ending = self._periods if self._periods and self._periods.is_over else None
         final = final or ending is not None
-        for privatizer, spans in self._by_topic.values():
-            if privatizer.pending or (final and empty_too and privatizer.unfinished):
-                yield self._close(privatizer, spans, final=final)
+        for topic, batch in list(self._open.items()):
+            if batch.held.size > (0 if final else batch.used):
+                yield from self._advance(topic, closing=True, final=final)
         if ending:
             self._start_afresh()
             ending.end()
             # A step of its own, so that the deletion of the counts is committed.
-            yield Update(0, NO_STAGE, self._snapshot().step, ends_period=True), {}
-
-    def may_end(self) -> bool:
-        """Whether to take a pause in the input for its end, which it may be.
-
-        Ending often would be costly, so the answer is yes only when the records have doubled.
-        """
-        if ending := self._given >= 2 * self._given_at_end:
-            self._given_at_end = self._given
-        return ending
+            yield Update(0, NO_STAGE, 0), {}
 
     def _start_afresh(self) -> None:
-        self._by_topic: dict[str | None, tuple[Privatizer, Spans]] = {
-            topic: (Privatizer(self._spec, self._entropy, self._gate, topic), {})
+        self._open: dict[str | None, _OpenBatch] = {}
+        self._step_noise = {
+            topic: StepNoise(self._spec, self._entropy)
             for topic in [None, *self._spec.plan.topic_epsilon]
         }
 
-    def _close(self, privatizer: Privatizer, spans: Spans, *, final: bool) -> Batch:
-        update = privatizer.close(self._snapshot(), final=final)
+    def _batch_for(self, topic: str | None) -> _OpenBatch:
+        if topic not in self._open:
+            shared = self._entropy, self._rejections, self._gate, self._step_noise[topic]
+            held = HeldBatch(Context(self._spec, topic, *shared, lambda: self.pulse()))
+            in_doubt = self._gate is not None and self._gate.in_doubt
+            lesson = _Noting(held, topic) if in_doubt else self._new_lesson(held, topic)
+            self._open[topic] = _OpenBatch(held, lesson, self._clock.monotonic())
+        return self._open[topic]
+
+    def _is_due(self, batch: _OpenBatch, flow: Flow) -> bool:
+        overdue = self._clock.monotonic() - batch.opened_at >= LONGEST_WAIT_SECONDS
+        return (overdue or flow is not Flow.BACKLOG) and batch.lesson.is_due(overdue=overdue)
+
+    def _advance(self, topic: str | None, *, closing: bool, final: bool = False) -> Iterator[Batch]:
+        batch = self._open[topic]
+        batch.shown = batch.held.size
+        if (update := batch.lesson.advance(closing=closing, final=final)) is None:
+            return
+        batch.held.settle()
         if self._periods:
             update = replace(update, periods=self._periods.used)
-        batch = update, dict(spans)
-        spans.clear()
-        return batch
+        spans, batch.spans, batch.used = batch.spans, {}, batch.held.size
+        if batch.lesson.is_over:
+            del self._open[topic]
+        del batch  # its memory is free before the model is written
+        yield update, spans

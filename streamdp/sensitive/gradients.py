@@ -1,12 +1,14 @@
-"""Each record's gradient of the log loss, as the two factors that the clipped sum takes."""
-
-from typing import NamedTuple
+"""The gradient of a plain step, as the two factors that the clipped sum takes, and its noise."""
 
 import numpy as np
 
-from streamdp.privacy.matrix import Array, Floats, Integers, Matrix
+from streamdp.privacy.entropy import Entropy, Secret
+from streamdp.privacy.matrix import Array, Integers, Matrix
+from streamdp.privacy.mechanisms import ClippedSum
+from streamdp.privacy.plan import Share
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.messages import Preconditioner, Training, Whitening
+from streamdp.schema.messages import Preconditioner
+from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import logits_of, probabilities
 
@@ -14,65 +16,49 @@ from streamdp.scoring.logistic import logits_of, probabilities
 SOFTMAX_ERROR = 0.7
 
 
-def training_encoder(encoding: Encoding, training: Training) -> Encoder:
+class StepNoise(Secret):
+    """One segment of correlated noise. It goes on from batch to batch, and as the terms change."""
+
+    def __init__(self, spec: ModelSpec, entropy: Entropy) -> None:
+        self._spec, self._entropy = spec, entropy
+        self._total: ClippedSum | None = None
+        self._last: tuple[Share, Encoding] | None = None
+        self._encoder: tuple[Encoding, Preconditioner | None, Encoder] | None = None
+
+    def next_sum(self, share: Share, encoding: Encoding) -> ClippedSum:
+        if self._total is None or self._last is None:
+            shape = self._spec.rows, encoding.size
+            self._total = ClippedSum(share, self._entropy, shape, self._spec.bands)
+        elif share != self._last[0] or encoding is not self._last[1]:
+            self._total.go_on(share, encoding.sources_in(self._last[1]))
+        self._last = share, encoding
+        return self._total
+
+    def encoder(self, encoding: Encoding, by: Preconditioner | None) -> Encoder:
+        if not (self._encoder and self._encoder[0] is encoding and self._encoder[1] is by):
+            self._encoder = encoding, by, training_encoder(encoding, by)
+        return self._encoder[2]
+
+
+def training_encoder(encoding: Encoding, by: Preconditioner | None) -> Encoder:
     """Centring a common category gives every record a value for its term, so that one is dense."""
-    if training.preconditioner is None:
-        return Encoder(encoding)
-    return Encoder(encoding, centred=np.flatnonzero(training.preconditioner.mean))
+    return Encoder(encoding) if by is None else Encoder(encoding, np.flatnonzero(by.mean))
 
 
-class Gradients(NamedTuple):
-    """Secret. A record's gradient is its row of `left`, times its row of `right`."""
-
-    left: Array
-    right: Matrix
-    logits: Floats  # of the newest iterate
-    # The places in the dense block that were whitened, and their columns before that.
-    unwhitened: tuple[Integers, Floats] | None = None
-
-    def centred(self) -> Matrix:
-        """`right`, before it was whitened. Only a survey needs it."""
-        if self.unwhitened is None:
-            return self.right
-        by_term, (places, before) = self.right.dense.T.copy(), self.unwhitened
-        by_term[places] = before
-        return self.right._replace(dense=by_term.T)
-
-
-def gradients_of(terms: Matrix, labels: Integers, weights: Array, training: Training) -> Gradients:
+def gradients_of(
+    terms: Matrix, labels: Integers, weights: Array, iterate: Array, by: Preconditioner | None
+) -> tuple[Array, Matrix]:
     """`weights` are the records' own, and 0 for a record that is not usable."""
-    logits = logits_of(terms, training.weights, rough=True)
-    chances = probabilities(logits)
-    if training.preconditioner is None:
-        return Gradients(errors_of(chances, labels, weights), terms, logits)
-
-    # Every record is weighted so that its worst gradient just fills the clip.
-    rows = _centred(terms.merged(), training.preconditioner)
-    unwhitened = _whiten(rows, training.preconditioner.whitening)
-    scale = weights / (worst_errors(chances) * np.sqrt(rows.squares()) + 1e-12)
-    return Gradients(errors_of(chances, labels, scale), rows, logits, unwhitened)
-
-
-def errors_of(chances: Array, labels: Integers, weights: Array) -> Array:
-    """Records × rows of the model: the probability less the label, times the record's weight."""
+    chances = probabilities(logits_of(terms, iterate, rough=True))
+    if by is not None:
+        # Every record is weighted so that its worst gradient just fills the clip. That does not
+        # depend on the label, so it leaves the probabilities unbiased.
+        terms = _centred(terms.merged(), by)
+        worst = chances.max(axis=1) if chances.shape[1] == 2 else SOFTMAX_ERROR
+        weights = weights / (worst * np.sqrt(terms.squares()) + 1e-12)
     classes = np.arange(1, 2) if chances.shape[1] == 2 else np.arange(chances.shape[1])
     errors = (chances.T[classes] - (labels == classes[:, None])) * weights
-    return np.where(weights > 0, errors, 0.0).T
-
-
-def worst_errors(chances: Array) -> Array | float:
-    """It does not depend on the label, so dividing by it leaves the probabilities unbiased."""
-    return np.maximum(chances[:, 0], chances[:, 1]) if chances.shape[1] == 2 else SOFTMAX_ERROR
-
-
-def _whiten(rows: Matrix, whitening: Whitening | None) -> tuple[Integers, Floats] | None:
-    """In place. It returns what it has replaced."""
-    if whitening is None:
-        return None
-    by_term, places = rows.dense.T, rows.columns.searchsorted(whitening.places)
-    before = by_term[places]
-    by_term[places] = whitening.matrix.astype(by_term.dtype) @ before
-    return places, before
+    return np.where(weights > 0, errors, 0.0).T, terms
 
 
 def _centred(terms: Matrix, by: Preconditioner) -> Matrix:

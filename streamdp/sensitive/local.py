@@ -38,7 +38,7 @@ def local_report(
     """
     plan = Plan(float(epsilon), float(delta))
     document = document_of(model)
-    training = document.training
+    training, by = document.training, document.training.preconditioner
     if not document.privacy.local:
         raise SettingsError("this model does not learn from reports: run it with --format reports")
 
@@ -48,9 +48,9 @@ def local_report(
     with suppress(Exception), np.errstate(all="ignore"):
         decoder, layout = _reader(document.encoder, document.classes)
         rows = decoder.decode([labelled(x, y)], layout)
-        terms = training_encoder(document.encoder, training).encode(rows)
-        gradients = gradients_of(terms, rows.labels, 1.0 * (rows.labels != REJECTED), training)
-        total.add(gradients.left, gradients.right, training.clip)
+        terms = training_encoder(document.encoder, by).encode(rows)
+        usable = 1.0 * (rows.labels != REJECTED)
+        total.add(*gradients_of(terms, rows.labels, usable, training.weights, by), training.clip)
     message = Message(
         model=document.id,
         settings_digest=training.settings_digest,

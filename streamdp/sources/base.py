@@ -17,6 +17,11 @@ class Chunk(NamedTuple):
     topic: str | None = None
     lines: Sequence[int] | None = None  # line numbers, for the log
 
+    def part(self, start: int, stop: int) -> "Chunk":
+        at = slice(start, stop)
+        lines = None if self.lines is None else self.lines[at]
+        return Chunk(self.stream, self.payloads[at], self.offsets[at], self.topic, lines)
+
     def extend(self, spans: dict[str, tuple[int, int]], start: int, stop: int) -> None:
         """Widens a batch's span of this stream over the records from `start` to `stop`."""
         first = spans[self.stream][0] if self.stream in spans else self.offsets[start]
@@ -31,7 +36,7 @@ class Start(NamedTuple):
 
 @dataclass
 class Health:
-    """All but the last two is independent of the content of records, and is published."""
+    """All but the last three is independent of the content of records, and is published."""
 
     up: bool = True
     reason: str | None = None  # why reading is paused
@@ -40,6 +45,7 @@ class Health:
     skipped: int = 0  # offsets passed over unread since the process started
     held_up: bool = False  # never published: a pause at a place that may depend on content
     mid_record: bool = False  # never published: the writer has paused at a byte position
+    waited: float = 0.0  # never published: the seconds so far with nothing to read
 
 
 class Source(Protocol):

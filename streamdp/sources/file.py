@@ -174,6 +174,7 @@ class FileSource:
         self.ended = self._records.ended
         self.health.held_up = self._records.is_flowing  # bytes without a record are no pause
         self.health.mid_record = self._reader.is_inside_a_record
+        self.health.waited = self._reader.waited
         if (dialect := self._reader.dialect) is None:
             return None
         if self._needs_header and texts and not dialect.headers:

@@ -42,6 +42,10 @@ class RecordReader:
         in_quotes = self._joiner is not None and self._joiner.is_inside_quotes
         return self._splitter.is_inside_a_line or in_quotes
 
+    @property
+    def waited(self) -> float:
+        return self._raw.waited
+
     def read(self, timeout: float) -> Lines:
         """The records that have come. A fault is raised after the records before it."""
         if self._joiner and self._joiner.fault:

@@ -6,6 +6,7 @@ import re
 import select
 import stat
 import sys
+import time
 import zlib
 from typing import Any
 
@@ -53,6 +54,7 @@ class RawInput:
             raise SettingsError(f"cannot read {path}: {error.strerror}") from None
         except AttributeError:
             raise SettingsError("standard input is closed; name a file to read") from None
+        self.waited = 0.0  # seconds, for a pipe's writer
         self._read = getattr(self._file, "read1", self._file.read)
         try:
             self._may_block = not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
@@ -61,7 +63,7 @@ class RawInput:
 
     def read(self, timeout: float) -> bytes | None:
         try:
-            if self._may_block and not select.select([self._file], [], [], timeout)[0]:
+            if self._may_block and not self._is_ready(timeout):
                 return b""
             block: bytes | None = self._read(BLOCK_BYTES)
         except OSError as error:
@@ -71,6 +73,12 @@ class RawInput:
     def close(self) -> None:
         if self._owned:
             self._file.close()
+
+    def _is_ready(self, timeout: float) -> bool:
+        began = time.monotonic()
+        ready = select.select([self._file], [], [], timeout)[0]
+        self.waited += time.monotonic() - began
+        return bool(ready)
 
 
 def _open_without_waiting(path: str) -> Any:

@@ -6,9 +6,10 @@ import msgspec
 from msgspec import Struct
 
 from streamdp import codec
+from streamdp.lineage.release_1 import from_release_1
 from streamdp.settings import Settings
 from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry, Ledger
-from streamdp.training.learner import LearnerState
+from streamdp.training.state import LearnerState
 
 _FRAMING_KEY = "framing of "
 
@@ -50,3 +51,8 @@ def from_format_1(body: bytes) -> bytes:
     kafka, with_workers = msgspec.convert(memo, KafkaEntry), memo.get("with_workers", False)
     ledger = Ledger(position.offsets, files, kafka, with_workers, position.token)
     return codec.encode(parts | {"ledger": ledger})
+
+
+def from_format_2(body: bytes) -> bytes:
+    parts: dict[str, Any] = codec.decode(body, dict[str, msgspec.Raw])
+    return codec.encode(parts | {"learner": from_release_1(bytes(parts["learner"]))})

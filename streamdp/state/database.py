@@ -16,7 +16,7 @@ from streamdp import codec
 from streamdp.errors import StreamdpError
 from streamdp.privacy.events import Progress
 from streamdp.privacy.people import Period
-from streamdp.state.checkpoint import from_format_1
+from streamdp.state.checkpoint import from_format_1, from_format_2
 
 STATE_FORMAT = 3
 DATABASE = "state.db"
@@ -191,6 +191,8 @@ def _read_verified(db: sqlite3.Connection, folder: Path, people: bool) -> Conten
         require(len(seals) == 1, "its seal is missing")
         contents.people, seal = seals[0]
         require(contents.seal() == seal, "its hash key or its checkpoints fail their checksum")
+    if version < STATE_FORMAT:
+        contents.bodies = {flag: from_format_2(body) for flag, body in contents.bodies.items()}
     if people:
         checked = db.execute("PRAGMA quick_check(1)").fetchone()
         require(checked == ("ok",), "its database fails SQLite's check")

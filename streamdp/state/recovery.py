@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
+from streamdp.lineage.warm_start import warm_state
 from streamdp.schema.document import Document
 from streamdp.schema.fixed_settings import differences
 from streamdp.schema.spec import ModelSpec
@@ -18,7 +19,6 @@ from streamdp.state.database import damaged
 from streamdp.state.origin import load_origin, with_origin
 from streamdp.state.store import Store
 from streamdp.training.learner import Learner
-from streamdp.training.warm_start import warm_state
 
 log = logging.getLogger(__name__)
 

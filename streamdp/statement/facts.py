@@ -4,7 +4,7 @@ import datetime
 from importlib.metadata import version
 from typing import Any
 
-from streamdp.schema.budget import removal_part, stage_fractions
+from streamdp.schema.budget import fractions, removal_part
 from streamdp.schema.document import Document, Guarantee, guarantee_of
 from streamdp.schema.guarantee import lifetime_claim, rounded_up, what_an_attacker_learns
 from streamdp.schema.spec import ModelSpec
@@ -41,7 +41,6 @@ NOT_COVERED = [
 
 def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str, Any]:
     plan, guarantee = spec.plan, guarantee_of(spec, document.privacy.periods or 0)
-    fractions = stage_fractions(spec, document.training.stage, document.encoder)
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
         "date": datetime.datetime.fromtimestamp(now, datetime.UTC).date().isoformat(),
@@ -68,7 +67,7 @@ def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str,
             "delta_for_field_names": plan.names_delta,
             "passes": plan.passes,
             "topic_epsilon": dict(plan.topic_epsilon),
-            "shares_now": {name: round(part, 6) for name, part in fractions.items() if part},
+            "shares_now": {name: round(part, 6) for name, part in fractions(spec).items() if part},
         },
         "published": _published(spec),
         "not_covered": [

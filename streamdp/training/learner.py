@@ -1,85 +1,80 @@
-"""Applies noisy updates, and gives the snapshot and the document that follow from them."""
+"""Keeps the model: it applies updates, opens each batch's lesson, and gives the document."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from msgspec import Struct
+import numpy as np
 from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
-from streamdp.privacy.mechanisms import Noisy
-from streamdp.schema.document import Document, Spread, guarantee_of
+from streamdp.quality import summary
+from streamdp.schema.document import DOCUMENT_FORMAT, Document, Spread, guarantee_of
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.messages import QualityWindow, Snapshot, Training, Update
-from streamdp.schema.quality import Estimate
+from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fit import Doubt, Fit
+from streamdp.schema.messages import Preconditioner, Stage, Training, Update
+from streamdp.schema.queries import Held, Lesson
 from streamdp.schema.spec import ModelSpec
-from streamdp.training import quality
-from streamdp.training.discovery import Discovery
-from streamdp.training.names import room_for_fields
-from streamdp.training.optimiser import LOOSENING, Hyperparameters, Iterates, descend, loosen
-from streamdp.training.parameters import Parameters
-from streamdp.training.preconditioning import plain_weights
-from streamdp.training.scores import RecentScores
-from streamdp.training.spread import spread_of
-from streamdp.training.steps import Steps
-from streamdp.training.tuning import hyperparameters, is_self_tuning, uses_rounds
+from streamdp.training import plain, sizes
+from streamdp.training.carry import blended, weight_of
+from streamdp.training.discovery.names import room_for_fields, with_names
+from streamdp.training.lesson import BatchLesson
+from streamdp.training.state import LearnerState
 from streamdp.values.scalars import name_key
 
-# After a change of concept the average is as short as that of a model this many slots old.
-AGE_AFTER_CHANGE = 1000
 
-
-class LearnerState(Struct, rename={"parameters": "basis"}):
-    """Public and noisy values only, so it may be stored or pickled."""
-
-    id: str
-    parameters: Parameters
-    discovery: Discovery
-    step: int = 0
-    records: int = 0
-    lost: int = 0
-    windows: tuple[QualityWindow, ...] = ()
-    scores: RecentScores = RecentScores()
-    origin: str | None = None  # the id of the model that this one was warm-started from
-    periods: int = 0
-    # Late in a period most people are over their caps, and the windows then show no accuracy.
-    known_accuracy: Estimate | None = None
-    accuracy_before_period: Estimate | None = None  # until the period's first window
+def new_lesson(
+    spec: ModelSpec,
+    state: Callable[[], LearnerState],
+    held: Held,
+    topic: str | None,
+    *,
+    votes: bool,
+) -> Lesson:
+    """`votes` tells that no header gives the names."""
+    votes &= spec.plan.finds_names
+    if spec.plain:
+        return plain.PlainLesson(spec, state, held, topic, votes=votes)
+    return BatchLesson(spec, state(), held, topic, votes=votes)
 
 
 class Learner:
     def __init__(self, spec: ModelSpec, state: LearnerState | None = None) -> None:
-        self.spec, self._in_rounds = spec, uses_rounds(spec.settings)
         if state is None:
-            discovery, parameters = Discovery.begin(
-                spec, Parameters.blank(spec.declared, spec.rows)
-            )
-            state = LearnerState(uuid.uuid4().hex, parameters, discovery)
-        self.state = state
-        self._steps: Steps | None = None  # if the learner sets its own pace
-        self._steps_taken = 0  # in the present segment of noise
-        self._loosened_at = 0  # a step
-        self._published: Array | None = None
-        self._spread: Spread | None = None
+            fields = spec.with_own_buckets(spec.declared.fields, Encoding())
+            encoding = Encoding(fields, spec.declared.intercept, reading=_reading(spec))
+            state = LearnerState(uuid.uuid4().hex, Fit.blank(encoding, spec.rows))
+        self.spec, self.state = spec, state
         self.header: Sequence[str] | None = None  # of the present input
-        self._tune()
+        self._by: tuple[Array | None, Preconditioner | None] = None, None
 
     @property
     def encoding(self) -> Encoding:
-        return self.state.parameters.encoding
+        return self.state.fit.encoding
 
     @property
     def weights(self) -> Array:
-        if self._published is None:
-            self._published = self.state.parameters.published()
-        return self._published
+        return self.state.fit.weights
+
+    @property
+    def is_discovering(self) -> bool:
+        """No batch has yet shown enough of the fields to learn from them."""
+        return self.spec.discovers and not self.state.fit.precision
+
+    def lesson(self, held: Held, topic: str | None) -> Lesson:
+        return new_lesson(self.spec, lambda: self.state, held, topic, votes=self.header is None)
 
     def resume(self) -> None:
-        """Fits a stored state to today's settings and model format. Its scores may change."""
-        state, self._steps = self.state, None
-        state.parameters = state.discovery.resume(self.spec, state.parameters, state.records)
-        self._tune()
+        """Upgrades a model of format 1, whose categories may be dates or text."""
+        fit, old, spec = self.state.fit, self.encoding, self.spec
+        if old.reading < _reading(spec):
+            declared = {*spec.declared.names, *spec.overrides.names}
+            names = (field.name for field in old.of(HashedField) if field.name not in declared)
+            doubts: dict[str, Doubt] = dict.fromkeys(names, "kind")
+            encoding = Encoding(old.fields, old.intercept, old.pairs, _reading(spec))
+            self._use(replace(fit, encoding=encoding, notes=replace(fit.notes, doubts=doubts)))
 
     def take_new_id(self) -> None:
         self.state.id = uuid.uuid4().hex
@@ -107,28 +102,11 @@ class Learner:
                 f"the header has {len(names):,} fields to learn from; with "
                 f"{len(self.spec.classes)} classes it must have 1 to {room:,}"
             )
-        state.parameters = state.discovery.adopt(self.spec, state.parameters, names)
+        fit = with_names(self.spec, state.fit, names, voted=False)
+        if state.iterate:
+            fit, state.iterate = plain.adopted(state, fit)
+        self._use(fit)
         state.step += 1  # the model has changed
-        self._steps = None
-        self._tune()
-
-    def snapshot(self) -> Snapshot:
-        state, parameters = self.state, self.state.parameters
-        training = Training(
-            state.discovery.stage,
-            self._hyper.batch_size,
-            self.spec.clip,
-            parameters.iterates.current,
-            parameters.preconditioner,
-            self.spec.digest,
-            (self._steps or self._hyper).worker_step() if self._in_rounds else None,
-            state.scores.spans,
-        )
-        return Snapshot(state.step, parameters.encoding, self.weights, training)
-
-    def takes(self, update: Update) -> bool:
-        """A worker or a slower topic may still send sums over terms that have since changed."""
-        return update.suits(self.state.discovery.stage, self.state.parameters.iterates.current)
 
     def apply(self, update: Update) -> None:
         state = self.state
@@ -136,29 +114,77 @@ class Learner:
         state.records += update.records
         state.lost += update.lost
         state.periods = max(state.periods, update.periods)
-        if update.ends_period:
-            state.discovery.pace.expect_usable_records()
-            state.accuracy_before_period = state.known_accuracy
-            self._steps, self._steps_taken = None, 0
+        newest = self._step(update) if self.spec.plain else self._blend(update)
+        state.windows = (*state.windows, *update.quality)[-summary.RECENT_WINDOWS :]
         if update.scores:
-            state.scores = state.scores.after(update.scores)
-        if update.quality:
-            self._note_quality(update.quality)
-        if update.gradient and self.takes(update):
-            # A move that was meant for the weights before their loosening would turn them around.
-            part = LOOSENING if update.step < self._loosened_at else 1.0
-            total = Noisy(part * update.gradient.values, part * update.gradient.std)
-            midway = None if update.midway is None else part * update.midway
-            self._step(replace(update, gradient=total, midway=midway), total)
-        telling = update.survey or update.feedback or update.watch
-        if update.stage == state.discovery.stage.number and telling:
-            state.parameters = state.discovery.absorb(self.spec, state.parameters, update)
-            self._steps = None
-        self._tune()
+            state.scores = summary.pooled(state.scores, update.scores, newest)
+
+    def _blend(self, update: Update) -> float:
+        """Returns the part that the update has in the new model."""
+        state, older = self.state, 1.0
+        is_stale = update.stage != state.stage
+        for result in update.results:
+            if result.fit.precision:
+                older *= 1 - weight_of(result.fit.precision, state.fit, result.memory)
+            fit = blended(state.fit, result.fit, result.memory, is_stale=is_stale)
+            self._use(
+                replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
+            )
+            state.iterate = None
+        if update.batch_size:
+            state.batch_size, state.drift = update.batch_size, update.drift
+        return 1 - older if state.fit.precision else 1.0
+
+    def _step(self, update: Update) -> float | None:
+        """A worker or a slower topic may still send sums over terms that have since changed."""
+        state = self.state
+        if update.stage != state.stage:
+            return None
+        for result in update.results:
+            fit, state.iterate = plain.adopted(state, result.fit)
+            self._use(fit)
+        for total in filter(None, (*update.earlier_gradients, update.gradient)):
+            state.fit, state.iterate = plain.stepped(
+                self.spec,
+                state.fit,
+                plain.iterate_of(state),
+                self._preconditioner(),
+                total.values,
+                update.topic,
+            )
+        return None
+
+    def _use(self, fit: Fit) -> None:
+        old = self.encoding
+        self.state.stage += (fit.encoding.fields, fit.encoding.pairs) != (old.fields, old.pairs)
+        self.state.fit = fit
+
+    def _preconditioner(self) -> Preconditioner | None:
+        if self._by[0] is not (fit := self.state.fit).means:
+            self._by = fit.means, plain.preconditioner_of(fit)
+        return self._by[1]
+
+    def training(self) -> Training:
+        spec, state, fit = self.spec, self.state, self.state.fit
+        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes)
+        if spec.plain:
+            size, iterate = plain.batch_size(spec, fit), plain.iterate_of(state).weights
+            return Training(stage, size, spec.clip, iterate, self._preconditioner(), spec.digest)
+        size = min(
+            state.batch_size or sizes.first_batch(spec, fit.encoding),
+            sizes.largest_batch(spec, fit.encoding),
+        )
+        return Training(
+            stage,
+            spec.settings.learning.batch_size or size,
+            spec.clip,
+            np.empty(0),
+            None,
+            spec.digest,
+        )
 
     def document(self) -> Document:
         state = self.state
-        self._spread = self._spread or spread_of(state.parameters)
         return Document(
             format=self.encoding.model_format,
             id=state.id,
@@ -169,66 +195,31 @@ class Learner:
             weights=self.weights,
             encoder=self.encoding,
             privacy=guarantee_of(self.spec, state.periods),
-            quality=quality.summarise(state.windows, state.scores.quality),
+            quality=summary.summarise(state.windows, state.scores),
             lost=state.lost,
-            training=self.snapshot().training,
+            training=self.training(),
             origin=state.origin,
-            spread=self._spread,
+            spread=_spread_of(state.fit, knows_noise=not self.spec.plain),
         )
 
-    def _note_quality(self, window: QualityWindow) -> None:
-        state = self.state
-        before, state.accuracy_before_period = state.accuracy_before_period, None
-        fell = quality.accuracy_fell(state.windows, window) or quality.is_far_below(before, window)
-        if is_self_tuning(self.spec.settings) and fell:
-            state.parameters = replace(state.parameters, iterates=loosen(state.parameters.iterates))
-            state.discovery.pace.forget_all_but(AGE_AFTER_CHANGE)
-            self._loosened_at = state.step
-        state.windows = (*state.windows, window)[-quality.RECENT_WINDOWS :]
-        if state.periods:
-            state.known_accuracy = quality.precise_accuracy(state.windows) or state.known_accuracy
 
-    def _tune(self) -> None:
-        state, self._published, self._spread = self.state, None, None
-        if not state.discovery.stage.feedback:
-            self._hyper = hyperparameters(self.spec, self.encoding, state.records)
-            return
-        if self._steps is None or self._steps.is_outgrown(state.parameters):
-            self._steps = Steps(self.spec, state.parameters, state.discovery.pace)
-        self._hyper = self._steps.hyper
+def _reading(spec: ModelSpec) -> int:
+    """Raw features alone are the 2013 method, and take numbers only as they are."""
+    only_raw = spec.declared.fields and all(field.unscaled for field in spec.declared.fields)
+    return 1 if only_raw else DOCUMENT_FORMAT
 
-    def _step(self, update: Update, total: Noisy) -> None:
-        state = self.state
-        if self._steps is None and self._in_rounds:
-            self._follow_round(total.values, update.midway, update.records)
-        elif self._steps is None:
-            self._descend(total.values * self._topic_weight(update.topic))
-        elif not state.discovery.pace.paused:
-            weight = 1.0 if self._in_rounds else self._topic_weight(update.topic)
-            self._steps_taken += 1
-            state.parameters = self._steps.take(state.parameters, update, weight, self._steps_taken)
 
-    def _topic_weight(self, topic: str | None) -> float:
-        """A noisier topic's mean is weighted by the inverse of its variance; and by less again,
-        since its batches are too rare for its correlated noise to cancel as the others' does."""
-        usual, noisiness = self._hyper.batch_size, self.spec.noisiness(topic)
-        size = self.spec.topic_batch_size(usual, topic)
-        return float(min(1.0, size / usual / noisiness) ** 2 / noisiness**0.5 * usual / size)
+def _spread_of(fit: Fit, *, knows_noise: bool) -> Spread:
+    is_bucket = np.zeros(fit.encoding.size, np.bool_)
+    for *_, terms in fit.encoding.sections(SparseField):
+        is_bucket[terms] = True
+    noise = _rounded(fit.noise, 2) if knows_noise and fit.noise.any() else None
+    means = _rounded(fit.means, 4)
+    return Spread(fit.percentiles, noise, means * is_bucket, np.where(is_bucket, 0.0, means))
 
-    def _descend(self, total: Array) -> None:
-        # The divisor is the full batch size, so a partial batch makes a smaller step.
-        iterates = self._stepped(total / self._hyper.batch_size, self._hyper)
-        self.state.parameters = replace(self.state.parameters, iterates=iterates)
 
-    def _follow_round(self, total: Array, midway: Array | None, records: int) -> None:
-        """The iterate moves to the round's end. The average takes its mean, which is less noisy."""
-        hyper, scale = self._hyper.for_round(records), self._hyper.growth / self._hyper.batch_size
-        iterates = self._stepped(total * scale, hyper)
-        if midway is not None:
-            iterates = replace(iterates, average=self._stepped(midway * scale, hyper).average)
-        self.state.parameters = replace(self.state.parameters, iterates=iterates)
-
-    def _stepped(self, gradient: Array, hyper: Hyperparameters) -> Iterates:
-        parameters = self.state.parameters
-        direction = plain_weights(gradient, parameters.preconditioner)
-        return descend(parameters.iterates, direction, hyper, self.spec.settings.learning)
+def _rounded(values: Array, digits: int) -> Array:
+    """More digits would mean nothing, and would swell the document."""
+    unit = 10 ** (digits - 1 - np.floor(np.log10(np.maximum(np.abs(values), 1e-9))))
+    rounded: Array = np.round(values * unit) / unit
+    return rounded

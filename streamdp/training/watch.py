@@ -1,159 +1,103 @@
-"""After discovery, cheap and coarse histograms tell when a field needs another look.
+"""Watches each stretch of arriving records for a change: in the labels, or in a number's unit."""
 
-A number has lost its resolution if its values, which were spread over the bins around its centre,
-now crowd into one of them or lie beyond them all. A change of its unit does one or the other.
-"""
+import cmath
+import math
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
-from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import FIRST_NUMBER_BIN, MISSING_BIN
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.messages import Survey
-from streamdp.training.counts import Counts
-from streamdp.training.field_statistics import FieldStatistics, undecided_names
-from streamdp.training.names import MOST_PATIENCE
-from streamdp.training.sketch import NEW_BIN
+from streamdp.schema.fit import Fit
+from streamdp.schema.queries import MAGNITUDE_TURN, Records, Scored
+from streamdp.training.knobs import K
+from streamdp.training.shares import share_for
+from streamdp.training.sizes import rarer_share
 
-SCALES = np.array([-9, -4, -1.4, -0.4, 0.4, 1.4, 4, 9])  # the edges, from a number's centre
-ONE_BIN = np.zeros(2)
-CHANGE = 3.0  # the factor by which a share must grow or shrink
-LEAST_CHANGE = 0.02  # and the difference
-MOST_BEYOND = 0.6  # of a number's values
-FREE_ALARMS, LONGEST_REST = 2, 1024  # the latter in windows
-ONE_SIDE = 0.75
-NEW_HOLDERS = 0.1  # so many more records with unknown names call for a vote at once
+ALARM = 12.0  # variances
+LEAST_FACTOR = 6.0  # between two units
+CALIBRATION_NOISE = 8.0
 
 
-class Watch(Struct):
-    usual: dict[str, Array] = {}  # for each field, the share of usable records in each bin
-    window: Survey | None = None  # its parts so far
-    pooled: Survey | None = None  # several windows, which show what few records hold
-    # After votes that found no name: how many windows to let pass, and how many have.
-    patience: int = 0
-    waited: int = 0
-    holders: float = 0.0  # the share of records with unknown names, at the last such vote
-    alarmed: dict[str, int] = {}  # how often each field has changed
-    resting: dict[str, int] = {}  # for how many more windows it is not heeded
+class Misfit(NamedTuple):
+    """How the model errs on some records that it has not learned from."""
 
-    def expect(self, encoding: Encoding, statistics: FieldStatistics) -> None:
-        """Takes over what the surveys last saw."""
-        edges, undecided = watch_edges(encoding), undecided_names(encoding)
-        for name in statistics.categories:
-            self.usual.pop(name, None)
-        for name, sketch in statistics.sketches.items():
-            if name in statistics.reopened and name not in statistics.rescaled:
-                continue  # the alarm was for nothing, so what raised it is now usual
-            bins = np.zeros(FIRST_NUMBER_BIN + len(edges[name]) - 1)
-            if sketch.mass.any():
-                places = edges[name][1:-1].searchsorted(sketch.quantiles(), "right")
-                np.add.at(bins, FIRST_NUMBER_BIN + places, min(1, sketch.mass.sum()) / len(places))
-            bins[MISSING_BIN] = 1 - bins.sum()
-            self.usual[name] = bins
-            if not sketch.mass.any() and name not in undecided:
-                del self.usual[name]
-
-    def gather(self, part: Survey, length: int, most: int) -> tuple[Survey, Survey] | None:
-        """Once a window is full: it, and up to `most` windows together."""
-        window = self.window = part.after(self.window)
-        if window.records < length:
-            return None
-        pooled = window.after(self.pooled)
-        self.window, self.pooled = None, pooled if pooled.records < most * length else None
-        return window, pooled
-
-    def wants_vote(self, *looks: tuple[int, float]) -> tuple[int, float]:
-        """Each look has how many unknown names a record may hold, and how many records hold any.
-
-        Names that never repeat cannot be found, so votes in vain are repeated ever more rarely.
-        """
-        most, holders = max(looks)
-        self.waited += 1
-        if not most or (self.waited <= self.patience and holders < self.holders + NEW_HOLDERS):
-            return 0, 0.0
-        self.holders = holders
-        return most, holders
-
-    def note_vote(self, *, found: bool) -> None:
-        self.waited, self.patience = 0, 0 if found else min(2 * self.patience + 1, MOST_PATIENCE)
-
-    def alarms(self, window: Counts, pooled: Counts, names: list[str]) -> list[str]:
-        """A field that changes again and again, such as a counter, is heeded ever more rarely."""
-        self.resting = {name: windows - 1 for name, windows in self.resting.items() if windows}
-        heeded = [name for name in names if name not in self.resting]
-        found = self._changed(window, heeded) or self._changed(pooled, heeded)
-        for name in found:
-            count = self.alarmed[name] = self.alarmed.get(name, 0) + 1
-            if count > FREE_ALARMS:
-                self.resting[name] = min(LONGEST_REST, 4 ** (count - 1))
-        return found
-
-    def _changed(self, counts: Counts, names: list[str]) -> list[str]:
-        """Those of the names whose histograms are far from the usual."""
-        if counts.usable < NEW_BIN * counts.threshold_std:
-            return []
-        found, bar = [], NEW_BIN * counts.threshold_std / counts.usable + LEAST_CHANGE
-        for name in names:
-            seen = counts.bins[name] / counts.usable
-            if name not in self.usual:
-                self.usual[name] = _unknown_past(seen)
-            usual = self.usual[name]
-            if len(usual) != len(seen):
-                self.usual[name] = seen
-            elif _has_changed(usual, seen, bar):
-                self.usual[name] = seen
-                found.append(name)
-        return found
+    slots: int
+    level: Array
+    overconfidence: float
+    variances: Array  # of those two
 
 
-def watch_edges(encoding: Encoding) -> dict[str, Array]:
-    edges = {field.name: ONE_BIN for field in encoding.fields if not field.unscaled}
-    for field in encoding.of(NumberField):
-        if field.needs_scale:
-            edges[field.name] = field.centre + field.scale * SCALES
-        else:
-            del edges[field.name]
-    return edges
+class Surprise(NamedTuple):
+    size: float  # in variances
+    slots: int  # the newest ones, that show it
+    level: float  # the variance of the change, in log-odds
+    slope: float
 
 
-def has_moved_aside(counts: Counts, name: str) -> bool:
-    """Whether nearly all of a number's values lie on one side of its centre."""
-    numbers = counts.bins[name][FIRST_NUMBER_BIN:]
-    side, present = len(numbers) // 2, counts.usable - counts.missing(name)
-    most = max(numbers[:side].sum(), numbers[side + 1 :].sum())
-    return bool(most > max(ONE_SIDE * present, NEW_BIN * counts.threshold_std))
+def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
+    error = rarer_share(fit) / 40
+    level = scored.misfit(share_for(records, 2, error, K.get("ml", 0.03)))
+    centre = fit.weights @ fit.means + fit.weights[:, -1] * fit.encoding.intercept
+    slope = scored.overconfidence(share_for(records, 2, error, K.get("mo", 0.03)), centre)
+    variances = np.array([level.std, slope.std]) ** 2
+    return Misfit(records.size, level.values[:, 0], float(slope.values[0, 0]), variances)
 
 
-def _unknown_past(seen: Array) -> Array:
-    """All that is known of it is that the scale was fitted, so few values lay beyond the bins."""
-    usual = seen.copy()
-    if len(usual) > FIRST_NUMBER_BIN + 1 and _beyond(seen) > MOST_BEYOND * (1 - seen[MISSING_BIN]):
-        usual[[FIRST_NUMBER_BIN, -1]] = 0
-    return usual
+def surprise_of(fit: Fit, misfits: list[Misfit]) -> Surprise:
+    """The greatest among the last stretch, the last two, four and so on."""
+    found = [Surprise(0.0, 0, 0.0, 0.0)]
+    curvature = max(0.6 * rarer_share(fit), 1e-6)
+    for count in (1, 2, 3, 4, 8):
+        if count <= len(misfits):
+            slots, level, slope, variances = map(sum, zip(*misfits[-count:], strict=True))
+            scale = slots * curvature
+            # No model is quite calibrated, least of all a young one.
+            own = CALIBRATION_NOISE**2 / fit.precision / curvature**2
+            doubts = (
+                (variances + 2 * scale) / scale**2 + own + np.array([0.15, K.get("ot", 0.15)]) ** 2
+            )
+            squares = np.array([level @ level, max(slope, 0) ** 2]) / scale**2
+            doubts[0] *= len(level)
+            excess = np.maximum(squares - doubts, 0)
+            found.append(Surprise(float(max(squares / doubts)), slots, *excess.tolist()))
+    return max(found)
 
 
-def _has_changed(usual: Array, seen: Array, bar: float) -> bool:
-    if _differ(1 - usual[MISSING_BIN], 1 - seen[MISSING_BIN], 2 * bar):
-        return True
-    if len(seen) == FIRST_NUMBER_BIN + 1:
-        return False
-    present = 1 - seen[MISSING_BIN]
-    escaped = _beyond(seen) - _beyond(usual) > max(1.5 * bar, MOST_BEYOND * present)
-    # Values that crowd together may still lie on both sides of an edge.
-    return escaped or any(_differ(_spread(usual, n), _spread(seen, n), 2 * bar) for n in (1, 2))
+def find_new_units(fit: Fit, records: Records) -> tuple[Fit, list[str]]:
+    """The numbers that have grown or shrunk by a large factor since the stretch before."""
+    fields = [f for f in fit.encoding.of(NumberField) if f.numeric and f.needs_scale]
+    if not fields or records.noise * 2 * math.sqrt(len(fields) / 0.01) > records.size / 8:
+        return fit, []
+    noisy = records.magnitudes(fields, share_for(records, 2 * math.sqrt(len(fields)), 0.02, 0.01))
+    points, std = noisy.values / records.size, noisy.std / records.size
+    known, changed = dict(fit.notes.magnitudes), []
+    for field, (x, y) in zip(fields, points.T.tolist(), strict=True):
+        now, before = complex(x, y), complex(*known.get(field.name, (0, 0)))
+        size = min(abs(now), abs(before))
+        turn = abs(cmath.phase(now / before)) if size > max(0.2, 5 * std) else 0.0
+        if turn > math.tau * math.log(LEAST_FACTOR, MAGNITUDE_TURN) + 3 * std / max(size, 0.2):
+            changed.append(field.name)
+        known[field.name] = round(x, 3), round(y, 3)
+    return replace(fit, notes=replace(fit.notes, magnitudes=known)), changed
 
 
-def _differ(one: float, other: float, bar: float) -> bool:
-    return abs(one - other) > bar and max(one, other) > CHANGE * min(one, other)
+def in_new_units(fit: Fit, names: list[str]) -> Fit:
+    """Their scales are to be found afresh, and their weights kept."""
+    percentiles = {name: each for name, each in fit.percentiles.items() if name not in names}
+    counts = fit.notes.rescalings | {name: fit.notes.rescalings.get(name, 0) + 1 for name in names}
+    magnitudes = {name: each for name, each in fit.notes.magnitudes.items() if name not in names}
+    notes = replace(fit.notes, rescalings=counts, magnitudes=magnitudes)
+    return replace(fit, percentiles=percentiles, notes=notes)
 
 
-def _beyond(bins: Array) -> float:
-    return float(bins[FIRST_NUMBER_BIN] + bins[-1])
-
-
-def _spread(bins: Array, width: int) -> float:
-    """The share near the centre that lies outside the fullest run of so many bins."""
-    near: list[float] = bins[FIRST_NUMBER_BIN + 1 : -1].tolist()
-    return sum(near) - max(map(sum, zip(*(near[at:] for at in range(width)), strict=False)))
+def has_same_labels(earlier: Records, later: Records) -> bool:
+    """In a file that is sorted by its label, a number may jump where the label does."""
+    share = min(0.01, earlier.left / 2, later.left / 2)
+    shares, std = [], 0.0
+    for records in earlier, later:
+        noisy = records.class_counts(share)
+        shares.append(noisy.values[0] / records.size)
+        std = math.hypot(std, noisy.std / records.size)
+    return bool(np.abs(shares[0] - shares[1]).max() < 0.2 + 3 * std)

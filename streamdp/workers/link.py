@@ -17,7 +17,7 @@ _RETENTION_CHECK_SECONDS = 2
 
 
 def seal(spec: ModelSpec, model_id: str, update: Update, spans: Spans) -> bytes:
-    """A round may mix topics, so it states the largest ε among them."""
+    """A batch may mix topics, so it states the largest ε among them."""
     plan = spec.plan
     epsilons = [plan.for_topic(topic_of(stream)).epsilon for stream in spans]
     message = Message(

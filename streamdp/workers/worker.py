@@ -19,12 +19,12 @@ from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits, refuse_s
 from streamdp.kafka.reader import Reader
 from streamdp.kafka.topics.claims import Claim, ClaimsTopic, require_same_logs
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
-from streamdp.pipeline import WorkerPipeline
+from streamdp.pipeline import worker_batcher
 from streamdp.privacy.entropy import Entropy
 from streamdp.schema.messages import Batch, Spans, Update
 from streamdp.schema.spec import ModelSpec
+from streamdp.sources.flow import FlowMeter
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.lead import DiscoveryLead
 from streamdp.workers.link import Link, seal
 from streamdp.workers.starts import opening_claims, truncated
 from streamdp.workers.status import WorkerStatus
@@ -44,8 +44,8 @@ class _Stopped(Exception):
 class Worker:
     """Serves one assignment after another: each is a hold on some of the partitions.
 
-    Whatever interrupts an assignment ends it, and its pipeline goes with it. The pipeline's
-    correlated noise, surveys and tallies hold exact sums of records that may not have been claimed.
+    Whatever interrupts an assignment ends it, and its batcher goes with it. The held batch and the
+    memory of correlated noise have records that may not have been claimed.
     """
 
     # These belong to the present assignment.
@@ -53,7 +53,6 @@ class Worker:
     _model_id: str
     _partitions: dict[str, Partition]
     _claimed: dict[str, Claim]
-    _lead: DiscoveryLead
 
     def __init__(
         self, spec: ModelSpec, status: WorkerStatus, rejections: RejectionLog, clock: Clock
@@ -182,33 +181,29 @@ class Worker:
             feed.background.stop(timeout=0)
 
     def _read(self, feed: Feed) -> None:
-        link, decoder, streams = self._link, ValueDecoder(), list(self._partitions)
-        share, clock = len(self._claimed) / len(streams), self._clock
-        pipeline = WorkerPipeline(
-            self._spec, lambda: link.model, share, self._entropy, self._rejections, clock
+        link, decoder, clock = self._link, ValueDecoder(), self._clock
+        batcher = worker_batcher(
+            self._spec, lambda: link.model, self._entropy, self._rejections, clock
         )
-        rounds = pipeline.rounds
-        self._lead = DiscoveryLead(rank=min(map(streams.index, self._claimed)), clock=clock)
-        flush_after = self._spec.settings.service.flush_after
-        busy_at = self._clock.monotonic()
+        batcher.pulse = self._keep_up
+        flush_after, meter = self._spec.settings.service.flush_after, FlowMeter(clock)
+        busy_at = clock.monotonic()
         while True:
-            between_turns = not feed.inside_turn
             chunks = feed.take(_POLL_SECONDS)
             self._keep_reading(feed)
-            # A round may end only between the reader's turns, which are counted in records. A
-            # place inside one would tell where a fetch ended, and so how long records are.
-            while chunks and between_turns and not self._lead.is_mine(link.model):
-                self._deliver(rounds.end())
-                link.follow(_POLL_SECONDS)
-                self._keep_reading(feed)
+            if not batcher.unused:
+                meter.restart(feed.waited)
+            flow, sums = meter.flow(feed.waited), self._status.sums
             for chunk in chunks:
-                self._deliver(pipeline.feed(chunk, decoder))
+                self._deliver(batcher.feed(chunk, decoder, flow))
             if chunks or feed.held_up:
-                busy_at = self._clock.monotonic()
-            elif flush_after is not None and self._clock.monotonic() - busy_at >= flush_after:
-                self._deliver(pipeline.flush())
-            if rounds.due and not feed.inside_turn:
-                self._deliver(rounds.end())
+                busy_at = clock.monotonic()
+            elif flush_after is not None and clock.monotonic() - busy_at >= flush_after:
+                self._deliver(batcher.flush(final=False))
+            else:
+                self._deliver(batcher.pause(flow))
+            if self._status.sums != sums:
+                meter.restart(feed.waited)
 
     def _keep_reading(self, feed: Feed) -> None:
         self._status.note_feed(feed)
@@ -220,7 +215,6 @@ class Worker:
             self._keep_up()  # after a long freeze, this finds out before the batch is claimed
             self._require_same_model()
             self._claim_and_send(update, spans)
-            self._lead.note_own(update.records)
             self._wait_for_learner()
             self._require_same_model()
 

@@ -9,7 +9,7 @@ from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.messages import Window
 from streamdp.schema.scores import score_bins, scores_shape
 from streamdp.schema.verdict import beats_base_rate, verdict
-from streamdp.training.score_measures import measures
+from streamdp.quality.measures import measures
 from streamdp.training.scores import MOST_WINDOWS, RecentScores
 from tests.harness import Run, accuracy
 from tests.synthetic import auc_of, chances, fading, shops

@@ -9,7 +9,7 @@ from streamdp import DPClassifier, Model, PrivacyError, SettingsError
 from streamdp.pipeline import memory_pipeline
 from streamdp.scoring.predictor import load_document
 from streamdp.training.learner import Learner
-from streamdp.training.warm_start import warm_state
+from streamdp.lineage.warm_start import warm_state
 from tests.harness import Run, answers
 from tests.synthetic import auc_of, chances, crossed, purchases, tickets
 

@@ -5,7 +5,7 @@ columns of the weights. An instance describes one field. The class methods take 
 fields of the kind at once, so that NumPy is called once for the kind and not for each field.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
@@ -16,9 +16,6 @@ from streamdp.settings import Feature
 from streamdp.values.bulk import Items
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import Scalar
-
-# A field's histogram opens with these two bins, and the bins between its edges follow.
-TEXT_BIN, MISSING_BIN, FIRST_NUMBER_BIN = 0, 1, 2
 
 # One record's cells of one kind → their part of the logit.
 QuickFormula = Callable[[Sequence[float]], float]
@@ -49,6 +46,11 @@ class Field(msgspec.Struct, frozen=True):
         return []
 
     # Reading
+
+    @property
+    def source(self) -> Hashable:
+        """Two fields with the same source are given the same cells."""
+        return self.name, "number" if self.numeric else type(self)
 
     def own_notation(self, notation: Notation | None) -> Notation | None:
         """Return a numeric field's notation, with the decimal mark that discovery found."""
@@ -86,12 +88,6 @@ class Field(msgspec.Struct, frozen=True):
     def bulk_items(self, values: Sequence[Any]) -> Items | None:
         """Optional: `split` and `reader` for many values at once. A list may come as a tuple."""
         return None
-
-    # Surveying
-
-    def bins(self, cells: Array, edges: Array) -> Integers:
-        """For each cell, its bin in the field's histogram."""
-        return FIRST_NUMBER_BIN + edges[1:-1].searchsorted(cells, "right")
 
     # Giving terms. DenseField and SparseField each add `formula`.
 
@@ -132,7 +128,7 @@ class DenseField(Field, frozen=True):
     # a term that ranges over ±1.
     gains: ClassVar[dict[str, float]]
     leading: ClassVar[int] = 1  # how many of them may matter without the others
-    variance: ClassVar[float] = 0.15  # of each, as far as no survey tells
+    variance: ClassVar[float] = 0.15  # of each, until it is measured
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -148,7 +144,7 @@ class DenseField(Field, frozen=True):
 
     @property
     def needs_scale(self) -> bool:
-        """Whether discovery should survey its cells, and call `fitted`."""
+        """Whether discovery should measure its cells, and call `fitted`."""
         return False
 
     def fitted(self, quantiles: Array) -> Self | None:
@@ -158,7 +154,7 @@ class DenseField(Field, frozen=True):
 
 @lru_cache(maxsize=32)
 def bucket_names(prefix: str, buckets: int) -> tuple[str, ...]:
-    """Return the buckets' term names. They are cached, as each survey makes several encodings."""
+    """Return the buckets' term names. They are cached, as each batch makes several encodings."""
     return tuple([f"{prefix}#{bucket}" for bucket in range(buckets)])
 
 

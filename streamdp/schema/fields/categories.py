@@ -1,7 +1,7 @@
 """A hashed category with buckets of its own, so that no other field's values can blur it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self
@@ -24,6 +24,10 @@ class CategoryField(HashedField, frozen=True):
     model_format = 2
 
     any_case: bool = False  # OSLO is Oslo
+
+    @property
+    def source(self) -> Hashable:
+        return self.name, "any case" if self.any_case else "hash", self.text_only
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         read = HashedField.reader(self, notation)

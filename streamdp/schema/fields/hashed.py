@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
@@ -11,14 +11,11 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.fields.base import TEXT_BIN, Field, QuickFormula, SparseField, bucket_names
+from streamdp.schema.fields.base import QuickFormula, SparseField, bucket_names
 from streamdp.settings import Feature
 from streamdp.values.bulk import category_codes
 from streamdp.values.notation import Notation, read_number
 from streamdp.values.scalars import Scalar, category_code
-
-# Hashes are binned modulo a prime: the bits of a CRC spread similar texts too evenly.
-CODE_MODULUS = 1021
 
 
 class HashedField(SparseField, frozen=True):
@@ -36,6 +33,10 @@ class HashedField(SparseField, frozen=True):
         return cls(name, buckets) if feature == cls.word else None
 
     @property
+    def source(self) -> Hashable:
+        return self.name, "hash", self.text_only
+
+    @property
     def skips_numbers(self) -> bool:
         return self.text_only
 
@@ -46,11 +47,6 @@ class HashedField(SparseField, frozen=True):
     def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
         barred = "," if notation and notation.writes_decimal_comma else ""
         return None if self.text_only else partial(category_codes, barred=barred)
-
-    def bins(self, cells: Array, edges: Array) -> Integers:
-        if self.text_only:
-            return np.full(len(cells), TEXT_BIN)
-        return Field.bins(self, (cells.astype(np.int64) % CODE_MODULUS).astype(float), edges)
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:

@@ -16,8 +16,7 @@ from streamdp.values.notation import Notation
 
 LARGEST_DEVIATION = 1e9
 TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre
-SPREAD_LEVEL = 0.57  # the scale is this quantile of the distance from the centre
-POINT_MASS = 1e-3  # of the distance to the 5th or 95th percentile
+_TAILS, _WIDTHS = np.array([0, 0.03, 0.1, 0.25]), np.array([6, 6, 2.56, 1.35])
 MANY_FIELDS = 16  # for which a few calls to NumPy score one record sooner than a loop does
 
 # The Chebyshev polynomials T2 to T5: column by column, their coefficients of 1 to u⁵.
@@ -59,15 +58,12 @@ class NumberField(DenseField, frozen=True):
         return not self.bounded
 
     def fitted(self, quantiles: Array) -> Self | None:
-        count = len(quantiles)
-        centre = float(quantiles[count // 2])
-        distances = np.abs(quantiles - centre)
-        # A field that mostly holds one value, such as 0 or −1, is scaled by its other values.
-        apart = distances > POINT_MASS * distances[[count // 20, -count // 20]].max()
-        if not len(distances := np.sort(distances[apart])):
-            return None
-        scale = float(distances[int(SPREAD_LEVEL * len(distances))])
-        return replace(self, centre=centre, scale=scale)
+        """The scale is a normal's σ by the quartiles, or by the tails if those are much wider."""
+        at = np.quantile(quantiles, [*_TAILS, 0.5, *(1 - _TAILS[::-1])])
+        ranges = (at[::-1] - at)[: len(_TAILS)] / _WIDTHS
+        scale = float(ranges[1:].max() or ranges[0])
+        centre = float(at[len(_TAILS) - 1 : len(_TAILS) + 2] @ [0.25, 0.5, 0.25])
+        return replace(self, centre=centre, scale=scale) if scale > abs(centre) * 1e-12 else None
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:

@@ -1,0 +1,1 @@
+"""Begins a learner from an earlier one: a published model, or an older release's state."""

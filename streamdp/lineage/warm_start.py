@@ -1,0 +1,123 @@
+"""Begins a learner from a published model, which is post-processing if its records are new."""
+
+import uuid
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp.errors import PrivacyError, SettingsError
+from streamdp.limits import MAX_WEIGHTS
+from streamdp.lineage.release_1 import old_fit
+from streamdp.privacy.matrix import Array
+from streamdp.schema.document import Document, Guarantee
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.times import TimeField
+from streamdp.schema.fields.words import TagsField
+from streamdp.schema.fit import Fit
+from streamdp.schema.spec import ModelSpec
+from streamdp.training.carry import with_fields
+from streamdp.training.state import LearnerState, state_of
+from streamdp.values.scalars import match_key
+
+
+def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
+    """Fields that the settings leave as they were keep their weights. The others start blank."""
+    if reason := _weaker_guarantee(spec, old.privacy):
+        raise PrivacyError(
+            f"cannot warm-start from this model: {reason}. The new model would carry what the old "
+            "one tells of its records, and so would not keep the guarantee that it states"
+        )
+    old.check_spread()
+    kept, added = _fields(spec, old.encoder)
+    if not kept:
+        raise SettingsError("cannot warm-start: these settings keep none of that model's fields")
+    fit = state_of(old).fit
+    if old.spread is None or old.spread.means is None:
+        fit = old_fit(fit, old.records)
+    notes = fit.notes if old.classes == spec.classes else replace(fit.notes, class_shares=None)
+    fit = replace(fit, weights=_for_classes(old, spec.classes), notes=notes)
+    fit = with_fields(fit, kept, () if spec.local else None)
+    fit = with_fields(fit, [*kept, *spec.with_own_buckets(added, fit.encoding)])
+    if (intercept := spec.settings.learning.intercept) != old.encoder.intercept:
+        encoding = Encoding(fit.encoding.fields, intercept, fit.encoding.pairs, old.encoder.reading)
+        weights = np.pad(fit.weights, ((0, 0), (0, 1)))[:, : encoding.size]
+        fit = replace(Fit.blank(encoding, spec.rows), weights=weights, notes=notes)
+    if fit.weights.size > MAX_WEIGHTS:
+        raise SettingsError(f"cannot warm-start: the model would pass {MAX_WEIGHTS:,} weights")
+    undecided = {field.name for field in kept if isinstance(field, HashedField)}
+    doubts = {name: doubt for name, doubt in notes.doubts.items() if name in undecided}
+    fit = replace(fit, notes=replace(notes, doubts=doubts))
+    return LearnerState(uuid.uuid4().hex, fit, origin=old.id)
+
+
+def _weaker_guarantee(spec: ModelSpec, old: Guarantee) -> str | None:
+    plan = spec.plan
+    epsilon = min([plan.epsilon, *plan.topic_epsilon.values()])
+    if not old.private:
+        return "it was made with a seed, so it is not private"
+    if old.unit == "person":
+        return "it protects people, who may appear in the new records too"
+    if plan.max_per_person is not None:
+        return "it protects each record, and not each person"
+    if spec.local and not old.local:
+        return "its noise was not added by the records' owners"
+    if old.epsilon > epsilon or old.delta > plan.delta:
+        return (
+            f"its budget (ε = {old.epsilon:g}, δ = {old.delta:g}) is looser than "
+            f"ε = {epsilon:g}, δ = {plan.delta:g}"
+        )
+    return None
+
+
+def _fields(spec: ModelSpec, old: Encoding) -> tuple[list[Field], list[Field]]:
+    """The old model's fields that stay, and the declared ones that are new."""
+    layout = spec.layout_for(old)
+    closed = spec.settings.features is not None
+    declared = (spec.declared if closed else spec.overrides).named
+    declared = {layout.key(name): fields for name, fields in declared.items()}
+    roles = set(map(layout.key, (layout.label or "", *layout.identifiers)))
+    kept: list[Field] = []
+    for name, fields in old.named.items():
+        key = layout.key(name)
+        if layout.ignores(name) or key in roles:
+            continue
+        if any(type(field) is HashedField and field.buckets != spec.buckets for field in fields):
+            continue  # shared buckets are fewer with δ = 0
+        if key not in declared:
+            kept += [] if closed else fields
+        elif alike := _as_declared(fields, declared[key], exactly=spec.local):
+            kept += alike
+            del declared[key]
+    return kept, [field for fields in declared.values() for field in fields]
+
+
+def _as_declared(old: list[Field], declared: list[Field], *, exactly: bool) -> list[Field]:
+    """The old fields of one name if they are of the declared kind, with their scales."""
+    first, wanted = old[0], declared[0]
+    if old == declared or exactly:
+        return old if old == declared else []
+    if type(first) is type(wanted) is NumberField:
+        assert isinstance(first, NumberField) and isinstance(wanted, NumberField)
+        return [] if first.bounded or wanted.bounded else [replace(first, declared=True)]
+    if isinstance(wanted, HashedField):
+        return old if isinstance(first, HashedField) and not first.muted else []
+    same_kind = isinstance(wanted, TimeField | TagsField) and type(wanted) in map(type, old)
+    return old if same_kind else []
+
+
+def _for_classes(old: Document, classes: tuple[str, ...]) -> Array:
+    """A new class starts as the mean of the others."""
+    rows = np.vstack([0 * old.weights, old.weights]) if len(old.classes) == 2 else old.weights
+    known = dict(zip(map(match_key, old.classes), rows, strict=True))
+    shared = [known[key] for key in map(match_key, classes) if key in known]
+    if len(shared) < 2:
+        raise SettingsError(
+            f"cannot warm-start: that model's classes are {', '.join(old.classes)}, and at least "
+            "two of them must be among --classes"
+        )
+    mean = np.mean(shared, axis=0)
+    weights: Array = np.array([known.get(key, mean) for key in map(match_key, classes)])
+    return weights[1:] - weights[:1] if len(classes) == 2 else weights - weights.mean(axis=0)

@@ -1,0 +1,43 @@
+"""A model with all that is needed to learn on from it. Every value in it is noisy or declared."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from streamdp.privacy.matrix import Array
+from streamdp.schema.encoding import Encoding
+
+PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
+
+# What is yet to be settled about a field: its kind, or the setting that would tell how to read it.
+Doubt = Literal["kind", "date_order", "decimal"]
+
+
+class Notes(Struct, frozen=True, omit_defaults=True):
+    """What discovery has found, apart from the encoding. The keys are the fields' names."""
+
+    doubts: dict[str, Doubt] = {}
+    amounts: tuple[str, ...] = ()  # numbers with a currency or a unit, which cannot be codes
+    magnitudes: dict[str, tuple[float, float]] = {}  # see `Records.magnitudes`
+    first_times: dict[str, float] = {}  # the earliest that each time has shown
+    rescalings: dict[str, int] = {}  # how often each number has changed its unit
+    correlated: tuple[str, ...] = ()
+    correlations: Array | None = None  # of those numbers' trends
+    class_shares: Array | None = None  # of all slots
+    left_out: int = 0  # names that the limits had no room for
+
+
+class Fit(Struct, frozen=True):
+    encoding: Encoding
+    weights: Array  # one row for two classes, and otherwise one for each
+    noise: Array  # the standard deviation of each term's weights; 0 if it is unknown
+    means: Array  # of the terms; 0 for a bucket that is too rare to tell from noise
+    percentiles: dict[str, Array] = {}
+    notes: Notes = Notes()
+    precision: float = 0.0  # of the records behind it, by which two fits are averaged
+
+    @classmethod
+    def blank(cls, encoding: Encoding, rows: int) -> "Fit":
+        terms = encoding.size
+        return cls(encoding, np.zeros((rows, terms)), np.zeros(terms), np.zeros(terms))

@@ -1,0 +1,138 @@
+"""A batch while it is held in memory: its records' cells, and its budget."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.formats.base import REPEAT, Decoder, Rejection, Rows
+from streamdp.privacy.budget import Budget
+from streamdp.privacy.entropy import Secret
+from streamdp.privacy.gate import Charges
+from streamdp.schema.budget import fractions
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.queries import Reading
+from streamdp.sensitive.records import HeldRecords
+from streamdp.sensitive.slab import Slab
+from streamdp.sensitive.slots import Context
+from streamdp.sources.base import Chunk
+
+# Freeing one large block makes glibc keep later ones, where it would map and fault in fresh
+# pages for each slice. That halves the cost of measuring.
+np.empty(16 << 20, np.uint8)
+
+
+class _Piece(NamedTuple):
+    """Records of the open stretch, which are kept raw."""
+
+    chunk: Chunk
+    decoder: Decoder
+    counted: NDArray[np.bool_]
+    names: Sequence[tuple[str, ...]]  # that are unknown
+    rejections: Mapping[int, Rejection]
+    notices: Mapping[int, Rejection]
+
+
+class HeldBatch(Secret):
+    def __init__(self, context: Context) -> None:
+        spec = context.spec
+        if (context.gate is not None) != spec.plan.counts_keys:
+            raise ValueError("a person field or an event id needs a gate, and nothing else does")
+        self.context = context
+        self.budget = Budget(spec.plan.for_topic(context.topic), fractions(spec))
+        self.size = self.stretch_start = 0
+        self._charges = Charges()
+        self._slabs: list[Slab] = []  # one for each ended stretch, and then one for each piece
+        self._starts: list[int] = []
+        self._pieces: list[_Piece] = []
+        self._reading = Reading(Encoding())
+        self._layout = spec.layout_for(Encoding())
+
+    def add(self, chunk: Chunk, decoder: Decoder) -> None:
+        rows, gate = decoder.decode(chunk.payloads, self._layout), self.context.gate
+        counted, repeats = np.ones(len(rows.labels), np.bool_), list[int]()
+        if gate is not None:
+            counted, repeats = gate.admit(rows.event_ids, rows.people, self._charges)
+            repeats = sorted(set(repeats).difference(rows.routine_slots))
+        problems = {slot: problem for slot, problem in rows.problems.items() if problem.whole}
+        self.context.rejections.note(
+            chunk, 0, len(counted), problems | dict.fromkeys(repeats, REPEAT)
+        )
+        self._keep(chunk, decoder, counted, rows, problems)
+
+    def settle(self) -> None:
+        """Call before any noisy value of the records so far goes anywhere."""
+        if self.context.gate is not None:
+            self.context.gate.settle(self._charges)
+            self._charges = Charges()
+
+    def read_by(self, reading: Reading) -> None:
+        self._reading = reading
+        if (layout := self.context.spec.layout_for(*reading)) == self._layout:
+            return
+        self._layout = layout
+        for chunk, decoder, counted, _, logged, _ in self._reopen()[0]:
+            self.context.pulse()
+            rows = decoder.decode(chunk.payloads, layout)
+            new = {slot: each for slot, each in rows.rejections.items() if slot not in logged}
+            self.context.rejections.note(chunk, 0, 0, new)
+            self._keep(chunk, decoder, counted, rows, {**logged, **new})
+
+    def end_stretch(self) -> None:
+        """Drops the raw records and the probes' cells."""
+        pieces, slabs = self._reopen()
+        for piece in pieces:
+            self.context.rejections.note(piece.chunk, 0, 0, piece.notices)
+        if slabs:
+            self._append(Slab.joined(slabs, self._reading.encoding.read_fields))
+        self.stretch_start = self.size
+
+    def records(self, start: int = 0) -> HeldRecords:
+        return HeldRecords(self, (range(start, self.size),))
+
+    def slab(self, slots: range, fields: Sequence[Field]) -> Slab:
+        first = bisect_right(self._starts, slots.start) - 1
+        parts = []
+        for at in range(first, bisect_right(self._starts, slots.stop - 1)):
+            slab, start = self._slabs[at], self._starts[at]
+            parts.append(slab.cut(max(0, slots.start - start), min(slab.size, slots.stop - start)))
+        self.context.pulse()
+        return Slab.joined(parts, fields)
+
+    def unknown_names(self, slots: Sequence[range]) -> Iterator[tuple[str, ...]]:
+        """Of each usable record that holds any."""
+        if tuple(slots) != (range(self.stretch_start, self.size),):
+            raise ValueError("only the open stretch has names")
+        first = len(self._slabs) - len(self._pieces)
+        for piece, slab in zip(self._pieces, self._slabs[first:], strict=True):
+            yield from compress(piece.names, slab.unknown.tolist())
+
+    def _keep(
+        self,
+        chunk: Chunk,
+        decoder: Decoder,
+        counted: NDArray[np.bool_],
+        rows: Rows,
+        logged: Mapping[int, Rejection],
+    ) -> None:
+        self._pieces.append(
+            _Piece(chunk, decoder, counted, rows.unknown or (), logged, rows.notices)
+        )
+        self._append(Slab.of(self._layout.fields, rows, counted))
+
+    def _append(self, slab: Slab) -> None:
+        self._slabs.append(slab)
+        self._starts.append(self.size)
+        self.size += slab.size
+
+    def _reopen(self) -> tuple[list[_Piece], list[Slab]]:
+        """Takes the open stretch out, for the caller to put back."""
+        first = len(self._slabs) - len(self._pieces)
+        taken = self._pieces, self._slabs[first:]
+        del self._slabs[first:], self._starts[first:]
+        self._pieces, self.size = [], self.stretch_start
+        return taken

@@ -1,0 +1,157 @@
+"""Answers the learner's queries about fields. schema/queries.py says what each one means."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streamdp.privacy.matrix import Array, Entries, Floats, Integers, Matrix
+from streamdp.privacy.mechanisms import Noisy, Votes
+from streamdp.schema import codes, shapes
+from streamdp.schema.basis import Basis
+from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.messages import Preconditioner
+from streamdp.schema.queries import MAGNITUDE_TURN, UNKNOWN_BINS, USUAL_NORMS, Influence
+from streamdp.scoring.encoder import Encoder
+from streamdp.sensitive.design import HeldDesign
+from streamdp.sensitive.gradients import gradients_of
+from streamdp.sensitive.scored import HeldScores
+from streamdp.sensitive.slab import Slab
+from streamdp.sensitive.slots import Slots
+
+SAMPLED_RUN = 1024
+# The bits of a CRC spread similar texts too evenly, so a hash is first reduced by another prime.
+HASH_MODULUS = 1021
+
+
+class HeldRecords(Slots):
+    @property
+    def left(self) -> float:
+        return self.holder.budget.left(self.purpose, self.runs)
+
+    @property
+    def noise(self) -> float:
+        unit = 2**20
+        return self.holder.budget.totals[self.purpose].scale(unit) / unit
+
+    @property
+    def for_discovery(self) -> bool:
+        return self.context.spec.plain
+
+    @property
+    def pure(self) -> bool:
+        return self.holder.budget.plan.pure
+
+    def part(self, start: int, stop: int) -> "HeldRecords":
+        runs = []
+        for run in self.runs:
+            runs.append(run[max(0, start) : max(0, stop)])
+            start, stop = start - len(run), stop - len(run)
+        return HeldRecords(self.holder, runs)
+
+    def sample(self, size: int) -> "HeldRecords":
+        if self.size < 2 * size:
+            return self
+        stride = SAMPLED_RUN * self.size // size
+        runs = (run[at:][:SAMPLED_RUN] for run in self.runs for at in range(0, len(run), stride))
+        return HeldRecords(self.holder, runs)
+
+    def class_counts(self, share: float) -> Noisy:
+        labels = ((slab, slab.labels[None]) for slab in self.slabs())
+        return self.count(labels, (1, len(self.context.spec.classes)), share)
+
+    def unknown_counts(self, share: float) -> Noisy:
+        def bins(slab: Slab) -> Integers:
+            return np.where(slab.unknown, np.frexp(slab.unknown - 1)[1], -1)[None]
+
+        return self.count(((slab, bins(slab)) for slab in self.slabs()), (1, UNKNOWN_BINS), share)
+
+    def vote(self, share: float, most: int | None) -> list[str]:
+        plan, ballots = self.holder.budget.plan, self.holder.unknown_names(self.runs)
+        votes = Votes(plan, self.charge(share), self.context.entropy, most or 1)
+        votes.add(ballots if most else ([json.dumps(names)] for names in ballots))
+        passed = votes.release()
+        return list(passed) if most else sorted({n for each in passed for n in json.loads(each)})
+
+    def shapes(self, probes: Sequence[shapes.ShapeProbe], share: float) -> Noisy:
+        slabs = self.slabs([*probes, *(NumberField(probe.name) for probe in probes)])
+        bins = ((slab, shapes.shape_bins(*np.split(slab.cells, 2))) for slab in slabs)
+        return self.count(bins, (len(probes), shapes.BINS), share)
+
+    def remainders(self, fields: Sequence[Field], share: float) -> Noisy:
+        hashed = [not field.numeric for field in fields]
+
+        def bins(cells: Array) -> Integers:
+            cells[hashed] -= np.floor(cells[hashed] / HASH_MODULUS) * HASH_MODULUS
+            return codes.remainder_bins(cells)
+
+        slabs = self.slabs(fields)
+        return self.count(((s, bins(s.cells)) for s in slabs), (len(fields), codes.BINS), share)
+
+    def histograms(self, cuts: Mapping[Field, Array], share: float) -> Noisy:
+        def bins(cells: Array) -> Integers:
+            pairs = zip(cuts.values(), cells, strict=True)
+            found = np.array([each.searchsorted(values, "right") for each, values in pairs])
+            return np.where(cells == cells, found + 1, 0)
+
+        shape = len(cuts), max(map(len, cuts.values())) + 2
+        return self.count(((s, bins(s.cells)) for s in self.slabs(list(cuts))), shape, share)
+
+    def magnitudes(self, fields: Sequence[Field], share: float) -> Noisy:
+        def points(cells: Array) -> Matrix:
+            with np.errstate(all="ignore"):
+                angles = np.log(np.abs(cells, dtype=np.float32))
+                angles *= math.tau / math.log(MAGNITUDE_TURN)
+                both = np.vstack([np.cos(angles), np.sin(angles)])
+            both[both != both] = 0
+            return Matrix.of(both.T)
+
+        factors = ((_usable(slab), points(slab.cells)) for slab in self.slabs(fields))
+        return self.add_up(factors, (2, len(fields)), math.sqrt(len(fields)), share)
+
+    def means(self, encoding: Encoding, terms: Integers, bound: float, share: float) -> Noisy:
+        places = np.full(encoding.size, -1)
+        places[terms] = np.arange(len(terms))
+
+        def chosen(rows: Matrix) -> Matrix:
+            kept, (slots, columns, values) = places[rows.columns] >= 0, rows.sparse
+            sparse = Entries(slots, places[columns], values)  # `merged` drops the others
+            return Matrix(len(terms), places[rows.columns[kept]], rows.dense.T[kept].T, sparse)
+
+        encoded = self.encoded(encoding, Encoder(encoding))
+        factors = ((_usable(slab), chosen(rows)) for slab, rows in encoded)
+        return self.add_up(factors, (1, len(terms)), bound, share)
+
+    def products(self, encoding: Encoding, basis: Basis, columns: Integers, share: float) -> Noisy:
+        def factors() -> Iterator[tuple[Floats, Matrix]]:
+            for slab, rows in self.encoded(encoding, Encoder(encoding)):
+                mapped = basis.dense_columns(rows.dense.T, rows.columns)
+                chosen = mapped[rows.columns.searchsorted(columns)].T
+                yield chosen * _usable(slab), Matrix.of(chosen)
+
+        clip = USUAL_NORMS**2 * (len(columns) + 2)
+        return self.add_up(factors(), (len(columns), len(columns)), clip, share)
+
+    def scored(
+        self, encoding: Encoding, weights: Array, influence: Influence | None = None
+    ) -> HeldScores:
+        return HeldScores(self, encoding, weights, influence)
+
+    def design(self, encoding: Encoding, weights: Array, basis: Basis) -> HeldDesign:
+        return HeldDesign(self, encoding, weights, basis)
+
+    def plain_gradient(
+        self, encoding: Encoding, weights: Array, by: Preconditioner | None
+    ) -> Noisy:
+        clip, noise = self.context.spec.clip, self.context.step_noise
+        total = noise.next_sum(self.charge(1, "gradient"), encoding)
+        for slab, terms in self.encoded(encoding, noise.encoder(encoding, by)):
+            total.add(*gradients_of(terms, slab.labels, slab.weights, weights, by), clip)
+        return total.release(clip)
+
+
+def _usable(slab: Slab) -> Array:
+    return 1.0 * (slab.weights > 0)[:, None]

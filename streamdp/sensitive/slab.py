@@ -1,0 +1,101 @@
+"""The cells of consecutive slots, as they are held."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdp.formats.base import REJECTED, Rows
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.values.scalars import EXACT_IN_FLOAT
+
+
+class Slab(NamedTuple):
+    """Secret. A slot that is not usable has no cell, no unknown name and a weight of 0."""
+
+    places: Mapping[Any, int]  # of each field's cells, by its source
+    cells: Array  # fields × slots
+    items: dict[int, Array]  # as in Rows
+    labels: Integers
+    weights: Array
+    rejected: NDArray[np.bool_]  # of the slots that count
+    unknown: Integers  # how many unknown names each holds
+
+    @classmethod
+    def of(cls, fields: Sequence[Field], rows: Rows, counted: NDArray[np.bool_]) -> "Slab":
+        counted = counted.copy()
+        counted[rows.routine_slots] = False  # like a slot over its cap, it adds zero to everything
+        rejected = counted & (rows.labels == REJECTED)
+        weights = np.where(counted & ~rejected, rows.each_weight, 0.0)
+        cells, items, usable = rows.cells.T, rows.items, weights > 0
+        if not usable.all():
+            items = {i: each[usable.repeat(_counts(cells[i]))] for i, each in items.items()}
+            cells = np.where(usable, cells, math.nan)
+        unknown = np.zeros(len(usable), np.int64)
+        if rows.unknown and any(rows.unknown):
+            unknown = usable * np.fromiter(map(len, rows.unknown), np.int64)
+        places = {field.source: place for place, field in enumerate(fields)}
+        return cls(places, cells, items, rows.labels * usable, weights, rejected, unknown)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Slab"], fields: Sequence[Field]) -> "Slab":
+        """With just these fields' cells. A field is missing where it was not read."""
+        cells = np.empty((len(fields), sum(part.size for part in parts)))
+        items: dict[int, list[Array]] = {i: [] for i, field in enumerate(fields) if field.many}
+        sources, start = [field.source for field in fields], 0
+        for part in parts:
+            out, places = cells[:, start : start + part.size], list(map(part.places.get, sources))
+            if len(part.cells):
+                out[:] = part.cells[[place or 0 for place in places]]
+            for index in (index for index, place in enumerate(places) if place is None):
+                out[index] = part._unread(fields[index])
+            for index, found in items.items():
+                found.append(part.items.get(part.places.get(sources[index], -1), np.empty(0)))
+            start += part.size
+        return cls(
+            {source: place for place, source in enumerate(sources)},
+            cells,
+            {index: np.concatenate(found) for index, found in items.items()},
+            *(np.concatenate([part[at] for part in parts]) for at in range(3, len(cls._fields))),
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.cells.T, self.labels, {}, items=self.items)
+
+    def cut(self, start: int, stop: int) -> "Slab":
+        if (start, stop) == (0, self.size):
+            return self
+        items = {}
+        for index, held in self.items.items():
+            first = _counts(self.cells[index, :start]).sum()
+            items[index] = held[first : first + _counts(self.cells[index, start:stop]).sum()]
+        by_slot = (each[start:stop] for each in self[3:])
+        return Slab(self.places, self.cells[:, start:stop], items, *by_slot)
+
+    def _unread(self, field: Field) -> Array | float:
+        """A number that has since proved to be a code gives the hash of its digits."""
+        place = self.places.get(NumberField(field.name).source)
+        if place is None or not isinstance(field, HashedField) or field.text_only:
+            return math.nan
+        values, repeats = np.unique(self.cells[place], return_inverse=True)
+        return np.array(list(map(_code_of, values.tolist())))[repeats]
+
+
+def _counts(cells: Array) -> Integers:
+    return np.where(cells > 0, cells, 0).astype(np.int64)
+
+
+def _code_of(number: float) -> float:
+    is_whole = abs(number) < EXACT_IN_FLOAT and number.is_integer()
+    return zlib.crc32(b"%d" % number) if is_whole else math.nan

@@ -1,0 +1,174 @@
+"""Finds the terms that a first fit lacks: numbers that are codes, and products of two fields."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from streamdp.limits import MAX_WEIGHTS
+from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema import codes
+from streamdp.schema.basis import Basis, Mixing
+from streamdp.schema.encoding import Pair
+from streamdp.schema.fields.base import Field, SparseField
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fit import Fit
+from streamdp.schema.queries import Records, Scored, pair_places
+from streamdp.schema.spec import ModelSpec
+from streamdp.training.carry import with_fields, with_pairs
+from streamdp.training.discovery.profile import repeats_of
+from streamdp.training.knobs import K
+from streamdp.training.shares import share_for_counts
+
+MOST_FRACTIONS = 0.05  # of a code's values
+FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
+# The chance that two values are the same, times their spread, is below 1 for a count.
+SPARSE, LEAST_REPEATS = 5.0, 1 / 2000
+SURE_CODE, SURE_PAIR = 3.3, 3.2  # standard deviations
+MOST_FACTORS, MOST_TRENDS, MOST_PAIRS = 28, 16, 192
+COMMON_BUCKET = 0.05
+
+# A product of two columns, as the weights of products of two terms.
+Expansion = dict[tuple[int, int], float]
+
+
+def code_candidates(spec: ModelSpec, fit: Fit, records: Records) -> tuple[Fit, dict[Field, Array]]:
+    """Whole numbers that repeat far more than their range explains become codes at once.
+
+    For others that take a few values, it gives the remainders that they hold.
+    """
+    named = fit.encoding.named
+    barred = {*spec.declared.names, *spec.overrides.names, *fit.notes.doubts, *fit.notes.amounts}
+    numbers = [
+        field
+        for field in fit.encoding.of(NumberField)
+        if field.numeric and field.name in fit.percentiles and field.name not in barred
+        if not any(isinstance(other, HashedField) for other in named[field.name])
+        and np.ptp(fit.percentiles[field.name]) > FEWEST_CODES - 2
+    ]
+    if not numbers:
+        return fit, {}
+    noisy = records.remainders(numbers, share_for_counts(records, len(numbers), 0.003, 0.02))
+    found, candidates = [], dict[Field, Array]()
+    for field, counts in zip(numbers, noisy.values, strict=True):
+        whole, held = counts[: codes.FRACTION_BIN], counts[: codes.FRACTION_BIN] > 2.5 * noisy.std
+        if counts[codes.FRACTION_BIN] > MOST_FRACTIONS * whole.sum() + 3 * noisy.std:
+            continue
+        odd = whole[: codes.MODULUS]
+        repeats, doubt = repeats_of(odd, noisy.std)
+        if odd.sum() > whole.sum() / 2 and repeats - doubt > max(
+            LEAST_REPEATS, SPARSE / field.scale
+        ):
+            found.append(field)
+        elif held.sum() >= FEWEST_CODES:
+            candidates[field] = whole * held
+    return _with_codes(spec, fit, found), candidates
+
+
+def with_codes(
+    spec: ModelSpec, fit: Fit, scored: Scored, candidates: dict[Field, Array], share: float
+) -> Fit:
+    """A number is also a code if the model errs by its value."""
+    noisy = scored.code_errors(list(candidates), share)
+    errors = noisy.values.reshape(spec.rows, len(candidates), -1)
+    found = []
+    for index, (field, counts) in enumerate(candidates.items()):
+        held = counts > 0
+        squares = errors[:, index, held] ** 2 / (noisy.std**2 + counts[held] / 2 / spec.rows)
+        if _deviations(squares.sum(), squares.size) > SURE_CODE:
+            found.append(field)
+    return _with_codes(spec, fit, found)
+
+
+def _with_codes(spec: ModelSpec, fit: Fit, numbers: list[Field] | list[NumberField]) -> Fit:
+    codes = [HashedField(number.name, spec.buckets) for number in numbers]
+    if fit.encoding.size + spec.buckets > MAX_WEIGHTS // spec.rows:
+        return fit
+    return with_fields(fit, [*fit.encoding.fields, *spec.with_own_buckets(codes, fit.encoding)])
+
+
+def find_products(
+    fit: Fit, basis: Basis, move: Array, scored: Scored, share: float
+) -> list[dict[Pair, float]]:
+    """The products of two columns by which the model errs, each as a sum of pairs of terms."""
+    columns = _factors(fit, basis, move)
+    if len(columns) < 2:
+        return []
+    noisy = scored.pair_errors(basis, columns, share)
+    evidence = _deviations(((noisy.values / noisy.std) ** 2).sum(axis=0), len(noisy.values))
+    # Of a column's terms, those that hardly count are left out.
+    unit = np.zeros((len(columns), len(basis.gains)))
+    unit[np.arange(len(columns)), columns] = basis.variances[columns] ** -0.5
+    plain = basis.unmixed(unit)
+    sizes = np.abs(plain) * np.linalg.norm(plain, axis=0).clip(1e-9) ** -1
+    terms = [np.flatnonzero(row > K.get("pp", 0.05)).tolist() for row in sizes]
+
+    encoding, found = fit.encoding, []
+    owners = {
+        at: name
+        for name, own in encoding.named.items()
+        for f in own
+        if isinstance(f, SparseField)
+        for at in encoding.terms_of(f).tolist()
+    }
+    known, places = {pair.name for pair in encoding.pairs}, pair_places(len(columns))
+    room = min(MOST_PAIRS, MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
+    for at in np.argsort(-evidence)[: np.count_nonzero(evidence > K.get("sp", SURE_PAIR))]:
+        first, second = places[0][at], places[1][at]
+        if owners.get(columns[first], 0) == owners.get(columns[second], 1):
+            continue  # two values of one field
+        pairs: dict[Pair, float] = {}
+        for a, b in product(terms[first], terms[second]):
+            low, high = sorted((a, b))
+            centres = float(fit.means[low]), float(fit.means[high])
+            pair = Pair((encoding.terms[low], encoding.terms[high]), centres)
+            pairs[pair] = pairs.get(pair, 0.0) + plain[first, a] * plain[second, b]
+        if len(wider := known | {pair.name for pair in pairs}) <= room:
+            known = wider
+            found.append(pairs)
+    return found
+
+
+def with_products(fit: Fit, products: list[dict[Pair, float]]) -> Fit:
+    return with_pairs(fit, dict.fromkeys(pair for each in products for pair in each))
+
+
+def basis_with_products(fit: Fit, basis: Basis, products: list[dict[Pair, float]]) -> Basis:
+    """Each product takes the column of one of their pairs."""
+    if not products:
+        return basis
+    encoding = fit.encoding
+    order = {pair: i for i, pair in enumerate(dict.fromkeys(p for each in products for p in each))}
+    terms = {pair.name: at for at, pair in enumerate(encoding.pairs, encoding.pair_terms.start)}
+    places, matrix = (
+        np.array([terms[pair.name] for pair in order]),
+        np.zeros((len(order), len(order))),
+    )
+    for row, pairs in zip(matrix, products, strict=False):
+        row[[order[pair] for pair in pairs]] = list(pairs.values())
+    gains, variances = basis.gains.copy(), basis.variances.copy()
+    gains[places[: len(products)]] = K.get("pg", 0.5)
+    variances[places] = gains[places] ** 2
+    return Basis(
+        basis.means, (*basis.mixings, Mixing(places[None], matrix[None])), gains, variances
+    )
+
+
+def _factors(fit: Fit, basis: Basis, move: Array) -> Integers:
+    """The trends and common buckets that matter most. A trend may matter only in a pair."""
+    encoding = fit.encoding
+    sizes = np.linalg.norm(move, axis=0) * np.sqrt(basis.variances)
+    trends = encoding.trends[basis.gains[encoding.trends] != 0]
+    trends = trends[np.argsort(-sizes[trends])[:MOST_TRENDS]]
+    sets = [encoding.terms_of(field) for field in encoding.of(SparseField) if not field.many]
+    buckets = np.unique(np.concatenate([trends[:0], *sets]))
+    buckets = buckets[np.abs(fit.means[buckets] - 0.5) < 0.5 - COMMON_BUCKET]
+    buckets = buckets[np.argsort(-sizes[buckets])[: K.get("mf", MOST_FACTORS) - len(trends)]]
+    return np.sort(np.concatenate([trends, buckets]))
+
+
+def _deviations(squares: Array, dof: int) -> Array:
+    """Wilson and Hilferty: the cube root of a chi-square is nearly normal."""
+    variance = 2 / (9 * dof)
+    return np.asarray((np.cbrt(squares / dof) - 1 + variance) / math.sqrt(variance))

@@ -1,0 +1,23 @@
+"""How much of the budget a question is given."""
+
+import math
+
+from streamdp.schema.queries import Records
+
+LEAST_SHARE = 1e-3
+# Beside plain steps, discovery has a part of the budget to itself, and may use it up.
+OWN_PART_FACTOR = 3
+
+
+def share_for(records: Records, sensitivity: float, error: float, most: float) -> float:
+    """The least share, up to `most`, at which the noise is `error` times the number of slots.
+
+    So a large batch pays next to nothing for discovery, and a small one a bounded part.
+    """
+    needed = (records.noise * sensitivity / (error * records.size)) ** 2
+    most = min(most * (OWN_PART_FACTOR if records.for_discovery else 1), records.left / 2)
+    return most if records.pure else min(max(needed, LEAST_SHARE), most)
+
+
+def share_for_counts(records: Records, histograms: int, error: float, most: float) -> float:
+    return share_for(records, math.sqrt(2 * histograms), error, most)
