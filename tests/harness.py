@@ -3,19 +3,21 @@
 import numpy as np
 
 from streamdp import codec
-from streamdp.clock import SYSTEM_CLOCK, ManualClock
+from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.pipeline import WorkerPipeline, memory_pipeline
+from streamdp.pipeline import memory_pipeline, worker_batcher
 from streamdp.privacy.entropy import Entropy
+from streamdp.schema.document import Document
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.answers import Answerer
 from streamdp.scoring.model import Model
 from streamdp.settings import ScoringSettings
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.lead import needs_leader
-from streamdp.training.learner import Learner, LearnerState
+from streamdp.training.learner import Learner
+from streamdp.training.state import LearnerState
 
 
 class Run:
@@ -29,10 +31,18 @@ class Run:
         self.learner.adopt_header(header)
         self.decoder = decoder or MappingDecoder()
         self.keep, self.updates, self.documents = keep, [], []
+        self._published = None
 
-    def feed(self, records, topic=None):
+    def feed(self, records, topic=None, flow=Flow.BACKLOG):
         chunk = Chunk(topic or "", records, range(len(records)), topic)
-        return self._note(self.pipeline.feed(chunk, self.decoder))
+        return self._note(self.pipeline.feed(chunk, self.decoder, flow))
+
+    def live(self, records, topic=None):
+        return self.feed(records, topic, Flow.LIVE)
+
+    def learn(self, records):
+        """As from a file."""
+        return self.feed(records).flush()
 
     def flush(self):
         return self._note(self.pipeline.flush(final=True))
@@ -47,9 +57,13 @@ class Run:
         self.pipeline = memory_pipeline(self.learner)
         return self
 
-    def worker(self, share=1.0, seed=1, clock=SYSTEM_CLOCK):
-        model = self.learner.document
-        return WorkerPipeline(self.spec, model, share, Entropy(seed), RejectionLog(), clock)
+    def worker(self, seed=1):
+        return worker_batcher(self.spec, self._document, Entropy(seed), RejectionLog(), self.clock)
+
+    def _document(self):
+        if self._published is None or self._published.step != self.learner.state.step:
+            self._published = codec.decode(codec.encode(self.learner.document()), Document)
+        return self._published
 
     def _note(self, batches):
         for update, _ in batches:
@@ -58,19 +72,16 @@ class Run:
                 self.documents.append(codec.encode(self.learner.document()))
         return self
 
-    def share_out(self, records, workers, turn=200):
-        """Workers take turns, once the first has led the way, and see each new model at once."""
+    def share_out(self, records, workers, turn=200, flow=Flow.LIVE):
+        """Workers take turns, and see each new model at once."""
         seeds = range(first := workers * self._settings["seed"], first + workers)
-        pipelines = [self.worker(1 / workers, seed, ManualClock()) for seed in seeds]
+        batchers = list(map(self.worker, seeds))
         for number, start in enumerate(range(0, len(records), turn)):
-            chosen = pipelines[0 if needs_leader(self.learner.document()) else number % workers]
             part = records[start : start + turn]
-            self._apply(chosen.feed(Chunk("", part, range(len(part))), self.decoder))
-            for pipeline in pipelines:
-                if pipeline.rounds.due:
-                    self._apply(pipeline.rounds.end())
-        for pipeline in pipelines:
-            self._apply(pipeline.flush())
+            chunk = Chunk("", part, range(len(part)))
+            self._apply(batchers[number % workers].feed(chunk, self.decoder, flow))
+        for batcher in batchers:
+            self._apply(batcher.flush(final=False))
         return self
 
     def _apply(self, batches):
