@@ -14,12 +14,20 @@ PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
 Doubt = Literal["kind", "date_order", "decimal"]
 
 
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """How well a field's percentiles are known."""
+
+    error: float  # in a share of its values
+    shares: Array | None = None  # by powers of four, until those show more than one value
+
+
 class Notes(Struct, frozen=True, omit_defaults=True):
     """What discovery has found, apart from the encoding. The keys are the fields' names."""
 
     doubts: dict[str, Doubt] = {}
     amounts: tuple[str, ...] = ()  # numbers with a currency or a unit, which cannot be codes
     magnitudes: dict[str, tuple[float, float]] = {}  # see `Records.magnitudes`
+    evidence: dict[str, Evidence] = {}
     first_times: dict[str, float] = {}  # the earliest that each time has shown
     rescalings: dict[str, int] = {}  # how often each number has changed its unit
     correlated: tuple[str, ...] = ()

@@ -1,7 +1,8 @@
-"""How much of the budget a question is given."""
+"""How much of the budget a question is given, and how far its answer is trusted."""
 
 import math
 
+from streamdp.privacy.matrix import Array
 from streamdp.schema.queries import Records
 
 LEAST_SHARE = 1e-3
@@ -21,3 +22,9 @@ def share_for(records: Records, sensitivity: float, error: float, most: float) -
 
 def share_for_counts(records: Records, histograms: int, error: float, most: float) -> float:
     return share_for(records, math.sqrt(2 * histograms), error, most)
+
+
+def unexplained(gaps: Array, std: float) -> float:
+    """The part of these gaps that is plainly more than their noise: James and Stein's factor."""
+    by_noise = (gaps.size + 3 * math.sqrt(2 * gaps.size)) * std**2
+    return max(0.0, 1 - by_noise / (float((gaps**2).sum()) + 1e-30))

@@ -24,7 +24,7 @@ CHANCE_RECORDS = 160
 def bytes_for_record(spec: ModelSpec, encoding: Encoding) -> int:
     """In a held batch: its cells, its row on the grid, and a few numbers for each class."""
     dense = sum(terms.stop - terms.start for *_, terms in encoding.sections(DenseField))
-    sparse = [field for field in encoding.of(SparseField) if not getattr(field, "muted", False)]
+    sparse = [field for field in encoding.of(SparseField) if not field.is_muted]
     lengths = {f.name: getattr(f, "centre", WORDS) for f in encoding.fields if f.derived}
     items = sum(math.ceil(1.5 * lengths.get(f.name, WORDS)) for f in sparse if f.many)
     cells = 8 * (len(encoding.read_fields) + items)

@@ -88,7 +88,8 @@ def in_new_units(fit: Fit, names: list[str]) -> Fit:
     percentiles = {name: each for name, each in fit.percentiles.items() if name not in names}
     counts = fit.notes.rescalings | {name: fit.notes.rescalings.get(name, 0) + 1 for name in names}
     magnitudes = {name: each for name, each in fit.notes.magnitudes.items() if name not in names}
-    notes = replace(fit.notes, rescalings=counts, magnitudes=magnitudes)
+    evidence = {name: each for name, each in fit.notes.evidence.items() if name not in names}
+    notes = replace(fit.notes, rescalings=counts, magnitudes=magnitudes, evidence=evidence)
     return replace(fit, percentiles=percentiles, notes=notes)
 
 

@@ -42,7 +42,7 @@ def first_basis(fit: Fit) -> Basis:
 
     for field in encoding.of(SparseField):
         at = encoding.terms_of(field)
-        if not getattr(field, "muted", False):
+        if not field.is_muted:
             shares = fit.means[at]
             gains[at] = np.where(shares > 0, K.get("cg", 1.5), K.get("ug", 1.0))
             if isinstance(field, TextField):

@@ -164,6 +164,10 @@ class SparseField(Field, frozen=True):
     usual_items: ClassVar[float] = 1.0  # in one value
     gain: ClassVar[float] = 1.0  # how fast its terms learn, beside a category's
 
+    @property
+    def is_muted(self) -> bool:
+        return False
+
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
         """A function of (owners, cells) that gives the index of each cell's term, or −1 for none.

@@ -33,6 +33,10 @@ class HashedField(SparseField, frozen=True):
         return cls(name, buckets) if feature == cls.word else None
 
     @property
+    def is_muted(self) -> bool:
+        return self.muted
+
+    @property
     def source(self) -> Hashable:
         return self.name, "hash", self.text_only
 

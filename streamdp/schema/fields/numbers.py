@@ -61,9 +61,9 @@ class NumberField(DenseField, frozen=True):
         """The scale is a normal's σ by the quartiles, or by the tails if those are much wider."""
         at = np.quantile(quantiles, [*_TAILS, 0.5, *(1 - _TAILS[::-1])])
         ranges = (at[::-1] - at)[: len(_TAILS)] / _WIDTHS
-        scale = float(ranges[1:].max() or ranges[0])
         centre = float(at[len(_TAILS) - 1 : len(_TAILS) + 2] @ [0.25, 0.5, 0.25])
-        return replace(self, centre=centre, scale=scale) if scale > abs(centre) * 1e-12 else None
+        scales = [scale for scale in (ranges[1:].max(), ranges[0]) if scale > abs(centre) * 1e-9]
+        return replace(self, centre=centre, scale=float(scales[0])) if scales else None
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:

@@ -1,26 +1,28 @@
-"""Finds how each field's numbers are spread, by histograms whose cuts close in on the values."""
+"""Finds how each field's numbers are spread.
 
-from collections.abc import Mapping
+A histogram over powers of four shows where they lie. Later ones are cut at the percentiles that the
+earlier ones suggest, and so close in on the values. Small batches pool their evidence for both.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
-from streamdp.schema.fit import PERCENTILES
+from streamdp.schema.fit import PERCENTILES, Evidence, Fit
 from streamdp.schema.queries import Records
-from streamdp.training.shares import share_for_counts
+from streamdp.training.shares import share_for_counts, unexplained
 
 ROUNDS = 5
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
 _POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
-FIRST_CUTS = np.concatenate([-_POWERS[::-1], _POWERS])
-# Standard deviations that a count must pass: among all the first bins, and where mass is expected.
-SURE_BIN, LIKELY_BIN = 3.5, 1.8
-FEWEST_CUTS, MOST_CUTS = 4, 32
+FIRST_CUTS, ZERO = np.concatenate([-_POWERS[::-1], _POWERS]), _POWERS[0]
+SURE_BIN, LIKELY_BIN = 4.0, 1.5  # standard deviations: anywhere, and beside a bin that is sure
+MOST_CUTS = 32
+GUESSED = 0.2  # the error of shares that were interpolated, and not yet counted
 _LEVELS = np.array(PERCENTILES) / 100
-_TAILS = np.array([1, 4, 16])  # beyond known percentiles, in their span
-_FLOOR = 1e-9  # of a bin's mass, so that any bin can grow again
 
 
 class Distribution(NamedTuple):
@@ -28,114 +30,138 @@ class Distribution(NamedTuple):
 
     edges: Array
     below: Array
+    error: float = GUESSED  # in those shares
     missing: float = 0.0  # the share of slots, if it plainly is above 0
-    error: float = 0.0  # the noise in a share
 
     @classmethod
-    def of(cls, percentiles: Array) -> "Distribution":
-        span = percentiles[-1] - percentiles[0]
-        inner = percentiles + span * 1e-3 * np.linspace(-1, 1, len(percentiles))
-        edges = np.concatenate([inner[0] - span * _TAILS[::-1], inner, inner[-1] + span * _TAILS])
-        return cls(edges, np.array([0, 1e-4, 1e-3, *_LEVELS, 1 - 1e-3, 1 - 1e-4, 1]))
+    def of(cls, percentiles: Array, error: float) -> "Distribution":
+        apart = np.linspace(-1, 1, len(percentiles)) * (np.abs(percentiles) * 1e-10 + ZERO / 2)
+        inner, reach = percentiles + apart, np.ptp(percentiles)
+        # A field that begins with many of one value, such as 0, has nothing below it.
+        low, high = (reach if a != b else ZERO / 2 for a, b in percentiles[[[0, 1], [-2, -1]]])
+        edges = np.array([inner[0] - low, *inner, inner[-1] + high])
+        return cls(edges, np.array([0, *_LEVELS, 1]), error)
 
     def quantiles(self, levels: Array) -> Array:
         values = np.interp(levels, self.below, self.edges)
-        return np.where(np.abs(values) <= _POWERS[0], 0.0, values)
+        return np.where(np.abs(values) <= ZERO, 0.0, values)
 
     @property
     def percentiles(self) -> Array:
         """Rounded, to keep the model document short."""
         values = self.quantiles(_LEVELS)
         steps = np.diff(values)
-        digits = 2 - np.log10(max(np.median(steps), steps.max() / 1000, 1e-12))
-        return np.array([round(value, int(digits) + 1) + 0.0 for value in values.tolist()])
+        digits = 2 - np.log10(np.median(steps[steps > steps.max() * 1e-6]) if steps.any() else ZERO)
+        return np.array([round(value, int(digits)) + 0.0 for value in values.tolist()])
 
 
 def find_distributions(
-    records: Records, known: Mapping[Field, Array | None]
-) -> dict[Field, Distribution]:
-    """Known percentiles need only a check. A field is left out if noise hides its numbers."""
-    found = {f: Distribution.of(p) for f, p in known.items() if p is not None and p[-1] > p[0]}
-    unsettled = list(known)
+    fit: Fit, fields: Sequence[Field], records: Records
+) -> tuple[dict[Field, Distribution], dict[str, Evidence]]:
+    """A field is left out if noise hides its numbers. The evidence is for the next batch."""
+    evidence, found = dict(fit.notes.evidence), dict[Field, Distribution]()
+    for field in fields:
+        if np.ptp(known := fit.percentiles.get(field.name, 0)):
+            error = evidence.get(field.name, Evidence(GUESSED / 4)).error
+            found[field] = Distribution.of(np.asarray(known), error)
+    unsettled = list(fields)
     for _ in range(ROUNDS):
         if not unsettled:
             break
-        is_blank = any(field not in found for field in unsettled)
-        share = max(
-            share_for_counts(records, len(unsettled), 0.005, 0.015),
-            # Without scales nothing can be learned, so a small batch pays more for them.
-            share_for_counts(records, len(unsettled), 0.05, 0.07 if is_blank else 0.03),
-        )
+        # Without scales nothing can be learned, so a small batch pays more for them.
+        most = 0.02 + 0.06 * sum(field not in found for field in unsettled) / len(unsettled)
+        share = share_for_counts(records, len(unsettled), 0.005, 0.015)
+        share = max(share, share_for_counts(records, len(unsettled), 0.03, most))
         error = records.noise * (2 * len(unsettled) / share) ** 0.5 / records.size
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
         noisy = records.histograms(cuts, share)
-        counts, std = (
-            dict(zip(cuts, noisy.values / records.size, strict=True)),
-            noisy.std / records.size,
-        )
-        first = _first_looks({f: counts[f] for f in cuts if f not in found}, std)
-        unsettled = list(first)
-        for field in (field for field in cuts if field in found):
-            own = counts[field][: len(cuts[field]) + 2]
-            refined, moved = _refined(found.pop(field), cuts[field], own, std)
-            found |= {field: refined} if refined else {}
-            unsettled += [field] * moved
+        shares = dict(zip(cuts, noisy.values / records.size, strict=True))
+        error = noisy.std / records.size
+        first = _first_looks({f: shares[f] for f in cuts if f not in found}, error, evidence)
+        for field in [field for field in cuts if field in found]:
+            if refined := _refined(found.pop(field), cuts[field], shares[field], error):
+                found[field], evidence[field.name] = refined, Evidence(round(refined.error, 4))
+            else:
+                evidence.pop(field.name, None)
+        unsettled = [f for f in cuts if f.name not in evidence or f in found or f in first]
         found |= first
+        unsettled = [
+            field
+            for field in unsettled
+            if field not in found or (found[field].error == GUESSED and np.ptp(found[field].edges) > 2 * ZERO)
+        ]
+    return found, evidence
+
+
+def _first_looks(
+    shares: Mapping[Field, Array], error: float, evidence: dict[str, Evidence]
+) -> dict[Field, Distribution]:
+    """It adds to `evidence`."""
+    found = {}
+    table = np.array([each[2:-1] for each in shares.values()]).reshape(-1, len(FIRST_CUTS) - 1)
+    # The fields of a wide table are often alike, so what each one hides shows in their sum.
+    common = (table * (table < SURE_BIN * error)).sum(axis=0)
+    common *= (common > SURE_BIN * error * len(table) ** 0.5) * (len(table) > MOST_CUTS)
+    for (field, counts), seen in zip(shares.items(), table, strict=True):
+        own, earlier = error, evidence.get(field.name)
+        if earlier and earlier.shares is not None and not unexplained(seen - earlier.shares, np.hypot(error, earlier.error)):
+            part = earlier.error**2 / (earlier.error**2 + error**2)
+            seen, own = earlier.shares + part * (seen - earlier.shares), error * part**0.5
+        evidence[field.name] = Evidence(own, seen.round(3))
+        masses = _masses(seen, own)
+        masses += common / len(table) * (masses == 0)
+        if len(held := np.flatnonzero(masses)):
+            missing = float(counts[0]) * (counts[0] > SURE_BIN * error)
+            below = _cumulated(masses[held[0] : held[-1] + 1])
+            found[field] = Distribution(FIRST_CUTS[held[0] : held[-1] + 2], below, GUESSED, missing)
     return found
 
 
+def _masses(seen: Array, error: float) -> Array:
+    """Of the bins that plainly hold numbers: alone, or with their neighbours."""
+    others = seen * (np.arange(len(seen)) != len(seen) // 2)
+    together = np.convolve(others, [0.5, 1, 0.5], "same") / 1.5**0.5
+    sure = (np.maximum(others, together) > SURE_BIN * error) & (others > 0)
+    near = np.convolve(sure, [1, 1, 1], "same") > 0
+    near[len(seen) // 2] = seen[len(seen) // 2] > 3 * error
+    return np.asarray(seen * (near & (seen > LIKELY_BIN * error)))
+
+
 def _cuts(known: Distribution, error: float) -> Array:
-    """As many as the noise allows, and closer together in the tails."""
-    count = int(np.clip(0.3 / error, FEWEST_CUTS, MOST_CUTS))
-    levels = (1 - np.cos(np.pi * np.arange(1, count + 1) / (count + 1))) / 2
-    cuts = np.interp(levels, known.below, known.edges)
-    around_zero = [-_POWERS[0], _POWERS[0]] * bool(
-        cuts[0] <= _POWERS[0] and cuts[-1] >= -_POWERS[0]
-    )
-    return np.unique([*cuts[np.abs(cuts) > _POWERS[0]], *around_zero])
+    """As many among the numbers other than 0 as the noise allows, and a guard on either side."""
+    low, high = np.interp([-ZERO, ZERO], known.edges, known.below)
+    others = 1 - (high - low)
+    count = int(np.clip(others / error / 3, 1, MOST_CUTS))
+    even = np.arange(1, count + 1) / (count + 1)
+    levels = others * (even + (1 - np.cos(np.pi * even)) / 2) / 2  # closer together in the tails
+    cuts = np.interp(levels + (levels > low) * (high - low), known.below, known.edges)
+    reach = np.ptp(known.edges)
+    around_zero = [-ZERO, ZERO] * bool(high - low > 1e-3)
+    return np.unique([known.edges[0] - reach, *cuts, *around_zero, known.edges[-1] + reach])
 
 
-def _first_looks(counts: Mapping[Field, Array], std: float) -> dict[Field, Distribution]:
-    if not counts:
-        return {}
-    missing, seen = (table := np.array(list(counts.values())))[:, 0], table[:, 2:-1]
-    sure = seen > SURE_BIN * std
-    beside = np.roll(sure, 1, axis=1) | np.roll(sure, -1, axis=1)
-    masses = seen * (sure | (beside & (seen > LIKELY_BIN * std)))
-    # The fields of a wide table are often alike, so what each one hides shows in their sum.
-    hidden = (seen - masses).sum(axis=0)
-    hidden *= hidden > SURE_BIN * std * len(seen) ** 0.5
-    if hidden.any() and len(seen) > FEWEST_CUTS:
-        masses += np.outer((seen - masses) @ (hidden > 0), hidden / hidden.sum()).clip(0)
-    return {
-        field: Distribution(FIRST_CUTS, _cumulated(mass), absent * (absent > SURE_BIN * std), std)
-        for field, mass, absent in zip(counts, masses, missing.tolist(), strict=True)
-        if mass.any()
-    }
-
-
-def _refined(
-    known: Distribution, cuts: Array, counts: Array, std: float
-) -> tuple[Distribution | None, bool]:
-    """None if the numbers have left the range that was known. It also tells if they moved."""
-    missing, seen = float(counts[0]), counts[1:]
-    known = known._replace(missing=missing * (missing > SURE_BIN * std), error=std)
-    if (present := seen.sum()) < SURE_BIN * std * len(seen) ** 0.5 / 2:
-        return known, False
-    if max(seen[0], seen[-1]) > 0.7 * present + SURE_BIN * std and len(cuts) >= FEWEST_CUTS:
-        return None, True
+def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> Distribution | None:
+    """None if the numbers have left the range that was known."""
+    missing, seen = float(shares[0]), shares[1 : len(cuts) + 2]
+    known = known._replace(missing=missing * (missing > SURE_BIN * error))
+    if max(seen[0], seen[-1]) > max(0.3 * seen.sum(), SURE_BIN * error):
+        return None
+    seen, cuts = seen[1:-1], cuts[1:-1]
+    if (present := seen.sum()) < 2 * error * len(seen) ** 0.5:
+        return known._replace(error=min(known.error, GUESSED / 2))
     before = np.array([0, *np.interp(cuts, known.edges, known.below), 1])
-    expected = np.diff(before) * present
-    # James and Stein: move toward the counts by as much as their noise does not explain.
-    trust = max(0.0, 1 - len(seen) * std**2 / (((seen - expected) ** 2).sum() + 1e-30))
-    masses = (expected + trust * (seen - expected)).clip(0)
-    moved = trust > 0.6 and np.abs(seen - expected).sum() > 0.2 * present
-    masses *= (seen > LIKELY_BIN * std) | (not moved) | (seen == seen.max())
+    expected, error = np.diff(before), error / present
+    gaps = seen / present - expected
+    trust = max(known.error**2 / (known.error**2 + error**2), unexplained(gaps, error))
+    moved = trust * np.abs(gaps).sum() > 0.2 + error * len(gaps) / 2
+    masses = (expected + trust * gaps).clip(0)
+    masses *= (masses > LIKELY_BIN * error) | (gaps > -error) | (masses == masses.max())
     edges = np.union1d(known.edges, cuts)
     below = np.interp(np.interp(edges, known.edges, known.below), before, _cumulated(masses))
-    return known._replace(edges=edges, below=below, error=std / present), bool(moved)
+    error = GUESSED if moved else min(error * trust**0.5, GUESSED / 2)
+    return known._replace(edges=edges, below=below, error=max(error, 0.005))
 
 
 def _cumulated(masses: Array) -> Array:
-    totals = np.append(0, np.cumsum(masses + _FLOOR))
+    totals = np.append(0, np.cumsum(masses + 1e-9))  # so that any bin can grow again
     return np.asarray(totals / totals[-1])

@@ -20,25 +20,34 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_scales
 from streamdp.training.discovery.percentiles import Distribution, find_distributions
 from streamdp.training.discovery.profile import ID_REPEATS, repeats_of
-from streamdp.training.shares import share_for, share_for_counts
+from streamdp.training.shares import share_for, share_for_counts, unexplained
 from streamdp.values.dates import WEEK, YEAR
 
 SAMPLE = 40_000  # at the usual noise. More records would cost time, and tell little more
 LEAST_MISSING = 0.02  # of the records, for a number to get a term for its presence
 # A cycle that the records have not gone through would hold little but noise.
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
-# Carrying weights to a new scale is not exact, so a scale stays until it is this far off.
+LEAST_PART = 0.1
+FLAG_SCALE = 1e-3
 MOVED_CENTRE, STRETCH = 0.4, 1.5
-SURE_BUCKET, KNOWN_BUCKET = 3.5, 1.5  # standard deviations, for a new one and for one seen before
+SURE_BUCKET = 4.0  # standard deviations
 _EVEN = (np.arange(256) + 0.5) / 256
 
 
 def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     sample = records.sample(spec.slots_for(SAMPLE))
-    fit = _with_classes(fit, records)
-    fit = _with_scales(spec, fit, sample, records.size)
+    # The part that this batch has in what is known of the fields.
+    part = max(LEAST_PART, 1 / (1 + fit.precision * (records.noise / records.size) ** 2))
+    fit = _with_classes(fit, records, part)
+    read = fit.encoding.read_fields
+    measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
+    by_field, evidence = find_distributions(fit, measured, sample)
+    found = {field.name: each for field, each in by_field.items()}
+    fit = _with_scales(replace(fit, notes=replace(fit.notes, evidence=evidence)), found, part)
+    fit = _with_gaps_and_cycles(spec, fit, found)
+    fit = _without_counters(spec, fit, found, sample, records.size)
     fit = _with_ids_muted(spec, fit, sample)
-    return _with_means(fit, sample) if fit.encoding.intercept else fit
+    return _with_means(fit, sample, part) if fit.encoding.intercept else fit
 
 
 def usable_share(fit: Fit) -> float:
@@ -47,90 +56,91 @@ def usable_share(fit: Fit) -> float:
     return 1.0 if shares is None else min(1.0, float(shares.sum()))
 
 
-def _with_classes(fit: Fit, records: Records) -> Fit:
-    """Shares are averaged with the earlier ones, unless they plainly differ."""
+def _with_classes(fit: Fit, records: Records, part: float) -> Fit:
     known = fit.notes.class_shares
     rarest = 0.1 if known is None else max(known.min(), 0.01)
     noisy = records.class_counts(share_for_counts(records, 1, rarest / 50, 0.015))
     seen, std = noisy.values[0] / records.size, noisy.std / records.size
-    if known is not None:
-        seen = known + (seen - known) * max(0.3, _trust(seen - known, std))
-    return replace(fit, notes=replace(fit.notes, class_shares=seen.clip(std / 2, 1)))
+    if seen.sum() > 1 - 3 * std * math.sqrt(len(seen)):  # every slot is usable, as far as shows
+        seen += (1 - seen.sum()) / len(seen)
+    if known is None:
+        known, part = np.full(len(seen), max(seen.mean(), 0)), 1.0 * (len(seen) == 2)
+    seen = known + (seen - known) * max(part, unexplained(seen - known, std))
+    least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
+    return replace(fit, notes=replace(fit.notes, class_shares=seen.clip(least, 1)))
 
 
-def _with_scales(spec: ModelSpec, fit: Fit, records: Records, slots: int) -> Fit:
-    encoding = fit.encoding
-    measured = [
-        f for f in encoding.read_fields if isinstance(f, NumberField | RawField | TimeField)
-    ]
-    found = find_distributions(records, {f: fit.percentiles.get(f.name) for f in measured})
-    by_name = {field.name: each for field, each in found.items()}
-    percentiles = {name: each.percentiles for name, each in by_name.items()}
+def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
+    """Carrying weights to a new scale is not exact, so a scale stays until it is well off."""
+    percentiles = {name: each.percentiles for name, each in found.items()}
+    carried: dict[Field, NumberField] = {}
+    fresh: dict[Field, Field] = {}
+    for field in fit.encoding.of(NumberField):
+        if field.name in found and field.needs_scale:
+            new, is_first = _fitted(field, found[field.name]), field.name not in fit.percentiles
+            if is_first and field.name in fit.notes.rescalings:
+                fresh[field] = new  # in a new unit, its terms mean again what they did
+            elif is_first or _distance(field, new) > (1 if part > 0.5 else 2):
+                carried[field] = new
+    fit = replace(with_scales(fit, carried, percentiles), percentiles=fit.percentiles | percentiles)
+    return with_fields(fit, [fresh.get(field, field) for field in fit.encoding.fields])
 
-    scaled: dict[Field, NumberField] = {}
-    for field in encoding.of(NumberField):
-        if field.name in by_name and field.needs_scale:
-            new = _fitted(field, by_name[field.name])
-            if new and (field.name not in fit.percentiles or _is_far(field, new)):
-                scaled[field] = new
-            elif not (new or field.name in fit.percentiles):
-                del percentiles[field.name]  # it has one value, as far as can be told
-    in_new_unit = {
-        f for f in scaled if f.name in fit.notes.rescalings and f.name not in fit.percentiles
+
+def _with_gaps_and_cycles(spec: ModelSpec, fit: Fit, found: dict[str, Distribution]) -> Fit:
+    encoding, first_times = fit.encoding, dict(fit.notes.first_times)
+    wanted: dict[Field, bool] = {
+        PresenceField(name): True
+        for name, each in found.items()
+        if each.missing > LEAST_MISSING and name not in fit.notes.doubts
+        if not encoding.named[name][0].unscaled
     }
-    fit = with_scales(
-        fit, {f: new for f, new in scaled.items() if f not in in_new_unit}, percentiles
-    )
-    fields = [scaled[field] if field in in_new_unit else field for field in fit.encoding.fields]
+    for name in (field.name for field in encoding.of(TimeField) if field.name in found):
+        low, high = found[name].quantiles(np.array([0.03, 0.97])).tolist()
+        first = first_times.setdefault(name, low)
+        for period, least in LEAST_SPANS.items():
+            cycle = CycleField(name, period)
+            is_learned = cycle in encoding.named[name] and fit.weights[:, encoding.terms_of(cycle)].any()
+            wanted[cycle] = bool(is_learned or max(high, first) - min(low, first) >= least)
+    room = (MAX_WEIGHTS // spec.rows - encoding.size) // len(CycleField.gains)
+    new = [f for f, is_wanted in wanted.items() if is_wanted and f not in encoding.named[f.name]]
+    fields = [*(field for field in encoding.fields if wanted.get(field, True)), *new[:room]]
+    return with_fields(replace(fit, notes=replace(fit.notes, first_times=first_times)), fields)
 
-    first_times = dict(fit.notes.first_times)
-    for field, each in found.items():
-        if each.missing > LEAST_MISSING and field.name not in fit.notes.doubts:
-            fields += [PresenceField(field.name)] * (not field.unscaled)
-        if isinstance(field, TimeField):
-            low, high = each.quantiles(np.array([0.03, 0.97])).tolist()
-            first = first_times[field.name] = first_times.get(field.name, low)
-            span = max(high, first) - min(low, first)
-            cycles = {CycleField(field.name, p): span >= least for p, least in LEAST_SPANS.items()}
-            is_new = field.name not in fit.percentiles
-            fields = [f for f in fields if not (is_new and f in cycles)]
-            fields += [cycle for cycle, is_spanned in cycles.items() if is_spanned]
-    fields = list(dict.fromkeys(fields))
-    if len(fields) - len(encoding.fields) > (MAX_WEIGHTS // spec.rows - encoding.size) // 6:
-        fields = fields[: len(encoding.fields)]
 
-    # Every new record of a clock or a row number lies beyond all those that set its weights.
-    declared = {*spec.declared.names, *spec.overrides.names}
-    counters = {
-        field: each
-        for field, each in found.items()
-        if (
-            isinstance(field, TimeField)
-            and any(isinstance(f, NumberField) for f in encoding.named[field.name])
-        )
-        or (field.name not in declared and _is_even(each, slots))
+def _without_counters(
+    spec: ModelSpec, fit: Fit, found: dict[str, Distribution], records: Records, slots: int
+) -> Fit:
+    """Every new record of a clock or a row number lies beyond all those that set its weights.
+
+    So a clock loses its trend, and a row number is muted like any other id.
+    """
+    encoding, declared = fit.encoding, {*spec.declared.names, *spec.overrides.names}
+    suspects = {
+        encoding.read_fields[encoding.cell_of(field)]: found[field.name]
+        for field in encoding.of(NumberField)
+        if field.name in found
+        and (field.derived or (field.name not in declared and _is_even(found[field.name], slots)))
     }
-    for field in _rising(records, counters):
-        kept = TimeField | CycleField | PresenceField if isinstance(field, TimeField) else ()
-        fields = [f for f in fields if f.name != field.name or isinstance(f, kept)]
-        fields += [HashedField(field.name, spec.buckets, muted=True)] * field.numeric
-        percentiles.pop(field.name if field.numeric else "", None)
-    notes = replace(fit.notes, first_times=first_times)
-    fit = replace(fit, percentiles=fit.percentiles | percentiles, notes=notes)
+    fields = list(encoding.fields)
+    for rising in _rising(records, suspects):
+        gone = Field if rising.numeric else NumberField
+        fields = [f for f in fields if f.name != rising.name or not isinstance(f, gone)]
+        fields += [HashedField(rising.name, spec.buckets, muted=True)] * rising.numeric
     return with_fields(fit, fields)
 
 
-def _fitted(field: NumberField, found: Distribution) -> NumberField | None:
+def _fitted(field: NumberField, found: Distribution) -> NumberField:
     """Tails that noise may have made up count only if the rest is all one value."""
-    edge = min(0.2, 2.5 * found.error)
-    return field.fitted(found.quantiles(_EVEN.clip(edge, 1 - edge))) or field.fitted(
-        found.quantiles(_EVEN)
-    )
+    edge = min(0.2, found.error)
+    trusted, whole = found.quantiles(_EVEN.clip(edge, 1 - edge)), found.quantiles(_EVEN)
+    # Until other values show, the trend tells whether a record has that one.
+    flag = replace(field, centre=float(whole[0]), scale=max(abs(whole[0]), 1) * FLAG_SCALE)
+    return field.fitted(trusted) or field.fitted(whole) or flag
 
 
-def _is_far(old: NumberField, new: NumberField) -> bool:
-    moved = abs(new.centre - old.centre) > MOVED_CENTRE * old.scale
-    return moved or abs(math.log(new.scale / old.scale)) > math.log(STRETCH)
+def _distance(old: NumberField, new: NumberField) -> float:
+    moved = abs(new.centre - old.centre) / old.scale / MOVED_CENTRE
+    return max(moved, abs(math.log(new.scale / old.scale, STRETCH)))
 
 
 def _is_even(found: Distribution, slots: int) -> bool:
@@ -176,40 +186,27 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     return with_fields(fit, [changed.get(field, field) for field in fit.encoding.fields])
 
 
-def _with_means(fit: Fit, records: Records) -> Fit:
+def _with_means(fit: Fit, records: Records, part: float) -> Fit:
     encoding, means = fit.encoding, fit.means.copy()
 
-    def measure(terms: Integers, bound: float) -> tuple[Array, float]:
-        noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, 0.002, 0.02))
+    def gaps_in(terms: Integers, bound: float) -> tuple[Array, float]:
+        noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, 0.004, 0.025))
         count = max(usable_share(fit) * records.size, 1.0)
-        return noisy.values[0] / count, noisy.std / count
+        return noisy.values[0] / count - means[terms], noisy.std / count
 
-    all_terms = np.arange(encoding.size)
-    dense = [all_terms[s.terms] for s in encoding.sections(DenseField) if not s.kind.unscaled]
-    if dense:
+    sections = [each for each in encoding.sections(DenseField) if not each.kind.unscaled]
+    if dense := [np.arange(each.terms.start, each.terms.stop) for each in sections]:
         terms = np.concatenate(dense)
-        seen, std = measure(terms, 0.75 * math.sqrt(len(terms)))
-        gaps = np.split(
-            seen - means[terms], np.cumsum([len(each) for each in dense[:-1]]).astype(int)
-        )
-        means[terms] += np.concatenate([gap * _trust(gap, std) for gap in gaps])
-    sets = [f for f in encoding.of(SparseField) if not getattr(f, "muted", False)]
-    if sets:
+        gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)))
+        # Percentiles, or earlier batches, have already told most means to within about 0.05.
+        trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std))
+        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 3 * std, 1, trust)).clip(-1, 1)
+    if sets := [field for field in encoding.of(SparseField) if not field.is_muted]:
         terms = np.concatenate(encoding.value_sets)
-        seen, std = measure(terms, math.sqrt(len(sets)))
-        known = means[terms]
-        seen = np.where(
-            known > 0, known + (seen - known) * _trust((seen - known)[known > 0], std), seen
-        )
-        # A small batch cannot tell that a rare bucket has emptied.
-        bar = np.where(known > 0, np.minimum(KNOWN_BUCKET * std, known / 2), SURE_BUCKET * std)
-        means[terms] = np.minimum(seen, 1) * (seen > bar)
+        gaps, std = gaps_in(terms, math.sqrt(len(sets)))
+        known, is_sure = means[terms], np.abs(gaps) > SURE_BUCKET * std
+        seen = known + gaps * np.where(is_sure, 1, part * (known > 0))
+        means[terms] = seen.clip(0, 1) * (seen > np.minimum(std, known / 2))
     for field in encoding.of(RawField):
-        if field.name in fit.percentiles:
-            means[encoding.terms_of(field)] = np.median(fit.percentiles[field.name])
-    return replace(fit, means=means.clip(-1e100, 1e100))
-
-
-def _trust(gaps: Array, std: float) -> float:
-    """James and Stein's factor: the part of these gaps that their noise does not explain."""
-    return max(0.0, 1 - gaps.size * std**2 / (float((gaps**2).sum()) + 1e-30))
+        means[encoding.terms_of(field)] = np.median(fit.percentiles.get(field.name, 0))
+    return replace(fit, means=means)
