@@ -39,7 +39,7 @@ def main(runs: int) -> None:
         settings, cells = make_settings(epsilon=epsilon, delta=delta), []
         for share in SHARES:
             facts = forecast(settings, fields, None, share)
-            said = facts["records_to_useful_model"] - facts["records_for_names"]
+            said = facts["records_to_useful_model"]
             needed = [records_needed(epsilon, delta, fields, share, run) for run in range(runs)]
             cells.append(f"{said:,} / {np.median(needed):,.0f}")
         print_row(f"{epsilon:g}", f"{delta:g}", fields, *cells)

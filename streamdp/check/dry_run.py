@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import takewhile
 from typing import Any
 
 from streamdp.check import memory
@@ -19,19 +18,19 @@ from streamdp.http.address import parse_address
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.remote.reports import ReportBatcher
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import Field
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.discovery.names import room_for_fields
-from streamdp.training.draft import Draft
+from streamdp.training.discovery.kinds import with_kinds
+from streamdp.training.discovery.names import reading_of, with_names
 from streamdp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10
-_LARGE_KINDS = {"text": "text", "tags": "tags", "a time": "datetime"}  # to their declared kinds
+# The table's words for a kind, and the setting that declares it. Any other is a category.
+_FEATURES = {"a number": "number", "text": "text", "tags": "tags", "a time": "datetime"}
 
 
 def check_all(settings: Settings, path: str | None, count: int) -> None:
@@ -79,14 +78,13 @@ def _try_records(
     """Decode a chunk. Return the classes that occur, and the slots skipped as routine."""
     spec = learner.spec
     if spec.local:
-        for _ in ReportBatcher(spec, learner.snapshot, rejections).feed(chunk, decoder):
+        for _ in ReportBatcher(spec, learner.training, rejections).feed(chunk, decoder):
             pass
         return set(range(len(spec.classes))), set()
-    snapshot = learner.snapshot()
-    encoding = snapshot.encoding
+    encoding, probes = reading_of(learner.state.fit)
     if not encoding.fields:
         encoding = Encoding(spec.overrides.fields, reading=encoding.reading)
-    rows = decoder.decode(chunk.payloads, spec.layout_for(encoding, snapshot.training.stage.probes))
+    rows = decoder.decode(chunk.payloads, spec.layout_for(encoding, probes))
     rejections.note(chunk, 0, len(chunk.payloads), rows.problems)
     return set(rows.labels.tolist()), set(rows.routine_slots)
 
@@ -95,7 +93,7 @@ def _show_fields(spec: ModelSpec, sample: Sample) -> None:
     if rows := list(sample.rows()):
         log.info("the fields, as far as this sample tells:\n%s", as_text(rows))
     if discovered := [row for row in rows if row.discovered]:
-        _log_memory(spec, _largest_encoding(spec, discovered))
+        _log_memory(spec, _likely_encoding(spec, discovered))
     if sample.has_rare_names:
         log.info("a name that fewer than %d of the records hold is not shown", LEAST_HOLDERS)
     if sample.names:
@@ -106,17 +104,14 @@ def _log_memory(spec: ModelSpec, encoding: Encoding) -> None:
     log.info("%s", memory.describe(spec, encoding, stored=bool(spec.settings.service.state)))
 
 
-def _largest_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
-    """Return the largest encoding for these fields: their first terms, and those of their kinds."""
-    learner = Learner(spec)
-    if names := [row.name for row in rows[: room_for_fields(spec, spec.overrides)]]:
-        learner.adopt_header(names)
-    draft, added = Draft(learner.state.parameters), list[Field]()
-    for name, kind, *_ in rows:
-        if kind in _LARGE_KINDS and name in learner.encoding.named:
-            fields = spec.new_field(name, _LARGE_KINDS[kind])
-            added += takewhile(draft.add_if_room, fields)
-    return Encoding([*learner.encoding.fields, *added])
+def _likely_encoding(spec: ModelSpec, rows: Sequence[FieldRow]) -> Encoding:
+    fit = with_names(spec, Learner(spec).state.fit, [row.name for row in rows], voted=False)
+    settled = {
+        name: spec.new_field(name, _FEATURES.get(kind, "category"))
+        for name, kind, *_ in rows
+        if name in fit.notes.doubts
+    }
+    return with_kinds(spec, fit, settled).encoding
 
 
 def _conclude(rejections: RejectionLog, *, lacks_a_class: bool) -> None:

@@ -20,16 +20,16 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
 from streamdp.schema.meanings import meaning
-from streamdp.schema.shapes import Shape, ShapeProbe
+from streamdp.schema.shapes import BINS, EPOCH_SECONDS, Shape, ShapeProbe, shape_bins
 from streamdp.schema.spec import ModelSpec
-from streamdp.training import codes, identifiers
-from streamdp.training.discovery.kinds import EPOCH_SECONDS, Profile, time_scale
+from streamdp.training.discovery.profile import ID_REPEATS, TEXT_REPEATS, Profile
 from streamdp.values.dates import DAY, SPREADSHEET_1970
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar
 
 NOTABLE_SHARE = 0.02  # of a field's values; fewer oddities than this are not reported
 MIN_VALUES = 20  # needed to call a field constant, an id, text or dates
+SPARSE = 5.0  # the chance that two values are the same, times their spread, is below 1 for a count
 
 
 class FieldRow(NamedTuple):
@@ -95,10 +95,9 @@ class Sample:
         return dict(zip(names, np.split(rows.cells.T, len(names)), strict=True))
 
     def _assess(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
-        numbers, shapes, hashes, units = (cells[cells == cells] for cells in self._cells[name])
-        counts = np.bincount(shapes.astype(np.int64), minlength=len(Shape)).astype(np.float64)
-        plain = len(numbers) - counts[Shape.PADDED] - counts[Shape.DECIMAL_COMMA]
-        profile = Profile(max(0.0, float(plain)), counts)
+        bins = shape_bins(self._cells[name][1], self._cells[name][0])
+        profile = Profile(np.bincount(bins, minlength=BINS).astype(np.float64))
+        numbers, _, hashes, units = (cells[cells == cells] for cells in self._cells[name])
         if not profile.present:
             return "unknown", ["no sampled record has a value in it"]
         doubts = list(_doubts(profile, len(np.unique(units)), declared))
@@ -114,17 +113,15 @@ class Sample:
 def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
     kind, repeats = profile.kind, _collision_rate(hashes)
     if kind == "number" and len(numbers := numbers[np.isfinite(numbers)]):
-        if time_scale(numbers):
-            return "a time"
         numbers = numbers.clip(-EXACT_IN_FLOAT, EXACT_IN_FLOAT)
         spread = float(np.median(np.abs(numbers - np.median(numbers))))
         whole = (numbers % 1 == 0).all() and is_plain(numbers).mean() < 0.5
-        if whole and repeats * spread > codes.SPARSE:
+        if whole and repeats * spread > SPARSE:
             return "a number and a category"
-    if kind == "category" and len(hashes) >= MIN_VALUES:
-        if profile.has_phrases and repeats < identifiers.ID_REPEATS:
-            return "text"
-        if repeats < identifiers.CATEGORY_REPEATS:
+    if kind in ("category", "text") and len(hashes) >= MIN_VALUES:
+        if profile.has_phrases:
+            return "text" if repeats < TEXT_REPEATS else "a category"
+        if repeats < ID_REPEATS:
             return "an id or an unknown spelling, which is muted"
     words = {"number": "a number", "category": "a category", "code": "a category"}
     return (words | {"datetime": "a time", "mixed": "a number and a category"}).get(kind, kind)
@@ -152,13 +149,13 @@ def _doubts(profile: Profile, units: int, declared: Sequence[Field]) -> Iterator
         if profile.present - dates.sum() - profile.numbers > notable:
             yield "some values are not dates"
     elif is_number:
-        if profile.share(Shape.GROUPED):
+        if profile.total(Shape.GROUPED):
             yield "a comma, as in 1,234, may be read in two ways: set --decimal"
         if profile.present - profile.all_numbers > notable:
             yield "some values are not numbers"
         if units > 1:
             yield "it has several units or currencies, which are not converted"
-    elif profile.kind == "mixed" and profile.share(Shape.FIGURES) > notable:
+    elif profile.kind == "mixed" and profile.total(Shape.FIGURES) > notable:
         yield "some values have digits, but are not read as numbers"
 
 

@@ -6,39 +6,48 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.encoder import Encoder
+from streamdp.training import sizes
 
 MB = 1 << 20
 PROGRAM, HTTP, KAFKA = 54 * MB, 25 * MB, 60 * MB  # libraries, caches and input that waits
 SQLITE_CACHE = 64 * MB
 FLOAT, PYTHON_FLOAT, WRITTEN_FLOAT = 8, 32, 21  # bytes in an array, in a list and in JSON
-BINS = 110  # in the histogram of a surveyed field
+RAW_VALUE = 16  # bytes, of a value or a word as it arrived
 WORDS = 100  # in one text or list of tags, which no setting tells
 
 
 def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
     """Estimate the peak memory of a run. `stored` is whether it has a state folder."""
-    settings, terms = spec.settings, encoding.size
-    weights, bins = spec.rows * terms, BINS * len(encoding.names_to_scale)
+    settings, terms, weights = spec.settings, encoding.size, spec.rows * encoding.size
     program = PROGRAM + HTTP * bool(settings.service.listen) + KAFKA * bool(settings.kafka.servers)
+    # The weights before and after a batch, and those on the way. A term has a name and an index.
+    model = 16 * FLOAT * weights + 900 * terms
 
-    # One ring buffer holds the last batches' exact sums, and another their noisy estimates.
-    takes_records = not (spec.local or settings.kafka.updates_topic)
-    ring = FLOAT * spec.bands * weights * takes_records
-    rings = 2 * ring * (1 + len(spec.plan.topic_epsilon))
-    # The iterate, its velocity, its average and the published weights, before and after a step;
-    # and the gradient on its way. A term has a name, an index, a gain and an account of its noise.
-    model = 16 * FLOAT * weights + 900 * terms + 8 * FLOAT * bins
-
-    document = WRITTEN_FLOAT * (2 * weights + 3 * terms + bins)
-    state = document + WRITTEN_FLOAT * (3 * weights + 8 * terms + 3 * bins)
+    document = WRITTEN_FLOAT * ((1 + spec.plain) * weights + 3 * terms)
+    state = document + WRITTEN_FLOAT * ((1 + 2 * spec.plain) * weights + 2 * terms)
     kept = document + stored * (state + min(SQLITE_CACHE, 2 * state))
     # A new checkpoint is encoded, and SQLite copies it twice.
     writing = PYTHON_FLOAT * 2 * weights + 2 * document + stored * 4 * state
+
+    takes_records = not (spec.local or settings.kafka.updates_topic)
+    budgets = takes_records * (1 + len(spec.plan.topic_epsilon))
+    # Plain steps keep their last exact sums in one ring buffer, and the noisy ones in another.
+    ring = FLOAT * spec.bands * weights * spec.plain
+    held = budgets * (2 * ring + _batch_bytes(spec, encoding))
     # A ring is copied when the terms change. These three phases never overlap, but the allocator
     # keeps a part of what each has freed.
-    phases = writing, ring, _slice_bytes(spec, encoding)
+    phases = writing, ring * takes_records, _slice_bytes(spec, encoding)
     transient = (max(phases) + sum(phases)) // 2
-    return 10 * math.ceil((program + rings + model + kept + transient) / MB / 10)
+    return 10 * math.ceil((program + model + kept + held + transient) / MB / 10)
+
+
+def _batch_bytes(spec: ModelSpec, encoding: Encoding) -> int:
+    """The largest batch. Its newest stretch is kept raw too."""
+    each, stretch = sizes.bytes_for_record(spec, encoding), sizes.stretch(spec)
+    slots = min(stretch, sizes.BATCH_BYTES // each)
+    slots = slots if spec.plain else sizes.largest_batch(spec, encoding)
+    words = WORDS * sum(field.many for field in encoding.fields)
+    return slots * each + min(slots, stretch) * RAW_VALUE * (len(encoding.names) + words)
 
 
 def _slice_bytes(spec: ModelSpec, encoding: Encoding) -> int:

@@ -3,22 +3,25 @@
 import math
 from typing import Any
 
+import numpy as np
+from msgspec.structs import replace
+
 from streamdp.check import memory
 from streamdp.durations import in_words
 from streamdp.errors import SettingsError
 from streamdp.privacy.plan import Plan
 from streamdp.schema.encoding import Encoding
+from streamdp.schema.fit import Fit, Notes
 from streamdp.schema.guarantee import rounded_up
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
-from streamdp.training.discovery import SURVEYED_BATCHES
+from streamdp.training import plain, sizes
+from streamdp.training.discovery.kinds import with_kinds
 from streamdp.training.learner import Learner
-from streamdp.training.tuning import batch_noise, default_batch_size
 
 # Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
-# records for each σ of a batch's noise, and so many even without noise.
-RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
-SCALING_BATCHES = 8  # until the numbers' scales are roughly known
+# records for each σ of a batch's noise, by many steps and by plain ones; and so many without noise.
+RECORDS_PER_NOISE, PLAIN_RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 14, 26, 20
 RAREST = 1e-9
 SHOWN_PERIODS = 4, 12, 52
 FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels
@@ -28,32 +31,52 @@ def forecast(
     settings: Settings, fields: int | None, rate: float | None, positives: float | None = None
 ) -> dict[str, Any]:
     spec = ModelSpec(settings)
-    learner = Learner(spec)
-    for_names = learner.snapshot().training.stage.length if settings.features is None else 0
-    if settings.features is None:
-        if fields is None:
-            raise SettingsError("give --fields N, or declare the features in --config")
-        learner.adopt_header([f"field {i}" for i in range(fields)])
-    plan, encoding, training = spec.plan, learner.encoding, learner.snapshot().training
-
-    usual = default_batch_size(spec, encoding)
-    useful = max(_records_to_learn(spec, encoding, positives), 3 * training.batch_size) + for_names
+    if positives is not None and spec.rows > 1:
+        raise SettingsError(f"--positives needs two classes, and there are {len(spec.classes)}")
+    if positives is not None and not RAREST <= positives <= 1 - RAREST:
+        raise SettingsError("--positives is a share between 0 and 1: for 0.5%, give 0.005")
+    if settings.features is None and fields is None:
+        raise SettingsError("give --fields N, or declare the features in --config")
+    plan, fit = spec.plan, _expected_fit(spec, fields or 0, positives)
+    encoding = fit.encoding
+    first, smallest, largest = _batch_sizes(spec, fit)
+    useful = max(_records_to_learn(spec, encoding, positives), first)
     return {
         "epsilon": plan.epsilon,
         "delta": plan.delta,
         "fields": len(encoding.names),
         "positives": positives,
         "noise_multiplier": plan.noise_multiplier,
-        "batch_size": training.batch_size,
-        "noise_in_mean_gradient": batch_noise(spec, encoding) / training.batch_size,
-        "records_for_names": for_names,
+        "plain_steps": spec.plain,
+        "batch_size": first,
+        "smallest_batch_size": smallest,
+        "largest_batch_size": largest,
+        "noise_in_mean_gradient": plain.batch_noise(spec, encoding.size) / first,
         "records_to_useful_model": useful,
-        "records_to_end_of_discovery": SURVEYED_BATCHES * usual * training.stage.discovering,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
         "memory_megabytes": memory.peak_megabytes(spec, encoding, stored=True),
         "memory": memory.describe(spec, encoding, stored=True),
     } | _lifetime(plan)
+
+
+def _expected_fit(spec: ModelSpec, fields: int, positives: float | None) -> Fit:
+    """A model that has had its first batch. Fields that are not declared are taken for numbers."""
+    learner = Learner(spec)
+    learner.adopt_header([f"field {i}" for i in range(fields)])
+    fit = learner.state.fit
+    fit = with_kinds(spec, fit, {name: spec.new_field(name, "number") for name in fit.notes.doubts})
+    shares = np.ones(len(spec.classes)) if positives is None else [1 - positives, positives]
+    return replace(fit, notes=Notes(class_shares=shares / np.sum(shares)), precision=1.0)
+
+
+def _batch_sizes(spec: ModelSpec, fit: Fit) -> tuple[int, int, int]:
+    """The first, the smallest and the largest."""
+    if spec.plain:
+        return (plain.batch_size(spec, fit),) * 3
+    first = sizes.first_batch(spec, fit.encoding)
+    smallest = spec.settings.learning.batch_size or sizes.smallest_batch(spec, fit)
+    return first, smallest, sizes.largest_batch(spec, fit.encoding)
 
 
 def _lifetime(plan: Plan) -> dict[str, Any]:
@@ -68,18 +91,13 @@ def _lifetime(plan: Plan) -> dict[str, Any]:
 
 def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
     """Estimate the records that take the AUC nine tenths of the way from 0.5 to its best."""
-    if positives is not None and spec.rows > 1:
-        raise SettingsError(f"--positives needs two classes, and there are {len(spec.classes)}")
-    if positives is not None and not RAREST <= positives <= 1 - RAREST:
-        raise SettingsError("--positives is a share between 0 and 1: for 0.5%, give 0.005")
     rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
-    each = math.hypot(RECORDS_PER_NOISE * batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
-    if spec.bands == 1:
+    per_noise = PLAIN_RECORDS_PER_NOISE if spec.plain else RECORDS_PER_NOISE
+    each = math.hypot(per_noise * plain.batch_noise(spec, encoding.size), RECORDS_WITHOUT_NOISE)
+    if spec.plain and spec.bands == 1:
         each *= FOR_INDEPENDENT_NOISE
-    for_scales = (
-        SCALING_BATCHES * default_batch_size(spec, encoding) * bool(encoding.names_to_scale)
-    )
-    return for_scales + math.ceil(each * rarity * len(encoding.names) * math.sqrt(spec.rows))
+    for_discovery = spec.slots_for(sizes.FIRST_BATCH) * spec.discovers
+    return max(for_discovery, math.ceil(each * rarity * len(encoding.names) * math.sqrt(spec.rows)))
 
 
 def as_text(facts: dict[str, Any]) -> str:
@@ -89,24 +107,25 @@ def as_text(facts: dict[str, Any]) -> str:
 
     rows = {
         "Budget": f"ε = {facts['epsilon']:g}, δ = {facts['delta']:g}, {facts['fields']} fields",
-        "Noise": f"{facts['noise_multiplier']:.3g} times a sum's sensitivity; "
-        f"{facts['noise_in_mean_gradient']:.1%} of the clip in a batch's mean gradient",
-        "Batch size": after("batch_size"),
+        "Noise": f"{facts['noise_multiplier']:.3g} times a sum's sensitivity",
     }
+    if facts["plain_steps"]:
+        rows["Noise"] += f"; {facts['noise_in_mean_gradient']:.1%} of the clip in a mean gradient"
+        rows["Batch size"] = f"{after('batch_size')}, for one step"
+    else:
+        rows["First batch"] = f"{after('batch_size')}, on a live stream"
+        rows["Smallest batch"] = f"{after('smallest_batch_size')}, on a slow or a drifting one"
+        rows["Largest batch"] = f"{after('largest_batch_size')}, which a file or a backlog fills"
     if seconds := facts.get("period_seconds"):
         losses = [f"{rounded_up(e)} after {n}" for n, e in facts["lifetime_epsilon"].items()]
         rows["Lifetime ε"] = f"{', '.join(losses)} periods of {in_words(seconds)}"
         if most := facts["most_periods"]:
             rows["Learning stops"] = f"after {most:,} period" + "s" * (most > 1)
-    if facts["records_for_names"]:
-        rows["Field names"] = f"{after('records_for_names')}, unless a CSV header gives them"
     rows["First useful model"] = f"about {after('records_to_useful_model')}; weak signals take more"
     if facts["positives"] is None:
         rows["Labels"] = "taken as balanced; a rare one takes far longer, so give --positives"
     else:
         rows["Labels"] = f"{100 * facts['positives']:g}% positive"
-    if facts["records_to_end_of_discovery"]:
-        rows["Scales are final"] = f"after about {after('records_to_end_of_discovery')}"
     rows["Memory"] = facts["memory"]
     return "\n".join(f"{title:20}{text}" for title, text in rows.items())
 
