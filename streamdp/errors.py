@@ -17,6 +17,10 @@ class StreamdpError(Exception):
     exit_status = 1
 
 
+class EarlyEnd(StreamdpError):
+    """An input is cut short, and every record that it holds has been read."""
+
+
 class SettingsError(StreamdpError, ValueError):
     """The settings are wrong, or do not fit the input's header or format."""
 

@@ -23,7 +23,7 @@ def run(file: str | None, resume: bool, append: str | None, **flags: Any) -> Non
         from streamdp.daemon.job import open_job
 
         with open_job(load_settings(**flags), FileInput(file, resume, append)) as job:
-            on_stop_signal(job.stop.request)
+            on_stop_signal(job.stop.request, job.alive_at)
             with status_line(job.progress):
                 job.run()
             job.conclude()

@@ -13,12 +13,26 @@ def _handle(action: Callable[[], None]) -> None:
         signal.signal(number, lambda *_: action())
 
 
-def on_stop_signal(request_stop: Callable[[], None]) -> None:
+def on_stop_signal(
+    request_stop: Callable[[], None], alive_at: Callable[[], float] = lambda: 0.0
+) -> None:
+    """The grace begins again for as long as `alive_at` moves, so that a batch can be finished."""
+
+    def begin_grace() -> None:
+        before = alive_at()
+
+        def end_grace(*_: object) -> None:
+            if alive_at() == before:
+                raise KeyboardInterrupt
+            begin_grace()
+
+        signal.signal(signal.SIGALRM, end_grace)
+        signal.alarm(GRACE_SECONDS)
+
     def stop() -> None:
         _handle(lambda: None)
         request_stop()
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.alarm(GRACE_SECONDS)
+        begin_grace()
 
     _handle(stop)
 

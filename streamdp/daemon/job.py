@@ -8,7 +8,8 @@ from pathlib import Path
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.daemon.inputs import FileInput, check_input, open_file
-from streamdp.daemon.loop import Daemon, Stop
+from streamdp.daemon.loop import Daemon
+from streamdp.daemon.stop import Stop
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import daemon_pipeline
@@ -137,6 +138,9 @@ class Job:
             daemon_pipeline(daemon.learner, rejections, store, daemon.offsets, store, self._clock)
         )
 
+    def alive_at(self) -> float:
+        return self._status.alive_at
+
     def progress(self) -> str:
         if (publication := self._status.publication) is None:
             return "starting"
@@ -144,8 +148,8 @@ class Job:
         seconds = self._clock.monotonic() - self._began[0]
         waiting = self._status.waiting()
         rate = (document.records + waiting - self._began[1]) / seconds
-        text = f"{self._status.phase}: {document.records:,} records, {waiting:,} waiting, {rate:,.0f}/s"
-        text += f", step {document.step:,}, ε = {document.privacy.epsilon:g}"
+        text = f"{self._status.phase}: {document.records:,} records, {waiting:,} waiting"
+        text += f", {rate:,.0f}/s, step {document.step:,}, ε = {document.privacy.epsilon:g}"
         if lifetime := document.privacy.lifetime_epsilon:
             text += f" a period, {rounded_up(lifetime)} so far"
         if document.quality and (auc := document.quality.auc):
@@ -166,15 +170,13 @@ class Job:
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
         log.info("%s records read, in %s steps", f"{state.records:,}", f"{state.step:,}")
-        fit = state.fit
-        if ended and state.records and not fit.precision:
+        is_short = state.records < self._spec.slots_for(SMALLEST_BATCH) and not state.origin
+        if ended and state.records and not state.fit.precision:
             log.warning(
                 "the input ended before anything could be learned: too few records showed their "
                 "fields. Send more records, or declare the features"
             )
-        elif (
-            ended and 0 < state.records < self._spec.slots_for(SMALLEST_BATCH) and not state.origin
-        ):
+        elif ended and state.records and is_short:
             log.warning(
                 "too few records to learn much at this epsilon: the model is mostly noise. "
                 "`streamdp plan` tells how many it takes"

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.clock import Clock
-from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.daemon.label_order import LabelOrder
+from streamdp.daemon.stop import DRAIN_SECONDS, LAST_READ_SECONDS, Stop
+from streamdp.errors import EarlyEnd, PrivacyError, StreamdpError
 from streamdp.field_log import FieldLog, warn_of_absent
 from streamdp.http.status import DaemonStatus, Publication
 from streamdp.pipeline import Batcher, Pipeline
@@ -27,31 +29,12 @@ from streamdp.training.learner import Learner
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-# When a period is over, the input need be idle for only this long to end it.
+# When a pause is sought, the input need be idle for only this long.
 DRY_SECONDS = 0.005
-# After a signal, how long to wait for the input to become idle.
-DRAIN_SECONDS = 0.7
-LAST_READ_SECONDS = 5.0  # and how long to read on in a file or pipe, for a place to stop at
+# A live stream may never be idle for a whole poll. After so long, a shorter pause is sought in it.
+SEEK_PAUSE_SECONDS = 10
 # Beyond this size the publish interval grows in proportion, so writing cannot crowd out learning.
 LARGE_DOCUMENT_BYTES = 1 << 20
-
-
-class Stop:
-    """A request to stop, set from a signal handler."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._at: float | None = None
-
-    def request(self) -> None:
-        self._at = self._at or self._clock.monotonic()
-
-    def older_than(self, seconds: float) -> bool:
-        return self._at is not None and self._clock.monotonic() - self._at >= seconds
-
-    @property
-    def requested(self) -> bool:
-        return self._at is not None
 
 
 class _Stopped(Exception):
@@ -72,8 +55,10 @@ class Daemon:
         self._source, self._stop, self._clock = source, stop, clock
         self._settings = status.spec.settings.service
         self._workers_wait = status.spec.settings.kafka.updates_topic is not None
+        self._is_kafka = bool(status.spec.settings.kafka.servers)
         self._due_at = -float("inf")  # the next publication
-        self._meter = FlowMeter(clock)
+        self._arrived_at = self._paused_at = clock.monotonic()  # the newest of each
+        self._meter, self._label_order = FlowMeter(clock), LabelOrder(status.spec)
         self._published_step: int | None = None
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
@@ -96,76 +81,115 @@ class Daemon:
             self._fields.note(final=self._source.ended)
 
     def _read(self, pipeline: Pipeline[Batcher]) -> None:
-        source, flush_after, batcher = self._source, self._settings.flush_after, pipeline.batcher
-        self._status.waiting, batcher.pulse = lambda: batcher.waiting, self._status.note_alive
-        arrived_at = self._clock.monotonic()
+        """Where a read ends is a byte position, which a count of records would give away.
+
+        So a batch ends only at a count that the learner chose, or where the writer has paused
+        after a whole record.
+        """
+        source, batcher = self._source, pipeline.batcher
+        self._status.waiting = lambda: batcher.waiting
+        batcher.pulse = self._status.note_alive
         if pipeline.period_is_over:
             self._advance(pipeline.flush(final=True))
         self._note_halt(pipeline.halted)
-        while not self._must_leave(batcher):
-            stopping = self._stop.requested
+        stopping = False
+        while True:
+            was_stopping, stopping = stopping, self._stop.requested
             chunks = self._poll(pipeline)
             health = self._status.health = source.health
-            if not batcher.unused:
+            if stopping != was_stopping or not batcher.unused:
                 self._meter.restart(health.waited)
-            flow = self._meter.flow(health.waited)
-            hurrying = self._stop.older_than(DRAIN_SECONDS)
-            if (decoder := source.decoder()) is not None:
-                # A header counts only once a new record follows it: see sources/header_rule.py.
-                if chunks or decoder.header is None:
-                    self._adopt_header(decoder.header)
-                for chunk in chunks:
-                    self._advance(
-                        pipeline.feed(chunk, decoder, Flow.STOPPING if hurrying else flow)
-                    )
-            self._status.note_alive()
-            now = self._clock.monotonic()
-            quiet = not (chunks or health.held_up)
-            # A live stream may never be quiet, but its reader stands where its writer does.
-            ending = (
-                source.ended
-                or (stopping and quiet)
-                or (hurrying and flow is Flow.LIVE and not health.mid_record)
-            )
-            # Never flush inside a record: where a writer's buffer ends is a byte position too.
-            dry = (quiet or ending) and not health.mid_record
-            if source.ended or (dry and (ending or pipeline.period_is_over)):
-                self._advance(pipeline.flush(final=True))
-            self._note_halt(pipeline.halted)
-            if ending:
+            self._feed(pipeline, chunks)
+
+            is_quiet = not (chunks or health.held_up)
+            is_dry = is_quiet and not health.mid_record
+            if source.ended or (is_dry and stopping):
+                self._finish(pipeline)
                 return
-            if not quiet:
-                arrived_at = now
-            elif dry and flush_after is not None and now - arrived_at >= flush_after:
-                self._advance(pipeline.flush(final=False))
-            elif dry:
-                self._advance(pipeline.pause(flow))
-            for output in self._outputs:
-                output.check()
-            if self._workers_wait:
-                self._publish()
-            else:
-                self._publish_if_due()
+            if stopping and self._must_leave(batcher, is_flowing=bool(chunks)):
+                self._warn_of_unused(batcher, "the input stands inside a record")
+                return
+            if not is_quiet:
+                self._arrived_at = self._clock.monotonic()
+            elif is_dry:
+                self._use_pause(pipeline)
+            self._end_turn(pipeline)
 
-    def _must_leave(self, batcher: Batcher) -> bool:
-        """A stop leaves a backlog at a place that is counted in records, and not in bytes.
-
-        Kafka's held records are read again. A pipe's cannot be, so it is read on to such a place.
-        """
-        reads_on = batcher.unused and not self._status.spec.settings.kafka.servers
-        return self._stop.older_than(LAST_READ_SECONDS if reads_on else DRAIN_SECONDS)
+    @property
+    def _flow(self) -> Flow:
+        """Since the open batch began, or since the signal."""
+        return self._meter.flow(self._source.health.waited)
 
     def _poll(self, pipeline: Pipeline[Batcher]) -> list[Chunk]:
         try:
-            return self._source.poll(
-                DRY_SECONDS if pipeline.period_is_over else self._poll_seconds()
-            )
+            return self._source.poll(self._poll_seconds(pipeline))
         except StreamdpError as fault:
-            # A pipe cannot be read again, so the records before its damage are used.
-            if not (self._status.spec.settings.kafka.servers or isinstance(fault, PrivacyError)):
-                self._advance(pipeline.flush(final=True))
+            # A pipe cannot be read again, so what was learned before its damage is kept.
+            if not (self._is_kafka or isinstance(fault, PrivacyError)):
+                if isinstance(fault, EarlyEnd):
+                    self._finish(pipeline)
+                self._warn_of_unused(pipeline.batcher, "the input cannot be read on")
                 self._publish()
             raise
+
+    def _poll_seconds(self, pipeline: Pipeline[Batcher]) -> float:
+        now, is_live = self._clock.monotonic(), self._flow is Flow.LIVE
+        if is_live and self._stop.older_than(DRAIN_SECONDS) and not self._source.health.mid_record:
+            return 0.0  # the reader keeps up, so an empty input is a pause, however short
+        seeks_pause = is_live and now - self._paused_at > SEEK_PAUSE_SECONDS
+        if pipeline.period_is_over or (seeks_pause and self._arrived_at > self._paused_at):
+            return DRY_SECONDS
+        due_in = self._due_at - now
+        return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
+
+    def _feed(self, pipeline: Pipeline[Batcher], chunks: Sequence[Chunk]) -> None:
+        if (decoder := self._source.decoder()) is not None:
+            # A header counts only once a new record follows it: see sources/header_rule.py.
+            if chunks or decoder.header is None:
+                self._adopt_header(decoder.header)
+            for chunk in chunks:
+                flow = Flow.STOPPING if self._stop.older_than(DRAIN_SECONDS) else self._flow
+                self._advance(pipeline.feed(chunk, decoder, flow), is_last=flow is Flow.STOPPING)
+        self._status.note_alive()
+
+    def _use_pause(self, pipeline: Pipeline[Batcher]) -> None:
+        self._paused_at, flush_after = self._clock.monotonic(), self._settings.flush_after
+        if pipeline.period_is_over:
+            self._advance(pipeline.flush(final=True))
+        elif flush_after is not None and self._paused_at - self._arrived_at >= flush_after:
+            self._advance(pipeline.flush(final=False))
+        else:
+            self._advance(pipeline.pause(self._flow))
+
+    def _end_turn(self, pipeline: Pipeline[Batcher]) -> None:
+        self._note_halt(pipeline.halted)
+        for output in self._outputs:
+            output.check()
+        if self._workers_wait:
+            self._publish()
+        else:
+            self._publish_if_due()
+
+    def _finish(self, pipeline: Pipeline[Batcher]) -> None:
+        for batch in pipeline.flush(final=True):
+            self._note_batch(batch)
+        self._note_halt(pipeline.halted)
+
+    def _must_leave(self, batcher: Batcher, *, is_flowing: bool) -> bool:
+        """Kafka's held records are read again. Others are read on, to where their batch may end."""
+        if self._is_kafka or not batcher.unused:
+            return self._stop.older_than(DRAIN_SECONDS)
+        is_backlog = is_flowing and self._flow is Flow.BACKLOG  # it gets there soon
+        return self._stop.older_than(LAST_READ_SECONDS) and not is_backlog
+
+    def _warn_of_unused(self, batcher: Batcher, cause: str) -> None:
+        if batcher.unused and not self._is_kafka:
+            log.warning(
+                "the last %s records were read but not used, because %s. Their budget is unspent, "
+                "so they may be sent again",
+                f"{batcher.unused:,}",
+                cause,
+            )
 
     def _note_halt(self, reason: str | None) -> None:
         if reason != self._status.halted:
@@ -180,22 +204,25 @@ class Daemon:
             warn_of_absent(self.learner.spec.settings.input.ignore, header)
         self.learner.adopt_header(header)
 
-    def _poll_seconds(self) -> float:
-        due_in = self._due_at - self._clock.monotonic()
-        return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
-
-    def _advance(self, batches: Iterable[Batch]) -> None:
-        for _, spans in batches:
-            for stream, (_, end) in spans.items():
-                self.offsets[stream] = end
-                self._source.note_used(stream, end)
-            self._updated_at = self._clock.time()
-            self._meter.restart(self._source.health.waited)
-            self._status.note_alive()
-            self._publish_if_due()
-            if self._stop.older_than(DRAIN_SECONDS):
+    def _advance(self, batches: Iterable[Batch], *, is_last: bool = False) -> None:
+        for batch in batches:
+            self._note_batch(batch)
+            self._stop.renew_once()
+            if is_last or self._stop.older_than(DRAIN_SECONDS):
                 self._publish()
                 raise _Stopped
+
+    def _note_batch(self, batch: Batch) -> None:
+        update, spans = batch
+        for stream, (_, end) in spans.items():
+            self.offsets[stream] = end
+            self._source.note_used(stream, end)
+        if not self._is_kafka:
+            self._label_order.note(update)
+        self._updated_at = self._clock.time()
+        self._meter.restart(self._source.health.waited)
+        self._status.note_alive()
+        self._publish_if_due()
 
     def _publish_if_due(self) -> None:
         if self._clock.monotonic() >= self._due_at:

@@ -61,7 +61,10 @@ class Source(Protocol):
         """None until enough of the input has arrived to know its format; poll until then."""
 
     def poll(self, timeout: float) -> list[Chunk]:
-        """Whatever has arrived, each record once. Waits at most about `timeout` seconds."""
+        """Whatever has arrived, each record once. Waits at most about `timeout` seconds.
+
+        A timeout of 0 tells that the run is ending, and that nothing should be held back.
+        """
 
     def note_used(self, stream: str, offset: int) -> None:
         """A batch has ended here, in the stream's newest chunk if it is a file."""

@@ -94,6 +94,8 @@ class FileSource:
         return self._reader.dialect.decoder if self._reader.dialect else None
 
     def poll(self, timeout: float) -> list[Chunk]:
+        if not timeout and isinstance(self._records, Lookahead):
+            self._records.stop_holding()
         deadline = time.monotonic() + timeout
         while not self.ended:
             chunk = self._read_chunk(max(0.0, deadline - time.monotonic()))

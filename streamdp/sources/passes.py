@@ -38,6 +38,7 @@ class PassesSource:
             self._open_next()
             self._current.start(*self._ledgers)
         chunks = self._current.poll(timeout)
+        self.health = self._current.health
         self.ended = self._current.ended and not self._streams
         return chunks
 

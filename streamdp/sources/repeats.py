@@ -144,6 +144,9 @@ class Lookahead:
     def is_flowing(self) -> bool:
         return self._reader.is_flowing or bool(self._held or self._fault)
 
+    def stop_holding(self) -> None:
+        self._seconds = 0
+
     def read(self, timeout: float) -> Lines:
         if self._fault and not self._held:
             raise self._fault

@@ -10,7 +10,7 @@ import time
 import zlib
 from typing import Any
 
-from streamdp.errors import SettingsError, StreamdpError
+from streamdp.errors import EarlyEnd, SettingsError, StreamdpError
 from streamdp.formats.text import decoder_for
 
 BLOCK_BYTES = 1 << 20
@@ -112,7 +112,7 @@ class Unzipped:
         if not self._pending and not self._member_has_more:
             block = self._raw.read(timeout)
             if block is None and self._member is not None:
-                raise StreamdpError("the gzip input is cut short; the records before it were read")
+                raise EarlyEnd("the gzip input is cut short; the records before it were read")
             if not block:
                 return block
             self._pending = block
