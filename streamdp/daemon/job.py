@@ -184,5 +184,5 @@ class Job:
         measured = self._settings.privacy.quality_share and not self._spec.local
         if measured and state.records and (publication := self._status.publication):
             quality = publication.model.quality
-            level = logging.WARNING if beats_base_rate(quality) is False else logging.INFO
+            level = logging.INFO if beats_base_rate(quality) else logging.WARNING
             log.log(level, "%s", verdict(quality))

@@ -133,13 +133,14 @@ class Daemon:
             raise
 
     def _poll_seconds(self, pipeline: Pipeline[Batcher]) -> float:
-        now, is_live = self._clock.monotonic(), self._flow is Flow.LIVE
-        if is_live and self._stop.older_than(DRAIN_SECONDS) and not self._source.health.mid_record:
-            return 0.0  # the reader keeps up, so an empty input is a pause, however short
-        seeks_pause = is_live and now - self._paused_at > SEEK_PAUSE_SECONDS
-        if pipeline.period_is_over or (seeks_pause and self._arrived_at > self._paused_at):
+        if self._flow is Flow.LIVE and not self._source.health.mid_record:
+            if self._stop.older_than(DRAIN_SECONDS):
+                return 0.0  # the reader keeps up, so an empty input is a pause, however short
+            if self._arrived_at - self._paused_at > SEEK_PAUSE_SECONDS:
+                return DRY_SECONDS
+        if pipeline.period_is_over:
             return DRY_SECONDS
-        due_in = self._due_at - now
+        due_in = self._due_at - self._clock.monotonic()
         return due_in if 0 < due_in < POLL_SECONDS else POLL_SECONDS
 
     def _feed(self, pipeline: Pipeline[Batcher], chunks: Sequence[Chunk]) -> None:

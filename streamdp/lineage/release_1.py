@@ -12,6 +12,10 @@ from streamdp.schema.messages import QualityWindow, Window
 from streamdp.schema.spec import USUAL_NOISE
 from streamdp.training.state import Iterate, LearnerState
 
+# Those releases took one small step for each record, and remembered only the newest of them.
+RECORD_WORTH, REMEMBERED_RECORDS = 1 / 3, 300_000
+SEEN = 4  # standard deviations, from which a bucket's share counted as measured
+
 
 class _Whitening(Struct):
     terms: list[int]
@@ -24,12 +28,28 @@ class _Shaping(Struct):
     whitening: _Whitening | None = None
 
 
+class _Iterates(Struct):
+    current: Array
+    velocity: Array
+    average: Array
+    steps: int = 0
+
+
+class _Moments(Struct):
+    percentiles: dict[str, Array] = {}
+
+
+class _Uncertainty(Struct):
+    kept: Array
+
+
 class _Parameters(Struct):
     encoding: Encoding
     shaping: _Shaping | None
-    iterates: dict[str, Array]
-    moments: dict[str, object] = {}
-    uncertainty: dict[str, Array] | None = None
+    iterates: _Iterates
+    moments: _Moments = field(default_factory=_Moments)
+    shares: Array | None = None  # 2 × terms: how often each bucket was seen, and the noise in that
+    uncertainty: _Uncertainty | None = None
 
 
 class _Scores(Struct):
@@ -49,35 +69,32 @@ class _State(Struct):
 
 
 def from_release_1(stored: bytes) -> LearnerState:
+    """Raises ValueError if it is no such state."""
     old = codec.decode(stored, _State)
-    encoding, by, iterates = old.basis.encoding, old.basis.shaping, old.basis.iterates
-    weights, steps = iterates["average"], int(iterates.get("steps", 0))
-    if by and old.basis.uncertainty:
-        weights = _shrunk(weights, by, old.basis.uncertainty["kept"])
-    known = codec.decode(codec.encode(old.basis.moments.get("percentiles", {})), dict[str, Array])
-    zeros = np.zeros(encoding.size)
-    fit = old_fit(
-        Fit(encoding, weights, zeros, by.mean if by else zeros, known), old.records * bool(steps)
+    basis, iterates = old.basis, old.basis.iterates
+    unknown_noise = np.zeros(basis.encoding.size)
+    fit = Fit(
+        basis.encoding, _published(basis), unknown_noise, _means(basis), basis.moments.percentiles
     )
     return LearnerState(
         old.id,
-        fit,
+        old_fit(fit, old.records if iterates.steps else 0),
         old.step,
         records=old.records,
         lost=old.lost,
         periods=old.periods,
         origin=old.origin,
-        iterate=Iterate(iterates["current"], iterates["velocity"], steps),
+        iterate=Iterate(iterates.current, iterates.velocity, iterates.steps),
         windows=old.windows,
         scores=max(reversed(old.scores.windows), key=lambda window: window.records, default=None),
     )
 
 
 def old_fit(fit: Fit, records: int) -> Fit:
-    """With what those releases did not note. One of their models is worth a third of its records."""
+    """With what those releases did not note. `records` are those behind its weights."""
     undecided = (field.name for field in fit.encoding.of(HashedField) if field.text_only)
     doubts: dict[str, Doubt] = dict.fromkeys(undecided, "kind")
-    precision = (min(records / 3, 100_000) / USUAL_NOISE) ** 2
+    precision = (RECORD_WORTH * min(records, REMEMBERED_RECORDS) / USUAL_NOISE) ** 2
     percentiles = {
         name: each for name, each in fit.percentiles.items() if name in fit.encoding.named
     }
@@ -86,13 +103,24 @@ def old_fit(fit: Fit, records: int) -> Fit:
     )
 
 
-def _shrunk(plain: Array, by: _Shaping, kept: Array) -> Array:
+def _means(basis: _Parameters) -> Array:
+    means = basis.shaping.mean if basis.shaping else np.zeros(basis.encoding.size)
+    if basis.shares is None or not basis.encoding.intercept:
+        return means
+    seen, std = basis.shares
+    return np.where(seen > SEEN * std, np.minimum(seen, 1), means)
+
+
+def _published(basis: _Parameters) -> Array:
     """Release 1.1 published each weight times a factor, in centred and whitened coordinates."""
+    plain, by = basis.iterates.average, basis.shaping
+    if by is None or basis.uncertainty is None:
+        return plain
     weights = plain / by.gain
     weights[:, -1] += plain @ by.mean / by.gain[-1]
     at, matrix = (by.whitening.terms, by.whitening.matrix) if by.whitening else ([], np.eye(0))
     weights[:, at] = weights[:, at] @ np.linalg.inv(matrix)
-    weights *= kept
+    weights *= basis.uncertainty.kept
     weights[:, at] = weights[:, at] @ matrix
     weights *= by.gain
     weights[:, -1] -= weights @ by.mean

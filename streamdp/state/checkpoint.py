@@ -39,7 +39,13 @@ class _Position(Struct):
     token: str
 
 
-def from_format_1(body: bytes) -> bytes:
+def upgraded(body: bytes, stored_format: int) -> bytes:
+    for upgrade in (_from_format_1, _from_format_2)[stored_format - 1 :]:
+        body = upgrade(body)
+    return body
+
+
+def _from_format_1(body: bytes) -> bytes:
     parts: dict[str, Any] = codec.decode(body, dict[str, msgspec.Raw])
     position = codec.decode(bytes(parts.pop("position")), _Position)
     memo = position.memo
@@ -53,6 +59,6 @@ def from_format_1(body: bytes) -> bytes:
     return codec.encode(parts | {"ledger": ledger})
 
 
-def from_format_2(body: bytes) -> bytes:
+def _from_format_2(body: bytes) -> bytes:
     parts: dict[str, Any] = codec.decode(body, dict[str, msgspec.Raw])
     return codec.encode(parts | {"learner": from_release_1(bytes(parts["learner"]))})

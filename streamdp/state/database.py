@@ -10,13 +10,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from streamdp import codec
 from streamdp.errors import StreamdpError
 from streamdp.privacy.events import Progress
 from streamdp.privacy.people import Period
-from streamdp.state.checkpoint import from_format_1, from_format_2
+from streamdp.state.checkpoint import upgraded
 
 STATE_FORMAT = 3
 DATABASE = "state.db"
@@ -91,6 +92,15 @@ def damaged(folder: Path | None, cause: str) -> StreamdpError:
         f"the state in {folder} is damaged ({cause}); nothing was overwritten or published. "
         "Use a new folder, on records that this one has not seen"
     )
+
+
+@contextmanager
+def decoding(folder: Path | None) -> Iterator[None]:
+    """No checksum covers the number of the format, so a sound checkpoint may be of another."""
+    try:
+        yield
+    except (ValueError, LookupError, msgspec.ValidationError):
+        raise damaged(folder, "a checkpoint is not of the format that it claims") from None
 
 
 @contextmanager
@@ -180,7 +190,7 @@ def _read_verified(db: sqlite3.Connection, folder: Path, people: bool) -> Conten
             flag in (0, 1) and isinstance(body, bytes) and sha256(body) == digest,
             "a checkpoint fails its checksum",
         )
-        contents.bodies[bool(flag)] = from_format_1(body) if version == 1 else body
+        contents.bodies[bool(flag)] = body
     if has_marks:
         with suppress(ValueError, TypeError):
             ((body,),) = db.execute("SELECT body FROM marks")
@@ -191,8 +201,8 @@ def _read_verified(db: sqlite3.Connection, folder: Path, people: bool) -> Conten
         require(len(seals) == 1, "its seal is missing")
         contents.people, seal = seals[0]
         require(contents.seal() == seal, "its hash key or its checkpoints fail their checksum")
-    if version < STATE_FORMAT:
-        contents.bodies = {flag: from_format_2(body) for flag, body in contents.bodies.items()}
+    with decoding(folder):
+        contents.bodies = {flag: upgraded(body, version) for flag, body in contents.bodies.items()}
     if people:
         checked = db.execute("PRAGMA quick_check(1)").fetchone()
         require(checked == ("ok",), "its database fails SQLite's check")

@@ -26,6 +26,7 @@ from streamdp.state.database import (
     Contents,
     Marks,
     damaged,
+    decoding,
     read_contents,
     sha256,
     stored_events,
@@ -51,7 +52,8 @@ class Store:
 
     def load(self, *, confirmed: bool) -> Checkpoint | None:
         body = self._contents.bodies.get(confirmed)
-        return None if body is None else codec.decode(body, Checkpoint)
+        with decoding(self.folder):
+            return None if body is None else codec.decode(body, Checkpoint)
 
     def save(self, checkpoint: Checkpoint, *, confirmed: bool) -> None:
         """Commit a checkpoint together with all changes to counts and ids since the last."""
@@ -227,4 +229,5 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     """Return the newest confirmed checkpoint. Safe beside a running daemon."""
     if (body := read_contents(folder, people=False).bodies.get(True)) is None:
         raise SettingsError(f"there is no streamdp state in {folder}")
-    return codec.decode(body, Checkpoint)
+    with decoding(folder):
+        return codec.decode(body, Checkpoint)

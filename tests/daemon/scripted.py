@@ -5,7 +5,8 @@ from contextlib import closing
 
 from streamdp.clock import ManualClock
 from streamdp.config import make_settings, read_toml
-from streamdp.daemon.loop import Daemon, Stop
+from streamdp.daemon.loop import Daemon
+from streamdp.daemon.stop import Stop
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import daemon_pipeline

@@ -6,7 +6,8 @@ import pytest
 
 from streamdp.clock import ManualClock
 from streamdp.config import make_settings
-from streamdp.daemon.loop import DRAIN_SECONDS, POLL_SECONDS, Daemon, Stop
+from streamdp.daemon.loop import POLL_SECONDS, Daemon
+from streamdp.daemon.stop import DRAIN_SECONDS, Stop
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import memory_pipeline
 from streamdp.schema.spec import ModelSpec

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from streamdp import PrivacyError
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import make_settings
-from streamdp.daemon.loop import Daemon, Stop
+from streamdp.daemon.loop import Daemon
+from streamdp.daemon.stop import Stop
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import memory_pipeline
 from streamdp.schema.messages import Update

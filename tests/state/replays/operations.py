@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from streamdp import PrivacyError, codec
 from streamdp.clock import SYSTEM_CLOCK, ManualClock
 from streamdp.config import make_settings
-from streamdp.daemon.loop import Daemon, Stop
+from streamdp.daemon.loop import Daemon
+from streamdp.daemon.stop import Stop
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import Pipeline
