@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def _to_json_value(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else value.to_json_value()
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value.to_json_value()
 
 
 def _from_json_value(kind: Any, value: Any) -> Any:
