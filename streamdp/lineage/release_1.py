@@ -86,7 +86,7 @@ def from_release_1(stored: bytes) -> LearnerState:
         origin=old.origin,
         iterate=Iterate(iterates.current, iterates.velocity, iterates.steps),
         windows=old.windows,
-        scores=max(reversed(old.scores.windows), key=lambda window: window.records, default=None),
+        scores=tuple(sorted(old.scores.windows, key=lambda window: window.records)[-1:]),
     )
 
 

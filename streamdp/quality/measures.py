@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.quality.one_cut import LEAST_PART, measures_at
 from streamdp.quality.smoothing import LOG_ODDS, NUDGE, occupied_bins, smoothed
 from streamdp.schema.messages import Window
 from streamdp.schema.quality import CalibrationBin, Estimate, OperatingPoint, Quality
 from streamdp.schema.scores import THRESHOLDS
 
-# The records that a ratio needs below its line, in standard deviations of their count.
-LEAST_USABLE, LEAST_PART = 5.0, 3.0
+# What is known of an AUC, and of a gain, where the counts are nothing but noise.
+ANY_AUC, ANY_GAIN = Estimate(0.5, 12**-0.5), Estimate(0.0, 0.5)
 # A ratio is wilder than its slopes say, and without bound when its divisor is this few deviations.
 WILD_DIVISOR = 2.5
 OVERLOOKED = 0.7  # standard deviations of a count, which may lie in the bins taken for empty
@@ -24,13 +25,15 @@ _EDGES = np.array([0, *THRESHOLDS, 1])
 _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))
 
 
-def measures(window: Window) -> Quality | None:
-    """None if hardly a record was usable."""
+def measures(window: Window) -> Quality:
+    """There is always an AUC or a gain, however large its error."""
     counts, quality = window.sums, Quality(0, {}, {}, window.records)
     if len(counts.values) > 2:
-        return replace(quality, gain=gain) if (gain := _gain(counts)) else None
+        return replace(quality, gain=_gain(counts))
+    if window.cut is not None:
+        return measures_at(window.cut, counts, window.records)
     if not (occupied := occupied_bins(counts)).any():
-        return None
+        return replace(quality, auc=ANY_AUC)
 
     variants = smoothed(counts, occupied)
     negative, positive = variants[:, 0], variants[:, 1]
@@ -51,7 +54,7 @@ def measures(window: Window) -> Quality | None:
     )
     classes = _estimate(negative.sum(axis=1)), _estimate(positive.sum(axis=1))
     if (plainness := min(each.value / each.std for each in classes)) < LEAST_PART:
-        return quality
+        return replace(quality, auc=ANY_AUC)
     auc = _estimate(_auc(negative, positive, occupied))
     auc = Estimate(auc.value, auc.std / math.sqrt(1 - (WILD_DIVISOR / plainness) ** 2))
     return replace(quality, auc=auc, thresholds=_operating_points(variants, counts.std))
@@ -110,11 +113,11 @@ def _calibration(variants: Array, noise: float) -> tuple[CalibrationBin, ...]:
     )
 
 
-def _gain(counts: Noisy) -> Estimate | None:
+def _gain(counts: Noisy) -> Estimate:
     """The records of other classes that were got right, less the commonest's that were not."""
     seen = counts.values
-    if (usable := float(seen.sum())) < LEAST_USABLE * counts.std * math.sqrt(seen.size):
-        return None
+    if (usable := float(seen.sum())) < LEAST_PART * counts.std * math.sqrt(seen.size):
+        return ANY_GAIN
     credit = np.zeros(seen.shape)
     credit[:, 1] = 1
     credit[seen.sum(axis=1).argmax()] -= 1

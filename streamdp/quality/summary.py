@@ -13,24 +13,45 @@ from streamdp.schema.quality import COLUMNS, LARGEST_LOSS, Estimate, Quality, co
 
 RECENT_WINDOWS = 8
 POOLED_BATCHES = 8  # at most, of the same size, beside plain steps
+MOST_CUTS = 3  # windows of scores that are kept, since only those with one cut can be pooled
 
 
-def pooled(old: Window | None, new: Window, part: float | None) -> Window:
-    """Scores are pooled as the weights are: `part` is the new window's, or else its precision's."""
-    if old is None:
-        return new
-    errors = old.sums.std / old.records, new.sums.std / new.records
-    if part is None:
-        part = errors[0] ** 2 / (errors[0] ** 2 + errors[1] ** 2)
-        part = max(part, min(1.0, new.records / old.records) / POOLED_BATCHES)
+def pooled(old: Sequence[Window], new: Window, part: float | None) -> tuple[Window, ...]:
+    """Pools scores as the weights are. The window that tells most of the model comes first.
+
+    `part` is the new records' in the weights. Without it, their precision decides.
+    """
+    if not old:
+        part = 1.0
+    elif part is None:
+        part = 1 / (1 + (_error(new) / _error(old[0])) ** 2)
+        part = max(part, min(1.0, new.records / old[0].records) / POOLED_BATCHES)
+    else:
+        # Older windows are of older models. So the k-th of equal batches counts k times.
+        part = 2 * part / (1 + part)
+    new, others = replace(new, weight=part), []
+    for window in old:
+        if (weight := window.weight * (1 - part)) and window.cut == new.cut:
+            new = _mean(replace(window, weight=weight), new)
+        elif weight:
+            others.append(replace(window, weight=weight))
+    return tuple(sorted([new, *others], key=lambda window: -window.weight)[:MOST_CUTS])
+
+
+def _error(window: Window) -> float:
+    return window.sums.std / window.records
+
+
+def _mean(old: Window, new: Window) -> Window:
+    part = new.weight / (weight := old.weight + new.weight)
     records = 1 / ((1 - part) ** 2 / old.records + part**2 / new.records)
     shares = (1 - part) * old.sums.values / old.records + part * new.sums.values / new.records
-    std = math.hypot((1 - part) * errors[0], part * errors[1])
-    return Window(round(records), Noisy(shares * records, std * records))
+    std = math.hypot((1 - part) * _error(old), part * _error(new))
+    return Window(round(records), Noisy(shares * records, std * records), new.cut, weight)
 
 
-def summarise(windows: Sequence[QualityWindow], scores: Window | None) -> Quality | None:
-    of_scores = measures(scores) if scores else None
+def summarise(windows: Sequence[QualityWindow], scores: Sequence[Window]) -> Quality | None:
+    of_scores = measures(scores[0]) if scores else None
     if not windows:
         return of_scores
     totals = _totals(windows)
@@ -40,18 +61,17 @@ def summarise(windows: Sequence[QualityWindow], scores: Window | None) -> Qualit
     estimates = {}
     if counted > 3 * rejected.std:
         estimates["rejected"] = _ratio(rejected, counted)
-    records = sum(window.records for window in windows)
-    if (accuracy := _accuracy(totals)) is None:
-        return Quality(records, estimates, {})
-
-    estimates["accuracy"] = accuracy
-    estimates["log_loss"] = _ratio(totals["log_loss"], usable, LARGEST_LOSS)
-    estimates |= {name: _ratio(totals[name], usable) for name in ("clipped", "unknown_fields")}
+    deviations = {}
+    if accuracy := _accuracy(totals):
+        estimates["accuracy"] = accuracy
+        estimates["log_loss"] = _ratio(totals["log_loss"], usable, LARGEST_LOSS)
+        estimates |= {name: _ratio(totals[name], usable) for name in ("clipped", "unknown_fields")}
+        deviations = _deviations(windows)
     return replace(
         of_scores or Quality(0, {}, {}),
-        records=records,
+        records=sum(window.records for window in windows),
         estimates=estimates,
-        field_deviation=_deviations(windows),
+        field_deviation=deviations,
     )
 
 

@@ -91,7 +91,8 @@ class UpdateBatcher:
             )
             and all(
                 0 < each.records < 2**63
-                and _is_sum(each.sums, scores_shape(len(learner.spec.classes)))
+                and _is_sum(each.sums, scores_shape(len(learner.spec.classes), each.cut))
+                and (each.cut is None or 0 < each.cut < 1)
                 and _counts_slots(each.sums, each.records)
                 for each in filter(None, [update.scores])
             )

@@ -42,10 +42,12 @@ class Training(Struct, frozen=True, rename={"preconditioner": "shaping"}):
 
 
 class Window(Struct, frozen=True):
-    """A noisy histogram over a run of slots."""
+    """The noisy histogram of schema/scores.py, over a run of slots."""
 
     records: int
     sums: Noisy
+    cut: float | None = None
+    weight: float = 1.0  # the part that those slots have in the model
 
 
 class QualityWindow(Struct, frozen=True):

@@ -55,7 +55,7 @@ class Scored(Protocol):
     def pair_errors(self, basis: Basis, columns: Integers, share: float) -> Noisy:
         """Rows of the weights × products of two of these columns: the errors times each."""
 
-    def scores(self, shift: Array | None = None) -> Noisy:
+    def scores(self, shift: Array | None = None, cut: float | None = None) -> Noisy:
         """The histogram of schema/scores.py."""
 
     def tally(self, shift: Array | None = None) -> Noisy:

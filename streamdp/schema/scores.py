@@ -10,13 +10,17 @@ _LOW = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2,
 THRESHOLDS = np.array([*_LOW, 0.5, *(round(1 - low, 4) for low in reversed(_LOW))])
 
 
-def scores_shape(classes: int) -> tuple[int, int]:
-    """Return labels × score bins. With more than two classes, a score is only wrong or right."""
-    return classes, len(THRESHOLDS) + 1 if classes == 2 else 2
+def scores_shape(classes: int, cut: float | None = None) -> tuple[int, int]:
+    """Return labels × score bins. With more than two classes, a score is only wrong or right.
+
+    Every bin adds its noise, so few records are divided at one `cut`, and not at all THRESHOLDS.
+    """
+    return classes, len(THRESHOLDS) + 1 if classes == 2 and cut is None else 2
 
 
-def score_bins(chances: Array, labels: Integers) -> Integers:
+def score_bins(chances: Array, labels: Integers, cut: float | None = None) -> Integers:
     if chances.shape[1] == 2:
-        return THRESHOLDS.searchsorted(chances[:, 1], side="right")
+        cuts = THRESHOLDS if cut is None else np.array([cut])
+        return cuts.searchsorted(chances[:, 1], side="right")
     right: Integers = (chances.argmax(axis=1) == labels).astype(np.int64)
     return right

@@ -23,18 +23,22 @@ def beats_base_rate(quality: Quality | None) -> bool | None:
 
 def verdict(quality: Quality | None) -> str:
     if quality is None or not (measure := quality.auc or quality.gain):
-        return "The model's quality has not been measured: that takes more records of each class."
+        return "The model cannot be shown to be useful: its quality has not been measured."
     if quality.auc:
         figures = f"AUC {measure.value:.3f} ± {measure.std:.3f}, where guessing gives 0.5"
     else:
         figures = f"its accuracy less that of guessing the commonest class is {_percent(measure)}"
-    figures += f", over about {round(quality.scored_records, -2):,} recent records"
+    records = quality.scored_records
+    figures += f", over about {round(records, -2) if records > 1000 else records:,} recent records"
     if quality.positive_ratio:
         figures += f", of which {_percent(quality.positive_ratio)} were positive"
     if beats_base_rate(quality):
         return f"The model beats its base rate: {figures}."
     if measure.std > TOO_NOISY:
-        return f"It takes more records to show that the model beats its base rate: {figures}."
+        return (
+            f"The model cannot be shown to be useful: {figures}. It takes more records, or a "
+            "larger epsilon, to tell it from guessing."
+        )
     return f"The model is no better than its base rate, as far as can be told: {figures}."
 
 

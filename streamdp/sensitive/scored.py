@@ -96,11 +96,12 @@ class HeldScores(Secret):
 
         return self._slots.add_up(factors(), (self._rows, len(first)), 1.0, share)
 
-    def scores(self, shift: Array | None = None) -> Noisy:
-        shape = scores_shape(len(self._slots.context.spec.classes))
+    def scores(self, shift: Array | None = None, cut: float | None = None) -> Noisy:
+        shape = scores_shape(len(self._slots.context.spec.classes), cut)
 
         def bins(slab: Slab, logits: Array) -> Integers:
-            return (slab.labels * shape[1] + score_bins(probabilities(logits.T), slab.labels))[None]
+            within = score_bins(probabilities(logits.T), slab.labels, cut)
+            return (slab.labels * shape[1] + within)[None]
 
         chosen = ((slab, bins(slab, logits)) for slab, logits in self._slices(shift=shift))
         counts = self._slots.count(chosen, (1, math.prod(shape)), 1, "scores")

@@ -220,5 +220,5 @@ class PlainLesson:
         scored = (records := held.records()).scored(fit.encoding, fit.weights)
         tallies = measuring.tallied(spec, fit, records, scored)
         return replace(
-            update, quality=tuple(tallies), scores=measuring.score_window(spec, records, scored)
+            update, quality=tuple(tallies), scores=measuring.score_window(spec, fit, records, scored)
         )

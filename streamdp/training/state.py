@@ -30,7 +30,7 @@ class LearnerState(Struct):
     drift: float = 0.0  # how much recent batches have surprised the model, in variances
     iterate: Iterate | None = None
     windows: tuple[QualityWindow, ...] = ()
-    scores: Window | None = None
+    scores: tuple[Window, ...] = ()
 
 
 def state_of(document: Document) -> LearnerState:

@@ -6,13 +6,13 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from streamdp.privacy.mechanisms import Noisy
+from streamdp.quality.measures import measures
+from streamdp.quality.summary import MOST_CUTS, pooled
 from streamdp.schema.messages import Window
 from streamdp.schema.scores import score_bins, scores_shape
 from streamdp.schema.verdict import beats_base_rate, verdict
-from streamdp.quality.measures import measures
-from streamdp.training.scores import MOST_WINDOWS, RecentScores
 from tests.harness import Run, accuracy
-from tests.synthetic import auc_of, chances, fading, shops
+from tests.synthetic import auc_of, chances, fading, labelled, shops, words
 
 NOISE = 43.0  # of one count, at ε = 1
 NORMAL = np.random.default_rng(0).standard_normal(300_000)
@@ -28,17 +28,15 @@ MODELS = {
 }
 
 
-def windows(name, count, slots=None):
+def windows(name, count, slots=None, cut=None):
     usual, said, true = MODELS[name]
     rng, said = np.random.default_rng(1), expit(said)
     labels = (rng.random(len(true)) < expit(true)).astype(int)
-    shape, slots = scores_shape(2), slots or usual
-    cells = labels * shape[1] + score_bins(np.array([1 - said, said]).T, labels)
+    shape, slots = scores_shape(2, cut), slots or usual
+    cells = labels * shape[1] + score_bins(np.array([1 - said, said]).T, labels, cut)
     shares = np.bincount(cells, minlength=2 * shape[1]) / len(cells)
-    noisy = [
-        rng.multinomial(slots, shares) + rng.normal(0, NOISE, len(shares)) for _ in range(count)
-    ]
-    return [Window(slots, Noisy(each.reshape(shape), NOISE)) for each in noisy], labels, said
+    counts = rng.multinomial(slots, shares, count) + rng.normal(0, NOISE, (count, len(shares)))
+    return [Window(slots, Noisy(each.reshape(shape), NOISE), cut) for each in counts], labels, said
 
 
 @pytest.mark.slow
@@ -80,33 +78,61 @@ def test_the_share_of_positives_allows_for_scores_that_are_spread_too_thinly_to_
     assert np.sqrt(np.mean(np.square(errors))) < 1.4
 
 
-def test_noise_alone_gives_no_measure():
-    rng = np.random.default_rng(0)
-    for classes in 2, 5:
-        noise = [Noisy(rng.normal(0, NOISE, scores_shape(classes)), NOISE) for _ in range(100)]
-        assert not any(measures(Window(3000, each)) for each in noise)
+@pytest.mark.parametrize(
+    ("name", "slots", "cut"),
+    [
+        ("calibrated", 600, 0.3),
+        ("calibrated", 2000, 0.3),
+        ("rare", 25_000, 0.01),
+        ("bent", 1500, 0.5),
+        ("useless", 1000, 0.3),
+        ("rare and useless", 15_000, 0.015),
+        ("rare and useless", 15_000, 0.2),  # which hardly a record reaches
+        ("rare and backwards", 30_000, 0.015),
+    ],
+)
+def test_one_cut_measures_a_few_hundred_records_of_a_class(name, slots, cut):
+    noisy, labels, said = windows(name, 50, slots, cut)
+    auc, found = roc_auc_score(labels, said), list(map(measures, noisy))
+    errors = {"auc": [(quality.auc.value - auc) / quality.auc.std for quality in found]}
+    for point in (point for quality in found for point in quality.thresholds):
+        for label, share in enumerate([point.false_positive_ratio, point.recall]):
+            true = (said[labels == label] >= cut).mean()
+            errors.setdefault(label, []).append((share.value - true) / share.std)
+    for measure, deviations in errors.items():
+        assert 0.2 < np.sqrt(np.mean(np.square(deviations))) < 1.5, measure
+    shown = np.mean(list(map(beats_base_rate, found)))
+    if auc < 0.55:
+        assert shown == 0
+    elif auc > 0.8 and slots > 1000:
+        assert shown > 0.7
+
+
+@pytest.mark.parametrize(("classes", "cut"), [(2, None), (2, 0.1), (5, None)])
+def test_noise_alone_cannot_be_shown_to_be_useful(classes, cut):
+    for counts in np.random.default_rng(0).normal(0, NOISE, (50, *scores_shape(classes, cut))):
+        quality = measures(Window(3000, Noisy(counts, NOISE), cut))
+        assert beats_base_rate(quality) is False and not quality.thresholds
+        assert verdict(quality).startswith("The model cannot be shown to be useful: ")
     assert "not been measured" in verdict(None)
 
 
-def test_windows_grow_with_a_rare_class_and_few_are_kept():
-    def after_many(name):
-        recent = RecentScores()
-        for _ in range(30):
-            (window,), _, _ = windows(name, 1, round(NOISE * max(60, recent.spans)))
-            recent = recent.after(window)
-        assert len(recent.windows) <= 4 and recent.quality.auc.std < 0.02
-        return recent.spans
-
-    assert 15 * after_many("calibrated") < after_many("rare")
-    recent = RecentScores()
-    for window in windows("calibrated", 40, 400)[0]:
-        recent = recent.after(window)
-    assert len(recent.windows) == MOST_WINDOWS
+def test_scores_are_pooled_with_those_of_the_same_cut_and_the_heaviest_lead():
+    kept = ()
+    for count, window in enumerate(windows("calibrated", 8, 1000, 0.3)[0], 1):
+        kept = pooled(kept, window, 1 / count)
+    (window,) = kept
+    assert 6000 < window.records < 8000 and window.sums.std / window.records < NOISE / 2400
+    for cut in None, 0.1, 0.2, 0.5:
+        kept = pooled(kept, windows("calibrated", 1, 1000, cut)[0][0], 0.02)
+    assert len(kept) == MOST_CUTS and kept[0].sums is window.sums
+    (fine,), *_ = windows("calibrated", 1)
+    assert pooled(kept, fine, 0.6)[0].cut is None and len(pooled(kept, fine, 1.0)) == 1
 
 
 @pytest.mark.parametrize("workers", [0, 3])
 def test_the_published_auc_is_that_on_new_records(workers):
-    records, test = fading(70_000, 4, 0.25)[0], fading(20_000, 4, 0.25, seed=1)[0]
+    records, test = fading(40_000, 4, 0.25)[0], fading(20_000, 4, 0.25, seed=1)[0]
     run = Run(delta=1e-6, updates_topic="u" if workers else None)
     run.share_out(records, workers) if workers else run.feed(records).flush().restart()
     quality = run.learner.document().quality
@@ -116,6 +142,33 @@ def test_the_published_auc_is_that_on_new_records(workers):
     flagged = chances(run.model, test)[[record["y"] == 1 for record in test]] >= 0.3
     assert point.recall.value == pytest.approx(flagged.mean(), abs=0.05)
     assert verdict(quality).startswith("The model beats its base rate: AUC 0.8")
+
+
+@pytest.mark.parametrize("flow", ["feed", "live"])
+def test_a_short_run_with_a_rare_class_tells_its_auc(flow):
+    records, test = fading(8000, 4, 0.06)[0], fading(20_000, 4, 0.06, seed=1)[0]
+    run = getattr(Run(delta=1e-6), flow)(records).flush().restart()
+    quality = run.learner.document().quality
+    assert abs(quality.auc.value - auc_of(run.model, test)) < 3 * quality.auc.std < 0.27
+    (point,) = quality.thresholds
+    flagged = chances(run.model, test)[[record["y"] == 0 for record in test]] >= point.threshold
+    assert point.false_positive_ratio.value == pytest.approx(flagged.mean(), abs=0.05)
+
+
+def test_a_short_run_at_a_small_epsilon_cannot_be_shown_to_be_useful():
+    run = Run(epsilon=0.1, delta=1e-6, header=["x", "shop", "y"]).learn(shops(500, 2, 0))
+    assert "cannot be shown to be useful: AUC" in verdict(run.learner.document().quality)
+
+
+@pytest.mark.parametrize("kind", ["category", "text"])
+def test_learning_random_labels_by_heart_shows_no_auc(kind):
+    rng, count = np.random.default_rng(0), 6000
+    values = words("w", rng.integers(500, size=(count, 10 if kind == "text" else 1)))
+    records = labelled({"note": np.array(list(map(" ".join, values)))}, np.zeros(count), rng)
+    run = Run(epsilon=8, delta=1e-6, features={"note": kind}).learn(records)
+    quality = run.learner.document().quality
+    assert auc_of(run.model, records) > 0.56
+    assert beats_base_rate(quality) is False and abs(quality.auc.value - 0.5) < 0.03
 
 
 def test_a_rare_class_cannot_hide_a_useless_model():
@@ -132,7 +185,7 @@ def test_the_gain_over_the_commonest_of_many_classes(signal):
         values = signal * labels + rng.standard_normal(count)
         return [{"x": x, "y": y} for x, y in zip(values.tolist(), labels.tolist(), strict=True)]
 
-    run = Run(delta=1e-6, classes=[0, 1, 2]).feed(stream(40_000, 0))
+    run = Run(delta=1e-6, classes=[0, 1, 2]).learn(stream(20_000, 0))
     quality = run.learner.document().quality
     assert quality.gain.value == pytest.approx(accuracy(run.model, stream(9000, 1)) - 0.7, abs=0.03)
     assert quality.auc is None and beats_base_rate(quality) == bool(signal)
