@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import accumulate, islice
 
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
-from streamdp.schema.meanings import Verdict, taken_for, verdicts
+from streamdp.schema.meanings import Verdict, rarely_held, taken_for, verdicts
 from streamdp.training.learner import Learner
 from streamdp.values.scalars import name_key
 
@@ -16,12 +16,13 @@ log = logging.getLogger(__name__)
 NEARLY_ALIKE = 0.8  # as "id" and "idd" are
 MOST_COMPARISONS = 50_000  # of names, in search of a hint
 PATIENCE = 20_000  # records at the usual noise, before a field that is in doubt is warned of
-DRIFTING = 4.0
+DRIFTING, STEADY = 4.0, 1.0  # in variances of surprise. The gap keeps one change to one warning
 DRIFTED = (
     "the stream has changed: the model no longer fits the new records, so it forgets the old ones, "
     "and learns from smaller batches for a while"
 )
 RESCALED = Verdict("rescaled, since the values have changed their size, as in a new unit", True)
+RARE = Verdict("few records hold a value", True)
 
 
 class FieldLog:
@@ -31,32 +32,31 @@ class FieldLog:
         self._learner = learner
         features = learner.spec.declared.named  # what is taken as declared needs no word
         self._said = {name: taken_for(fields) for name, fields in features.items()}
-        self._noted = learner.state.fit.notes
-        self._left_out, self._was_drifting = 0, learner.state.drift > DRIFTING
+        self._noted, self._rare = learner.state.fit.notes, set[str]()
+        self._was_full, self._was_drifting = False, learner.state.drift > DRIFTING
 
     def note(self, *, final: bool = False) -> None:
         state, spec = self._learner.state, self._learner.spec
         notes, before = state.fit.notes, self._noted
         if notes is before and not final:
             return
-        self._noted = notes
-        found = verdicts(state.fit, patient=not final and state.records < spec.slots_for(PATIENCE))
+        self._noted, is_young = notes, state.records < spec.slots_for(PATIENCE)
+        found = verdicts(state.fit, patient=is_young and not final)
         news = {name: each for name, each in found.items() if self._said.get(name) != each}
         self._doubt_ignored([name for name in news if name not in self._said])
         self._said |= news
         _say(news)
-        _say(
-            {
-                name: RESCALED
-                for name, n in notes.rescalings.items()
-                if before.rescalings.get(name) != n
-            }
-        )
+        if not is_young:
+            rare = [name for name in rarely_held(state.fit) if name not in self._rare]
+            self._rare.update(rare)
+            _say(dict.fromkeys(rare, RARE))
+        rescaled = notes.rescalings.items() - before.rescalings.items()
+        _say({name: RESCALED for name, _ in sorted(rescaled)})
         if state.drift > DRIFTING and not self._was_drifting:
             log.warning(DRIFTED)
-        self._was_drifting = state.drift > DRIFTING * (0.25 if self._was_drifting else 1)
-        if notes.left_out > self._left_out:
-            self._left_out = notes.left_out
+        self._was_drifting = state.drift > (STEADY if self._was_drifting else DRIFTING)
+        if notes.left_out and not self._was_full:
+            self._was_full = True
             log.warning(
                 f"{notes.left_out:,} fields or more are left out, since a model holds at most "
                 f"{MAX_FIELDS:,} fields and {MAX_WEIGHTS:,} weights for all its classes. Choose "

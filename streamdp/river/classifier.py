@@ -31,7 +31,8 @@ class DPClassifier(PrivateClassifier):
     """A linear classifier whose whole history is (epsilon, delta)-differentially private.
 
     Records wait in a batch, which grows with the stream, so call `flush` after the last one. A
-    record that cannot be read takes its slot and is logged; it never raises. Pickles and copies hold no record.
+    record that cannot be read takes its slot and is logged; it never raises. Pickles and copies
+    hold no record, and so lack those that wait.
 
     Parameters
     ----------

@@ -39,6 +39,13 @@ from streamdp.training.state import LearnerState
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 60  # between two looks at whether a slow stream's batch has waited too long
+_FLUSH = "still wait in a batch, which no export, pickle or copy holds. Call flush() first"
+ALL_WAIT = f"the model has learned nothing yet: its records {_FLUSH}"
+MOST_WAIT = f"half or more of the model's records {_FLUSH}"
+NOTHING_LEARNED = (
+    "the model has learned nothing: too few records in a batch showed their fields. Give it more "
+    "before each flush(), or declare the features"
+)
 
 
 class _Secrets:
@@ -128,6 +135,7 @@ class Core:
             if (secrets := self._secrets) is not None:
                 self._hand_over(secrets)
                 self._run(secrets, secrets.pipeline.flush(final=True))
+                self._fields.note(final=True)
 
     def prepare_scoring(self) -> tuple[Scorer, Array]:
         with self._lock:
@@ -139,6 +147,7 @@ class Core:
 
     def export(self) -> Model:
         with self._lock:
+            self._warn_if_unlearned()
             document = self.learner.document()
         return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
 
@@ -159,6 +168,21 @@ class Core:
         self.scoring = None
         self._secrets = _Secrets(self.learner)
         return self._secrets
+
+    def _warn_if_unlearned(self) -> None:
+        if (secrets := self._secrets) is None:
+            return
+        state = self.learner.state
+        waiting = len(secrets.waiting) + secrets.pipeline.batcher.unused
+        if waiting >= max(1, state.records):
+            warning = MOST_WAIT if state.fit.precision else ALL_WAIT
+        elif state.records and not state.fit.precision:
+            warning = NOTHING_LEARNED
+        else:
+            return
+        if warning not in self._warned:
+            self._warned.add(warning)
+            log.warning(warning)
 
     def _enter_period(self, secrets: _Secrets) -> bool:
         """A record belongs to the period in which it was given, however long it then waits."""
@@ -197,6 +221,7 @@ class Core:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
+            self._warn_if_unlearned()
             return _unpickle, (codec.encode((self.settings, self.learner.state)),)
 
 

@@ -23,8 +23,8 @@ MUTED = Verdict(
 )
 DOUBTS = {
     "kind": Verdict(
-        "of no clear kind so far, since too few records have held a value. Numbers are learned as "
-        "numbers, and the rest as categories. To settle it, use --field",
+        "of no clear kind, since too few of the latest records hold a value. Numbers are learned "
+        "as numbers, and the rest as categories. To settle it, use --field",
         True,
     ),
     "date_order": Verdict(
@@ -42,18 +42,27 @@ DOUBTS = {
 
 def verdicts(fit: Fit, *, patient: bool) -> dict[str, Verdict]:
     """While `patient`, a field that is in doubt has none."""
-    encoding, found = fit.encoding, {}
-    for name, fields in encoding.named.items():
-        presence = [encoding.terms_of(f)[0] for f in fields if isinstance(f, PresenceField)]
+    found = {}
+    for name, fields in fit.encoding.named.items():
         if doubt := fit.notes.doubts.get(name):
-            found |= {} if patient else {name: DOUBTS[doubt]}
+            if not patient:
+                found[name] = DOUBTS[doubt]
         elif any(isinstance(field, HashedField) and field.muted for field in fields):
             found[name] = MUTED
-        elif presence and 0 < fit.means[presence[0]] < RARELY_HELD:
-            found[name] = Verdict(f"{taken_for(fields).text}, which few records hold", True)
         else:
             found[name] = taken_for(fields)
     return found
+
+
+def rarely_held(fit: Fit) -> list[str]:
+    """The settled fields that few records hold. Means are measured only beside an intercept."""
+    encoding = fit.encoding
+    return [
+        field.name
+        for field in encoding.of(PresenceField)
+        if encoding.intercept and field.name not in fit.notes.doubts
+        if fit.means[encoding.terms_of(field)[0]] < RARELY_HELD
+    ]
 
 
 def taken_for(fields: Sequence[Field]) -> Verdict:

@@ -1,22 +1,30 @@
 """What is done with each stretch of arriving records, while they can still be read again."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 from msgspec.structs import replace
 
-from streamdp.schema.fields.words import LengthField
-from streamdp.schema.fit import Fit
+from streamdp.limits import MAX_ITEMS
+from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.presence import PresenceField
+from streamdp.schema.fields.words import LengthField, TagsField
+from streamdp.schema.fit import Doubt, Fit
 from streamdp.schema.queries import Held, Records
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import sizes
 from streamdp.training.carry import with_fields
-from streamdp.training.discovery.kinds import find_kinds
-from streamdp.training.discovery.names import find_names, reading_of
+from streamdp.training.discovery.kinds import OFTEN_ABSENT, find_kinds
+from streamdp.training.discovery.names import find_names, reading_of, room_for_fields, with_names
 from streamdp.training.shares import share_for_counts
 
-_LENGTHS = 2.0 ** np.arange(11)
-FAINT_NAMES = 3.0  # standard deviations
+FAINT_NAMES, SURE_COUNT = 3.0, 4.0  # standard deviations
+LONG_STRETCH = 4  # usual ones
+FADED = 0.5  # of the records that used to hold a number. With fewer, its kind may be another
+_LENGTHS = 2.0 ** np.arange(MAX_ITEMS.bit_length())
 
 
 class Intake:
@@ -25,50 +33,113 @@ class Intake:
     def __init__(
         self, spec: ModelSpec, fit: Fit, held: Held, topic: str | None, *, votes: bool
     ) -> None:
+        if votes and not fit.encoding.fields:  # what is declared needs no vote
+            fit = with_names(spec, fit, (), voted=False)
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
-        self._length = sizes.stretch(spec, topic)
+        self._usual = self._length = sizes.stretch(spec, topic)
         self._unknown: list[float] = []  # records with unknown names in each stretch, in σ
+        # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
+        self._spared = {*spec.declared.names, *spec.overrides.names}
         held.read_by(reading_of(fit))
 
     @property
     def stretch_end(self) -> int:
-        """Names that are too rare for one stretch show in the sum of several, and need a long one."""
-        faint = sum(self._unknown) > FAINT_NAMES * math.sqrt(len(self._unknown))
-        return self._held.stretch_start + self._length * (
-            4 if faint and len(self._unknown) > 1 else 1
-        )
+        return self._held.stretch_start + self._length
 
     def inspect(self) -> Records:
         """Ends the open stretch, and returns it."""
         spec, held, start = self._spec, self._held, self._held.stretch_start
-        if held.size - start > self._length:
-            self._unknown.clear()
         # A short last stretch would need a large share, which the whole batch would then lack.
-        if spec.discovers and held.size - start >= min(self._length, held.size / 2):
-            if self._votes:
-                self.fit, unknown = find_names(spec, self.fit, held)
-                self._unknown.append(unknown)
+        is_long_enough = held.size - start >= min(self._usual, held.size / 2)
+        if is_long_enough and (spec.discovers or not spec.plain):
+            if start or self.fit.precision:
+                self._doubt_faded_numbers()
+            is_full = self.fit.notes.left_out and not room_for_fields(spec, self.fit.encoding)
+            if self._votes and not is_full:
+                self._find_names()
             if self.fit.notes.doubts:
-                self.fit = find_kinds(spec, self.fit, held)
+                self._find_kinds()
             self.fit = _with_lengths(self.fit, held.records(start))
-            held.read_by(reading_of(self.fit))
         held.end_stretch()
+        held.read_by(reading_of(self.fit))
         return held.records(start)
+
+    def _find_names(self) -> None:
+        """Names too rare for one stretch show in the sum of several, and then get a long one."""
+        self.fit, unknown = find_names(self._spec, self.fit, self._held)
+        self._unknown = [*self._unknown, unknown] if self._length == self._usual else []
+        self._length, count = self._usual, len(self._unknown)
+        if count > 1 and sum(self._unknown) > FAINT_NAMES * math.sqrt(count):
+            # A stretch is kept raw, so that of wide records stays a small part of their batch.
+            room = sizes.largest_batch(self._spec, self.fit.encoding) // (2 * LONG_STRETCH)
+            self._length = max(self._usual, min(LONG_STRETCH * self._usual, room))
+
+    def _find_kinds(self) -> None:
+        """Numbers have been read as they will be, so a table of those needs no second reading."""
+        read = set(self.fit.encoding.read_fields)
+        self.fit = find_kinds(self._spec, self.fit, self._held)
+        if not read.issuperset(self.fit.encoding.read_fields):
+            self._held.read_by(reading_of(self.fit))
+
+    def _doubt_faded_numbers(self) -> None:
+        """A number that has turned to text reads as missing. So it is looked at as a new field."""
+        spec, fit, held = self._spec, self.fit, self._held
+        if not room_for_fields(spec, fit.encoding):
+            return
+        names = _faded(fit, held.records(held.stretch_start), {*self._spared, *fit.notes.doubts})
+        if not names:
+            return
+        self._spared.update(names)
+        fields = list(fit.encoding.fields)
+        for name in names:
+            fields.append(PresenceField(name))
+            if not any(isinstance(field, HashedField) for field in fit.encoding.named[name]):
+                fields.append(HashedField(name, spec.buckets, text_only=True))
+        doubts: dict[str, Doubt] = dict.fromkeys(names, "kind")
+        fit = replace(fit, notes=replace(fit.notes, doubts=fit.notes.doubts | doubts))
+        self.fit = with_fields(fit, dict.fromkeys(fields))
+        held.read_by(reading_of(self.fit))
+
+
+def _faded(fit: Fit, records: Records, spared: Collection[str]) -> list[str]:
+    """The numbers that far fewer of these records hold than the model is used to."""
+    encoding = fit.encoding
+    numbers = [f for f in encoding.of(NumberField) if f.numeric and f.name not in spared]
+    if not numbers:
+        return []
+    usual = {f.name: fit.means[encoding.terms_of(f)[0]] for f in encoding.of(PresenceField)}
+    share = share_for_counts(records, len(numbers), 0.04, 0.01)
+    noisy = records.histograms(dict.fromkeys(numbers, np.empty(0)), share)
+    bar = SURE_COUNT * noisy.std * (1 + records.pure)
+    return [
+        field.name
+        for field, (missing, present) in zip(numbers, noisy.values, strict=True)
+        if FADED * usual.get(field.name, 1) * (missing + present) - present > bar
+    ]
 
 
 def _with_lengths(fit: Fit, records: Records) -> Fit:
     """The usual number of words or tags centres a new field's length, and bounds the batch."""
     encoding = fit.encoding
-    new = [f for f in encoding.of(LengthField) if not fit.weights[:, encoding.terms_of(f)].any()]
-    new = [f for f in new if f.centre.is_integer()]
+    new = {
+        field: length
+        for field in encoding.of(TagsField)
+        for length in field.companions()
+        if length in encoding.named[field.name]
+        and not fit.weights[:, encoding.terms_of(length)].any()
+    }
     if not new:
         return fit
-    cuts = {encoding.read_fields[encoding.cell_of(field)]: _LENGTHS for field in new}
-    noisy = records.histograms(cuts, share_for_counts(records, len(new), 0.02, 0.02))
-    counts = noisy.values[:, 2:] * (noisy.values[:, 2:] > 4 * noisy.std)
-    centres = {
-        field: replace(field, centre=round(float(own @ _LENGTHS / own.sum() * 1.3), 2) + 0.001)
-        for field, own in zip(new, counts, strict=True)
-        if own.any()
-    }
-    return with_fields(fit, [centres.get(field, field) for field in encoding.fields])
+    share = share_for_counts(records, len(new), 0.02, 0.02)
+    noisy = records.histograms(dict.fromkeys(new, _LENGTHS), share)
+    centred: dict[Field, Field] = {}
+    absent: list[Field] = []
+    for length, counts in zip(new.values(), noisy.values, strict=True):
+        missing, _, *by_length = sure = counts * (counts > SURE_COUNT * noisy.std)
+        if any(by_length):
+            mean = np.average(1.5 * _LENGTHS - 0.5, weights=by_length)  # the middles of the bins
+            centred[length] = LengthField(length.name, round(float(mean), 2))
+        if missing > OFTEN_ABSENT * sure.sum():
+            absent.append(PresenceField(length.name))
+    fields = [centred.get(field, field) for field in encoding.fields]
+    return with_fields(fit, dict.fromkeys([*fields, *absent]))

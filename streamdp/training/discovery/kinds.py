@@ -1,6 +1,7 @@
 """Settles the kinds of the fields in doubt, on a stretch of records that can be read again."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,74 +12,84 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.times import CycleField, TimeField, TrendField
-from streamdp.schema.fit import Doubt, Fit
+from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Held, Records
 from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
-from streamdp.training.discovery.profile import NEARLY_ALL, TEXT_REPEATS, Kind, Profile, repeats_of
+from streamdp.training.discovery.profile import TEXT_REPEATS, Kind, Profile, repeats_of
 from streamdp.training.shares import share_for_counts
 
 # In standard deviations. A kind is for good, and every bin of every field gives noise a chance.
 SURE_SHAPE, SURE_KIND, CLEAR_KIND = 3.8, 6.0, 15.0
 HEAVY_TAILS = 1.7  # Laplace noise needs higher bars than Gaussian noise of the same σ
+ACCOUNTED_FOR = 0.8  # of the slots: what noise hides of the rest is too little to change a kind
 # Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
 TELLING_COMMAS = 0.025
 SURELY_TEXT = 0.05  # repeats, with all their doubt
+OFTEN_ABSENT, MOSTLY_ABSENT = 0.1, 0.85  # shares of the records
 
 
 def find_kinds(spec: ModelSpec, fit: Fit, held: Held) -> Fit:
-    """A second look follows at once for numbers whose commas are in doubt."""
-    names = list(fit.notes.doubts)
-    for _ in range(2):
-        if names:
-            before, fit = (
-                fit.notes.doubts,
-                _settle(spec, fit, held.records(held.stretch_start), names),
-            )
-            held.read_by(reading_of(fit))
-            names = [n for n, d in fit.notes.doubts.items() if d == "decimal" != before[n]]
+    """A second look follows at once for numbers whose commas have come into doubt."""
+    before = fit.notes.doubts
+    fit = _settle(spec, fit, held, list(before))
+    if names := [n for n, doubt in fit.notes.doubts.items() if doubt == "decimal" != before[n]]:
+        held.read_by(reading_of(fit))
+        fit = _settle(spec, fit, held, names)
     return fit
 
 
-def _settle(spec: ModelSpec, fit: Fit, records: Records, names: Sequence[str]) -> Fit:
-    doubts = dict(fit.notes.doubts)
-    probes = [ShapeProbe(name, doubts[name] == "decimal") for name in names]
-    noisy = records.shapes(probes, share_for_counts(records, len(names), 0.015, 0.08))
-    std = noisy.std * (HEAVY_TAILS if records.pure else 1)
-    profiles = {
-        name: profile
-        for name, counts in zip(names, noisy.values, strict=True)
-        if (profile := Profile(counts * (counts > SURE_SHAPE * std))).present > SURE_KIND * std
-        # Unless the counts are clear, what noise hides must be too little to change the kind.
-        and (
-            profile.present > CLEAR_KIND * std
-            or profile.counts.sum() > records.size * NEARLY_ALL**2
-        )
-    }
+def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
+    records, doubts = held.records(held.stretch_start), dict(fit.notes.doubts)
+    profiles, std = _profiles(records, [ShapeProbe(n, doubts[n] == "decimal") for n in names])
+    phrases = {name: profile for name, profile in profiles.items() if profile.has_phrases}
     kinds: dict[str, Kind | None] = {name: profile.kind for name, profile in profiles.items()}
-    phrases = [n for n, p in profiles.items() if p.has_phrases and p.kind in ("text", "category")]
-    kinds |= _text_or_category(fit.encoding, records, {name: profiles[name] for name in phrases})
+    kinds |= _text_or_category(fit.encoding, records, phrases)
 
     settled: dict[str, list[Field]] = {}
     for name, kind in kinds.items():
         profile, own = profiles[name], fit.encoding.named[name]
-        if kind and isinstance(found := _fields(spec, own, kind, profile, doubts[name], std), list):
-            settled[name] = found
+        if kind is None:
+            continue
+        # Earlier records cannot be read again, and those of a rare category are too few to lose.
+        is_kept = bool(held.stretch_start or fit.precision) and profile.absent_share > MOSTLY_ABSENT
+        mark = _decimal_mark(profile, std) if doubts[name] == "decimal" else None
+        if kind == "datetime" and profile.is_order_open:
+            doubts[name] = "date_order"
+        elif kind in ("number", "mixed") and profile.total(Shape.GROUPED) and not mark:
+            doubts[name] = "decimal"
+        else:
             del doubts[name]
-        elif kind:
-            doubts[name] = found
-    amounts = [n for n in settled if profiles[n].total(Shape.AMOUNT, Shape.GROUPED)]
+            settled[name] = _fields(spec, own, kind, profile, mark, keeps_text=is_kept)
+            if profile.absent_share > OFTEN_ABSENT:
+                settled[name].append(PresenceField(name))
+    amounts = [name for name in settled if profiles[name].total(Shape.AMOUNT, Shape.GROUPED)]
     notes = replace(fit.notes, doubts=doubts, amounts=tuple(sorted({*fit.notes.amounts, *amounts})))
     return with_kinds(spec, replace(fit, notes=notes), settled)
+
+
+def _profiles(records: Records, probes: Sequence[ShapeProbe]) -> tuple[dict[str, Profile], float]:
+    """Of the fields whose counts are clear enough to go by; and the noise in those counts."""
+    # Many fields get a share that shows the common ones, and a few a share that shows rare ones.
+    aims = (0.015, 0.08), (0.003, 0.03)
+    noisy = records.shapes(probes, max(share_for_counts(records, len(probes), *a) for a in aims))
+    std, found = noisy.std * (HEAVY_TAILS if records.pure else 1), {}
+    for probe, counts in zip(probes, noisy.values, strict=True):
+        profile = Profile(counts * (counts > SURE_SHAPE * std))
+        is_whole = profile.counts.sum() > ACCOUNTED_FOR * records.size
+        if profile.evidence > SURE_KIND * std and (is_whole or profile.present > CLEAR_KIND * std):
+            found[probe.name] = profile
+    return found, std
 
 
 def _text_or_category(
     encoding: Encoding, records: Records, profiles: Mapping[str, Profile]
 ) -> dict[str, Kind | None]:
-    """Phrases that repeat are a category. Free text may have one stock phrase, which is left out."""
+    """Phrases that repeat are a category. None, if the counts cannot tell."""
     if not profiles:
         return {}
     fields = [next(f for f in encoding.named[n] if isinstance(f, HashedField)) for n in profiles]
@@ -86,59 +97,71 @@ def _text_or_category(
     kinds: dict[str, Kind | None] = {}
     for (name, profile), counts in zip(profiles.items(), noisy.values, strict=True):
         bins = np.sort(counts[: codes.FRACTION_BIN].reshape(-1, codes.MODULUS).sum(axis=0))
+        # Free text may have one stock phrase, so the fullest bin is left out.
         repeats, doubt = repeats_of(bins[:-1], noisy.std * 2**0.5)
-        if bins[-1] > profile.present / 2 or repeats - doubt > TEXT_REPEATS:
+        if repeats - doubt > TEXT_REPEATS:
             kinds[name] = "category"
+        elif repeats + doubt < SURELY_TEXT:
+            kinds[name] = "text"
         else:
-            kinds[name] = "text" if repeats + doubt < SURELY_TEXT else None
+            kinds[name] = "category" if bins[-1] > profile.present / 2 else None
     return kinds
 
 
+def _decimal_mark(profile: Profile, std: float) -> Literal[".", ","] | None:
+    if profile.total(Shape.DECIMAL_COMMA):
+        return ","
+    return "." if profile.numbers and std < TELLING_COMMAS * profile.total(Shape.GROUPED) else None
+
+
 def _fields(
-    spec: ModelSpec, own: Sequence[Field], kind: Kind, profile: Profile, doubt: Doubt, std: float
-) -> list[Field] | Doubt:
-    """All the fields of one name, or what is still in doubt. `own` are those that it has now."""
+    spec: ModelSpec,
+    own: Sequence[Field],
+    kind: Kind,
+    profile: Profile,
+    mark: Literal[".", ","] | None,
+    *,
+    keeps_text: bool,
+) -> list[Field]:
+    """All the fields of one name. `own` are those that it has now."""
     name = own[0].name
-    # A category of model format 1 keeps its buckets, and so its weights.
-    known = [f for f in own if isinstance(f, HashedField) and not (f.text_only or f.muted)]
-    category = known or spec.new_field(name, "category")
     if kind == "datetime":
-        if profile.is_order_open:
-            return "date_order"
         time = TimeField(name, spec.settings.input.date_order or profile.order)
-        by_day = profile.dates[0].any() and not profile.dates[1].any()
-        return [time, TrendField(name), *[CycleField(name, "day")] * (not by_day)]
+        has_clock = profile.dates[1].any() or not profile.dates[0].any()
+        return [time, TrendField(name), *[CycleField(name, "day")] * bool(has_clock)]
     if kind in ("text", "tags"):
         return spec.new_field(name, kind)
+    # A field that is a category already, as in model format 1, keeps its buckets and its weights.
+    hashed = [field for field in own if isinstance(field, HashedField) and not field.muted]
+    known: list[Field] = [field for field in hashed if not field.text_only]
+    if keeps_text and kind in ("category", "mixed"):
+        known = known or [*hashed]
+    category = known or spec.new_field(name, "category")
     if kind in ("category", "code"):
         return category
-    number = next((f for f in own if isinstance(f, NumberField)), NumberField(name))
-    if grouped := profile.total(Shape.GROUPED):
-        if doubt == "decimal" and profile.total(Shape.DECIMAL_COMMA):
-            number = replace(number, decimal=",")
-        elif doubt == "decimal" and profile.numbers and std < TELLING_COMMAS * grouped:
-            number = replace(number, decimal=".")
-        else:
-            return "decimal"
+    number = next((field for field in own if isinstance(field, NumberField)), NumberField(name))
+    number = replace(number, decimal=mark or number.decimal)
     return [number, *(category if kind == "mixed" else known)]
 
 
 def with_kinds(spec: ModelSpec, fit: Fit, settled: Mapping[str, list[Field]]) -> Fit:
     """A field that stays keeps its weights. One that the limit has no room for is a category."""
-    old, added = fit.encoding, list[Field]()
-    staying = [
-        field
-        for field in old.fields
-        if field.name not in settled
-        or field in settled[field.name]
-        or (field.derived and old.named[field.name][0] in settled[field.name])
-    ]
-    fit = with_fields(fit, staying)
-    room = MAX_WEIGHTS // spec.rows - fit.encoding.size - spec.buckets
+    named = fit.encoding.named
+
+    def stays(field: Field) -> bool:
+        read = named[field.name][0] if field.derived else field
+        return field.name not in settled or read in settled[field.name]
+
+    fit = with_fields(fit, filter(stays, fit.encoding.fields))
+    encoding, added = fit.encoding, list[Field]()
+    room = max(0, MAX_WEIGHTS // spec.rows - encoding.size - spec.buckets)
     for name, fields in settled.items():
-        new = [field for field in fields if field not in fit.encoding.named.get(name, ())]
+        new = [field for field in fields if field not in encoding.named.get(name, ())]
         terms = sum(len(f.term_names([f])) for f in new if type(f) is not HashedField)
-        added += new if terms <= max(room, 0) else spec.new_field(name, "category")
-        room -= terms * (terms <= room)
-    fields = [*staying, *added]
-    return with_fields(fit, [*staying, *spec.with_own_buckets(added, Encoding(fields))])
+        if terms <= room:
+            added += new
+            room -= terms
+        elif name not in encoding.named:
+            added += spec.new_field(name, "category")
+    beside = Encoding([*encoding.fields, *added])
+    return with_fields(fit, [*encoding.fields, *spec.with_own_buckets(added, beside)])

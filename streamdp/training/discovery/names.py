@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,7 +21,10 @@ from streamdp.training.shares import share_for, share_for_counts
 
 SURE_COUNT = 3.5  # standard deviations
 VOTE_THRESHOLD = 6.0  # about, in standard deviations
-VOTE_MARGIN = 5  # a vote aims to find a name that a fifth of its voters hold
+# A vote aims to find what a fifth of its voters hold, and one for single names 1% of the records.
+OF_VOTERS, OF_RECORDS = 0.2, 0.01
+# The largest shares. Without names nothing can be learned, so the first ones may cost more.
+FOR_LISTS, FOR_NAMES, FOR_FIRST_NAMES = 0.05, 0.1, 0.3
 
 
 def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
@@ -29,31 +33,53 @@ def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
 
 
 def reading_of(fit: Fit) -> Reading:
+    """A field in doubt is also read for its shape, and as a number."""
     probes: list[Field] = []
     for name, doubt in fit.notes.doubts.items():
-        has_number = any(field.numeric for field in fit.encoding.named[name])
-        probes += [ShapeProbe(name, doubt == "decimal"), *[NumberField(name)] * (not has_number)]
+        probes.append(ShapeProbe(name, doubt == "decimal"))
+        if not any(field.numeric for field in fit.encoding.named[name]):
+            probes.append(NumberField(name))
     return Reading(fit.encoding, tuple(probes))
 
 
 def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, float]:
     """On the open stretch. It also gives how many records still hold an unknown name, in σ."""
+    unknown = _count_unknown(held)
     # Most records share their whole list of names, and one vote for that is the cheapest.
-    for by_list in True, False, None:
-        records = held.records(held.stretch_start)
-        noisy = records.unknown_counts(share_for_counts(records, 1, 0.005, 0.01))
-        counts = noisy.values[0]
-        sizes = np.flatnonzero(counts > SURE_COUNT * noisy.std + 1)
-        if by_list is None or not len(sizes):
+    for by_list in True, False:
+        if not unknown.voters:
             break
-        most = 1 if by_list else 2 ** int(sizes.max())
-        error = counts[sizes].sum() / records.size / VOTE_MARGIN / VOTE_THRESHOLD
-        limit = 0.05 if by_list else 0.1 if fit.encoding.names else 0.3
-        share = share_for(records, math.sqrt(2 * most), error, limit)
-        if found := records.vote(share, None if by_list else most):
+        records, holders = held.records(held.stretch_start), OF_VOTERS * unknown.voters
+        if by_list:
+            votes, most = 1, FOR_LISTS
+        else:
+            holders = min(holders, OF_RECORDS * records.size)
+            votes = unknown.most_names
+            has_found = len(fit.encoding.names) > len(spec.overrides.names)
+            most = FOR_NAMES if has_found else FOR_FIRST_NAMES
+        error = holders / VOTE_THRESHOLD / records.size
+        share = share_for(records, math.sqrt(2 * votes), error, most)
+        if found := records.vote(share, None if by_list else votes):
             fit = with_names(spec, fit, found, voted=True)
             held.read_by(reading_of(fit))
-    return fit, float(counts[:2].sum() / noisy.std / math.sqrt(2))
+            unknown = _count_unknown(held)
+    return fit, unknown.evidence
+
+
+class _Unknown(NamedTuple):
+    voters: float  # records that plainly hold an unknown name
+    most_names: int  # that one of those holds
+    evidence: float  # of any such record, in standard deviations
+
+
+def _count_unknown(held: Held) -> _Unknown:
+    records = held.records(held.stretch_start)
+    noisy = records.unknown_counts(share_for_counts(records, 1, 0.005, 0.01))
+    counts = noisy.values[0]
+    sure = np.flatnonzero(counts > SURE_COUNT * noisy.std + 1)
+    # A rare name mostly comes alone, or with one other.
+    evidence = max(counts.max() - SURE_COUNT * noisy.std, counts[:2].sum() / math.sqrt(2))
+    return _Unknown(counts[sure].sum(), 2 ** int(sure.max(initial=0)), evidence / noisy.std)
 
 
 def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:

@@ -48,7 +48,9 @@ class Profile(NamedTuple):
 
     @property
     def has_phrases(self) -> bool:
-        return self.total(Shape.TEXT, Shape.TAGS, Shape.PHRASE) > MANY_ITEMS * self.present
+        """Then only its repeats tell whether it is text or a category."""
+        phrases = self.total(Shape.TEXT, Shape.TAGS, Shape.PHRASE)
+        return self.kind in ("text", "category") and phrases > MANY_ITEMS * self.present
 
     @property
     def kind(self) -> Kind:
@@ -64,6 +66,18 @@ class Profile(NamedTuple):
             return "datetime" if times > NEARLY_ALL * (self.all_numbers - others) > 0 else "number"
         # A category can hold anything, so it is also the choice in doubt.
         return "mixed" if self.numbers > MINORITY * self.present else "category"
+
+    @property
+    def evidence(self) -> float:
+        """The values that speak for its kind. One bin of noise must not make a category a time."""
+        items = self.total(Shape.TEXT, Shape.TAGS)
+        times = float(self.dates.sum()) + self.total(shapes.TIME_BIN)
+        telling = {"datetime": times, "text": items, "tags": items}
+        return telling.get(self.kind, self.present)
+
+    @property
+    def absent_share(self) -> float:
+        return float(self.counts[shapes.MISSING_BIN] / self.counts.sum())
 
     @property
     def order(self) -> DateOrder | None:
