@@ -44,7 +44,7 @@ def test_the_log_tells_of_fields_that_teach_nothing():
     said = verdicts(streamdp("run", *FLAGS, "--date-order", "dmy", stdin=quoted_csv(odd)).stderr)
     assert said["day"].startswith("taken for a time, day first")
     said = verdicts(streamdp("run", *FLAGS, "--field", "memo=text", stdin=jsonl(odd)).stderr)
-    assert "few records hold" in said["memo"]
+    assert said["memo"] == "few records hold a value"
 
 
 def test_no_name_is_logged_before_it_is_published(tmp_path):

@@ -2,6 +2,7 @@ import copy
 import doctest
 import os
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -69,31 +70,82 @@ def test_progressive_validation():
     ],
 )
 def test_frames_give_the_same_model_as_dicts(frame, series):
-    records = sphere(900)
-    one = taught(DPClassifier(5, seed=1), records)
+    """Up to the first batch's end. A longer frame is a backlog, and makes a larger batch."""
+    one = DPClassifier(5, seed=1)
+    records = sphere(one.to_model()._document.training.batch_size)
+    taught(one, records)
     many = DPClassifier(5, seed=1)
     table = frame({name: [record[name] for record in records] for name in raw(3)})
     many.learn_many(table, series([record["y"] for record in records]))
-    assert many.to_model().to_json() == one.to_model().to_json()
+    assert many.to_model().to_json() == one.to_model().to_json() and one.to_model().records
     assert type(many.predict_proba_many(table)) is type(table)
     assert np.asarray(many.predict_many(table)).tolist() == list(map(one.predict_one, records))
 
 
 def test_it_shares_its_learner_with_the_daemon():
     records = sphere(3000)
-    model = taught(DPClassifier(2, seed=7), records)
-    model.flush()
+    model, table = DPClassifier(2, seed=7), pd.DataFrame(records)
+    model.learn_many(table[list(raw(3))], table["y"])
     published = train("--epsilon", 2, "--label", "y", "--seed", 7, stdin=jsonl(records))
     assert model.to_model()._document.weights.tolist() == published["weights"]
     exported = Model.from_json(model.to_model().to_json())
     assert exported.predict_proba_one(records[0])["1"] == model.predict_proba_one(records[0])[True]
 
 
+def test_single_records_are_a_live_stream_and_a_frame_is_a_backlog():
+    table = pd.DataFrame(records := sphere(5000))
+    one, many = (DPClassifier(1, 1e-6, seed=1) for _ in range(2))
+    assert taught(one, records[:900]).to_model().records == 0
+    assert 900 < taught(one, records[900:1100]).to_model().records < 1100
+    many.learn_many(table[list(raw(3))], table["y"])
+    assert (many.to_model().records, many.to_model().step) == (5000, 1)
+
+
+def test_the_largest_batch_and_the_steps_are_parameters():
+    table, models = pd.DataFrame(sphere(5000)), []
+    for steps in 2, 20:
+        models.append(model := DPClassifier(1, max_batch_size=2000, steps=steps, seed=1).clone())
+        model.learn_many(table[list(raw(3))], table["y"])
+        assert (model.to_model().records, model.to_model().step) == (4000, 2)
+    assert len({model.predict_proba_one({"x0": 0.5})[True] for model in models}) == 2
+
+
+def test_a_slow_stream_waits_no_longer_than_an_hour(monkeypatch):
+    model, now = taught(DPClassifier(1, 1e-6, seed=1), sphere(1700)), time.monotonic()
+    first = model.to_model().records
+    for minutes in 2, 63:
+        assert model.to_model().records == first
+        monkeypatch.setattr(time, "monotonic", lambda minutes=minutes: now + 60 * minutes)
+        taught(model, sphere(1))
+    assert model.to_model().records == 1702
+
+
+@pytest.mark.parametrize("export", [DPClassifier.to_model, pickle.dumps, copy.deepcopy])
+def test_an_export_that_lacks_the_waiting_records_says_so_once(export, caplog):
+    export(model := DPClassifier(1, 1e-6, seed=1))
+    assert not caplog.text
+    for count, words in (300, "learned nothing yet"), (2700, "half or more"):
+        taught(model, sphere(count, seed=count))
+        export(model), export(model)
+        assert caplog.text.count(words) == 1 and "flush()" in caplog.text
+    (model := taught(DPClassifier(1, seed=1), sphere(600))).flush()
+    caplog.clear()
+    export(model)
+    assert not caplog.text
+
+
+def test_so_does_one_of_a_model_that_has_had_too_few_records(caplog):
+    (model := taught(DPClassifier(1, seed=1), sphere(10))).flush()
+    model.to_model()
+    assert "has learned nothing: too few records" in caplog.text
+
+
+@pytest.mark.parametrize("batch_size", [None, 50])
 @pytest.mark.parametrize(
     "options", [{}, {"features": raw(3)}, {"person": "x0", "max_per_person": 2}]
 )
-def test_pickles_are_the_same_whatever_is_pending(options):
-    model = taught(DPClassifier(5, batch_size=50, **options), sphere(1000))
+def test_pickles_are_the_same_whatever_is_pending(options, batch_size):
+    model = taught(DPClassifier(5, batch_size=batch_size, **options), sphere(1000))
     model.flush()
     before = pickle.dumps(model)
     for secret in {"x0": 0.123456, "y": 1}, {"x1": "Jane Roe", "dx_rare_77": 1, "y": "odd"}:
@@ -187,7 +239,7 @@ def test_one_records_odd_key_cannot_rename_a_field():
         def __str__(self):
             return "dx_rare_77"
 
-    model = taught(DPClassifier(1), [{Odd("age"): 1, "y": 1}] + [{"age": 1, "y": 1}] * 500)
+    model = taught(DPClassifier(1), [{Odd("age"): 1, "y": 1}] + [{"age": 1, "y": 1}] * 1500)
     assert model.to_model()._document.encoder.names == ["age"]
 
 

@@ -39,6 +39,7 @@ def test_an_unused_model_takes_new_values(change):
 )
 def test_a_model_that_has_learned_refuses_them(change, changes):
     model = taught(DPClassifier(8, features=raw(3), seed=1), sphere(200))
+    model.flush()
     before = model._get_params()
     with pytest.raises(PrivacyError, match=next(iter(changes))):
         change(model, changes)

@@ -14,7 +14,7 @@ from tests.support import sphere
 
 
 def taught(records, weights, **options):
-    model = DPClassifier(**{"epsilon": 5, "seed": 1} | options)
+    model = DPClassifier(**{"epsilon": 5, "seed": 1, "batch_size": 300} | options)
     for record, weight in zip(map(dict, records), weights, strict=True):
         model.learn_one(record, record.pop("y"), w=weight)
     return model
@@ -36,7 +36,7 @@ def test_a_weight_scales_the_gradient_within_the_clip(weight, step):
 
 def test_weights_move_the_probabilities_as_in_river():
     records = [record | {"y": i % 2} for i, record in enumerate(sphere(20_000))]
-    model = taught(records, [1 if record["y"] else 0.25 for record in records])
+    model = taught(records, [1 if record["y"] else 0.25 for record in records], batch_size=None)
     said = [model.predict_proba_one(record)[True] for record in records[:200]]
     assert np.mean(said) == pytest.approx(0.8, abs=0.03)
 
@@ -44,13 +44,13 @@ def test_weights_move_the_probabilities_as_in_river():
 @pytest.mark.parametrize("column", [list, np.array, pd.Series, pl.Series, pa.array])
 def test_a_column_of_weights_gives_what_single_weights_give(column):
     records, weights = sphere(600), [i % 4 / 2 for i in range(600)]
-    table, many = pd.DataFrame(records), DPClassifier(5, seed=1)
+    table, many = pd.DataFrame(records), DPClassifier(5, seed=1, batch_size=300)
     many.learn_many(table[list(raw(3))], table["y"], w=column(weights))
     assert many.to_model().to_json() == taught(records, weights).to_model().to_json()
 
 
 def test_one_weight_serves_all_rows_and_a_short_column_is_refused():
-    table, many = pd.DataFrame(sphere(600)), DPClassifier(5, seed=1)
+    table, many = pd.DataFrame(sphere(600)), DPClassifier(5, seed=1, batch_size=300)
     with pytest.raises(ValueError, match="600 rows, but w has 2"):
         many.learn_many(table[list(raw(3))], table["y"], w=[1, 1])
     many.learn_many(table[list(raw(3))], table["y"], w=0.5)

@@ -143,16 +143,16 @@ def test_the_order_of_dates_is_settled_whenever_the_stream_shows_it():
             {"on": f"{days[i % len(days)]}/{i % 11 + 1}/2024", "y": i % 2} for i in range(20_000)
         ]
 
-    run = Run(epsilon=3).feed(dated(range(1, 13)))
+    run = Run(epsilon=3).learn(dated(range(1, 13)))
     assert not run.learner.encoding.of(TimeField)
-    assert run.feed(dated(range(13, 29))).learner.encoding.of(TimeField) == (
+    assert run.learn(dated(range(13, 29))).learner.encoding.of(TimeField) == (
         TimeField("on", "dmy"),
     )
 
 
 def test_a_declared_field_keeps_its_kind_and_the_rest_are_discovered():
     run = Run(epsilon=4, fields={"Note": "category", "price": {"min": 0, "max": 99}})
-    encoder = json.loads(run.feed(tickets(5000)).model.to_json())["encoder"]
+    encoder = json.loads(run.learn(tickets(5000)).model.to_json())["encoder"]
     assert "Note" in [field["name"] for field in encoder["categories"]] and "text" not in encoder
     assert [field["name"] for field in encoder["numbers"] if field["bounded"]] == ["price"]
     assert encoder["times"] and encoder["tags"]
@@ -175,7 +175,7 @@ def test_declarations_that_cannot_hold_are_refused(settings, message):
 def test_frames_give_what_dicts_give(library):
     records = [r | {"at": dt.datetime.fromisoformat(r["at"]), "price": 1} for r in tickets(3000)]
     labels = [record.pop("y") for record in records]
-    by_one, by_many = (DPClassifier(4, seed=1) for _ in range(2))
+    by_one, by_many = (DPClassifier(4, batch_size=1000, seed=1) for _ in range(2))
     for x, y in zip(records, labels, strict=True):
         by_one.learn_one(x, y)
     by_many.learn_many(library.DataFrame(records), labels)
@@ -196,7 +196,7 @@ def test_a_categorical_of_integers_is_a_category_at_once(column):
 
 def test_a_list_of_numbers_stays_a_vector():
     records = [{"v": [i % 7, 0.5], "y": i % 2} for i in range(1000)]
-    assert Run(epsilon=4).feed(records).learner.encoding.names == ["v.0", "v.1"]
+    assert Run(epsilon=4).learn(records).learner.encoding.names == ["v.0", "v.1"]
 
 
 def test_cost_follows_the_distinct_items_of_a_record_up_to_a_limit():

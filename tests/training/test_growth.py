@@ -17,9 +17,7 @@ from streamdp.schema.fields.times import CycleField, TimeField
 from streamdp.scoring.encoder import Encoder
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
-from streamdp.training import draft
-from streamdp.training.field_statistics import undecided_names
-from streamdp.training.moments import Moments
+from streamdp.training.discovery import kinds, survey
 from tests.harness import Run
 
 PLAN = Plan(1.0, 1e-6, finds_names=True)
@@ -28,27 +26,27 @@ WHOLE = PLAN.divide({"all": 1.0})["all"]
 
 def learned(job):
     records = list(job.records)
-    return Run(header=list(records[0]), epsilon=100).feed(records).learner.encoding
+    return Run(header=list(records[0]), epsilon=100).learn(records).learner.state.fit
 
 
-def test_a_model_is_rebuilt_for_each_survey_and_not_for_each_field(monkeypatch):
+def test_a_model_is_rebuilt_for_each_batch_and_not_for_each_field(monkeypatch):
     built, build = [], Encoding.__init__
     monkeypatch.setattr(Encoding, "__init__", lambda *a, **k: built.append(build(*a, **k)))
-    assert len(undecided_names(learned(numbers(400, 200)))) < 20
+    assert len(learned(numbers(400, 200)).notes.doubts) < 20
     assert len(built) < 100
 
 
 def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
-    monkeypatch.setattr(draft, "MAX_WEIGHTS", 700)
-    encoding = learned(times(400, 40))
-    assert len(encoding.of(TimeField)) == 40 and encoding.size <= 700
+    for module in kinds, survey:
+        monkeypatch.setattr(module, "MAX_WEIGHTS", 1000)
+    encoding = learned(times(400, 40)).encoding
+    assert len(encoding.of(TimeField)) == 40 and encoding.size <= 1000
     assert 0 < len(encoding.of(CycleField)) < 3 * 40
 
 
-def test_a_model_that_grows_wide_drops_its_matrix_of_correlations():
-    moments = Moments(names=("0", "1"), trends=np.eye(2))
-    narrow, wide = (Encoding(NumberField(str(i)) for i in range(n)) for n in (3, 300))
-    assert moments.whitening(narrow).matrix.shape == (3, 3) and moments.whitening(wide) is None
+def test_a_wide_model_has_no_matrix_of_correlations():
+    narrow, wide = (learned(numbers(400, count)).notes for count in (3, 300))
+    assert narrow.correlations.shape == (3, 3) and wide.correlations is None
 
 
 def test_wide_records_are_read_and_encoded_many_at_a_time(tmp_path):

@@ -44,25 +44,28 @@ def reading_of(fit: Fit) -> Reading:
 
 def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, float]:
     """On the open stretch. It also gives how many records still hold an unknown name, in σ."""
-    unknown = _count_unknown(held)
-    # Most records share their whole list of names, and one vote for that is the cheapest.
-    for by_list in True, False:
-        if not unknown.voters:
-            break
-        records, holders = held.records(held.stretch_start), OF_VOTERS * unknown.voters
-        if by_list:
-            votes, most = 1, FOR_LISTS
-        else:
-            holders = min(holders, OF_RECORDS * records.size)
-            votes = unknown.most_names
-            has_found = len(fit.encoding.names) > len(spec.overrides.names)
-            most = FOR_NAMES if has_found else FOR_FIRST_NAMES
-        error = holders / VOTE_THRESHOLD / records.size
-        share = share_for(records, math.sqrt(2 * votes), error, most)
-        if found := records.vote(share, None if by_list else votes):
+    size = held.size - held.stretch_start
+    is_first = {*fit.encoding.names} <= {*spec.overrides.names}
+
+    def vote(votes: int | None, holders: float, most: float) -> bool:
+        nonlocal fit
+        records, error = held.records(held.stretch_start), holders / VOTE_THRESHOLD / size
+        share = share_for(records, math.sqrt(2 * (votes or 1)), error, most)
+        if found := records.vote(share, votes):
             fit = with_names(spec, fit, found, voted=True)
             held.read_by(reading_of(fit))
+        return bool(found)
+
+    # Most records share their whole list of names, and one vote for that is the cheapest.
+    if is_first:
+        is_first = not vote(None, OF_VOTERS * size, FOR_FIRST_NAMES)
+        unknown = _count_unknown(held)
+    elif (unknown := _count_unknown(held)).voters:
+        if vote(None, OF_VOTERS * unknown.voters, FOR_LISTS):
             unknown = _count_unknown(held)
+    holders = min(OF_VOTERS * unknown.voters, OF_RECORDS * size)
+    if holders and vote(unknown.most_names, holders, FOR_FIRST_NAMES if is_first else FOR_NAMES):
+        unknown = _count_unknown(held)
     return fit, unknown.evidence
 
 
