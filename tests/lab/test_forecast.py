@@ -61,7 +61,9 @@ def test_the_forecast_is_within_a_factor_of_three_of_what_runs_need(delta, field
     def progress(count):
         runs = (Run(header=list(test[0]), delta=delta, seed=seed) for seed in range(1, 6))
         streams = (fading(count, fields, positives, seed)[0] for seed in range(1, 6))
-        scores = [auc_of(run.live(s).flush().model, test) for run, s in zip(runs, streams, strict=True)]
+        scores = [
+            auc_of(run.live(s).flush().model, test) for run, s in zip(runs, streams, strict=True)
+        ]
         return (statistics.median(scores) - 0.5) / (auc(logits, test) - 0.5)
 
     assert progress(said // 3) < 0.9 < progress(3 * said)

@@ -129,7 +129,9 @@ def test_so_does_a_frame_from_rivers_one_hot_encoder():
     wards = ["icu", "er", "day"] * 500
     encoder = preprocessing.OneHotEncoder(categories={"ward": set(wards)})
     features = {f"ward_{ward}": "number" for ward in wards}
-    one, many = (encoder | DPClassifier(4, features=features, batch_size=600, seed=1) for _ in range(2))
+    one, many = (
+        encoder | DPClassifier(4, features=features, batch_size=600, seed=1) for _ in range(2)
+    )
     for ward in wards:
         one.learn_one({"ward": ward}, ward == "icu")
     many.learn_many(pd.DataFrame({"ward": wards}), pd.Series(wards) == "icu")
@@ -224,7 +226,9 @@ def test_rows_that_hold_nothing_take_their_slots(frame):
 def test_a_zero_in_a_known_field_is_still_a_number():
     records = [{"x": i % 3, "y": i % 3 == 0} for i in range(900)]
     rows, labels = split(records)
-    one, many = (DPClassifier(5, features={"x": "number"}, batch_size=400, seed=1) for _ in range(2))
+    one, many = (
+        DPClassifier(5, features={"x": "number"}, batch_size=400, seed=1) for _ in range(2)
+    )
     for row, label in zip(rows, labels, strict=True):
         one.learn_one(row, label)
     many.learn_many(pd.DataFrame(rows), labels)

@@ -207,7 +207,9 @@ def test_noise_makes_no_category_a_time_or_tags():
     for seed in range(40):
         run = Run(header=[*names, "y"], seed=seed, steps=1).learn(records)
         doubts = run.learner.state.fit.notes.doubts
-        assert {kind for name, kind in kinds_of(run).items() if name not in doubts} == {"a category"}
+        assert {kind for name, kind in kinds_of(run).items() if name not in doubts} == {
+            "a category"
+        }
 
 
 @pytest.mark.slow
@@ -220,7 +222,9 @@ def test_a_name_that_one_record_in_a_hundred_holds_is_found_in_a_long_stream(giv
 
 def test_a_declared_field_needs_no_vote():
     records = [{"y": 0}] * 99 + [{"chargeback": 1, "y": 1}]
-    assert Run(fields={"chargeback": "raw"}).learn(records * 5).learner.encoding.names == ["chargeback"]
+    assert Run(fields={"chargeback": "raw"}).learn(records * 5).learner.encoding.names == [
+        "chargeback"
+    ]
 
 
 def test_a_table_of_numbers_is_read_once():
@@ -244,6 +248,4 @@ def test_a_noisier_topic_is_batched_apart_and_weighted_down():
     ratio = second.gradient.std / first.gradient.std
     assert ratio == pytest.approx(run.spec.noisiness("strict"), rel=1e-3) and ratio > 15
     total = first.gradient.values + second.gradient.values / ratio**2.5
-    assert run.learner.state.iterate.weights == pytest.approx(
-        -4 * total / 100, rel=1e-3
-    )
+    assert run.learner.state.iterate.weights == pytest.approx(-4 * total / 100, rel=1e-3)

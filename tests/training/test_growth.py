@@ -38,10 +38,10 @@ def test_a_model_is_rebuilt_for_each_batch_and_not_for_each_field(monkeypatch):
 
 def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
     for module in kinds, survey:
-        monkeypatch.setattr(module, "MAX_WEIGHTS", 1000)
-    encoding = learned(times(400, 40)).encoding
-    assert len(encoding.of(TimeField)) == 40 and encoding.size <= 1000
-    assert 0 < len(encoding.of(CycleField)) < 3 * 40
+        monkeypatch.setattr(module, "MAX_WEIGHTS", 1600)
+    encoding = learned(times(400, 150)).encoding
+    assert len(encoding.of(TimeField)) == 150 and encoding.size <= 1600
+    assert 0 < len(encoding.of(CycleField)) < 3 * 150
 
 
 def test_a_wide_model_has_no_matrix_of_correlations():

@@ -30,6 +30,7 @@ ACCOUNTED_FOR = 0.8  # of the slots: what noise hides of the rest is too little 
 # Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
 TELLING_COMMAS = 0.025
 SURELY_TEXT = 0.05  # repeats, with all their doubt
+MOSTLY_ONE = 0.75  # of the values. The others are then too few to be worth the wait
 OFTEN_ABSENT, MOSTLY_ABSENT = 0.1, 0.85  # shares of the records
 
 
@@ -104,7 +105,7 @@ def _text_or_category(
         elif repeats + doubt < SURELY_TEXT:
             kinds[name] = "text"
         else:
-            kinds[name] = "category" if bins[-1] > profile.present / 2 else None
+            kinds[name] = "category" if bins[-1] > MOSTLY_ONE * profile.present else None
     return kinds
 
 
