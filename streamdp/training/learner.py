@@ -161,7 +161,7 @@ class Learner:
 
     def _preconditioner(self) -> Preconditioner | None:
         if self._by[0] is not (fit := self.state.fit).means:
-            self._by = fit.means, plain.preconditioner_of(fit)
+            self._by = fit.means, plain.preconditioner_of(self.spec, fit)
         return self._by[1]
 
     def training(self) -> Training:

@@ -76,4 +76,4 @@ def test_the_noise_in_the_weights_has_the_papers_density():
     lengths = [np.linalg.norm(update.gradient.values) for update in run.updates]
     assert stats.kstest(lengths, stats.gamma(4, scale=2 / 0.5).cdf).pvalue > 1e-3
     total = sum(update.gradient.values for update in run.updates)
-    assert run.learner.state.parameters.iterates.current == pytest.approx(-total)
+    assert run.learner.state.iterate.weights == pytest.approx(-total)
