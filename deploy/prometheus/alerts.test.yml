@@ -86,7 +86,7 @@ tests:
           - exp_labels: {job: failing, severity: critical}
             exp_annotations: {summary: Models do not reach their topic.}
 
-  - name: stalled, but not when idle, busy or cut off
+  - name: stalled, but not when idle, busy, cut off or filling a batch
     interval: 1m
     input_series:
       - {series: 'streamdp_source_lag_records{job="stalled", stream="t:0"}', values: 900x30}
@@ -102,12 +102,24 @@ tests:
       - {series: 'streamdp_source_lag_records{job="cut-off", stream="t:0"}', values: 900x30}
       - {series: 'streamdp_updates_total{job="cut-off"}', values: 7x30}
       - {series: 'streamdp_source_up{job="cut-off"}', values: 0x30}
+      - {series: 'streamdp_waiting_records{job="stalled"}', values: 500x30}
+      - {series: 'streamdp_waiting_records{job="idle"}', values: 500x30}
+      - {series: 'streamdp_waiting_records{job="busy"}', values: 500x30}
+      - {series: 'streamdp_waiting_records{job="cut-off"}', values: 500x30}
+      - {series: 'streamdp_source_lag_records{job="filling", stream="t:0"}', values: 900x30}
+      - {series: 'streamdp_waiting_records{job="filling"}', values: 0+8192x30}
+      - {series: 'streamdp_updates_total{job="filling"}', values: 7x30}
+      - {series: 'streamdp_source_up{job="filling"}', values: 1x30}
+      - {series: 'streamdp_source_lag_records{job="trickling", stream="t:0"}', values: 1+1x7 1+1x7 1+1x7 1+1x7}
+      - {series: 'streamdp_waiting_records{job="trickling"}', values: 500x30}
+      - {series: 'streamdp_updates_total{job="trickling"}', values: 7x30}
+      - {series: 'streamdp_source_up{job="trickling"}', values: 1x30}
     alert_rule_test:
       - alertname: StreamdpStalled
         eval_time: 30m
         exp_alerts:
           - exp_labels: {job: stalled, severity: critical}
-            exp_annotations: {summary: "Records are waiting, and no update is made."}
+            exp_annotations: {summary: "Records have come, and none is read."}
 
   - name: a worker waiting, but not for the learner's restart
     interval: 1m
@@ -164,18 +176,21 @@ tests:
           - exp_labels: {job: lost, severity: warning}
             exp_annotations: {summary: A worker claimed records and never sent their sum.}
 
-  - name: stuck in discovery, but not when slow or done
+  - name: stuck in discovery, but not when slow, done or flushed often
     interval: 1m
     input_series:
       - {series: 'streamdp_phase{job="stuck", phase="discovering"}', values: 1x70}
-      - {series: 'streamdp_records_total{job="stuck"}', values: 0+50000x70}
-      - {series: 'streamdp_batch_size_records{job="stuck"}', values: 200x70}
+      - {series: 'streamdp_updates_total{job="stuck"}', values: 0+5x70}
       - {series: 'streamdp_phase{job="slow", phase="discovering"}', values: 1x70}
-      - {series: 'streamdp_records_total{job="slow"}', values: 0+500x70}
-      - {series: 'streamdp_batch_size_records{job="slow"}', values: 200x70}
+      - {series: 'streamdp_updates_total{job="slow"}', values: 1x60 2x10}
       - {series: 'streamdp_phase{job="done", phase="discovering"}', values: 1 0x70}
+      - {series: 'streamdp_updates_total{job="done"}', values: 0+5x70}
+      - {series: 'streamdp_phase{job="flushed", phase="discovering"}', values: 1x70}
+      - {series: 'streamdp_updates_total{job="flushed"}', values: 0+5x70}
+      - {series: 'streamdp_records_total{job="flushed"}', values: 0+10x70}
+      - {series: 'streamdp_records_total{job="stuck"}', values: 0+50000x70}
+      - {series: 'streamdp_records_total{job="slow"}', values: 30000x70}
       - {series: 'streamdp_records_total{job="done"}', values: 0+50000x70}
-      - {series: 'streamdp_batch_size_records{job="done"}', values: 200x70}
     alert_rule_test:
       - {alertname: StreamdpStuckInDiscovery, eval_time: 50m, exp_alerts: []}
       - alertname: StreamdpStuckInDiscovery

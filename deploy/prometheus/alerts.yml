@@ -40,16 +40,19 @@ groups:
         annotations:
           summary: Models do not reach their topic.
 
-      # Without lag the stream is idle, which is healthy.
+      # Without lag the stream is idle, which is healthy. So is an old model while its batch fills:
+      # the count of waiting records then moves, or the lag falls now and then.
       - alert: StreamdpStalled
         expr: |
           sum without (stream) (streamdp_source_lag_records) > 0
+          and sum without (stream) (resets(streamdp_source_lag_records[10m])) == 0
+          and changes(streamdp_waiting_records[10m]) == 0
           and changes(streamdp_updates_total[10m]) == 0
           and streamdp_source_up == 1
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Records are waiting, and no update is made.
+          summary: Records have come, and none is read.
 
       - alert: StreamdpNotLearning
         expr: streamdp_source_up == 1 and ignoring (phase) streamdp_phase{phase="paused"} == 1
@@ -79,6 +82,7 @@ groups:
         annotations:
           summary: A scorer cannot score its topic.
 
+      # Lag leaves out the records that wait in a batch.
       - alert: StreamdpLagGrowing
         expr: |
           sum without (stream) (streamdp_source_lag_records) > 10000
@@ -106,10 +110,10 @@ groups:
         annotations:
           summary: A worker claimed records and never sent their sum.
 
-      # Counted in batches, because a slow stream rightly takes long. A few hundred are usual.
+      # A slow stream rightly takes long, and so does one that is flushed in tiny batches.
       - alert: StreamdpStuckInDiscovery
         expr: |
-          streamdp_records_total > 1000 * streamdp_batch_size_records
+          streamdp_updates_total > 10 and streamdp_records_total > 20000
           and ignoring (phase) streamdp_phase{phase="discovering"} == 1
         for: 1h
         labels: {severity: warning}

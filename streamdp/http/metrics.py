@@ -91,7 +91,8 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
     yield counter("records", "Slots used, rejected records included.", document.records)
     yield counter("updates", "The step of the published model.", document.step)
     yield counter("lost_records", "Offsets that workers claimed and never sent.", document.lost)
-    yield gauge("batch_size_records", "Records in a full batch.", document.training.batch_size)
+    text = "Records at which a live stream's next batch is due."
+    yield gauge("batch_size_records", text, document.training.batch_size)
     for key, text in LIFETIME_METRICS.items():
         if (value := getattr(document.privacy, key)) is not None:
             yield gauge(f"privacy_{key}", text, value)

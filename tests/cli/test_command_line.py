@@ -29,6 +29,12 @@ BASIC = ["--epsilon", 1, "--label", "y"]
         ([*BASIC, "--listen", "here"], "", "HOST:PORT"),
         ([*BASIC, "--kafka", "127.0.0.1:1", "--topic", "t"], "", "--state"),
         ([*BASIC, "no such file.csv"], "", "no such file.csv"),
+        ([*BASIC, "--max-batch-size", 0], "", "bad value for max_batch_size"),
+        ([*BASIC, "--max-batch-size", 500, "--batch-size", 501], "", "above max_batch_size"),
+        ([*BASIC, "--steps", 0], "", "bad value for steps"),
+        ([*BASIC, "--steps", 10**6], "", "bad value for steps"),
+        ([*BASIC, "--steps", 2, "--delta", 0], "", "steps must be 1"),
+        ([*BASIC, "--steps", 2], "[learning]\nmomentum = 0", "steps must be 1"),
         (BASIC, "[learning]\nbatch_sise = 1", "did you mean 'batch_size'"),
         (BASIC, "[learning]\nschedule = 'fast'", "'1/sqrt(t)'"),
         (BASIC, "epsilon = 1", "under [privacy]"),
@@ -121,16 +127,16 @@ def test_check_leaves_no_state(tmp_path, plain):
     assert not (tmp_path / "state").exists()
 
 
-def test_a_terminal_shows_progress(plain):
+def test_a_terminal_shows_progress_and_the_records_that_wait(plain):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
     with running("run", *plain(), stderr=theirs, env=environment) as process:
-        process.stdin.write(jsonl(sphere(20)))
+        process.stdin.write(jsonl(sphere(23)))
         shown = b""
-        while b"learning: 20 records" not in shown:
+        while b"learning: 20 records, 3 waiting" not in shown:
             shown += os.read(ours, 4096)
         process.stdin.close()
-        assert json.loads(process.stdout.read())["records"] == 20
+        assert json.loads(process.stdout.read())["records"] == 23
     os.close(ours)
     os.close(theirs)
 

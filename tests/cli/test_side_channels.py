@@ -14,7 +14,7 @@ from tests.support import jsonl, running, sphere, wait_for
 LINES = jsonl(sphere(16))
 
 
-@pytest.mark.parametrize("cause", ["signal", "silence"])
+@pytest.mark.parametrize("cause", [pytest.param("signal", marks=pytest.mark.slow), "silence"])
 def test_a_pipe_that_stands_inside_a_line_is_not_flushed(plain, cause):
     """How many records fit into a writer's block tells how long they are."""
     flags = [*plain(), "--publish-interval", 0, "--stdout", "all"]
@@ -25,6 +25,7 @@ def test_a_pipe_that_stands_inside_a_line_is_not_flushed(plain, cause):
         if cause == "signal":
             process.send_signal(signal.SIGTERM)
             assert (process.stdout.read(), process.wait()) == (b"", 0)
+            assert b"the last 5 records were read but not used" in process.stderr.read()
         else:
             assert not select.select([process.stdout], [], [], 1)[0]
             process.stdin.write(LINES[-9:])

@@ -124,6 +124,9 @@ class Script:
         self._offset += step
         return [Chunk("t:0", sphere(step), range(self._offset - step, self._offset))]
 
+    def close(self):
+        pass
+
     def note_used(self, stream, offset):
         pass
 

@@ -6,11 +6,15 @@ import resource
 import shutil
 import signal
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
+from streamdp import Model
+from streamdp.limits import MAX_STEPS
 from tests.counting import uses
+from tests.harness import accuracy
 from tests.support import (
     files_in,
     free_port,
@@ -58,6 +62,76 @@ def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, p
     # The residual drifts from 1/2 as the weights grow, by the same factor in each column.
     expected = np.bincount(np.arange(count) // 10 % 7)
     assert uses(final) == pytest.approx(expected * (1 - expected * 0.125e-7), abs=0.8)
+
+
+def status_of(port):
+    return json.loads(http(port, "/v1/status")[1] or "{}")
+
+
+def test_a_kill_among_the_steps_of_a_batch_loses_no_record_and_charges_no_person(tmp_path):
+    port, path, state = free_port(), tmp_path / "data.jsonl", tmp_path / "state"
+    path.write_bytes(jsonl(record | {"id": i} for i, record in enumerate(sphere(40_000))))
+    flags = ["--epsilon", 1, "--label", "y", "--person", "id", "--max-per-person", 1, path]
+    flags += ["--state", state, "--resume", "--max-batch-size", 20_000, "--publish-interval", 0]
+    with running("run", *flags, "--steps", MAX_STEPS, "--listen", port) as process:
+        wait_for(lambda: status_of(port).get("waiting") == 20_000)
+        process.kill()
+    before = json.loads((state / "model.json").read_text())
+    assert before["records"] == 0
+
+    after = list(map(json.loads, streamdp("run", *flags, "--stdout", "all").stdout.splitlines()))
+    assert after[0] == before and [model["records"] for model in after] == [0, 20_000, 40_000]
+    assert accuracy(Model.from_json(json.dumps(after[1])), sphere(1000, seed=1)) > 0.9
+
+
+@pytest.mark.slow
+def test_kills_all_through_a_file_use_each_held_batch_once(tmp_path):
+    path, printed, rng, seen = tmp_path / "data", tmp_path / "printed", random.Random(0), {}
+    path.write_bytes(jsonl(sphere(60_000)))
+    flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path / "state", "--resume", path]
+    flags += ["--batch-size", 1000, "--publish-interval", 0, "--stdout", "all"]
+
+    def note(lines):
+        for line in lines:
+            assert seen.setdefault(json.loads(line)["records"], line) == line
+
+    for _ in range(8):
+        with printed.open("wb") as out, running("run", *flags, stdout=out):
+            wait_for(lambda: printed.read_bytes().count(b"\n") > 1)
+            time.sleep(rng.uniform(0, 0.05))
+        note(printed.read_text().split("\n")[:-1])
+    note(streamdp("run", *flags).stdout.splitlines())
+    assert sorted(seen) == list(range(0, 60_001, 1000))
+    assert json.loads(seen[60_000])["step"] == 60
+
+
+def test_a_batch_in_work_holds_up_no_request_and_is_finished_after_a_signal():
+    port, records = free_port(), sphere(20_030)
+    flags = ["--epsilon", 1, "--label", "y", "--batch-size", 20_000, "--steps", MAX_STEPS]
+    with running("run", *flags, "--listen", port) as process:
+        with open(process.stdin.fileno(), "wb", closefd=False) as pipe:
+            pipe.write(jsonl(records[:20_000]))
+        wait_for(lambda: status_of(port).get("waiting") == 20_000)
+        process.stdin.write(jsonl(records[20_000:]))
+        process.terminate()
+        assert http(port, "/livez")[0] == http(port, "/v1/predict", b'{"x0": 1}')[0] == 200
+        assert b"streamdp_waiting_records 20000.0" in http(port, "/metrics")[1]
+        assert json.loads(process.stdout.read())["records"] == 20_030 and process.wait() == 0
+
+
+def test_a_signal_stops_a_pipe_that_flows_on_while_repeats_are_looked_for(tmp_path):
+    port, records = free_port(), iter(sphere(20_000, seed=1))
+    flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path]
+    train(*flags, stdin=jsonl(sphere(500)))
+    with running("run", *flags, "--append", "live", "--listen", port) as process:
+        wait_for(lambda: served_model(port))
+        with suppress(BrokenPipeError):
+            for sent, record in enumerate(records):
+                if sent == 100:
+                    process.terminate()
+                process.stdin.write(jsonl([record]))
+                time.sleep(0.005)
+        assert 600 <= json.loads(process.stdout.read())["records"] < 5000
 
 
 def test_the_schedule_goes_on_after_a_restart(tmp_path, plain):

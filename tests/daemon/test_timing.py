@@ -39,6 +39,7 @@ class Timed(Script):
 def published(source, **options):
     """(seconds since the start, records) of each model."""
     settings = {"epsilon": 1, "label": "y", "features": raw(3), "batch_size": 10} | options
+    settings["quality_share"] = 0  # or else the end of the input brings one more model, measured
     clock, began, models = source.clock, source.clock.now, []
     status = DaemonStatus(ModelSpec(make_settings(**settings)), clock=clock)
 

@@ -62,7 +62,7 @@ def test_a_model_of_shuffled_labels_raises_the_alert_and_a_good_one_does_not(
     values = (2 * labels + rng.standard_normal(len(labels))).tolist()
     for job, given in ("good", labels), ("shuffled", rng.permutation(labels)):
         run = Run(delta=1e-6, classes=list(range(classes)))
-        run.feed([{"x": x, "y": y} for x, y in zip(values, given.tolist(), strict=True)])
+        run.learn([{"x": x, "y": y} for x, y in zip(values, given.tolist(), strict=True)])
         status = DaemonStatus(run.spec, Publication(run.model.to_json().encode(), 0))
         for family in DaemonCollector(status).collect():
             for name, tags, value, *_ in family.samples:

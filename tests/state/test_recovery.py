@@ -34,7 +34,8 @@ def run(folder, source, greeted=False, **options):
 
 @pytest.mark.parametrize(("pause", "steps"), [("idle", 2), ("held", 1)])
 def test_only_a_quiet_source_has_its_batch_cut_short(tmp_path, pause, steps):
-    assert run(tmp_path, Script(4, pause, pause, 6), flush_after=1e-9).step == steps
+    source = Script(400, pause, pause, 600)
+    assert run(tmp_path, source, flush_after=1e-9, batch_size=1000).step == steps
 
 
 def test_a_move_to_or_from_workers_takes_a_new_id(tmp_path):

@@ -5,11 +5,15 @@ import json
 import pickle
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from streamdp import Model
+from streamdp.state.store import read_checkpoint
 from tests.harness import accuracy
 from tests.support import files_in, jsonl, streamdp, train
 from tests.synthetic import auc_of, chances, tickets
@@ -94,6 +98,42 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
     unchecked = streamdp("run", *flags, stdin=jsonl(visits(range(3100))))
     assert unchecked.returncode == 0 and "cannot check" in unchecked.stderr
     assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3
+
+
+@pytest.mark.parametrize("folder", [*FORMATS, EVENTS], ids=lambda folder: folder.name)
+def test_a_state_is_read_as_the_very_model_that_it_published(folder):
+    stored = json.loads((folder / "state" / "model.json").read_text())
+    state = read_checkpoint(folder / "state").learner
+    assert (state.id, state.step, state.records) == (stored["id"], stored["step"], stored["records"])
+    assert state.fit.weights == pytest.approx(np.array(stored["weights"]), abs=1e-9)
+
+
+def test_a_small_batch_does_not_undo_what_an_old_state_has_learned(tmp_path):
+    flags = [*EVENT_FLAGS, "--state", shutil.copytree(EVENTS / "state", tmp_path / "state")]
+    test = list(orders(range(30_000, 32_000)))
+    before = accuracy(Model.load(EVENTS / "state" / "model.json"), test)
+    model = train(*flags, "--append", "more", stdin=jsonl(orders(range(24_000, 24_300))))
+    assert accuracy(Model.from_json(json.dumps(model)), test) > before - 0.02
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE checkpoints SET body = CAST(replace(body, '3000', '1000') AS BLOB)",
+        "PRAGMA user_version = 3",
+        "DELETE FROM hash_key",
+    ],
+)
+def test_a_damaged_old_state_is_refused_and_left_alone(folder, damage, tmp_path):
+    state = shutil.copytree(folder / "state", tmp_path / "state")
+    with closing(sqlite3.connect(state / "state.db")) as db, db:
+        db.execute(damage)
+    before = files_in(state)
+    for command in ["run", *FLAGS, "--resume"], ["statement"]:
+        done = streamdp(*command, "--state", state, stdin=jsonl(visits(range(3100))))
+        assert (done.returncode, done.stdout) == (1, "") and "is damaged" in done.stderr
+    assert files_in(state) == before
 
 
 def unpickled(name):

@@ -19,6 +19,8 @@ spec:
       # Service links would add STREAMDP_* variables, which are read as settings.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      # A stop finishes the batch in hand, which takes some ten seconds on a whole core.
+      terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -49,8 +51,9 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
+          # The largest batch takes up to 400 MB, while it fills and while it is worked on.
           resources:
-            requests: {cpu: 500m, memory: 256Mi}
+            requests: {cpu: 500m, memory: 512Mi}
             limits: {cpu: "2", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -19,7 +19,7 @@ from streamdp.daemon.loop import Daemon
 from streamdp.daemon.stop import Stop
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.http.status import DaemonStatus
-from streamdp.pipeline import Pipeline
+from streamdp.pipeline import Pipeline, worker_batcher
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.gate import Gate
 from streamdp.remote.updates import UpdateBatcher
@@ -153,7 +153,7 @@ class Run(Output):
         apply, kafka = learner.apply, learner.spec.settings.kafka
 
         def watched(update):
-            if not kafka.updates_topic:
+            if update.gradient and not kafka.updates_topic:
                 self._witness.note_sum(update, kafka.group)
             before = learner.weights.copy()
             apply(update)
@@ -164,9 +164,9 @@ class Run(Output):
     def _batcher(self, daemon, store, spec):
         if spec.settings.kafka.updates_topic:
             return UpdateBatcher(daemon.learner, daemon.offsets, RejectionLog())
-        gate = Gate(spec.plan, store, store, ManualClock()) if spec.plan.counts_keys else None
-        entropy = Entropy(self._runs[-1])
-        return RecordBatcher(spec, daemon.learner.snapshot, entropy, RejectionLog(), gate)
+        clock, entropy = ManualClock(), Entropy(self._runs[-1])
+        gate = Gate(spec.plan, store, store, clock) if spec.plan.counts_keys else None
+        return RecordBatcher(spec, daemon.learner.lesson, entropy, RejectionLog(), clock, gate)
 
 
 class Operator:
@@ -314,7 +314,8 @@ class Operator:
 
         starts = {stream: (claim.offset, claim.offset) for stream, claim in opening.items()}
         claim_and_send(Update(0, NO_STAGE, model.step), starts)
-        batcher = RecordBatcher(spec, model.snapshot, Entropy(next(self.numbers)), RejectionLog())
+        entropy = Entropy(next(self.numbers))
+        batcher = worker_batcher(spec, lambda: model, entropy, RejectionLog(), ManualClock())
         for stream, partition in partitions.items():
             chunk = brokers.read(partition, opening[stream].offset, 1)
             for update, spans in batcher.feed(chunk, JsonDecoder()):
