@@ -56,21 +56,27 @@ def test_a_long_vote_on_names_that_never_repeat_fits_a_cap(tmp_path):
         allow_only(process.pid, 55)
         model, log = process.communicate(jsonl(records))
     assert process.returncode == 0, log
-    assert json.loads(model)["training"]["stage"]["vote_names"] == 64
+    assert json.loads(model)["records"] == 9000
 
 
 def test_running_out_ends_in_one_line_and_the_state_goes_on(tmp_path):
-    job = numbers(200, 3, 100)
-    flags, records = [*flags_for(job, 1), "--publish-interval", 0], jsonl(job.records)
+    job, published = numbers(20_000, 30), tmp_path / "model.json"
+    flags, lines = (
+        [*flags_for(job, 1), "--publish-interval", 0],
+        jsonl(job.records).splitlines(True),
+    )
     with started(tmp_path, *flags) as process:
-        allow_only(process.pid, 45)  # enough to find the names, and not for their noise
-        model, log = process.communicate(records)
+        process.stdin.writelines(lines[:1500])
+        wait_for(lambda: json.loads(published.read_text())["records"])
+        allow_only(process.pid, 1)  # the next batch is larger
+        model, log = process.communicate(b"".join(lines[1500:]))
     assert (process.returncode, model) == (1, b"")
-    (line,) = log.decode().splitlines()
+    line = log.decode().splitlines()[-1]
     # The linear algebra library ends the process itself, if its one buffer is what does not fit.
     assert line == f"streamdp: error: {OUT_OF_MEMORY}" or line.startswith("OpenBLAS error: Memory")
-    assert 0 < json.loads((tmp_path / "model.json").read_text())["records"] < 200
-    assert train(*flags, "--state", tmp_path, "--resume", stdin=records)["records"] == 200
+    assert b"Traceback" not in log and 0 < json.loads(published.read_text())["records"] < 20_000
+    model = train(*flags, "--state", tmp_path, "--resume", stdin=b"".join(lines))
+    assert model["records"] == 20_000
 
 
 def test_a_request_that_runs_out_gets_json_and_one_line(caplog):

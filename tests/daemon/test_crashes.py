@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from streamdp import Model
-from streamdp.limits import MAX_STEPS
 from tests.counting import uses
 from tests.harness import accuracy
 from tests.support import (
@@ -27,6 +26,8 @@ from tests.support import (
     train,
     wait_for,
 )
+
+MANY_STEPS = 500  # so that a batch is in work for long enough to be met there
 
 
 @pytest.mark.slow
@@ -73,7 +74,7 @@ def test_a_kill_among_the_steps_of_a_batch_loses_no_record_and_charges_no_person
     path.write_bytes(jsonl(record | {"id": i} for i, record in enumerate(sphere(40_000))))
     flags = ["--epsilon", 1, "--label", "y", "--person", "id", "--max-per-person", 1, path]
     flags += ["--state", state, "--resume", "--max-batch-size", 20_000, "--publish-interval", 0]
-    with running("run", *flags, "--steps", MAX_STEPS, "--listen", port) as process:
+    with running("run", *flags, "--steps", MANY_STEPS, "--listen", port) as process:
         wait_for(lambda: status_of(port).get("waiting") == 20_000)
         process.kill()
     before = json.loads((state / "model.json").read_text())
@@ -107,7 +108,7 @@ def test_kills_all_through_a_file_use_each_held_batch_once(tmp_path):
 
 def test_a_batch_in_work_holds_up_no_request_and_is_finished_after_a_signal():
     port, records = free_port(), sphere(20_030)
-    flags = ["--epsilon", 1, "--label", "y", "--batch-size", 20_000, "--steps", MAX_STEPS]
+    flags = ["--epsilon", 1, "--label", "y", "--batch-size", 20_000, "--steps", MANY_STEPS]
     with running("run", *flags, "--listen", port) as process:
         with open(process.stdin.fileno(), "wb", closefd=False) as pipe:
             pipe.write(jsonl(records[:20_000]))

@@ -104,7 +104,11 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
 def test_a_state_is_read_as_the_very_model_that_it_published(folder):
     stored = json.loads((folder / "state" / "model.json").read_text())
     state = read_checkpoint(folder / "state").learner
-    assert (state.id, state.step, state.records) == (stored["id"], stored["step"], stored["records"])
+    assert (state.id, state.step, state.records) == (
+        stored["id"],
+        stored["step"],
+        stored["records"],
+    )
     assert state.fit.weights == pytest.approx(np.array(stored["weights"]), abs=1e-9)
 
 
