@@ -50,7 +50,7 @@ class Intake:
         """Ends the open stretch, and returns it."""
         spec, held, start = self._spec, self._held, self._held.stretch_start
         # A short last stretch would need a large share, which the whole batch would then lack.
-        is_long_enough = held.size - start >= min(self._usual, held.size / 2)
+        is_long_enough = held.size - start >= min(self._usual, held.size) / 2
         if is_long_enough and (spec.discovers or not spec.plain):
             if start or self.fit.precision:
                 self._doubt_faded_numbers()

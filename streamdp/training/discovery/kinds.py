@@ -1,6 +1,6 @@
 """Settles the kinds of the fields in doubt, on a stretch of records that can be read again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from streamdp.limits import MAX_WEIGHTS
 from streamdp.schema import codes
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
@@ -17,7 +18,7 @@ from streamdp.schema.fields.times import CycleField, TimeField, TrendField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Held, Records
 from streamdp.schema.shapes import Shape, ShapeProbe
-from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spec import MOST_OWN_WEIGHTS, ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
 from streamdp.training.discovery.profile import TEXT_REPEATS, Kind, Profile, repeats_of
@@ -31,6 +32,7 @@ ACCOUNTED_FOR = 0.8  # of the slots: what noise hides of the rest is too little 
 TELLING_COMMAS = 0.025
 SURELY_TEXT = 0.05  # repeats, with all their doubt
 MOSTLY_ONE = 0.75  # of the values. The others are then too few to be worth the wait
+CODE_BREADTH = 4  # a code's buckets, as a multiple of a category's
 OFTEN_ABSENT, MOSTLY_ABSENT = 0.1, 0.85  # shares of the records
 
 
@@ -49,7 +51,9 @@ def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
     profiles, std = _profiles(records, [ShapeProbe(n, doubts[n] == "decimal") for n in names])
     phrases = {name: profile for name, profile in profiles.items() if profile.has_phrases}
     kinds: dict[str, Kind | None] = {name: profile.kind for name, profile in profiles.items()}
-    kinds |= _text_or_category(fit.encoding, records, phrases)
+    for _ in range(2):  # fewer fields are left for the second look, so it has less noise
+        kinds |= _text_or_category(fit.encoding, records, phrases)
+        phrases = {name: profile for name, profile in phrases.items() if kinds[name] is None}
 
     settled: dict[str, list[Field]] = {}
     for name, kind in kinds.items():
@@ -70,7 +74,9 @@ def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
                 settled[name].append(PresenceField(name))
     amounts = [name for name in settled if profiles[name].total(Shape.AMOUNT, Shape.GROUPED)]
     notes = replace(fit.notes, doubts=doubts, amounts=tuple(sorted({*fit.notes.amounts, *amounts})))
-    return with_kinds(spec, replace(fit, notes=notes), settled)
+    fit, before = with_kinds(spec, replace(fit, notes=notes), settled), fit.encoding.fields
+    padded = [f for f in fit.encoding.fields if kinds.get(f.name) == "code" and f not in before]
+    return with_wider_buckets(spec, fit, {field.name for field in padded})
 
 
 def _profiles(records: Records, probes: Sequence[ShapeProbe]) -> tuple[dict[str, Profile], float]:
@@ -166,3 +172,13 @@ def with_kinds(spec: ModelSpec, fit: Fit, settled: Mapping[str, list[Field]]) ->
             added += spec.new_field(name, "category")
     beside = Encoding([*encoding.fields, *added])
     return with_fields(fit, [*encoding.fields, *spec.with_own_buckets(added, beside)])
+
+
+def with_wider_buckets(spec: ModelSpec, fit: Fit, new_codes: Collection[str]) -> Fit:
+    """Codes are often many, so fewer of them share a bucket if there is room for more."""
+    encoding, own = fit.encoding, fit.encoding.of(CategoryField)
+    taken, buckets = sum(field.buckets for field in own), CODE_BREADTH * spec.buckets
+    room = min(MOST_OWN_WEIGHTS // spec.rows - taken, MAX_WEIGHTS // spec.rows - encoding.size)
+    chosen = [field for field in own if field.name in new_codes][: max(0, room) // buckets]
+    wider: dict[Field, Field] = {field: replace(field, buckets=buckets) for field in chosen}
+    return with_fields(fit, [wider.get(f, f) for f in encoding.fields]) if wider else fit
