@@ -31,11 +31,15 @@ class Budget:
 
     def spend(self, purpose: str, slots: Sequence[range], fraction: float) -> Share:
         """Charge the slots, and return the share by which to noise one sum over them."""
+        # A slot that is twice in one sum would cost four times its share.
+        edges = [0, *(edge for run in slots for edge in (run.start, run.stop))]
+        if edges != sorted(edges):
+            raise ValueError("the runs of slots must be in order, and must not overlap")
         if not 0 < fraction <= self.left(purpose, slots) + SLACK:
             raise Overspent(f"a query asked for {fraction:.6g} of the budget for {purpose}")
         spent = self._spent[purpose]
-        if (end := max((run.stop for run in slots), default=0)) > len(spent):
-            spent = self._spent[purpose] = np.pad(spent, (0, end))
+        if edges[-1] > len(spent):
+            spent = self._spent[purpose] = np.pad(spent, (0, edges[-1]))
         for run in slots:
             spent[run.start : run.stop] += fraction
         return Share(self.totals[purpose].amount * fraction, self.plan.pure)

@@ -36,10 +36,9 @@ def clipped_sum(left: Floats, right: Matrix, clip: float) -> tuple[Integers, NDA
 
 
 def bounded_sum(values: Array) -> int:
-    """Σ valuesᵢ with each clipped to ±1, in units of 1/GRID."""
-    with np.errstate(all="ignore"):
-        whole = (values * GRID).clip(-GRID, GRID).astype(np.int64)
-    return int(whole.clip(-GRID, GRID).sum())  # bounded as integers, whatever NaN became
+    """Σ valuesᵢ with each clipped to ±1, in units of 1/GRID. NaN counts as zero."""
+    whole = np.where(values == values, values.clip(-1, 1) * GRID, 0).astype(np.int64)
+    return int(whole.sum())
 
 
 def _norms(rows: Matrix) -> Array:

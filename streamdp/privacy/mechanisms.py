@@ -131,6 +131,8 @@ class Histograms(Secret):
     def add(self, chosen: Integers) -> None:
         """`chosen` is records × fields. A bin out of range counts nowhere."""
         fields, bins = self._counts.shape
+        if chosen.shape[1:] != (fields,):  # broadcasting would count a record several times
+            raise ValueError("the bins do not fit the histograms")
         cells = chosen + np.arange(fields) * bins
         if chosen.size and not 0 <= chosen.min() <= chosen.max() < bins:
             cells = cells[(chosen >= 0) & (chosen < bins)]

@@ -70,8 +70,12 @@ class RecordBatcher:
 
     @property
     def waiting(self) -> int:
-        """Unused records. They are counted at stops and pauses, and not where a read ended."""
-        return sum(batch.shown - batch.used for batch in list(self._open.values()))
+        """Unused records, as of the last pause or whole multiple of LONGEST_PIECE.
+
+        Where a read ends depends on bytes, and where a lesson stops, on answers that are not yet
+        committed. So neither place is shown.
+        """
+        return sum(max(0, batch.shown - batch.used) for batch in list(self._open.values()))
 
     @property
     def unused(self) -> int:
@@ -97,6 +101,7 @@ class RecordBatcher:
             stop = min(start + min(lesson.stop - held.size, LONGEST_PIECE), len(chunk.payloads))
             held.add(chunk.part(start, stop), decoder)
             chunk.extend(batch.spans, start, stop)
+            batch.shown = max(batch.shown, held.size - held.size % LONGEST_PIECE)
             start = stop
             # Where a chunk ends is a byte position, so nothing is decided there.
             if held.size < lesson.stop:
@@ -119,6 +124,7 @@ class RecordBatcher:
         ending = self._periods if self._periods and self._periods.is_over else None
         final = final or ending is not None
         for topic, batch in list(self._open.items()):
+            batch.shown = batch.held.size
             if batch.held.size > (0 if final else batch.used):
                 yield from self._advance(topic, closing=True, final=final)
         if ending:
@@ -149,7 +155,6 @@ class RecordBatcher:
 
     def _advance(self, topic: str | None, *, closing: bool, final: bool = False) -> Iterator[Batch]:
         batch = self._open[topic]
-        batch.shown = batch.held.size
         if (update := batch.lesson.advance(closing=closing, final=final)) is None:
             return
         batch.held.settle()

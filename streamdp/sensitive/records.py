@@ -102,10 +102,9 @@ class HeldRecords(Slots):
 
     def magnitudes(self, fields: Sequence[Field], share: float) -> Noisy:
         def points(cells: Array) -> Matrix:
-            with np.errstate(all="ignore"):
-                angles = np.log(np.abs(cells, dtype=np.float32))
-                angles *= math.tau / math.log(MAGNITUDE_TURN)
-                both = np.vstack([np.cos(angles), np.sin(angles)])
+            angles = np.log(np.abs(cells, dtype=np.float32))
+            angles *= math.tau / math.log(MAGNITUDE_TURN)
+            both = np.vstack([np.cos(angles), np.sin(angles)])
             both[both != both] = 0
             return Matrix.of(both.T)
 
@@ -140,9 +139,11 @@ class HeldRecords(Slots):
     ) -> HeldScores:
         return HeldScores(self, encoding, weights, influence)
 
+    @np.errstate(all="ignore")
     def design(self, encoding: Encoding, weights: Array, basis: Basis) -> HeldDesign:
         return HeldDesign(self, encoding, weights, basis)
 
+    @np.errstate(all="ignore")
     def plain_gradient(
         self, encoding: Encoding, weights: Array, by: Preconditioner | None
     ) -> Noisy:

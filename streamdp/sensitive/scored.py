@@ -26,6 +26,7 @@ LARGEST_FACTOR = 2.0  # of a pair, in standard deviations
 
 
 class HeldScores(Secret):
+    @np.errstate(all="ignore")
     def __init__(
         self, slots: Slots, encoding: Encoding, weights: Array, influence: Influence | None
     ) -> None:
@@ -43,9 +44,7 @@ class HeldScores(Secret):
                 errors = unit_errors(logits, slab.labels, slab.weights.clip(0, 1))[0]
                 logits = logits - errors * (own + influence.dense)
             if is_raw:
-                with np.errstate(over="ignore"):
-                    self._lengths[at] = np.sqrt(terms.squares())
-                self._lengths[at] *= probabilities(logits.T).max(axis=1)
+                self._lengths[at] = np.sqrt(terms.squares()) * probabilities(logits.T).max(axis=1)
             self._logits[:, at], start = logits, at.stop
 
     def misfit(self, share: float, shift: Array | None = None) -> Noisy:
@@ -107,6 +106,7 @@ class HeldScores(Secret):
         counts = self._slots.count(chosen, (1, math.prod(shape)), 1, "scores")
         return Noisy(counts.values.reshape(shape), counts.std)
 
+    @np.errstate(all="ignore")
     def tally(self, shift: Array | None = None) -> Noisy:
         context, numbers = self._slots.context, self._encoding.of(NumberField)
         outcomes = map(list(COLUMNS).index, OUTCOMES)

@@ -43,7 +43,7 @@ class Holder(Protocol):
 
 
 class Slots(Secret):
-    """`runs` do not overlap."""
+    """A record may make floats overflow, so no query reports that, by a warning or an error."""
 
     def __init__(self, holder: Holder, runs: Iterable[range]) -> None:
         self.holder, self.context = holder, holder.context
@@ -65,6 +65,7 @@ class Slots(Secret):
         for slab in self.slabs(encoding.read_fields, encoder.slice_length(self.context.spec.rows)):
             yield slab, encoder.encode(slab.rows, rough=True)
 
+    @np.errstate(all="ignore")
     def count(
         self,
         bins: Iterable[tuple[Slab, Integers]],
@@ -79,6 +80,7 @@ class Slots(Secret):
             histograms.add((chosen if usable.all() else chosen[:, usable]).T)
         return histograms.release()
 
+    @np.errstate(all="ignore")
     def add_up(
         self,
         factors: Iterable[tuple[Floats, Matrix]],
