@@ -24,8 +24,9 @@ NOT_COVERED = [
     "hashes let whoever reads it test a guess at a person's key, at an event's id, or at a run of "
     "a file's records.",
     "A score, which tells about the record that was scored.",
-    "Timing, and anyone who can read the process's memory or the source itself. When a pipe's "
-    "writer sends whole blocks, arrival times tell of the records' lengths.",
+    "Anyone who can read the source itself, or the process's memory, where a batch is held.",
+    "Timing, such as how far reading has come and when a batch closes. When a pipe's writer sends "
+    "whole blocks, arrival times tell of the records' lengths.",
     "Other models trained on the same records.",
     "With a file or pipe: used records that come again shuffled, edited, in a short stretch or "
     "with --new-records; copied or restored state; the first resumption after release 1.0.0; and "
@@ -209,12 +210,21 @@ def _origin_gap(spec: ModelSpec, document: Document) -> list[str]:
 
 
 def _mechanism(spec: ModelSpec) -> str:
-    clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
     if spec.local:
         return (
             "The owner clips one gradient and adds independent noise: of density "
             "∝ exp(−ε‖z‖/2C) if their δ is 0, and discrete Gaussian otherwise."
         )
+    concentrated = "This is ρ-zCDP, converted to (ε, δ) (Canonne, Kamath and Steinke, 2020)."
+    if not spec.plain:
+        return (
+            "Each record is in one batch in each pass, which is held in memory. The learner takes "
+            "many sums over a batch: counts, means, and a gradient for each of its steps. Each "
+            "record's term is clipped, and each exact integer sum gets fresh, independent discrete "
+            "Gaussian noise. A sum may be chosen from the answers before it, and their costs add "
+            f"up within the record's budget (Feldman and Zrnic, 2021). {concentrated}"
+        )
+    clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
     if spec.plan.pure:
         return clipping + (
             "Each sum gets independent noise of density ∝ exp(−ε‖z‖/2C) (Song, Chaudhuri and "
@@ -223,8 +233,8 @@ def _mechanism(spec: ModelSpec) -> str:
         )
     across = f"correlated across {spec.bands} batches" if spec.bands > 1 else "independent"
     return clipping + (
-        f"The sums get exact discrete Gaussian noise, {across}. This is ρ-zCDP, converted to "
-        "(ε, δ) (Canonne, Kamath and Steinke, 2020)."
+        f"Those sums get exact discrete Gaussian noise, {across}. Any other count or sum gets "
+        f"independent noise of that kind. {concentrated}"
     )
 
 
@@ -232,18 +242,20 @@ def _published(spec: ModelSpec) -> list[str]:
     items = ["Every model: its weights, its encoder and its training state."]
     if spec.settings.features is None:
         items.append(
-            "The names of common fields and their kinds, and noisy centres, scales and "
-            "percentiles of the numbers and times. No word, tag or undeclared value of a "
+            "The names of common fields, and their kinds. No word, tag or undeclared value of a "
             "category is published."
         )
-    elif spec.declared.names_to_scale:
-        items.append("Noisy centres, scales and percentiles of the numbers and times.")
-    if not spec.local:
+    if spec.discovers or not spec.plain:
         items.append(
-            "Where the learner has asked for them: noisy means and correlations of the terms, "
-            "which pairs of fields interact, and noisy sums of how many records were usable and "
-            "how sure the model was of them. From those, the share of each common hash bucket, "
-            "and the noise in each weight."
+            "Noisy centres, scales, magnitudes and percentiles of the numbers and times, and noisy "
+            "means of the terms. Those give the share of each common hash bucket or declared "
+            "value. The noisy share of each class, and so of the records that were usable."
+        )
+    if not spec.plain:
+        items.append(
+            "Noisy correlations of the numbers, which pairs of fields interact, how far the stream "
+            "has drifted, and the noise in each weight. The size of each batch, which follows "
+            "from those noisy values and from arrival times."
         )
     if spec.settings.privacy.quality_share and not spec.local:
         items.append(

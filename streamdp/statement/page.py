@@ -3,19 +3,12 @@
 import textwrap
 from typing import Any
 
-STATISTICS = {
-    "gradient": "learning",
+PURPOSES = {
+    "learning": "learning, which includes finding and watching the fields",
+    "gradient": "its gradient",
+    "discovery": "finding and watching the fields",
     "quality": "quality metrics",
     "scores": "counting scores by label",
-    "names": "finding field names",
-    "unknown": "counting unknown fields",
-    "histograms": "finding types and scales",
-    "mean": "centring",
-    "correlations": "finding correlated numbers",
-    "pairs": "finding pairs of fields",
-    "feedback": "setting the pace of learning",
-    "watch histograms": "watching for fields that change",
-    "watch unknown": "watching for new fields",
 }
 
 
@@ -80,14 +73,15 @@ def _subject(statement: dict[str, Any]) -> list[str]:
 
 
 def _division(budget: dict[str, Any]) -> list[str]:
-    shares = ", ".join(
-        f"{round(100 * part, 1):g}% to {STATISTICS[name]}"
+    shares = "; ".join(
+        f"{round(100 * part, 1):g}% to {PURPOSES[name]}"
         for name, part in budget["shares_now"].items()
     )
     whole = "ε" if budget["rho"] is None else f"ρ = {budget['rho']:.4g}"
     items = [
-        f"A record now gives, of {whole}: {shares}. The shares change as fields are discovered "
-        "and refined. A record's shares never add up to more than the whole."
+        f"A record now gives at most, of {whole}: {shares}. The learner may divide a share among "
+        "many sums, by the noisy answers so far. A sum that would take any record past its share "
+        "is refused."
     ]
     if budget["delta_for_field_names"]:
         items.append(f"{budget['delta_for_field_names']:g} of δ pays for finding field names.")

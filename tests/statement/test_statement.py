@@ -2,17 +2,19 @@
 
 import json
 import math
+from collections import Counter
 from importlib.metadata import version
 
 import pytest
 from scipy.stats import norm
 
+from streamdp.privacy.budget import Budget
 from streamdp.schema.document import Guarantee
 from streamdp.schema.guarantee import rounded_up, what_an_attacker_learns
 from streamdp.statement.facts import make_statement
 from streamdp.statement.page import as_text
 from tests.harness import Run, raw
-from tests.support import streamdp, train
+from tests.support import sphere, streamdp, train
 
 RELEASED_KEYS = {"model", "private", "epsilon", "delta", "unit", "max_per_person", "protected"}
 RELEASED_KEYS |= {"mechanism", "budget", "published", "not_covered", "deletion"}
@@ -63,10 +65,50 @@ def test_it_gives_the_figure_for_adding_or_removing_a_record():
     mu, epsilon = 1 / (2 * 4.531), gaussian["gradients_epsilon"]
     delta = norm.cdf(mu / 2 - epsilon / mu) - math.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu)
     assert 1e-7 < delta <= 1e-6 and epsilon == pytest.approx(0.48, abs=0.01)
-    assert gaussian["epsilon"] == pytest.approx(0.71, abs=0.01)
-    assert (pure["gradients_epsilon"], pure["epsilon"]) == pytest.approx((0.5, 0.52), abs=0.01)
+    assert gaussian["epsilon"] == pytest.approx(0.70, abs=0.01)
+    assert (pure["gradients_epsilon"], pure["epsilon"]) == pytest.approx((0.5, 0.51), abs=0.01)
     page = " ".join(page_of(delta=1e-6).split())
     assert "Opacus" in page and "leaves an empty slot" in page and "Opacus" not in page_of(seed=1)
+
+
+MANY, CORRELATED = "many sums over a batch", "correlated across 64 batches"
+SURVEYED, PAIRED = "percentiles of the numbers", "which pairs of fields interact"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, {MANY, SURVEYED, PAIRED}),
+        ({"features": None}, {MANY, SURVEYED, PAIRED}),
+        ({"step_size": 1}, {CORRELATED}),
+        ({"batch_size": 64, "features": None}, {CORRELATED, SURVEYED}),
+        ({"delta": 0}, set()),
+        ({"format": "reports"}, set()),
+    ],
+)
+def test_it_tells_of_the_mechanism_and_the_statistics_that_are_in_use(settings, words):
+    page = " ".join(page_of(**settings).split())
+    assert {each for each in (MANY, CORRELATED, SURVEYED, PAIRED) if each in page} == words
+
+
+@pytest.mark.parametrize("features", [raw(2), None])
+@pytest.mark.parametrize("settings", [{}, {"step_size": 1}, {"quality_share": 0}])
+def test_the_stated_shares_bound_what_each_record_is_charged(settings, features, monkeypatch):
+    spend, charged = Budget.spend, Counter()
+
+    def noted(budget, purpose, slots, fraction):
+        share = spend(budget, purpose, slots, fraction)
+        charged[purpose] += share.amount * any(0 in run for run in slots)
+        return share
+
+    monkeypatch.setattr(Budget, "spend", noted)
+    run = Run(features=features, **settings).learn(list(sphere(1000, 2)))
+    budget = make_statement(run.spec, run.learner.document(), now=0)["budget"]
+    assert charged.keys() == budget["shares_now"].keys()
+    for purpose, share in budget["shares_now"].items():
+        assert charged[purpose] <= share * budget["rho"] * (1 + 1e-9)
+    assert sum(budget["shares_now"].values()) == pytest.approx(1)
+    assert charged.total() > 0.8 * budget["rho"]
 
 
 def test_a_name_cannot_write_a_line_of_the_page():
