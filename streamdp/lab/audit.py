@@ -12,13 +12,13 @@ from streamdp.lab.canaries import Design, Traces, collect, footprint
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.privacy.plan import Loss
 
-# The chance that one attack refutes a true claim. An audit makes at most nine attacks.
+# The chance that one attack refutes a true claim. An audit makes at most ten attacks.
 RISK = 1e-7
 # One canary in this many is not guessed, and serves to look for noise that comes again.
 REHEARSAL = 10
 # Pure noise tells most where a score is as large as the canary, so guess only about there.
 CONFIDENT = 0.9
-FEWEST_BATCHES = 200
+FEWEST_BATCHES = 200  # of plain steps, so that they fill many bands
 
 
 class Finding(NamedTuple):
@@ -61,13 +61,19 @@ def designs(delta: float, effort: float = 1.0) -> list[Design]:
         ]
     else:
         chosen += [
+            Design("many steps", 24, width=2000, many_steps=True),
             Design("independent Gaussian", 3000, width=32),
             Design("correlated Gaussian", 10_000, width=8, bands=32),
             Design("person cap", 4000, width=8, bands=4, cap=2, visits=3),
             Design("periods", 1500, width=8, bands=8, cap=1, visits=6, periods=True),
             Design("event ids", 2000, width=16, visits=3, event_ids=True),
         ]
-    return [d._replace(batches=max(FEWEST_BATCHES, round(d.batches * effort))) for d in chosen]
+    return [_scaled(design, effort) for design in chosen]
+
+
+def _scaled(design: Design, effort: float) -> Design:
+    fewest = 1 if design.many_steps else FEWEST_BATCHES
+    return design._replace(batches=max(fewest, round(design.batches * effort)))
 
 
 def examine(

@@ -2,7 +2,8 @@
 
 A canary is a record, an event's copies or a person's records, with a coin toss for a label and one
 huge field. Its clipped gradient is ±C along that field's axis, and the two signs are neighbouring
-streams. While a canary can still affect its axis, no other canary uses that axis.
+streams. While a canary can still affect its axis, no other canary uses that axis. Against many
+steps on a held batch, a canary's axes are values of categories that it alone holds.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,6 +25,9 @@ from streamdp.privacy.plan import Loss
 CANARY_SIZE = 100.0
 # The weights stay near zero, so every canary's gradient stays past the clip.
 STEP_SIZE = 1e-15
+# Against many steps. The intercept takes a part of each row, and these fields take the rest.
+CATEGORIES = "a", "b", "c", "d"
+SMALL_CLIP = 0.05  # a canary's error stays past it, however far the steps go
 
 
 class Design(NamedTuple):
@@ -38,6 +42,7 @@ class Design(NamedTuple):
     visits: int = 1  # successive batches in which a canary has records
     periods: bool = False  # each batch is one, so every visit counts
     event_ids: bool = False  # a canary's records are copies of one event
+    many_steps: bool = False  # by the default learner, and not one plain step for each batch
 
     @property
     def repeats(self) -> int:
@@ -61,18 +66,62 @@ class Design(NamedTuple):
 class Traces(NamedTuple):
     claim: Loss  # as the model states it, for as many periods as a canary is in
     signs: Integers  # each canary's secret: 1 or −1
-    sums: Array  # canaries × window: what was released on its axis, in units of C
+    sums: Array  # canaries × window: what was released on its axis, in units of C if it is plain
     steps: Array  # canaries × visits: the same, if each batch began a segment of its own
 
 
 def collect(
     design: Design, epsilon: float, delta: float, seed: int | None, advance: Callable[[float], None]
 ) -> Traces:
+    random = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the noise's
+    labels = random.integers(2, size=(design.batches + design.visits) * design.width)
+    send = _to_many_steps if design.many_steps else _to_plain_steps
+    return send(design, labels, Loss(epsilon, delta), seed, advance)
+
+
+def _to_many_steps(
+    design: Design,
+    labels: Integers,
+    budget: Loss,
+    seed: int | None,
+    advance: Callable[[float], None],
+) -> Traces:
+    """Each batch makes a model of its own, in which a canary's trace is the sum of its weights."""
+    values = tuple(f"v{axis}" for axis in range(design.width))
+    by_batch, traces = labels.reshape(-1, design.width)[: design.batches], []
+    for number, own in enumerate(by_batch.tolist()):
+        settings = make_settings(
+            features=dict.fromkeys(CATEGORIES, values),
+            label="y",
+            epsilon=budget.epsilon,
+            delta=budget.delta,
+            clip=SMALL_CLIP,
+            seed=None if seed is None else seed * design.batches + number,
+        )
+        trainer = Trainer(settings, MappingDecoder())
+        pairs = zip(values, own, strict=True)
+        trainer.feed([dict.fromkeys(CATEGORIES, value) | {"y": y} for value, y in pairs])
+        trainer.finish()
+        encoding = trainer.learner.encoding
+        weights = trainer.weights[encoding.value_sets].sum(axis=0)
+        traces.append((weights - weights.mean()) / (weights.std() or 1))
+        advance(1)
+    stated, sums = trainer.learner.document().privacy, np.concatenate(traces)[:, None]
+    return Traces(Loss(stated.epsilon, stated.delta), 2 * by_batch.ravel() - 1, sums, sums)
+
+
+def _to_plain_steps(
+    design: Design,
+    labels: Integers,
+    budget: Loss,
+    seed: int | None,
+    advance: Callable[[float], None],
+) -> Traces:
     names = [f"x{axis}" for axis in range(design.axes)]
     settings = make_settings(
         **plain_update(names),
-        epsilon=epsilon,
-        delta=0 if design.pure else delta,
+        epsilon=budget.epsilon,
+        delta=0 if design.pure else budget.delta,
         seed=seed,
         person="person" if design.cap else None,
         max_per_person=design.cap,
@@ -86,9 +135,6 @@ def collect(
         averaging="none",
     )
     trainer = Trainer(settings, MappingDecoder(), clock := ManualClock())
-    random = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the noise's
-    labels = random.integers(2, size=(design.batches + design.visits) * design.width)
-
     published, stated = [trainer.weights], trainer.learner.document().privacy
     for batch in _batches(design, names, labels.tolist()):
         published += trainer.feed(batch)

@@ -2,15 +2,19 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from streamdp.privacy import clipping, mechanisms, plan
+from streamdp.privacy.budget import Budget
+from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.events import EventIds
+from streamdp.privacy.fixed_rows import UnpackedRows
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.people import Cap, CountsInMemory
+from streamdp.sensitive import design
 from streamdp.sensitive.batching import RecordBatcher
-from streamdp.sensitive.privatizer import Privatizer
 
 
 def halved_noise(patch):
@@ -49,14 +53,19 @@ def counts_lost_between_batches(patch):
     patch.setattr(CountsInMemory, "increase", lambda counts, charges: None)
 
 
-def segment_across_a_boundary(patch):
-    start_afresh, close = RecordBatcher._start_afresh, Privatizer.close
-    patch.setattr(
-        RecordBatcher, "_start_afresh", lambda b: hasattr(b, "_by_topic") or start_afresh(b)
-    )
-    patch.setattr(
-        Privatizer, "close", lambda privatizer, snapshot, final: close(privatizer, snapshot)
-    )
+def sums_across_a_boundary(patch):
+    """A period ends, but its batches and its correlated noise go on."""
+    flush = RecordBatcher.flush
+
+    def leave_open(batcher, *, final):
+        if not batcher._periods.is_over:
+            return flush(batcher, final=final)
+        for batch in batcher._open.values():
+            batch.held.settle()
+        batcher._periods.end()
+        return iter(())
+
+    patch.setattr(RecordBatcher, "flush", leave_open)
 
 
 def lifetime_that_does_not_grow(patch):
@@ -87,3 +96,36 @@ def forgotten_norm(patch):
     patch.setattr(
         mechanisms, "Noise", lambda share, entropy, l2: Noise(share, entropy, l2 * factor)
     )
+
+
+def step_noised_for_more_than_it_is_charged(patch, factor=1.2):
+    def noisy_sum(total, share, *args):
+        return mechanisms.noisy_sum(total, replace(share, amount=share.amount * factor), *args)
+
+    patch.setattr(design, "noisy_sum", noisy_sum)
+
+
+def steps_that_each_get_the_share_of_all(patch):
+    step_noised_for_more_than_it_is_charged(patch, factor=8)  # there are at least so many
+
+
+def budget_that_forgets(patch):
+    """Nothing is refused, and the learner is always told that the whole is left."""
+    patch.setattr(Budget, "left", lambda budget, purpose, slots: 1.0)
+
+
+def noise_reused_between_steps(patch):
+    def noisy_sum(total, share, entropy, clip):
+        return mechanisms.noisy_sum(total, share, Entropy(0), clip)
+
+    patch.setattr(design, "noisy_sum", noisy_sum)
+
+
+def steps_without_a_clip(patch):
+    clipped_sum = UnpackedRows.clipped_sum
+
+    def unclipped(rows, left):
+        room = math.ceil(np.abs(left).sum(axis=0).max()) or 1
+        return room * clipped_sum(rows, left / room)
+
+    patch.setattr(UnpackedRows, "clipped_sum", unclipped)

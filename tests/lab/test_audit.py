@@ -35,6 +35,10 @@ PLANTED = [
     ("pure event ids", faults.repeat_that_counts),
     ("event ids", faults.ids_lost_between_batches),
     ("independent Gaussian", faults.wrong_conversion_to_rho),
+    ("many steps", faults.halved_noise),
+    ("many steps", faults.wrong_conversion_to_rho),
+    ("many steps", faults.steps_without_a_clip),
+    ("many steps", faults.steps_that_each_get_the_share_of_all),
 ]
 
 
@@ -62,7 +66,7 @@ def test_a_planted_fault_is_refuted_and_the_claim_does_not_move(name, fault, mon
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
-    [faults.segment_across_a_boundary, faults.lifetime_that_does_not_grow, faults.ignored_cap],
+    [faults.sums_across_a_boundary, faults.lifetime_that_does_not_grow, faults.ignored_cap],
 )
 def test_a_fault_in_the_periods_refutes_the_lifetime_figure(fault, monkeypatch):
     fault(monkeypatch)
@@ -85,10 +89,12 @@ def test_the_command_passes_with_system_noise_and_nearly_reaches_the_claim():
     done = streamdp("audit", "--epsilon", 3, "--effort", 0.3)  # by chance, fails under 1 in 1e6
     assert (done.returncode, done.stderr) == (0, "")
     rows = [line.rsplit(maxsplit=7) for line in done.stdout.splitlines()[1:]]
-    assert [row[0] for row in rows] == [*MECHANISMS, "periods", "event ids"]
+    assert [row[0] for row in rows] == list(USUAL)
     for name, *_, claimed, measured, least, verdict in rows:
         assert (claimed, verdict) == ("8.02" if name == "periods" else "3", "stands")
-        assert float(measured) > 1.8 and float(least) < float(measured)
+        # Weights show less than all the sums of their steps would.
+        assert float(measured) > (1.2 if name == "many steps" else 1.8)
+        assert float(least) < float(measured)
 
 
 def test_the_command_refuses_a_refuted_claim(monkeypatch):
@@ -96,6 +102,20 @@ def test_the_command_refuses_a_refuted_claim(monkeypatch):
     done = streamdp("audit", "--epsilon", 4, "--effort", 0.05, "--seed", 0)
     assert (done.returncode, done.stdout.count("REFUTED")) == (3, 2)
     assert done.stderr.endswith("error: the claim is refuted for: person cap, periods\n")
+
+
+def test_the_command_refuses_steps_that_overspend_their_share(monkeypatch):
+    faults.steps_that_each_get_the_share_of_all(monkeypatch)
+    done = streamdp("audit", "--epsilon", 4, "--effort", 0.01, "--seed", 0)
+    assert done.returncode == 3
+    assert done.stderr.endswith("error: the claim is refuted for: many steps\n")
+
+
+@pytest.mark.slow
+def test_the_usual_audit_catches_steps_that_have_half_their_noise(monkeypatch):
+    faults.step_noised_for_more_than_it_is_charged(monkeypatch, factor=4)
+    finding = examine(USUAL["many steps"], 1.0, DELTA, seed=0)
+    assert finding.refuted and not finding.weak
 
 
 def test_a_weak_audit_says_so():
@@ -110,7 +130,12 @@ def test_bad_settings_get_one_line(flags):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
 
 
-@pytest.mark.parametrize("name", QUICK)
+def test_without_noise_many_steps_give_away_every_canary():
+    traces = collect(QUICK["many steps"]._replace(batches=1), 1e6, DELTA, 0, lambda _: None)
+    np.testing.assert_allclose(traces.sums[:, 0], traces.signs, atol=0.2)
+
+
+@pytest.mark.parametrize("name", [name for name in QUICK if name != "many steps"])
 def test_without_noise_a_trace_is_its_own_canary_at_the_clip(name):
     """So canaries do not disturb each other, and the guesses are independent."""
     design = QUICK[name]._replace(batches=100)
