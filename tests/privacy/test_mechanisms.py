@@ -2,24 +2,26 @@ import copy
 import math
 import pickle
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import linalg, stats
+from scipy import stats
 
-from streamdp.privacy.clipping import GRID, clipped_sum
+from streamdp.limits import MAX_BATCH_SIZE
+from streamdp.privacy.clipping import GRID, bounded_sum, clipped_sum
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.matrix import Matrix
 from streamdp.privacy.mechanisms import (
-    LONGEST_TAIL,
     ClippedSum,
     Histograms,
     Tally,
     Votes,
     band_coefficients,
+    noisy_sum,
 )
 from streamdp.privacy.people import Cap, CountsInMemory
 from streamdp.privacy.plan import Plan
@@ -53,6 +55,26 @@ def test_a_sum_is_exactly_the_sum_of_its_terms():
     assert np.array_equal(clipped_sum(left, Matrix.of(right), 1.0)[0], alone)
 
 
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(arrays(float, 5))
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_bounded_sum_is_exactly_the_sum_of_terms_within_the_grid(values):
+    terms = [0 if math.isnan(v) else int(Fraction(max(-1, min(1, v))) * GRID) for v in values]
+    assert bounded_sum(values) == sum(terms)
+
+
+def test_a_bounded_sum_of_the_largest_batch_is_not_rounded():
+    assert bounded_sum(np.full(MAX_BATCH_SIZE, 1 - 1 / GRID)) == MAX_BATCH_SIZE * (GRID - 1)
+
+
+def test_each_noisy_sum_has_fresh_noise_for_twice_the_clip():
+    entropy, total = Entropy(1), np.full(20_000, 3 * GRID)
+    first, second = (noisy_sum(total, whole(PLAN), entropy, 0.5) for _ in range(2))
+    assert first.std == pytest.approx(PLAN.noise_multiplier * 2 * 0.5, rel=1e-4)
+    assert stats.kstest((first.values - 1.5) / first.std, "norm").pvalue > 1e-3
+    assert abs(np.corrcoef(first.values, second.values)[0, 1]) < 0.03
+
+
 def test_correlated_noise_is_white_at_the_scale_of_the_whole_band():
     total = ClippedSum(whole(PLAN), Entropy(1), (1, 200), bands=16)
     estimates = np.array([total.release(0.5).values[0] for _ in range(300)])
@@ -68,33 +90,6 @@ def test_correlated_sums_are_recovered_batch_by_batch():
     for row in np.random.default_rng(0).uniform(-0.7, 0.7, (20, 1, 2)):
         total.add(np.ones((1, 1)), Matrix.of(row), 1.0)
         assert total.release(1.0).values == pytest.approx(row, abs=1e-4)
-
-
-@pytest.mark.parametrize(("bands", "batches"), [(8, 1), (8, 40), (64, 40)])
-def test_finishing_is_unbiased_and_lowers_the_error_of_the_total(bands, batches):
-    """Each column has noise of its own, so the columns are so many trials."""
-    trials, records = 2500, 500
-    total = ClippedSum(whole(PLAN), Entropy(1), (1, trials), bands)
-    row, plain = Matrix.of(np.full((records, trials), trials**-0.5)), 0
-    for _ in range(batches):
-        total.add(np.ones((records, 1)), row, 1.0)
-        last = total.release(1.0)
-        plain += last.values[0] - records * trials**-0.5
-    finished = plain - last.values[0] + total.finish(last, 1.0).values[0]
-    assert abs(finished.mean()) < 3 * finished.std() / math.sqrt(trials)
-    assert finished.std() < 0.96 * plain.std()
-
-    # Gauss–Markov: no unbiased linear estimate from the same releases has less error.
-    c = band_coefficients(bands)
-    design = linalg.convolution_matrix(c, batches)[: batches + LONGEST_TAIL]
-    least = c[0] * last.std * math.sqrt(np.linalg.inv(design.T @ design).sum())
-    assert finished.std() == pytest.approx(least, rel=0.04)
-
-
-def test_finishing_independent_noise_changes_nothing():
-    total = ClippedSum(whole(PLAN), Entropy(1), (1, 5))
-    last = total.release(1.0)
-    assert np.array_equal(total.finish(last, 1.0).values, last.values)
 
 
 def test_noise_rises_at_once_and_falls_only_when_the_band_has_passed():
@@ -131,6 +126,11 @@ def test_histograms_count_one_bin_a_field_with_the_right_noise(plan, std):
     assert np.abs(noisy.values).max() < 12 * std
     assert noisy.values.std() == pytest.approx(std, rel=0.02)
     assert noisy.std == pytest.approx(std, rel=1e-4)
+
+
+def test_histograms_refuse_more_bins_from_a_record_than_they_pay_for():
+    with pytest.raises(ValueError, match="do not fit"):
+        Histograms(whole(PLAN), Entropy(1), fields=1, bins=4).add(np.array([[0, 1]]))
 
 
 def test_a_tally_bounds_each_value_and_scales_its_noise_by_weight():
@@ -171,6 +171,13 @@ def test_the_vote_threshold_grows_with_the_cap():
     sigma = plan.noise_multiplier * math.sqrt(2 * 5)
     expected = 3 + sigma * stats.norm.isf(plan.names_delta / (3 * 5))
     assert expected <= Votes(plan, whole(plan), Entropy(1), 5).threshold < expected + 0.01
+
+
+def test_a_vote_has_the_same_fraction_of_delta_as_of_rho():
+    sigma = PLAN.noise_multiplier * math.sqrt(2 / 0.01)
+    expected = 1 + sigma * stats.norm.isf(0.01 * PLAN.names_delta)
+    votes = Votes(PLAN, PLAN.divide({"vote": 0.01})["vote"], Entropy(1), 1)
+    assert votes.threshold == pytest.approx(expected, abs=0.01)
 
 
 def test_a_cap_is_shared_by_open_batches_and_stored_only_when_they_close():

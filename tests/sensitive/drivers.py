@@ -1,4 +1,4 @@
-"""The ways in which records reach a privatizer. Each returns the bytes that it publishes."""
+"""The ways in which records reach the real learner. Each returns the bytes that it publishes."""
 
 import pickle
 
@@ -11,60 +11,60 @@ from streamdp.http.metrics import DaemonCollector
 from streamdp.http.status import DaemonStatus, Publication
 from streamdp.river.classifier import DPClassifier
 from streamdp.sources.base import Chunk
+from streamdp.sources.flow import Flow
 from streamdp.statement.facts import make_statement
-from streamdp.training.lead import needs_leader
-from streamdp.training.tuning import uses_rounds
 from tests.harness import Run
 from tests.support import jsonl
 
-TURN = 256  # records
+TURN = 250  # records
 
 
-def one_process(records, settings):
-    """If a topic has a budget of its own, the records come from it."""
-    run, lines = Run(**settings), jsonl(records).splitlines()
-    plan, decoder = run.spec.plan, JsonDecoder()
-    topic, sent = next(iter(plan.topic_epsilon), None), []
+def one_process(records, settings, flow=Flow.BACKLOG, header=None, boundary=None):
+    """It pauses for a flush at `boundary`, or else halfway. That also ends a period.
+
+    If a topic has a budget of its own, the records come from it.
+    """
+    run, lines = Run(header=header, **settings), jsonl(records).splitlines()
+    plan, decoder, pause = run.spec.plan, JsonDecoder(), boundary or len(lines) // 2
+    topic, published = next(iter(plan.topic_epsilon), None), []
+
+    def publish(batches):
+        published.extend(codec.encode((batch, run.learner.document())) for batch in batches)
+
     for number in range(plan.passes):
         chunk = Chunk(f"#{number}", lines, range(len(lines)), topic)
-        sent += map(codec.encode, run.pipeline.feed(chunk, decoder))
-    sent += map(codec.encode, run.pipeline.flush(final=True))
-    return [*sent, codec.encode(run.learner.document())]
-
-
-def in_periods(records, settings, boundary):
-    """The first period ends in a pause after so many records."""
-    run, lines = Run(JsonDecoder(), keep=True, **settings), jsonl(records).splitlines()
-    run.feed(lines[:boundary]).clock.sleep(run.spec.plan.period_seconds)
-    run.flush().feed(lines[boundary:]).flush()
-    return [codec.encode(run.updates), *run.documents]
+        for part in chunk.part(0, pause), chunk.part(pause, len(lines)):
+            publish(run.pipeline.feed(part, decoder, flow))
+            run.clock.sleep(plan.period_seconds or 0)
+            publish(run.pipeline.flush(final=False))
+    publish(run.pipeline.flush(final=True))
+    return [*published, *_reports(run)]
 
 
 def workers(records, settings):
-    """The first of two discovers alone. Then they alternate, and their rounds overlap."""
+    """Two take turns, so that their batches overlap."""
     run, lines = Run(**settings), jsonl(records).splitlines()
-    assert uses_rounds(run.spec.settings) != ("step_size" in settings)
-    pipelines = [run.worker(share=0.5) for _ in range(2)]
-    decoder, offsets, sent = JsonDecoder(), [0, 0], []
+    batchers, decoder, sent = [run.worker(seed) for seed in (1, 2)], JsonDecoder(), []
+
+    def deliver(batches):
+        for update, spans in batches:
+            run.learner.apply(update)
+            sent.append(codec.encode((update, spans)))
+
     for turn, start in enumerate(range(0, len(lines), TURN)):
-        worker = 0 if needs_leader(run.learner.document()) else turn % 2
-        part, offset = lines[start : start + TURN], offsets[worker]
-        offsets[worker] += len(part)
-        chunk = Chunk(f"partition {worker}", part, range(offset, offsets[worker]))
-        sent += _deliver(run, pipelines[worker].feed(chunk, decoder))
-    for pipeline in pipelines:
-        sent += _deliver(run, pipeline.rounds.end())
-    return [*sent, codec.encode(run.learner.document())]
+        part = lines[start : start + TURN]
+        chunk = Chunk(f"partition {turn % 2}", part, range(start, start + len(part)))
+        deliver(batchers[turn % 2].feed(chunk, decoder, Flow.LIVE))
+    for batcher in batchers:
+        deliver(batcher.flush(final=False))
+    return [*sent, *_reports(run)]
 
 
-def learn_one(records, settings, flush_after=()):
+def learn_one(records, settings):
     """A record's "w" is its weight."""
     model = DPClassifier(**{"seed": 1} | settings)
-    for count, record in enumerate(records, 1):
-        weight = {"w": record["w"]} if "w" in record else {}
-        model.learn_one(_features(record), record["y"], **weight)
-        for _ in range(flush_after.count(count)):
-            model.flush()
+    for record in records:
+        model.learn_one(_features(record), record["y"], record.get("w", 1))
     return _flushed(model)
 
 
@@ -85,22 +85,10 @@ def _flushed(model):
     return [pickle.dumps(model), codec.encode(model.to_model()._document)]
 
 
-def _deliver(run, batches):
-    for update, spans in batches:
-        run.learner.apply(update)
-        yield codec.encode((update, spans))
-
-
-def every_step(records, options):
-    run = Run(JsonDecoder(), keep=True, **options).feed(jsonl(records).splitlines()).flush()
-    return list(everything_published(run))
-
-
-def everything_published(run):
-    for document in run.documents:
-        status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
-        registry = CollectorRegistry()
-        registry.register(DaemonCollector(status))
-        statement = make_statement(run.spec, status.publication.model, now=0)
-        yield document + generate_latest(registry) + codec.encode(statement)
-    yield codec.encode([run.updates, run.learner.state])
+def _reports(run):
+    document = codec.encode(run.learner.document())
+    status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
+    registry = CollectorRegistry()
+    registry.register(DaemonCollector(status))
+    statement = make_statement(run.spec, status.publication.model, now=0)
+    return [generate_latest(registry), codec.encode([statement, run.learner.state]), document]

@@ -17,7 +17,8 @@ from streamdp.schema.shapes import ShapeProbe
 from streamdp.values.notation import notation_for
 from tests.formats.helpers import slots
 from tests.sensitive import drivers
-from tests.sensitive.pairs import CROWD, FAR, FIELDS, Scene, Script
+from tests.sensitive.pairs import CROWD, FAR, Scene
+from tests.sensitive.questions import FIELDS
 
 FRAMES = {
     "pandas": pd.DataFrame,
@@ -33,15 +34,13 @@ NARROW = (
 
 
 def scene(make_frame, crowd, **settings):
-    """Long enough for every search, a late vote and a quality window."""
     drive = partial(drivers.learn_many, make_frame=make_frame)
-    return Scene(settings, drive, Script(late_votes=True), crowd, length=640, tail=None)
+    return Scene({"epsilon": 16} | settings, drive, crowd, length=300)
 
 
 def assert_only_its_own_sums_move(bill):
-    assert bill.total > 0
-    # A change to the other rows would also show in the searches, which are over by then.
-    assert bill.costs["names"] == 0
+    """A change to the other rows would move some sum by far more than one row may."""
+    assert bill.total > 0 and "gradient" in bill.entered
 
 
 @pytest.mark.parametrize("library", FRAMES)

@@ -1,163 +1,132 @@
-"""Neighbouring streams, replayed with the noisy values held fixed."""
+"""Neighbouring streams through the real learner, replayed with the noisy values held fixed."""
 
 import json
-import math
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from streamdp.formats.jsonl import JsonDecoder
-from streamdp.privacy.clipping import GRID
-from streamdp.training import discovery
-from tests.harness import Run, raw
+from streamdp import codec
+from streamdp.sources.flow import Flow
+from streamdp.training import sizes
+from tests.harness import Run
 from tests.marks import slow_cases
 from tests.sensitive import drivers
-from tests.sensitive.costs import Bill
-from tests.sensitive.drivers import every_step, everything_published
-from tests.sensitive.pairs import kind_of
-from tests.sensitive.tape import Tape
-from tests.support import jsonl, sphere
+from tests.sensitive.pairs import PERSON, Scene, asked_on
+from tests.sensitive.tape import CURVATURE, Tape
+from tests.sensitive.test_hostile import MEGABYTE, TAGS
 
-NASTY = ["NaN", "1e308", "-1e308", "1e999", "-Infinity", "null", '"x"', "[]", "{}", "5e-324", "0.5"]
-values = st.sampled_from(NASTY)
-hostile_lines = st.one_of(
-    st.binary(max_size=30),
-    st.builds(
-        lambda a, b, y, cut: f'{{"x0": {a}, "x1": {b}, "y": {y}}}'.encode()[:cut],
-        values,
-        values,
-        st.sampled_from(["0", "1", "7", "null"]),
-        st.sampled_from([None, None, None, 9]),
-    ),
-)
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+LENGTH = 2000
+EARLY, LATE = 3, LENGTH - 10
 
 
-def replay(tape, lines, **options):
-    tape.rewind()
-    return Run(JsonDecoder(), keep=True, **options).feed(lines).flush()
+@cache
+def patients():
+    """The label follows the product of dose and age. A grade may be a code, and a ward is one."""
+    rng, records = np.random.default_rng(0), []
+    for dose, age, build in rng.normal(size=(LENGTH, 3)):
+        vitals = {"weight": 70 + 9 * age + 4 * build}
+        ward, grade = str(rng.choice(["icu", "er", "day"])), int(rng.integers(1, 10))
+        fields = {"dose": dose, "age": 50 + 12 * age, "ward": ward, "grade": grade}
+        records.append(fields | {"vitals": vitals, "y": int(dose * age > 0)})
+    return tuple(records)
 
 
-@settings(
-    derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
-)
-@given(hostile_lines, hostile_lines, st.integers(0, 22), st.sampled_from([0, 1e-6]))
-def test_one_hostile_record_moves_one_sum_by_at_most_twice_the_clip(one, other, place, delta):
-    lines = jsonl(sphere(23, 2)).splitlines()
-    with pytest.MonkeyPatch.context() as patch:
-        tape = Tape(patch)
-        for line in one, other:
-            lines[place] = line
-            replay(tape, lines, features=raw(2), batch_size=5, bands=1, delta=delta)
-    assert len(tape.runs[0]) == 5
-    for batch, (first, second) in enumerate(zip(*tape.runs, strict=True)):
-        squared = sum(int(gap) ** 2 for gap in first.exact - second.exact)
-        assert squared <= ((2 * GRID) ** 2 if batch == place // 5 else 0)
-
-
-def patients(count):
-    rng = np.random.default_rng(0)
-    for i in range(count):
-        age, ward = rng.normal(50, 12), str(rng.choice(["icu", "er", "day"]))
-        vitals = {"pulse": rng.lognormal(4, 0.3)}
-        yield {"id": i, "age": age, "ward": ward, "vitals": vitals, "y": int(age > 55)}
-
-
-ODD_RECORDS = [
-    {"age": 1e308, "ward": "Jane Roe", "vitals": {"pulse": -1e12}, "dx_rare_77": 1, "y": 0},
-    {"age": "Jane Roe 1984", "ward": 3, "y": 1},
-    {"age": 60, "y": "maybe"},
-]
-CASES = {
-    "discovered": {"ignore": ["id"], "epsilon": 4},
-    "pure": {"header": ["age", "ward", "vitals.pulse", "y"], "delta": 0, "epsilon": 20},
-    "people": {"person": "id", "max_per_person": 3, "epsilon": 12},
+ODD = {"dose": 1e308, "age": -1e12, "ward": "Jane Roe", "grade": "Jane Roe", "dx_rare": 1, "y": 1}
+HEADER = ["dose", "age", "ward", "grade", "vitals.weight", "y"]
+USUAL = Scene({"epsilon": 30}, drivers.one_process, patients(), LENGTH)
+SCENES = {
+    "backlog": USUAL,
+    "live": USUAL.driven(flow=Flow.LIVE),
+    "passes": USUAL.with_settings(epsilon=50, passes=2),
+    "person": USUAL.with_settings(epsilon=200, **PERSON),
+    "periods": USUAL.with_settings(epsilon=200, per="1d", **PERSON),
+    "topic": USUAL.with_settings(epsilon=40, topics=["t"], topic_epsilon={"t": 30}),
+    "workers": replace(USUAL, drive=drivers.workers).with_settings(updates_topic="u"),
+    "learn_one": replace(USUAL, drive=drivers.learn_one),
 }
+PLAIN = {"bands": 8, "batch_size": 125}
+# Plain steps take no pairs, codes or whitening, and have no watch on the labels.
+OF_MANY_STEPS = {"gradient", CURVATURE, "products", "pair_errors", "code_errors"}
+OF_MANY_STEPS |= {"misfit", "overconfidence"}
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("place", [2, 5900, *slow_cases([150, 700])])
-def test_published_bytes_depend_on_noisy_values_alone(case, place, monkeypatch):
-    records, options = list(patients(6000)), CASES[case]
-    changed = [place - 2, place, place + 90] if case == "people" else [place]
-    for i in changed:
-        records[i]["id"] = "one person"
-    neighbour = list(records)
-    for i in changed:
-        neighbour[i] = ODD_RECORDS[(i + place // 100) % 3] | {"id": "one person"}
-
-    tape = Tape(monkeypatch)
-    first, second = (replay(tape, jsonl(r).splitlines(), **options) for r in (records, neighbour))
-
-    final = json.loads(first.documents[-1])
-    assert "accuracy" in final["quality"]["estimates"] and final["quality"]["scored_records"]
-    assert math.isclose(final["encoder"]["numbers"][0]["centre"], 50, abs_tol=8)
-    assert list(everything_published(first)) == list(everything_published(second))
-    plan = first.spec.plan
-    bill = Bill(tape, first.spec, changed)
-    assert 0 < bill.total <= (plan.rho or plan.epsilon)
-    assert bill.costs["feedback"] > 0 or not any(batch.stage.feedback for batch in bill.batches)
-    bill.check()
+def entered(scene):
+    """The queries that an early record or a late one is in. Each is changed for an odd one."""
+    found = set()
+    for place in EARLY, LATE:
+        bill = scene.spend((patients()[place], ODD), place)
+        assert bill.total > 0
+        assert not [word for word in (b"Jane", b"dx_rare") if word in b"".join(bill.published)]
+        found |= bill.entered
+    return found
 
 
-@pytest.mark.parametrize("place", [2, 700, 1900])
-def test_workers_messages_depend_on_noisy_values_alone(place, monkeypatch):
-    monkeypatch.setattr(discovery, "SURVEYED_BATCHES", 16)
-    records, options = list(patients(2560)), CASES["discovered"] | {"updates_topic": "u"}
-    neighbour = [*records[:place], ODD_RECORDS[0], *records[place + 1 :]]
-    tape, sent = Tape(monkeypatch), []
-    for stream in records, neighbour:
-        tape.rewind()
-        sent.append(drivers.workers(stream, options))
-    assert sent[0] == sent[1]
-    assert any(b'"midway"' in message for message in sent[0])  # a round of several batches
-    bill = Bill(tape, Run(**options).spec, [place])
-    assert bill.total > 0
-    bill.check()
+@pytest.mark.parametrize("scene", SCENES)
+def test_many_steps_publish_what_noisy_values_alone_decide(scene):
+    too_small_for = {"pair_errors", "code_errors"} if scene in ("live", "learn_one") else set()
+    assert entered(SCENES[scene]) | too_small_for == asked_on("many steps")
 
 
-def interacting(count):
-    """Height and weight are correlated, and the label follows the product of dose and age."""
-    for i, (dose, age, height, build) in enumerate(
-        np.random.default_rng(0).normal(size=(count, 4))
-    ):
-        body = {"height": 170 + 9 * height, "weight": 70 + 9 * height + 4 * build}
-        body["build"] = "slight" if build < 0 else "sturdy"
-        yield {"id": i, "dose": dose, "age": 50 + 12 * age, **body, "y": int(dose * age > 0)}
+@pytest.mark.parametrize("scene", [scene for scene in SCENES if scene != "live"])
+def test_plain_steps_publish_what_noisy_values_alone_decide(scene):
+    assert entered(SCENES[scene].with_settings(**PLAIN)) == asked_on("plain") - OF_MANY_STEPS
 
 
-OUTLIER = {"dose": 1e308, "age": -1e12, "height": "Jane Roe", "build": "Jane Roe", "y": 1}
-ANONYMOUS = {"ignore": ["id"], "epsilon": 8, "delta": 1e-6}
-REFINED = {
-    "one process": (every_step, ANONYMOUS),
-    "people": (every_step, {"person": "id", "max_per_person": 3, "epsilon": 36}),
-    "workers": (drivers.workers, ANONYMOUS | {"updates_topic": "u"}),
-    "learn_many": (drivers.learn_many, ANONYMOUS),
-}
+def test_pure_steps_publish_what_noisy_values_alone_decide():
+    scene = USUAL.with_settings(epsilon=100, delta=0, batch_size=125).driven(header=HEADER)
+    assert entered(scene) == asked_on("pure") - OF_MANY_STEPS - {"unknown_counts"}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", REFINED)
+@pytest.fixture
+def short_stretches(monkeypatch):
+    monkeypatch.setattr(sizes, "STRETCH", 400)
+
+
+CHANGE = 2300
+
+
+@cache
+def orders():
+    """At CHANGE, euros become cents and a field appears."""
+    rng, records = np.random.default_rng(0), []
+    for i in range(3600):
+        size, (day, month, hour) = rng.lognormal(3), rng.integers(1, [29, 13, 24])
+        order = {"at": f"{day}/{month}/2024 {hour}:00", "y": int(size > 20)}
+        order["price"] = f"€{size * (100 if i >= CHANGE else 1):.2f}"
+        order["note"] = " ".join(rng.choice([*"abcdefgh"], 5))
+        order["tags"] = rng.choice(["gift", "bulk", "new"], 2).tolist()
+        order["zip"] = int(rng.choice([1011, 2513, 3584, 5611, 7511, 9711, 8011, 6211]))
+        records.append(order | ({"coupon": i % 7} if i >= CHANGE else {}))
+    return tuple(records)
+
+
+ODD_ORDER = {"at": "12/31/99", "price": "1,234", "note": "Jane Roe " + MEGABYTE, "tags": TAGS}
+ODD_ORDER |= {"zip": "00042", "coupon": ["Jane Roe"], "dx_rare": "2024-01-01", "y": 1}
+
+
+@pytest.mark.usefixtures("short_stretches")
 @pytest.mark.parametrize(
-    ("place", "kind", "paired"),
-    [*slow_cases([(800, "survey", False), (1400, "settled", False)]), (2700, "settled", True)],
+    ("scene", "place"),
+    [("backlog", CHANGE + 50), *slow_cases([("backlog", 40), ("workers", 2900), ("live", 3500)])],
 )
-def test_whitening_and_pairs_depend_on_noisy_values_alone(case, place, kind, paired, monkeypatch):
-    monkeypatch.setattr(discovery, "SURVEYED_BATCHES", 16)
-    (drive, options), records = REFINED[case], list(interacting(4608))
-    changed = [place - 2, place, place + 90] if case == "people" else [place]
-    tape, published = Tape(monkeypatch), []
-    for change in {"id": -1}, OUTLIER | {"id": -1}:
-        tape.rewind()
-        stream = [r | change if i in changed else r for i, r in enumerate(records)]
-        published.append(drive(stream, options))
+def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(scene, place):
+    scene = replace(SCENES[scene], crowd=orders(), length=len(orders()))
+    bill = scene.spend((orders()[place], ODD_ORDER), place)
+    published, model = b"".join(bill.published), json.loads(bill.published[-1])
+    assert not [word for word in (b"Jane", b"gift", b"dx_rare") if word in published]
+    assert {"at:day:cos1", "note:text#0", "tags:tags#0", "coupon:trend"} <= {*model["terms"]}
+    assert bill.total > 0
 
-    assert published[0] == published[1]
-    last = tape.batches[-1]
-    assert "age:trend*dose:trend" in last.encoding.terms and last.preconditioner.whitening
-    bill = Bill(tape, Run(**options).spec, changed)
-    bill.check()
-    assert {(kind_of(b), bool(b.encoding.pairs)) for b in bill.batches} == {(kind, paired)}
-    entered = ["gradient", "feedback", "correlations"] + ["pairs"] * (kind == "settled")
-    assert all(bill.costs[name] > 0 for name in entered), bill.costs
+
+@pytest.mark.usefixtures("short_stretches")
+def test_the_answers_about_an_open_batch_reach_neither_the_state_nor_the_model(monkeypatch):
+    tape, run = Tape(monkeypatch), Run(epsilon=30)
+    tape.rewind()
+    before = codec.encode([run.learner.state, run.learner.document()])
+    run.feed(patients())
+    assert {"vote", "shapes"} <= {release.question.name for release in tape.runs[0]}
+    assert codec.encode([run.learner.state, run.learner.document()]) == before

@@ -1,148 +1,113 @@
 """Worst-case neighbours for a person across a boundary, a person removed, and an event's copies."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 from streamdp.privacy.events import EventIds, HeldIds
 from streamdp.schema.budget import removal_part
-from tests.harness import Run
 from tests.lab import faults
-from tests.sensitive import drivers
 from tests.sensitive.costs import LONE_NAMES, Overspend
 from tests.sensitive.pairs import (
-    BALLOT,
     FAR,
     OPPOSITE,
+    PATHS,
+    PERSON,
+    REJECTED,
     RELABELLED,
-    SCENES,
+    SURPRISING,
     Scene,
+    exactly,
     record,
-    worst_place,
 )
+from tests.sensitive.questions import BALLOT, BATCH, STRETCH, spec_of
 
-PERSON = SCENES["person"]
-CAP = PERSON.settings["max_per_person"]
-TIGHT = 0.9
-
-
-def streams_of(scene, pairs, length):
-    return [scene.stream({slot: pair[i] for slot, pair in pairs.items()}, length) for i in (0, 1)]
+CAP = PERSON["max_per_person"]
+BOUNDARY = STRETCH + CAP + 1
+EVENTS = {"event_id": "event"}
 
 
-def across_a_boundary(pair, boundary, later, scene=PERSON):
+def across_a_boundary(path):
     """One person fills the cap just before the boundary and just after, with one record more."""
-    drive = partial(drivers.in_periods, boundary=boundary)
-    scene = replace(scene, settings=scene.settings | {"per": "1d"}, drive=drive)
-    pairs = dict.fromkeys(range(boundary - CAP - 1, boundary + CAP + 1), pair)
-    counted = [*range(boundary - CAP - 1, boundary - 1), *range(boundary, boundary + CAP)]
-    return scene.spend_on(streams_of(scene, pairs, boundary + later), counted, periods=2)
+    scene = replace(PATHS[path], length=3 * BATCH).with_settings(per="1d", **PERSON)
+    pairs = dict.fromkeys(range(STRETCH, BOUNDARY + CAP + 1), RELABELLED)
+    counted = [*range(STRETCH, STRETCH + CAP), *range(BOUNDARY, BOUNDARY + CAP)]
+    return scene.driven(boundary=BOUNDARY).spend_each(pairs, counted, periods=2)
 
 
-@pytest.mark.parametrize("into_a_batch", [0, 10])
-def test_a_person_across_a_boundary_spends_two_budgets_and_no_more(into_a_batch):
-    bill = across_a_boundary(RELABELLED, worst_place(PERSON, "settled") + into_a_batch, 640)
-    assert TIGHT <= bill.spent["gradient"] <= 1
+@pytest.mark.parametrize("path", PATHS)
+def test_a_person_across_a_boundary_spends_two_budgets_and_no_more(path):
+    bill = across_a_boundary(path)
+    assert bill.spent["gradient"] == exactly(1) and bill.spent["scores"] == exactly(1)
+    once = PATHS[path].with_settings(**PERSON).spend(RELABELLED)
+    assert bill.costs["gradient"] == pytest.approx(2 * once.costs["gradient"])
 
 
-def test_no_survey_or_window_holds_both_sides_of_a_boundary():
-    """Each is released or dropped. In one sum, the two caps would cost twice as much."""
-    bill = across_a_boundary(OPPOSITE, worst_place(PERSON, "survey") - 10, 1200)
-    assert all(TIGHT <= bill.spent[name] <= 1 for name in ("histograms", "unknown")), bill.spent
+@pytest.mark.parametrize("path", PATHS)
+def test_sums_that_run_across_a_boundary_are_caught(path, monkeypatch):
+    faults.sums_across_a_boundary(monkeypatch)
+    with pytest.raises(Overspend):
+        across_a_boundary(path)
 
 
-@pytest.mark.parametrize(
-    ("pair", "kind", "statistic"), [(RELABELLED, "settled", "gradient"), (OPPOSITE, "survey", "")]
-)
-def test_sums_that_run_across_a_boundary_are_caught(pair, kind, statistic, monkeypatch):
-    boundary = worst_place(PERSON, kind) - 10
-    faults.segment_across_a_boundary(monkeypatch)
-    with pytest.raises(Overspend, match=statistic + " cost"):
-        across_a_boundary(pair, boundary, 1200)
-
-
-def removed(scene, held, place):
+def removed(scene, held):
     """The others are at their caps, so that any shift in who counts would show."""
-    length, theirs = place + 700, range(place, place + CAP + 2)
-    present = scene.stream({slot: held(slot) for slot in theirs}, length)
-    for slot in range(theirs.stop, length):
-        present[slot] |= {"id": f"regular {slot // (CAP + 1)}"}
+    theirs = range(scene.cap + 2 * ("person" in scene.settings))
+    present = scene.stream(dict.fromkeys(theirs, held))
+    for slot in range(theirs.stop, scene.length):
+        present[slot] = present[slot] | {"id": f"regular {slot // (CAP + 1)}"}
     absent = [{} if slot in theirs else each for slot, each in enumerate(present)]
-    return scene.spend_on([present, absent], theirs[:CAP])
+    return scene.spend_on([present, absent], theirs[: scene.cap])
 
 
-@pytest.mark.parametrize("kind", ["survey", "settled"])
-@pytest.mark.parametrize("more", [{}, {"event_id": "event", "event_window": 100}])
-def test_a_person_removed_costs_a_quarter_of_a_person_replaced(kind, more):
+@pytest.mark.parametrize("settings", [PERSON, EVENTS, PERSON | EVENTS])
+@pytest.mark.parametrize("path", PATHS)
+def test_removal_costs_no_more_than_the_statement_says(path, settings):
     """A term becomes zero, where the noise allows for its opposite."""
-    scene = replace(PERSON, settings=PERSON.settings | more)
-    bill = removed(scene, lambda slot: OPPOSITE[0], worst_place(PERSON, kind))
-    assert TIGHT / 4 <= bill.spent["gradient"] <= 1 / 4
-    assert bill.spent["feedback"] > TIGHT
-
-
-@pytest.mark.parametrize("scene", ["gaussian", "pure"])
-@pytest.mark.parametrize("kind", ["names", "survey", "settled"])
-def test_a_record_removed_costs_no_more_than_the_statement_says(scene, kind):
-    scene = EVENTS[scene]
-    place = next(starts[0] for starts in [*scene.starts(kind), *scene.starts("survey")])
-    present = scene.stream({place: OPPOSITE[0]}, place + 700)
-    absent = [{} if slot == place else each for slot, each in enumerate(present)]
-    bound = removal_part(Run(**scene.settings).spec)
-    assert 0.2 < scene.spend_on([present, absent], [place]).spent["total"] <= bound < 0.53
+    scene = PATHS[path].with_settings(**settings)
+    bill = removed(scene, SURPRISING[0])
+    assert max(bill.spent[name] for name in bill.entered - {"tally"}) == exactly(1 / 2)
+    for name in {"gradient", "plain_gradient"} & bill.entered:
+        assert bill.spent[name] == exactly(1 / 2 if path == "pure" else 1 / 4)
+    assert 0.2 < bill.spent["total"] <= removal_part(spec_of({"epsilon": 1})) < 0.53
 
 
 def test_a_person_removed_from_one_period_takes_the_later_copies_of_their_events_along():
-    boundary = worst_place(PERSON, "settled")
-    settings = PERSON.settings | {"per": "1d", "event_id": "event"}
-    scene = replace(PERSON, settings=settings, drive=partial(drivers.in_periods, boundary=boundary))
-    theirs = range(boundary - CAP, boundary + 2 * CAP)  # first copies, repeats, and new events
-    present = scene.stream(dict.fromkeys(theirs, OPPOSITE[0]), boundary + 700)
+    scene = Scene(PERSON | EVENTS | {"per": "1d"}).driven(boundary=BOUNDARY)
+    theirs = range(BOUNDARY - CAP, BOUNDARY + 2 * CAP)  # first copies, repeats, and new events
+    present = scene.stream(dict.fromkeys(theirs, OPPOSITE[0]))
     for slot in theirs[CAP:-CAP]:
         present[slot]["event"] = slot - CAP
     absent = [{} if slot in theirs[:-CAP] else each for slot, each in enumerate(present)]
-    assert scene.spend_on([present, absent], theirs[:CAP]).spent["gradient"] <= 1 / 4
+    assert scene.spend_on([present, absent], theirs[:CAP]).spent["gradient"] == exactly(1 / 4)
 
 
 def test_the_names_of_a_person_removed_stay_within_their_share_of_delta():
-    place = PERSON.starts("names")[0][0]
-    bill = removed(PERSON, lambda slot: record(FAR, 1, "own", BALLOT), place)
-    assert 0.3 < bill.spent[LONE_NAMES] <= 1
+    assert removed(Scene(PERSON), record(FAR, 1, "own", BALLOT)).spent[LONE_NAMES] == exactly(1 / 3)
 
 
-EVENTS = {
-    "gaussian": Scene({"event_id": "event"}),
-    "pure": replace(SCENES["pure"], settings=SCENES["pure"].settings | {"event_id": "event"}),
-    "learn_many": Scene({"event_id": "event"}, drivers.learn_many),
-    "short window": Scene({"event_id": "event", "event_window": 200}),
-}
+def all_copies(path, pair):
+    """In the same stretch, in the next, and then each a whole window after the last."""
+    scene = replace(PATHS[path], length=4 * BATCH).with_settings(event_window=20, **EVENTS)
+    copies = [each | {"event": "twice"} for each in pair]
+    return scene.spend_each(dict.fromkeys([0, 1, STRETCH, STRETCH + 20, STRETCH + 40], copies))
 
 
-def all_copies(scene, pair, kind):
-    """In the same batch, in the next ones, and then each a whole short window after the last."""
-    place = worst_place(scene, kind)
-    copies = tuple(each | {"event": "twice"} for each in pair)
-    pairs = {place + later: copies for later in (0, 1, 70, 140, 340, 540)}
-    return scene.spend_on(streams_of(scene, pairs, place + scene.tail), [place])
-
-
-@pytest.mark.parametrize("scene", EVENTS)
-def test_all_copies_of_an_event_cost_as_much_as_one_record(scene):
-    spent = all_copies(EVENTS[scene], OPPOSITE, "survey").spent
-    assert all(TIGHT <= spent[name] <= 1 for name in ("gradient", "histograms", "mean")), spent
+@pytest.mark.parametrize("path", PATHS)
+def test_all_copies_of_an_event_cost_as_much_as_one_record(path):
+    spent = all_copies(path, RELABELLED).spent
+    assert spent["gradient"] == exactly(1) and spent["class_counts"] == exactly(1)
 
 
 def test_the_repeats_of_a_rejected_event_are_not_tallied_as_rejected():
-    bill = all_copies(EVENTS["gaussian"], (record(FAR, 1), record(FAR, "maybe")), "settled")
-    assert 0 < bill.spent["quality"] <= 1
+    assert 0 < all_copies("many steps", REJECTED).spent["tally"] <= 1
 
 
 @pytest.mark.parametrize("fault", [faults.repeat_that_counts, faults.ids_lost_between_batches])
 def test_a_repeat_that_counts_is_caught(fault, monkeypatch):
     fault(monkeypatch)
     with pytest.raises(Overspend):
-        all_copies(EVENTS["gaussian"], OPPOSITE, "survey")
+        all_copies("many steps", RELABELLED)
 
 
 def test_when_an_id_is_forgotten_does_not_depend_on_the_other_ids():

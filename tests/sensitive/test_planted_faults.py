@@ -1,151 +1,116 @@
-"""The worst-case pairs can fail: each of these faults makes one overspend."""
+"""The neighbour tests can fail: each of these faults makes a pair overspend."""
 
-import math
-from collections import deque
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
+from streamdp.privacy.budget import Budget
 from streamdp.privacy.mechanisms import ONE, ClippedSum, Votes
 from streamdp.privacy.noise import Noise
-from streamdp.privacy.people import Cap
 from streamdp.privacy.plan import Plan
-from streamdp.schema.budget import watch_shares
-from streamdp.sensitive.feedback import FeedbackAccumulator
-from streamdp.sensitive.scores import ScoreAccumulator
+from streamdp.sensitive.slots import Slots
+from tests.lab import faults
 from tests.sensitive.costs import LONE_NAMES, Overspend
 from tests.sensitive.pairs import (
-    SCENES,
-    at_the_end,
+    BUDGETS,
+    PATHS,
+    RELABELLED,
+    WORST,
+    Scene,
+    asked_on,
     lone,
-    opposite,
-    orthogonal,
-    rejected,
-    relabelled,
-    surprising,
 )
-
-GAUSSIAN = SCENES["gaussian"]
-WORST_PAIRS = {
-    "quality": surprising,
-    "feedback": rejected,
-    "correlations": orthogonal,
-    "pairs": relabelled,
-    "scores": relabelled,
-}
+from tests.sensitive.questions import CUT
+from tests.sensitive.tape import CURVATURE, QUERIES
+from tests.sensitive.test_neighbours import USUAL
 
 
-@pytest.fixture(autouse=True)
-def own_stages(monkeypatch):
-    """A fault can change how long the stages are, which other tests must not inherit."""
-    monkeypatch.setattr("tests.sensitive.pairs._STAGES", {})
+def relabel_a_patient():
+    """Through the real learner. No model is so sure of this one that its error is not clipped."""
+    scene = replace(USUAL, length=600).with_settings(epsilon=8, clip=0.01)
+    return scene.spend([{"ward": "er", "y": y} for y in (0, 1)])
 
 
-@pytest.mark.slow
+def test_without_a_fault_the_real_learners_steps_spend_their_shares():
+    assert 0.9 < relabel_a_patient().spent["gradient"] <= 1
+
+
 @pytest.mark.parametrize(
-    ("scene", "statistic", "kind"),
+    ("fault", "message"),
     [
-        ("gaussian", "gradient", "final"),
-        ("gaussian", "gradient", "settled"),
-        ("gaussian", "mean", "settled"),
-        ("gaussian", "feedback", "settled"),
-        ("gaussian", "correlations", "survey"),
-        ("gaussian", "correlations", "settled"),
-        ("gaussian", "pairs", "settled"),
-        ("gaussian", "histograms", "survey"),
-        ("gaussian", "watch histograms", "settled"),
-        ("gaussian", "watch unknown", "settled"),
-        ("gaussian", "names", "watched names"),
-        ("gaussian", "names", "names"),
-        ("gaussian", "unknown", "unknown"),
-        ("gaussian", "quality", "survey"),
-        ("gaussian", "scores", "settled"),
-        ("pure", "scores", "settled"),
-        ("pure", "feedback", "survey"),
-        ("pure", "mean", "survey"),
-        ("pure", "histograms", "survey"),
+        (faults.step_noised_for_more_than_it_is_charged, "gradient cost"),
+        (faults.budget_that_forgets, "a slot's learning|the total"),
+        (faults.noise_reused_between_steps, "used twice"),
+        (faults.steps_without_a_clip, "gradient cost"),
     ],
 )
-def test_a_sensitivity_that_is_a_tenth_too_low(scene, statistic, kind, monkeypatch):
-    init = Noise.__init__
-    # Correlations are noised for a move of 2, but u⊗u can move by only √2.
-    lowered = 0.9 / math.sqrt(2) if statistic == "correlations" else 0.9
+def test_a_fault_in_the_real_learners_steps(fault, message, monkeypatch):
+    fault(monkeypatch)
+    with pytest.raises(Overspend, match=message):
+        relabel_a_patient()
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [(path, name) for path in ("plain", "pure") for name in sorted(asked_on(path))],
+)
+def test_a_query_whose_noise_is_a_fiftieth_too_small_for_its_worst_pair(path, name, monkeypatch):
+    (pair, move), method = WORST[name], "gradient" if name == CURVATURE else name
+    init, query = Noise.__init__, getattr(QUERIES[method], method)
+    draws = []
 
     def too_little(noise, share, entropy, l2, l1=None):
-        factor = lowered if getattr(share, "statistic", None) == statistic else 1
+        draws.append(noise)
+        factor = 0.98 * move if name != CURVATURE or len(draws) % 2 == 0 else 1
         init(noise, share, entropy, l2 * factor, l1 and l1 * factor)
 
-    monkeypatch.setattr(Noise, "__init__", too_little)
-    scene = SCENES[scene].hand_paced() if kind == "final" else SCENES[scene]
-    with pytest.raises(Overspend, match=statistic):
-        WORST_PAIRS.get(statistic, opposite)(scene, kind)
+    def faulty(*args, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(Noise, "__init__", too_little)
+            return query(*args, **options)
+
+    faulty.__wrapped__ = query  # for its signature
+    monkeypatch.setattr(QUERIES[method], method, faulty)
+    with pytest.raises(Overspend, match=f"^{name} cost"):
+        PATHS[path].spend(pair)
 
 
-def test_a_batch_that_is_added_twice(monkeypatch):
+def test_a_budget_that_does_not_refuse(monkeypatch):
+    monkeypatch.setattr(Budget, "left", lambda budget, purpose, slots: 1.0)
+    with pytest.raises(Overspend, match="a slot's learning"):
+        Scene().driven(greed=1.01).spend(RELABELLED)
+
+
+def test_a_sum_over_a_slot_that_is_not_charged(monkeypatch):
+    slabs = Slots.slabs
+
+    def shifted(slots, *args):
+        runs = [range(run.start - 1, run.stop - 1) if run.start else run for run in slots.runs]
+        return slabs(Slots(slots.holder, runs), *args)
+
+    monkeypatch.setattr(Slots, "slabs", shifted)
+    with pytest.raises(Overspend, match="where 0 is paid for"):
+        Scene().spend(RELABELLED, CUT - 1)
+
+
+def test_noise_that_is_smaller_than_its_scale(monkeypatch):
+    draw = Noise._draw
+    monkeypatch.setattr(Noise, "_draw", lambda noise, count: draw(noise, count) // 2)
+    with pytest.raises(Overspend, match="smaller than its scale"):
+        Scene().spend(RELABELLED)
+
+
+def test_a_plain_step_that_is_added_twice(monkeypatch):
     add = ClippedSum.add
     monkeypatch.setattr(ClippedSum, "add", lambda *args: add(*args) | add(*args))
-    with pytest.raises(Overspend, match="gradient"):
-        opposite(GAUSSIAN.hand_paced(), "final")
+    with pytest.raises(Overspend, match="plain_gradient"):
+        PATHS["plain"].spend(RELABELLED)
 
 
-def test_a_watch_that_takes_the_share_of_a_survey(monkeypatch):
-    def generous(shares):
-        own = watch_shares(shares).items()
-        return {name: replace(share, amount=share.amount * 2) for name, share in own}
-
-    monkeypatch.setattr("streamdp.sensitive.privatizer.watch_shares", generous)
-    with pytest.raises(Overspend, match="watch"):
-        opposite(GAUSSIAN, "settled")
-
-
-def test_feedback_that_is_added_twice(monkeypatch):
-    add = FeedbackAccumulator.add
-    monkeypatch.setattr(FeedbackAccumulator, "add", lambda *args: (add(*args), add(*args)))
-    with pytest.raises(Overspend, match="feedback"):
-        rejected(GAUSSIAN, "settled")
-
-
-def test_scores_that_are_added_twice(monkeypatch):
-    add = ScoreAccumulator.add
-    monkeypatch.setattr(ScoreAccumulator, "add", lambda *args: (add(*args), add(*args)))
-    with pytest.raises(Overspend, match="scores"):
-        relabelled(GAUSSIAN, "settled")
-
-
-@pytest.mark.parametrize("last_batch", [10, 64])
-def test_empty_batches_with_a_tenth_less_noise(last_batch, monkeypatch):
-    finish = ClippedSum.finish
-
-    def quieter(total, *args):
-        for noise in {*total._owed}:
-            noise.scale = round(0.9 * noise.scale)
-        return finish(total, *args)
-
-    monkeypatch.setattr(ClippedSum, "finish", quieter)
-    with pytest.raises(Overspend, match="gradient"):
-        at_the_end(GAUSSIAN, last_batch)
-
-
-def test_empty_batches_that_are_drawn_twice(monkeypatch):
-    finish = ClippedSum.finish
-
-    def twice(total, last, clip):
-        exact, released = total._exact.copy(), total._released
-        finish(total, last, clip)
-        total._exact, total._released = exact, released
-        return finish(total, last, clip)
-
-    monkeypatch.setattr(ClippedSum, "finish", twice)
-    with pytest.raises(Overspend, match="gradient"):
-        at_the_end(GAUSSIAN, 10)
-
-
-@pytest.mark.usefixtures("costly_histograms")
-def test_a_band_that_forgets_the_noise_that_it_owes(monkeypatch):
-    monkeypatch.setattr("streamdp.privacy.mechanisms.deque", lambda maxlen: deque(maxlen=1))
-    with pytest.raises(Overspend, match="gradient"):
-        opposite(GAUSSIAN, "survey")
+def test_a_plain_step_whose_clip_is_too_wide(monkeypatch):
+    faults.doubled_clip(monkeypatch)
+    with pytest.raises(Overspend, match="plain_gradient"):
+        PATHS["plain"].with_settings(clip=0.1).spend(RELABELLED)
 
 
 def test_a_threshold_that_is_one_record_too_low(monkeypatch):
@@ -157,16 +122,27 @@ def test_a_threshold_that_is_one_record_too_low(monkeypatch):
 
     monkeypatch.setattr(Votes, "__init__", lowered)
     with pytest.raises(Overspend, match=LONE_NAMES):
-        lone(GAUSSIAN, "names")
+        lone(Scene())
 
 
-def test_a_cap_that_admits_everyone(monkeypatch):
-    monkeypatch.setattr(Cap, "admit", lambda cap, keys, charges: np.ones(len(keys), np.bool_))
-    with pytest.raises(Overspend, match="names"):
-        opposite(SCENES["person"], "shapes")
+def topic_with_the_stated_budget(patch):
+    patch.setattr(Plan, "for_topic", lambda plan, topic: plan)
 
 
-def test_a_topic_that_gets_the_stated_budget(monkeypatch):
-    monkeypatch.setattr(Plan, "for_topic", lambda plan, topic: plan)
-    with pytest.raises(Overspend, match="names"):
-        opposite(SCENES["topic"], "shapes")
+def passes_with_the_whole_budget(patch):
+    patch.setattr(Plan, "per_record", property(lambda plan: plan.rho))
+
+
+@pytest.mark.parametrize(
+    ("budget", "fault"),
+    [
+        ("person", faults.ignored_cap),
+        ("person", faults.noise_for_one_record_only),
+        ("topic", topic_with_the_stated_budget),
+        ("passes", passes_with_the_whole_budget),
+    ],
+)
+def test_a_fault_in_whose_budget_it_is(budget, fault, monkeypatch):
+    fault(monkeypatch)
+    with pytest.raises(Overspend, match="class_counts"):
+        Scene(BUDGETS[budget]).spend(RELABELLED)
