@@ -8,9 +8,9 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fit import Doubt, Fit, Notes
-from streamdp.schema.messages import QualityWindow, Window
+from streamdp.schema.messages import Iterate, QualityWindow, Window
 from streamdp.schema.spec import USUAL_NOISE
-from streamdp.training.state import Iterate, LearnerState
+from streamdp.training.state import LearnerState
 
 # Those releases took one small step for each record, and remembered only the newest of them.
 RECORD_WORTH, REMEMBERED_RECORDS = 1 / 3, 300_000

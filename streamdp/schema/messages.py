@@ -5,6 +5,7 @@ from msgspec import Struct
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.fit import Fit, Notes
+from streamdp.settings import LearningSettings
 
 MESSAGE_FORMAT = 1
 NO_STAGE = -1  # of a message that has nothing to teach
@@ -30,7 +31,7 @@ class Preconditioner(Struct, frozen=True):
     gain: Array
 
 
-class Training(Struct, frozen=True, rename={"preconditioner": "shaping"}):
+class Training(Struct, frozen=True, omit_defaults=True, rename={"preconditioner": "shaping"}):
     """What a worker or a record's owner needs to compute the next update."""
 
     stage: Stage
@@ -39,6 +40,7 @@ class Training(Struct, frozen=True, rename={"preconditioner": "shaping"}):
     weights: Array  # the newest iterate of plain steps, or else empty
     preconditioner: Preconditioner | None
     settings_digest: str
+    learning: LearningSettings | None = None  # for workers, which follow their learner's
 
 
 class Window(Struct, frozen=True):
@@ -58,11 +60,20 @@ class QualityWindow(Struct, frozen=True):
     fields: tuple[str, ...]
 
 
-class Result(Struct, frozen=True):
+class Iterate(Struct, frozen=True):
+    """Where plain steps stand. The published weights are their average."""
+
+    weights: Array
+    velocity: Array
+    steps: int = 0
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
     """What some records have taught, to be blended into the model."""
 
     fit: Fit
     memory: float  # the most precision that the model before it may keep
+    iterate: Iterate | None = None  # after plain steps that waited for the survey in `fit`
 
 
 class Update(Struct, frozen=True, omit_defaults=True):
@@ -78,7 +89,6 @@ class Update(Struct, frozen=True, omit_defaults=True):
     gradient: Noisy | None = None  # of a plain step
     quality: tuple[QualityWindow, ...] = ()
     scores: Window | None = None  # the histogram of schema/scores.py
-    earlier_gradients: tuple[Noisy, ...] = ()  # of the plain steps that waited for discovery
     lost: int = 0  # offsets before this batch that a worker claimed and never sent
     periods: int = 0  # in which slots were taken so far
 

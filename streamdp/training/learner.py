@@ -141,16 +141,12 @@ class Learner:
         if update.stage != state.stage:
             return None
         for result in update.results:
-            fit, state.iterate = plain.adopted(state, result.fit)
+            fit, state.iterate = plain.taken_up(state, result)
             self._use(fit)
-        for total in filter(None, (*update.earlier_gradients, update.gradient)):
+        if update.gradient:
+            iterate, by = plain.iterate_of(state), self._preconditioner()
             state.fit, state.iterate = plain.stepped(
-                self.spec,
-                state.fit,
-                plain.iterate_of(state),
-                self._preconditioner(),
-                total.values,
-                update.topic,
+                self.spec, state.fit, iterate, by, update.gradient.values, update.topic
             )
         return None
 
@@ -167,21 +163,17 @@ class Learner:
     def training(self) -> Training:
         spec, state, fit = self.spec, self.state, self.state.fit
         stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes)
+        learning = spec.settings.learning
+        shared = replace(learning, warm_start=None) if spec.settings.kafka.updates_topic else None
         if spec.plain:
             size, iterate = plain.batch_size(spec, fit), plain.iterate_of(state).weights
-            return Training(stage, size, spec.clip, iterate, self._preconditioner(), spec.digest)
-        size = min(
+            by = self._preconditioner()
+            return Training(stage, size, spec.clip, iterate, by, spec.digest, shared)
+        size = learning.batch_size or min(
             state.batch_size or sizes.first_batch(spec, fit.encoding),
             sizes.largest_batch(spec, fit.encoding),
         )
-        return Training(
-            stage,
-            spec.settings.learning.batch_size or size,
-            spec.clip,
-            np.empty(0),
-            None,
-            spec.digest,
-        )
+        return Training(stage, size, spec.clip, np.empty(0), None, spec.digest, shared)
 
     def document(self) -> Document:
         state = self.state

@@ -15,14 +15,14 @@ from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fit import Fit
-from streamdp.schema.messages import Preconditioner, Result, Update
+from streamdp.schema.messages import Iterate, Preconditioner, Result, Update
 from streamdp.schema.queries import Held
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.carry import carried
 from streamdp.training.discovery.intake import Intake
 from streamdp.training.discovery.survey import survey, usable_share
-from streamdp.training.state import Iterate, LearnerState
+from streamdp.training.state import LearnerState
 
 STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
@@ -149,6 +149,10 @@ def adopted(state: LearnerState, surveyed: Fit) -> tuple[Fit, Iterate]:
     return replace(surveyed, weights=average), Iterate(weights, velocity, iterate.steps)
 
 
+def taken_up(state: LearnerState, result: Result) -> tuple[Fit, Iterate]:
+    return (result.fit, result.iterate) if result.iterate else adopted(state, result.fit)
+
+
 class PlainLesson:
     """One window. `state` gives the model, which each update has reached before the next."""
 
@@ -203,16 +207,15 @@ class PlainLesson:
             return None
 
         update = Update(held.size - self._stepped, state.stage, state.step, self._topic)
-        fit, iterate, takes_steps = state.fit, iterate_of(state), not self._waits
+        fit, iterate = state.fit, iterate_of(state)
         if self.is_over and spec.discovers and self._intake.fit.encoding.names:
             surveyed = self._surveyed()
             gained = sizes.precision_of(surveyed, held.records())
             fit, iterate = adopted(state, replace(surveyed, precision=fit.precision + gained))
-            update = replace(update, results=(Result(fit, 0.0),))
-            takes_steps |= gained > 0
-        if takes_steps and update.records:
-            sums = self._steps(fit, iterate)
-            update = replace(update, earlier_gradients=tuple(sums[:-1]), gradient=sums[-1])
+            result = self._caught_up(fit, iterate) if self._waits and gained else Result(fit, 0.0)
+            update, fit = replace(update, results=(result,)), result.fit
+        if update.records and not self._waits:
+            update = replace(update, gradient=self._sum(fit, iterate, self._stepped, held.size))
         self._stepped = held.size
         return self._measured(update, fit) if self.is_over else update
 
@@ -225,21 +228,21 @@ class PlainLesson:
         fit, changed = watch.find_new_units(self._intake.fit, self._held.records())
         return survey(self._spec, watch.in_new_units(fit, changed), self._held.records())
 
-    def _steps(self, fit: Fit, iterate: Iterate) -> list[Noisy]:
-        """The sums of the unused records. Each is taken where the one before will have led."""
-        spec, held, sums = self._spec, self._held, list[Noisy]()
+    def _caught_up(self, fit: Fit, iterate: Iterate) -> Result:
+        """Takes the steps that have waited. All their sums might not fit in a worker's message."""
+        spec, size = self._spec, batch_size(self._spec, fit, self._topic)
+        for start in range(0, self._held.size, size):
+            total = self._sum(fit, iterate, start, start + size).values
+            fit, iterate = stepped(spec, fit, iterate, self._by[1], total, self._topic)
+        return Result(fit, 0.0, iterate)
+
+    def _sum(self, fit: Fit, iterate: Iterate, start: int, stop: int) -> Noisy:
         if fit.means is not self._by[0]:
-            self._by = fit.means, preconditioner_of(spec, fit)
-        by = self._by[1]
-        size = batch_size(spec, fit, self._topic) if self._waits else self._size
-        for start in range(self._stepped, held.size, size):
-            if sums:
-                fit, iterate = stepped(spec, fit, iterate, by, sums[-1].values, self._topic)
-            if start > SNAPSHOT_GROWTH * max(self._models):
-                self._models[start] = fit
-            batch = held.records(start).part(0, size)
-            sums.append(batch.plain_gradient(fit.encoding, iterate.weights, by))
-        return sums
+            self._by = fit.means, preconditioner_of(self._spec, fit)
+        if start > SNAPSHOT_GROWTH * max(self._models):
+            self._models[start] = fit
+        batch = self._held.records().part(start, stop)
+        return batch.plain_gradient(fit.encoding, iterate.weights, self._by[1])
 
     def _measured(self, update: Update, newest: Fit) -> Update:
         """By a model that has not seen the records. A young one is taken from the middle."""

@@ -3,18 +3,9 @@
 import numpy as np
 from msgspec import Struct
 
-from streamdp.privacy.matrix import Array
 from streamdp.schema.document import Document, Spread
 from streamdp.schema.fit import Fit
-from streamdp.schema.messages import QualityWindow, Window
-
-
-class Iterate(Struct, frozen=True):
-    """Where plain steps stand. The published weights are their average."""
-
-    weights: Array
-    velocity: Array
-    steps: int = 0
+from streamdp.schema.messages import Iterate, QualityWindow, Window
 
 
 class LearnerState(Struct):

@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.errors import PrivacyError, StreamdpError
-from streamdp.kafka.client.base import Client, Entry
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client.base import MAX_VALUE_BYTES, Client, Entry
 from streamdp.kafka.topics.journal import UPDATES_CONFIG, Journal, JournalRecord
 from streamdp.schema.document import DOCUMENT_FORMAT, Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
@@ -28,7 +31,12 @@ def seal(spec: ModelSpec, model_id: str, update: Update, spans: Spans) -> bytes:
         update=update,
         spans=spans,
     )
-    return codec.encode(message)
+    if len(sealed := codec.encode(message)) > MAX_VALUE_BYTES:
+        raise StreamdpError(
+            f"an update of this model takes more than the {MAX_VALUE_BYTES >> 20} MiB that a "
+            "message may hold: use fewer fields or classes, or run without workers"
+        )
+    return sealed
 
 
 class _Sent(NamedTuple):
@@ -53,6 +61,14 @@ class Link:
     def answered(self) -> bool:
         """Whether the newest model has taken in this worker's last message."""
         return self._unanswered is None
+
+    def learners_spec(self) -> ModelSpec:
+        """The worker's own settings, with the learner's `[learning]`."""
+        if (learning := self.model.training.learning) is None:
+            raise Outage("`streamdp run --updates-topic` is of an older release; upgrade it too")
+        spec = ModelSpec(replace(self._spec.settings, learning=learning))
+        self._require_digest(spec.digest)
+        return spec
 
     def find_model(self) -> bool:
         """Read back from the topic's end to this group's newest model, if there is one."""
@@ -116,12 +132,15 @@ class Link:
             model = None
         if model is None or model.format > DOCUMENT_FORMAT:
             raise StreamdpError(f"the topic {topic!r} holds a model that this streamdp cannot read")
-        if model.training.settings_digest != self._spec.digest:
-            raise PrivacyError(
-                f"the model in {topic!r} was made with other privacy, input or feature settings. "
-                "Give the workers the same settings as `streamdp run`"
-            )
+        self._require_digest(model.training.settings_digest)
         return model
+
+    def _require_digest(self, digest: str) -> None:
+        if digest != self._spec.digest:
+            raise PrivacyError(
+                f"the model in {self._models.topic!r} was made with other privacy, input or "
+                "feature settings. Give the workers the same settings as `streamdp run`"
+            )
 
     def _answers(self, sent: _Sent) -> bool:
         # After a retry, the learner may have taken in a copy at an earlier offset.

@@ -19,6 +19,8 @@ class WorkerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield from source_metrics(status.health)
+        text = "Records that wait in the open batch."
+        yield gauge("waiting_records", text, status.waiting_records)
         yield counter("worker_records", "Slots in the sums that were sent.", status.records)
         yield counter("worker_sums", "Noisy sums sent to the learner.", status.sums)
         yield counter(

@@ -21,6 +21,7 @@ class WorkerStatus:
         self.health = Health()
         self.alive_at = self.clock.monotonic()
         self.records = self.sums = self.assignments = self.partitions = 0
+        self.waiting_records = 0  # in its open batches
         self.waited_seconds = 0.0
         self.paused = False  # it has waited for the learner for long
         self._waiting_since: float | None = None
@@ -34,11 +35,12 @@ class WorkerStatus:
         log.info("holding %s", ", ".join(streams) or "no partitions: the others hold them all")
 
     def end_assignment(self) -> None:
-        self.partitions, self.health.lag = 0, {}
+        self.partitions, self.waiting_records, self.health.lag = 0, 0, {}
         self._skipped_before = self.health.skipped
 
     def note_sum(self, records: int) -> None:
         self.records += records
+        self.waiting_records = max(0, self.waiting_records - records)
         self.sums += 1
 
     def note_feed(self, feed: Feed) -> None:

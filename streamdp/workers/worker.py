@@ -137,6 +137,7 @@ class Worker:
     def _open_assignment(self, share: dict[str, Partition]) -> None:
         link = self._link
         self._hear_from_learner()
+        self._spec = link.learners_spec()
         commits = self._client.commits(self._group)
         refuse_scorers_commits(commits, self._group)
         self._claims.catch_up()
@@ -185,12 +186,19 @@ class Worker:
         batcher = worker_batcher(
             self._spec, lambda: link.model, self._entropy, self._rejections, clock
         )
-        batcher.pulse = self._keep_up
+
+        def pulse() -> None:
+            self._status.waiting_records = batcher.waiting
+            self._status.note_feed(feed)
+            self._keep_up()
+            self._require_same_model()
+
+        batcher.pulse = pulse
         flush_after, meter = self._spec.settings.service.flush_after, FlowMeter(clock)
         busy_at = clock.monotonic()
         while True:
             chunks = feed.take(_POLL_SECONDS)
-            self._keep_reading(feed)
+            pulse()
             if not batcher.unused:
                 meter.restart(feed.waited)
             flow, sums = meter.flow(feed.waited), self._status.sums
@@ -204,11 +212,6 @@ class Worker:
                 self._deliver(batcher.pause(flow))
             if self._status.sums != sums:
                 meter.restart(feed.waited)
-
-    def _keep_reading(self, feed: Feed) -> None:
-        self._status.note_feed(feed)
-        self._keep_up()
-        self._require_same_model()
 
     def _deliver(self, batches: Iterable[Batch]) -> None:
         for update, spans in batches:
@@ -254,7 +257,8 @@ class Worker:
                 self._clock.sleep(RETRY_SECONDS)
 
     def _require_same_model(self) -> None:
-        if self._link.model.id != self._model_id:
+        model, learning = self._link.model, self._spec.settings.learning
+        if (model.id, model.training.learning) != (self._model_id, learning):
             raise _Stopped
 
     def _wait_for_learner(self) -> None:

@@ -112,6 +112,11 @@ class Pipeline:
         for source in self._sources:
             source.close()
 
+    def configure(self, **learning):
+        """For the processes that start from now on."""
+        lines = "".join(f"{key} = {value}\n" for key, value in learning.items())
+        (self.folder / "streamdp.toml").write_text(f"{CONFIG}[learning]\n{lines}")
+
     def create(self, partitions=1, topic=None, **config):
         topic = topic or self.topic
         settings = {key.replace("_", "."): value for key, value in config.items()}
@@ -194,7 +199,8 @@ class Pipeline:
             *("--kafka", servers or self.broker.address),
             *("--topic", topic or self.topic, "--group", self.group),
             *self.client_flag(),
-            *("--batch-size", batch, "--publish-interval", 0.05),
+            *(["--batch-size", batch] if batch else []),
+            *("--publish-interval", 0.05),
             *(["--from-beginning"] if from_beginning else []),
         ]
 
@@ -208,7 +214,7 @@ class Pipeline:
         daemon = self.run(*more, **options)
         model = daemon.reach(records)
         daemon.stop()
-        assert f"{records:,} records used" in daemon.log
+        assert f"{records:,} records read" in daemon.log
         return model
 
     def settings(self, **changes):

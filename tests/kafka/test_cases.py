@@ -85,7 +85,7 @@ def test_aborted_records_are_not_learned(pipeline):
     daemon.reach(50)
     daemon.until(lambda: daemon.status()["source"]["lag"] == 0)
     daemon.stop()
-    assert "50 records used" in daemon.log
+    assert "50 records read" in daemon.log
     assert pipeline.group_offsets() == {0: 101}
 
 
@@ -155,7 +155,7 @@ def test_an_open_batch_outlasts_a_rebalance(pipeline):
     pipeline.produce(40)
     assert daemon.reach(100)["step"] == 1
     daemon.stop()
-    assert "100 records used" in daemon.log
+    assert "100 records read" in daemon.log
     assert pipeline.group_offsets() == {0: 100}
 
 

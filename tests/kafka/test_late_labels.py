@@ -48,5 +48,5 @@ def test_each_labelled_event_is_learned_once(pipeline):
             joiner.terminate()
         log = joiner.communicate(timeout=30)[1].decode()
     assert "not a JSON object" in log and "secret" not in log
-    assert "2,000 records used" in daemon.log
+    assert "2,000 records read" in daemon.log
     assert accuracy(Model.from_json(json.dumps(model)), sphere(1000, seed=1)) > 0.9

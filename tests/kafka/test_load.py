@@ -80,7 +80,7 @@ def test_no_record_is_lost_or_used_twice_and_no_step_has_two_values(pipeline, ow
     daemon = start()
     daemon.reach(produced, seconds=300)  # the slower the machine, the longer the backlog
     daemon.stop()
-    assert f"{produced:,} records used" in daemon.log
+    assert f"{produced:,} records read" in daemon.log
     assert sum(pipeline.group_offsets().values()) == produced
     counts = [note(message.value()) for message in pipeline.published()]
     assert counts[-1] == produced and len(counts) > KILLS

@@ -9,15 +9,15 @@ from streamdp.remote.updates import UpdateBatcher
 from streamdp.schema.messages import Message
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
-from streamdp.training.learner import LearnerState
 from tests.harness import Run, raw
 from tests.support import sphere
+from tests.synthetic import auc_of, purchases
 
 
 class Receiver:
     def __init__(self, **settings):
-        self.sender = Run(keep=True, batch_size=10, **settings)
-        self.learner = Run(batch_size=10, **settings).learner
+        self.sender, self.run = Run(keep=True, **settings), Run(**settings)
+        self.learner = self.run.learner
         self.offsets, self.rejections = {}, RejectionLog()
         self.batcher = UpdateBatcher(self.learner, self.offsets, self.rejections)
 
@@ -47,7 +47,7 @@ class Receiver:
 
 @pytest.fixture
 def receiver():
-    return Receiver(features=raw(3))
+    return Receiver(features=raw(3), batch_size=10)
 
 
 def test_copies_and_late_sums_are_dropped_and_gaps_are_counted(receiver):
@@ -66,7 +66,7 @@ def test_a_sum_for_another_model_moves_no_weight(receiver):
 
 
 def gradient(values, std=1.0):
-    return {"records": 10, "stage": 1, "step": 0, "gradient": {"values": values, "std": std}}
+    return {"records": 10, "stage": 0, "step": 0, "gradient": {"values": values, "std": std}}
 
 
 @pytest.mark.parametrize(
@@ -82,11 +82,14 @@ def gradient(values, std=1.0):
         {"update": gradient([[1.0]])},
         {"update": gradient([[1e308] * 4])},
         {"update": gradient([[1.0] * 4], std=0.0)},
+        {"update": gradient([[1.0] * 4]) | {"periods": 5}},
+        {"update": gradient([[1.0] * 4]) | {"topic": "unknown"}},
+        {"update": gradient([[1.0] * 4]) | {"batch_size": 500}},
         {"update": gradient("text")},
         {"update": gradient({"a": 1})},
         {
             "update": gradient([[1.0] * 4])
-            | {"quality": {"records": 9, "sums": {"values": [1.0], "std": 1.0}, "fields": []}}
+            | {"quality": [{"records": 9, "sums": {"values": [1.0], "std": 1.0}, "fields": []}]}
         },
         *(
             {"update": gradient([[1.0] * 4]) | {"scores": {"records": 9, "sums": sums}}}
@@ -98,43 +101,65 @@ def gradient(values, std=1.0):
 def test_a_malformed_message_is_rejected_alone(receiver, change):
     good = receiver.batch(a=(0, 10))
     state = receiver.take(good | change, b"\xff{", good)
-    assert (state.parameters.iterates.steps, state.records, receiver.rejections.rejected) == (
-        1,
-        10,
-        2,
-    )
+    assert (state.iterate.steps, state.records, receiver.rejections.rejected) == (1, 10, 2)
     assert state.step == 3  # a rejected message is answered too
 
 
+def test_the_well_formed_twin_of_those_messages_is_taken(receiver):
+    state = receiver.take(receiver.batch(a=(0, 10)) | {"update": gradient([[1.0] * 4])})
+    assert (state.iterate.steps, receiver.rejections.rejected) == (1, 0)
+
+
 @pytest.fixture(scope="module")
-def settled():
-    """A learner's stored state after discovery, and the update that comes next."""
-    sender = Receiver(epsilon=8).sender
-    sender.keep = False
-    state = codec.encode(sender.feed(sphere(8500)).learner.state)
-    sender.keep = True
-    return state, sender.feed(sphere(5)).flush().updates[-1]
+def batches():
+    """The updates of a default learner's first two batches."""
+    run = Run(keep=True, epsilon=8)
+    return run.learn(purchases(2000)[0]).learn(purchases(2000, seed=1)[0]).updates
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda update: update["survey"]["sums"].update(other={"values": [1.0], "std": 1.0}),
-        lambda update: update["survey"]["sums"].pop("mean"),
-        lambda update: update["survey"]["sums"]["pairs"].update(values=[[1.0]]),
-        lambda update: update["survey"]["sums"]["mean"].update(std=1e200),
-        lambda update: update["survey"]["sums"]["mean"]["values"][0].__setitem__(0, 1e20),
-        lambda update: update["survey"].update(records=-(10**12)),
-        lambda update: update["feedback"]["sums"].update(std=1e-200),
-        lambda update: update["feedback"]["sums"].update(values=[1.0]),
-        lambda update: update.update(share=0.0),
-    ],
-)
-def test_a_malformed_survey_or_feedback_is_rejected_alone(settled, spoil):
-    receiver, (stored, last) = Receiver(epsilon=8), settled
-    receiver.learner.state = codec.decode(stored, LearnerState)
-    assert receiver.learner.state.discovery.stage.settled
-    bad, good = (receiver.message(last, {"a": (0, 10)}) for _ in range(2))
+def fit_of(update):
+    return update["results"][-1]["fit"]
+
+
+def numbers_of(update):
+    return fit_of(update)["encoding"]["numbers"]
+
+
+SPOILED = {
+    "too few weights": lambda u: fit_of(u)["weights"][0].pop(),
+    "a huge weight": lambda u: fit_of(u)["weights"][0].__setitem__(0, 1e300),
+    "too few means": lambda u: fit_of(u)["means"].pop(),
+    "a negative precision": lambda u: fit_of(u).update(precision=-1),
+    "a scale of 0": lambda u: numbers_of(u)[0].update(scale=0),
+    "the label as a field": lambda u: numbers_of(u)[0].update(name="y"),
+    "a field gone": lambda u: numbers_of(u)[0].update(name="another"),
+    "a format from the future": lambda u: fit_of(u)["encoding"].update(reading=99),
+    "one percentile": lambda u: fit_of(u)["percentiles"].update(age=[1.0]),
+    "a doubt about no field": lambda u: fit_of(u)["notes"].update(doubts={"none": "kind"}),
+    "a class without records": lambda u: fit_of(u)["notes"].update(class_shares=[0, 1]),
+    "no correlations": lambda u: fit_of(u)["notes"].update(correlated=["age"], correlations=None),
+    "a negative memory": lambda u: u["results"][-1].update(memory=-1),
+    "many results": lambda u: u.update(results=u["results"] * 3),
+    "an endless batch": lambda u: u.update(batch_size=10**9),
+    "a plain step": lambda u: u.update(batch_size=None, results=[], **gradient([[1.0]])),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILED.values(), ids=SPOILED)
+def test_a_malformed_result_is_rejected_alone(batches, spoil):
+    receiver = Receiver(epsilon=8)
+    receiver.take(receiver.message(batches[0], {"a": (0, 2000)}))
+    bad, good = (receiver.message(batches[1], {"a": (2000, 4000)}) for _ in range(2))
     spoil(bad["update"])
     state = receiver.take(bad, good)
-    assert (state.records, receiver.rejections.rejected) == (8505, 1)
+    assert (state.records, receiver.rejections.rejected) == (4000, 1)
+    assert auc_of(receiver.run.model, purchases(2000, seed=9)[0]) > 0.75
+
+
+def test_the_steps_that_waited_for_discovery_come_in_one_small_message():
+    receiver = Receiver(batch_size=2, step_size=0.05)
+    (update,) = receiver.sender.feed(purchases(1001)[0]).updates[:1]
+    message = receiver.message(update, {"a": (0, update.records)})
+    state = receiver.take(message)
+    assert state.iterate.steps == update.records // 2 > 400
+    assert len(json.dumps(message)) < 10 * len(json.dumps(state.fit.weights.tolist()))

@@ -37,13 +37,13 @@ class Fleet(Pipeline):
         return self._daemons[-1]
 
     def learner(self, *more, state="state", batch=10):
-        """With `batch=None` the defaults hold, and workers send rounds of many batches."""
+        """With `batch=None` the defaults hold, and workers take many steps on each batch."""
         size = ["--batch-size", batch] if batch else []
         return self.start("run", "--state", self.folder / state, *size, *more)
 
-    def worker(self, *more, from_beginning=True):
+    def worker(self, *more, from_beginning=True, flush=True):
         oldest = ["--from-beginning"] if from_beginning else []
-        return self.start("worker", "--flush-after", 0.3, *oldest, *more)
+        return self.start("worker", *["--flush-after", 0.3] * flush, *oldest, *more)
 
     def read(self, topic):
         """Every message, read uncommitted."""
@@ -113,7 +113,7 @@ def thaw(daemon):
 
 
 @contextmanager
-def working(fleet):
+def working(fleet, **settings):
     """A worker on a thread of this process."""
     settings = make_settings(
         read_toml(fleet.folder / "streamdp.toml"),
@@ -124,6 +124,7 @@ def working(fleet):
         updates_topic=fleet.updates_topic,
         from_beginning=True,
         kafka_client=fleet.kafka_client,
+        **settings,
     )
     status = WorkerStatus(SYSTEM_CLOCK)
     background = worker.Worker(ModelSpec(settings), status, RejectionLog(), SYSTEM_CLOCK).background

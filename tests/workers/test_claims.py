@@ -6,15 +6,15 @@ from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import Member
 from streamdp.kafka.client.exceptions import Rebalance
 from streamdp.kafka.topics.journal import Journal
-from streamdp.pipeline import WorkerPipeline
+from streamdp.pipeline import worker_batcher
 from streamdp.workers import worker
 from streamdp.workers.link import Link
 from tests.workers.fleet import account, working
 
 
 def doubt_the_third_claim(monkeypatch, landed, membership_ends):
-    """Gives a list of the pipelines that the worker makes."""
-    commit, pipelines, attempts = Member.commit, [], []
+    """Gives a list of the batchers that the worker makes."""
+    commit, batchers, attempts = Member.commit, [], []
 
     def doubtful_commit(member, offsets, token):
         if list(offsets.values()) == [30]:
@@ -27,13 +27,13 @@ def doubt_the_third_claim(monkeypatch, landed, membership_ends):
                 raise Rebalance("g")
         return commit(member, offsets, token)
 
-    def new_pipeline(*arguments):
-        pipelines.append(WorkerPipeline(*arguments))
-        return pipelines[-1]
+    def new_batcher(*arguments):
+        batchers.append(worker_batcher(*arguments))
+        return batchers[-1]
 
     monkeypatch.setattr(Member, "commit", doubtful_commit)
-    monkeypatch.setattr(worker, "WorkerPipeline", new_pipeline)
-    return pipelines
+    monkeypatch.setattr(worker, "worker_batcher", new_batcher)
+    return batchers
 
 
 @pytest.mark.parametrize(("landed", "membership_ends"), [(False, False), (True, True)])
@@ -47,15 +47,15 @@ def test_a_claim_in_doubt_is_repeated_or_looked_up(fleet, monkeypatch, landed, m
     assert fleet.spans() == {0: [(start, start + 10) for start in range(0, 50, 10)]}
 
 
-def test_a_claim_that_was_refused_loses_its_batch_and_the_pipeline(fleet, monkeypatch):
-    pipelines = doubt_the_third_claim(monkeypatch, landed=False, membership_ends=True)
+def test_a_claim_that_was_refused_loses_its_batch_and_the_batcher(fleet, monkeypatch):
+    batchers = doubt_the_third_claim(monkeypatch, landed=False, membership_ends=True)
     fleet.create()
     fleet.produce(50)
     learner = fleet.learner()
     with working(fleet):
         assert account(learner, 50)["lost"] == 10
     assert fleet.spans() == {0: [(0, 10), (10, 20), (30, 40), (40, 50)]}
-    assert len(pipelines) == 2
+    assert len(batchers) == 2
     standing = {message.key(): message.value() for message in fleet.read(fleet.claims_topic)}
     assert sum(value is not None for value in standing.values()) == 1
 

@@ -15,6 +15,7 @@ from streamdp.kafka.values import envelopes
 from streamdp.kafka.values.keys import with_keys
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.people import CountsInMemory
+from streamdp.quality.summary import summarise
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.layout import Layout
 from streamdp.schema.spec import ModelSpec
@@ -23,7 +24,6 @@ from streamdp.settings import ScoringSettings
 from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.learner import Learner
-from streamdp.training.quality import summarise
 from tests.kafka.values.decoding import GOOD, ROW, decode, long, preparer
 from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.support import streamdp
@@ -161,7 +161,7 @@ def learn(payloads, **more):
 
 
 def rejected_share(updates):
-    return summarise([each.quality for each in updates if each.quality], None).estimates["rejected"]
+    return summarise([w for each in updates for w in each.quality], ()).estimates["rejected"]
 
 
 def test_a_change_that_the_connector_sends_again_counts_once(caplog):
