@@ -124,9 +124,13 @@ class Learner:
         state, older = self.state, 1.0
         is_stale = update.stage != state.stage
         for result in update.results:
+            memory = result.memory
+            if is_stale and {*result.fit.encoding.names} <= {*self.encoding.names}:
+                # It asks to forget the model that it began from, and not what others taught since.
+                memory = max(memory, sizes.longest_memory(self.spec, state.fit))
             if result.fit.precision:
-                older *= 1 - weight_of(result.fit.precision, state.fit, result.memory)
-            fit = blended(state.fit, result.fit, result.memory, is_stale=is_stale)
+                older *= 1 - weight_of(result.fit.precision, state.fit, memory)
+            fit = blended(state.fit, result.fit, memory, is_stale=is_stale)
             self._use(
                 replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
             )

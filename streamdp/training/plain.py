@@ -16,7 +16,7 @@ from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fit import Fit
 from streamdp.schema.messages import Iterate, Preconditioner, Result, Update
-from streamdp.schema.queries import Held
+from streamdp.schema.queries import Held, Records, Scored
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.carry import carried
@@ -245,14 +245,19 @@ class PlainLesson:
         return batch.plain_gradient(fit.encoding, iterate.weights, self._by[1])
 
     def _measured(self, update: Update, newest: Fit) -> Update:
-        """By a model that has not seen the records. A young one is taken from the middle."""
+        """Only by models that have not learned from the records that they score."""
         spec, size = self._spec, self._held.size
         if not spec.settings.privacy.quality_share:
             return update
+
+        def scored_from(start: int) -> tuple[Fit, Records, Scored]:
+            fit, records = carried(self._models[start], newest), self._held.records(start)
+            return fit, records, records.scored(fit.encoding, fit.weights)
+
+        # The scores are to describe the newest model, from which a young one has moved far.
         latest = size // 2 if self._earlier_records < MATURE_WINDOWS * size else 0
         start = max(slot for slot in self._models if slot <= latest)
-        fit, records = carried(self._models[start], newest), self._held.records(start)
-        scored = records.scored(fit.encoding, fit.weights)
-        tallies = tuple(measuring.tallied(spec, fit, records, scored))
-        scores = measuring.score_window(spec, fit, records, scored)
-        return replace(update, quality=tallies, scores=scores)
+        late = scored_from(start)
+        whole = scored_from(0) if start and self._models[0].weights.any() else late
+        tallies = tuple(measuring.tallied(spec, *whole))
+        return replace(update, quality=tallies, scores=measuring.score_window(spec, *late))

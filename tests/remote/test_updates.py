@@ -158,7 +158,7 @@ def test_a_malformed_result_is_rejected_alone(batches, spoil):
 
 def test_the_steps_that_waited_for_discovery_come_in_one_small_message():
     receiver = Receiver(batch_size=2, step_size=0.05)
-    (update,) = receiver.sender.feed(purchases(1001)[0]).updates[:1]
+    (update,) = receiver.sender.feed(purchases(1500)[0]).updates[:1]
     message = receiver.message(update, {"a": (0, update.records)})
     state = receiver.take(message)
     assert state.iterate.steps == update.records // 2 > 400
