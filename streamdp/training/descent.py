@@ -67,15 +67,27 @@ def descend(
         newton = brake * K.get("nw", 0.5) * length / least / min(spec.clip, 1)
         if spec.rows > 1:
             newton *= K.get("mn", 0.15) * spec.rows
-        rates = np.full(
-            len(basis.gains), min(newton, wander * (1 - beta) / gradient.std / math.sqrt(steps))
-        )
+        scale = 1.0
+        if K.get("tau"):
+            if step == 0:
+                var = basis.variances.copy()
+                from streamdp.schema.fields.base import SparseField
+                for field in fit.encoding.of(SparseField):
+                    at = fit.encoding.terms_of(field)
+                    seen = fit.means[at] > 0
+                    if not field.is_muted:
+                        size = field.usual_items**-0.5
+                        typ = min(K.get("uc", .1) * max(0.02, 1 - fit.means[at].sum() * size), fit.means[at][seen].min() * size * K.get("um", .4) if seen.any() else .01)
+                        var[at[~seen]] = np.maximum(var[at[~seen]], typ * basis.gains[at[~seen]] ** 2)
+            snr = K["tau"] * (4.5 / length) ** K.get("wl", 0) * least / (spec.rows / 2 if spec.rows > 1 else 1) * var / length / (gradient.std / math.sqrt(steps)) / math.sqrt(K["part"])
+            scale = snr / np.sqrt(1 + snr**2)
+        rates = np.minimum(newton, scale * np.ones(len(basis.gains)) * wander * (1 - beta) / gradient.std / math.sqrt(steps))
         if fit.encoding.intercept:
             rates[-1] = min(newton, 10 * rates[-1])
         velocity = beta * velocity + rates * gradient.values
         move, last = move + velocity, gradient.values
         travelled = travelled + rates * (1 - beta ** (step + 1)) / (1 - beta)
-        factor = 1 / (1 + rates[0] / (1 - beta) * slots / length * learning.l2)
+        factor = 1 / (1 + rates.max() / (1 - beta) * slots / length * learning.l2)
         move, kept = move * factor, kept * factor
         moves.append(move), keeps.append(kept), travels.append(travelled)
 

@@ -56,16 +56,18 @@ def learn(
     heat = min(part ** -K.get("hp", 0.5), K.get("heat", 2.5))
     kept = 1 - (1 - math.sqrt(max(0, 1 - (part * heat) ** 2))) / part
     rarer = rarer_share(old) * records.size / records.noise
-    wander = K.get("wa", WANDER) * heat * (K.get("mw", 2) if spec.rows > 1 else 1)
+    wander = K.get("wa", WANDER) * (4.5 / basis.length) ** K.get("wl", 0) * heat * (K.get("mw", 2) if spec.rows > 1 else 1)
     steps = spec.settings.learning.steps or int(
         np.clip(K.get("sr", 2) * math.sqrt(rarer), K.get("smin", 8), K.get("smax", 32))
     )
+    K['part'] = part
     seeks_pairs = rarer > K.get("pr", 500) and spec.settings.features is None or rarer > 500
     fit = _start(old, basis, max(kept, K.get("kmin", 0)), with_pairs=seeks_pairs)
 
     level_share = share_for(records, 2, rarer_share(old) / 100, 0.03 + 0.1 * min(1, drift * 4))
     share = records.left - level_share
-    if steps > 3 and (seeks_pairs or (candidates and rarer > K.get("cr", 100))):
+    two = None
+    if steps > 3 and (K.get('ard') or seeks_pairs or (candidates and rarer > K.get("cr", 100))):
         first = descend(
             spec,
             fit,
@@ -75,6 +77,9 @@ def learn(
             steps // 3,
             wander * K.get("w1", 0.7),
         )
+        before, factors = fit.encoding, _factors(fit, basis, first, part)
+        if K.get('js1'):
+            first = _shrunk(fit, basis, first, part, None)
         fit, steps = _moved(fit, basis, first), steps - steps // 3
         scored, products = records.scored(fit.encoding, fit.weights), []
         if seeks_pairs:
@@ -86,7 +91,13 @@ def learn(
         fit = interactions.with_products(fit, products)
         fit, basis = whitened(fit, None)
         basis = interactions.basis_with_products(fit, basis, products)
+        if K.get('ard'):
+            fs = np.append(np.maximum(factors, K.get('af', .15)) ** K['ard'], 1)[fit.encoding.sources_in(before)]
+            basis = basis._replace(gains=basis.gains * fs, variances=basis.variances * fs**2)
+            wander *= K.get('w2', 1)
     last = descend(spec, fit, basis, records, records.left - level_share, steps, wander)
+    if K.get('js'):
+        last = _shrunk(fit, basis, last, part, two)
     fit = replace(_moved(fit, basis, last), precision=precision)
 
     model = blended(old, fit, memory)
@@ -135,3 +146,28 @@ def _influence(fit: Fit, basis: Basis, descent: Descent, part: float) -> Influen
         is_dense[terms] = False
     buckets = part * descent.influence * basis.gains**2 * ~is_dense
     return Influence(part * float(descent.influence @ (basis.variances * is_dense)), buckets)
+
+
+def _factors(fit, basis, descent, part):
+    enc = fit.encoding
+    groups = [enc.terms_of(f) for f in enc.fields if not isinstance(f, SparseField)]
+    groups = [g[k] for g in groups if len(g) for k in ((slice(0, 1), slice(1, None)) if len(g) == 5 else (slice(None),))]
+    groups += enc.value_sets
+    factor = np.ones(enc.size)
+    sq = (descent.move**2).mean(axis=0) / (descent.variances + 1e-30)
+    for g in groups:
+        w = basis.variances[g] * descent.variances[g]
+        if w.sum() <= 0:
+            continue
+        dof = w.sum() ** 2 / (w @ w) * len(descent.move)
+        ratio = w @ sq[g] / w.sum()
+        nu = K.get("js") or 2
+        ratio = (dof * ratio + nu * K.get("jp", 2.5)) / (dof + nu)
+        factor[g] = max(K.get("jf", 0.15), 1 - part / ratio) / max(1e-9, 1)
+    factor = np.minimum(1, factor * K.get("jb", 1.2))
+    factor[-1] = 1
+    return factor
+
+def _shrunk(fit, basis, descent, part, two):
+    factor = _factors(fit, basis, descent, part)
+    return descent._replace(move=descent.move * factor, variances=descent.variances * factor**2, influence=descent.influence * factor)

@@ -45,6 +45,10 @@ def first_basis(fit: Fit) -> Basis:
         if not field.is_muted:
             shares = fit.means[at]
             gains[at] = np.where(shares > 0, K.get("cg", 1.5), K.get("ug", 1.0))
+            if K.get("rg") and not field.many:
+                seen = shares > 0
+                rare = shares[seen].min() / 2 if seen.any() else 0.01
+                gains[at] = K.get("cg", 1.5) * ((np.where(seen, shares, rare) + 0.01) / 0.2) ** -K["rg"] * np.where(seen, 1, K.get("ug", 1) / 2)
             if isinstance(field, TextField):
                 gains[at] *= K.get("tg", 4)
             size = field.usual_items**-0.5
