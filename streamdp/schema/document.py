@@ -43,6 +43,9 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     noise: Array | None = None  # the standard deviation of the term's weights; not of plain steps
     shares: Array | None = None  # the mean of a sparse term that was plainly seen; otherwise 0
     means: Array | None = None  # of the other terms
+    # The part of the way from 0 to its best value that each weight has come. For a number's curve,
+    # that is of what it adds to the terms before it.
+    response: Array | None = None
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -77,7 +80,8 @@ class Document(Struct, frozen=True, kw_only=True):
     def check_spread(self) -> None:
         """Raise if the spread or the preconditioner has a wrong shape. Scoring needs neither."""
         by, spread = self.training.preconditioner, self.spread or Spread()
-        by_term = [spread.noise, spread.shares, spread.means, *((by.mean, by.gain) if by else ())]
+        by_term = [spread.noise, spread.shares, spread.means, spread.response]
+        by_term += [by.mean, by.gain] if by else []
         if any(each is not None and each.shape != (self.encoder.size,) for each in by_term) or any(
             each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
         ):

@@ -44,6 +44,13 @@ class Fit(Struct, frozen=True):
     percentiles: dict[str, Array] = {}
     notes: Notes = Notes()
     precision: float = 0.0  # of the records behind it, by which two fits are averaged
+    response: Array | None = None  # of each term: see `Spread.response`
+
+    @property
+    def responses(self) -> Array:
+        """A model that does not know them is taken to have come all the way."""
+        unknown = np.full(self.encoding.size, float(self.precision > 0))
+        return unknown if self.response is None else self.response
 
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Fit":

@@ -30,14 +30,14 @@ def with_fields(fit: Fit, fields: Iterable[Field], pairs: Iterable[Pair] | None 
     if (encoding.fields, encoding.pairs) == (old.fields, old.pairs):
         return fit
     sources = encoding.sources_in(old)
-    weights, noise, means = (
+    weights, noise, means, response = (
         np.append(each, np.zeros((*each.shape[:-1], 1)), axis=-1)[..., sources]
-        for each in (fit.weights, fit.noise, fit.means)
+        for each in (fit.weights, fit.noise, fit.means, fit.responses)
     )
     if old.intercept:
         weights[:, -1] += fit.weights @ fit.means - weights @ means
     percentiles = {name: each for name, each in fit.percentiles.items() if name in encoding.named}
-    return Fit(encoding, weights, noise, means, percentiles, fit.notes, fit.precision)
+    return Fit(encoding, weights, noise, means, percentiles, fit.notes, fit.precision, response)
 
 
 def with_scales(
@@ -127,4 +127,5 @@ def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit
     old, new = carried(old, lead), carried(new, lead)
     weights = (1 - part) * old.weights + part * new.weights
     noise = np.hypot((1 - part) * old.noise, part * new.noise)
-    return replace(lead, weights=weights, noise=noise, precision=precision)
+    response = (1 - part) * old.responses + part * new.responses
+    return replace(lead, weights=weights, noise=noise, precision=precision, response=response)

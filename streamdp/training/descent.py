@@ -30,7 +30,8 @@ class Descent(NamedTuple):
     variances: Array  # of the move's noise
     influence: Array  # how far one record's error of 1, times its column, has moved the weight
     curvature: float  # of the loss, summed over the records
-    response: Array
+    response: Array  # the part of the way to its best value that the weight has come
+    travelled: float  # the sum of the rates
 
 
 def descend(
@@ -41,10 +42,12 @@ def descend(
     share: float,
     steps: int,
     wander: float,
+    earlier: float = 0.0,
 ) -> Descent:
     """`wander` is how far noise may move a weight that no record holds back.
 
     That one bound does the work of a prior: weak directions stay near where they began.
+    `earlier` is how far an earlier descent on these records has travelled.
     """
     design, learning = records.design(fit.encoding, fit.weights, basis), spec.settings.learning
     slots, length = max(usable_share(fit) * records.size, 1.0), basis.length
@@ -94,12 +97,11 @@ def descend(
     first = int((1 - K.get("av", AVERAGED)) * steps)
     # Each column is taken alone, as a quadratic with its share of the curvature.
     hold = least / spec.rows * basis.variances / length + 1e-12
-    travelled = np.mean(travels[first:], axis=0)
+    travelled = earlier + np.mean(travels[first:], axis=0)
     response = -np.expm1(-travelled * hold)
     influence = response / hold
     noise = gradient.std**2 / steps / (1 - first / steps / 2) + 2 * hold / length
     variances = influence**2 * noise * (basis.gains != 0)
     kept = float(np.mean(keeps[first:]))
-    return Descent(
-        np.mean(moves[first:], axis=0), kept, variances, influence / length, least, response
-    )
+    move = np.mean(moves[first:], axis=0)
+    return Descent(move, kept, variances, influence / length, least, response, travelled[0])

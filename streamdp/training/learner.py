@@ -211,7 +211,9 @@ def _spread_of(fit: Fit, *, knows_noise: bool) -> Spread:
         is_bucket[terms] = True
     noise = _rounded(fit.noise, 2) if knows_noise and fit.noise.any() else None
     means = _rounded(fit.means, 4)
-    return Spread(fit.percentiles, noise, means * is_bucket, np.where(is_bucket, 0.0, means))
+    response = None if noise is None else fit.responses.round(2)
+    dense_means = np.where(is_bucket, 0.0, means)
+    return Spread(fit.percentiles, noise, means * is_bucket, dense_means, response)
 
 
 def _rounded(values: Array, digits: int) -> Array:

@@ -37,6 +37,7 @@ def state_of(document: Document) -> LearnerState:
         spread.percentiles,
         stage.notes,
         stage.precision,
+        spread.response,
     )
     state = LearnerState(document.id, fit, document.step, stage.number, document.records)
     state.batch_size, state.drift = training.batch_size, stage.drift
