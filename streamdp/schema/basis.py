@@ -24,11 +24,19 @@ class Basis(NamedTuple):
     mixings: tuple[Mixing, ...]
     gains: Array  # 0 for a column that is left out
     variances: Array  # of the columns, as far as they are known
+    held_variances: Array  # the same, but of an unseen bucket if any record falls in it
 
     @property
     def length(self) -> float:
         """A row's usual norm."""
         return float(np.sqrt(self.variances.sum())) or 1.0
+
+    def mixed(self, places: Integers, matrix: Array, sizes: Array) -> "Basis":
+        """With one more mixing, whose columns have a variance of 1 before they get these sizes."""
+        gains, variances, held = self.gains.copy(), self.variances.copy(), self.held_variances.copy()
+        gains[places], variances[places], held[places] = sizes, sizes**2, sizes**2
+        mixings = *self.mixings, Mixing(places[None], matrix[None])
+        return Basis(self.means, mixings, gains, variances, held)
 
     def dense_columns(self, dense: Floats, terms: Integers) -> Floats:
         """Of some terms × records, among which are all that are mixed."""

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields import KINDS
@@ -106,6 +107,14 @@ class Encoding:
         """The terms of each sparse field. Buckets that fields share come once."""
         sets = map(self.terms_of, self.of(SparseField))
         return list({terms[0]: terms for terms in sets if len(terms)}.values())
+
+    @cached_property
+    def is_bucket(self) -> NDArray[np.bool_]:
+        """For each term, whether it is of a sparse field."""
+        found = np.zeros(self.size, np.bool_)
+        for *_, terms in self.sections(SparseField):
+            found[terms] = True
+        return found
 
     @cached_property
     def item_sizes(self) -> Array:

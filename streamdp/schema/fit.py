@@ -45,12 +45,31 @@ class Fit(Struct, frozen=True):
     notes: Notes = Notes()
     precision: float = 0.0  # of the records behind it, by which two fits are averaged
     response: Array | None = None  # of each term: see `Spread.response`
+    # The part of `precision` that each term has, if some joined the model late.
+    seniority: Array | None = None
 
     @property
     def responses(self) -> Array:
         """A model that does not know them is taken to have come all the way."""
         unknown = np.full(self.encoding.size, float(self.precision > 0))
         return unknown if self.response is None else self.response
+
+    @property
+    def level(self) -> Array:
+        """The logits of a record whose terms are all at their means."""
+        return self.weights @ self.means + self.weights[:, -1] * self.encoding.intercept
+
+    @property
+    def usable_share(self) -> float:
+        """Of the slots. The others were rejected, repeated or over a cap."""
+        shares = self.notes.class_shares
+        return 1.0 if shares is None else min(1.0, float(shares.sum()))
+
+    @property
+    def rarer_share(self) -> float:
+        """Of the slots, those that hold another class than the commonest."""
+        shares = self.notes.class_shares
+        return 0.5 if shares is None else float(shares.sum() - shares.max())
 
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Fit":

@@ -20,8 +20,9 @@ class Stage(Struct, frozen=True, omit_defaults=True):
     number: int = 0  # it rises whenever the encoding changes
     discovering: bool = False  # no batch has yet shown enough of the fields to learn from them
     drift: float = 0.0  # how much recent batches have surprised the model, in variances
-    precision: float = 0.0  # this and the next are those of the model's Fit
+    precision: float = 0.0  # this and the rest are those of the model's Fit
     notes: Notes = Notes()
+    seniority: Array | None = None
 
 
 class Preconditioner(Struct, frozen=True):

@@ -45,6 +45,7 @@ class HeldDesign(Secret):
             fixed = FixedRows(dense, sparse, centre)
             self._slices.append(_Slice(fixed, logits, slab.labels, slab.weights))
 
+    @np.errstate(all="ignore")
     def gradient(self, move: Array, kept: float, share: float, last: float) -> tuple[Noisy, Noisy]:
         context = self._slots.context
         shares, clip = (self._slots.charge(share), self._slots.charge(last)), context.spec.clip

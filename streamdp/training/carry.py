@@ -30,14 +30,15 @@ def with_fields(fit: Fit, fields: Iterable[Field], pairs: Iterable[Pair] | None 
     if (encoding.fields, encoding.pairs) == (old.fields, old.pairs):
         return fit
     sources = encoding.sources_in(old)
-    weights, noise, means, response = (
+    weights, noise, means, response, seniority = (
         np.append(each, np.zeros((*each.shape[:-1], 1)), axis=-1)[..., sources]
-        for each in (fit.weights, fit.noise, fit.means, fit.responses)
+        for each in (fit.weights, fit.noise, fit.means, fit.responses, _seniority(fit))
     )
     if old.intercept:
         weights[:, -1] += fit.weights @ fit.means - weights @ means
     percentiles = {name: each for name, each in fit.percentiles.items() if name in encoding.named}
-    return Fit(encoding, weights, noise, means, percentiles, fit.notes, fit.precision, response)
+    known = percentiles, fit.notes, fit.precision, response, seniority
+    return Fit(encoding, weights, noise, means, *known)
 
 
 def with_scales(
@@ -105,9 +106,16 @@ def carried(fit: Fit, to: Fit) -> Fit:
     return with_fields(with_pairs(fit, to.encoding.pairs), to.encoding.fields, to.encoding.pairs)
 
 
-def weight_of(precision: float, old: Fit, memory: float) -> float:
-    """The part that a new fit has in the blend."""
-    return precision / (precision + min(old.precision, memory))
+def _seniority(fit: Fit) -> Array:
+    return np.ones(fit.encoding.size) if fit.seniority is None else fit.seniority
+
+
+def parts_of(precision: float, old: Fit, memory: float, encoding: Encoding | None = None) -> Array:
+    """For each term, the part that a new fit has in the blend. A new term is all its own."""
+    seniority = _seniority(old)
+    if encoding is not None:
+        seniority = np.append(seniority, 0)[encoding.sources_in(old.encoding)]
+    return precision / (precision + min(old.precision, memory) * seniority + 1e-30)
 
 
 def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit:
@@ -115,8 +123,7 @@ def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit
 
     If `is_stale`, the old one has changed since the new one began, and its encoding leads.
     """
-    part = weight_of(new.precision, old, memory) if new.precision else 0.0
-    precision, lead = new.precision + min(old.precision, memory), new
+    remembered, lead = min(old.precision, memory), new
     if is_stale and old.precision:
         lacking = [f for f in new.encoding.fields if f.name not in old.encoding.named]
         known = {pair.name for pair in old.encoding.pairs}
@@ -124,8 +131,20 @@ def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit
         lead = with_fields(old, [*old.encoding.fields, *lacking], pairs)
         doubts = {f.name: new.notes.doubts[f.name] for f in lacking if f.name in new.notes.doubts}
         lead = replace(lead, notes=replace(lead.notes, doubts=lead.notes.doubts | doubts))
+    shared = np.append(np.ones(new.encoding.size), 0)[lead.encoding.sources_in(new.encoding)]
+    precision = new.precision + remembered
     old, new = carried(old, lead), carried(new, lead)
-    weights = (1 - part) * old.weights + part * new.weights
-    noise = np.hypot((1 - part) * old.noise, part * new.noise)
-    response = (1 - part) * old.responses + part * new.responses
-    return replace(lead, weights=weights, noise=noise, precision=precision, response=response)
+    parts = parts_of(new.precision, old, memory) * shared
+    weights = (1 - parts) * old.weights + parts * new.weights
+    if lead.encoding.intercept:
+        levels = (each.weights @ lead.means + each.weights[:, -1] for each in (old, new))
+        weights[:, -1] = np.dot([1 - parts[-1], parts[-1]], list(levels)) - weights @ lead.means
+    seniority = (new.precision + remembered * _seniority(old) + 1e-30) / (precision + 1e-30)
+    return replace(
+        lead,
+        weights=weights,
+        noise=np.hypot((1 - parts) * old.noise, parts * new.noise),
+        precision=precision,
+        response=(1 - parts) * old.responses + parts * new.responses,
+        seniority=None if seniority.min() > 0.9 else seniority.round(6),
+    )

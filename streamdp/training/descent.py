@@ -8,30 +8,34 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
+from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.basis import Basis
+from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
-from streamdp.training.discovery.survey import usable_share
 from streamdp.training.knobs import K
 
 MOMENTUM = 0.7
-AVERAGED = 0.6  # the last part of the steps, whose mean is the result
+AVERAGED = 0.75  # the last part of the steps, whose mean is the result
 CURVATURE_PART = 0.02  # of the steps' share
+NEWTON_PART, BRAKE = 0.5, 0.7
+# The prior: before any record, a row's logit has this standard deviation, however wide the row is.
+LOGIT_SPREAD = 4.0
+WANDER = 0.3  # of a weight's prior spread
+LEAST_KEPT = 0.15  # of a field's move, when that looks like noise
 
 
 class Descent(NamedTuple):
-    """All but `curvature` and `kept` are for each column of the basis."""
-
-    move: Array
-    kept: float  # the factor on the weights that the steps began from
-    variances: Array  # of the move's noise
+    fit: Fit
+    move: Array  # for each column of the basis, like the next two
     influence: Array  # how far one record's error of 1, times its column, has moved the weight
+    travelled: Array  # the sum of the rates
     curvature: float  # of the loss, summed over the records
-    response: Array  # the part of the way to its best value that the weight has come
-    travelled: float  # the sum of the rates
 
 
 def descend(
@@ -41,67 +45,82 @@ def descend(
     records: Records,
     share: float,
     steps: int,
-    wander: float,
-    earlier: float = 0.0,
+    parts: Array,
+    heat: Array,
+    earlier: Array | float = 0.0,
 ) -> Descent:
-    """`wander` is how far noise may move a weight that no record holds back.
+    """`parts` are what each weight will count for in the blend, and `heat` lengthens its steps.
 
-    That one bound does the work of a prior: weak directions stay near where they began.
     `earlier` is how far an earlier descent on these records has travelled.
     """
-    design, learning = records.design(fit.encoding, fit.weights, basis), spec.settings.learning
-    slots, length = max(usable_share(fit) * records.size, 1.0), basis.length
-    move, velocity, last = np.zeros((3, *fit.weights.shape))
-    kept, brake, curvature, travelled = 1.0, 1.0, 0.0, np.zeros(len(basis.gains))
-    moves, keeps, travels = [], [], []
-    each, beta = share / steps, K.get("mom", MOMENTUM)
+    design, l2 = records.design(fit.encoding, fit.weights, basis), spec.settings.learning.l2
+    slots, length = max(fit.usable_share * records.size, 1.0), basis.length
+    move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
+    travelled, mean_travelled = np.zeros((2, len(basis.gains)))
+    kept, mean_kept, brake, mean_curvature = 1.0, 0.0, 1.0, 0.0
+    averaged, each, prior = math.ceil(AVERAGED * steps), share / steps, K.get("ls", LOGIT_SPREAD) / length
     for step in range(steps):
-        gradient, bend = design.gradient(
-            move, kept, each * (1 - CURVATURE_PART), each * CURVATURE_PART
-        )
+        gradient, bend = design.gradient(move, kept, each * (1 - CURVATURE_PART), each * CURVATURE_PART)
         newest = max(1 / (step + 1), 0.3)
-        curvature += newest * (float(bend.values[0]) - curvature)
-        least = max(curvature, bend.std * newest**0.5, slots * 1e-4)
-        # A gradient that turns back by more than noise explains shows that the step is too long.
-        turn, size = float((gradient.values * last).sum()), float((last**2).sum())
-        noise = np.count_nonzero(last) * gradient.std**2
-        if turn < -4 * gradient.std * math.sqrt(size) and turn < -0.3 * max(size - noise, 0):
-            brake, velocity = brake * 0.7, 0 * velocity
-        newton = brake * K.get("nw", 0.5) * length / least / min(spec.clip, 1)
-        if spec.rows > 1:
-            newton *= K.get("mn", 0.15) * spec.rows
-        scale = 1.0
-        if K.get("tau"):
-            if step == 0:
-                var = basis.variances.copy()
-                from streamdp.schema.fields.base import SparseField
-                for field in fit.encoding.of(SparseField):
-                    at = fit.encoding.terms_of(field)
-                    seen = fit.means[at] > 0
-                    if not field.is_muted:
-                        size = field.usual_items**-0.5
-                        typ = min(K.get("uc", .1) * max(0.02, 1 - fit.means[at].sum() * size), fit.means[at][seen].min() * size * K.get("um", .4) if seen.any() else .01)
-                        var[at[~seen]] = np.maximum(var[at[~seen]], typ * basis.gains[at[~seen]] ** 2)
-            snr = K["tau"] * (4.5 / length) ** K.get("wl", 0) * least / (spec.rows / 2 if spec.rows > 1 else 1) * var / length / (gradient.std / math.sqrt(steps)) / math.sqrt(K["part"])
-            scale = snr / np.sqrt(1 + snr**2)
-        rates = np.minimum(newton, scale * np.ones(len(basis.gains)) * wander * (1 - beta) / gradient.std / math.sqrt(steps))
-        if fit.encoding.intercept:
-            rates[-1] = min(newton, 10 * rates[-1])
-        velocity = beta * velocity + rates * gradient.values
-        move, last = move + velocity, gradient.values
-        travelled = travelled + rates * (1 - beta ** (step + 1)) / (1 - beta)
-        factor = 1 / (1 + rates.max() / (1 - beta) * slots / length * learning.l2)
-        move, kept = move * factor, kept * factor
-        moves.append(move), keeps.append(kept), travels.append(travelled)
+        mean_curvature += newest * (float(bend.values[0]) - mean_curvature)
+        curvature = max(mean_curvature, bend.std * newest**0.5, slots * 1e-4)
+        stiffness = curvature / max(1, spec.rows / 2) / length  # along a column of variance 1
+        if _turns_back(gradient, last):
+            brake, velocity = brake * BRAKE, 0 * velocity
 
-    first = int((1 - K.get("av", AVERAGED)) * steps)
-    # Each column is taken alone, as a quadratic with its share of the curvature.
-    hold = least / spec.rows * basis.variances / length + 1e-12
-    travelled = earlier + np.mean(travels[first:], axis=0)
-    response = -np.expm1(-travelled * hold)
-    influence = response / hold
-    noise = gradient.std**2 / steps / (1 - first / steps / 2) + 2 * hold / length
-    variances = influence**2 * noise * (basis.gains != 0)
-    kept = float(np.mean(keeps[first:]))
-    move = np.mean(moves[first:], axis=0)
-    return Descent(move, kept, variances, influence / length, least, response, travelled[0])
+        # A step is Newton's, unless noise would then move a weight further than its prior allows.
+        # A weight that the records can hardly tell anything about is held closer still.
+        noise = gradient.std / math.sqrt(steps)
+        signal = prior * stiffness * basis.held_variances / noise / np.sqrt(parts)
+        wander = K.get("wa", WANDER) * prior * heat * signal / np.sqrt(1 + signal**2) * (K.get("mw", 1.4) if spec.rows > 1 else 1)
+        wander[-1] *= 10 if fit.encoding.intercept else 1
+        rates = np.minimum(brake * K.get("nw", NEWTON_PART) / stiffness, wander * (1 - MOMENTUM) / noise / steps)
+
+        velocity = MOMENTUM * velocity + rates * gradient.values
+        decay = 1 + l2 * float(rates[:-1].max(initial=0)) / (1 - MOMENTUM) * slots / length
+        move, kept, last = (move + velocity) / decay, kept / decay, gradient.values
+        travelled += rates * (1 - MOMENTUM ** (step + 1)) / (1 - MOMENTUM)
+        if step >= steps - averaged:
+            mean_move += move / averaged
+            mean_travelled += travelled / averaged
+            mean_kept += kept / averaged
+
+    # What noise and chance have done, if each column is taken alone and the loss for a parabola.
+    holds, travelled = curvature / spec.rows * basis.variances / length + 1e-12, earlier + mean_travelled
+    response = -np.expm1(-travelled * holds)
+    variances = (response / holds) ** 2 * (noise**2 * 1.15 + 2 * holds / length)
+    factors = _shrinkage(fit, basis, mean_move, variances, parts)
+    moved = replace(
+        fit,
+        weights=mean_kept * fit.weights + basis.plain(factors * mean_move),
+        noise=np.sqrt(basis.unmixed(factors[None] ** 2 * variances, power=2)[0]),
+        response=1 - (1 - factors * response) * (1 - fit.responses),
+    )
+    return Descent(moved, mean_move, factors * response / holds / length, travelled, curvature)
+
+
+def _turns_back(gradient: Noisy, last: Array) -> bool:
+    """By more than noise explains, which shows that the step is too long."""
+    turn, size = -float((gradient.values * last).sum()), float((last**2).sum())
+    signal = size - np.count_nonzero(last) * gradient.std**2
+    return bool(turn > 4 * gradient.std * math.sqrt(size) and turn > 0.3 * signal)
+
+
+def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Array) -> Array:
+    """James and Stein's factor for each field, so that a useless one costs little.
+
+    A number's trend and its curves are judged apart. So far as later batches will average the
+    noise away, less is taken off.
+    """
+    encoding, factors = fit.encoding, np.ones(len(variances))
+    groups = list(encoding.value_sets)
+    for field in (field for field in encoding.fields if not isinstance(field, SparseField)):
+        terms = encoding.terms_of(field)
+        groups += np.split(terms, [1]) if isinstance(field, NumberField) else [terms]
+    sizes, noises = (move**2).mean(axis=0) * basis.variances, variances * basis.variances
+    for terms in groups:
+        if (noise := noises[terms].sum()) > 0:
+            freedom = len(move) * noise**2 / (noises[terms] ** 2).sum()
+            ratio = (freedom * sizes[terms].sum() / noise + 1.5) / (freedom + 1)
+            factors[terms] = np.minimum(1, 1.4 * np.maximum(LEAST_KEPT, 1 - parts[terms] / ratio))
+    return factors

@@ -1,7 +1,7 @@
 """Finds the terms that a first fit lacks: numbers that are codes, and products of two fields."""
 
 import math
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from streamdp.schema.queries import Records, Scored, pair_places
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_pairs
 from streamdp.training.discovery.profile import repeats_of
+from streamdp.training.whitening import basis_of
 from streamdp.training.knobs import K
 from streamdp.training.shares import share_for_counts
 
@@ -27,13 +28,12 @@ FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
 SPARSE, LEAST_REPEATS = 5.0, 1 / 2000
 SURE_CODE, SURE_PAIR = 3.3, 3.2  # standard deviations
 MOST_FACTORS, MOST_TRENDS, MOST_PAIRS = 28, 16, 192
+PRODUCT_SIZE = 0.5  # of its column, beside a trend's
 COMMON_BUCKET = 0.05
 
-# A product of two columns, as the weights of products of two terms.
-Expansion = dict[tuple[int, int], float]
 
-
-def code_candidates(spec: ModelSpec, fit: Fit, records: Records) -> tuple[Fit, dict[Field, Array]]:
+def code_candidates(spec: ModelSpec, fit: Fit, records: Records, has_labels: bool
+) -> tuple[Fit, dict[Field, Array]]:
     """Whole numbers that repeat far more than their range explains become codes at once.
 
     For others that take a few values, it gives the remainders that they hold.
@@ -61,7 +61,7 @@ def code_candidates(spec: ModelSpec, fit: Fit, records: Records) -> tuple[Fit, d
             LEAST_REPEATS, SPARSE / field.scale
         ):
             found.append(field)
-        elif held.sum() >= FEWEST_CODES:
+        elif has_labels and held.sum() >= FEWEST_CODES:
             candidates[field] = whole * held
     return _with_codes(spec, fit, found), candidates
 
@@ -130,29 +130,18 @@ def find_products(
     return found
 
 
-def with_products(fit: Fit, products: list[dict[Pair, float]]) -> Fit:
-    return with_pairs(fit, dict.fromkeys(pair for each in products for pair in each))
-
-
-def basis_with_products(fit: Fit, basis: Basis, products: list[dict[Pair, float]]) -> Basis:
-    """Each product takes the column of one of their pairs."""
+def with_products(fit: Fit, products: list[dict[Pair, float]]) -> tuple[Fit, Basis]:
+    """Each product takes the column of one of the pairs that it is made of."""
+    order = {pair: at for at, pair in enumerate(dict.fromkeys(chain.from_iterable(products)))}
+    fit = with_pairs(fit, order)
     if not products:
-        return basis
-    encoding = fit.encoding
-    order = {pair: i for i, pair in enumerate(dict.fromkeys(p for each in products for p in each))}
-    terms = {pair.name: at for at, pair in enumerate(encoding.pairs, encoding.pair_terms.start)}
-    places, matrix = (
-        np.array([terms[pair.name] for pair in order]),
-        np.zeros((len(order), len(order))),
-    )
+        return fit, basis_of(fit)
+    matrix = np.zeros((len(order), len(order)))
     for row, pairs in zip(matrix, products, strict=False):
         row[[order[pair] for pair in pairs]] = list(pairs.values())
-    gains, variances = basis.gains.copy(), basis.variances.copy()
-    gains[places[: len(products)]] = K.get("pg", 0.5)
-    variances[places] = gains[places] ** 2
-    return Basis(
-        basis.means, (*basis.mixings, Mixing(places[None], matrix[None])), gains, variances
-    )
+    places = np.array([fit.encoding.pairs.index(pair) for pair in order])
+    sizes = PRODUCT_SIZE * (np.arange(len(order)) < len(products))
+    return fit, basis_of(fit).mixed(places + fit.encoding.pair_terms.start, matrix, sizes)
 
 
 def _factors(fit: Fit, basis: Basis, move: Array) -> Integers:

@@ -18,7 +18,7 @@ from streamdp.schema.messages import Preconditioner, Stage, Training, Update
 from streamdp.schema.queries import Held, Lesson
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import plain, sizes
-from streamdp.training.carry import blended, weight_of
+from streamdp.training.carry import blended, parts_of
 from streamdp.training.discovery.names import room_for_fields, with_names
 from streamdp.training.lesson import BatchLesson
 from streamdp.training.state import LearnerState
@@ -129,8 +129,13 @@ class Learner:
                 # It asks to forget the model that it began from, and not what others taught since.
                 memory = max(memory, sizes.longest_memory(self.spec, state.fit))
             if result.fit.precision:
+<<<<<<< HEAD
                 older *= 1 - weight_of(result.fit.precision, state.fit, memory)
             fit = blended(state.fit, result.fit, memory, is_stale=is_stale)
+=======
+                older *= 1 - parts_of(result.fit.precision, state.fit, result.memory)[-1]
+            fit = blended(state.fit, result.fit, result.memory, is_stale=is_stale)
+>>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
             self._use(
                 replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
             )
@@ -166,9 +171,13 @@ class Learner:
 
     def training(self) -> Training:
         spec, state, fit = self.spec, self.state, self.state.fit
+<<<<<<< HEAD
         stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes)
         learning = spec.settings.learning
         shared = replace(learning, warm_start=None) if spec.settings.kafka.updates_topic else None
+=======
+        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes, fit.seniority)
+>>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
         if spec.plain:
             size, iterate = plain.batch_size(spec, fit), plain.iterate_of(state).weights
             by = self._preconditioner()
@@ -206,9 +215,7 @@ def _reading(spec: ModelSpec) -> int:
 
 
 def _spread_of(fit: Fit, *, knows_noise: bool) -> Spread:
-    is_bucket = np.zeros(fit.encoding.size, np.bool_)
-    for *_, terms in fit.encoding.sections(SparseField):
-        is_bucket[terms] = True
+    is_bucket = fit.encoding.is_bucket
     noise = _rounded(fit.noise, 2) if knows_noise and fit.noise.any() else None
     means = _rounded(fit.means, 4)
     response = None if noise is None else fit.responses.round(2)

@@ -81,11 +81,6 @@ class BatchLesson:
     def _close(self, surprise: watch.Surprise, new_units: list[str]) -> Update:
         spec, fit, records = self._spec, self._intake.fit, self._held.records()
         memory, size = sizes.longest_memory(spec, fit), records.size
-        if (
-            fit.encoding.names != self._old.encoding.names
-            or fit.notes.doubts != self._old.notes.doubts
-        ):
-            memory = min(memory, sizes.precision_of(fit, records) / 3)  # a new field starts from 0
         results: list[Result] = []
 
         # What came before a change is learned from apart, and then partly forgotten.

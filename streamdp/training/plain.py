@@ -21,8 +21,13 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.carry import carried
 from streamdp.training.discovery.intake import Intake
+<<<<<<< HEAD
 from streamdp.training.discovery.survey import survey, usable_share
 from streamdp.training.state import LearnerState
+=======
+from streamdp.training.discovery.survey import survey
+from streamdp.training.state import Iterate, LearnerState
+>>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
 
 STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.
@@ -171,7 +176,7 @@ class PlainLesson:
         self._begin(first)
         self._earlier_records, fit = first.records, first.fit
         self._models = {0: fit}  # by the first slot that each has not learned from
-        is_idle = usable_share(fit) < FEW_USABLE and not spec.settings.learning.chooses_steps
+        is_idle = fit.usable_share < FEW_USABLE and not spec.settings.learning.chooses_steps
         self._waits = spec.discovers and (is_idle or not fit.precision)
         # Windows double with the stream, up to a stretch, and hold whole batches.
         self._shortest = spec.slots_for(sizes.FIRST_BATCH, topic)

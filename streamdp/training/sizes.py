@@ -49,7 +49,7 @@ def smallest_batch(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
     if not fit.precision:
         return first_batch(spec, fit.encoding, topic)
     usual = max(
-        K.get("small", SMALLEST_BATCH), math.ceil(FEWEST_RARER / max(rarer_share(fit), 1e-3))
+        K.get("small", SMALLEST_BATCH), math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
     )
     return min(spec.slots_for(usual, topic), largest_batch(spec, fit.encoding))
 
@@ -58,19 +58,9 @@ def stretch(spec: ModelSpec, topic: str | None = None) -> int:
     return min(max(STRETCH, spec.slots_for(STRETCH, topic)), 8 * STRETCH)
 
 
-def rarer_share(fit: Fit) -> float:
-    """Of the slots, those that hold another class than the commonest."""
-    shares = fit.notes.class_shares
-    return 0.5 if shares is None else float(shares.sum() - shares.max())
-
-
 def precision_of(fit: Fit, records: Records) -> float:
     """The inverse variance of a mean gradient, but for a constant. 0 if no record seems usable."""
-    shares = fit.notes.class_shares
-    usable, rarer = (
-        records.size * (1 if shares is None else min(1, shares.sum())),
-        records.size * rarer_share(fit),
-    )
+    usable, rarer = records.size * fit.usable_share, records.size * fit.rarer_share
     if usable < min(records.size / 2, 40 * records.noise):
         return 0.0
     # Records of one class teach nothing, however many they are.
@@ -79,7 +69,6 @@ def precision_of(fit: Fit, records: Records) -> float:
 
 
 def longest_memory(spec: ModelSpec, fit: Fit) -> float:
-    rarer = LARGEST_BATCH * rarer_share(fit)
     size = largest_batch(spec, fit.encoding)
-    noise = spec.plan.noise_multiplier**2 + size * rarer_share(fit) / CHANCE_RECORDS
+    noise = spec.plan.noise_multiplier**2 + size * fit.rarer_share / CHANCE_RECORDS
     return max(REMEMBERED_BATCHES, LARGEST_BATCH / size) * size**2 / noise

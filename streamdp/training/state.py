@@ -38,6 +38,7 @@ def state_of(document: Document) -> LearnerState:
         stage.notes,
         stage.precision,
         spread.response,
+        stage.seniority,
     )
     state = LearnerState(document.id, fit, document.step, stage.number, document.records)
     state.batch_size, state.drift = training.batch_size, stage.drift

@@ -13,7 +13,6 @@ from streamdp.schema.fit import Fit
 from streamdp.schema.queries import MAGNITUDE_TURN, Records, Scored
 from streamdp.training.knobs import K
 from streamdp.training.shares import share_for
-from streamdp.training.sizes import rarer_share
 
 ALARM = 12.0  # variances
 LEAST_FACTOR = 6.0  # between two units
@@ -37,7 +36,7 @@ class Surprise(NamedTuple):
 
 
 def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
-    error = rarer_share(fit) / 40
+    error = fit.rarer_share / 40
     level = scored.misfit(share_for(records, 2, error, K.get("ml", 0.03)))
     centre = fit.weights @ fit.means + fit.weights[:, -1] * fit.encoding.intercept
     slope = scored.overconfidence(share_for(records, 2, error, K.get("mo", 0.03)), centre)
@@ -48,7 +47,7 @@ def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
 def surprise_of(fit: Fit, misfits: list[Misfit]) -> Surprise:
     """The greatest among the last stretch, the last two, four and so on."""
     found = [Surprise(0.0, 0, 0.0, 0.0)]
-    curvature = max(0.6 * rarer_share(fit), 1e-6)
+    curvature = max(0.6 * fit.rarer_share, 1e-6)
     for count in (1, 2, 3, 4, 8):
         if count <= len(misfits):
             slots, level, slope, variances = map(sum, zip(*misfits[-count:], strict=True))

@@ -51,8 +51,10 @@ class Distribution(NamedTuple):
         """Rounded, to keep the model document short."""
         values = self.quantiles(_LEVELS)
         steps = np.diff(values)
-        digits = 2 - np.log10(np.median(steps[steps > steps.max() * 1e-6]) if steps.any() else ZERO)
-        return np.array([round(value, int(digits)) + 0.0 for value in values.tolist()])
+        steps = np.where(steps > np.abs(values[1:]) * 1e-6, steps, np.inf)  # but not within one value
+        nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        digits = 2 - np.log10(np.where(nearest < np.inf, nearest, np.abs(values) / 1e3 + ZERO))
+        return np.array(list(map(round, values.tolist(), digits.astype(int).tolist()))) + 0.0
 
 
 def find_distributions(
@@ -146,14 +148,19 @@ def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> D
     known = known._replace(missing=missing * (missing > SURE_BIN * error))
     if max(seen[0], seen[-1]) > max(0.3 * seen.sum(), SURE_BIN * error):
         return None
-    seen, cuts = seen[1:-1], cuts[1:-1]
+    # A tail that goes on past its guard is lengthened.
+    beyond = seen[[0, -1]] * (seen[[0, -1]] > SURE_BIN * error)
+    edges = known.edges.copy()
+    edges[[0, -1]] = np.where(beyond, 3 * cuts[[0, -1]] - 2 * edges[[0, -1]], edges[[0, -1]])
+    known, seen, cuts = known._replace(edges=edges), seen[1:-1].copy(), cuts[1:-1]
+    seen[[0, -1]] += beyond
     if (present := seen.sum()) < 2 * error * len(seen) ** 0.5:
         return known._replace(error=min(known.error, GUESSED / 2))
     before = np.array([0, *np.interp(cuts, known.edges, known.below), 1])
     expected, error = np.diff(before), error / present
     gaps = seen / present - expected
     trust = max(known.error**2 / (known.error**2 + error**2), unexplained(gaps, error))
-    moved = trust * np.abs(gaps).sum() > 0.2 + error * len(gaps) / 2
+    moved = beyond.any() or trust * np.abs(gaps).sum() > 0.2 + error * len(gaps) / 2
     masses = (expected + trust * gaps).clip(0)
     masses *= (masses > LIKELY_BIN * error) | (gaps > -error) | (masses == masses.max())
     edges = np.union1d(known.edges, cuts)

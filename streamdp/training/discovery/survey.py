@@ -50,12 +50,6 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     return _with_means(fit, sample, part) if fit.encoding.intercept else fit
 
 
-def usable_share(fit: Fit) -> float:
-    """Of the slots. The others were rejected, repeated or over a cap."""
-    shares = fit.notes.class_shares
-    return 1.0 if shares is None else min(1.0, float(shares.sum()))
-
-
 def _with_classes(fit: Fit, records: Records, part: float) -> Fit:
     known = fit.notes.class_shares
     rarest = 0.1 if known is None else max(known.min(), 0.01)
@@ -77,10 +71,13 @@ def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
     fresh: dict[Field, Field] = {}
     for field in fit.encoding.of(NumberField):
         if field.name in found and field.needs_scale:
-            new, is_first = _fitted(field, found[field.name]), field.name not in fit.percentiles
-            if is_first and field.name in fit.notes.rescalings:
+            new, value = _fitted(field, found[field.name]), float(percentiles[field.name][0])
+            if not fit.weights[:, fit.encoding.terms_of(field)].any():
+                # Until other values show, the trend tells whether a record has that one.
+                carried[field] = new or replace(field, centre=value, scale=max(abs(value), 1) * FLAG_SCALE)
+            elif new and field.name in fit.notes.rescalings and field.name not in fit.percentiles:
                 fresh[field] = new  # in a new unit, its terms mean again what they did
-            elif is_first or _distance(field, new) > (1 if part > 0.5 else 2):
+            elif new and _distance(field, new) > (1 if part > 0.5 else 2):
                 carried[field] = new
     fit = replace(with_scales(fit, carried, percentiles), percentiles=fit.percentiles | percentiles)
     return with_fields(fit, [fresh.get(field, field) for field in fit.encoding.fields])
@@ -129,13 +126,11 @@ def _without_counters(
     return with_fields(fit, fields)
 
 
-def _fitted(field: NumberField, found: Distribution) -> NumberField:
+def _fitted(field: NumberField, found: Distribution) -> NumberField | None:
     """Tails that noise may have made up count only if the rest is all one value."""
     edge = min(0.2, found.error)
     trusted, whole = found.quantiles(_EVEN.clip(edge, 1 - edge)), found.quantiles(_EVEN)
-    # Until other values show, the trend tells whether a record has that one.
-    flag = replace(field, centre=float(whole[0]), scale=max(abs(whole[0]), 1) * FLAG_SCALE)
-    return field.fitted(trusted) or field.fitted(whole) or flag
+    return field.fitted(trusted) or field.fitted(whole)
 
 
 def _distance(old: NumberField, new: NumberField) -> float:
@@ -191,7 +186,7 @@ def _with_means(fit: Fit, records: Records, part: float) -> Fit:
 
     def gaps_in(terms: Integers, bound: float) -> tuple[Array, float]:
         noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, 0.004, 0.025))
-        count = max(usable_share(fit) * records.size, 1.0)
+        count = max(fit.usable_share * records.size, 1.0)
         return noisy.values[0] / count - means[terms], noisy.std / count
 
     sections = [each for each in encoding.sections(DenseField) if not each.kind.unscaled]
