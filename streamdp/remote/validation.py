@@ -80,6 +80,10 @@ def _is_result(result: Result, learner: Learner, *, is_current: bool) -> bool:
         and all(_is_bounded(each, shape) for each in by_weight)
         and _is_bounded(fit.noise, terms)
         and _is_bounded(fit.means, terms)
+        and all(
+            each is None or (each.shape == terms and 0 <= each.min() <= each.max() <= 1 + 1e-9)
+            for each in (fit.response, fit.seniority)
+        )
         and _has_sound_notes(fit, spec)
     )
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import DenseField, Field, SparseField
@@ -177,6 +178,9 @@ class Encoding:
     def from_json_value(cls, value: Any) -> "Encoding":
         stored = msgspec.convert(value, dict[str, Any])
         fields = [field for kind in KINDS for field in kind.load(stored)]
+        own = (getattr(field, "buckets", 0) for field in fields if type(field) is not HashedField)
+        if sum(own) > MAX_WEIGHTS:  # before their terms are named, which would take all memory
+            raise ValueError(f"it has more than {MAX_WEIGHTS:,} weights")
         pairs = msgspec.convert(stored.get("pairs", ()), tuple[Pair, ...])
         intercept = msgspec.convert(stored.get("intercept", True), bool)
         return cls(fields, intercept, pairs, msgspec.convert(stored.get("reading", 1), int))

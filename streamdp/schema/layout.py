@@ -63,6 +63,8 @@ class Layout:
 
     def ignores(self, name: str) -> bool:
         """Whether the name, or an object that holds it, is ignored."""
+        if not self.ignored:
+            return False
         name = self.key(name)
         while name not in self._ignored_keys:
             name, dot, _ = name.rpartition(".")

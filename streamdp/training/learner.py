@@ -129,13 +129,8 @@ class Learner:
                 # It asks to forget the model that it began from, and not what others taught since.
                 memory = max(memory, sizes.longest_memory(self.spec, state.fit))
             if result.fit.precision:
-<<<<<<< HEAD
-                older *= 1 - weight_of(result.fit.precision, state.fit, memory)
+                older *= 1 - parts_of(result.fit.precision, state.fit, memory)[-1]
             fit = blended(state.fit, result.fit, memory, is_stale=is_stale)
-=======
-                older *= 1 - parts_of(result.fit.precision, state.fit, result.memory)[-1]
-            fit = blended(state.fit, result.fit, result.memory, is_stale=is_stale)
->>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
             self._use(
                 replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
             )
@@ -171,13 +166,9 @@ class Learner:
 
     def training(self) -> Training:
         spec, state, fit = self.spec, self.state, self.state.fit
-<<<<<<< HEAD
-        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes)
+        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes, fit.seniority)
         learning = spec.settings.learning
         shared = replace(learning, warm_start=None) if spec.settings.kafka.updates_topic else None
-=======
-        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes, fit.seniority)
->>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
         if spec.plain:
             size, iterate = plain.batch_size(spec, fit), plain.iterate_of(state).weights
             by = self._preconditioner()

@@ -21,13 +21,8 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.carry import carried
 from streamdp.training.discovery.intake import Intake
-<<<<<<< HEAD
-from streamdp.training.discovery.survey import survey, usable_share
-from streamdp.training.state import LearnerState
-=======
 from streamdp.training.discovery.survey import survey
-from streamdp.training.state import Iterate, LearnerState
->>>>>>> b359b7f (Step by each column's signal, shrink useless fields, and let a new term catch up)
+from streamdp.training.state import LearnerState
 
 STEP_SIZE = 4.0
 # A default batch is large enough for the noise in its mean gradient to be 1/20 of the clip.

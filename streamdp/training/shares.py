@@ -6,6 +6,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.queries import Records
 
 LEAST_SHARE = 1e-3
+HEAVY_TAILS = 1.7  # Laplace noise needs higher bars than Gaussian noise of the same σ
 # Beside plain steps, discovery has a part of the budget to itself, and may use it up.
 OWN_PART_FACTOR = 3
 

@@ -13,7 +13,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fit import PERCENTILES, Evidence, Fit
 from streamdp.schema.queries import Records
-from streamdp.training.shares import share_for_counts, unexplained
+from streamdp.training.shares import HEAVY_TAILS, share_for_counts, unexplained
 
 ROUNDS = 5
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
@@ -78,7 +78,7 @@ def find_distributions(
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
         noisy = records.histograms(cuts, share)
         shares = dict(zip(cuts, noisy.values / records.size, strict=True))
-        error = noisy.std / records.size
+        error = noisy.std / records.size * (HEAVY_TAILS if records.pure else 1)
         first = _first_looks({f: shares[f] for f in cuts if f not in found}, error, evidence)
         for field in [field for field in cuts if field in found]:
             if refined := _refined(found.pop(field), cuts[field], shares[field], error):

@@ -194,8 +194,8 @@ def _with_means(fit: Fit, records: Records, part: float) -> Fit:
         terms = np.concatenate(dense)
         gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)))
         # Percentiles, or earlier batches, have already told most means to within about 0.05.
-        trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std))
-        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 3 * std, 1, trust)).clip(-1, 1)
+        trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std) * (std < 0.3))
+        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)).clip(-1, 1)
     if sets := [field for field in encoding.of(SparseField) if not field.is_muted]:
         terms = np.concatenate(encoding.value_sets)
         gaps, std = gaps_in(terms, math.sqrt(len(sets)))
