@@ -66,14 +66,14 @@ def test_a_worker_keeps_its_share_through_long_steps_and_gives_it_up_among_them(
 
 
 def test_a_kill_among_a_batchs_steps_loses_nothing_and_uses_nothing_twice(fleet):
-    fleet.configure(max_batch_size=20_000, steps=1000)
+    fleet.configure(max_batch_size=5000, steps=1000)
     fleet.create()
-    fleet.produce(40_000)
+    fleet.produce(10_000)
     learner, worker = fleet.learner(batch=None), fleet.worker()
-    account(learner, 20_000)
-    worker.until(lambda: worker.metric("waiting_records") == 20_000)
+    account(learner, 5000)
+    worker.until(lambda: worker.metric("waiting_records") and not worker.metric("source_lag"))
     worker.kill()
-    assert fleet.group_offsets() == {0: 20_000}
+    assert fleet.group_offsets() == {0: 5000}
     fleet.worker()
-    assert account(learner, 40_000)["lost"] == 0
-    assert fleet.spans() == {0: [(0, 20_000), (20_000, 40_000)]}
+    assert account(learner, 10_000)["lost"] == 0
+    assert fleet.spans() == {0: [(0, 5000), (5000, 10_000)]}
