@@ -13,7 +13,7 @@ from tests.synthetic import auc, auc_of, fading
 CASES = [(1, 1e-6, 3), (1, 1e-6, 10), (1, 1e-6, 40), (0.3, 1e-6, 10), (4, 1e-6, 10), (1, 0, 10)]
 SHARES = 0.5, 0.1, 0.02, 0.005
 TESTED = 600  # records of each class
-LOOKS_PER_DOUBLING, MOST_AT_ONCE = 4, 50_000
+LOOKS_PER_DOUBLING, FEWEST = 2, 250
 
 
 def records_needed(epsilon: float, delta: float, fields: int, positives: float, seed: int) -> int:
@@ -23,12 +23,14 @@ def records_needed(epsilon: float, delta: float, fields: int, positives: float, 
     test = [records[i] for i in chosen]
     goal = 0.5 + 0.9 * (auc(logits[chosen], test) - 0.5)
 
-    run, used = Run(header=list(test[0]), epsilon=epsilon, delta=delta, seed=None), 0
-    while not used or auc_of(run.model, test) < goal:
-        more = min(MOST_AT_ONCE, max(100, round(used * (2 ** (1 / LOOKS_PER_DOUBLING) - 1))))
-        used += more
-        run.feed(fading(more, fields, positives, seed=[seed, used])[0])
-    return used
+    # Each length is a run of its own, since a flush at each look would keep the batches small.
+    stream, count = [], FEWEST
+    while True:
+        stream += fading(count - len(stream), fields, positives, seed=[seed, count])[0]
+        run = Run(header=list(test[0]), epsilon=epsilon, delta=delta, seed=None)
+        if auc_of(run.live(stream).flush().model, test) >= goal:
+            return count
+        count = round(count * 2 ** (1 / LOOKS_PER_DOUBLING))
 
 
 @click.command(help=__doc__)

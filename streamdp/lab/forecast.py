@@ -51,7 +51,7 @@ def forecast(
         "batch_size": first,
         "smallest_batch_size": smallest,
         "largest_batch_size": largest,
-        "noise_in_mean_gradient": plain.batch_noise(spec, encoding.size) / first,
+        "noise_in_mean_gradient": _batch_noise(spec, encoding) / first,
         "records_to_useful_model": useful,
         "records_per_second": rate,
         "seconds_to_useful_model": useful / rate if rate else None,
@@ -66,8 +66,8 @@ def _expected_fit(spec: ModelSpec, fields: int, positives: float | None) -> Fit:
     learner.adopt_header([f"field {i}" for i in range(fields)])
     fit = learner.state.fit
     fit = with_kinds(spec, fit, {name: spec.new_field(name, "number") for name in fit.notes.doubts})
-    shares = np.ones(len(spec.classes)) if positives is None else [1 - positives, positives]
-    return replace(fit, notes=Notes(class_shares=shares / np.sum(shares)), precision=1.0)
+    shares = np.array([1] * len(spec.classes) if positives is None else [1 - positives, positives])
+    return replace(fit, notes=Notes(class_shares=shares / shares.sum()), precision=1.0)
 
 
 def _batch_sizes(spec: ModelSpec, fit: Fit) -> tuple[int, int, int]:
@@ -89,11 +89,17 @@ def _lifetime(plan: Plan) -> dict[str, Any]:
     }
 
 
+def _batch_noise(spec: ModelSpec, encoding: Encoding) -> float:
+    """The σ of each value in a sum of gradients that has the whole budget, in clips."""
+    spread = math.sqrt(spec.rows * encoding.size + 1) if spec.plan.pure else 1
+    return 2 * spec.plan.noise_multiplier * spread
+
+
 def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
     """Estimate the records that take the AUC nine tenths of the way from 0.5 to its best."""
     rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
     per_noise = PLAIN_RECORDS_PER_NOISE if spec.plain else RECORDS_PER_NOISE
-    each = math.hypot(per_noise * plain.batch_noise(spec, encoding.size), RECORDS_WITHOUT_NOISE)
+    each = math.hypot(per_noise * _batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
     if spec.plain and spec.bands == 1:
         each *= FOR_INDEPENDENT_NOISE
     for_discovery = spec.slots_for(sizes.FIRST_BATCH) * spec.discovers

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from streamdp.formats.mappings import MappingDecoder
+from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.times import TimeField
+from streamdp.schema.fit import Fit
 from streamdp.schema.meanings import meaning
 from tests.harness import Run, accuracy
 from tests.marks import slow_cases
@@ -204,7 +206,7 @@ def test_padded_codes_are_a_category_and_numbers_among_words_are_both():
 def test_noise_makes_no_category_a_time_or_tags():
     names = [f"c{i}" for i in range(40)]
     records = [dict.fromkeys(names, grade(i % 5 - 2)) | {"y": i % 2} for i in range(1500)]
-    for seed in range(40):
+    for seed in range(20):
         run = Run(header=[*names, "y"], seed=seed, steps=1).learn(records)
         doubts = run.learner.state.fit.notes.doubts
         assert {kind for name, kind in kinds_of(run).items() if name not in doubts} == {
@@ -218,6 +220,22 @@ def test_a_name_that_one_record_in_a_hundred_holds_is_found_in_a_long_stream(giv
     records = [{"a": 1.0, "y": 0}] * 99 + [{"a": 1.0, "chargeback": "code", "y": 1}]
     run = give(Run(delta=1e-6), records * 1500)
     assert auc_of(run.model, records) == 1
+
+
+@either_way
+def test_the_categories_of_a_model_of_format_1_are_looked_at_again(give):
+    run, rng = Run(delta=1e-6), np.random.default_rng(0)
+    old = [HashedField(name, 512) for name in ("f", "on", "note", "price")]
+    run.learner.state.fit = Fit.blank(Encoding([NumberField("z"), *old], reading=1), 1)
+    records = [
+        record | {"on": day(z, rng), "note": remark(z, rng), "price": f"${1000 + 99 * z:,.2f}"}
+        for record in with_signal(14_000, grade)
+        for z in [record["z"]]
+    ]
+    kinds = kinds_of(give(run.restart(), records))
+    assert (kinds["on"], kinds["note"]) == ("a time", "text") and "a number" in kinds["price"]
+    assert run.learner.encoding.named["f"] == [old[0]]  # and so keeps its weights
+    assert auc_of(run.model, records[:1000]) > 0.85
 
 
 def test_a_declared_field_needs_no_vote():

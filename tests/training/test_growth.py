@@ -38,9 +38,9 @@ def test_a_model_is_rebuilt_for_each_batch_and_not_for_each_field(monkeypatch):
 
 def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
     for module in kinds, survey:
-        monkeypatch.setattr(module, "MAX_WEIGHTS", 1600)
+        monkeypatch.setattr(module, "MAX_WEIGHTS", 2200)
     encoding = learned(times(400, 150)).encoding
-    assert len(encoding.of(TimeField)) == 150 and encoding.size <= 1600
+    assert len(encoding.of(TimeField)) == 150 and encoding.size <= 2200
     assert 0 < len(encoding.of(CycleField)) < 3 * 150
 
 

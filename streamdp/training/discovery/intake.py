@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamdp.limits import MAX_ITEMS
+from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
@@ -21,10 +22,10 @@ from streamdp.training.discovery.kinds import OFTEN_ABSENT, find_kinds
 from streamdp.training.discovery.names import find_names, reading_of, room_for_fields, with_names
 from streamdp.training.shares import share_for_counts
 
-FAINT_NAMES, SURE_COUNT = 3.0, 4.0  # standard deviations
+FAINT_NAMES, SURE_COUNT = 3.2, 4.0  # standard deviations
 LONG_STRETCH = 4  # usual ones
 FADED = 0.5  # of the records that used to hold a number. With fewer, its kind may be another
-_LENGTHS = 2.0 ** np.arange(MAX_ITEMS.bit_length())
+_LENGTHS = np.exp2(np.arange(MAX_ITEMS.bit_length()), dtype=np.float64)
 
 
 class Intake:
@@ -37,7 +38,7 @@ class Intake:
             fit = with_names(spec, fit, (), voted=False)
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
         self._usual = self._length = sizes.stretch(spec, topic)
-        self._unknown: list[float] = []  # records with unknown names in each stretch, in σ
+        self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
         # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
         self._spared = {*spec.declared.names, *spec.overrides.names}
         held.read_by(reading_of(fit))
@@ -69,7 +70,7 @@ class Intake:
         self.fit, unknown = find_names(self._spec, self.fit, self._held)
         self._unknown = [*self._unknown, unknown] if self._length == self._usual else []
         self._length, count = self._usual, len(self._unknown)
-        if count > 1 and sum(self._unknown) > FAINT_NAMES * math.sqrt(count):
+        if count > 1 and np.sum(self._unknown, axis=0).max() > FAINT_NAMES * math.sqrt(count):
             # A stretch is kept raw, so that of wide records stays a small part of their batch.
             room = sizes.largest_batch(self._spec, self.fit.encoding) // (2 * LONG_STRETCH)
             self._length = max(self._usual, min(LONG_STRETCH * self._usual, room))

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
+from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
@@ -24,7 +25,7 @@ VOTE_THRESHOLD = 6.0  # about, in standard deviations
 # A vote aims to find what a fifth of its voters hold, and one for single names 1% of the records.
 OF_VOTERS, OF_RECORDS = 0.2, 0.01
 # The largest shares. Without names nothing can be learned, so the first ones may cost more.
-FOR_LISTS, FOR_NAMES, FOR_FIRST_NAMES = 0.05, 0.1, 0.3
+FOR_COUNTS, FOR_LISTS, FOR_NAMES, FOR_FIRST = 0.01, 0.05, 0.1, 0.3
 
 
 def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
@@ -42,47 +43,44 @@ def reading_of(fit: Fit) -> Reading:
     return Reading(fit.encoding, tuple(probes))
 
 
-def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, float]:
-    """On the open stretch. It also gives how many records still hold an unknown name, in σ."""
-    size = held.size - held.stretch_start
-    is_first = {*fit.encoding.names} <= {*spec.overrides.names}
-
-    def vote(votes: int | None, holders: float, most: float) -> bool:
-        nonlocal fit
-        records, error = held.records(held.stretch_start), holders / VOTE_THRESHOLD / size
-        share = share_for(records, math.sqrt(2 * (votes or 1)), error, most)
-        if found := records.vote(share, votes):
+def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, Array]:
+    """On the open stretch. It also gives the counts of the names that stay unknown, in σ."""
+    unknown = _count_unknown(held)
+    # Most records share their whole list of names, and one vote for that is the cheapest.
+    for by_list in True, False:
+        records = held.records(held.stretch_start)
+        is_first = {*fit.encoding.names} <= {*spec.overrides.names}
+        if by_list:  # the first few records may be too few for a count, and yet agree on a list
+            holders = OF_VOTERS * (records.size if is_first else unknown.voters)
+            votes, most = 1, FOR_LISTS
+        else:
+            holders = min(OF_VOTERS * unknown.voters, OF_RECORDS * records.size)
+            votes, most = unknown.most_names, FOR_NAMES
+        if not holders:
+            break
+        error = holders / VOTE_THRESHOLD / records.size
+        share = share_for(records, math.sqrt(2 * votes), error, FOR_FIRST if is_first else most)
+        if found := records.vote(share, None if by_list else votes):
             fit = with_names(spec, fit, found, voted=True)
             held.read_by(reading_of(fit))
-        return bool(found)
-
-    # Most records share their whole list of names, and one vote for that is the cheapest.
-    if is_first:
-        is_first = not vote(None, OF_VOTERS * size, FOR_FIRST_NAMES)
-        unknown = _count_unknown(held)
-    elif (unknown := _count_unknown(held)).voters:
-        if vote(None, OF_VOTERS * unknown.voters, FOR_LISTS):
             unknown = _count_unknown(held)
-    holders = min(OF_VOTERS * unknown.voters, OF_RECORDS * size)
-    if holders and vote(unknown.most_names, holders, FOR_FIRST_NAMES if is_first else FOR_NAMES):
-        unknown = _count_unknown(held)
-    return fit, unknown.evidence
+    return fit, unknown.deviations
 
 
 class _Unknown(NamedTuple):
     voters: float  # records that plainly hold an unknown name
     most_names: int  # that one of those holds
-    evidence: float  # of any such record, in standard deviations
+    deviations: Array  # the count in each of UNKNOWN_BINS, in σ
 
 
 def _count_unknown(held: Held) -> _Unknown:
     records = held.records(held.stretch_start)
-    noisy = records.unknown_counts(share_for_counts(records, 1, 0.005, 0.01))
+    # A batch of several stretches can spare more, and is the only one that can show a rare name.
+    most = FOR_COUNTS * (3 if held.stretch_start else 1)
+    noisy = records.unknown_counts(share_for_counts(records, 1, OF_RECORDS / 10, most))
     counts = noisy.values[0]
     sure = np.flatnonzero(counts > SURE_COUNT * noisy.std + 1)
-    # A rare name mostly comes alone, or with one other.
-    evidence = max(counts.max() - SURE_COUNT * noisy.std, counts[:2].sum() / math.sqrt(2))
-    return _Unknown(counts[sure].sum(), 2 ** int(sure.max(initial=0)), evidence / noisy.std)
+    return _Unknown(counts[sure].sum(), 2 ** int(sure.max(initial=0)), counts / noisy.std)
 
 
 def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:
