@@ -46,6 +46,10 @@ def bars_of(
         noise = np.sqrt((variances * (1 - 2 * every) + level_variance).clip(0))
         square = float(variances**2 @ (every**2 - 2 * every**3) + (variances @ every**2) ** 2)
     mean_square, expected = float((values**2).mean(axis=0) @ every), float(noise**2 @ every)
+    # A rare value's weight has hardly moved, so its effect may be any that the others show.
+    lags = model.lags[terms]
+    seen = max(0.0, mean_square - expected) / max(float(every @ (1 + lags) ** -2), 1e-9)
+    bias = lags * np.sqrt((values**2 + seen / (1 + lags) ** 2) / 2)
     noise *= np.where(known > 0, 1, UNSEEN_NOISE)
     named = np.isin(np.arange(len(terms)), list(buckets)) | isinstance(field, ListedField)
     # The rare values that are shown are the most extreme of many, so noise carries them further.
@@ -57,6 +61,7 @@ def bars_of(
         note=_note(field, items, left_out),
         values=values,
         noise=noise,
+        bias=bias,
         shares=known.clip(0, 1),
         is_surveyed=bool(known.any()),
         level=level,

@@ -7,7 +7,7 @@ from scipy import optimize, special
 
 from streamdp.explain import axes
 from streamdp.explain.axes import Axis
-from streamdp.explain.effects import Bars, Curve, Effect, noise_of, strength_of
+from streamdp.explain.effects import SHAPE_ERROR, Bars, Curve, Effect, strength_of
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import DenseField
@@ -25,8 +25,7 @@ UNDRAWN, WINSORISED = 2, 5
 FENCE, TIME_FENCE = 4, 1
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
 MEAN_TOLERANCE = 0.003  # the variance by which a guessed distribution may miss a term's mean
-# These bound the ridge: noise grows only so far in a direction that the records do not constrain.
-WIDEST_VARIANCE, RIDGE_RANGE = 1.5, (0.03, 0.3)
+LEAST_OWN = 0.1  # of a term's variance, that is its own column's, whatever rounding makes of it
 LENGTH_NOISE = 3.5  # lengths vary less than the learner assumes, and go along with common words
 MONDAY = 4  # 1970 began on a Thursday
 
@@ -48,20 +47,33 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
     """Return a dense field's effect. `held` is the share of records that hold the field."""
     terms = model.encoding.terms_of(field)
     points, shares, axis, note = sample_of(model, field, held)
-    design = terms_at(field, points)
-    weights, means = model.weights[:, terms], design @ shares
-    root = _noise_root(design - means[:, None], shares, model.variances[terms])
-    root *= LENGTH_NOISE if isinstance(field, LengthField) else 1
+    own, squares = terms_at(field, points), model.squares_of(terms)
+    centres = np.reshape([model.encoding.pairs[at].centres for at in squares], (-1, 2, 1))
+    factors = own[terms.searchsorted(model.encoding.factors[squares])] - centres
+    # What a square gives to a record without the field is part of the baseline.
+    design = np.vstack([own, factors.prod(axis=1) - centres.prod(axis=1)])
+    means = design @ shares
     if held == 1 and model.means[terms].any():  # these were surveyed for longer than percentiles
-        means = model.means[terms]
+        means[: len(terms)] = model.means[terms]
     design -= means[:, None]
+
+    every = np.append(terms, model.encoding.pair_terms.start + squares)
+    weights, columns = model.weights[:, every], np.eye(len(every))
+    columns[: len(terms), : len(terms)] = model.columns.get(terms[0], np.eye(len(terms)))
+    root = np.sqrt(_column_variances(columns, model.variances[every]))[:, None] * columns
+    root *= LENGTH_NOISE if isinstance(field, LengthField) else 1
     values, noises = weights @ design, root @ design
     strength = strength_of(values, noises, shares)
+    # Steps stop early, so each column's weight falls short, and the higher curves' most.
+    lags = np.append(model.lags[terms], np.zeros(len(squares)))
+    short = weights @ np.linalg.inv(columns) * lags
+    bias = np.sqrt(short**2 @ (columns @ design) ** 2 + SHAPE_ERROR**2 * strength.size)
     common: dict[str, Any] = {
         "note": note,
         "labels": [axes.label(axis, point, points[-1] - points[0]) for point in points.tolist()],
         "values": values,
-        "noise": noise_of(noises, strength.size**0.5),
+        "noise": np.linalg.norm(noises, axis=0),
+        "bias": bias,
         "shares": shares,
         "level": weights @ means,
         "level_variance": float(((root @ means) ** 2).sum()),
@@ -77,18 +89,13 @@ def curve_of(model: Published, field: DenseField, held: float) -> Effect:
     return Curve(points=points, axis=axis, usual=usual, is_surveyed=surveyed, **common)
 
 
-def _noise_root(centred: Array, shares: Array, variances: Array) -> Array:
-    """Return a square root of the weights' covariance, given each term's own variance.
-
-    A field's terms are correlated, so the records constrain some directions less than others. As in
-    least squares, that widens the band where records are few.
-    """
-    unit = centred / np.sqrt(centred**2 @ shares + 1e-12)[:, None]
-    eigenvalues, eigenvectors = np.linalg.eigh(unit * shares @ unit.T)
-    least = np.clip(variances.max() / WIDEST_VARIANCE, *RIDGE_RANGE)
-    eigenvalues = (eigenvalues + least) / (1 + least)
-    root: Array = (eigenvectors / np.sqrt(eigenvalues)).T * np.sqrt(variances)
-    return root
+def _column_variances(columns: Array, of_terms: Array) -> Array:
+    """Each column's weight has noise of its own, which its term shares with the terms before."""
+    variances = np.zeros(len(of_terms))
+    for at in reversed(range(len(variances))):
+        left = of_terms[at] - variances @ columns[:, at] ** 2
+        variances[at] = max(left, LEAST_OWN * of_terms[at]) / columns[at, at] ** 2
+    return variances
 
 
 def terms_at(field: DenseField, points: Array) -> Array:

@@ -13,8 +13,8 @@ from streamdp.privacy.matrix import Array, Integers
 BAND = 2.0  # standard deviations, either way
 ALPHA = 0.001  # the chance, for each of two tests, that noise alone passes it
 NOISE_MARGIN = 1.15  # the tests allow for this much more noise, since its estimate is approximate
-# A number's terms rest on a noisy centre and scale, so its effect varies by this part of itself.
-SHAPE_NOISE = 0.04
+# Five terms on a noisy centre and scale miss a smooth curve by about this part of its size.
+SHAPE_ERROR = 0.07
 
 
 class Strength(NamedTuple):
@@ -37,6 +37,7 @@ class Effect:
     labels: list[str]
     values: Array  # rows of the weights × points
     noise: Array  # the standard deviation at each point
+    bias: Array  # like `values`: about how far they fall short of the truth in every run alike
     shares: Array  # of the records that each point stands for; 0 if that is unknown
     is_surveyed: bool = False  # if not, the shares are a guess
     level: Array  # for each row, what the average record gets, which `values` leave out
@@ -45,6 +46,11 @@ class Effect:
     comparisons: int  # how many of its points have independent noise
     usual: Integers  # the points that records are taken to hold; of bars, those to show, in order
     deviations: Array | float = BAND  # standard deviations of noise in each cutoff
+
+    @property
+    def errors(self) -> Array:
+        """The root mean square distance of `values` from the truth. 0 if the noise is unknown."""
+        return np.asarray(np.hypot(self.noise, self.bias) * self.noise.any())
 
     @property
     def cutoffs(self) -> Array:
@@ -83,12 +89,6 @@ class Grid(Effect):
     names: tuple[str, str]
     row_labels: list[str]
     column_labels: list[str]
-
-
-def noise_of(noises: Array, size: Array | float) -> Array:
-    """Return the standard deviation at each point, or 0 if the model does not know its noise."""
-    noise: Array = np.hypot(np.linalg.norm(noises, axis=0), SHAPE_NOISE * size * noises.any())
-    return noise
 
 
 def strength_of(values: Array, noises: Array, shares: Array) -> Strength:

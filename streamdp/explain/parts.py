@@ -36,6 +36,7 @@ class Part:
     effects: list[Effect]
     level: Array  # what the average record that holds the field gets; one that lacks it gets 0
     note: str = ""
+    rivals: int = 1  # how many there were, of which the learner took this one for its effect
 
     @cached_property
     def size(self) -> float:
@@ -47,9 +48,14 @@ class Part:
         """The `size` that noise alone would give, before any shrinkage."""
         return math.sqrt(sum(effect.strength.noise for effect in self.effects))
 
+    @property
+    def tests(self) -> int:
+        """How many effects had the chance to stand out for it."""
+        return self.rivals * len(self.effects)
+
     @cached_property
     def stands_out(self) -> bool:
-        return any(effect.stands_out(len(self.effects)) for effect in self.effects)
+        return any(effect.stands_out(self.tests) for effect in self.effects)
 
 
 def field_parts(model: Published, names: Names) -> list[Part]:
@@ -104,7 +110,7 @@ def _part(model: Published, names: Names, fields: list[Field], counted: set[Fiel
     ]
     if presence:
         level, variance = level + model.weights[:, term], variance + model.variances[term]
-        found.append(_absence(level, variance, 1 - held))
+        found.append(_absence(level, variance, model.lags[term], 1 - held))
     return Part(fields[0].name, _kind(fields), found, level, _note(fields, counted))
 
 
@@ -135,13 +141,14 @@ def _common_level(effects: dict[Field, Effect], rows: int) -> tuple[Array, float
     return level, sum(shares[f] ** 2 * effect.level_variance for f, effect in effects.items())
 
 
-def _absence(level: Array, variance: float, share: float) -> Bars:
+def _absence(level: Array, variance: float, lag: float, share: float) -> Bars:
     varying = share * (1 - share)
     size = varying * float((level**2).mean())
     return Bars(
         labels=[MISSING],
         values=-level[:, None],
         noise=np.sqrt([variance]),
+        bias=lag * np.abs(level)[:, None],
         shares=np.array([share]),
         is_surveyed=True,
         level=0 * level,

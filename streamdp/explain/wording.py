@@ -108,7 +108,7 @@ def why_no_effect(explanation: Explanation, part: Part) -> str:
 def groups(explanation: Explanation) -> dict[str, list[tuple[int, Part]]]:
     """Group the parts, each with its rank, by what `why_no_effect` says of them."""
     found: dict[str, list[tuple[int, Part]]] = {}
-    for place, part in enumerate(explanation.parts):
+    for place, part in enumerate(explanation.shown):
         found.setdefault(why_no_effect(explanation, part), []).append((place, part))
     return found
 
@@ -150,6 +150,13 @@ def gaps(explanation: Explanation) -> list[str]:
         )
     if not (explanation.learned_nothing or any(map(explanation.matters, explanation.parts))):
         found.append("No single field stands out from its noise, but together they do predict.")
+    if explanation.alike:
+        found.append(
+            "Each of these goes closely with another, so large effects among them mostly offset "
+            f"each other: {', '.join(explanation.alike)}."
+        )
+    if hidden := len(explanation.parts) - len(explanation.shown):
+        found.append(f"Left out, as they matter less than those shown: {hidden:,} more pairs.")
     if document.phase == "discovering" and explanation.parts:
         found.append("The model is still finding its fields' kinds and scales, which may change.")
     if not explanation.names.records and any(map(is_unnamed, document.encoder.fields)):

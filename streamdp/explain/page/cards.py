@@ -31,7 +31,7 @@ def card(explanation: Explanation, part: Part, anchor: str) -> Element:
         name = f"{part.name}: {effect.title}" if effect.title else part.name
         title = tag("h4", effect.title) if effect.title else None
         notes = paragraphs("p.note", [effect.note])
-        is_noise = explanation.knows_noise and not effect.stands_out(len(part.effects))
+        is_noise = explanation.knows_noise and not effect.stands_out(part.tests)
         figures.append(
             tag("figure" + ".idle" * is_noise, title, *_charts(effect, classes, name), *notes)
         )
@@ -66,11 +66,11 @@ def _charts(effect: Effect, classes: Sequence[str], name: str) -> list[Element]:
     return [_forest(effect) if len(rows) == 1 else _by_class(effect, classes, rows[:MOST_COLUMNS])]
 
 
-def _odds_scale(values: Array, noise: Array) -> Scale:
+def _odds_scale(values: Array, errors: Array) -> Scale:
     """Return an axis of odds, with room for the band unless that would dwarf the effect."""
     reach = max(LEAST_REACH, 1.5 * float(np.abs(values).max()))
-    low = max(-reach, min(-LEAST_REACH, float((values - BAND * noise).min())))
-    high = min(reach, max(LEAST_REACH, float((values + BAND * noise).max())))
+    low = max(-reach, min(-LEAST_REACH, float((values - BAND * errors).min())))
+    high = min(reach, max(LEAST_REACH, float((values + BAND * errors).max())))
     low, high = max(low, -wording.LARGEST_LOG_ODDS), min(high, wording.LARGEST_LOG_ODDS)
     base = next((b for b in (2, 4, 10, 100) if high - low < 5.5 * math.log(b)), 1000)
     powers = range(math.ceil(low / math.log(base)), math.floor(high / math.log(base)) + 1)
@@ -79,15 +79,15 @@ def _odds_scale(values: Array, noise: Array) -> Scale:
 
 
 def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> list[Element]:
-    points, drawn, margin = curve.points, sorted(rows[:MOST_LINES]), BAND * curve.noise
+    points, drawn, margins = curve.points, sorted(rows[:MOST_LINES]), BAND * curve.errors
     low, high = float(points[0]), float(points[-1])
     x = Scale(low, high, axes.ticks(curve.axis, low, high), logarithmic=curve.axis == "logarithm")
-    plot = Plot(f"The odds by {name}", x, _odds_scale(curve.values, curve.noise), 200)
+    plot = Plot(f"The odds by {name}", x, _odds_scale(curve.values, curve.errors), 200)
     plot.line("level", [low, high], [0, 0])
     for row in rows[MOST_LINES:][:30]:
         plot.line("other", points[::2], curve.values[row, ::2])
-    for place, row in enumerate(drawn if margin.any() else ()):
-        values = curve.values[row]
+    for place, row in enumerate(drawn if margins.any() else ()):
+        values, margin = curve.values[row], margins[row]
         plot.band(f"c{place}", (points, values + margin), (points, values - margin))
     for place, row in enumerate(drawn):
         plot.line(f"curve.c{place}", points, curve.values[row])
@@ -104,14 +104,14 @@ def _curve(curve: Curve, classes: Sequence[str], rows: list[int], name: str) -> 
 
 def _forest(bars: Bars) -> Element:
     """Draw a forest plot: a row for each value, with its odds as a dot and its band as a bar."""
-    values, noise, cutoffs = bars.values[0], bars.noise, bars.cutoffs
-    scale = _odds_scale(values[bars.usual], noise[bars.usual])
+    values, errors, cutoffs = bars.values[0], bars.errors[0], bars.cutoffs
+    scale = _odds_scale(values[bars.usual], errors[bars.usual])
 
     def at(value: float) -> str:
         return f"{scale.fraction(value):.1%}"
 
     def row(place: int) -> Element:
-        value, margin = values[place], BAND * noise[place]
+        value, margin = values[place], BAND * errors[place]
         style = "faint" if abs(value) <= cutoffs[place] else "c0"
         marks = [
             tag("line.grid" if tick else "line.level", x1=at(tick), x2=at(tick), y1=0, y2="100%")
@@ -159,9 +159,11 @@ def _grid(grid: Grid, row: int, classes: Sequence[str]) -> Element:
 
 
 def _shaded(effect: Effect, row: int, place: int) -> Element:
-    value, margin = effect.values[row, place], BAND * effect.noise[place]
+    value, margin = effect.values[row, place], BAND * effect.errors[row, place]
     band = f"{factor(value - margin)}–{factor(value + margin)}".replace("×", "")
     content = factor(value), tag("small", band) if margin else None
+    if place not in effect.usual:
+        return tag("td.unsure", factor(value), tag("small", "rare"))
     if abs(value) <= effect.cutoffs[place]:
         return tag("td.unsure", *content)
     hue, depth = "up" if value > 0 else "down", 0.03 + 0.6 * min(1, abs(value) / DARKEST)

@@ -100,7 +100,7 @@ def _ranking(explanation: Explanation) -> Element:
     titles = "Field", "Usual effect", "", "Raises the odds most", "Lowers them most"
     lead = "The bar is the usual factor, up or down, by which a field changes a record's odds."
     lead += " The dark line in it is what noise alone could give." * explanation.knows_noise
-    if len(explanation.parts) > MOST_CARDS:
+    if len(explanation.shown) > MOST_CARDS:
         lead += f" Only the first {MOST_CARDS} have a chart."
     rows = []
     for why, group in wording.groups(explanation).items():
@@ -112,7 +112,7 @@ def _ranking(explanation: Explanation) -> Element:
 def _cards(explanation: Explanation, *, mattering: bool) -> list[Element]:
     return [
         card(explanation, part, f"part-{place}")
-        for place, part in enumerate(explanation.parts[:MOST_CARDS])
+        for place, part in enumerate(explanation.shown[:MOST_CARDS])
         if part.effects and explanation.matters(part) == mattering
     ]
 
@@ -157,10 +157,12 @@ def _guide(explanation: Explanation) -> list[str]:
     if (spread := explanation.document.spread) and spread.percentiles:
         marks = "The grey bar under a curve spans about the middle 50% and 90% of the records."
     if explanation.knows_noise:
+        holds = "the true effect, given the other fields"
+        if not (spread and spread.response is not None):
+            holds = "the curve that the same training finds on average, which may be too flat"
         marks = (
-            "The band shows the noise: about 9 times in 10, it holds the curve that the same "
-            "training finds on average. That curve may be flatter than the truth, above all with "
-            f"few records. A factor is grey if noise could explain it. {marks}"
+            f"About 9 times in 10, the band holds {holds}. A factor is grey if noise alone could "
+            f"explain it. {marks}"
         )
     if explanation.names.records and explanation.names.wanted:
         marks += " Values that share a hash bucket share a factor: “a | b (+3)” is five of them."

@@ -25,8 +25,8 @@ def quality_section(document: Document) -> Element:
     elif quality and quality.thresholds:
         lead = (
             f"A positive record is one of the class “{classes[1]}”. Each record was scored "
-            "before the model learned from it. These counts are noised too: ± is one standard "
-            "deviation, and a band or a bar spans two either way."
+            "as if the model had not learned from it. These counts are noised too: ± is one "
+            "standard deviation, and a band or a bar spans two either way."
         )
         charts = _roc(quality.thresholds), _calibration(quality) if quality.calibration else None
         children += [tag("p.lead", lead), tag("div.cards", *charts), _thresholds(quality)]
