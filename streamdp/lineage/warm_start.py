@@ -3,7 +3,7 @@
 import uuid
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.limits import MAX_WEIGHTS
@@ -16,11 +16,16 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.times import TimeField
 from streamdp.schema.fields.words import TagsField
-from streamdp.schema.fit import Fit
-from streamdp.schema.spec import ModelSpec
+from streamdp.schema.fit import Fit, Notes
+from streamdp.schema.spec import USUAL_NOISE, ModelSpec
 from streamdp.training.carry import with_fields
+from streamdp.training.learner import Learner
 from streamdp.training.state import LearnerState, state_of
 from streamdp.values.scalars import match_key
+
+# With other terms or classes, the old weights are only near the best ones. They count for at most
+# so many records at the usual noise, so that a few batches outweigh them.
+CHANGED_WORTH = 4000
 
 
 def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
@@ -34,23 +39,67 @@ def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
     kept, added = _fields(spec, old.encoder)
     if not kept:
         raise SettingsError("cannot warm-start: these settings keep none of that model's fields")
-    fit = state_of(old).fit
-    if old.spread is None or old.spread.means is None:
-        fit = old_fit(fit, old.records)
-    notes = fit.notes if old.classes == spec.classes else replace(fit.notes, class_shares=None)
-    fit = replace(fit, weights=_for_classes(old, spec.classes), notes=notes)
-    fit = with_fields(fit, kept, () if spec.local else None)
+    before = _fit_of(old)
+    fit = with_fields(
+        replace(before, weights=_for_classes(old, spec.classes)), kept, () if spec.local else None
+    )
+    fit = replace(fit, notes=_notes_on(fit, spec, old))
     fit = with_fields(fit, [*kept, *spec.with_own_buckets(added, fit.encoding)])
-    if (intercept := spec.settings.learning.intercept) != old.encoder.intercept:
-        encoding = Encoding(fit.encoding.fields, intercept, fit.encoding.pairs, old.encoder.reading)
-        weights = np.pad(fit.weights, ((0, 0), (0, 1)))[:, : encoding.size]
-        fit = replace(Fit.blank(encoding, spec.rows), weights=weights, notes=notes)
+    fit = _with_intercept(fit, spec.settings.learning.intercept)
     if fit.weights.size > MAX_WEIGHTS:
         raise SettingsError(f"cannot warm-start: the model would pass {MAX_WEIGHTS:,} weights")
-    undecided = {field.name for field in kept if isinstance(field, HashedField)}
-    doubts = {name: doubt for name, doubt in notes.doubts.items() if name in undecided}
-    fit = replace(fit, notes=replace(notes, doubts=doubts))
-    return LearnerState(uuid.uuid4().hex, fit, origin=old.id)
+    classes = set(map(match_key, old.classes)), set(map(match_key, spec.classes))
+    if fit.encoding.terms != old.terms or classes[0] != classes[1]:
+        fit = replace(fit, precision=min(fit.precision, (CHANGED_WORTH / USUAL_NOISE) ** 2))
+    learner = Learner(spec, LearnerState(uuid.uuid4().hex, fit, origin=old.id))
+    learner.resume()
+    return learner.state
+
+
+def _fit_of(old: Document) -> Fit:
+    fit = state_of(old).fit
+    if old.spread is not None and old.spread.means is not None:
+        return fit
+    # Releases 1.0 and 1.1 noted no precision. It follows from the records and their noise.
+    return old_fit(fit, round(old.records * min(1, old.privacy.epsilon) * old.weights.any()))
+
+
+def _notes_on(fit: Fit, spec: ModelSpec, old: Document) -> Notes:
+    """What was noted of the fields that stay. A declared one is in no doubt of its kind."""
+    notes, names, key = fit.notes, fit.encoding.named, spec.layout_for(old.encoder).key
+    declared = set(map(key, (*spec.declared.names, *spec.overrides.names)))
+    by_name = {
+        note: {name: each for name, each in found.items() if name in names}
+        for note, found in asdict(notes).items()
+        if isinstance(found, dict)
+    }
+    by_name["doubts"] = {
+        name: doubt
+        for name, doubt in by_name["doubts"].items()
+        if doubt != "kind" or key(name) not in declared
+    }
+    at = [place for place, name in enumerate(notes.correlated) if name in names]
+    return replace(
+        notes,
+        **by_name,
+        amounts=tuple(name for name in notes.amounts if name in names),
+        correlated=tuple(notes.correlated[place] for place in at),
+        correlations=notes.correlations[at][:, at]
+        if notes.correlations is not None and at
+        else None,
+        class_shares=notes.class_shares if old.classes == spec.classes else None,
+    )
+
+
+def _with_intercept(fit: Fit, intercept: bool) -> Fit:
+    """Means are measured only beside an intercept, so either change leaves none."""
+    old = fit.encoding
+    if intercept == old.intercept:
+        return fit
+    encoding = Encoding(old.fields, intercept, old.pairs, old.reading)
+    weights = np.pad(fit.weights, ((0, 0), (0, 1)))[:, : encoding.size]
+    noise, means = np.append(fit.noise, 0)[: encoding.size], np.zeros(encoding.size)
+    return replace(fit, encoding=encoding, weights=weights, noise=noise, means=means, response=None)
 
 
 def _weaker_guarantee(spec: ModelSpec, old: Guarantee) -> str | None:

@@ -13,6 +13,7 @@ from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.quality import Estimate, Quality
+from streamdp.scoring.predictor import load_document
 from tests.explain.models import Page, explained, made_up
 from tests.support import jsonl, streamdp
 
@@ -43,6 +44,12 @@ def test_a_model_of_release_1_0_0_is_explained_with_what_it_lacks(tmp_path):
     assert rows[:2] == ["n", "b"] and sorted(rows[2:]) == ["Cat", "l", "r"]
     for text in done.stdout, (tmp_path / "page.html").read_text():
         assert "there is no band" in text and "no AUC" in text and "92.3 ± 0.4%" in text
+
+
+def test_a_model_of_release_1_1_0_has_a_band_that_does_not_claim_the_truth():
+    page = Page(explained(load_document(FORMAT_1.parents[1] / "release-1.1.0" / "model.json")))
+    assert "<polygon" in page.source and "nan" not in page.source.split("</style>")[1]
+    assert "finds on average" in page.text and "true effect" not in page.text
 
 
 def test_values_name_the_categories_and_are_said_not_to_be_covered(run):

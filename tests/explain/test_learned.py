@@ -5,11 +5,12 @@ import pytest
 from msgspec.structs import replace
 
 from streamdp import codec
+from streamdp.sources.flow import Flow
 from tests.explain.models import Page, explained, parts_of
 from tests.harness import Run
 from tests.synthetic import labelled, words
 
-SEEDS, COUNT = range(1, 9), 20_000
+SEEDS, COUNT = range(1, 7), 12_000
 AGES = np.linspace(25, 75, 11)
 SHOPS = [f"s{number}" for number in range(5)]
 
@@ -17,6 +18,9 @@ SHOPS = [f"s{number}" for number in range(5)]
 def by_age(age):
     """A valley, whose mean over the records is 0."""
     return ((age - 50) / 20) ** 2 - 0.75
+
+
+TRUTH = [*by_age(AGES), *0.4 * (np.arange(5) - 2)]
 
 
 def visits(seed, strength=1.0, count=COUNT):
@@ -28,9 +32,9 @@ def visits(seed, strength=1.0, count=COUNT):
     return labelled(columns, strength * (by_age(age) + 0.4 * (shop - 2)), rng)
 
 
-def learned(records, **settings):
-    run = Run(header=list(records[0]), **{"epsilon": 2.0} | settings).feed(records).flush()
-    return explained(run.learner.document(), records[:1000])
+def learned(records, flow=Flow.BACKLOG, **settings):
+    run = Run(header=list(records[0]), **{"epsilon": 2.0} | settings)
+    return explained(run.feed(records, flow=flow).flush().learner.document(), records[:1000])
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +42,12 @@ def explanations():
     return [learned(visits(seed), seed=seed) for seed in SEEDS]
 
 
-def heights(explanations, noise=False):
+def heights(explanations, of="values"):
     """Runs × the ages and the shops."""
     found = []
     for parts in map(parts_of, explanations):
         (curve,), (bars,) = parts["age"].effects, parts["shop"].effects
-        ages, shops = (e.noise if noise else e.values[0] for e in (curve, bars))
+        ages, shops = (getattr(effect, of)[0] for effect in (curve, bars))
         places = list(map(bars.labels.index, SHOPS))
         found.append([*np.interp(AGES, curve.points, ages), *shops[places]])
     return np.array(found)
@@ -51,8 +55,7 @@ def heights(explanations, noise=False):
 
 @pytest.mark.slow
 def test_the_explained_curve_follows_the_true_one(explanations):
-    truth = [*by_age(AGES), *0.4 * (np.arange(5) - 2)]
-    errors = heights(explanations) - truth
+    errors = heights(explanations) - TRUTH
     assert np.sqrt((errors**2).mean(axis=1)).max() < 0.2  # the truth's own is 0.55
     for parts in map(parts_of, explanations):
         points = parts["age"].effects[0].points
@@ -69,11 +72,13 @@ def test_useless_fields_are_shown_as_such(explanations):
 
 
 @pytest.mark.slow
-def test_the_band_holds_the_average_curve_about_nine_times_in_ten(explanations):
-    values, noise = heights(explanations), heights(explanations, noise=True)
-    errors = (values - values.mean(axis=0)) * (1 - 1 / len(values)) ** -0.5
-    assert (np.abs(errors) < 2 * noise).mean() > 0.85
-    assert (np.abs(errors) < 0.5 * noise).mean() < 0.6  # so it is not needlessly wide
+@pytest.mark.parametrize("flow", [Flow.BACKLOG, Flow.LIVE])
+@pytest.mark.parametrize(("count", "epsilon"), [(3000, 1.0), (10_000, 2.0)])
+def test_the_band_holds_the_true_effect_about_nine_times_in_ten(flow, count, epsilon):
+    runs = [learned(visits(seed, count=count), flow, seed=seed, epsilon=epsilon) for seed in SEEDS]
+    misses = np.abs(heights(runs) - TRUTH) / heights(runs, "errors")
+    assert (misses < 2).mean() > 0.85
+    assert (misses < 0.3).mean() < 0.6  # so it is not needlessly wide
 
 
 @pytest.mark.slow

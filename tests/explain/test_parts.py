@@ -1,13 +1,16 @@
 """What is drawn is the model itself."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from streamdp import Model
 from streamdp.explain import names
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.limits import LEAST_HOLDERS as MANY
-from streamdp.schema.document import PERCENTILES, Spread
+from streamdp.schema.document import Spread
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
@@ -18,6 +21,8 @@ from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
+from streamdp.schema.fit import PERCENTILES, Notes
+from streamdp.schema.messages import Stage
 from tests.explain.models import Page, explained, made_up, parts_of
 
 TIMES = ["sent", *PERIODS]
@@ -36,7 +41,8 @@ FIELDS = [
     *(CycleField(period, period) for period in PERIODS),
     *map(PresenceField, ["amount", "tags"]),
 ]
-ENCODING = Encoding(FIELDS, pairs=[Pair(("age:trend", "channel=web"), (0.1, 0.4))], reading=2)
+PAIRS = [Pair(("age:trend", "channel=web"), (0.1, 0.4)), Pair(("amount:trend",) * 2, (0.2, 0.2))]
+ENCODING = Encoding(FIELDS, pairs=PAIRS, reading=2)
 SPREAD = Spread(
     {"amount": np.geomspace(1, 900, len(PERCENTILES))},
     np.full(ENCODING.size, 0.01),
@@ -103,6 +109,28 @@ def test_every_field_is_on_the_page(classes):
     assert "Not used" in page.text and "A-17" not in page.text
     assert "Friday" in page.text and "06:00" in page.text and "2024" in page.text
     assert "nan" not in page.source.split("</style>")[1]
+
+
+def test_of_many_pairs_only_the_largest_are_shown_and_after_the_fields():
+    fields = [NumberField(name) for name in "abcdefgh"]
+    trends = combinations_with_replacement([f"{field.name}:trend" for field in fields], 2)
+    encoding = Encoding(fields, pairs=[Pair(terms, (0.0, 0.0)) for terms in trends])
+    explanation = explained(made_up(encoding, noise=1e-4))
+    assert [part.kind for part in explanation.shown] == ["number"] * 8 + ["pair"] * 12
+    assert explanation.shown[-1].size > max(part.size for part in explanation.parts[20:])
+    assert "16 more pairs" in (text := Page(explanation).text) and "a × a" not in text
+
+
+def test_a_pair_of_fields_that_go_together_is_judged_where_records_are():
+    pair = Pair(("a:trend", "b:trend"), (0.0, 0.0))
+    document = made_up(Encoding([NumberField("a"), NumberField("b")], pairs=[pair]))
+    notes = Notes(correlated=("a", "b"), correlations=np.array([[2, 1.9], [1.9, 2]]))
+    training = replace(document.training, stage=Stage(notes=notes))
+    for each, cells in (document, 25), (replace(document, training=training), 13):
+        explanation = explained(each)
+        (grid,) = parts_of(explanation)["b × a"].effects
+        assert len(grid.usual) == cells and {0, 12, 24} <= {*grid.usual}
+        assert ("offset each other: a, b." in Page(explanation).text) == (cells < 25)
 
 
 def test_fields_that_share_buckets_are_one_part_until_values_tell_them_apart():

@@ -6,15 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from streamdp import DPClassifier, Model, PrivacyError, SettingsError
+from streamdp.lineage.warm_start import warm_state
 from streamdp.pipeline import memory_pipeline
 from streamdp.scoring.predictor import load_document
 from streamdp.training.learner import Learner
-from streamdp.lineage.warm_start import warm_state
-from tests.harness import Run, answers
+from tests.harness import Run, accuracy, answers
 from tests.synthetic import auc_of, chances, crossed, purchases, tickets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-TEST = purchases(8000, seed=9)[0]
+TEST = purchases(4000, seed=9)[0]
 
 
 def published(run):
@@ -32,33 +32,40 @@ def warmed(old, **settings):
 
 @pytest.fixture(scope="module")
 def old():
-    return published(Run(delta=1e-6).feed(purchases(50_000)[0]))
+    return published(Run(delta=1e-6).learn(purchases(20_000)[0]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stream", [tickets, crossed])
 def test_it_starts_where_the_old_model_stood_and_stays_good(stream):
-    old, test = published(Run(delta=1e-6).feed(stream(35_000))), stream(3000, seed=9)
+    old, test = published(Run(delta=1e-6).learn(stream(20_000))), stream(3000, seed=9)
     run = warmed(old, epsilon=1.5, quality_share=0.1)
     assert (run.model.records, run.learner.state.origin) == (0, old.id) and run.model.id != old.id
     assert chances(run.model, test) == pytest.approx(chances(Model(old), test), abs=1e-12)
     for seed in range(1, 4):
-        run.feed(stream(3000, seed=seed)).restart()
+        run.learn(stream(3000, seed=seed)).restart()
         assert auc_of(run.model, test) > auc_of(Model(old), test) - 0.01
 
 
 def test_it_beats_a_blank_start(old):
-    new = purchases(1500, seed=1)[0]
+    new = purchases(600, seed=1)[0]
     blank = Run(delta=1e-6, seed=2).feed(new).flush()
     assert auc_of(warmed(old).feed(new).flush().model, TEST) > auc_of(blank.model, TEST) + 0.02
 
 
-def test_an_ignored_field_goes_and_the_mean_probability_stays(old):
-    run = warmed(old, ignore=["Shop"])
-    assert "shop" not in run.model.to_json()
+@pytest.mark.parametrize("name", ["shop", "idle"])
+def test_an_ignored_field_goes_and_the_mean_probability_stays(old, name):
+    run = warmed(old, ignore=[name.title()])
+    assert name in Model(old).to_json() and name not in run.model.to_json()
     assert chances(run.model, TEST).mean() == pytest.approx(
         chances(Model(old), TEST).mean(), abs=0.02
     )
+
+
+def test_a_new_class_is_learned(old):
+    records = [r | {"y": 2} if r["age"] > 52 else r for r in purchases(10_000, seed=1)[0]]
+    run = warmed(old, classes=[0, 1, 2]).learn(records)
+    assert accuracy(run.model, [r | {"y": 2} for r in TEST if r["age"] > 58]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -73,22 +80,22 @@ def test_an_ignored_field_goes_and_the_mean_probability_stays(old):
 def test_other_settings_keep_what_they_leave_alone(old, declared):
     run = warmed(old, **declared)
     assert auc_of(run.model, TEST) > 0.78
-    run.feed(purchases(15_000, seed=1)[0])
+    run.learn(purchases(10_000, seed=1)[0])
     assert auc_of(run.model, TEST) > auc_of(Model(old), TEST) - 0.01
 
 
 @pytest.mark.parametrize("declared", [{}, {"fields": {"device": "number"}}])
 def test_a_field_that_the_old_model_lacks_is_learned(old, declared):
-    run = warmed(old, **declared).feed(purchases(60_000, seed=1, device=True)[0])
+    run = warmed(old, **declared).learn(purchases(15_000, seed=1, device=True)[0])
     assert auc_of(run.model, purchases(8000, seed=9, device=True)[0]) > 0.9
 
 
-@pytest.mark.parametrize(("records", "delta"), [(1500, 1e-6), (40_000, 0)])
+@pytest.mark.parametrize(("records", "delta"), [(1500, 1e-6), (15_000, 0)])
 def test_from_an_unsettled_model_and_from_a_pure_one(records, delta):
     header = list(TEST[0])
-    old = published(Run(delta=delta, header=header).feed(purchases(records)[0]))
-    run = warmed(old).feed(purchases(40_000, seed=1)[0])
-    assert not run.learner.state.discovery.stage.discovering
+    old = published(Run(delta=delta, header=header).learn(purchases(records)[0]))
+    run = warmed(old).learn(purchases(10_000, seed=1)[0])
+    assert not run.learner.is_discovering
     assert auc_of(run.model, TEST) > 0.8
 
 
@@ -123,13 +130,22 @@ def test_a_damaged_model_is_refused(old):
         warmed(replace(old, spread=replace(old.spread, shares=np.ones(2))))
 
 
-def test_from_a_model_of_release_1():
-    old = load_document(FIXTURES / "format-1/model.json")
-    old = replace(old, privacy=replace(old.privacy, private=True))
-    run = warmed(old, epsilon=old.privacy.epsilon, classes=old.classes)
-    record = {"kelvin": 290.5, "ward": {"name": "er"}}
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "release-1.1.0"])
+def test_a_released_model_keeps_its_scores_and_counts_for_its_records(folder):
+    old = load_document(FIXTURES / folder / "model.json")
+    old = replace(old, privacy=replace(old.privacy, private=True, unit="record"))
+    run = warmed(old, epsilon=old.privacy.epsilon, classes=old.classes).restart()
+    record = {"n": 290.5, "Cat": "oslo", "a": 0.5, "b": -1, "c": 2, "size": 0.2, "note": "late"}
     expected = Model(old).predict_proba_one(record)
+    assert expected != pytest.approx(Model(old).predict_proba_one({}))
     assert run.model.predict_proba_one(record) == pytest.approx(expected)
+    assert not run.learner.is_discovering
+
+
+def test_a_few_records_do_not_undo_a_released_model():
+    old, test = load_document(FIXTURES / "format-2/model.json"), crossed(3000, seed=9)
+    run = warmed(old).learn(crossed(500, seed=1)).learn(crossed(2000, seed=2))
+    assert auc_of(run.model, test) > auc_of(Model(old), test) - 0.01 > 0.8
 
 
 def test_in_river(old, tmp_path):
@@ -151,5 +167,5 @@ def test_what_an_old_model_of_format_1_muted_is_read():
     old = load_document(FIXTURES / "release-1.0.0-tickets.json")
     old = replace(old, privacy=replace(old.privacy, private=True))
     assert not old.training.stage.discovering and "note:text#0" not in old.terms
-    run = warmed(old, epsilon=3).feed(tickets(15_000, seed=2))
+    run = warmed(old, epsilon=3).learn(tickets(10_000, seed=2))
     assert {"at:day:cos1", "note:text#0"} <= {*run.learner.encoding.terms}

@@ -115,14 +115,14 @@ def assert_three_ways_agree(model, document, tried):
     ],
 )
 def test_the_three_ways_agree(features, options):
-    text = Run(epsilon=10, features=features, **options).feed(list(records(2000))).model.to_json()
+    text = Run(epsilon=10, features=features, **options).learn(list(records(2000))).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     tried = [*records(30), {}, {"n": 1e300, "b": -math.inf, "r": 1e200, "m": math.inf}]
     assert_three_ways_agree(model, document, tried)
 
 
 def test_the_three_ways_agree_on_events():
-    text = Run(epsilon=10).feed(tickets(8000)).model.to_json()
+    text = Run(epsilon=10).learn(tickets(8000)).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     keys = {"times", "trends", "cycles", "text", "tags", "lengths", "presence", "categories"}
     assert keys <= document["encoder"].keys()
@@ -131,7 +131,7 @@ def test_the_three_ways_agree_on_events():
 
 
 def test_the_three_ways_agree_on_pairs():
-    text = Run(epsilon=10).feed(crossed(20_000)).model.to_json()
+    text = Run(epsilon=10).learn(crossed(10_000)).model.to_json()
     model, document = Model.from_json(text), json.loads(text)
     assert {"b:trend*c:trend", "d:trend*kind"} <= {t.partition("#")[0] for t in document["terms"]}
     tried = [*crossed(30, seed=1), {}, {"b": math.inf, "c": -1e300, "d": 1.0, "kind": "new"}]
@@ -155,7 +155,9 @@ def test_the_published_test_vectors_hold(name):
 
 
 def test_other_spellings_of_numbers_score_alike():
-    model = Run(epsilon=10, features={"n": "number", "m": "number"}).feed(list(records(2000))).model
+    model = (
+        Run(epsilon=10, features={"n": "number", "m": "number"}).learn(list(records(2000))).model
+    )
     expected = pytest.approx(model.predict_proba_one({"n": 310.0, "m": 0.0}), abs=1e-12)
     for n in 310, " 3.1e2", np.float32(310), np.int64(310), Decimal(310):
         assert model.predict_proba_one({"n": n, "m": False}) == expected
@@ -169,7 +171,7 @@ def test_an_unreadable_record_raises_without_its_value():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_model_loads_as_people_save_it(tmp_path, encoding):
     run, path = Run(features=MIXED), tmp_path / "model.json"
-    older, newest = run.model.to_json(), run.feed(list(records(500))).model.to_json()
+    older, newest = run.model.to_json(), run.learn(list(records(500))).model.to_json()
     for text in f"{older}\n{newest}\n", json.dumps(json.loads(newest), indent=2):
         path.write_text(text, encoding)
         assert Model.load(path).to_json() == newest
@@ -190,7 +192,7 @@ def test_other_files_are_refused(text):
 )
 def test_lines_are_the_answers_as_json(classes, threshold):
     labelled = [x | {"y": classes[x["y"] % len(classes)]} for x in records(1500)]
-    document = Run(features=MIXED, classes=classes).feed(labelled).learner.document()
+    document = Run(features=MIXED, classes=classes).learn(labelled).learner.document()
     answerer = Answerer(document, ScoringSettings(threshold=threshold))
     labelled[1200] = {"r": "text"}
     expected = answerer.many(labelled, MappingDecoder())
