@@ -1,26 +1,25 @@
-"""How often the band of `streamdp explain` holds, over 20 made-up streams of each sort.
-
-python -m benchmarks.bands
-"""
+"""How often the band of `streamdp explain` holds the true curve, on made-up streams."""
 
 import warnings
 from collections import Counter
 
+import click
 import numpy as np
 
 from benchmarks.streams import print_head, print_row
+from streamdp.explain.effects import BAND
+from streamdp.sources.flow import Flow
 from tests.explain.models import explained, parts_of
 from tests.harness import Run
 from tests.synthetic import labelled, words
 
-SEEDS = range(101, 121)
 # Records, what is added to each logit, and settings.
 STREAMS = {
     "6,000 records": (6000, 0, {}),
+    "6,000 records, ε = 8": (6000, 0, {"epsilon": 8}),
     "30,000 records": (30_000, 0, {}),
     "150,000 records": (150_000, 0, {}),
     "60,000 records, a rare label": (60_000, -4.5, {}),
-    "60,000 records, ε = 2, δ = 0": (60_000, 0, {"epsilon": 2, "delta": 0}),
 }
 TRUTH = {
     "age": lambda age: ((age - 50) / 20) ** 2 - 0.75,
@@ -40,31 +39,35 @@ def stream(count, offset, seed):
     return labelled(columns, offset + sum(f(columns[name]) for name, f in TRUTH.items()), rng)
 
 
-def measure(count, offset, settings):
+def measure(count, offset, settings, flow, runs):
     heights, found = [], Counter()
-    for seed in SEEDS:
+    for seed in range(201, 201 + runs):
         records = stream(count, offset, seed)
         run = Run(header=list(records[0]), **{"delta": 1e-6, "seed": seed} | settings)
-        parts = parts_of(explained(run.feed(records).flush().learner.document()))
+        parts = parts_of(explained(run.feed(records, flow=flow).flush().learner.document()))
         found.update(name for name, part in parts.items() if part.stands_out)
         curves = [(POINTS[name], parts[name].effects[0]) for name in TRUTH]
         heights.append(
-            [[np.interp(x, c.points, y) for y in (c.values[0], c.noise)] for x, c in curves]
+            [[np.interp(x, c.points, y[0]) for y in (c.values, c.errors)] for x, c in curves]
         )
-    values, noise = np.moveaxis(heights, 2, 0)
+    values, errors = np.moveaxis(heights, 2, 0)
     truth = np.array([f(POINTS[name]) for name, f in TRUTH.items()])
-    # Each run is a part of the average, and so lies a little nearer to it than to the limit.
-    errors = (values - values.mean(axis=0)) / (1 - 1 / len(SEEDS)) ** 0.5
-    held = [(np.abs(each) < 2 * noise).mean() for each in (errors, values - truth)]
+    held = (np.abs(values - truth) < BAND * errors).mean()
     real, useless = sum(found[name] for name in TRUTH), found["idle"] + found["shop"]
-    runs = len(SEEDS)
     counts = f"{real} of {3 * runs}", f"{useless} of {2 * runs}", f"{found['twin']} of {runs}"
-    return [*(f"{share:.0%}" for share in held), *counts]
+    return [f"{held:.0%}", f"±{BAND * errors.mean():.2f}", *counts]
+
+
+@click.command(help=__doc__)
+@click.option("--runs", default=20)
+def main(runs: int) -> None:
+    warnings.filterwarnings("ignore", "A seed")
+    titles = "Real fields", "Useless fields", "A useless twin"
+    print_head("Stream", "Input", "Holds the truth", "Mean band, in log-odds", *titles)
+    for title, how in STREAMS.items():
+        for name, flow in ("a file", Flow.BACKLOG), ("live", Flow.LIVE):
+            print_row(title, name, *measure(*how, flow, runs))
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "A seed")
-    titles = "Real fields", "Useless fields", "A useless twin"
-    print_head("Stream", "Holds the average", "Holds the truth", *titles)
-    for title, how in STREAMS.items():
-        print_row(title, *measure(*how))
+    main()

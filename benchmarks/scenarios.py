@@ -83,7 +83,7 @@ def _change_once(before: dict[str, Any], after: dict[str, Any], workers: int, ru
     if workers:
         learner = Run(delta=1e-6, seed=run, updates_topic="u").share_out(records, workers)
     else:
-        learner = Run(delta=1e-6, seed=None).feed(records)
+        learner = Run(delta=1e-6, seed=None).live(records).flush()
     test, logits = purchases(30_000, 1000, **after)
     return float(auc(logits, test) - auc_of(learner.model, test))
 
@@ -120,7 +120,7 @@ def budgets(runs: int) -> None:
             streams = {topic: sphere(20_000, 5, 2 * run + i) for i, topic in enumerate(topics)}
             for start in range(0, 20_000, 100):
                 for topic, records in streams.items():
-                    learner.feed(records[start : start + 100], topic)
+                    learner.live(records[start : start + 100], topic)
             scores.append(accuracy(learner.flush().model, test))
         print(f"Topics {' and '.join(topics)}:", summary(scores))
 

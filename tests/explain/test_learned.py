@@ -68,7 +68,8 @@ def test_useless_fields_are_shown_as_such(explanations):
     for explanation in explanations:
         assert {p.name for p in explanation.parts if explanation.matters(p)} == {"age", "shop"}
         assert not explanation.learned_nothing
-    assert Page(explanations[0]).text.count("not distinguishable from its noise") == 2
+    idle = len(explanations[0].parts) - 2
+    assert Page(explanations[0]).text.count("not distinguishable from its noise") == idle >= 2
 
 
 @pytest.mark.slow
@@ -93,7 +94,8 @@ def test_the_page_has_the_measured_quality(explanations):
 @pytest.mark.slow
 def test_the_spread_adds_little_to_a_document(explanations):
     document = explanations[0].document
-    assert len(codec.encode(document)) < 1.15 * len(codec.encode(replace(document, spread=None)))
+    added = len(codec.encode(document)) - len(codec.encode(replace(document, spread=None)))
+    assert added < 20 * len(document.terms)  # which is about what a weight takes
 
 
 def test_a_model_of_random_labels_says_that_it_has_learned_nothing():

@@ -46,7 +46,7 @@ ENCODING = Encoding(FIELDS, pairs=PAIRS, reading=2)
 SPREAD = Spread(
     {"amount": np.geomspace(1, 900, len(PERCENTILES))},
     np.full(ENCODING.size, 0.01),
-    np.random.default_rng(1).uniform(0, 0.01, ENCODING.size),
+    np.random.default_rng(1).uniform(0, 0.01, ENCODING.size) * ["#" in t for t in ENCODING.terms],
 )
 WORDS = {"city": "Oslo", "bank": "Nord", "order": "A-17", "note": "card was late", "tags": "a,b"}
 

@@ -11,6 +11,7 @@ from streamdp.pipeline import memory_pipeline
 from streamdp.scoring.predictor import load_document
 from streamdp.training.learner import Learner
 from tests.harness import Run, accuracy, answers
+from tests.serving.models import records as serving_records
 from tests.synthetic import auc_of, chances, crossed, purchases, tickets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -143,9 +144,13 @@ def test_a_released_model_keeps_its_scores_and_counts_for_its_records(folder):
 
 
 def test_a_few_records_do_not_undo_a_released_model():
-    old, test = load_document(FIXTURES / "format-2/model.json"), crossed(3000, seed=9)
-    run = warmed(old).learn(crossed(500, seed=1)).learn(crossed(2000, seed=2))
-    assert auc_of(run.model, test) > auc_of(Model(old), test) - 0.01 > 0.8
+    old, rng = load_document(FIXTURES / "format-2/model.json"), np.random.default_rng(0)
+    records = serving_records(5500)
+    for record, chance in zip(records, chances(Model(old), records), strict=True):
+        record["y"] = int(rng.random() < chance)
+    run, test = warmed(old, ignore=["n"]), records[2500:]
+    for part in records[:500], records[500:2500]:
+        assert auc_of(run.learn(part).model, test) > auc_of(Model(old), test) - 0.01 > 0.8
 
 
 def test_in_river(old, tmp_path):
