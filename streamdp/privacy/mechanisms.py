@@ -117,7 +117,7 @@ class ClippedSum(Secret):
 def noisy_sum(total: Integers, share: Share, entropy: Entropy, clip: float) -> Noisy:
     """Of an exact sum in units of clip/GRID, to which a record adds a norm of at most GRID."""
     noise, unit = Noise(share, entropy, 2 * GRID), clip / GRID
-    return Noisy(noise.add(total) * unit, noise.std(total.size) * unit)
+    return Noisy(noise.add(total).astype(np.float64) * unit, noise.std(total.size) * unit)
 
 
 class Histograms(Secret):

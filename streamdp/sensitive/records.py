@@ -155,4 +155,4 @@ class HeldRecords(Slots):
 
 
 def _usable(slab: Slab) -> Array:
-    return 1.0 * (slab.weights > 0)[:, None]
+    return (slab.weights > 0)[:, None].astype(np.float64)

@@ -15,9 +15,11 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.values.scalars import EXACT_IN_FLOAT
 
+_BY_SLOT = "labels", "weights", "rejected", "unknown"
+
 
 class Slab(NamedTuple):
-    """Secret. A slot that is not usable has no cell, no unknown name and a weight of 0."""
+    """Secret. A slot that is not usable has no value, no unknown name and a weight of 0."""
 
     places: Mapping[Any, int]  # of each field's cells, by its source
     cells: Array  # fields × slots
@@ -39,7 +41,7 @@ class Slab(NamedTuple):
             cells = np.where(usable, cells, math.nan)
         unknown = np.zeros(len(usable), np.int64)
         if rows.unknown and any(rows.unknown):
-            unknown = usable * np.fromiter(map(len, rows.unknown), np.int64)
+            unknown[:] = usable * np.fromiter(map(len, rows.unknown), np.int64)
         places = {field.source: place for place, field in enumerate(fields)}
         return cls(places, cells, items, rows.labels * usable, weights, rejected, unknown)
 
@@ -58,11 +60,15 @@ class Slab(NamedTuple):
             for index, found in items.items():
                 found.append(part.items.get(part.places.get(sources[index], -1), np.empty(0)))
             start += part.size
+        # One row of a frame can turn the others' missing values into zeros, which is allowed for
+        # raw fields. So no query may tell the two apart.
+        for index in (index for index, field in enumerate(fields) if field.unscaled):
+            cells[index, np.isnan(cells[index])] = 0
         return cls(
             {source: place for place, source in enumerate(sources)},
             cells,
             {index: np.concatenate(found) for index, found in items.items()},
-            *(np.concatenate([part[at] for part in parts]) for at in range(3, len(cls._fields))),
+            *(np.concatenate([getattr(part, name) for part in parts]) for name in _BY_SLOT),
         )
 
     @property
@@ -80,7 +86,7 @@ class Slab(NamedTuple):
         for index, held in self.items.items():
             first = _counts(self.cells[index, :start]).sum()
             items[index] = held[first : first + _counts(self.cells[index, start:stop]).sum()]
-        by_slot = (each[start:stop] for each in self[3:])
+        by_slot: list[Any] = [getattr(self, name)[start:stop] for name in _BY_SLOT]
         return Slab(self.places, self.cells[:, start:stop], items, *by_slot)
 
     def _unread(self, field: Field) -> Array | float:

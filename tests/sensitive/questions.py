@@ -49,7 +49,7 @@ class Questions:
         self._weights = size * np.random.default_rng(0).normal(size=(spec.rows, encoding.size))
         gains, means = np.ones(encoding.size), np.zeros(encoding.size)
         gains[self._trends], means[encoding.terms_of(SPARSE[0])] = 10, 0.1
-        self._basis = Basis(means, (), gains, np.ones(encoding.size))
+        self._basis = Basis(means, (), gains, *np.ones((2, encoding.size)))
         self.stop, self.is_over = STRETCH, False
 
     def is_due(self, *, overdue):

@@ -55,6 +55,17 @@ def test_a_row_adds_a_column(library, filler):
     assert_only_its_own_sums_move(scene(make_frame, CROWD).spend(pair, PLACE))
 
 
+def test_a_row_adds_a_raw_column_that_the_others_fill_with_zeros():
+    def make_frame(rows):
+        return pd.DataFrame(rows).fillna(0)
+
+    features = dict.fromkeys([*FIELDS, "rare"], "raw")
+    bill = scene(make_frame, NARROW, features=features).spend(
+        (NARROW[0], NARROW[0] | {"rare": 1}), PLACE
+    )
+    assert bill.costs["histograms"] > 0
+
+
 @pytest.mark.parametrize("name", ["X0", "_x0_", "x1"])
 def test_a_row_adds_another_spelling_of_a_known_name(name):
     crowd = tuple({key.replace("x1", "X1"): value for key, value in r.items()} for r in CROWD)

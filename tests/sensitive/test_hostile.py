@@ -3,6 +3,7 @@
 import tracemalloc
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -49,7 +50,9 @@ EVENTS = tuple(
 )
 def test_a_hostile_record(pair, place, path, fields, classes, size):
     scene = replace(PATHS[path], crowd=EVENTS, length=BATCH).with_settings(classes=classes)
-    assert scene.driven(fields=fields, size=size).spend(pair, place).entered == asked_on(path)
+    with np.errstate(all="warn"):
+        bill = scene.driven(fields=fields, size=size).spend(pair, place)
+    assert bill.entered == asked_on(path)
 
 
 @pytest.mark.parametrize("others", [{"y": "maybe"}, {"y": 0}, b"{"])

@@ -6,7 +6,6 @@ import pytest
 
 from streamdp.privacy.budget import Overspent
 from streamdp.privacy.mechanisms import band_coefficients
-from streamdp.schema.spec import BANDS as DEFAULT_BANDS
 from tests.sensitive.costs import LONE_NAMES
 from tests.sensitive.pairs import (
     BUDGETS,
@@ -83,10 +82,10 @@ def test_a_rejected_record_is_no_worse_than_a_surprising_one(path, most):
     assert spent["tally"] == exactly(most)
 
 
-@pytest.mark.parametrize("steps", [4, DEFAULT_BANDS + 4])
+@pytest.mark.parametrize("steps", [4, 20])
 def test_correlated_noise_is_paid_for_over_its_whole_band(steps):
-    scene = Scene({"bands": DEFAULT_BANDS}, length=steps * BATCH // 2)
-    squares = band_coefficients(DEFAULT_BANDS) ** 2
+    scene = Scene({"bands": 16}, length=steps * BATCH // 2)
+    squares = band_coefficients(16) ** 2
     spent = scene.spend(RELABELLED).spent["plain_gradient"]
     assert spent == exactly(squares[:steps].sum() / squares.sum())
 
