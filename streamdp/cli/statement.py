@@ -18,5 +18,5 @@ def statement(state: str, as_json: bool) -> None:
 
     checkpoint = read_checkpoint(Path(state))
     document = parse_document(bytes(checkpoint.document))
-    facts = make_statement(ModelSpec(checkpoint.fixed), document, SYSTEM_CLOCK.time())
+    facts = make_statement(ModelSpec(checkpoint.settings), document, SYSTEM_CLOCK.time())
     click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))

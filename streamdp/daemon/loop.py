@@ -256,8 +256,9 @@ class Daemon:
             self._claim(ledger)
             return
         self._ledger = ledger = replace(ledger, token=uuid.uuid4().hex)
-        fixed, state = self._status.spec.fixed, self.learner.state
-        checkpoint = Checkpoint(fixed, state, ledger, msgspec.Raw(document), self._updated_at)
+        spec, state, raw = self._status.spec, self.learner.state, msgspec.Raw(document)
+        learning = replace(spec.settings.learning, warm_start=None)
+        checkpoint = Checkpoint(spec.fixed, state, ledger, raw, self._updated_at, learning=learning)
         self._store.save(checkpoint, confirmed=False)
         self._claim(ledger)
         self._store.confirm()

@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.lineage.release_1 import from_release_1
-from streamdp.settings import Settings
+from streamdp.settings import LearningSettings, Settings
 from streamdp.sources.ledger import FileEntry, Framing, KafkaEntry, Ledger
 from streamdp.training.state import LearnerState
 
@@ -23,6 +24,12 @@ class Checkpoint(Struct, frozen=True):
     document: msgspec.Raw  # the very bytes that are published, so that a restart repeats them
     updated_at: float
     counts_lost: bool = False
+    learning: LearningSettings | None = None  # of the last run. Releases 1.0 and 1.1 kept none
+
+    @property
+    def settings(self) -> Settings:
+        """As far as they decide what is done with records."""
+        return replace(self.fixed, learning=self.learning or self.fixed.learning)
 
     @property
     def is_binding(self) -> bool:

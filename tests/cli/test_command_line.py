@@ -121,6 +121,16 @@ def test_passes_divide_the_budget_and_resume(tmp_path, plain):
     assert "Each of the 3 passes" in streamdp("statement", "--state", tmp_path / "state").stdout
 
 
+def test_a_statement_tells_how_its_state_has_learned(tmp_path, plain):
+    def mechanism(*flags):
+        train(*flags, stdin=jsonl(sphere(20)))
+        return json.loads(streamdp("statement", *flags[-2:], "--json").stdout)["mechanism"]
+
+    assert "many sums" in mechanism(*BASIC, "--state", tmp_path / "held")
+    assert "correlated" in mechanism(*BASIC, "--batch-size", 10, "--state", tmp_path / "small")
+    assert "Song" in mechanism(*plain())
+
+
 def test_check_leaves_no_state(tmp_path, plain):
     done = streamdp("check", *plain(), stdin=jsonl(sphere(9)) + b"{\n")
     assert (done.returncode, done.stdout) == (0, "ok\n") and "9 of 10" in done.stderr

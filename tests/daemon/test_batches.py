@@ -160,8 +160,8 @@ def test_the_count_of_waiting_records_does_not_tell_how_long_they_are(tmp_path):
     def shown(note):
         (path := tmp_path / "data").write_bytes(jsonl(r | {"note": note} for r in RECORDS))
         source = FileSource(str(path), make_settings(epsilon=1).input)
-        # Whether a look falls between the first two stops is a matter of timing.
-        return set(Watched(source, ignore=["note"]).pulses) - {1000}
+        # One read may pass the first stop and the second, with no look between them.
+        return {count for count in Watched(source, ignore=["note"]).pulses if count > 2000}
 
     short = shown("")
     assert len(short) > 3 and shown("x" * 57) == short

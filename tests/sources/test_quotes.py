@@ -108,9 +108,10 @@ def test_a_backslash_before_it_is_pointed_out(tmp_path):
 
 def test_the_way_on_that_the_message_names_works_with_the_same_state(tmp_path):
     flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path, "--resume"]
-    flags += ["--batch-size", 10]
-    table = HEADER + ROW * 25 + '1,"Roe,1\n' + ROW * 4
+    flags += ["--batch-size", 1000]
+    table = HEADER + ROW * 1025 + '1,"Roe,1\n' + ROW * 4
     stopped = streamdp("run", *flags, stdin=table)
-    assert (stopped.returncode, stopped.stdout) == (2, "") and "line 27" in stopped.stderr
-    assert json.loads((tmp_path / "model.json").read_text())["records"] == 20
-    assert train(*flags, "--no-multiline", stdin=table)["records"] == 30
+    assert (stopped.returncode, stopped.stdout) == (2, "") and "line 1027" in stopped.stderr
+    assert "the last 25 records were read but not used" in stopped.stderr
+    assert json.loads((tmp_path / "model.json").read_text())["records"] == 1000
+    assert train(*flags, "--no-multiline", stdin=table)["records"] == 1030
