@@ -15,7 +15,7 @@ from tests.support import STREAMDP, free_port, http, wait_for
 
 
 class Stack(ExitStack):
-    """Only addresses, paths and the names in Kafka differ from those that are shipped."""
+    """As shipped, but for addresses, paths, the names in Kafka, and a batch's wait of an hour."""
 
     def __init__(self, services, pipeline):
         super().__init__()
@@ -36,6 +36,8 @@ class Stack(ExitStack):
         if name == "scorer":
             flags = f"--group={pipeline.group}-scorers", f"--output-topic={pipeline.topic}-scores"
             pipeline.create(topic=f"{pipeline.topic}-scores")
+        else:
+            variables["STREAMDP_FLUSH_AFTER"] = "1"
         self._start(name, [*STREAMDP, *service["command"], *flags], variables)
 
     def produce(self, count):

@@ -14,7 +14,7 @@ from tests.support import http, served_model
 
 pytestmark = pytest.mark.slow
 
-RECORDS = 55_000  # enough to finish discovery, after which the last metrics appear
+RECORDS = 30_000
 
 
 @pytest.mark.parametrize("name", shipped.STACKS)
@@ -33,7 +33,7 @@ def test_the_demonstration(program, broker, tmp_path, name):
             assert http(port, "/livez")[0] == 200
 
         stack.produce(RECORDS)
-        stack.expect(f"streamdp_records_total > {RECORDS - 2000}")
+        stack.expect(f"streamdp_records_total == {RECORDS}")
         assert_learned(Model.load(pipeline.folder / "state/model.json"))
         assert served_model(stack.ports["streamdp"])["records"] <= RECORDS
         if name == "alone":
@@ -41,7 +41,7 @@ def test_the_demonstration(program, broker, tmp_path, name):
         for rule in shipped.alerts().values():
             stack.expect(f"absent({rule})")
 
-        # More bad records than any noise could explain, even if a batch and a window stay open.
+        # More bad records than any noise could explain.
         pipeline.produce([b"not a record"] * 16_000)
         stack.expect(shipped.alerts()["StreamdpRecordsRejected"])
         assert_dashboard_has_data(stack)
