@@ -33,6 +33,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     correlated: tuple[str, ...] = ()
     correlations: Array | None = None  # of those numbers' trends
     class_shares: Array | None = None  # of all slots
+    unsurveyed: float = 1.0  # about the part of the model that is newer than the last survey
     left_out: int = 0  # names that the limits had no room for
 
 

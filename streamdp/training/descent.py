@@ -23,9 +23,10 @@ from streamdp.training.knobs import K
 MOMENTUM = 0.7
 AVERAGED = 0.75  # the last part of the steps, whose mean is the result
 CURVATURE_PART = 0.02  # of the steps' share
+LEAST_CURVATURE = 0.02  # of the records outside the commonest class
 NEWTON_PART, BRAKE = 0.5, 0.7
 # The prior: before any record, a row's logit has this standard deviation, however wide the row is.
-LOGIT_SPREAD = 4.0
+LOGIT_SPREAD = 5.0
 WANDER = 0.3  # of a weight's prior spread
 LEAST_KEPT = 0.15  # of a field's move, when that looks like noise
 
@@ -57,13 +58,16 @@ def descend(
     slots, length = max(fit.usable_share * records.size, 1.0), basis.length
     move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
     travelled, mean_travelled = np.zeros((2, len(basis.gains)))
-    kept, mean_kept, brake, mean_curvature = 1.0, 0.0, 1.0, 0.0
+    kept, mean_kept, brake = 1.0, 0.0, 1.0
+    rarer = fit.rarer_share * records.size
+    curvature, doubt = 0.7 * rarer / (1 + (spec.rows > 1)), (rarer / 4) ** 2
     averaged, each, prior = math.ceil(AVERAGED * steps), share / steps, K.get("ls", LOGIT_SPREAD) / length
     for step in range(steps):
         gradient, bend = design.gradient(move, kept, each * (1 - CURVATURE_PART), each * CURVATURE_PART)
-        newest = max(1 / (step + 1), 0.3)
-        mean_curvature += newest * (float(bend.values[0]) - mean_curvature)
-        curvature = max(mean_curvature, bend.std * newest**0.5, slots * 1e-4)
+        # The curvature falls as the steps go on, and each one's count of it is noisy.
+        newest = doubt / (doubt + bend.std**2)
+        curvature = max(curvature + newest * (bend.values[0] - curvature), LEAST_CURVATURE * rarer)
+        doubt = (1 - newest) * doubt + (curvature / 10) ** 2
         stiffness = curvature / max(1, spec.rows / 2) / length  # along a column of variance 1
         if _turns_back(gradient, last):
             brake, velocity = brake * BRAKE, 0 * velocity

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.basis import Basis
+from streamdp.schema.fields.base import Field
 from streamdp.schema.fit import Fit
 from streamdp.schema.messages import Result
 from streamdp.schema.queries import Influence, Records, Scored
@@ -15,16 +16,17 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import interactions
 from streamdp.training.carry import blended, parts_of
 from streamdp.training.descent import Descent, descend
-from streamdp.training.discovery.survey import SAMPLE, survey
+from streamdp.training.discovery.survey import SAMPLE, part_of, survey, with_classes
 from streamdp.training.knobs import K
 from streamdp.training.shares import share_for
-from streamdp.training.sizes import precision_of
+from streamdp.training.sizes import STRETCH, precision_of
 from streamdp.training.whitening import basis_of, with_correlations
 
 FEWEST_STEPS, MOST_STEPS = 8, 32
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
-CODE_RECORDS, PAIR_RECORDS = 100, 500
+CODE_RECORDS, PAIR_RECORDS = 150, 500
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
+SURVEYED_PART = 0.3
 MOST_HEAT = 2.5
 LEVEL_ERROR = 0.3  # in log-odds, that the steps and the blend may leave in the intercept
 
@@ -38,14 +40,23 @@ class Learned(NamedTuple):
 
 def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: float = 0) -> Learned:
     """`memory` bounds the precision of `old`. `drift` is the variance of its level, in log-odds."""
-    old = survey(spec, old, records)
+    old = with_classes(old, records)
+    # A survey costs a small batch much of its budget, so a mature model has one now and then.
+    unsurveyed = old.notes.unsurveyed + part_of(old, records)
+    is_new = old.seniority is not None and old.seniority.min() < K.get("sen", 0.3) or any(n not in old.percentiles for n in old.notes.rescalings)
+    surveys = unsurveyed >= K.get("us", SURVEYED_PART) or is_new or records.size >= spec.slots_for(STRETCH)
+    old = replace(old, notes=replace(old.notes, unsurveyed=0.0 if surveys and old.precision else unsurveyed))
+    old = survey(spec, old, records) if surveys else old
     precision, terms = precision_of(old, records), old.encoding.size - old.encoding.intercept
     if not (precision and basis_of(old).gains[:terms].any()):
         nothing = Result(replace(old, precision=0.0), memory)
         return Learned(nothing, old, records.scored(old.encoding, old.weights))
     sample, rarer = records.sample(spec.slots_for(SAMPLE)), old.rarer_share * records.size / records.noise
-    old, codes = interactions.code_candidates(spec, old, sample, rarer > CODE_RECORDS)
-    old = with_correlations(old, sample)
+    telling = rarer / max(1, spec.rows - 1)  # for each row of the weights
+    codes: dict[Field, Array] = {}
+    if surveys:
+        old, codes = interactions.code_candidates(spec, old, sample, telling > CODE_RECORDS)
+        old = with_correlations(old, sample)
 
     def steps_from(fit: Fit, basis: Basis, share: float, steps: int, earlier: Array | float = 0.0, cool: float = 1) -> Descent:
         parts = parts_of(precision, old, memory, fit.encoding)
@@ -54,8 +65,8 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
     parts = parts_of(precision, old, memory)
     steps = round(min(max(K.get("sr", 2) * math.sqrt(rarer), K.get("smin", FEWEST_STEPS)), K.get("smax", MOST_STEPS)))
     steps = spec.settings.learning.steps or steps
-    seeks_pairs = rarer * (1 if spec.rows == 1 else 2 / spec.rows) > PAIR_RECORDS and steps > 3
-    level_share = share_for(records, 2, old.rarer_share / 100, K.get("dsh", 0.15) if drift else 0.03)
+    seeks_pairs = telling > PAIR_RECORDS and steps > 3
+    level_share = share_for(records, 2, old.rarer_share / 100, K.get("dsh", 0.15) if drift else 0.025)
     basis, share = basis_of(old), records.left - level_share
     fit, earlier = _start(old, basis, parts, seeks_pairs=seeks_pairs), np.zeros(old.encoding.size)
 
@@ -79,7 +90,7 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
-    doubt = (LEVEL_ERROR * parts[-1]) ** 2 + drift
+    doubt = LEVEL_ERROR**2 * parts[-1] + drift
     shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(-2, 2)
     weights = fit.weights.copy()
     weights[:, -1] += shift / parts[-1]

@@ -17,6 +17,7 @@ from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records, Scored, pair_places
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_pairs
+from streamdp.training.discovery.kinds import with_wider_buckets
 from streamdp.training.discovery.profile import repeats_of
 from streamdp.training.whitening import basis_of
 from streamdp.training.knobs import K
@@ -85,7 +86,8 @@ def _with_codes(spec: ModelSpec, fit: Fit, numbers: list[Field] | list[NumberFie
     codes = [HashedField(number.name, spec.buckets) for number in numbers]
     if fit.encoding.size + spec.buckets > MAX_WEIGHTS // spec.rows:
         return fit
-    return with_fields(fit, [*fit.encoding.fields, *spec.with_own_buckets(codes, fit.encoding)])
+    fit = with_fields(fit, [*fit.encoding.fields, *spec.with_own_buckets(codes, fit.encoding)])
+    return with_wider_buckets(spec, fit, {code.name for code in codes})
 
 
 def find_products(

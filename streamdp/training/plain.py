@@ -21,7 +21,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.carry import carried
 from streamdp.training.discovery.intake import Intake
-from streamdp.training.discovery.survey import survey
+from streamdp.training.discovery.survey import survey, with_classes
 from streamdp.training.state import LearnerState
 
 STEP_SIZE = 4.0
@@ -226,7 +226,8 @@ class PlainLesson:
 
     def _surveyed(self) -> Fit:
         fit, changed = watch.find_new_units(self._intake.fit, self._held.records())
-        return survey(self._spec, watch.in_new_units(fit, changed), self._held.records())
+        fit = with_classes(watch.in_new_units(fit, changed), self._held.records())
+        return survey(self._spec, fit, self._held.records())
 
     def _caught_up(self, fit: Fit, iterate: Iterate) -> Result:
         """Takes the steps that have waited. All their sums might not fit in a worker's message."""

@@ -37,9 +37,9 @@ class Surprise(NamedTuple):
 
 def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
     error = fit.rarer_share / 40
-    level = scored.misfit(share_for(records, 2, error, K.get("ml", 0.03)))
+    level = scored.misfit(share_for(records, 2, error, K.get("ml", 0.025)))
     centre = fit.weights @ fit.means + fit.weights[:, -1] * fit.encoding.intercept
-    slope = scored.overconfidence(share_for(records, 2, error, K.get("mo", 0.03)), centre)
+    slope = scored.overconfidence(share_for(records, 2, error, K.get("mo", 0.02)), centre)
     variances = np.array([level.std, slope.std]) ** 2
     return Misfit(records.size, level.values[:, 0], float(slope.values[0, 0]), variances)
 

@@ -20,7 +20,7 @@ from streamdp.training.shares import share_for
 # A column's size says how much it is expected to matter: a number's curves less than its trend.
 CURVE_SIZES = np.array([1.0, 0.5, 0.4, 0.33, 0.3])
 DENSE_GAIN, BUCKET_GAIN, WORD_GAIN = 1.5, 2.0, 6.0
-LEAST_VARIANCES = np.array([0.02, 0.03, 0.03, 0.03, 0.03])  # of a number's terms
+LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's terms
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 NOISIEST = 0.35  # an error in the eigenvalues, past which whitening does more harm than good
 

@@ -16,7 +16,7 @@ from streamdp.values.notation import Notation
 
 LARGEST_DEVIATION = 1e9
 TREND_REACH = 3.0  # the trend is nearly straight within this many scales of the centre
-_TAILS, _WIDTHS = np.array([0, 0.03, 0.1, 0.25]), np.array([6, 6, 2.56, 1.35])
+_TAILS, _WIDTHS = np.array([0.03, 0.1, 0.25]), np.array([6, 2.56, 1.35])
 MANY_FIELDS = 16  # for which a few calls to NumPy score one record sooner than a loop does
 
 # The Chebyshev polynomials T2 to T5: column by column, their coefficients of 1 to u⁵.
@@ -59,11 +59,14 @@ class NumberField(DenseField, frozen=True):
 
     def fitted(self, quantiles: Array) -> Self | None:
         """The scale is a normal's σ by the quartiles, or by the tails if those are much wider."""
-        at = np.quantile(quantiles, [*_TAILS, 0.5, *(1 - _TAILS[::-1])])
-        ranges = (at[::-1] - at)[: len(_TAILS)] / _WIDTHS
-        centre = float(at[len(_TAILS) - 1 : len(_TAILS) + 2] @ [0.25, 0.5, 0.25])
-        scales = [scale for scale in (ranges[1:].max(), ranges[0]) if scale > abs(centre) * 1e-9]
-        return replace(self, centre=centre, scale=float(scales[0])) if scales else None
+        low, high = np.quantile(quantiles, _TAILS), np.quantile(quantiles, 1 - _TAILS)
+        centre = float(low[-1] + 2 * np.median(quantiles) + high[-1]) / 4
+        least = abs(centre) * 1e-9
+        if high[-1] - low[-1] > least:
+            return replace(self, centre=centre, scale=float(((high - low) / _WIDTHS).max()))
+        # A field that mostly holds one value, such as 0 or −1, is scaled by its other values.
+        others = (distances := np.abs(quantiles - centre))[distances > least]
+        return replace(self, centre=centre, scale=float(np.median(others))) if len(others) else None
 
     @classmethod
     def formula(cls, fields: Sequence[Self]) -> Callable[[Array, Floats], None]:

@@ -22,6 +22,8 @@ FIRST_CUTS, ZERO = np.concatenate([-_POWERS[::-1], _POWERS]), _POWERS[0]
 SURE_BIN, LIKELY_BIN = 4.0, 1.5  # standard deviations: anywhere, and beside a bin that is sure
 MOST_CUTS = 32
 GUESSED = 0.2  # the error of shares that were interpolated, and not yet counted
+MOVED = 0.35  # of the range between these levels
+_RANGE = np.array([0.05, 0.3, 0.7, 0.95])
 _LEVELS = np.array(PERCENTILES) / 100
 
 
@@ -72,7 +74,7 @@ def find_distributions(
             break
         # Without scales nothing can be learned, so a small batch pays more for them.
         most = 0.02 + 0.06 * sum(field not in found for field in unsettled) / len(unsettled)
-        share = share_for_counts(records, len(unsettled), 0.005, 0.015)
+        share = share_for_counts(records, len(unsettled), 0.007, 0.015)
         share = max(share, share_for_counts(records, len(unsettled), 0.03, most))
         error = records.noise * (2 * len(unsettled) / share) ** 0.5 / records.size
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
@@ -160,11 +162,13 @@ def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> D
     expected, error = np.diff(before), error / present
     gaps = seen / present - expected
     trust = max(known.error**2 / (known.error**2 + error**2), unexplained(gaps, error))
-    moved = beyond.any() or trust * np.abs(gaps).sum() > 0.2 + error * len(gaps) / 2
     masses = (expected + trust * gaps).clip(0)
     masses *= (masses > LIKELY_BIN * error) | (gaps > -error) | (masses == masses.max())
     edges = np.union1d(known.edges, cuts)
     below = np.interp(np.interp(edges, known.edges, known.below), before, _cumulated(masses))
+    # While the range still shrinks or shifts, the cuts were too coarse to show its shape.
+    was, now = known.quantiles(_RANGE), np.interp(_RANGE, below, edges)
+    moved = beyond.any() or np.abs(now - was).max() > MOVED * np.ptp(now) + 2 * ZERO
     error = GUESSED if moved else min(error * trust**0.5, GUESSED / 2)
     return known._replace(edges=edges, below=below, error=max(error, 0.005))
 

@@ -35,10 +35,8 @@ _EVEN = (np.arange(256) + 0.5) / 256
 
 
 def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
+    part = part_of(fit, records)
     sample = records.sample(spec.slots_for(SAMPLE))
-    # The part that this batch has in what is known of the fields.
-    part = max(LEAST_PART, 1 / (1 + fit.precision * (records.noise / records.size) ** 2))
-    fit = _with_classes(fit, records, part)
     read = fit.encoding.read_fields
     measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
     by_field, evidence = find_distributions(fit, measured, sample)
@@ -50,8 +48,13 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     return _with_means(fit, sample, part) if fit.encoding.intercept else fit
 
 
-def _with_classes(fit: Fit, records: Records, part: float) -> Fit:
-    known = fit.notes.class_shares
+def part_of(fit: Fit, records: Records) -> float:
+    """The part that these records have in what is known of the fields."""
+    return max(LEAST_PART, 1 / (1 + fit.precision * (records.noise / records.size) ** 2))
+
+
+def with_classes(fit: Fit, records: Records) -> Fit:
+    known, part = fit.notes.class_shares, part_of(fit, records)
     rarest = 0.1 if known is None else max(known.min(), 0.01)
     noisy = records.class_counts(share_for_counts(records, 1, rarest / 50, 0.015))
     seen, std = noisy.values[0] / records.size, noisy.std / records.size
@@ -128,9 +131,9 @@ def _without_counters(
 
 def _fitted(field: NumberField, found: Distribution) -> NumberField | None:
     """Tails that noise may have made up count only if the rest is all one value."""
-    edge = min(0.2, found.error)
+    edge = min(0.1, found.error)
     trusted, whole = found.quantiles(_EVEN.clip(edge, 1 - edge)), found.quantiles(_EVEN)
-    return field.fitted(trusted) or field.fitted(whole)
+    return field.fitted(trusted if np.ptp(trusted[64:192]) else whole)
 
 
 def _distance(old: NumberField, new: NumberField) -> float:
@@ -184,21 +187,21 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
 def _with_means(fit: Fit, records: Records, part: float) -> Fit:
     encoding, means = fit.encoding, fit.means.copy()
 
-    def gaps_in(terms: Integers, bound: float) -> tuple[Array, float]:
-        noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, 0.004, 0.025))
+    def gaps_in(terms: Integers, bound: float, error: float) -> tuple[Array, float]:
+        noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, error, 0.025))
         count = max(fit.usable_share * records.size, 1.0)
         return noisy.values[0] / count - means[terms], noisy.std / count
 
     sections = [each for each in encoding.sections(DenseField) if not each.kind.unscaled]
     if dense := [np.arange(each.terms.start, each.terms.stop) for each in sections]:
         terms = np.concatenate(dense)
-        gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)))
+        gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)), 0.015)
         # Percentiles, or earlier batches, have already told most means to within about 0.05.
         trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std) * (std < 0.3))
         means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)).clip(-1, 1)
     if sets := [field for field in encoding.of(SparseField) if not field.is_muted]:
         terms = np.concatenate(encoding.value_sets)
-        gaps, std = gaps_in(terms, math.sqrt(len(sets)))
+        gaps, std = gaps_in(terms, math.sqrt(len(sets)), 0.005)
         known, is_sure = means[terms], np.abs(gaps) > SURE_BUCKET * std
         seen = known + gaps * np.where(is_sure, 1, part * (known > 0))
         means[terms] = seen.clip(0, 1) * (seen > np.minimum(std, known / 2))
