@@ -50,6 +50,7 @@ def test_a_worker_keeps_its_share_through_long_steps_and_gives_it_up_among_them(
         fleet.produce(2000, partition)
     fleet.configure(steps=1000)
     learner = fleet.learner(batch=None)
+    learner.reach(0)
     fleet.configure()  # workers follow the learner's steps
     with working(fleet, properties={"session.timeout.ms": f"{SESSION_SECONDS}000"}):
         wait_for(stepping.is_set)
