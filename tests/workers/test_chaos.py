@@ -25,6 +25,7 @@ def steady_traffic(fleet):
                 for value in records:
                     producer.produce(fleet.topic, value, partition=partition)
             produced[0] += PARTITIONS * len(records)
+            producer.poll(0)  # or its queue would fill with delivery reports
 
     thread = threading.Thread(target=produce)
     thread.start()
