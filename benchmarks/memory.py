@@ -14,19 +14,25 @@ from benchmarks.growth import categories, flags_for, numbers, texts, times, writ
 from benchmarks.processes import measure
 from benchmarks.streams import print_head, print_row
 
-# Each makes a short run meet what a long stream would: full bands of noise while the kinds are
-# open, terms that change, or batches that have grown.
-OPEN, SETTLED, GROWN = (1, "--batch-size", 24), (30,), (30, "--batch-size", 4096)
+# Each makes a short run meet what a long stream would: its largest batch, or full bands of noise.
+PLAIN = 1, "--batch-size", 24
+
+
+def held(records: int) -> tuple[object, ...]:
+    return 30, "--max-batch-size", records
+
+
 SHAPES = {
-    "30 numbers": (numbers(20_000, 30), GROWN),
-    "300 categories": (categories(13_000, 300), GROWN),
-    "3,000 numbers": (numbers(3000, 3000), (1,)),
-    "A text of 100 words": (texts(13_000, 100), GROWN),
-    "50 texts of 10 words": (texts(4000, 10, 50), SETTLED),
-    "30 numbers, 20 classes": (numbers(3000, 30, 20), OPEN),
-    "30 categories, 200 classes": (categories(2000, 30, 200), OPEN),
-    "390 numbers, 200 classes": (numbers(1600, 390, 200), OPEN),
-    "200 times, 200 classes": (times(2000, 200, 200), SETTLED),
+    "30 numbers": (numbers(100_000, 30), held(100_000)),
+    "300 categories": (categories(13_000, 300), held(13_000)),
+    "1,000 numbers": (numbers(4000, 1000), held(4000)),
+    "A text of 100 words": (texts(13_000, 100), held(13_000)),
+    "50 texts of 10 words": (texts(4000, 10, 50), held(4000)),
+    "30 numbers, 20 classes": (numbers(30_000, 30, 20), held(30_000)),
+    "200 times, 200 classes": (times(2000, 200, 200), held(2000)),
+    "30 numbers, 20 classes, plain steps": (numbers(3000, 30, 20), PLAIN),
+    "30 categories, 200 classes, plain steps": (categories(2000, 30, 200), PLAIN),
+    "390 numbers, 200 classes, plain steps": (numbers(1600, 390, 200), PLAIN),
 }
 
 

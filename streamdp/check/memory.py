@@ -4,6 +4,8 @@ import math
 
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import DenseField, SparseField
+from streamdp.schema.fields.hashed import HashedField
+from streamdp.schema.fields.words import LengthField
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.encoder import Encoder
 from streamdp.training import sizes
@@ -12,13 +14,17 @@ MB = 1 << 20
 PROGRAM, HTTP, KAFKA = 54 * MB, 25 * MB, 60 * MB  # libraries, caches and input that waits
 SQLITE_CACHE = 64 * MB
 FLOAT, PYTHON_FLOAT, WRITTEN_FLOAT = 8, 32, 21  # bytes in an array, in a list and in JSON
-RAW_VALUE = 16  # bytes, of a value or a word as it arrived
+RAW_VALUE, RAW_WORD = 32, 8  # bytes as it arrived, and for a value the cells that probe its kind
+SLACK = 1.15  # the allocator's, around a batch's many arrays
 WORDS = 100  # in one text or list of tags, which no setting tells
 
 
 def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
     """Estimate the peak memory of a run. `stored` is whether it has a state folder."""
-    settings, terms, weights = spec.settings, encoding.size, spec.rows * encoding.size
+    settings, terms = spec.settings, encoding.size
+    if settings.features is None and HashedField not in map(type, encoding.fields):
+        terms += spec.buckets  # which the fields share while their kinds are in doubt
+    weights = spec.rows * terms
     program = PROGRAM + HTTP * bool(settings.service.listen) + KAFKA * bool(settings.kafka.servers)
     # The weights before and after a batch, and those on the way. A term has a name and an index.
     model = 16 * FLOAT * weights + 900 * terms
@@ -43,11 +49,12 @@ def peak_megabytes(spec: ModelSpec, encoding: Encoding, *, stored: bool) -> int:
 
 def _batch_bytes(spec: ModelSpec, encoding: Encoding) -> int:
     """The largest batch. Its newest stretch is kept raw too."""
-    each, stretch = sizes.bytes_for_record(spec, encoding), sizes.stretch(spec)
-    slots = min(stretch, sizes.BATCH_BYTES // each)
-    slots = slots if spec.plain else sizes.largest_batch(spec, encoding)
-    words = WORDS * sum(field.many for field in encoding.fields)
-    return slots * each + min(slots, stretch) * RAW_VALUE * (len(encoding.names) + words)
+    fields = (LengthField(f.name, WORDS) if type(f) is LengthField else f for f in encoding.fields)
+    each, stretch = sizes.bytes_for_record(spec, wordy := Encoding(fields)), sizes.stretch(spec)
+    window = min(stretch, sizes.BATCH_BYTES // each)
+    slots = window if spec.plain else sizes.largest_batch(spec, wordy)
+    raw = RAW_VALUE * len(encoding.names) + RAW_WORD * WORDS * len(encoding.of(LengthField))
+    return math.ceil(SLACK * slots * each) + min(slots, stretch) * raw
 
 
 def _slice_bytes(spec: ModelSpec, encoding: Encoding) -> int:

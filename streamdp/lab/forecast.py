@@ -20,8 +20,8 @@ from streamdp.training.discovery.kinds import with_kinds
 from streamdp.training.learner import Learner
 
 # Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
-# records for each σ of a batch's noise, by many steps and by plain ones; and so many without noise.
-RECORDS_PER_NOISE, PLAIN_RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 14, 26, 20
+# records for each σ of a batch's noise, and so many even without noise.
+RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
 RAREST = 1e-9
 SHOWN_PERIODS = 4, 12, 52
 FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels
@@ -98,8 +98,9 @@ def _batch_noise(spec: ModelSpec, encoding: Encoding) -> float:
 def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
     """Estimate the records that take the AUC nine tenths of the way from 0.5 to its best."""
     rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
-    per_noise = PLAIN_RECORDS_PER_NOISE if spec.plain else RECORDS_PER_NOISE
-    each = math.hypot(per_noise * _batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
+    if not spec.plain:  # many steps lose far less to a rare label
+        rarity = math.sqrt(rarity)
+    each = math.hypot(RECORDS_PER_NOISE * _batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
     if spec.plain and spec.bands == 1:
         each *= FOR_INDEPENDENT_NOISE
     for_discovery = spec.slots_for(sizes.FIRST_BATCH) * spec.discovers
