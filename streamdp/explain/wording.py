@@ -13,7 +13,7 @@ from streamdp.limits import LEAST_HOLDERS
 from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.guarantee import lifetime_claim
 from streamdp.schema.quality import Estimate
-from streamdp.schema.verdict import beats_base_rate, verdict
+from streamdp.schema.verdict import beats_base_rate, is_plainly_useless, verdict
 
 LARGEST_LOG_ODDS = math.log(1e6)
 NOISE_ALONE = "not distinguishable from its noise"
@@ -122,7 +122,7 @@ def warnings(explanation: Explanation) -> list[str]:
         why = "no field's effect can be told from its noise"
         if not explanation.parts:
             why = "it has found no field yet"
-        elif beats_base_rate(document.quality) is False:
+        elif is_plainly_useless(document.quality):
             why = "it predicts no better than its base rate"
         elif all(part.size <= SMALLEST_SIZE for part in explanation.parts):
             why = "no field moves its predictions"

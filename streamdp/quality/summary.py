@@ -28,7 +28,7 @@ def pooled(old: Sequence[Window], new: Window, part: float | None) -> tuple[Wind
         part = max(part, min(1.0, new.records / old[0].records) / POOLED_BATCHES)
     else:
         # Older windows are of older models. So the k-th of equal batches counts k times.
-        part = 2 * part / (1 + part)
+        part = float(2 * part / (1 + part))
     new, others = replace(new, weight=part), []
     for window in old:
         if (weight := window.weight * (1 - part)) and window.cut == new.cut:

@@ -21,6 +21,12 @@ def beats_base_rate(quality: Quality | None) -> bool | None:
     return gain.value > MARGIN + DEVIATIONS * gain.std if gain else None
 
 
+def is_plainly_useless(quality: Quality | None) -> bool:
+    """Whether it was measured well, and found no better than guessing."""
+    gain = gain_over_guessing(quality)
+    return gain is not None and gain.std <= TOO_NOISY and gain.value < MARGIN + 2 * gain.std
+
+
 def verdict(quality: Quality | None) -> str:
     if quality is None or not (measure := quality.auc or quality.gain):
         return "The model cannot be shown to be useful: its quality has not been measured."
@@ -34,7 +40,7 @@ def verdict(quality: Quality | None) -> str:
         figures += f", of which {_percent(quality.positive_ratio)} were positive"
     if beats_base_rate(quality):
         return f"The model beats its base rate: {figures}."
-    if measure.std > TOO_NOISY:
+    if not is_plainly_useless(quality):
         return (
             f"The model cannot be shown to be useful: {figures}. It takes more records, or a "
             "larger epsilon, to tell it from guessing."

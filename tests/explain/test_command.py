@@ -137,6 +137,8 @@ def test_a_spread_that_does_not_fit_is_refused(run):
     [
         (0.01, Estimate(0.51, 0.01), "learned nothing so far: it predicts no better"),
         (9.0, None, "learned nothing so far: no field's effect can be told"),
+        (9.0, Estimate(0.5, 0.28), "learned nothing so far: no field's effect can be told"),
+        (0.01, Estimate(0.65, 0.055), "cannot be shown to be useful"),
         (9.0, Estimate(0.7, 0.01), "No single field stands out"),
     ],
 )
