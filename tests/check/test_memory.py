@@ -13,7 +13,7 @@ from tests.support import streamdp
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("records", "classes", "batch"),
-    [(260, 100, ("--batch-size", 4)), (30_000, 2, ("--max-batch-size", 30_000))],
+    [(1200, 100, ("--batch-size", 16)), (30_000, 2, ("--max-batch-size", 30_000))],
     ids=["plain steps", "many steps"],
 )
 def test_plan_and_check_estimate_a_little_over_the_peak(tmp_path, records, classes, batch):

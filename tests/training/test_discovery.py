@@ -167,6 +167,13 @@ def test_a_number_that_turns_to_text_is_found_anew(kind, give):
     assert auc_of(run.model, with_signal(1000, SPELLINGS[kind], 2)) > 0.85
 
 
+@pytest.mark.slow
+def test_so_is_one_in_batches_too_small_to_show_the_change():
+    records = with_signal(6000, SPELLINGS["a number"]) + with_signal(12_000, grade, 1)
+    run = as_a_live_stream(Run(delta=1e-6, max_batch_size=600), records)
+    assert kinds_of(run)["f"] == "a category"
+
+
 def test_a_number_that_stays_away_for_a_while_is_a_number_still():
     run, number = Run(delta=1e-6), SPELLINGS["a number"]
     run.learn(with_signal(5000, number)).learn(with_signal(5000, lambda *_: None, 1))

@@ -17,6 +17,7 @@ from streamdp.schema.fields.times import CycleField, TimeField
 from streamdp.scoring.encoder import Encoder
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
+from streamdp.training import interactions
 from streamdp.training.discovery import kinds, survey
 from tests.harness import Run
 
@@ -37,7 +38,7 @@ def test_a_model_is_rebuilt_for_each_batch_and_not_for_each_field(monkeypatch):
 
 
 def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
-    for module in kinds, survey:
+    for module in kinds, survey, interactions:
         monkeypatch.setattr(module, "MAX_WEIGHTS", 2200)
     encoding = learned(times(400, 150)).encoding
     assert len(encoding.of(TimeField)) == 150 and encoding.size <= 2200

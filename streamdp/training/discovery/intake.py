@@ -25,6 +25,7 @@ from streamdp.training.shares import share_for_counts
 FAINT_NAMES, SURE_COUNT = 3.2, 4.0  # standard deviations
 LONG_STRETCH = 4  # usual ones
 FADED = 0.5  # of the records that used to hold a number. With fewer, its kind may be another
+GONE = 0.02  # of all records
 _LENGTHS = np.exp2(np.arange(MAX_ITEMS.bit_length()), dtype=np.float64)
 
 
@@ -39,7 +40,7 @@ class Intake:
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
         self._usual = self._length = sizes.stretch(spec, topic)
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
-        # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
+        # Whose kinds are not put in doubt: those declared, and those looked at in this batch.
         self._spared = {*spec.declared.names, *spec.overrides.names}
         held.read_by(reading_of(fit))
 
@@ -78,6 +79,7 @@ class Intake:
     def _find_kinds(self) -> None:
         """Numbers have been read as they will be, so a table of those needs no second reading."""
         read = set(self.fit.encoding.read_fields)
+        self._spared.update(self.fit.notes.doubts)
         self.fit = find_kinds(self._spec, self.fit, self._held)
         if not read.issuperset(self.fit.encoding.read_fields):
             self._held.read_by(reading_of(self.fit))
@@ -90,7 +92,6 @@ class Intake:
         names = _faded(fit, held.records(held.stretch_start), {*self._spared, *fit.notes.doubts})
         if not names:
             return
-        self._spared.update(names)
         fields = list(fit.encoding.fields)
         for name in names:
             fields.append(PresenceField(name))
@@ -116,6 +117,8 @@ def _faded(fit: Fit, records: Records, spared: Collection[str]) -> list[str]:
         field.name
         for field, (missing, present) in zip(numbers, noisy.values, strict=True)
         if FADED * usual.get(field.name, 1) * (missing + present) - present > bar
+        # Small batches may have got used to the loss before any one of them could show it.
+        or (encoding.intercept and usual.get(field.name, 1) < GONE and present < bar)
     ]
 
 
