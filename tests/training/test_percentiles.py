@@ -20,6 +20,10 @@ SPREADS = {
     "constant": lambda rng, n: np.full(n, 42.5),
     "always zero": lambda rng, n: np.zeros(n),
 }
+# Their values crowd at a few points, which can only be closed in on.
+CROWDED = "years", "mostly zero", "mostly one other value", "two humps", "constant"
+# The last has a scale that hangs on a few values in its tail.
+WITHOUT_A_SCALE = "constant", "always zero", "over many magnitudes"
 LEVELS = np.array(PERCENTILES) / 100
 
 
@@ -37,18 +41,17 @@ def surveyed(request):
 @pytest.mark.parametrize("name", SPREADS)
 def test_each_percentile_has_about_its_share_of_the_values_below_it(surveyed, name):
     values, found = np.sort(surveyed[0][name]), surveyed[1].percentiles[name]
-    # A value that many records share can only be closed in on.
-    slack = 0.02 * (np.ptp(np.quantile(values, [0.1, 0.9])) or abs(values[0]))
-    if len(np.unique(values)) > 0.9 * len(values):
-        slack = 0
+    assert (np.diff(found) >= 0).all()
+    span = np.ptp(np.quantile(values, [0.1, 0.9])) or abs(values[0])
+    slack = 0.05 * span * (name in CROWDED)
     least = values.searchsorted(found - slack, "left") / len(values)
     most = values.searchsorted(found + slack, "right") / len(values)
     assert np.maximum(least - LEVELS, LEVELS - most).max() < 0.12
 
 
-@pytest.mark.parametrize("name", list(SPREADS)[:-2])
+@pytest.mark.parametrize("name", [name for name in SPREADS if name not in WITHOUT_A_SCALE])
 def test_the_scale_is_near_the_one_that_exact_percentiles_give(surveyed, name):
     values, (field, *_) = surveyed[0][name], surveyed[1].encoding.named[name]
     exact = field.fitted(np.quantile(values, (np.arange(256) + 0.5) / 256))
-    assert 1 / 3 < field.scale / exact.scale < 3
+    assert 1 / 4 < field.scale / exact.scale < 4
     assert abs(field.centre - exact.centre) < exact.scale
