@@ -28,18 +28,18 @@ def started(state, *flags):
     ("fields", "classes", "limit"), [(390, 200, LARGEST_MODEL_MEGABYTES), (3000, 2, 500)]
 )
 def test_the_largest_and_the_widest_model_fit_their_bounds(tmp_path, fields, classes, limit):
-    job, published = numbers(40, fields, classes), tmp_path / "state" / "model.json"
-    flags = *flags_for(job, 1), "--batch-size", 40, "--publish-interval", 0
+    job, published = numbers(1000, fields, classes), tmp_path / "state" / "model.json"
+    flags = *flags_for(job, 8), "--batch-size", 1000, "--steps", 2, "--publish-interval", 0
     rows = write(job, tmp_path / "input.csv").read_bytes()
 
     def has_learned():
         with published.open("rb") as file:
-            return b'"records":40,' in file.read(200)
+            return b'"records":1000,' in file.read(200)
 
     with started(published.parent, *flags) as process:
         cap(process.pid, limit)
-        process.stdin.write(rows)
-        wait_for(lambda: process.poll() or has_learned())
+        process.stdin.writelines(rows.splitlines(keepends=True))
+        wait_for(lambda: process.poll() or has_learned(), 200)
         assert process.poll() is None, process.stderr.read()
 
 
@@ -50,13 +50,14 @@ def test_a_larger_model_is_refused_at_the_start(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_long_vote_on_names_that_never_repeat_fits_a_cap(tmp_path):
-    records = ({f"key {n} {i}": 1 for i in range(50)} | {"y": 1} for n in range(9000))
-    with started(tmp_path, "--epsilon", 0.15, "--label", "y") as process:
-        allow_only(process.pid, 55)
+def test_names_that_never_repeat_are_held_for_one_stretch_and_not_for_the_batch(tmp_path):
+    """They take 5 kB a record."""
+    records = ({f"key {n} {i}": 1 for i in range(50)} | {"y": 1} for n in range(40_000))
+    with started(tmp_path, "--epsilon", 1, "--label", "y") as process:
+        allow_only(process.pid, 130)
         model, log = process.communicate(jsonl(records))
     assert process.returncode == 0, log
-    assert json.loads(model)["records"] == 9000
+    assert json.loads(model)["records"] == 40_000
 
 
 def test_running_out_ends_in_one_line_and_the_state_goes_on(tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from streamdp import Model
+from streamdp.sensitive.batching import LONGEST_PIECE
 from tests.counting import uses
 from tests.harness import accuracy
 from tests.support import (
@@ -27,7 +28,8 @@ from tests.support import (
     wait_for,
 )
 
-MANY_STEPS = 500  # so that a batch is in work for long enough to be met there
+# A batch whose size the status shows exactly, and which is in work long enough to be met there.
+BATCH, MANY_STEPS = 5 * LONGEST_PIECE, 500
 
 
 @pytest.mark.slow
@@ -58,7 +60,8 @@ def test_fifty_kills_use_every_record_once_and_publish_no_step_twice(tmp_path, p
 
     note(*streamdp("run", *flags).stdout.splitlines())
     final = json.loads(seen[max(seen)])
-    assert (final["records"], final["step"]) == (count, count // 10)
+    # One more step may close the last window, with no records.
+    assert final["records"] == count and final["step"] - count // 10 in (0, 1)
     assert len({json.loads(line)["id"] for line in seen.values()}) == 1
     # The residual drifts from 1/2 as the weights grow, by the same factor in each column.
     expected = np.bincount(np.arange(count) // 10 % 7)
@@ -71,17 +74,17 @@ def status_of(port):
 
 def test_a_kill_among_the_steps_of_a_batch_loses_no_record_and_charges_no_person(tmp_path):
     port, path, state = free_port(), tmp_path / "data.jsonl", tmp_path / "state"
-    path.write_bytes(jsonl(record | {"id": i} for i, record in enumerate(sphere(40_000))))
+    path.write_bytes(jsonl(record | {"id": i} for i, record in enumerate(sphere(2 * BATCH))))
     flags = ["--epsilon", 1, "--label", "y", "--person", "id", "--max-per-person", 1, path]
-    flags += ["--state", state, "--resume", "--max-batch-size", 20_000, "--publish-interval", 0]
+    flags += ["--state", state, "--resume", "--max-batch-size", BATCH, "--publish-interval", 0]
     with running("run", *flags, "--steps", MANY_STEPS, "--listen", port) as process:
-        wait_for(lambda: status_of(port).get("waiting") == 20_000)
+        wait_for(lambda: status_of(port).get("waiting") == BATCH)
         process.kill()
     before = json.loads((state / "model.json").read_text())
     assert before["records"] == 0
 
     after = list(map(json.loads, streamdp("run", *flags, "--stdout", "all").stdout.splitlines()))
-    assert after[0] == before and [model["records"] for model in after] == [0, 20_000, 40_000]
+    assert after[0] == before and [model["records"] for model in after] == [0, BATCH, 2 * BATCH]
     assert accuracy(Model.from_json(json.dumps(after[1])), sphere(1000, seed=1)) > 0.9
 
 
@@ -107,21 +110,21 @@ def test_kills_all_through_a_file_use_each_held_batch_once(tmp_path):
 
 
 def test_a_batch_in_work_holds_up_no_request_and_is_finished_after_a_signal():
-    port, records = free_port(), sphere(20_030)
-    flags = ["--epsilon", 1, "--label", "y", "--batch-size", 20_000, "--steps", MANY_STEPS]
+    port, records = free_port(), sphere(BATCH + 30)
+    flags = ["--epsilon", 1, "--label", "y", "--batch-size", BATCH, "--steps", MANY_STEPS]
     with running("run", *flags, "--listen", port) as process:
         with open(process.stdin.fileno(), "wb", closefd=False) as pipe:
-            pipe.write(jsonl(records[:20_000]))
-        wait_for(lambda: status_of(port).get("waiting") == 20_000)
-        process.stdin.write(jsonl(records[20_000:]))
+            pipe.write(jsonl(records[:BATCH]))
+        wait_for(lambda: status_of(port).get("waiting") == BATCH)
+        process.stdin.write(jsonl(records[BATCH:]))
         process.terminate()
         assert http(port, "/livez")[0] == http(port, "/v1/predict", b'{"x0": 1}')[0] == 200
-        assert b"streamdp_waiting_records 20000.0" in http(port, "/metrics")[1]
-        assert json.loads(process.stdout.read())["records"] == 20_030 and process.wait() == 0
+        assert b"streamdp_waiting_records %d.0" % BATCH in http(port, "/metrics")[1]
+        assert json.loads(process.stdout.read())["records"] == BATCH + 30 and process.wait() == 0
 
 
 def test_a_signal_stops_a_pipe_that_flows_on_while_repeats_are_looked_for(tmp_path):
-    port, records = free_port(), iter(sphere(20_000, seed=1))
+    port, records = free_port(), iter(sphere(9000, seed=1))
     flags = ["--epsilon", 1, "--label", "y", "--state", tmp_path]
     train(*flags, stdin=jsonl(sphere(500)))
     with running("run", *flags, "--append", "live", "--listen", port) as process:
