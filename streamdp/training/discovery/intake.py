@@ -40,7 +40,7 @@ class Intake:
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
         self._usual = self._length = sizes.stretch(spec, topic)
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
-        # Whose kinds are not put in doubt: those declared, and those looked at in this batch.
+        # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
         self._spared = {*spec.declared.names, *spec.overrides.names}
         held.read_by(reading_of(fit))
 
@@ -79,7 +79,6 @@ class Intake:
     def _find_kinds(self) -> None:
         """Numbers have been read as they will be, so a table of those needs no second reading."""
         read = set(self.fit.encoding.read_fields)
-        self._spared.update(self.fit.notes.doubts)
         self.fit = find_kinds(self._spec, self.fit, self._held)
         if not read.issuperset(self.fit.encoding.read_fields):
             self._held.read_by(reading_of(self.fit))
@@ -92,6 +91,7 @@ class Intake:
         names = _faded(fit, held.records(held.stretch_start), {*self._spared, *fit.notes.doubts})
         if not names:
             return
+        self._spared.update(names)
         fields = list(fit.encoding.fields)
         for name in names:
             fields.append(PresenceField(name))
