@@ -21,6 +21,7 @@ POINTS = 49
 # In percent of the records, at each end. A survey places the tails only roughly, so the first are
 # not drawn, and the second are clipped.
 UNDRAWN, WINSORISED = 2, 5
+SURE_TAIL = 3  # standard deviations
 # Outlier fences, in multiples of the distance from the median to the 10th or 90th percentile.
 FENCE, TIME_FENCE = 4, 1
 SKEWED = 30  # a positive number that spans this factor gets a logarithmic axis
@@ -108,7 +109,9 @@ def terms_at(field: DenseField, points: Array) -> Array:
 def sample_of(model: Published, field: DenseField, held: float) -> Sample:
     means = model.means[model.encoding.terms_of(field)] / held
     if isinstance(field, NumberField):
-        return _number_sample(field, model.percentiles.get(field.name), means)
+        evidence = model.notes.evidence.get(field.name)
+        error = evidence.error if evidence else 0.0
+        return _number_sample(field, model.percentiles.get(field.name), error, means)
     if isinstance(field, CycleField):
         points = np.linspace(0.0, PERIODS[field.period], POINTS)
         if field.period == "week":
@@ -128,7 +131,9 @@ def usual_length(model: Published, field: LengthField, held: float) -> float:
     return float(max(1, round(field.centre * (1 + mean) / (1 - mean))))
 
 
-def _number_sample(field: NumberField, percentiles: Array | None, means: Array) -> Sample:
+def _number_sample(
+    field: NumberField, percentiles: Array | None, error: float, means: Array
+) -> Sample:
     axis: Axis = "date" if isinstance(field, TrendField) else "number"
     least = 1e-5 * abs(field.centre) * (axis == "number") + 1e-9 * abs(field.centre) + 1e-100
     if field.bounded or percentiles is None:
@@ -147,7 +152,10 @@ def _number_sample(field: NumberField, percentiles: Array | None, means: Array) 
     # If most records hold one value, such as 0, the tails are all that there is to see.
     spread_out = np.ptp(at([20, 80])) > least
     held = at(levels.clip(WINSORISED, 100 - WINSORISED) if spread_out else levels)
-    low, high = at([UNDRAWN, 100 - UNDRAWN]) if spread_out else held[[0, -1]]
+    # A percentile within a few errors of its end may lie anywhere beyond the records.
+    sure = next((level for level in PERCENTILES if level > 100 * SURE_TAIL * error), WINSORISED)
+    undrawn = min(max(UNDRAWN, sure), WINSORISED)
+    low, high = at([undrawn, 100 - undrawn]) if spread_out else held[[0, -1]]
     if high - low <= least:
         reach = max(field.scale, abs(field.centre), least)
         low, high, note = low - reach, high + reach, ONE_VALUE

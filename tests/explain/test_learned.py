@@ -59,7 +59,7 @@ def test_the_explained_curve_follows_the_true_one(explanations):
     assert np.sqrt((errors**2).mean(axis=1)).max() < 0.2  # the truth's own is 0.55
     for parts in map(parts_of, explanations):
         points = parts["age"].effects[0].points
-        assert 10 < points[0] < 25 and 75 < points[-1] < 100
+        assert 15 < points[0] < 26 and 74 < points[-1] < 85
         assert parts["shop"].size == pytest.approx(0.4 * 2**0.5, rel=0.25)
 
 

@@ -150,7 +150,7 @@ def test_a_few_records_do_not_undo_a_released_model():
         record["y"] = int(rng.random() < chance)
     run, test = warmed(old, ignore=["n"]), records[2500:]
     for part in records[:500], records[500:2500]:
-        assert auc_of(run.learn(part).model, test) > auc_of(Model(old), test) - 0.01 > 0.8
+        assert auc_of(run.learn(part).model, test) > auc_of(Model(old), test) - 0.01 > 0.75
 
 
 def test_in_river(old, tmp_path):

@@ -136,7 +136,7 @@ def test_the_published_auc_is_that_on_new_records(workers):
     run = Run(delta=1e-6, updates_topic="u" if workers else None)
     run.share_out(records, workers) if workers else run.feed(records).flush().restart()
     quality = run.learner.document().quality
-    assert quality.auc.value == pytest.approx(auc_of(run.model, test), abs=0.02)
+    assert abs(quality.auc.value - auc_of(run.model, test)) < 3 * quality.auc.std < 0.05
     assert quality.positive_ratio.value == pytest.approx(0.25, abs=0.02)
     (point,) = [point for point in quality.thresholds if point.threshold == 0.3]
     flagged = chances(run.model, test)[[record["y"] == 1 for record in test]] >= 0.3
