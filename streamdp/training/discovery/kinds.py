@@ -17,7 +17,7 @@ from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.times import CycleField, TimeField, TrendField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Held, Records
-from streamdp.schema.shapes import Shape, ShapeProbe
+from streamdp.schema.shapes import NUMBER_BIN, ZERO_BIN, Shape, ShapeProbe
 from streamdp.schema.spec import MOST_OWN_WEIGHTS, ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
@@ -31,19 +31,22 @@ ACCOUNTED_FOR = 0.8  # of the slots: what noise hides of the rest is too little 
 # Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
 TELLING_COMMAS = 0.025
 SURELY_TEXT = 0.05  # repeats, with all their doubt
+LAST_FEW = 0.25  # of the fields. Their counts alone have half the noise
 MOSTLY_ONE = 0.75  # of the values. The others are then too few to be worth the wait
 CODE_BREADTH = 4  # a code's buckets, as a multiple of a category's
 OFTEN_ABSENT, MOSTLY_ABSENT = 0.1, 0.85  # shares of the records
+_NUMBERS = [NUMBER_BIN, ZERO_BIN]
 
 
 def find_kinds(spec: ModelSpec, fit: Fit, held: Held) -> Fit:
-    """A second look follows at once for numbers whose commas have come into doubt."""
+    """It looks again at once at commas that have come into doubt, and at a last few fields."""
     before = fit.notes.doubts
     fit = _settle(spec, fit, held, list(before))
-    if names := [n for n, doubt in fit.notes.doubts.items() if doubt == "decimal" != before[n]]:
+    doubts = fit.notes.doubts
+    if commas := [name for name in doubts if doubts[name] == "decimal" != before[name]]:
         held.read_by(reading_of(fit))
-        fit = _settle(spec, fit, held, names)
-    return fit
+    names = list(doubts) if len(doubts) <= LAST_FEW * len(before) else commas
+    return _settle(spec, fit, held, names) if names else fit
 
 
 def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
@@ -86,8 +89,11 @@ def _profiles(records: Records, probes: Sequence[ShapeProbe]) -> tuple[dict[str,
     noisy = records.shapes(probes, max(share_for_counts(records, len(probes), *a) for a in aims))
     std, found = noisy.std * (HEAVY_TAILS if records.pure else 1), {}
     for probe, counts in zip(probes, noisy.values, strict=True):
-        profile = Profile(counts * (counts > SURE_SHAPE * std))
-        is_whole = profile.counts.sum() > ACCOUNTED_FOR * records.size
+        sure = counts > SURE_SHAPE * std
+        profile = Profile(counts * sure)
+        # Beside zeros, other numbers need not be sure to fill the rest, and the other way round.
+        sure[_NUMBERS] = sure[_NUMBERS].any()
+        is_whole = counts @ sure > ACCOUNTED_FOR * records.size
         if profile.evidence > SURE_KIND * std and (is_whole or profile.present > CLEAR_KIND * std):
             found[probe.name] = profile
     return found, std
