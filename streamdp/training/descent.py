@@ -48,11 +48,13 @@ def descend(
     steps: int,
     parts: Array,
     heat: Array,
-    earlier: Array | float = 0.0,
+    earlier: Descent | None = None,
+    *,
+    final: bool = True,
 ) -> Descent:
     """`parts` are what each weight will count for in the blend, and `heat` lengthens its steps.
 
-    `earlier` is how far an earlier descent on these records has travelled.
+    `earlier` is the descent on these records that led to `fit`. The `final` one shrinks them both.
     """
     design, l2 = records.design(fit.encoding, fit.weights, basis), spec.settings.learning.l2
     slots, length = max(fit.usable_share * records.size, 1.0), basis.length
@@ -89,18 +91,26 @@ def descend(
             mean_travelled += travelled / averaged
             mean_kept += kept / averaged
 
+    weights, travelled = mean_kept * fit.weights + basis.plain(mean_move), mean_travelled
+    if earlier:
+        sources = fit.encoding.sources_in(earlier.fit.encoding)
+        mean_move += mean_kept * np.pad(earlier.move, ((0, 0), (0, 1)))[:, sources]
+        travelled += np.append(earlier.travelled, 0)[sources]
+    if not final:
+        return Descent(replace(fit, weights=weights), mean_move, 0 * travelled, travelled, curvature)
+
     # What noise and chance have done, if each column is taken alone and the loss for a parabola.
-    holds, travelled = curvature / spec.rows * basis.variances / length + 1e-12, earlier + mean_travelled
+    holds = curvature / spec.rows * basis.variances / length + 1e-12
     response = -np.expm1(-travelled * holds)
     variances = (response / holds) ** 2 * (noise**2 * 1.15 + 2 * holds / length)
-    factors = _shrinkage(fit, basis, mean_move, variances, parts)
+    factors, slopes = _shrinkage(fit, basis, mean_move, variances, parts)
     moved = replace(
         fit,
-        weights=mean_kept * fit.weights + basis.plain(factors * mean_move),
+        weights=weights - basis.plain((1 - factors) * mean_move),
         noise=np.sqrt(basis.unmixed(factors[None] ** 2 * variances, power=2)[0]),
         response=1 - (1 - factors * response) * (1 - fit.responses),
     )
-    return Descent(moved, mean_move, factors * response / holds / length, travelled, curvature)
+    return Descent(moved, mean_move, slopes * response / holds / length, travelled, curvature)
 
 
 def _turns_back(gradient: Noisy, last: Array) -> bool:
@@ -114,9 +124,10 @@ def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Arr
     """James and Stein's factor for each field, so that a useless one costs little.
 
     A number's trend and its curves are judged apart. So far as later batches will average the
-    noise away, less is taken off.
+    noise away, less is taken off. The second row is the slope of the shrunk move in the move,
+    which is steeper, since a larger move is also shrunk less.
     """
-    encoding, factors = fit.encoding, np.ones(len(variances))
+    encoding, factors = fit.encoding, np.ones((2, len(variances)))
     groups = list(encoding.value_sets)
     for field in (field for field in encoding.fields if not isinstance(field, SparseField)):
         terms = encoding.terms_of(field)
@@ -125,6 +136,10 @@ def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Arr
     for terms in groups:
         if (noise := noises[terms].sum()) > 0:
             freedom = len(move) * noise**2 / (noises[terms] ** 2).sum()
-            ratio = (freedom * sizes[terms].sum() / noise + 1.5) / (freedom + 1)
-            factors[terms] = np.minimum(1, 1.4 * np.maximum(LEAST_KEPT, 1 - parts[terms] / ratio))
+            size = freedom * sizes[terms].sum() / noise
+            taken = parts[terms] * (freedom + 1) / (size + 1.5)
+            factor = np.minimum(1, 1.4 * np.maximum(LEAST_KEPT, 1 - taken))
+            is_free = (factor < 1) & (1 - taken > LEAST_KEPT)
+            growth = is_free * 1.4 * taken * size / (size + 1.5) * 2 / freedom
+            factors[:, terms] = factor, factor + growth
     return factors

@@ -58,9 +58,10 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
         old, codes = interactions.code_candidates(spec, old, sample, telling > CODE_RECORDS)
         old = with_correlations(old, sample)
 
-    def steps_from(fit: Fit, basis: Basis, share: float, steps: int, earlier: Array | float = 0.0, cool: float = 1) -> Descent:
+    def steps_from(fit: Fit, basis: Basis, share: float, steps: int, *, final: bool) -> Descent:
         parts = parts_of(precision, old, memory, fit.encoding)
-        return descend(spec, fit, basis, records, share, steps, parts, cool * _heat(parts), earlier)
+        heat = _heat(parts) * (1 if final else 0.7)
+        return descend(spec, fit, basis, records, share, steps, parts, heat, first, final=final)
 
     parts = parts_of(precision, old, memory)
     steps = round(min(max(K.get("sr", 2) * math.sqrt(rarer), K.get("smin", FEWEST_STEPS)), K.get("smax", MOST_STEPS)))
@@ -68,10 +69,11 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
     seeks_pairs = telling > PAIR_RECORDS and steps > 3
     level_share = share_for(records, 2, old.rarer_share / 100, K.get("dsh", 0.15) if drift else 0.025)
     basis, share = basis_of(old), records.left - level_share
-    fit, earlier = _start(old, basis, parts, seeks_pairs=seeks_pairs), np.zeros(old.encoding.size)
+    fit = _start(old, basis, parts, seeks_pairs=seeks_pairs)
+    first: Descent | None = None
 
     if seeks_pairs or (codes and steps > 3):
-        first = steps_from(fit, basis, FIRST_PART * share, steps // 3, cool=0.7)
+        first = steps_from(fit, basis, FIRST_PART * share, steps // 3, final=False)
         fit, steps = first.fit, steps - steps // 3
         scored, products = records.scored(fit.encoding, fit.weights), []
         if seeks_pairs:
@@ -79,8 +81,7 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
         if codes:
             fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share)
         fit, basis = interactions.with_products(fit, products)
-        earlier = np.append(first.travelled, 0)[fit.encoding.sources_in(old.encoding)]
-    last = steps_from(fit, basis, records.left - level_share, steps, earlier)
+    last = steps_from(fit, basis, records.left - level_share, steps, final=True)
     fit = replace(last.fit, precision=precision)
 
     model, parts = blended(old, fit, memory), parts_of(precision, old, memory, fit.encoding)
