@@ -1,6 +1,7 @@
 """The measures of quality that follow from a noisy histogram of scores by label."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ ANY_AUC, ANY_GAIN = Estimate(0.5, 12**-0.5), Estimate(0.0, 0.5)
 WILD_DIVISOR = 2.5
 OVERLOOKED = 0.7  # standard deviations of a count, which may lie in the bins taken for empty
 FAINT = 5.0  # standard deviations, which a bin that was kept may have reached by luck
+CORRECTION_DOUBT = 0.15  # the part by which leaving each record out is misjudged
 
 _EDGES = np.array([0, *THRESHOLDS, 1])
 _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))
@@ -27,13 +29,33 @@ _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))
 
 def measures(window: Window) -> Quality:
     """There is always an AUC or a gain, however large its error."""
+    if len(window.sums.values) > 2:
+        gain = _gain(window.sums)
+        gain = _in_doubt(gain, (1 + gain.value) / 2, window.optimism)
+        return Quality(0, {}, {}, window.records, gain=gain)
+    if window.cut is None:
+        quality = _at_all_cuts(window)
+    else:
+        quality = measures_at(window.cut, window.sums, window.records)
+    auc = quality.auc or ANY_AUC
+    return replace(quality, auc=_in_doubt(auc, auc.value, window.optimism))
+
+
+def _in_doubt(measure: Estimate, auc: float, optimism: float) -> Estimate:
+    """Adds the error of taking the records' own influence off their scores.
+
+    That influence would have added about `optimism` to the square of the AUC's probit.
+    """
+    normal, auc = NormalDist(), min(max(auc, 1 - auc), 0.9999)
+    overfit = normal.cdf(math.sqrt(normal.inv_cdf(auc) ** 2 + optimism)) - auc
+    return Estimate(measure.value, math.hypot(measure.std, CORRECTION_DOUBT * overfit))
+
+
+def _at_all_cuts(window: Window) -> Quality:
+    """It has no AUC unless both labels are plainly there."""
     counts, quality = window.sums, Quality(0, {}, {}, window.records)
-    if len(counts.values) > 2:
-        return replace(quality, gain=_gain(counts))
-    if window.cut is not None:
-        return measures_at(window.cut, counts, window.records)
     if not (occupied := occupied_bins(counts)).any():
-        return replace(quality, auc=ANY_AUC)
+        return quality
 
     variants = smoothed(counts, occupied)
     negative, positive = variants[:, 0], variants[:, 1]
@@ -54,7 +76,7 @@ def measures(window: Window) -> Quality:
     )
     classes = _estimate(negative.sum(axis=1)), _estimate(positive.sum(axis=1))
     if (plainness := min(each.value / each.std for each in classes)) < LEAST_PART:
-        return replace(quality, auc=ANY_AUC)
+        return quality
     auc = _estimate(_auc(negative, positive, occupied))
     auc = Estimate(auc.value, auc.std / math.sqrt(1 - (WILD_DIVISOR / plainness) ** 2))
     return replace(quality, auc=auc, thresholds=_operating_points(variants, counts.std))

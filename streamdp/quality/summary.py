@@ -47,7 +47,8 @@ def _mean(old: Window, new: Window) -> Window:
     records = 1 / ((1 - part) ** 2 / old.records + part**2 / new.records)
     shares = (1 - part) * old.sums.values / old.records + part * new.sums.values / new.records
     std = math.hypot((1 - part) * _error(old), part * _error(new))
-    return Window(round(records), Noisy(shares * records, std * records), new.cut, weight)
+    optimism = (1 - part) * old.optimism + part * new.optimism
+    return Window(round(records), Noisy(shares * records, std * records), new.cut, optimism, weight)
 
 
 def summarise(windows: Sequence[QualityWindow], scores: Sequence[Window]) -> Quality | None:

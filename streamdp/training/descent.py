@@ -100,9 +100,9 @@ def descend(
         return Descent(replace(fit, weights=weights), mean_move, 0 * travelled, travelled, curvature)
 
     # What noise and chance have done, if each column is taken alone and the loss for a parabola.
-    holds = curvature / spec.rows * basis.variances / length + 1e-12
+    holds = curvature * (2 / (spec.rows - 1) if spec.rows > 1 else 1) * basis.variances / length + 1e-12
     response = -np.expm1(-travelled * holds)
-    variances = (response / holds) ** 2 * (noise**2 * 1.15 + 2 * holds / length)
+    variances = (response / holds) ** 2 * (noise**2 * 1.15 + (1 if spec.rows > 1 else 2) * holds / length)
     factors, slopes = _shrinkage(fit, basis, mean_move, variances, parts)
     moved = replace(
         fit,

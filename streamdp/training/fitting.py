@@ -36,6 +36,7 @@ class Learned(NamedTuple):
     model: Fit  # with the result blended in
     scored: Scored  # by that model, once `shift` is added
     shift: Array | None = None
+    optimism: float = 0.0  # see `Window.optimism`
 
 
 def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: float = 0) -> Learned:
@@ -86,8 +87,9 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
 
     model, parts = blended(old, fit, memory), parts_of(precision, old, memory, fit.encoding)
     scored = records.scored(model.encoding, model.weights, _influence(fit, basis, parts * last.influence))
+    optimism = float(parts * last.influence @ basis.variances)
     if not fit.encoding.intercept:
-        return Learned(Result(fit, memory), model, scored)
+        return Learned(Result(fit, memory), model, scored, None, optimism)
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
@@ -96,7 +98,7 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
     weights = fit.weights.copy()
     weights[:, -1] += shift / parts[-1]
     fit = replace(fit, weights=weights)
-    return Learned(Result(fit, memory), blended(old, fit, memory), scored, shift)
+    return Learned(Result(fit, memory), blended(old, fit, memory), scored, shift, optimism)
 
 
 def _heat(parts: Array) -> Array:

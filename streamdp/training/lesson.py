@@ -127,5 +127,7 @@ class BatchLesson:
             batch_size=math.ceil(wanted),
             drift=drift,
             quality=tuple(self._windows[-summary.RECENT_WINDOWS :]),
-            scores=measuring.score_window(spec, fit, records, learned.scored, learned.shift),
+            scores=measuring.score_window(
+                spec, fit, records, learned.scored, learned.shift, learned.optimism
+            ),
         )

@@ -28,12 +28,17 @@ def tallied(
 
 
 def score_window(
-    spec: ModelSpec, fit: Fit, records: Records, scored: Scored, shift: Array | None = None
+    spec: ModelSpec,
+    fit: Fit,
+    records: Records,
+    scored: Scored,
+    shift: Array | None = None,
+    optimism: float = 0.0,
 ) -> Window | None:
     if not spec.settings.privacy.quality_share:
         return None
     cut = _one_cut(spec, fit, records)
-    return Window(records.size, scored.scores(shift, cut), cut)
+    return Window(records.size, scored.scores(shift, cut), cut, optimism)
 
 
 def _one_cut(spec: ModelSpec, fit: Fit, records: Records) -> float | None:

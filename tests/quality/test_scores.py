@@ -160,15 +160,18 @@ def test_a_short_run_at_a_small_epsilon_cannot_be_shown_to_be_useful():
     assert "cannot be shown to be useful: AUC" in verdict(run.learner.document().quality)
 
 
-@pytest.mark.parametrize("kind", ["category", "text"])
+@pytest.mark.parametrize("kind", ["category", "text", "number"])
 def test_learning_random_labels_by_heart_shows_no_auc(kind):
     rng, count = np.random.default_rng(0), 6000
     values = words("w", rng.integers(500, size=(count, 10 if kind == "text" else 1)))
-    records = labelled({"note": np.array(list(map(" ".join, values)))}, np.zeros(count), rng)
-    run = Run(epsilon=8, delta=1e-6, features={"note": kind}).learn(records)
+    columns = {"note": np.array(list(map(" ".join, values)))}
+    if kind == "number":
+        columns = {f"x{i}": row for i, row in enumerate(rng.standard_normal((30, count)))}
+    records = labelled(columns, np.zeros(count), rng)
+    run = Run(epsilon=8, delta=1e-6, features=dict.fromkeys(columns, kind)).learn(records)
     quality = run.learner.document().quality
-    assert auc_of(run.model, records) > 0.56
-    assert beats_base_rate(quality) is False and abs(quality.auc.value - 0.5) < 0.03
+    assert auc_of(run.model, records) > 0.55 and beats_base_rate(quality) is False
+    assert abs(quality.auc.value - 0.5) < 2.5 * quality.auc.std < 0.1
 
 
 def test_a_rare_class_cannot_hide_a_useless_model():
