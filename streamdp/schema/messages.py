@@ -50,7 +50,7 @@ class Window(Struct, frozen=True):
     records: int
     sums: Noisy
     cut: float | None = None
-    optimism: float = 0.0  # the usual `Influence` that was taken off their logits
+    optimism: float = 0.0  # how far their own errors moved their logits, before any shrinkage
     weight: float = 1.0  # the part that those slots have in the model
 
 

@@ -37,6 +37,7 @@ class Descent(NamedTuple):
     influence: Array  # how far one record's error of 1, times its column, has moved the weight
     travelled: Array  # the sum of the rates
     curvature: float  # of the loss, summed over the records
+    optimism: float = 0.0  # see `Window.optimism`
 
 
 def descend(
@@ -110,7 +111,12 @@ def descend(
         noise=np.sqrt(basis.unmixed(factors[None] ** 2 * variances, power=2)[0]),
         response=1 - (1 - factors * response) * (1 - fit.responses),
     )
-    return Descent(moved, mean_move, slopes * response / holds / length, travelled, curvature)
+    # An unseen bucket that holds a record is held harder than the average one, but not so hard as
+    # the commonest that could have stayed unseen.
+    own = holds * np.sqrt((basis.held_variances + 1e-12) / (basis.variances + 1e-12))
+    influence = -np.expm1(-travelled * own) / own / length
+    optimism = float(parts * influence @ basis.variances)
+    return Descent(moved, mean_move, slopes * influence, travelled, curvature, optimism)
 
 
 def _turns_back(gradient: Noisy, last: Array) -> bool:

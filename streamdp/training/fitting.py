@@ -87,9 +87,8 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
 
     model, parts = blended(old, fit, memory), parts_of(precision, old, memory, fit.encoding)
     scored = records.scored(model.encoding, model.weights, _influence(fit, basis, parts * last.influence))
-    optimism = float(parts * last.influence @ basis.variances)
     if not fit.encoding.intercept:
-        return Learned(Result(fit, memory), model, scored, None, optimism)
+        return Learned(Result(fit, memory), model, scored, None, last.optimism)
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
@@ -98,7 +97,7 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
     weights = fit.weights.copy()
     weights[:, -1] += shift / parts[-1]
     fit = replace(fit, weights=weights)
-    return Learned(Result(fit, memory), blended(old, fit, memory), scored, shift, optimism)
+    return Learned(Result(fit, memory), blended(old, fit, memory), scored, shift, last.optimism)
 
 
 def _heat(parts: Array) -> Array:

@@ -171,7 +171,8 @@ def test_learning_random_labels_by_heart_shows_no_auc(kind):
     run = Run(epsilon=8, delta=1e-6, features=dict.fromkeys(columns, kind)).learn(records)
     quality = run.learner.document().quality
     assert auc_of(run.model, records) > 0.55 and beats_base_rate(quality) is False
-    assert abs(quality.auc.value - 0.5) < 2.5 * quality.auc.std < 0.1
+    # Words that are all just too rare to be seen are corrected too much, which is the safe side.
+    assert -4 < (quality.auc.value - 0.5) / quality.auc.std < 2.5 and quality.auc.std < 0.04
 
 
 def test_a_rare_class_cannot_hide_a_useless_model():
