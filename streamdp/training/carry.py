@@ -63,11 +63,10 @@ def with_scales(
         lines[at[0]] = slope, float(before[0].mean() - slope * after[0].mean())
     pairs = []
     for place, pair in enumerate(old.pairs, old.pair_terms.start):
-        slopes, offsets = zip(
-            *(lines.get(old.index[t], (1.0, 0.0)) for t in pair.terms), strict=True
-        )
-        weights[:, place] *= slopes[0] * slopes[1]
-        first, second = ((np.array(pair.centres) - offsets) / np.maximum(slopes, 0.05)).tolist()
+        slopes, offsets = np.array([lines.get(old.index[term], (1, 0)) for term in pair.terms]).T
+        # A trend that has changed beyond recognition takes its pairs with it.
+        weights[:, place] *= slopes.prod() * (np.abs(np.log(slopes.clip(1e-9))).max() < 1)
+        first, second = ((np.array(pair.centres) - offsets) / slopes.clip(0.1)).tolist()
         pairs.append(Pair(pair.terms, (first, second)))
     fields = [scaled.get(field, field) for field in old.fields]
     encoding = Encoding(fields, old.intercept, pairs, old.reading)

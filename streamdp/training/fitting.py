@@ -70,7 +70,7 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
     seeks_pairs = telling > PAIR_RECORDS and steps > 3
     level_share = share_for(records, 2, old.rarer_share / 100, K.get("dsh", 0.15) if drift else 0.025)
     basis, share = basis_of(old), records.left - level_share
-    fit = _start(old, basis, parts, seeks_pairs=seeks_pairs)
+    fit = _start(old, basis, parts)
     first: Descent | None = None
 
     if seeks_pairs or (codes and steps > 3):
@@ -91,7 +91,11 @@ def learn(spec: ModelSpec, old: Fit, records: Records, memory: float, drift: flo
         return Learned(Result(fit, memory), model, scored, None, last.optimism)
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
-    errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
+    newest = records
+    if drift and K.get("rec"):
+        newest = records.part(records.size - max(K["rec"], records.size // K.get("rf", 4)), records.size)
+    errors = (newest.scored(model.encoding, model.weights) if drift else scored).misfit(level_share)
+    curvature = last.curvature / max(1, spec.rows / 2) * newest.size / records.size
     doubt = LEVEL_ERROR**2 * parts[-1] + drift
     shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(-2, 2)
     weights = fit.weights.copy()
@@ -105,7 +109,7 @@ def _heat(parts: Array) -> Array:
     return np.minimum(parts**-K.get("hp", 0.5), K.get("heat", MOST_HEAT))
 
 
-def _start(old: Fit, basis: Basis, parts: Array, *, seeks_pairs: bool) -> Fit:
+def _start(old: Fit, basis: Basis, parts: Array) -> Fit:
     """The steps begin part of the way back to the base rate, so that noise does not pile up.
 
     A weight that no record holds back then has as much noise after the blend as it had before.
@@ -115,7 +119,7 @@ def _start(old: Fit, basis: Basis, parts: Array, *, seeks_pairs: bool) -> Fit:
     kept = 1 - (1 - np.sqrt((1 - (parts * _heat(parts)) ** 2).clip(0))) / parts
     kept = np.maximum(kept, K.get("kmin", 0))
     is_stepped = basis.gains != 0
-    is_stepped[encoding.pair_terms] = seeks_pairs
+    is_stepped[encoding.pair_terms] = True
     for places, _ in basis.mixings:
         is_stepped[places] = True
     kept = np.where(is_stepped, kept, 1.0)

@@ -96,23 +96,15 @@ class BatchLesson:
                 watch.in_new_units(fit, new_units),
                 records.part(records.size - changed // 3, size),
             )
-        drift = self._drift + K.get("de", 0.4) * (min(surprise.size, 25) - self._drift)
-        is_drifting = drift > K.get("dhi", 2.5) or surprise.size > watch.ALARM
+        drift = self._drift + K.get("de", 0.2) * (min(surprise.size, 25) - self._drift)
+        is_drifting = drift > K.get("dlo", 1.5) or surprise.size > watch.ALARM
         if is_drifting:
             own = sizes.precision_of(fit, records)
-            memory = min(
-                memory,
-                own
-                * (0.1 if surprise.slope > 0.3 and surprise.size > watch.ALARM else K.get("dm", 3)),
-            )
-        learned = learn(
-            spec, fit, records, memory, max(surprise.level, K.get("dl", 0.2)) * is_drifting
-        )
+            memory = min(memory, own * (K.get("dm0", 0.1) if surprise.slope > 0.3 and surprise.size > watch.ALARM else K.get("dm", 6)))
+        learned = learn(spec, fit, records, memory, max(surprise.level, K.get("dl", 0.2)) * is_drifting)
 
         fit = learned.model
-        growth = (
-            0.5 if is_drifting else K.get("g2", 1.3) if drift > K.get("dlo", 1.2) else K.get("g", 3)
-        )
+        growth = K.get("g", 3) if not is_drifting else K.get("g0", 0.4) if surprise.size > K.get("dhi", 4) else K.get("g2", 1.2)
         wanted = records.size * growth if is_drifting else max(records.size * growth, self._target)
         wanted = max(wanted, sizes.smallest_batch(spec, fit, self._topic))
         wanted = min(wanted / spec.noisiness(self._topic), sizes.largest_batch(spec, fit.encoding))

@@ -21,7 +21,9 @@ from streamdp.training.shares import share_for
 CURVE_SIZES = np.array([1.0, 0.5, 0.4, 0.33, 0.3])
 DENSE_GAIN, BUCKET_GAIN, WORD_GAIN = 1.5, 2.0, 6.0
 LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's terms
+FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
+LEAST_DIAGONAL = 0.3
 NOISIEST = 0.35  # an error in the eigenvalues, past which whitening does more harm than good
 
 
@@ -63,7 +65,7 @@ def first_basis(fit: Fit) -> Basis:
 def _covariance(fit: Fit, field: NumberField) -> Array:
     even = field.centre + field.scale * np.linspace(-1, 1, 15)
     covariance = np.cov(typical_terms(field, fit.percentiles.get(field.name, even)))
-    covariance[0, 0] = max(covariance[0, 0], LEAST_VARIANCES[0])  # rare values may be unseen
+    covariance[0, 0] = covariance[0, 0] if covariance[0, 0] > 1e-9 else FLAG_VARIANCE
     return covariance
 
 
@@ -94,6 +96,8 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
         values, vectors = np.linalg.eigh(np.eye(count) + gaps)
         root = _power(covariance, 0.5)
         covariance = root @ (vectors * np.maximum(values, floor)) @ vectors.T @ root
+        # A field that hardly varies now may do so later, and must not have a huge weight then.
+        covariance += np.diag((LEAST_DIAGONAL - covariance.diagonal()).clip(0))
         notes = replace(fit.notes, correlated=names, correlations=covariance.round(6))
         fit = replace(fit, notes=notes)
         if values[0] > 1.5 * floor:

@@ -53,16 +53,19 @@ class Distribution(NamedTuple):
         """Rounded, to keep the model document short."""
         values = self.quantiles(_LEVELS)
         steps = np.diff(values)
-        steps = np.where(steps > np.abs(values[1:]) * 1e-6, steps, np.inf)  # but not within one value
+        steps = np.where(steps > np.abs(values[1:]) * 1e-9, steps, np.inf)  # but not within one value
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
-        digits = 2 - np.log10(np.where(nearest < np.inf, nearest, np.abs(values) / 1e3 + ZERO))
+        digits = 2 - np.log10(np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6))
         return np.array(list(map(round, values.tolist(), digits.astype(int).tolist()))) + 0.0
 
 
 def find_distributions(
-    fit: Fit, fields: Sequence[Field], records: Records
+    fit: Fit, fields: Sequence[Field], records: Records, part: float
 ) -> tuple[dict[Field, Distribution], dict[str, Evidence]]:
-    """A field is left out if noise hides its numbers. The evidence is for the next batch."""
+    """A field is left out if noise hides its numbers. The evidence is for the next batch.
+
+    `part` is how much these records count beside the earlier ones, if they plainly differ.
+    """
     evidence, found = dict(fit.notes.evidence), dict[Field, Distribution]()
     for field in fields:
         if np.ptp(known := fit.percentiles.get(field.name, 0)):
@@ -83,7 +86,7 @@ def find_distributions(
         error = noisy.std / records.size * (HEAVY_TAILS if records.pure else 1)
         first = _first_looks({f: shares[f] for f in cuts if f not in found}, error, evidence)
         for field in [field for field in cuts if field in found]:
-            if refined := _refined(found.pop(field), cuts[field], shares[field], error):
+            if refined := _refined(found.pop(field), cuts[field], shares[field], error, part):
                 found[field], evidence[field.name] = refined, Evidence(round(refined.error, 4))
             else:
                 evidence.pop(field.name, None)
@@ -144,11 +147,11 @@ def _cuts(known: Distribution, error: float) -> Array:
     return np.unique([known.edges[0] - reach, *cuts, *around_zero, known.edges[-1] + reach])
 
 
-def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> Distribution | None:
+def _refined(known: Distribution, cuts: Array, shares: Array, error: float, part: float) -> Distribution | None:
     """None if the numbers have left the range that was known."""
     missing, seen = float(shares[0]), shares[1 : len(cuts) + 2]
     known = known._replace(missing=missing * (missing > SURE_BIN * error))
-    if max(seen[0], seen[-1]) > max(0.3 * seen.sum(), SURE_BIN * error):
+    if seen[0] + seen[-1] > max(0.3 * seen.sum(), SURE_BIN * error):
         return None
     # A tail that goes on past its guard is lengthened.
     beyond = seen[[0, -1]] * (seen[[0, -1]] > SURE_BIN * error)
@@ -161,7 +164,7 @@ def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> D
     before = np.array([0, *np.interp(cuts, known.edges, known.below), 1])
     expected, error = np.diff(before), error / present
     gaps = seen / present - expected
-    trust = max(known.error**2 / (known.error**2 + error**2), unexplained(gaps, error))
+    trust = max(known.error**2 / (known.error**2 + error**2), part * unexplained(gaps, error))
     masses = (expected + trust * gaps).clip(0)
     masses *= (masses > LIKELY_BIN * error) | (gaps > -error) | (masses == masses.max())
     edges = np.union1d(known.edges, cuts)
@@ -169,7 +172,7 @@ def _refined(known: Distribution, cuts: Array, shares: Array, error: float) -> D
     # While the range still shrinks or shifts, the cuts were too coarse to show its shape.
     was, now = known.quantiles(_RANGE), np.interp(_RANGE, below, edges)
     moved = beyond.any() or np.abs(now - was).max() > MOVED * np.ptp(now) + 2 * ZERO
-    error = GUESSED if moved else min(error * trust**0.5, GUESSED / 2)
+    error = GUESSED if moved else min(error * max(trust**0.5, 0.5), GUESSED / 2)
     return known._replace(edges=edges, below=below, error=max(error, 0.005))
 
 

@@ -39,7 +39,7 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     sample = records.sample(spec.slots_for(SAMPLE))
     read = fit.encoding.read_fields
     measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
-    by_field, evidence = find_distributions(fit, measured, sample)
+    by_field, evidence = find_distributions(fit, measured, sample, part)
     found = {field.name: each for field, each in by_field.items()}
     fit = _with_scales(replace(fit, notes=replace(fit.notes, evidence=evidence)), found, part)
     fit = _with_gaps_and_cycles(spec, fit, found)
@@ -80,7 +80,7 @@ def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
                 carried[field] = new or replace(field, centre=value, scale=max(abs(value), 1) * FLAG_SCALE)
             elif new and field.name in fit.notes.rescalings and field.name not in fit.percentiles:
                 fresh[field] = new  # in a new unit, its terms mean again what they did
-            elif new and _distance(field, new) > (1 if part > 0.5 else 2):
+            elif new and _distance(field, new) > 1 - math.log2(part) / 2:
                 carried[field] = new
     fit = replace(with_scales(fit, carried, percentiles), percentiles=fit.percentiles | percentiles)
     return with_fields(fit, [fresh.get(field, field) for field in fit.encoding.fields])
@@ -131,7 +131,7 @@ def _without_counters(
 
 def _fitted(field: NumberField, found: Distribution) -> NumberField | None:
     """Tails that noise may have made up count only if the rest is all one value."""
-    edge = min(0.1, found.error)
+    edge = min(0.2, 2 * found.error)
     trusted, whole = found.quantiles(_EVEN.clip(edge, 1 - edge)), found.quantiles(_EVEN)
     return field.fitted(trusted if np.ptp(trusted[64:192]) else whole)
 
