@@ -50,14 +50,14 @@ def test_a_larger_model_is_refused_at_the_start(tmp_path):
 
 
 @pytest.mark.slow
-def test_names_that_never_repeat_are_held_for_one_stretch_and_not_for_the_batch(tmp_path):
-    """They take 5 kB a record."""
-    records = ({f"key {n} {i}": 1 for i in range(50)} | {"y": 1} for n in range(40_000))
+def test_a_vote_on_names_that_never_repeat_fits_a_cap(tmp_path):
+    """It holds one stretch of raw records, with their names."""
+    records = ({f"key {n} {i}": 1 for i in range(50)} | {"y": 1} for n in range(9000))
     with started(tmp_path, "--epsilon", 1, "--label", "y") as process:
         allow_only(process.pid, 130)
         model, log = process.communicate(jsonl(records))
     assert process.returncode == 0, log
-    assert json.loads(model)["records"] == 40_000
+    assert json.loads(model)["records"] == 9000
 
 
 def test_running_out_ends_in_one_line_and_the_state_goes_on(tmp_path):

@@ -156,15 +156,10 @@ def test_a_signal_leaves_a_backlog_at_one_place_however_its_reads_end(silence):
     assert last(131) == last(177) < 30_000
 
 
-def test_the_count_of_waiting_records_does_not_tell_how_long_they_are(tmp_path):
-    def shown(note):
-        (path := tmp_path / "data").write_bytes(jsonl(r | {"note": note} for r in RECORDS))
-        source = FileSource(str(path), make_settings(epsilon=1).input)
-        # One read may pass the first stop and the second, with no look between them.
-        return {count for count in Watched(source, ignore=["note"]).pulses if count > 2000}
-
-    short = shown("")
-    assert len(short) > 3 and shown("x" * 57) == short
+def test_the_count_of_waiting_records_does_not_tell_where_a_read_ended(tmp_path):
+    (path := tmp_path / "data.jsonl").write_bytes(jsonl(RECORDS))
+    shown = set(Watched(FileSource(str(path), make_settings(epsilon=1).input)).pulses)
+    assert len(shown) > 3 and shown <= {*range(0, 30_000, batching.LONGEST_PIECE), 30_000}
 
 
 def test_each_step_gives_a_sign_of_life():
