@@ -22,6 +22,7 @@ from streamdp.training.learner import Learner
 # Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
 # records for each σ of a batch's noise, and so many even without noise.
 RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
+RARITY_POWER = 0.6  # many steps lose less to a rare label than plain ones do
 RAREST = 1e-9
 SHOWN_PERIODS = 4, 12, 52
 FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels
@@ -98,8 +99,8 @@ def _batch_noise(spec: ModelSpec, encoding: Encoding) -> float:
 def _records_to_learn(spec: ModelSpec, encoding: Encoding, positives: float | None) -> int:
     """Estimate the records that take the AUC nine tenths of the way from 0.5 to its best."""
     rarity = 1.0 if positives is None else 1 / (4 * positives * (1 - positives))
-    if not spec.plain:  # many steps lose far less to a rare label
-        rarity = math.sqrt(rarity)
+    if not spec.plain:
+        rarity **= RARITY_POWER
     each = math.hypot(RECORDS_PER_NOISE * _batch_noise(spec, encoding), RECORDS_WITHOUT_NOISE)
     if spec.plain and spec.bands == 1:
         each *= FOR_INDEPENDENT_NOISE
