@@ -35,7 +35,9 @@ def test_it_learns_from_every_codec_and_a_tombstone_takes_its_slot(pipeline, eac
     assert all(weight > 0 for weight in model["weights"][0][:3])
     assert "5 of 5,000 records rejected: 5 tombstone" in daemon.log
     assert pipeline.group_offsets() == dict.fromkeys(range(5), 1000)
-    assert json.loads(pipeline.published()[-1].value()) == model
+    last = json.loads(pipeline.published()[-1].value())  # a stop adds the last measures of quality
+    assert last == json.loads((pipeline.folder / "state" / "model.json").read_text())
+    assert last["weights"] == model["weights"]
 
 
 @pytest.mark.slow
