@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import uuid
 
@@ -214,7 +215,7 @@ class Pipeline:
         daemon = self.run(*more, **options)
         model = daemon.reach(records)
         daemon.stop()
-        assert f"{records:,} records read" in daemon.log
+        assert re.search(f" {records:,} records (read|used)", daemon.log)  # as releases word it
         return model
 
     def settings(self, **changes):
