@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from benchmarks.growth import numbers, times, write
+from benchmarks.growth import fresh_names, numbers, times, write
 from streamdp.privacy import mechanisms, name_counts
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.mechanisms import ClippedSum, Votes
@@ -15,10 +15,11 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.times import CycleField, TimeField
 from streamdp.scoring.encoder import Encoder
+from streamdp.sensitive.held import HeldBatch
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
-from streamdp.training import interactions
-from streamdp.training.discovery import kinds, survey
+from streamdp.training import interactions, sizes
+from streamdp.training.discovery import intake, kinds, survey
 from tests.harness import Run
 
 PLAN = Plan(1.0, 1e-6, finds_names=True)
@@ -48,6 +49,20 @@ def test_the_cycles_of_times_keep_within_the_limit_on_weights(monkeypatch):
 def test_a_wide_model_has_no_matrix_of_correlations():
     narrow, wide = (learned(numbers(400, count)).notes for count in (3, 300))
     assert narrow.correlations.shape == (3, 3) and wide.correlations is None
+
+
+def test_a_stretch_stays_short_where_records_bring_many_fresh_names(monkeypatch):
+    monkeypatch.setattr(sizes, "STRETCH", 500)
+    monkeypatch.setattr(intake, "STRETCH_BYTES", 1 << 20)
+    lengths, end = [], HeldBatch.end_stretch
+
+    def noted(held):
+        lengths.append(held.size - held.stretch_start)
+        end(held)
+
+    monkeypatch.setattr(HeldBatch, "end_stretch", noted)
+    Run().learn(list(fresh_names(3000, 50).records))
+    assert sum(lengths) == 3000 and max(lengths[1:]) == 500
 
 
 def test_wide_records_are_read_and_encoded_many_at_a_time(tmp_path):

@@ -24,6 +24,8 @@ from streamdp.training.shares import share_for_counts
 
 FAINT_NAMES, SURE_COUNT = 3.2, 4.0  # standard deviations
 LONG_STRETCH = 4  # usual ones
+# A stretch is kept raw, and with every name that its records hold and the model does not.
+STRETCH_BYTES, VALUE_BYTES, UNKNOWN_BYTES = 64 << 20, 32, 128
 FADED = 0.5  # of the records that used to hold a number. With fewer, its kind may be another
 GONE = 0.02  # of all records
 _LENGTHS = np.exp2(np.arange(MAX_ITEMS.bit_length()), dtype=np.float64)
@@ -39,6 +41,8 @@ class Intake:
             fit = with_names(spec, fit, (), voted=False)
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
         self._usual = self._length = sizes.stretch(spec, topic)
+        if votes:  # until a count shows how many unknown names a record brings along
+            self._length = min(self._usual, 2 * sizes.STRETCH)
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
         # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
         self._spared = {*spec.declared.names, *spec.overrides.names}
@@ -52,7 +56,7 @@ class Intake:
         """Ends the open stretch, and returns it."""
         spec, held, start = self._spec, self._held, self._held.stretch_start
         # A short last stretch would need a large share, which the whole batch would then lack.
-        is_long_enough = held.size - start >= min(self._usual, held.size) / 2
+        is_long_enough = held.size - start >= min(self._usual, self._length, held.size) / 2
         if is_long_enough and (spec.discovers or not spec.plain):
             if start or self.fit.precision:
                 self._doubt_faded_numbers()
@@ -69,12 +73,13 @@ class Intake:
     def _find_names(self) -> None:
         """Names too rare for one stretch show in the sum of several, and then get a long one."""
         self.fit, unknown = find_names(self._spec, self.fit, self._held)
-        self._unknown = [*self._unknown, unknown] if self._length == self._usual else []
-        self._length, count = self._usual, len(self._unknown)
+        was_long = self._length > self._usual
+        self._unknown = [] if was_long else [*self._unknown, unknown.deviations]
+        count, wanted = len(self._unknown), self._usual
         if count > 1 and np.sum(self._unknown, axis=0).max() > FAINT_NAMES * math.sqrt(count):
-            # A stretch is kept raw, so that of wide records stays a small part of their batch.
-            room = sizes.largest_batch(self._spec, self.fit.encoding) // (2 * LONG_STRETCH)
-            self._length = max(self._usual, min(LONG_STRETCH * self._usual, room))
+            wanted *= LONG_STRETCH
+        each = VALUE_BYTES * len(self.fit.encoding.names) + UNKNOWN_BYTES * unknown.most_names
+        self._length = min(wanted, max(sizes.STRETCH, STRETCH_BYTES // each))
 
     def _find_kinds(self) -> None:
         """Numbers have been read as they will be, so a table of those needs no second reading."""

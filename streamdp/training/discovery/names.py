@@ -28,6 +28,12 @@ OF_VOTERS, OF_RECORDS = 0.2, 0.01
 FOR_COUNTS, FOR_LISTS, FOR_NAMES, FOR_FIRST = 0.01, 0.05, 0.1, 0.3
 
 
+class Unknown(NamedTuple):
+    voters: float  # records that plainly hold an unknown name
+    most_names: int  # that one of those holds
+    deviations: Array  # the count in each of UNKNOWN_BINS, in σ
+
+
 def undecided_fields(names: Sequence[str], buckets: int) -> list[Field]:
     """Until its kind is known, a field's numbers are a number, and the rest a category."""
     return [*map(NumberField, names), *(HashedField(n, buckets, text_only=True) for n in names)]
@@ -43,8 +49,8 @@ def reading_of(fit: Fit) -> Reading:
     return Reading(fit.encoding, tuple(probes))
 
 
-def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, Array]:
-    """On the open stretch. It also gives the counts of the names that stay unknown, in σ."""
+def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, Unknown]:
+    """On the open stretch. It also tells of the names that stay unknown."""
     unknown = _count_unknown(held)
     # Most records share their whole list of names, and one vote for that is the cheapest.
     for by_list in True, False:
@@ -64,23 +70,17 @@ def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, Array]:
             fit = with_names(spec, fit, found, voted=True)
             held.read_by(reading_of(fit))
             unknown = _count_unknown(held)
-    return fit, unknown.deviations
+    return fit, unknown
 
 
-class _Unknown(NamedTuple):
-    voters: float  # records that plainly hold an unknown name
-    most_names: int  # that one of those holds
-    deviations: Array  # the count in each of UNKNOWN_BINS, in σ
-
-
-def _count_unknown(held: Held) -> _Unknown:
+def _count_unknown(held: Held) -> Unknown:
     records = held.records(held.stretch_start)
     # A batch of several stretches can spare more, and is the only one that can show a rare name.
     most = FOR_COUNTS * (3 if held.stretch_start else 1)
     noisy = records.unknown_counts(share_for_counts(records, 1, OF_RECORDS / 10, most))
     counts = noisy.values[0]
     sure = np.flatnonzero(counts > SURE_COUNT * noisy.std + 1)
-    return _Unknown(counts[sure].sum(), 2 ** int(sure.max(initial=0)), counts / noisy.std)
+    return Unknown(counts[sure].sum(), 2 ** int(sure.max(initial=0)), counts / noisy.std)
 
 
 def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:
