@@ -28,6 +28,7 @@ from streamdp.training.state import LearnerState
 _LARGEST = 1e30  # no honest sum comes near it, and its square is still finite
 _MOST_SIGMAS = 100  # of noise, in a sum to which each record adds at most 1
 _MOST_RESULTS = 2  # before and after a change
+_LEAST_SHARE = 1e-9  # of a class. Workers divide by its square
 
 
 def fault_in(update: Update, learner: Learner) -> Rejection | None:
@@ -139,7 +140,7 @@ def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
 
 
 def _are_shares(values: Array) -> bool:
-    return bool(np.all((values > 0) & (values <= 1)))
+    return bool(np.all((values > _LEAST_SHARE) & (values <= 1)))
 
 
 def _is_bounded(values: Array, shape: tuple[int, ...]) -> bool:

@@ -136,7 +136,7 @@ SPOILED = {
     "a format from the future": lambda u: fit_of(u)["encoding"].update(reading=99),
     "one percentile": lambda u: fit_of(u)["percentiles"].update(age=[1.0]),
     "a doubt about no field": lambda u: fit_of(u)["notes"].update(doubts={"none": "kind"}),
-    "a class without records": lambda u: fit_of(u)["notes"].update(class_shares=[0, 1]),
+    "a class without records": lambda u: fit_of(u)["notes"].update(class_shares=[1e-300, 1]),
     "no correlations": lambda u: fit_of(u)["notes"].update(correlated=["age"], correlations=None),
     "a negative memory": lambda u: u["results"][-1].update(memory=-1),
     "many results": lambda u: u.update(results=u["results"] * 3),
