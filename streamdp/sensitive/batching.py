@@ -26,13 +26,12 @@ NOTED_SLOTS = 1024  # in a batch that only notes its event ids
 class _Noting:
     """The lesson of a batch from which nothing may be learned."""
 
-    stop, is_over = NOTED_SLOTS, False
-
-    def __init__(self, held: Held, topic: str | None) -> None:
+    def __init__(self, held: Held, topic: str | None, size: int | None) -> None:
         self._held, self._topic = held, topic
+        self.stop, self.is_over = min(size or NOTED_SLOTS, NOTED_SLOTS), False
 
     def is_due(self, *, overdue: bool) -> bool:
-        return False
+        return self._held.size > 0
 
     def advance(self, *, closing: bool, final: bool = False) -> Update:
         self.is_over = True
@@ -145,7 +144,8 @@ class RecordBatcher:
             shared = self._entropy, self._rejections, self._gate, self._step_noise[topic]
             held = HeldBatch(Context(self._spec, topic, *shared, lambda: self.pulse()))
             in_doubt = self._gate is not None and self._gate.in_doubt
-            lesson = _Noting(held, topic) if in_doubt else self._new_lesson(held, topic)
+            size = self._spec.settings.learning.batch_size
+            lesson = _Noting(held, topic, size) if in_doubt else self._new_lesson(held, topic)
             self._open[topic] = _OpenBatch(held, lesson, self._clock.monotonic())
         return self._open[topic]
 

@@ -1,7 +1,8 @@
 """Finds the terms that a first fit lacks: numbers that are codes, and products of two fields."""
 
 import math
-from itertools import chain, product
+from itertools import chain, compress, product
+from statistics import NormalDist
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_pairs
 from streamdp.training.discovery.kinds import with_wider_buckets
 from streamdp.training.discovery.profile import repeats_of
+from streamdp.training.descent import Descent
 from streamdp.training.whitening import basis_of
 from streamdp.training.knobs import K
 from streamdp.training.shares import share_for_counts
@@ -27,7 +29,9 @@ MOST_FRACTIONS = 0.05  # of a code's values
 FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
 # The chance that two values are the same, times their spread, is below 1 for a count.
 SPARSE, LEAST_REPEATS = 5.0, 1 / 2000
-SURE_CODE, SURE_PAIR = 3.3, 3.2  # standard deviations
+SURE_CODE = 3.3  # standard deviations
+FALSE_PRODUCT = 0.05  # the chance that noise alone gives a batch one
+LEAST_WEIGHT = 0.003  # of a pair that is kept
 MOST_FACTORS, MOST_TRENDS, MOST_PAIRS = 28, 16, 192
 PRODUCT_SIZE = 0.5  # of its column, beside a trend's
 COMMON_BUCKET = 0.05
@@ -50,7 +54,7 @@ def code_candidates(spec: ModelSpec, fit: Fit, records: Records, has_labels: boo
     ]
     if not numbers:
         return fit, {}
-    noisy = records.remainders(numbers, share_for_counts(records, len(numbers), 0.003, 0.02))
+    noisy = records.remainders(numbers, share_for_counts(records, len(numbers), 0.003 * fit.usable_share, 0.02))
     found, candidates = [], dict[Field, Array]()
     for field, counts in zip(numbers, noisy.values, strict=True):
         whole, held = counts[: codes.FRACTION_BIN], counts[: codes.FRACTION_BIN] > 2.5 * noisy.std
@@ -91,14 +95,16 @@ def _with_codes(spec: ModelSpec, fit: Fit, numbers: list[Field] | list[NumberFie
 
 
 def find_products(
-    fit: Fit, basis: Basis, move: Array, scored: Scored, share: float
+    first: Descent, basis: Basis, scored: Scored, share: float
 ) -> list[dict[Pair, float]]:
     """The products of two columns by which the model errs, each as a sum of pairs of terms."""
-    columns = _factors(fit, basis, move)
+    fit, columns = first.fit, _factors(first.fit, basis, first.move)
     if len(columns) < 2:
         return []
     noisy = scored.pair_errors(basis, columns, share)
-    evidence = _deviations(((noisy.values / noisy.std) ** 2).sum(axis=0), len(noisy.values))
+    variance = noisy.std**2 + 2 * first.curvature / noisy.values.size  # with that of chance
+    evidence = _deviations((noisy.values**2).sum(axis=0) / variance, len(noisy.values))
+    bar = -NormalDist().inv_cdf(K.get('fp', FALSE_PRODUCT) / len(evidence))
     # Of a column's terms, those that hardly count are left out.
     unit = np.zeros((len(columns), len(basis.gains)))
     unit[np.arange(len(columns)), columns] = basis.variances[columns] ** -0.5
@@ -116,16 +122,16 @@ def find_products(
     }
     known, places = {pair.name for pair in encoding.pairs}, pair_places(len(columns))
     room = min(MOST_PAIRS, MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
-    for at in np.argsort(-evidence)[: np.count_nonzero(evidence > K.get("sp", SURE_PAIR))]:
-        first, second = places[0][at], places[1][at]
-        if owners.get(columns[first], 0) == owners.get(columns[second], 1):
+    for at in np.argsort(-evidence)[: np.count_nonzero(evidence > bar)]:
+        one, other = places[0][at], places[1][at]
+        if owners.get(columns[one], 0) == owners.get(columns[other], 1):
             continue  # two values of one field
         pairs: dict[Pair, float] = {}
-        for a, b in product(terms[first], terms[second]):
+        for a, b in product(terms[one], terms[other]):
             low, high = sorted((a, b))
             centres = float(fit.means[low]), float(fit.means[high])
             pair = Pair((encoding.terms[low], encoding.terms[high]), centres)
-            pairs[pair] = pairs.get(pair, 0.0) + plain[first, a] * plain[second, b]
+            pairs[pair] = pairs.get(pair, 0.0) + plain[one, a] * plain[other, b]
         if len(wider := known | {pair.name for pair in pairs}) <= room:
             known = wider
             found.append(pairs)
@@ -135,6 +141,8 @@ def find_products(
 def with_products(fit: Fit, products: list[dict[Pair, float]]) -> tuple[Fit, Basis]:
     """Each product takes the column of one of the pairs that it is made of."""
     order = {pair: at for at, pair in enumerate(dict.fromkeys(chain.from_iterable(products)))}
+    matters = np.abs(fit.weights[:, fit.encoding.pair_terms]).max(axis=0) > LEAST_WEIGHT
+    fit = with_fields(fit, fit.encoding.fields, compress(fit.encoding.pairs, matters))
     fit = with_pairs(fit, order)
     if not products:
         return fit, basis_of(fit)

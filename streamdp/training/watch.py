@@ -2,66 +2,79 @@
 
 import cmath
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
+from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import MAGNITUDE_TURN, Records, Scored
-from streamdp.training.knobs import K
 from streamdp.training.shares import share_for
 
-ALARM = 12.0  # variances
+# Surprise is in variances. One stretch may raise an alarm, and several make a stream a drifting one.
+ALARM, SURPRISED, DRIFTING = 12.0, 4.0, 1.5
+LOOKS_BACK = 1, 2, 3, 4, 8  # stretches
+QUARTERS = 4
+# No model is quite calibrated: by this much in log-odds, and by more while it is young.
+TOLERANCE, CALIBRATION_NOISE = 0.15, 8.0
+USUAL_CURVATURE = 0.6  # for each record outside the commonest class
 LEAST_FACTOR = 6.0  # between two units
-CALIBRATION_NOISE = 8.0
 
 
 class Misfit(NamedTuple):
-    """How the model errs on some records that it has not learned from."""
+    """How the model errs on a stretch that it has not learned from."""
 
     slots: int
-    level: Array
-    overconfidence: float
-    variances: Array  # of those two
+    levels: Noisy  # the errors' sums, in parts of the stretch × rows of the weights
+    overconfidence: Noisy
 
 
 class Surprise(NamedTuple):
-    size: float  # in variances
-    slots: int  # the newest ones, that show it
-    level: float  # the variance of the change, in log-odds
-    slope: float
+    size: float = 0.0
+    slots: int = 0  # the newest ones, that show it
+    is_new_rule: bool = False  # the model ranks records wrongly, and is not just off their rate
 
 
 def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
-    error = fit.rarer_share / 40
-    level = scored.misfit(share_for(records, 2, error, K.get("ml", 0.025)))
-    centre = fit.weights @ fit.means + fit.weights[:, -1] * fit.encoding.intercept
-    slope = scored.overconfidence(share_for(records, 2, error, K.get("mo", 0.02)), centre)
-    variances = np.array([level.std, slope.std]) ** 2
-    return Misfit(records.size, level.values[:, 0], float(slope.values[0, 0]), variances)
+    """A short stretch of a common label is taken in quarters, to show a rate that swings."""
+    error, size = fit.rarer_share / 40, records.size
+    share, rarer = share_for(records, 2, error, 0.025), fit.rarer_share * size / records.noise
+    if QUARTERS * 25 < rarer < QUARTERS * 250:
+        parts = (records.part(size * k // QUARTERS, size * (k + 1) // QUARTERS) for k in range(4))
+        sums = [part.scored(fit.encoding, fit.weights).misfit(share) for part in parts]
+    else:
+        sums = [scored.misfit(share)]
+    levels = Noisy(np.array([each.values[:, 0] for each in sums]), sums[0].std)
+    return Misfit(size, levels, scored.overconfidence(share_for(records, 2, error, 0.02), fit.level))
 
 
-def surprise_of(fit: Fit, misfits: list[Misfit]) -> Surprise:
-    """The greatest among the last stretch, the last two, four and so on."""
-    found = [Surprise(0.0, 0, 0.0, 0.0)]
-    curvature = max(0.6 * fit.rarer_share, 1e-6)
-    for count in (1, 2, 3, 4, 8):
-        if count <= len(misfits):
-            slots, level, slope, variances = map(sum, zip(*misfits[-count:], strict=True))
-            scale = slots * curvature
-            # No model is quite calibrated, least of all a young one.
-            own = CALIBRATION_NOISE**2 / fit.precision / curvature**2
-            doubts = (
-                (variances + 2 * scale) / scale**2 + own + np.array([0.15, K.get("ot", 0.15)]) ** 2
-            )
-            squares = np.array([level @ level, max(slope, 0) ** 2]) / scale**2
-            doubts[0] *= len(level)
-            excess = np.maximum(squares - doubts, 0)
-            found.append(Surprise(float(max(squares / doubts)), slots, *excess.tolist()))
-    return max(found)
+def surprise_of(fit: Fit, misfits: Sequence[Misfit]) -> Surprise:
+    """The greatest among the last stretch, the last two, and so on."""
+    curvature = max(USUAL_CURVATURE * fit.rarer_share, 1e-6)
+    tolerance = TOLERANCE**2 + (CALIBRATION_NOISE / curvature) ** 2 / (fit.precision or 1)
+
+    def in_variances(errors: Array, noise: float, slots: float) -> float:
+        scale = slots * curvature  # of the errors, for each unit of log-odds
+        return float((errors**2).mean() / (noise + 2 * scale + tolerance * scale**2))
+
+    found = [Surprise()]
+    for recent in (misfits[-count:] for count in LOOKS_BACK if count <= len(misfits)):
+        slots, levels = sum(each.slots for each in recent), [each.levels for each in recent]
+        level = sum(each.values.sum(axis=0) for each in levels) + np.zeros(1)
+        noise = sum(len(each.values) * each.std**2 for each in levels)
+        found.append(Surprise(in_variances(level, noise, slots), slots))
+        excess = sum(each.overconfidence.values for each in recent) + np.zeros(1)
+        noise = sum(each.overconfidence.std**2 for each in recent)
+        is_far = excess.sum() > slots * curvature / 2
+        found.append(Surprise(in_variances(excess.clip(0), noise, slots), slots, bool(is_far)))
+    for slots, (sums, std) in ((m.slots, (m.levels.values, m.levels.std)) for m in misfits[-1:]):
+        found.append(Surprise(in_variances(sums, std**2, slots / len(sums)), slots))
+    is_new_rule = any(each.is_new_rule and each.size > ALARM for each in found)
+    return max(found)._replace(is_new_rule=is_new_rule)
 
 
 def find_new_units(fit: Fit, records: Records) -> tuple[Fit, list[str]]:
@@ -92,12 +105,12 @@ def in_new_units(fit: Fit, names: list[str]) -> Fit:
     return replace(fit, percentiles=percentiles, notes=notes)
 
 
-def has_same_labels(earlier: Records, later: Records) -> bool:
+def has_same_labels(records: Records, newest: int) -> bool:
     """In a file that is sorted by its label, a number may jump where the label does."""
-    share = min(0.01, earlier.left / 2, later.left / 2)
+    start = records.size - newest
     shares, std = [], 0.0
-    for records in earlier, later:
-        noisy = records.class_counts(share)
-        shares.append(noisy.values[0] / records.size)
-        std = math.hypot(std, noisy.std / records.size)
+    for part in records.part(start - newest, start), records.part(start, records.size):
+        noisy = part.class_counts(min(0.01, part.left / 2))
+        shares.append(noisy.values[0] / part.size)
+        std = math.hypot(std, noisy.std / part.size)
     return bool(np.abs(shares[0] - shares[1]).max() < 0.2 + 3 * std)

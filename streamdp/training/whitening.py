@@ -86,7 +86,7 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
     count, slots = len(names), max(fit.usable_share * records.size, 1.0)
     sensitivity = 2 * USUAL_NORMS**2 * (count + 2)
     for _ in range(ROUNDS if count else 0):
-        share = share_for(records, sensitivity, 0.01, 0.025)
+        share = share_for(records, sensitivity, 0.01 * fit.usable_share, 0.025)
         std = math.hypot(records.noise * sensitivity / slots / math.sqrt(2 * share), slots**-0.5)
         if (floor := 1.5 * std * math.sqrt(count)) > K.get("nz", NOISIEST):
             break

@@ -35,12 +35,13 @@ class Intake:
     """`fit` is the model as discovery has changed it. None of that is exposed yet."""
 
     def __init__(
-        self, spec: ModelSpec, fit: Fit, held: Held, topic: str | None, *, votes: bool
+        self, spec: ModelSpec, fit: Fit, held: Held, topic: str | None, *, votes: bool, longest: int | None = None
     ) -> None:
         if votes and not fit.encoding.fields:  # what is declared needs no vote
             fit = with_names(spec, fit, (), voted=False)
         self.fit, self._spec, self._held, self._votes = fit, spec, held, votes
-        self._usual = self._length = sizes.stretch(spec, topic)
+        usual = sizes.stretch(spec, topic)
+        self._usual = self._length = usual if fit.notes.doubts else min(usual, longest or usual)
         if votes:  # until a count shows how many unknown names a record brings along
             self._length = min(self._usual, 2 * sizes.STRETCH)
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ

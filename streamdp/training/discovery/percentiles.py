@@ -33,7 +33,7 @@ class Distribution(NamedTuple):
     edges: Array
     below: Array
     error: float = GUESSED  # in those shares
-    missing: float = 0.0  # the share of slots, if it plainly is above 0
+    missing: float = 0.0  # the share of records, if it plainly is above 0
 
     @classmethod
     def of(cls, percentiles: Array, error: float) -> "Distribution":
@@ -41,6 +41,7 @@ class Distribution(NamedTuple):
         inner, reach = percentiles + apart, np.ptp(percentiles)
         # A field that begins with many of one value, such as 0, has nothing below it.
         low, high = (reach if a != b else ZERO / 2 for a, b in percentiles[[[0, 1], [-2, -1]]])
+        low = min(low, inner[0]) if inner[0] > ZERO else low  # nor has one that is all above 0
         edges = np.array([inner[0] - low, *inner, inner[-1] + high])
         return cls(edges, np.array([0, *_LEVELS, 1]), error)
 
@@ -55,8 +56,10 @@ class Distribution(NamedTuple):
         steps = np.diff(values)
         steps = np.where(steps > np.abs(values[1:]) * 1e-9, steps, np.inf)  # but not within one value
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        nearest = np.minimum(nearest, np.ptp(values[3:-3]) or np.inf)
         digits = 2 - np.log10(np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6))
-        return np.array(list(map(round, values.tolist(), digits.astype(int).tolist()))) + 0.0
+        rounded = list(map(round, values.tolist(), digits.astype(int).tolist()))
+        return np.maximum.accumulate(rounded) + 0.0
 
 
 def find_distributions(
@@ -71,19 +74,20 @@ def find_distributions(
         if np.ptp(known := fit.percentiles.get(field.name, 0)):
             error = evidence.get(field.name, Evidence(GUESSED / 4)).error
             found[field] = Distribution.of(np.asarray(known), error)
-    unsettled = list(fields)
+    unsettled, usable = list(fields), fit.usable_share
+    slots = usable * records.size
     for _ in range(ROUNDS):
         if not unsettled:
             break
         # Without scales nothing can be learned, so a small batch pays more for them.
         most = 0.02 + 0.06 * sum(field not in found for field in unsettled) / len(unsettled)
-        share = share_for_counts(records, len(unsettled), 0.007, 0.015)
-        share = max(share, share_for_counts(records, len(unsettled), 0.03, most))
-        error = records.noise * (2 * len(unsettled) / share) ** 0.5 / records.size
+        share = share_for_counts(records, len(unsettled), 0.007 * usable, 0.015)
+        share = max(share, share_for_counts(records, len(unsettled), 0.03 * usable, most))
+        error = records.noise * (2 * len(unsettled) / share) ** 0.5 / slots
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
         noisy = records.histograms(cuts, share)
-        shares = dict(zip(cuts, noisy.values / records.size, strict=True))
-        error = noisy.std / records.size * (HEAVY_TAILS if records.pure else 1)
+        shares = dict(zip(cuts, noisy.values / slots, strict=True))
+        error = noisy.std / slots * (HEAVY_TAILS if records.pure else 1)
         first = _first_looks({f: shares[f] for f in cuts if f not in found}, error, evidence)
         for field in [field for field in cuts if field in found]:
             if refined := _refined(found.pop(field), cuts[field], shares[field], error, part):

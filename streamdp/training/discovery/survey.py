@@ -1,6 +1,7 @@
 """Measures a batch's fields before it is learned from: scales, gaps, cycles, ids and means."""
 
 import math
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from streamdp.training.carry import with_fields, with_scales
 from streamdp.training.discovery.percentiles import Distribution, find_distributions
 from streamdp.training.discovery.profile import ID_REPEATS, repeats_of
 from streamdp.training.shares import share_for, share_for_counts, unexplained
+from streamdp.training.sizes import STRETCH
 from streamdp.values.dates import WEEK, YEAR
 
 SAMPLE = 40_000  # at the usual noise. More records would cost time, and tell little more
@@ -28,20 +30,32 @@ LEAST_MISSING = 0.02  # of the records, for a number to get a term for its prese
 # A cycle that the records have not gone through would hold little but noise.
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
 LEAST_PART = 0.1
+SURVEYED_PART = 0.3
 FLAG_SCALE = 1e-3
-MOVED_CENTRE, STRETCH = 0.4, 1.5
+MOVED_CENTRE, MOVED_SCALE = 0.4, 1.5
 SURE_BUCKET = 4.0  # standard deviations
 _EVEN = (np.arange(256) + 0.5) / 256
 
 
+def is_survey_due(spec: ModelSpec, fit: Fit, records: Records) -> bool:
+    """A survey costs a small batch much of its budget, so a mature model has one now and then."""
+    has_new_terms = fit.seniority is not None and fit.seniority.min() < SURVEYED_PART
+    has_new_unit = fit.notes.rescalings.keys() - fit.percentiles.keys()
+    is_cheap = records.size >= spec.slots_for(STRETCH)
+    return bool(fit.notes.unsurveyed >= SURVEYED_PART or has_new_terms or has_new_unit or is_cheap)
+
+
+def sample_of(spec: ModelSpec, fit: Fit, records: Records) -> Records:
+    return records.sample(round(spec.slots_for(SAMPLE) / fit.usable_share))
+
+
 def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
-    part = part_of(fit, records)
-    sample = records.sample(spec.slots_for(SAMPLE))
+    part, sample = part_of(fit, records), sample_of(spec, fit, records)
     read = fit.encoding.read_fields
     measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
     by_field, evidence = find_distributions(fit, measured, sample, part)
     found = {field.name: each for field, each in by_field.items()}
-    fit = _with_scales(replace(fit, notes=replace(fit.notes, evidence=evidence)), found, part)
+    fit = _with_scales(replace(fit, notes=replace(fit.notes, evidence=evidence, unsurveyed=0.0)), found, part)
     fit = _with_gaps_and_cycles(spec, fit, found)
     fit = _without_counters(spec, fit, found, sample, records.size)
     fit = _with_ids_muted(spec, fit, sample)
@@ -55,16 +69,20 @@ def part_of(fit: Fit, records: Records) -> float:
 
 def with_classes(fit: Fit, records: Records) -> Fit:
     known, part = fit.notes.class_shares, part_of(fit, records)
-    rarest = 0.1 if known is None else max(known.min(), 0.01)
+    rarest = 0.01 if known is None else max(known.min(), 0.01)
     noisy = records.class_counts(share_for_counts(records, 1, rarest / 50, 0.015))
     seen, std = noisy.values[0] / records.size, noisy.std / records.size
-    if seen.sum() > 1 - 3 * std * math.sqrt(len(seen)):  # every slot is usable, as far as shows
-        seen += (1 - seen.sum()) / len(seen)
-    if known is None:
+    total, doubt = seen.sum(), std * math.sqrt(len(seen))
+    is_usable = total > min(4 * doubt, 1 - 2 * doubt)
+    if total > 1 - 3 * doubt:  # every slot is usable, as far as shows
+        seen += (1 - total) / len(seen)
+    if known is None or fit.usable_share < 1e-3:
         known, part = np.full(len(seen), max(seen.mean(), 0)), 1.0 * (len(seen) == 2)
     seen = known + (seen - known) * max(part, unexplained(seen - known, std))
     least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
-    return replace(fit, notes=replace(fit.notes, class_shares=seen.clip(least, 1)))
+    shares = seen.clip(least, 1) if is_usable else np.full(len(seen), 1e-6)
+    notes = replace(fit.notes, class_shares=shares, unsurveyed=fit.notes.unsurveyed + part)
+    return replace(fit, notes=notes)
 
 
 def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
@@ -138,7 +156,7 @@ def _fitted(field: NumberField, found: Distribution) -> NumberField | None:
 
 def _distance(old: NumberField, new: NumberField) -> float:
     moved = abs(new.centre - old.centre) / old.scale / MOVED_CENTRE
-    return max(moved, abs(math.log(new.scale / old.scale, STRETCH)))
+    return max(moved, abs(math.log(new.scale / old.scale, MOVED_SCALE)))
 
 
 def _is_even(found: Distribution, slots: int) -> bool:
@@ -155,11 +173,10 @@ def _rising(records: Records, found: dict[Field, Distribution]) -> list[Field]:
     halves = records.part(0, records.size // 2), records.part(records.size // 2, records.size)
     share = share_for_counts(halves[0], len(cuts), 0.02, 0.02)
     first, second = (half.histograms(cuts, share) for half in halves)
-    crossed = np.abs((first.values - second.values) @ [0, 1, -1])
-    held = (first.values + second.values) @ [0, 1, 1]
-    return [
-        f for f, a, b in zip(cuts, crossed, held, strict=True) if a > max(0.75 * b, 8 * first.std)
-    ]
+    leans = [half.values @ [0, 1, -1] for half in (first, second)]
+    bars = [np.maximum(0.6 * (half.values @ [0, 1, 1]), 5 * half.std) for half in (first, second)]
+    is_rising = (leans[0] * leans[1] < 0) & (np.abs(leans) > bars).all(axis=0)
+    return list(compress(cuts, is_rising))
 
 
 def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
@@ -172,7 +189,7 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     fields = [f for f in fields if f.muted or not fit.means[fit.encoding.terms_of(f)].any()]
     if not fields:
         return fit
-    noisy = records.remainders(fields, share_for_counts(records, len(fields), 0.002, 0.015))
+    noisy = records.remainders(fields, share_for_counts(records, len(fields), 0.002 * fit.usable_share, 0.015))
     changed: dict[Field, Field] = {}
     for field, counts in zip(fields, noisy.values, strict=True):
         bins = counts[: codes.FRACTION_BIN].reshape(-1, codes.MODULUS).sum(axis=0)
@@ -188,7 +205,8 @@ def _with_means(fit: Fit, records: Records, part: float) -> Fit:
     encoding, means = fit.encoding, fit.means.copy()
 
     def gaps_in(terms: Integers, bound: float, error: float) -> tuple[Array, float]:
-        noisy = records.means(encoding, terms, bound, share_for(records, 2 * bound, error, 0.025))
+        share = share_for(records, 2 * bound, error * fit.usable_share, 0.025)
+        noisy = records.means(encoding, terms, bound, share)
         count = max(fit.usable_share * records.size, 1.0)
         return noisy.values[0] / count - means[terms], noisy.std / count
 

@@ -1,0 +1,72 @@
+"""Works out what noise and chance have done to a descent, and takes off what is only that."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamdp.privacy.matrix import Array
+from streamdp.privacy.mechanisms import Noisy
+from streamdp.schema.basis import Basis
+from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fit import Fit
+from streamdp.schema.queries import Influence, Records
+from streamdp.schema.spec import ModelSpec
+from streamdp.training.knobs import K
+
+from streamdp.training.descent import Descent
+
+LEAST_KEPT, LENIENCE = 0.15, 1.4  # of a field's move that looks like noise, and on any other's
+
+
+def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence, float]:
+    """The fit with its useless fields shrunk, a record's influence on it, and its optimism.
+
+    Each column is taken alone, and the loss for a parabola.
+    """
+    fit, rows, length = descent.fit, len(descent.move), basis.length
+    holds = descent.curvature * (2 / (rows - 1) if rows > 1 else 1) * basis.variances / length + 1e-12
+    response = -np.expm1(-descent.travelled * holds)
+    chance = (1 if rows > 1 else 2) * holds / length
+    variances = (response / holds) ** 2 * (1.15 * descent.noise**2 + chance)  # averaging costs 15%
+    factors, slopes = _shrinkage(fit, basis, descent.move, variances, parts)
+    fit = replace(
+        fit,
+        weights=fit.weights - basis.plain((1 - factors) * descent.move),
+        noise=np.sqrt(basis.unmixed(factors[None] ** 2 * variances, power=2)[0]),
+        response=1 - (1 - factors * response) * (1 - fit.responses),
+    )
+    # An unseen bucket that holds a record is held harder than the average one, but not so hard as
+    # the commonest that could have stayed unseen.
+    own = holds * np.sqrt((basis.held_variances + 1e-12) / (basis.variances + 1e-12))
+    moved, is_bucket = parts * -np.expm1(-descent.travelled * own) / own / length, fit.encoding.is_bucket
+    dense = float(slopes * moved @ (basis.variances * ~is_bucket))
+    influence = Influence(dense, slopes * moved * basis.gains**2 * is_bucket)
+    return fit, influence, float(moved @ basis.variances)
+
+
+def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Array) -> Array:
+    """James and Stein's factor for each field, so that a useless one costs little.
+
+    A number's trend and its curves are judged apart. So far as later batches will average the
+    noise away, less is taken off. The second row is the slope of the shrunk move in the move,
+    which is steeper, since a larger move is also shrunk less.
+    """
+    encoding, factors = fit.encoding, np.ones((2, len(variances)))
+    groups = list(encoding.value_sets)
+    for field in (field for field in encoding.fields if not isinstance(field, SparseField)):
+        terms = encoding.terms_of(field)
+        groups += np.split(terms, [1]) if isinstance(field, NumberField) else [terms]
+    sizes, noises = (move**2).mean(axis=0) * basis.variances, variances * basis.variances
+    for terms in groups:
+        if (noise := noises[terms].sum()) > 0:
+            freedom = len(move) * noise**2 / (noises[terms] ** 2).sum()
+            size = freedom * sizes[terms].sum() / noise
+            taken = parts[terms] * (freedom + 1) / (size + 1.5)
+            factor = np.minimum(1, LENIENCE * np.maximum(LEAST_KEPT, 1 - taken))
+            is_free = (factor < 1) & (1 - taken > LEAST_KEPT)
+            growth = is_free * LENIENCE * taken * size / (size + 1.5) * 2 / freedom
+            factors[:, terms] = factor, factor + growth
+    return factors
