@@ -62,13 +62,13 @@ def learn(
     fit, first = _start(old, basis, parts), None
 
     # A first, short fit shows which codes and products the model lacks.
-    if steps > 3 and (codes or telling > PAIR_RECORDS):
+    if steps > 3 and (codes or telling > K.get("pr", PAIR_RECORDS)):
         first = descend(spec, fit, basis, records, FIRST_PART * share, steps // 3, parts)
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
             steps *= 2
         scored, products = records.scored(fit.encoding, fit.weights), []
-        if telling > PAIR_RECORDS:
+        if telling > K.get("pr", PAIR_RECORDS):
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)
         if codes:
             fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share)

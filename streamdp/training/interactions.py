@@ -121,7 +121,7 @@ def find_products(
         for at in encoding.terms_of(f).tolist()
     }
     known, places = {pair.name for pair in encoding.pairs}, pair_places(len(columns))
-    room = min(MOST_PAIRS, MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
+    room = min(K.get("mp", MOST_PAIRS), MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
     for at in np.argsort(-evidence)[: np.count_nonzero(evidence > bar)]:
         one, other = places[0][at], places[1][at]
         if owners.get(columns[one], 0) == owners.get(columns[other], 1):
@@ -150,7 +150,7 @@ def with_products(fit: Fit, products: list[dict[Pair, float]]) -> tuple[Fit, Bas
     for row, pairs in zip(matrix, products, strict=False):
         row[[order[pair] for pair in pairs]] = list(pairs.values())
     places = np.array([fit.encoding.pairs.index(pair) for pair in order])
-    sizes = PRODUCT_SIZE * (np.arange(len(order)) < len(products))
+    sizes = K.get("pz", PRODUCT_SIZE) * (np.arange(len(order)) < len(products))
     return fit, basis_of(fit).mixed(places + fit.encoding.pair_terms.start, matrix, sizes)
 
 
@@ -162,7 +162,7 @@ def _factors(fit: Fit, basis: Basis, move: Array) -> Integers:
     trends = trends[np.argsort(-sizes[trends])[:MOST_TRENDS]]
     sets = [encoding.terms_of(field) for field in encoding.of(SparseField) if not field.many]
     buckets = np.unique(np.concatenate([trends[:0], *sets]))
-    buckets = buckets[np.abs(fit.means[buckets] - 0.5) < 0.5 - COMMON_BUCKET]
+    buckets = buckets[np.abs(fit.means[buckets] - 0.5) < 0.5 - K.get("cb", COMMON_BUCKET)]
     buckets = buckets[np.argsort(-sizes[buckets])[: K.get("mf", MOST_FACTORS) - len(trends)]]
     return np.sort(np.concatenate([trends, buckets]))
 

@@ -15,9 +15,9 @@ from streamdp.training.state import LearnerState
 
 
 # The factor on the next batch: if the stream is steady, has drifted lately, or has just done so.
-GROWTH, WARY_GROWTH, SHRINKAGE = 2.0, 1.2, 0.4
+GROWTH, WARY_GROWTH, SHRINKAGE = 3.0, 1.2, 0.4
 # The most that the past then counts for, in batches: beside drift, and after a new rule.
-DRIFTING_MEMORY, CHANGED_MEMORY = 6.0, 0.1
+DRIFTING_MEMORY, CHANGED_MEMORY = 3.0, 0.1
 NEWEST_SURPRISE = 0.2  # its part in the running mean
 
 
@@ -32,7 +32,7 @@ class BatchLesson:
         asked = math.ceil((state.batch_size or 0) * spec.noisiness(topic))
         self._due_at = asked or sizes.first_batch(spec, state.fit.encoding, topic)
         # A young model's batches are small, and are looked at more often.
-        often = max(self._due_at // K.get('of', 4), spec.slots_for(K.get('ofm', 2000), topic)) if state.fit.precision else None
+        often = max(self._due_at // 8, spec.slots_for(1200, topic)) if state.fit.precision else None
         self._intake = Intake(spec, state.fit, held, topic, votes=votes, longest=often)
         self._misfits: list[watch.Misfit] = []
         self._windows: list[QualityWindow] = []
@@ -93,9 +93,9 @@ class BatchLesson:
 
         drift = self._before.drift
         drift += NEWEST_SURPRISE * (min(surprise.size, 2 * watch.ALARM) - drift)
-        is_drifting = drift > K.get("dlo", 2.3) or surprise.size > watch.ALARM
+        is_drifting = drift > watch.DRIFTING or surprise.size > watch.ALARM
         if is_drifting:
-            batches = CHANGED_MEMORY if surprise.is_new_rule else K.get('dm', DRIFTING_MEMORY)
+            batches = CHANGED_MEMORY if surprise.is_new_rule else DRIFTING_MEMORY
             memory = min(memory, batches * sizes.precision_of(fit, records))
         learned = learn(spec, fit, records, memory, is_drifting=is_drifting)
         fit, measured = learned.model, (records, learned.scored, learned.shift)

@@ -31,7 +31,8 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     response = -np.expm1(-descent.travelled * holds)
     chance = (1 if rows > 1 else 2) * holds / length
     variances = (response / holds) ** 2 * (1.15 * descent.noise**2 + chance)  # averaging costs 15%
-    factors, slopes = _shrinkage(fit, basis, descent.move, variances, parts)
+    harm = float(parts * variances @ basis.variances)
+    factors, slopes = 1 - (1 - _shrinkage(fit, basis, descent.move, variances, parts)) * harm / (harm + K.get("v0", 0.2))
     fit = replace(
         fit,
         weights=fit.weights - basis.plain((1 - factors) * descent.move),

@@ -49,7 +49,7 @@ def smallest_batch(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
     if not fit.precision:
         return first_batch(spec, fit.encoding, topic)
     usual = max(
-        K.get("small", SMALLEST_BATCH), math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
+        SMALLEST_BATCH, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
     )
     return min(spec.slots_for(usual, topic), largest_batch(spec, fit.encoding))
 

@@ -16,7 +16,7 @@ from streamdp.schema.queries import MAGNITUDE_TURN, Records, Scored
 from streamdp.training.shares import share_for
 
 # Surprise is in variances. One stretch may raise an alarm, and several make a stream a drifting one.
-ALARM, SURPRISED, DRIFTING = 12.0, 4.0, 1.5
+ALARM, SURPRISED, DRIFTING = 12.0, 4.0, 1.8
 LOOKS_BACK = 1, 2, 3, 4, 8  # stretches
 QUARTERS = 4
 # No model is quite calibrated: by this much in log-odds, and by more while it is young.

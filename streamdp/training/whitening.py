@@ -24,7 +24,7 @@ LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's 
 FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 LEAST_DIAGONAL = 0.3
-NOISIEST = 0.35  # an error in the eigenvalues, past which whitening does more harm than good
+NOISIEST = 0.6  # an error in the eigenvalues, past which whitening does more harm than good
 
 
 def first_basis(fit: Fit) -> Basis:
@@ -95,12 +95,12 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
         gaps *= np.abs(gaps) > 2 * std * (1 + np.eye(count))
         values, vectors = np.linalg.eigh(np.eye(count) + gaps)
         root = _power(covariance, 0.5)
-        covariance = root @ (vectors * np.maximum(values, floor)) @ vectors.T @ root
+        covariance = root @ (vectors * np.maximum(values, min(1, floor * (1 + K.get('fx', 3) * floor)))) @ vectors.T @ root
         # A field that hardly varies now may do so later, and must not have a huge weight then.
         covariance += np.diag((LEAST_DIAGONAL - covariance.diagonal()).clip(0))
         notes = replace(fit.notes, correlated=names, correlations=covariance.round(6))
         fit = replace(fit, notes=notes)
-        if values[0] > 1.5 * floor:
+        if values[0] > 1.5 * floor or floor > NOISIEST / 2:
             break
     return fit
 

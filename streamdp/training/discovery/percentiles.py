@@ -16,6 +16,7 @@ from streamdp.schema.queries import Records
 from streamdp.training.shares import HEAVY_TAILS, share_for_counts, unexplained
 
 ROUNDS = 5
+FINE_ERROR, USUAL_ERROR, WORST_ERROR = 0.0015, 0.007, 0.03  # in a share of the records
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
 _POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
 FIRST_CUTS, ZERO = np.concatenate([-_POWERS[::-1], _POWERS]), _POWERS[0]
@@ -76,31 +77,31 @@ def find_distributions(
             found[field] = Distribution.of(np.asarray(known), error)
     unsettled, usable = list(fields), fit.usable_share
     slots = usable * records.size
+    all_zero: dict[Field, Distribution] = {}  # these get one closer look, for their other values
     for _ in range(ROUNDS):
         if not unsettled:
             break
+        count, blank = len(unsettled), [field for field in unsettled if field not in found]
+        wanted = usable * (FINE_ERROR if all_zero.keys() & blank else USUAL_ERROR)
+        share = share_for_counts(records, count, wanted, 0.015)
         # Without scales nothing can be learned, so a small batch pays more for them.
-        most = 0.02 + 0.06 * sum(field not in found for field in unsettled) / len(unsettled)
-        share = share_for_counts(records, len(unsettled), 0.007 * usable, 0.015)
-        share = max(share, share_for_counts(records, len(unsettled), 0.03 * usable, most))
-        error = records.noise * (2 * len(unsettled) / share) ** 0.5 / slots
+        most = 0.02 + 0.06 * len({*blank} - {*all_zero}) / count
+        share = max(share, share_for_counts(records, count, usable * WORST_ERROR, most))
+        error = records.noise * (2 * count / share) ** 0.5 / slots
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
         noisy = records.histograms(cuts, share)
         shares = dict(zip(cuts, noisy.values / slots, strict=True))
-        error = noisy.std / slots * (HEAVY_TAILS if records.pure else 1)
-        first = _first_looks({f: shares[f] for f in cuts if f not in found}, error, evidence)
-        for field in [field for field in cuts if field in found]:
-            if refined := _refined(found.pop(field), cuts[field], shares[field], error, part):
-                found[field], evidence[field.name] = refined, Evidence(round(refined.error, 4))
-            else:
-                evidence.pop(field.name, None)
-        unsettled = [f for f in cuts if f.name not in evidence or f in found or f in first]
-        found |= first
-        unsettled = [
-            field
-            for field in unsettled
-            if field not in found or (found[field].error == GUESSED and np.ptp(found[field].edges) > 2 * ZERO)
-        ]
+        error, unsettled = noisy.std / slots * (HEAVY_TAILS if records.pure else 1), []
+        for field in (field for field in cuts if field not in blank):
+            refined = _refined(found.pop(field), cuts[field], shares[field], error, part)
+            evidence[field.name] = Evidence(round(refined.error, 4) if refined else GUESSED)
+            found |= {field: refined} if refined else {}
+            unsettled += [field] * (not refined or refined.error == GUESSED)
+        for field, first in _first_looks({f: shares[f] for f in blank}, error, evidence).items():
+            is_zero = np.ptp(first.edges) <= 2 * ZERO
+            unsettled += [field] * (not (is_zero and field in all_zero))
+            (all_zero if is_zero else found)[field] = first
+    found = all_zero | found
     return found, evidence
 
 
