@@ -26,7 +26,7 @@ BANDS = 64  # how many plain steps share their noise
 USUAL_NOISE = 4.6  # the multiplier at ε = 1 and δ = 1e-6
 PURE_NOISE = 25  # pure shares add up in ε and not in its square, so a small share is far noisier
 LEAST_NOISE = 0.25  # below it, the chance of which records came outweighs the noise
-SMALLEST_BATCH = 600  # at the usual noise. Smaller ones do better by plain steps
+SMALLEST_BATCH = 400  # at the usual noise. Smaller ones do better by plain steps
 
 
 class ModelSpec:

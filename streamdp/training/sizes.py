@@ -13,7 +13,8 @@ LARGEST_BATCH = 300_000
 BATCH_BYTES = 250 << 20
 # At the usual noise: the first batch of a live stream, and the stretch that is inspected at once.
 FIRST_BATCH, STRETCH = 1000, 8192
-FEWEST_RARER = 100  # records outside the commonest class, in a batch that is worth using
+# A batch that is worth using has so many records, and so many outside the commonest class.
+WORTH_USING, FEWEST_RARER = 600, 100
 WORDS = 20  # in a text or a list of tags, until they are counted
 REMEMBERED_BATCHES = 8  # of the largest size
 # With more records outside the commonest class than this, times the noise squared, the chance of
@@ -49,7 +50,7 @@ def smallest_batch(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
     if not fit.precision:
         return first_batch(spec, fit.encoding, topic)
     usual = max(
-        SMALLEST_BATCH, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
+        WORTH_USING, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
     )
     return min(spec.slots_for(usual, topic), largest_batch(spec, fit.encoding))
 

@@ -96,7 +96,7 @@ def find_distributions(
             refined = _refined(found.pop(field), cuts[field], shares[field], error, part)
             evidence[field.name] = Evidence(round(refined.error, 4) if refined else GUESSED)
             found |= {field: refined} if refined else {}
-            unsettled += [field] * (not refined or refined.error == GUESSED)
+            unsettled += [field] * bool(not refined or refined.error == GUESSED)
         for field, first in _first_looks({f: shares[f] for f in blank}, error, evidence).items():
             is_zero = np.ptp(first.edges) <= 2 * ZERO
             unsettled += [field] * (not (is_zero and field in all_zero))
