@@ -86,7 +86,7 @@ def descend(
         stiffness, noise = curvature / max(1, spec.rows / 2) / length, gradient.std / math.sqrt(steps)
         newton = brake * K.get("nw", NEWTON_PART) / stiffness / basis.held_variances.clip(RAREST_VARIANCE, 1) ** K.get("vp", 1)
         signal = prior * stiffness * basis.held_variances / noise / np.sqrt(parts)
-        allowed = wander * signal / np.sqrt(1 + (signal / K.get('sat', 1.7)) ** 2) / noise * (1 - momentum) / steps
+        allowed = wander * signal / np.sqrt(1 + signal**2) / noise * (1 - momentum) / steps
         rates = np.minimum(newton, allowed)
 
         velocity, speed = momentum * velocity + rates * values, momentum * speed + rates

@@ -83,7 +83,7 @@ def learn(
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     if fit.encoding.intercept:
         errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
-        doubt = LEVEL_ERROR**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
+        doubt = K.get("le", LEVEL_ERROR)**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
         shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(-2, 2)
         weights = fit.weights.copy()
         weights[:, -1] += shift / parts[-1]

@@ -18,6 +18,7 @@ from streamdp.training.state import LearnerState
 GROWTH, WARY_GROWTH, SHRINKAGE = 3.0, 1.2, 0.4
 # The most that the past then counts for, in batches: beside drift, and after a new rule.
 DRIFTING_MEMORY, CHANGED_MEMORY = 3.0, 0.1
+DRIFTING_KEPT = 0.5  # but drift takes no more than this from the past at once
 NEWEST_SURPRISE = 0.2  # its part in the running mean
 
 
@@ -96,7 +97,8 @@ class BatchLesson:
         is_drifting = drift > watch.DRIFTING or surprise.size > watch.ALARM
         if is_drifting:
             batches = CHANGED_MEMORY if surprise.is_new_rule else DRIFTING_MEMORY
-            memory = min(memory, batches * sizes.precision_of(fit, records))
+            kept = 0 if surprise.is_new_rule else fit.precision * DRIFTING_KEPT
+            memory = min(memory, max(batches * sizes.precision_of(fit, records), kept))
         learned = learn(spec, fit, records, memory, is_drifting=is_drifting)
         fit, measured = learned.model, (records, learned.scored, learned.shift)
         if not self._before.fit.precision:

@@ -20,7 +20,7 @@ ALARM, SURPRISED, DRIFTING = 12.0, 4.0, 1.8
 LOOKS_BACK = 1, 2, 3, 4, 8  # stretches
 QUARTERS = 4
 # No model is quite calibrated: by this much in log-odds, and by more while it is young.
-TOLERANCE, CALIBRATION_NOISE = 0.15, 8.0
+TOLERANCE, CALIBRATION_NOISE = 0.15, 20.0
 USUAL_CURVATURE = 0.6  # for each record outside the commonest class
 LEAST_FACTOR = 6.0  # between two units
 
@@ -55,7 +55,8 @@ def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
 def surprise_of(fit: Fit, misfits: Sequence[Misfit]) -> Surprise:
     """The greatest among the last stretch, the last two, and so on."""
     curvature = max(USUAL_CURVATURE * fit.rarer_share, 1e-6)
-    tolerance = TOLERANCE**2 + (CALIBRATION_NOISE / curvature) ** 2 / (fit.precision or 1)
+    youth = CALIBRATION_NOISE / curvature / math.sqrt(fit.precision or 1)
+    tolerance = TOLERANCE**2 + youth**2
 
     def in_variances(errors: Array, noise: float, slots: float) -> float:
         scale = slots * curvature  # of the errors, for each unit of log-odds
@@ -68,6 +69,7 @@ def surprise_of(fit: Fit, misfits: Sequence[Misfit]) -> Surprise:
         noise = sum(len(each.values) * each.std**2 for each in levels)
         found.append(Surprise(in_variances(level, noise, slots), slots))
         excess = sum(each.overconfidence.values for each in recent) + np.zeros(1)
+        excess -= youth * slots * curvature  # noisy weights are overconfident
         noise = sum(each.overconfidence.std**2 for each in recent)
         is_far = excess.sum() > slots * curvature / 2
         found.append(Surprise(in_variances(excess.clip(0), noise, slots), slots, bool(is_far)))

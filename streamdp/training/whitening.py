@@ -24,7 +24,7 @@ LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's 
 FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 LEAST_DIAGONAL = 0.3
-NOISIEST = 0.6  # an error in the eigenvalues, past which whitening does more harm than good
+NOISIEST = 0.5  # an error in the eigenvalues, past which whitening does more harm than good
 
 
 def first_basis(fit: Fit) -> Basis:
