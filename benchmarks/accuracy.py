@@ -98,6 +98,7 @@ class Stream:
         for record in read_records(self.train):
             label = record.pop("label")
             model.learn_one(record, label)
+        model.flush()
         return chances_of(model.to_model())(self.test)
 
     def _classifier(self, epsilon: float) -> DPClassifier:
@@ -180,8 +181,9 @@ def find_streams(folder: Path, scratch: Path, only: Collection[str]) -> Iterator
 def cell(scores: Array | None, measure: int) -> str:
     if scores is None:
         return ""
-    spread = f" ± {scores[:, measure].std():.3f}" if len(scores) > 1 else ""
-    return f"{scores[:, measure].mean():.3f}{spread}"
+    values = scores[:, measure]
+    spread = f" ({values.min():.3f} to {values.max():.3f})" if len(values) > 1 else ""
+    return f"{values.mean():.3f}{spread}"
 
 
 @click.command(help=__doc__)

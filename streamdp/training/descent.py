@@ -13,12 +13,9 @@ from msgspec.structs import replace
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.basis import Basis
-from streamdp.schema.fields.base import SparseField
-from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Fit
-from streamdp.schema.queries import Influence, Records
+from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
-from streamdp.training.knobs import K
 
 AVERAGED = 0.75  # the last part of the steps, whose mean is the result
 MOMENTUM_SPANS = 4  # so many times over, the steps outlast their momentum
@@ -29,7 +26,8 @@ NEWTON_PART, RAREST_VARIANCE = 0.3, 0.03
 # The prior: before any record, a row's logit has this standard deviation, however wide the row is.
 LOGIT_SPREAD, SOFTMAX_SPREAD = 5.0, 7.0
 WANDER = 0.3  # of a weight's prior spread
-MOST_HEAT = 2.0
+LEAST_BRAKE = 0.6  # at one overshoot, since taking it back has already helped
+MOST_HEAT = 1.5
 
 
 class Descent(NamedTuple):
@@ -43,7 +41,7 @@ class Descent(NamedTuple):
 
 def heat_of(parts: Array) -> Array:
     """A fit that has a small part in the blend may be noisier, and so go further."""
-    return np.minimum(parts**-0.5, K.get("heat", MOST_HEAT))
+    return np.minimum(parts**-0.5, MOST_HEAT)
 
 
 def descend(
@@ -58,16 +56,23 @@ def descend(
 ) -> Descent:
     """`parts` are the weights' in the blend. `earlier` is the descent that led to `fit`."""
     design, l2 = records.design(fit.encoding, fit.weights, basis), spec.settings.learning.l2
-    slots, rarer, length = fit.usable_share * records.size, fit.rarer_share * records.size, basis.length
-    prior = (K.get("ls", LOGIT_SPREAD) if spec.rows == 1 else SOFTMAX_SPREAD) / length
+    slots, rarer, length = (
+        fit.usable_share * records.size,
+        fit.rarer_share * records.size,
+        basis.length,
+    )
+    prior = (LOGIT_SPREAD if spec.rows == 1 else SOFTMAX_SPREAD) / length
     # Two descents on one batch divide the wander as they do the budget.
-    wander = K.get("wa", WANDER) * prior * heat_of(parts) * math.sqrt(share / 0.6)
+    wander = WANDER * prior * heat_of(parts) * math.sqrt(share / 0.6)
     wander[-1] *= 10 if fit.encoding.intercept else 1
-    momentum, averaged = max(0.0, 1 - K.get("ms", MOMENTUM_SPANS) / steps), math.ceil(AVERAGED * steps)
+    momentum, averaged = max(0.0, 1 - MOMENTUM_SPANS / steps), math.ceil(AVERAGED * steps)
     move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
     speed, travelled, mean_travelled = np.zeros((3, len(basis.gains)))
     kept, mean_kept, brake = 1.0, 0.0, math.sqrt(earlier.brake) if earlier else 1.0
-    curvature, doubt = earlier.curvature if earlier else 0.7 * rarer / min(spec.rows, 2), (rarer / 4) ** 2
+    curvature, doubt = (
+        earlier.curvature if earlier else 0.7 * rarer / min(spec.rows, 2),
+        (rarer / 4) ** 2,
+    )
     shares = share / steps * (1 - CURVATURE_PART), share / steps * CURVATURE_PART
 
     for step in range(steps):
@@ -79,19 +84,27 @@ def descend(
         values = gradient.values
         if back := _overshoot(gradient, last):
             move, values = move - back * velocity, (1 - back) * values + back * last
-            brake, velocity = brake * max(1 - back, K.get("bk", 0.6)), 0 * velocity
+            brake, velocity = brake * max(1 - back, LEAST_BRAKE), 0 * velocity
 
         # A step is Newton's, unless noise would then move a weight further than its prior allows.
         # A weight that the records can hardly tell anything about is held closer still.
-        stiffness, noise = curvature / max(1, spec.rows / 2) / length, gradient.std / math.sqrt(steps)
-        newton = brake * K.get("nw", NEWTON_PART) / stiffness / basis.held_variances.clip(RAREST_VARIANCE, 1) ** K.get("vp", 1)
+        stiffness, noise = (
+            curvature / max(1, spec.rows / 2) / length,
+            gradient.std / math.sqrt(steps),
+        )
+        newton = brake * NEWTON_PART / stiffness / basis.held_variances.clip(RAREST_VARIANCE, 1)
         signal = prior * stiffness * basis.held_variances / noise / np.sqrt(parts)
         allowed = wander * signal / np.sqrt(1 + signal**2) / noise * (1 - momentum) / steps
         rates = np.minimum(newton, allowed)
 
         velocity, speed = momentum * velocity + rates * values, momentum * speed + rates
         decay = 1 + l2 * float(speed[:-1].max(initial=0)) * slots / length
-        move, kept, last, travelled = (move + velocity) / decay, kept / decay, values, travelled + speed
+        move, kept, last, travelled = (
+            (move + velocity) / decay,
+            kept / decay,
+            values,
+            travelled + speed,
+        )
         if step >= steps - averaged:
             mean_move += move / averaged
             mean_travelled += travelled / averaged
@@ -108,5 +121,9 @@ def descend(
 def _overshoot(gradient: Noisy, last: Array) -> float:
     """The part of the last step that went past the minimum. 0 if noise may explain it."""
     turn, size = -float((gradient.values * last).sum()), float((last**2).sum())
-    signal = max(size - np.count_nonzero(last) * gradient.std**2, size / K.get("sf", 3))
-    return turn / (turn + signal) if turn > max(4 * gradient.std * math.sqrt(size), signal / 3) else 0.0
+    signal = max(size - np.count_nonzero(last) * gradient.std**2, size / 3)
+    return (
+        turn / (turn + signal)
+        if turn > max(4 * gradient.std * math.sqrt(size), signal / 3)
+        else 0.0
+    )

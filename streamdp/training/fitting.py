@@ -11,13 +11,12 @@ from streamdp.schema.basis import Basis
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fit import Fit
 from streamdp.schema.messages import Result
-from streamdp.schema.queries import Influence, Records, Scored
+from streamdp.schema.queries import Records, Scored
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import interactions
 from streamdp.training.carry import blended, parts_of
 from streamdp.training.descent import descend, heat_of
 from streamdp.training.discovery.survey import is_survey_due, sample_of, survey, with_classes
-from streamdp.training.knobs import K
 from streamdp.training.shares import share_for
 from streamdp.training.shrinkage import shrunk
 from streamdp.training.sizes import precision_of
@@ -27,6 +26,7 @@ FEWEST_STEPS, MOST_STEPS = 12, 30
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
 CODE_RECORDS, PAIR_RECORDS = 150, 500
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
+LEVEL_SHARE, DRIFTING_LEVEL_SHARE = 0.025, 0.2  # at most
 # In log-odds: what the steps and the blend may leave in the intercept, and what drift may.
 LEVEL_ERROR, DRIFTING_ERROR = 0.3, 0.7
 
@@ -56,19 +56,23 @@ def learn(
         nothing = Result(replace(old, precision=0.0), memory)
         return Learned(nothing, old, records.scored(old.encoding, old.weights))
 
-    steps = spec.settings.learning.steps or _steps_for(old, basis, records, rarer)
-    level_share = share_for(records, 2, old.rarer_share / 100, K.get("dsh", 0.2) if is_drifting else 0.025)
+    # More records allow the weights to travel further, which takes more steps.
+    steps = round(min(max(2 * math.sqrt(rarer), FEWEST_STEPS), MOST_STEPS))
+    steps = spec.settings.learning.steps or steps
+    level_share = share_for(
+        records, 2, old.rarer_share / 100, DRIFTING_LEVEL_SHARE if is_drifting else LEVEL_SHARE
+    )
     parts, share = parts_of(precision, old, memory), records.left - level_share
     fit, first = _start(old, basis, parts), None
 
     # A first, short fit shows which codes and products the model lacks.
-    if steps > 3 and (codes or telling > K.get("pr", PAIR_RECORDS)):
+    if steps > 3 and (codes or telling > PAIR_RECORDS):
         first = descend(spec, fit, basis, records, FIRST_PART * share, steps // 3, parts)
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
             steps *= 2
         scored, products = records.scored(fit.encoding, fit.weights), []
-        if telling > K.get("pr", PAIR_RECORDS):
+        if telling > PAIR_RECORDS:
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)
         if codes:
             fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share)
@@ -83,19 +87,15 @@ def learn(
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     if fit.encoding.intercept:
         errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
-        doubt = K.get("le", LEVEL_ERROR)**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
-        shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(-2, 2)
+        doubt = LEVEL_ERROR**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
+        shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(
+            -2, 2
+        )
         weights = fit.weights.copy()
         weights[:, -1] += shift / parts[-1]
         fit = replace(fit, weights=weights)
         model = blended(old, fit, memory)
     return Learned(Result(fit, memory), model, scored, shift, optimism)
-
-
-def _steps_for(old: Fit, basis: Basis, records: Records, rarer: float) -> int:
-    """More records allow longer steps in all, and so more of them."""
-    steps = K.get("sr", 2) * math.sqrt(rarer)
-    return round(min(max(steps, K.get("smin", FEWEST_STEPS)), K.get("smax", MOST_STEPS)))
 
 
 def _start(old: Fit, basis: Basis, parts: Array) -> Fit:
@@ -111,7 +111,6 @@ def _start(old: Fit, basis: Basis, parts: Array) -> Fit:
     for places, _ in basis.mixings:
         is_stepped[places] = True
     kept = np.where(is_stepped, kept, 1.0)
-    kept = np.maximum(kept, K.get('kmin', 0))
     weights = old.weights * kept
     if encoding.intercept:
         base = np.log(shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean())

@@ -9,7 +9,7 @@ import numpy as np
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema import codes
-from streamdp.schema.basis import Basis, Mixing
+from streamdp.schema.basis import Basis
 from streamdp.schema.encoding import Pair
 from streamdp.schema.fields.base import Field, SparseField
 from streamdp.schema.fields.hashed import HashedField
@@ -18,12 +18,11 @@ from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records, Scored, pair_places
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_pairs
+from streamdp.training.descent import Descent
 from streamdp.training.discovery.kinds import with_wider_buckets
 from streamdp.training.discovery.profile import repeats_of
-from streamdp.training.descent import Descent
-from streamdp.training.whitening import basis_of
-from streamdp.training.knobs import K
 from streamdp.training.shares import share_for_counts
+from streamdp.training.whitening import basis_of
 
 MOST_FRACTIONS = 0.05  # of a code's values
 FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
@@ -31,13 +30,15 @@ FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
 SPARSE, LEAST_REPEATS = 5.0, 1 / 2000
 SURE_CODE = 3.3  # standard deviations
 FALSE_PRODUCT = 0.05  # the chance that noise alone gives a batch one
+LEAST_LOADING = 0.05  # of a term in a whitened column, for it to enter that column's products
 LEAST_WEIGHT = 0.003  # of a pair that is kept
 MOST_FACTORS, MOST_TRENDS, MOST_PAIRS = 28, 16, 192
 PRODUCT_SIZE = 0.5  # of its column, beside a trend's
 COMMON_BUCKET = 0.05
 
 
-def code_candidates(spec: ModelSpec, fit: Fit, records: Records, has_labels: bool
+def code_candidates(
+    spec: ModelSpec, fit: Fit, records: Records, has_labels: bool
 ) -> tuple[Fit, dict[Field, Array]]:
     """Whole numbers that repeat far more than their range explains become codes at once.
 
@@ -54,7 +55,9 @@ def code_candidates(spec: ModelSpec, fit: Fit, records: Records, has_labels: boo
     ]
     if not numbers:
         return fit, {}
-    noisy = records.remainders(numbers, share_for_counts(records, len(numbers), 0.003 * fit.usable_share, 0.02))
+    noisy = records.remainders(
+        numbers, share_for_counts(records, len(numbers), 0.003 * fit.usable_share, 0.02)
+    )
     found, candidates = [], dict[Field, Array]()
     for field, counts in zip(numbers, noisy.values, strict=True):
         whole, held = counts[: codes.FRACTION_BIN], counts[: codes.FRACTION_BIN] > 2.5 * noisy.std
@@ -104,13 +107,13 @@ def find_products(
     noisy = scored.pair_errors(basis, columns, share)
     variance = noisy.std**2 + 2 * first.curvature / noisy.values.size  # with that of chance
     evidence = _deviations((noisy.values**2).sum(axis=0) / variance, len(noisy.values))
-    bar = -NormalDist().inv_cdf(K.get('fp', FALSE_PRODUCT) / len(evidence))
+    bar = -NormalDist().inv_cdf(FALSE_PRODUCT / len(evidence))
     # Of a column's terms, those that hardly count are left out.
     unit = np.zeros((len(columns), len(basis.gains)))
     unit[np.arange(len(columns)), columns] = basis.variances[columns] ** -0.5
     plain = basis.unmixed(unit)
     sizes = np.abs(plain) * np.linalg.norm(plain, axis=0).clip(1e-9) ** -1
-    terms = [np.flatnonzero(row > K.get("pp", 0.05)).tolist() for row in sizes]
+    terms = [np.flatnonzero(row > LEAST_LOADING).tolist() for row in sizes]
 
     encoding, found = fit.encoding, []
     owners = {
@@ -121,7 +124,7 @@ def find_products(
         for at in encoding.terms_of(f).tolist()
     }
     known, places = {pair.name for pair in encoding.pairs}, pair_places(len(columns))
-    room = min(K.get("mp", MOST_PAIRS), MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
+    room = min(MOST_PAIRS, MAX_WEIGHTS // len(fit.weights) - encoding.size + len(known))
     for at in np.argsort(-evidence)[: np.count_nonzero(evidence > bar)]:
         one, other = places[0][at], places[1][at]
         if owners.get(columns[one], 0) == owners.get(columns[other], 1):
@@ -150,7 +153,7 @@ def with_products(fit: Fit, products: list[dict[Pair, float]]) -> tuple[Fit, Bas
     for row, pairs in zip(matrix, products, strict=False):
         row[[order[pair] for pair in pairs]] = list(pairs.values())
     places = np.array([fit.encoding.pairs.index(pair) for pair in order])
-    sizes = K.get("pz", PRODUCT_SIZE) * (np.arange(len(order)) < len(products))
+    sizes = PRODUCT_SIZE * (np.arange(len(order)) < len(products))
     return fit, basis_of(fit).mixed(places + fit.encoding.pair_terms.start, matrix, sizes)
 
 
@@ -162,8 +165,8 @@ def _factors(fit: Fit, basis: Basis, move: Array) -> Integers:
     trends = trends[np.argsort(-sizes[trends])[:MOST_TRENDS]]
     sets = [encoding.terms_of(field) for field in encoding.of(SparseField) if not field.many]
     buckets = np.unique(np.concatenate([trends[:0], *sets]))
-    buckets = buckets[np.abs(fit.means[buckets] - 0.5) < 0.5 - K.get("cb", COMMON_BUCKET)]
-    buckets = buckets[np.argsort(-sizes[buckets])[: K.get("mf", MOST_FACTORS) - len(trends)]]
+    buckets = buckets[np.abs(fit.means[buckets] - 0.5) < 0.5 - COMMON_BUCKET]
+    buckets = buckets[np.argsort(-sizes[buckets])[: MOST_FACTORS - len(trends)]]
     return np.sort(np.concatenate([trends, buckets]))
 
 

@@ -11,7 +11,6 @@ from streamdp.privacy.matrix import Array
 from streamdp.quality import summary
 from streamdp.schema.document import DOCUMENT_FORMAT, Document, Spread, guarantee_of
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fit import Doubt, Fit
 from streamdp.schema.messages import Preconditioner, Stage, Training, Update
@@ -166,7 +165,9 @@ class Learner:
 
     def training(self) -> Training:
         spec, state, fit = self.spec, self.state, self.state.fit
-        stage = Stage(state.stage, self.is_discovering, state.drift, fit.precision, fit.notes, fit.seniority)
+        stage = Stage(
+            state.stage, self.is_discovering, state.drift, fit.precision, fit.notes, fit.seniority
+        )
         learning = spec.settings.learning
         shared = replace(learning, warm_start=None) if spec.settings.kafka.updates_topic else None
         if spec.plain:

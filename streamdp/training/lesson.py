@@ -10,15 +10,13 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.discovery.intake import Intake
 from streamdp.training.fitting import learn
-from streamdp.training.knobs import K
 from streamdp.training.state import LearnerState
-
 
 # The factor on the next batch: if the stream is steady, has drifted lately, or has just done so.
 GROWTH, WARY_GROWTH, SHRINKAGE = 3.0, 1.2, 0.4
 # The most that the past then counts for, in batches: beside drift, and after a new rule.
 DRIFTING_MEMORY, CHANGED_MEMORY = 3.0, 0.1
-DRIFTING_KEPT = 0.5  # but drift takes no more than this from the past at once
+DRIFTING_KEPT = 0.25  # but drift leaves at least this part of it, however small the batch
 NEWEST_SURPRISE = 0.2  # its part in the running mean
 
 
@@ -104,7 +102,7 @@ class BatchLesson:
         if not self._before.fit.precision:
             self._windows += measuring.tallied(spec, fit, *measured)
 
-        wanted = max(records.size * K.get("g", GROWTH), self._due_at)
+        wanted = max(records.size * GROWTH, self._due_at)
         if is_drifting:
             wanted = records.size * (SHRINKAGE if surprise.size > watch.SURPRISED else WARY_GROWTH)
         wanted = max(wanted, sizes.smallest_batch(spec, fit, self._topic))

@@ -1,23 +1,17 @@
 """Works out what noise and chance have done to a descent, and takes off what is only that."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
-from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.basis import Basis
 from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Fit
-from streamdp.schema.queries import Influence, Records
-from streamdp.schema.spec import ModelSpec
-from streamdp.training.knobs import K
-
+from streamdp.schema.queries import Influence
 from streamdp.training.descent import Descent
 
+HARMLESS = 0.2  # a variance of the logits
 LEAST_KEPT, LENIENCE = 0.15, 1.4  # of a field's move that looks like noise, and on any other's
 
 
@@ -27,12 +21,17 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     Each column is taken alone, and the loss for a parabola.
     """
     fit, rows, length = descent.fit, len(descent.move), basis.length
-    holds = descent.curvature * (2 / (rows - 1) if rows > 1 else 1) * basis.variances / length + 1e-12
+    holds = (
+        descent.curvature * (2 / (rows - 1) if rows > 1 else 1) * basis.variances / length + 1e-12
+    )
     response = -np.expm1(-descent.travelled * holds)
     chance = (1 if rows > 1 else 2) * holds / length
     variances = (response / holds) ** 2 * (1.15 * descent.noise**2 + chance)  # averaging costs 15%
+    # Fields that are alike may each look like noise, so little is taken off if noise is harmless.
     harm = float(parts * variances @ basis.variances)
-    factors, slopes = 1 - (1 - _shrinkage(fit, basis, descent.move, variances, parts)) * harm / (harm + K.get("v0", 0.2))
+    factors, slopes = 1 - (1 - _shrinkage(fit, basis, descent.move, variances, parts)) * harm / (
+        harm + HARMLESS
+    )
     fit = replace(
         fit,
         weights=fit.weights - basis.plain((1 - factors) * descent.move),
@@ -42,7 +41,10 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     # An unseen bucket that holds a record is held harder than the average one, but not so hard as
     # the commonest that could have stayed unseen.
     own = holds * np.sqrt((basis.held_variances + 1e-12) / (basis.variances + 1e-12))
-    moved, is_bucket = parts * -np.expm1(-descent.travelled * own) / own / length, fit.encoding.is_bucket
+    moved, is_bucket = (
+        parts * -np.expm1(-descent.travelled * own) / own / length,
+        fit.encoding.is_bucket,
+    )
     dense = float(slopes * moved @ (basis.variances * ~is_bucket))
     influence = Influence(dense, slopes * moved * basis.gains**2 * is_bucket)
     return fit, influence, float(moved @ basis.variances)

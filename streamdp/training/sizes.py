@@ -6,13 +6,12 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records
-from streamdp.schema.spec import SMALLEST_BATCH, ModelSpec
-from streamdp.training.knobs import K
+from streamdp.schema.spec import ModelSpec
 
 LARGEST_BATCH = 300_000
 BATCH_BYTES = 250 << 20
 # At the usual noise: the first batch of a live stream, and the stretch that is inspected at once.
-FIRST_BATCH, STRETCH = 1000, 8192
+FIRST_BATCH, STRETCH = 750, 8192
 # A batch that is worth using has so many records, and so many outside the commonest class.
 WORTH_USING, FEWEST_RARER = 600, 100
 WORDS = 20  # in a text or a list of tags, until they are counted
@@ -49,9 +48,7 @@ def smallest_batch(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
     """The fewest records that are worth using."""
     if not fit.precision:
         return first_batch(spec, fit.encoding, topic)
-    usual = max(
-        WORTH_USING, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3))
-    )
+    usual = max(WORTH_USING, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3)))
     return min(spec.slots_for(usual, topic), largest_batch(spec, fit.encoding))
 
 

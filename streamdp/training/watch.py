@@ -49,7 +49,9 @@ def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
     else:
         sums = [scored.misfit(share)]
     levels = Noisy(np.array([each.values[:, 0] for each in sums]), sums[0].std)
-    return Misfit(size, levels, scored.overconfidence(share_for(records, 2, error, 0.02), fit.level))
+    return Misfit(
+        size, levels, scored.overconfidence(share_for(records, 2, error, 0.02), fit.level)
+    )
 
 
 def surprise_of(fit: Fit, misfits: Sequence[Misfit]) -> Surprise:

@@ -14,7 +14,7 @@ from streamdp.schema.fields.words import TextField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import USUAL_NORMS, Records
 from streamdp.training.carry import typical_terms
-from streamdp.training.knobs import K
+from streamdp.training.discovery.percentiles import GUESSED
 from streamdp.training.shares import share_for
 
 # A column's size says how much it is expected to matter: a number's curves less than its trend.
@@ -40,12 +40,16 @@ def first_basis(fit: Fit) -> Basis:
         gains[encoding.terms_of(raw)], variances[encoding.terms_of(raw)] = 1 / spread, spread**2
     for field in (field for field in encoding.of(SparseField) if not field.is_muted):
         at, size = encoding.terms_of(field), field.usual_items**-0.5
-        gains[at] = K.get("tg", WORD_GAIN) if isinstance(field, TextField) else K.get("cg", BUCKET_GAIN)
+        gains[at] = WORD_GAIN if isinstance(field, TextField) else BUCKET_GAIN
         shares = fit.means[at] * size
         unseen = max(0.02, 1 - shares.sum()) if field.name not in fit.notes.doubts else 0.1
-        variances[at] = np.where(shares > 0, (shares - fit.means[at] ** 2).clip(0), unseen / len(at))
+        variances[at] = np.where(
+            shares > 0, (shares - fit.means[at] ** 2).clip(0), unseen / len(at)
+        )
         # A record in an unseen bucket has company: the bucket is just too rare to have been seen.
-        company = min(0.1 * unseen, 0.4 * shares[shares > 0].min(initial=0.025 if not shares.any() else 1))
+        company = min(
+            0.1 * unseen, 0.4 * shares[shares > 0].min(initial=0.025 if not shares.any() else 1)
+        )
         held[at] = company * (shares == 0)
 
     mixings = []
@@ -55,11 +59,25 @@ def first_basis(fit: Fit) -> Basis:
         matrices = np.linalg.inv(np.linalg.cholesky(covariances + np.diag(LEAST_VARIANCES)))
         variances[places] = np.einsum("gij,gjk,gik->gi", matrices, covariances, matrices)
         # With few values, such as 0 and 1, a curve repeats the terms before it.
-        gains[places] = CURVE_SIZES * np.append(1, [K.get("cs", 1)] * 4) * (variances[places] > 0.2)
+        gains[places] = CURVE_SIZES * (variances[places] > 0.2)
+        gains[places[[_is_constant(fit, field) for field in numbers]]] = 0
         mixings.append(Mixing(places, matrices))
     if encoding.intercept:
         gains[-1] = variances[-1] = 1
-    return Basis(fit.means, tuple(mixings), gains, variances * gains**2, np.maximum(held, variances) * gains**2)
+    return Basis(
+        fit.means,
+        tuple(mixings),
+        gains,
+        variances * gains**2,
+        np.maximum(held, variances) * gains**2,
+    )
+
+
+def _is_constant(fit: Fit, field: NumberField) -> bool:
+    """Its range is narrow, and shrinks with every look. A weight on it would be all noise."""
+    evidence = fit.notes.evidence.get(field.name)
+    is_shrinking = evidence is not None and evidence.error >= GUESSED
+    return field.scale < abs(field.centre) * (1e-3 if is_shrinking else 1e-6)
 
 
 def _covariance(fit: Fit, field: NumberField) -> Array:
@@ -88,14 +106,19 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
     for _ in range(ROUNDS if count else 0):
         share = share_for(records, sensitivity, 0.01 * fit.usable_share, 0.025)
         std = math.hypot(records.noise * sensitivity / slots / math.sqrt(2 * share), slots**-0.5)
-        if (floor := 1.5 * std * math.sqrt(count)) > K.get("nz", NOISIEST):
+        if (floor := 1.5 * std * math.sqrt(count)) > NOISIEST:
             break
         sums = records.products(fit.encoding, _whitened(basis, trends, covariance), trends, share)
         gaps = (sums.values + sums.values.T) / (2 * slots) - np.eye(count)
         gaps *= np.abs(gaps) > 2 * std * (1 + np.eye(count))
         values, vectors = np.linalg.eigh(np.eye(count) + gaps)
         root = _power(covariance, 0.5)
-        covariance = root @ (vectors * np.maximum(values, min(1, floor * (1 + K.get('fx', 3) * floor)))) @ vectors.T @ root
+        covariance = (
+            root
+            @ (vectors * np.maximum(values, min(1, floor * (1 + 3 * floor))))
+            @ vectors.T
+            @ root
+        )
         # A field that hardly varies now may do so later, and must not have a huge weight then.
         covariance += np.diag((LEAST_DIAGONAL - covariance.diagonal()).clip(0))
         notes = replace(fit.notes, correlated=names, correlations=covariance.round(6))

@@ -35,7 +35,14 @@ class Intake:
     """`fit` is the model as discovery has changed it. None of that is exposed yet."""
 
     def __init__(
-        self, spec: ModelSpec, fit: Fit, held: Held, topic: str | None, *, votes: bool, longest: int | None = None
+        self,
+        spec: ModelSpec,
+        fit: Fit,
+        held: Held,
+        topic: str | None,
+        *,
+        votes: bool,
+        longest: int | None = None,
     ) -> None:
         if votes and not fit.encoding.fields:  # what is declared needs no vote
             fit = with_names(spec, fit, (), voted=False)

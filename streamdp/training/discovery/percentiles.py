@@ -55,10 +55,14 @@ class Distribution(NamedTuple):
         """Rounded, to keep the model document short."""
         values = self.quantiles(_LEVELS)
         steps = np.diff(values)
-        steps = np.where(steps > np.abs(values[1:]) * 1e-9, steps, np.inf)  # but not within one value
+        steps = np.where(
+            steps > np.abs(values[1:]) * 1e-9, steps, np.inf
+        )  # but not within one value
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
         nearest = np.minimum(nearest, np.ptp(values[3:-3]) or np.inf)
-        digits = 2 - np.log10(np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6))
+        digits = 2 - np.log10(
+            np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6)
+        )
         rounded = list(map(round, values.tolist(), digits.astype(int).tolist()))
         return np.maximum.accumulate(rounded) + 0.0
 
@@ -116,7 +120,11 @@ def _first_looks(
     common *= (common > SURE_BIN * error * len(table) ** 0.5) * (len(table) > MOST_CUTS)
     for (field, counts), seen in zip(shares.items(), table, strict=True):
         own, earlier = error, evidence.get(field.name)
-        if earlier and earlier.shares is not None and not unexplained(seen - earlier.shares, np.hypot(error, earlier.error)):
+        if (
+            earlier
+            and earlier.shares is not None
+            and not unexplained(seen - earlier.shares, np.hypot(error, earlier.error))
+        ):
             part = earlier.error**2 / (earlier.error**2 + error**2)
             seen, own = earlier.shares + part * (seen - earlier.shares), error * part**0.5
         evidence[field.name] = Evidence(own, seen.round(3))
@@ -152,7 +160,9 @@ def _cuts(known: Distribution, error: float) -> Array:
     return np.unique([known.edges[0] - reach, *cuts, *around_zero, known.edges[-1] + reach])
 
 
-def _refined(known: Distribution, cuts: Array, shares: Array, error: float, part: float) -> Distribution | None:
+def _refined(
+    known: Distribution, cuts: Array, shares: Array, error: float, part: float
+) -> Distribution | None:
     """None if the numbers have left the range that was known."""
     missing, seen = float(shares[0]), shares[1 : len(cuts) + 2]
     known = known._replace(missing=missing * (missing > SURE_BIN * error))

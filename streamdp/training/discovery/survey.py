@@ -55,7 +55,9 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
     by_field, evidence = find_distributions(fit, measured, sample, part)
     found = {field.name: each for field, each in by_field.items()}
-    fit = _with_scales(replace(fit, notes=replace(fit.notes, evidence=evidence, unsurveyed=0.0)), found, part)
+    fit = _with_scales(
+        replace(fit, notes=replace(fit.notes, evidence=evidence, unsurveyed=0.0)), found, part
+    )
     fit = _with_gaps_and_cycles(spec, fit, found)
     fit = _without_counters(spec, fit, found, sample, records.size)
     fit = _with_ids_muted(spec, fit, sample)
@@ -95,7 +97,9 @@ def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
             new, value = _fitted(field, found[field.name]), float(percentiles[field.name][0])
             if not fit.weights[:, fit.encoding.terms_of(field)].any():
                 # Until other values show, the trend tells whether a record has that one.
-                carried[field] = new or replace(field, centre=value, scale=max(abs(value), 1) * FLAG_SCALE)
+                carried[field] = new or replace(
+                    field, centre=value, scale=max(abs(value), 1) * FLAG_SCALE
+                )
             elif new and field.name in fit.notes.rescalings and field.name not in fit.percentiles:
                 fresh[field] = new  # in a new unit, its terms mean again what they did
             elif new and _distance(field, new) > 1 - math.log2(part) / 2:
@@ -117,7 +121,9 @@ def _with_gaps_and_cycles(spec: ModelSpec, fit: Fit, found: dict[str, Distributi
         first = first_times.setdefault(name, low)
         for period, least in LEAST_SPANS.items():
             cycle = CycleField(name, period)
-            is_learned = cycle in encoding.named[name] and fit.weights[:, encoding.terms_of(cycle)].any()
+            is_learned = (
+                cycle in encoding.named[name] and fit.weights[:, encoding.terms_of(cycle)].any()
+            )
             wanted[cycle] = bool(is_learned or max(high, first) - min(low, first) >= least)
     room = (MAX_WEIGHTS // spec.rows - encoding.size) // len(CycleField.gains)
     new = [f for f, is_wanted in wanted.items() if is_wanted and f not in encoding.named[f.name]]
@@ -189,7 +195,9 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     fields = [f for f in fields if f.muted or not fit.means[fit.encoding.terms_of(f)].any()]
     if not fields:
         return fit
-    noisy = records.remainders(fields, share_for_counts(records, len(fields), 0.002 * fit.usable_share, 0.015))
+    noisy = records.remainders(
+        fields, share_for_counts(records, len(fields), 0.002 * fit.usable_share, 0.015)
+    )
     changed: dict[Field, Field] = {}
     for field, counts in zip(fields, noisy.values, strict=True):
         bins = counts[: codes.FRACTION_BIN].reshape(-1, codes.MODULUS).sum(axis=0)
@@ -216,7 +224,9 @@ def _with_means(fit: Fit, records: Records, part: float) -> Fit:
         gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)), 0.015)
         # Percentiles, or earlier batches, have already told most means to within about 0.05.
         trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std) * (std < 0.3))
-        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)).clip(-1, 1)
+        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)).clip(
+            -1, 1
+        )
     if sets := [field for field in encoding.of(SparseField) if not field.is_muted]:
         terms = np.concatenate(encoding.value_sets)
         gaps, std = gaps_in(terms, math.sqrt(len(sets)), 0.005)
