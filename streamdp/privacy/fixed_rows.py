@@ -65,7 +65,7 @@ class UnpackedRows(Secret):
         return products / UNIT
 
     def clipped_sum(self, left: Array) -> Integers:
-        """Σ leftᵢ ⊗ rowᵢ/‖rowᵢ‖ in units of 1/GRID, with each leftᵢ, a column, clipped to norm 1."""
+        """Σ leftᵢ ⊗ rowᵢ/‖rowᵢ‖ in units of 1/GRID. Each leftᵢ, a column, is clipped to norm 1."""
         with np.errstate(all="ignore"):
             lengths = np.sqrt(np.einsum("ki,ki->i", left, left))
             whole = np.trunc(left * (_INSIDE * self._longest_left / np.maximum(lengths, 1)))

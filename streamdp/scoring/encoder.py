@@ -13,6 +13,7 @@ from streamdp.schema.fields.base import DenseField, SparseField
 # A slice of records holds at most about this many dense terms, and sparse entries for all classes.
 SLICE_TERMS, SLICE_ENTRIES = 400_000, 2_000_000
 LONGEST_SLICE = 4096
+LONG_TEXT = MAX_ITEMS // 4  # words. Slices of the longest texts take four times their usual room
 # Some work is done for each field of each slice, so a wide model's slices may hold more terms.
 SHORT_SLICE, WIDE_SLICE_TERMS = 128, 2_000_000
 
@@ -39,7 +40,7 @@ class Encoder:
 
     def slice_length(self, weight_rows: int) -> int:
         """How many records to encode at a time. It bounds memory, and depends on no record."""
-        entries = sum(MAX_ITEMS if field.many else 1 for field in self._encoding.of(SparseField))
+        entries = sum(LONG_TEXT if field.many else 1 for field in self._encoding.of(SparseField))
         width = max(len(self.dense_terms), len(self._encoding.read_fields)) + 1
         by_terms = max(SLICE_TERMS // width, min(SHORT_SLICE, WIDE_SLICE_TERMS // width))
         return min(LONGEST_SLICE, 1 + min(by_terms, SLICE_ENTRIES // (entries * weight_rows + 1)))

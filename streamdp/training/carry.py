@@ -24,7 +24,7 @@ def typical_terms(field: NumberField, percentiles: Array) -> Array:
 
 
 def with_fields(fit: Fit, fields: Iterable[Field], pairs: Iterable[Pair] | None = None) -> Fit:
-    """Terms that stay keep their weights. What the others added on average goes to the intercept."""
+    """Terms that stay keep their weights. The others' mean effect goes to the intercept."""
     old = fit.encoding
     encoding = Encoding(fields, old.intercept, old.pairs if pairs is None else pairs, old.reading)
     if (encoding.fields, encoding.pairs) == (old.fields, old.pairs):

@@ -22,7 +22,8 @@ from streamdp.training.shrinkage import shrunk
 from streamdp.training.sizes import precision_of
 from streamdp.training.whitening import basis_of, with_correlations
 
-FEWEST_STEPS, MOST_STEPS = 12, 30
+STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30), (12, 21), 80_000  # the fewest and the most
+SCREENED = 5000  # so many, in the units below, show all the products that matter
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
 CODE_RECORDS, PAIR_RECORDS = 150, 500
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
@@ -56,9 +57,7 @@ def learn(
         nothing = Result(replace(old, precision=0.0), memory)
         return Learned(nothing, old, records.scored(old.encoding, old.weights))
 
-    # More records allow the weights to travel further, which takes more steps.
-    steps = round(min(max(2 * math.sqrt(rarer), FEWEST_STEPS), MOST_STEPS))
-    steps = spec.settings.learning.steps or steps
+    steps = spec.settings.learning.steps or _steps_for(rarer, basis, records)
     level_share = share_for(
         records, 2, old.rarer_share / 100, DRIFTING_LEVEL_SHARE if is_drifting else LEVEL_SHARE
     )
@@ -70,8 +69,9 @@ def learn(
         first = descend(spec, fit, basis, records, FIRST_PART * share, steps // 3, parts)
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
-            steps *= 2
-        scored, products = records.scored(fit.encoding, fit.weights), []
+            steps *= 3
+        screened = records.sample(round(records.size * SCREENED / telling))
+        scored, products = screened.scored(fit.encoding, fit.weights), []
         if telling > PAIR_RECORDS:
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)
         if codes:
@@ -96,6 +96,12 @@ def learn(
         fit = replace(fit, weights=weights)
         model = blended(old, fit, memory)
     return Learned(Result(fit, memory), model, scored, shift, optimism)
+
+
+def _steps_for(rarer: float, basis: Basis, records: Records) -> int:
+    """More records let weights travel further, which takes more steps. Those cost time."""
+    fewest, most = LARGE_STEPS if records.size > LARGE_BATCH else STEPS
+    return round(min(max(5 * math.sqrt(rarer) / basis.length, fewest), most))
 
 
 def _start(old: Fit, basis: Basis, parts: Array) -> Fit:

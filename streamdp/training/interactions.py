@@ -26,6 +26,7 @@ from streamdp.training.whitening import basis_of
 
 MOST_FRACTIONS = 0.05  # of a code's values
 FEWEST_CODES = 5  # fewer values than this are fitted by a number's curves
+MOST_CODES = 250  # with more, their errors cancel in each remainder
 # The chance that two values are the same, times their spread, is below 1 for a count.
 SPARSE, LEAST_REPEATS = 5.0, 1 / 2000
 SURE_CODE = 3.3  # standard deviations
@@ -63,13 +64,14 @@ def code_candidates(
         whole, held = counts[: codes.FRACTION_BIN], counts[: codes.FRACTION_BIN] > 2.5 * noisy.std
         if counts[codes.FRACTION_BIN] > MOST_FRACTIONS * whole.sum() + 3 * noisy.std:
             continue
+        is_narrow = np.ptp(fit.percentiles[field.name]) <= MOST_CODES
         odd = whole[: codes.MODULUS]
         repeats, doubt = repeats_of(odd, noisy.std)
         if odd.sum() > whole.sum() / 2 and repeats - doubt > max(
             LEAST_REPEATS, SPARSE / field.scale
         ):
             found.append(field)
-        elif has_labels and held.sum() >= FEWEST_CODES:
+        elif has_labels and held.sum() >= FEWEST_CODES and (held.mean() < 0.6 or is_narrow):
             candidates[field] = whole * held
     return _with_codes(spec, fit, found), candidates
 
@@ -153,7 +155,7 @@ def with_products(fit: Fit, products: list[dict[Pair, float]]) -> tuple[Fit, Bas
     for row, pairs in zip(matrix, products, strict=False):
         row[[order[pair] for pair in pairs]] = list(pairs.values())
     places = np.array([fit.encoding.pairs.index(pair) for pair in order])
-    sizes = PRODUCT_SIZE * (np.arange(len(order)) < len(products))
+    sizes = np.where(np.arange(len(order)) < len(products), PRODUCT_SIZE, 0.0)
     return fit, basis_of(fit).mixed(places + fit.encoding.pair_terms.start, matrix, sizes)
 
 

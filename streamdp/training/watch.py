@@ -15,7 +15,7 @@ from streamdp.schema.fit import Fit
 from streamdp.schema.queries import MAGNITUDE_TURN, Records, Scored
 from streamdp.training.shares import share_for
 
-# Surprise is in variances. One stretch may raise an alarm, and several make a stream a drifting one.
+# Surprise is in variances. One stretch may raise an alarm, and several show drift.
 ALARM, SURPRISED, DRIFTING = 12.0, 4.0, 1.8
 LOOKS_BACK = 1, 2, 3, 4, 8  # stretches
 QUARTERS = 4

@@ -23,6 +23,7 @@ from streamdp.training.discovery.names import find_names, reading_of, room_for_f
 from streamdp.training.shares import share_for_counts
 
 FAINT_NAMES, SURE_COUNT = 3.2, 4.0  # standard deviations
+KIND_RECORDS = 1800  # that show the kind of one field, at the usual noise
 LONG_STRETCH = 4  # usual ones
 # A stretch is kept raw, and with every name that its records hold and the model does not.
 STRETCH_BYTES, VALUE_BYTES, UNKNOWN_BYTES = 64 << 20, 32, 128
@@ -51,6 +52,10 @@ class Intake:
         self._usual = self._length = usual if fit.notes.doubts else min(usual, longest or usual)
         if votes:  # until a count shows how many unknown names a record brings along
             self._length = min(self._usual, 2 * sizes.STRETCH)
+        elif fit.notes.doubts and not (fit.precision or spec.plain):
+            # A field in doubt is slow to read, and few fields need few records.
+            enough = spec.slots_for(round(KIND_RECORDS * math.sqrt(len(fit.notes.doubts))), topic)
+            self._length = min(self._usual, max(enough, KIND_RECORDS))
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
         # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
         self._spared = {*spec.declared.names, *spec.overrides.names}
@@ -71,6 +76,8 @@ class Intake:
             is_full = self.fit.notes.left_out and not room_for_fields(spec, self.fit.encoding)
             if self._votes and not is_full:
                 self._find_names()
+            else:
+                self._length = self._usual
             if self.fit.notes.doubts:
                 self._find_kinds()
             self.fit = _with_lengths(self.fit, held.records(start))

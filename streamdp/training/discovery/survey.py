@@ -25,7 +25,7 @@ from streamdp.training.shares import share_for, share_for_counts, unexplained
 from streamdp.training.sizes import STRETCH
 from streamdp.values.dates import WEEK, YEAR
 
-SAMPLE = 40_000  # at the usual noise. More records would cost time, and tell little more
+SAMPLE = 30_000  # at the usual noise. More records would cost time, and tell little more
 LEAST_MISSING = 0.02  # of the records, for a number to get a term for its presence
 # A cycle that the records have not gone through would hold little but noise.
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
