@@ -169,8 +169,8 @@ class Job:
             print_document(self._status.publication.document)
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
-        steps = f"{state.step:,} step" + "s" * (state.step != 1)
-        log.info("%s records read, in %s", f"{state.records:,}", steps)
+        updates = f"{state.step:,} update" + "s" * (state.step != 1)
+        log.info("%s records read, in %s", f"{state.records:,}", updates)
         is_short = state.records < self._spec.slots_for(SMALLEST_BATCH) and not state.origin
         if ended and state.records and not state.fit.precision:
             log.warning(

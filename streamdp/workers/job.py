@@ -22,7 +22,9 @@ _POLL_SECONDS = 0.1
 _STOP_SECONDS = 3
 
 
-def run_worker(settings: Settings, on_stop_signal: Callable[[Callable[[], None]], None]) -> None:
+def run_worker(
+    settings: Settings, on_stop_signal: Callable[[Callable[[], None], Callable[[], float]], None]
+) -> None:
     """The work is done on a thread, so that a broker that hangs cannot hold up a stop."""
     check_scale_out(settings)
     check_input(settings, FileInput())
@@ -38,7 +40,7 @@ def run_worker(settings: Settings, on_stop_signal: Callable[[Callable[[], None]]
 
             log.info("serving %s", stack.enter_context(serve(listen, worker_routes(status))))
         thread = Worker(ModelSpec(settings), status, rejections, clock).background
-        on_stop_signal(stop.set)
+        on_stop_signal(stop.set, lambda: status.alive_at)
         thread.start()
         while not (stop.is_set() or thread.failure):
             clock.sleep(_POLL_SECONDS)
