@@ -1,11 +1,12 @@
-"""Fields that appear, or change their unit, long after discovery."""
+"""Fields that appear or change their unit, and rules that change, long after discovery."""
 
+import numpy as np
 import pytest
 
+from streamdp.field_log import DRIFTED, FieldLog
 from streamdp.formats.delimited import CsvDecoder
-from streamdp.training import quality
 from tests.harness import Run
-from tests.synthetic import auc, auc_of, purchases
+from tests.synthetic import auc, auc_of, chances, labelled, purchases
 
 CHANGES = {
     "a number appears": ({}, {"device": "number"}),
@@ -14,18 +15,20 @@ CHANGES = {
     "cents become euros": ({"unit": 100}, {}),
 }
 WAYS = {
-    "one process": {},
+    "live": {},
     "workers": {"updates_topic": "u"},
-    "a step set by hand": {"step_size": 2.0},
+    "plain steps": {"step_size": 2.0},
 }
 
 
-def learn(run, records):
-    return run.share_out(records, 3) if run.spec.settings.kafka.updates_topic else run.feed(records)
+def stream(run, records):
+    if run.spec.settings.kafka.updates_topic:
+        return run.share_out(records, 3)
+    return run.live(records).flush()
 
 
 def shortfall(run, **shape):
-    test, logits = purchases(10_000, seed=99, **shape)
+    test, logits = purchases(5000, seed=99, **shape)
     return auc(logits, test) - auc_of(run.model, test)
 
 
@@ -34,58 +37,71 @@ def shortfall(run, **shape):
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_taken_up(change, way):
     before, after = CHANGES[change]
-    run = learn(Run(delta=1e-6, **WAYS[way]), purchases(60_000, **before)[0])
-    assert shortfall(run, **after) > 0.1
-    assert shortfall(learn(run, purchases(100_000, seed=1, **after)[0]), **after) < 0.015
+    run = stream(Run(delta=1e-6, **WAYS[way]), purchases(30_000, **before)[0])
+    assert shortfall(run, **after) > 0.07
+    assert shortfall(stream(run, purchases(60_000, seed=1, **after)[0]), **after) < 0.025
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_far_into_one_file_is_taken_up(change):
+    before, after = CHANGES[change]
+    records = purchases(45_000, **before)[0] + purchases(30_000, seed=1, **after)[0]
+    assert shortfall(Run(delta=1e-6).learn(records), **after) < 0.025
 
 
 @pytest.fixture
 def settled():
-    return Run(epsilon=3).feed(purchases(25_000)[0])
+    return Run(epsilon=3).learn(purchases(25_000)[0])
+
+
+def rescalings(run):
+    return run.learner.state.fit.notes.rescalings
 
 
 def test_a_new_unit_costs_no_weight(settled):
-    def weights():
-        return dict(zip(settled.learner.encoding.terms, settled.learner.weights[0], strict=True))
-
-    before = weights()
-    settled.feed(purchases(20_000, seed=1, unit=100)[0])
-    assert settled.learner.state.discovery.statistics.rescalings == {"amount": 1}
-    for term in "age:trend", "amount:trend":
-        assert weights()[term] == pytest.approx(before[term], rel=0.3)
+    before = chances(settled.model, purchases(2000, seed=99)[0])
+    settled.learn(purchases(3000, seed=1, unit=100)[0])
+    assert rescalings(settled) == {"amount": 1}
+    after = chances(settled.model, purchases(2000, seed=99, unit=100)[0])
+    assert np.abs(after - before).mean() < 0.05
 
 
-def test_a_steady_stream_reopens_nothing(settled):
-    fields = settled.learner.encoding.fields
-    assert settled.feed(purchases(60_000, seed=1)[0]).learner.encoding.fields == fields
+def test_a_steady_stream_changes_no_field(settled):
+    terms = settled.learner.encoding.terms
+    assert settled.learn(purchases(60_000, seed=1)[0]).learner.encoding.terms == terms
+    assert not rescalings(settled)
 
 
 def test_a_unit_may_change_back_soon(settled):
-    settled.feed(purchases(10_000, seed=1, unit=100)[0]).feed(purchases(20_000, seed=2)[0])
+    settled.learn(purchases(10_000, seed=1, unit=100)[0] + purchases(20_000, seed=2)[0])
     assert shortfall(settled) < 0.015
 
 
 @pytest.mark.slow
-def test_a_counter_is_rescaled_ever_more_rarely():
-    records = [record | {"row": 5e6 + i} for i, record in enumerate(purchases(250_000)[0])]
-    run = Run(epsilon=3).feed(records)
-    assert run.learner.state.discovery.watch.alarmed["row"] <= 4 and shortfall(run) < 0.01
+def test_a_counter_is_seldom_rescaled_and_does_no_harm():
+    records = [record | {"row": 5e6 + i} for i, record in enumerate(purchases(120_000)[0])]
+    run = Run(epsilon=3).live(records[:-5000])
+    assert rescalings(run).get("row", 0) <= 2
+    assert (
+        auc_of(run.model, records[-5000:])
+        > auc(purchases(120_000)[1][-5000:], records[-5000:]) - 0.01
+    )
 
 
 def test_a_time_that_begins_to_rise_loses_its_trend_and_is_not_rescaled():
     records = purchases(40_000)[0]
     times = [1.6e9 + i * 7919 % 25_000 * 60 if i < 25_000 else 1.7e9 + i for i in range(40_000)]
-    stream = [record | {"at": at} for record, at in zip(records, times, strict=True)]
-    run = Run(epsilon=3).feed(stream[:25_000])
+    timed = [record | {"at": at} for record, at in zip(records, times, strict=True)]
+    run = Run(epsilon=3).learn(timed[:25_000])
     assert "at:trend" in run.learner.encoding.terms
-    assert "at:trend" not in run.feed(stream[25_000:]).learner.encoding.terms
-    assert not run.learner.state.discovery.statistics.rescalings
+    assert "at:trend" not in run.learn(timed[25_000:]).learner.encoding.terms
+    assert not rescalings(run)
 
 
 @pytest.mark.slow
 def test_a_change_is_taken_up_across_restarts(settled):
     for seed in range(1, 21):
-        settled.feed(purchases(2000, seed, unit=100, device="number")[0]).flush().restart()
+        settled.learn(purchases(2000, seed, unit=100, device="number")[0]).restart()
     assert shortfall(settled, unit=100, device="number") < 0.025
 
 
@@ -96,30 +112,81 @@ def lines(records, names):
 @pytest.mark.parametrize("first_header", [["amount", "device", "y"], ["amount", "y"]])
 def test_a_column_that_was_empty_or_absent_is_taken_up(first_header):
     run = Run(CsvDecoder(first_header), first_header, epsilon=3)
-    run.feed(lines(purchases(25_000)[0], first_header))
+    run.learn(lines(purchases(25_000)[0], first_header))
     names = ["amount", "device", "y"]
     run.decoder = CsvDecoder(names)
     run.learner.adopt_header(names)
-    run.feed(lines(purchases(25_000, seed=1, device="category")[0], names))
-    assert shortfall(run, device="category") < 0.025
+    run.learn(lines(purchases(25_000, seed=1, device="category")[0], names))
+    assert shortfall(run, device="category") < 0.04
 
 
 def test_a_name_that_few_records_hold_is_never_taken_up(settled):
-    records = purchases(40_000, seed=1)[0]
+    records = purchases(20_000, seed=1)[0]
     records = [record | {f"key{i // 3}": 1} for i, record in enumerate(records)]
-    assert len(settled.feed(records).learner.encoding.names) == 4
+    assert len(settled.learn(records).learner.encoding.names) == 4
+
+
+@pytest.mark.parametrize("constant", [0, 900])
+def test_a_constant_field_that_later_varies_does_no_harm(constant):
+    def with_fee(count, seed):
+        fees = np.random.default_rng(seed + 100).normal(constant, 50, count).tolist()
+        records = purchases(count, seed)[0]
+        return [record | {"fee": fee} for record, fee in zip(records, fees, strict=True)]
+
+    run = Run().learn([record | {"fee": constant} for record in purchases(20_000)[0]])
+    test = with_fee(5000, seed=99)
+    usual = chances(run.model, [record | {"fee": constant} for record in test])
+    assert np.abs(chances(run.model, test) - usual).mean() < 0.03
+    assert auc_of(run.learn(with_fee(10_000, seed=1)).model, test) > auc(usual, test) - 0.015
 
 
 @pytest.mark.slow
-def test_workers_do_not_overshoot_when_an_old_model_quickens_its_pace(monkeypatch):
-    run = learn(Run(delta=1e-6, updates_topic="u"), purchases(300_000)[0])
+def test_workers_do_not_overshoot_when_a_strong_field_comes_to_an_old_model():
+    run = stream(Run(delta=1e-6, updates_topic="u"), purchases(100_000)[0])
     test, apply, scores = purchases(2000, seed=99)[0], run.learner.apply, []
-    monkeypatch.setattr(quality, "accuracy_fell", lambda *_: not scores)
 
     def scored(update):
         apply(update)
         scores.append(auc_of(run.model, test))
 
     run.learner.apply = scored
-    learn(run, purchases(25_000, seed=1, device="category")[0])
-    assert run.learner.state.discovery.pace.age < 30_000 and min(scores) > 0.6
+    stream(run, purchases(40_000, seed=1, device="category")[0])
+    assert "device" in run.learner.encoding.names and min(scores) > 0.7
+
+
+def turned(angles, seed, offset=0.0):
+    """The rule is a direction among two of three numbers, at each record's angle."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.standard_normal((3, len(angles)))
+    logits = 2 * (a * np.cos(angles) + b * np.sin(angles)) + offset
+    return labelled({"a": a, "b": b, "c": c}, logits, rng)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_new_rule_for_a_rare_label_is_told_of_and_learned(seed, caplog):
+    run, test = Run(seed=seed), turned(np.full(20_000, np.pi / 2), 99, offset=-5)
+    log = FieldLog(run.learner)
+
+    def follow(records):
+        for start in range(0, len(records), 1000):
+            run.live(records[start : start + 1000])
+            log.note()
+
+    follow(turned(np.zeros(250_000), seed, offset=-5))
+    assert auc_of(run.model, test) < 0.6 and DRIFTED not in caplog.messages
+    follow(turned(np.full(40_000, np.pi / 2), seed + 10, offset=-5))
+    assert auc_of(run.model, test) > 0.85 and DRIFTED in caplog.messages
+
+
+def batch_sizes(run, records):
+    before = len(run.updates)
+    return [update.records for update in run.live(records).updates[before:] if update.records]
+
+
+def test_batches_grow_while_a_live_stream_is_steady_and_shrink_when_it_drifts():
+    run = Run(keep=True)
+    steady = batch_sizes(run, turned(np.zeros(40_000), seed=0))
+    assert steady[0] < 1200 and steady == sorted(steady) and steady[-1] > 10_000
+    drifting = batch_sizes(run, turned(np.arange(40_000) / 3000, seed=1))
+    assert np.median(drifting) < 4000

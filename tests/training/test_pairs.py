@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from streamdp.training import discovery, refinement
 from tests.harness import Run, answers
 from tests.synthetic import auc_of, crossed
 
@@ -19,7 +18,7 @@ def paired_fields(run):
 
 
 def test_the_true_pairs_are_found_and_no_other():
-    run = Run(epsilon=4).feed(RECORDS)
+    run = Run(epsilon=4).learn(RECORDS)
     assert paired_fields(run) == TRUE_PAIRS
     assert run.learner.document().format == 2 and auc_of(run.model, TEST) > WITH_PAIRS
 
@@ -27,8 +26,8 @@ def test_the_true_pairs_are_found_and_no_other():
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_no_pair_is_found_where_there_is_none(seed):
-    run = Run(epsilon=4, seed=seed).feed(crossed(60_000, seed, strength=0))
-    assert run.learner.state.discovery.stage.candidates and not paired_fields(run)
+    run = Run(epsilon=4, seed=seed).learn(crossed(30_000, seed, strength=0))
+    assert not paired_fields(run)
 
 
 def test_workers_find_them():
@@ -39,31 +38,25 @@ def test_workers_find_them():
 def test_short_runs_find_them():
     run = Run(epsilon=4)
     for start in range(0, len(RECORDS), 1500):
-        run.feed(RECORDS[start : start + 1500]).flush().restart()
+        run.learn(RECORDS[start : start + 1500]).restart()
     assert paired_fields(run) == TRUE_PAIRS
 
 
 @pytest.mark.parametrize(("kind", "number"), [("raw", 1), ("number", 2)])
 def test_a_model_says_format_1_only_if_it_reads_values_as_format_1_does(kind, number):
-    model = Run(epsilon=4, features={"a": kind}).feed(RECORDS[:3000]).model
+    model = Run(epsilon=4, features={"a": kind}).learn(RECORDS[:3000]).model
     assert json.loads(model.to_json())["format"] == number
     (answer,) = answers(model, [{"a": "$2.50"}])
     assert ("error" in answer) == (number == 1)
 
 
-def test_a_step_that_is_set_by_hand_later_keeps_the_pairs_and_ends_the_surveys():
-    run = Run(epsilon=4).feed(RECORDS).flush().restart(step_size=1.0).feed(crossed(5000, seed=2))
-    stage = run.learner.state.discovery.stage
-    assert not (stage.length or stage.feedback) and auc_of(run.model, TEST) > WITH_PAIRS
-    assert auc_of(run.restart(step_size=None).feed(crossed(5000, seed=3)).model, TEST) > WITH_PAIRS
+def test_a_step_that_is_set_by_hand_later_keeps_the_pairs():
+    run = Run(epsilon=4).learn(RECORDS).restart(step_size=1.0).learn(crossed(5000, seed=2))
+    assert run.spec.plain and auc_of(run.model, TEST) > WITH_PAIRS
+    assert auc_of(run.restart(step_size=None).learn(crossed(5000, seed=3)).model, TEST) > WITH_PAIRS
 
 
 @pytest.mark.slow
-def test_a_mature_model_surveys_a_quarter_of_its_stream_and_still_finds_them(monkeypatch):
-    monkeypatch.setattr(refinement, "RESTING_BATCHES", 128)
-    monkeypatch.setattr(discovery, "LONGEST_SURVEY", 32)
-    run = Run(epsilon=4).feed(crossed(30_000, strength=0))
-    run.keep = True
-    run.feed(crossed(120_000, seed=2))
-    surveyed = sum(update.survey.records for update in run.updates if update.survey)
-    assert 0.2 < surveyed / 120_000 < 0.4 and paired_fields(run) == TRUE_PAIRS
+def test_a_mature_model_finds_pairs_that_begin_to_matter():
+    run = Run(epsilon=4).live(crossed(30_000, strength=0)).live(crossed(60_000, seed=2)).flush()
+    assert paired_fields(run) >= TRUE_PAIRS and auc_of(run.model, TEST) > WITH_PAIRS

@@ -34,6 +34,6 @@ def test_a_renewed_cap_follows_each_change_and_a_cap_for_life_does_not():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 6])
-def test_neither_a_boundary_nor_a_survey_of_capped_people_unlearns_anything(seed):
+def test_neither_a_boundary_nor_a_batch_of_capped_people_unlearns_anything(seed):
     first, *later = monthly_accuracy([(1, 1, 0)] * 3, per="30d", seed=seed)
     assert min(later) > first - 0.02 > 0.87
