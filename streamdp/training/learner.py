@@ -128,7 +128,8 @@ class Learner:
                 # It asks to forget the model that it began from, and not what others taught since.
                 memory = max(memory, sizes.longest_memory(self.spec, state.fit))
             if result.fit.precision:
-                older *= 1 - parts_of(result.fit.precision, state.fit, memory)[-1]
+                parts = parts_of(result.fit.precision, state.fit, memory, result.fit.encoding)
+                older *= 1 - parts[-1]
             fit = blended(state.fit, result.fit, memory, is_stale=is_stale)
             self._use(
                 replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
