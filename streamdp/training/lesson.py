@@ -53,6 +53,8 @@ class BatchLesson:
             closing |= held.size >= sizes.largest_batch(self._spec, self._intake.fit.encoding)
         surprise = watch.surprise_of(self._before.fit, self._misfits)
         changed = newest if new_units else surprise.slots * (surprise.size > watch.ALARM)
+        if surprise.is_new_rule and changed == newest:  # it may have begun late in a long stretch
+            changed = min(changed, sizes.stretch(self._spec, self._topic))
         if closing or (changed and not self._spec.settings.learning.batch_size):
             self.is_over = True
             return self._close(surprise, changed, new_units)
@@ -89,6 +91,7 @@ class BatchLesson:
         if new_units:  # only the end of the stretch is surely in the new unit
             fit = watch.in_new_units(fit, new_units)
             records = records.part(records.size - math.ceil(changed / 3), records.size)
+            surprise = surprise._replace(is_new_rule=False)  # the unit explains the wrong ranks
 
         drift = self._before.drift
         drift += NEWEST_SURPRISE * (min(surprise.size, 2 * watch.ALARM) - drift)
