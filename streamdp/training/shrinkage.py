@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.basis import Basis
 from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.numbers import NumberField
@@ -13,6 +13,7 @@ from streamdp.training.descent import Descent
 
 HARMLESS = 0.2  # a variance of the logits
 LEAST_KEPT, LENIENCE = 0.15, 1.4  # of a field's move that looks like noise, and on any other's
+SURE_FLAG = 6.0  # in variances of the noise, beyond the one that is expected
 
 
 def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence, float]:
@@ -32,6 +33,7 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     factors, slopes = 1 - (1 - _shrinkage(fit, basis, descent.move, variances, parts)) * harm / (
         harm + HARMLESS
     )
+    factors[_idle_flags(descent, parts)] = 0
     fit = replace(
         fit,
         weights=fit.weights - basis.plain((1 - factors) * descent.move),
@@ -48,6 +50,20 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     dense = float(slopes * moved @ (basis.variances * ~is_bucket))
     influence = Influence(dense, slopes * moved * basis.gains**2 * is_bucket)
     return fit, influence, float(moved @ basis.variances)
+
+
+def _idle_flags(descent: Descent, parts: Array) -> Integers:
+    """The trends of numbers that have shown one value only, and moved no more than noise would.
+
+    No record may hold such a weight back, and it would do harm once the number began to vary.
+    """
+    fit = descent.fit
+    numbers = (f for f in fit.encoding.of(NumberField) if f.name in fit.percentiles)
+    flags = [fit.encoding.terms_of(f)[0] for f in numbers if not np.ptp(fit.percentiles[f.name])]
+    at, rows = np.array(flags, np.int64), len(descent.move)
+    by_noise = parts[at] * (descent.travelled[at] * descent.noise) ** 2
+    is_idle = (descent.move[:, at] ** 2).mean(axis=0) < (1 + SURE_FLAG / rows**0.5) * by_noise
+    return at[is_idle]
 
 
 def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Array) -> Array:
