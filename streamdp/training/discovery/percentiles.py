@@ -16,6 +16,8 @@ from streamdp.schema.queries import Records
 from streamdp.training.shares import HEAVY_TAILS, share_for_counts, unexplained
 
 ROUNDS = 5
+# The most for one round. With δ = 0 the noise falls with the share itself, and not with its root.
+SHARE, PURE_SHARE = 0.015, 0.05
 FINE_ERROR, USUAL_ERROR, WORST_ERROR = 0.0015, 0.007, 0.03  # in a share of the records
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
 _POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
@@ -87,7 +89,7 @@ def find_distributions(
             break
         count, blank = len(unsettled), [field for field in unsettled if field not in found]
         wanted = usable * (FINE_ERROR if all_zero.keys() & blank else USUAL_ERROR)
-        share = share_for_counts(records, count, wanted, 0.015)
+        share = share_for_counts(records, count, wanted, PURE_SHARE if records.pure else SHARE)
         # Without scales nothing can be learned, so a small batch pays more for them.
         most = 0.02 + 0.06 * len({*blank} - {*all_zero}) / count
         share = max(share, share_for_counts(records, count, usable * WORST_ERROR, most))
