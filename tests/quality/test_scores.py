@@ -137,7 +137,7 @@ def test_the_published_auc_is_that_on_new_records(workers):
     run.share_out(records, workers) if workers else run.feed(records).flush().restart()
     quality = run.learner.document().quality
     assert abs(quality.auc.value - auc_of(run.model, test)) < 3 * quality.auc.std < 0.05
-    assert quality.positive_ratio.value == pytest.approx(0.25, abs=0.02)
+    assert abs(quality.positive_ratio.value - 0.25) < 3 * quality.positive_ratio.std < 0.05
     (point,) = [point for point in quality.thresholds if point.threshold == 0.3]
     flagged = chances(run.model, test)[[record["y"] == 1 for record in test]] >= 0.3
     assert point.recall.value == pytest.approx(flagged.mean(), abs=0.05)

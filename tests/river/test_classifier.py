@@ -95,8 +95,8 @@ def test_it_shares_its_learner_with_the_daemon():
 def test_single_records_are_a_live_stream_and_a_frame_is_a_backlog():
     table = pd.DataFrame(records := sphere(5000))
     one, many = (DPClassifier(1, 1e-6, seed=1) for _ in range(2))
-    assert taught(one, records[:900]).to_model().records == 0
-    assert 900 < taught(one, records[900:1100]).to_model().records < 1100
+    assert taught(one, records[:700]).to_model().records == 0
+    assert 700 < taught(one, records[700:1000]).to_model().records < 1000
     many.learn_many(table[list(raw(3))], table["y"])
     assert (many.to_model().records, many.to_model().step) == (5000, 1)
 
@@ -124,7 +124,7 @@ def test_a_slow_stream_waits_no_longer_than_an_hour(monkeypatch):
 def test_an_export_that_lacks_the_waiting_records_says_so_once(export, caplog):
     export(model := DPClassifier(1, 1e-6, seed=1))
     assert not caplog.text
-    for count, words in (300, "learned nothing yet"), (2700, "half or more"):
+    for count, words in (300, "learned nothing yet"), (2000, "half or more"):
         taught(model, sphere(count, seed=count))
         export(model), export(model)
         assert caplog.text.count(words) == 1 and "flush()" in caplog.text

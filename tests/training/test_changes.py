@@ -90,7 +90,7 @@ def test_a_counter_is_seldom_rescaled_and_does_no_harm():
 
 def test_a_time_that_begins_to_rise_loses_its_trend_and_is_not_rescaled():
     records = purchases(40_000)[0]
-    times = [1.6e9 + i * 7919 % 25_000 * 60 if i < 25_000 else 1.7e9 + i for i in range(40_000)]
+    times = [1.6e9 + 60 * (i * 7919 % 25_000 if i < 25_000 else i) for i in range(40_000)]
     timed = [record | {"at": at} for record, at in zip(records, times, strict=True)]
     run = Run(epsilon=3).learn(timed[:25_000])
     assert "at:trend" in run.learner.encoding.terms
@@ -138,6 +138,14 @@ def test_a_constant_field_that_later_varies_does_no_harm(constant):
     usual = chances(run.model, [record | {"fee": constant} for record in test])
     assert np.abs(chances(run.model, test) - usual).mean() < 0.03
     assert auc_of(run.learn(with_fee(10_000, seed=1)).model, test) > auc(usual, test) - 0.015
+
+
+def test_a_number_that_is_nearly_always_zero_still_teaches():
+    rng = np.random.default_rng(0)
+    x, fee = rng.standard_normal(20_000), 1 * (rng.random(20_000) < 0.004)
+    model = Run().learn(labelled({"x": x, "fee": fee}, x - 2 + 4 * fee, rng)).model
+    usual, rare = chances(model, [{"x": 0, "fee": 0}, {"x": 0, "fee": 1}])
+    assert usual < 0.2 and rare > 0.5
 
 
 @pytest.mark.slow

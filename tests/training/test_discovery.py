@@ -61,7 +61,7 @@ def test_no_category_value_is_published(discovered):
 
 def test_pure_privacy_discovers_scales_from_a_header():
     run = Run(header=[*SCALES, "income", "ward", "gain", "y"], delta=0, epsilon=5)
-    assert accuracy(run.learn(list(awkward(30_000))).model, list(awkward(2000, seed=1))) > 0.85
+    assert accuracy(run.learn(list(awkward(30_000))).model, list(awkward(2000, seed=1))) > 0.89
 
 
 def test_names_are_found_when_records_share_no_shape():

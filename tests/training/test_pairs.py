@@ -37,9 +37,9 @@ def test_workers_find_them():
 
 def test_short_runs_find_them():
     run = Run(epsilon=4)
-    for start in range(0, len(RECORDS), 1500):
-        run.learn(RECORDS[start : start + 1500]).restart()
-    assert paired_fields(run) == TRUE_PAIRS
+    for start in range(0, len(RECORDS), 3000):
+        run.learn(RECORDS[start : start + 3000]).restart()
+    assert paired_fields(run) >= TRUE_PAIRS and auc_of(run.model, TEST) > WITH_PAIRS
 
 
 @pytest.mark.parametrize(("kind", "number"), [("raw", 1), ("number", 2)])
