@@ -63,7 +63,7 @@ def _idle_flags(descent: Descent, parts: Array) -> Integers:
     at, rows = np.array(flags, np.int64), len(descent.move)
     by_noise = parts[at] * (descent.travelled[at] * descent.noise) ** 2
     is_idle = (descent.move[:, at] ** 2).mean(axis=0) < (1 + SURE_FLAG / rows**0.5) * by_noise
-    return at[is_idle]
+    return np.compress(is_idle, at)
 
 
 def _shrinkage(fit: Fit, basis: Basis, move: Array, variances: Array, parts: Array) -> Array:

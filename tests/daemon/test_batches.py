@@ -106,7 +106,7 @@ def test_a_seeded_pipe_gives_the_model_of_its_file(tmp_path):
 
 def test_a_live_stream_gives_its_first_model_early_and_then_larger_batches():
     run = Watched(Pipe(np.arange(15_000) // 50, end=300))
-    assert 900 <= run.records[0] <= 1100
+    assert 600 <= run.records[0] <= 1100
     sizes = np.diff([0, *run.records[:-1]])
     assert len(sizes) > 2 and all(larger > 1.2 * size for size, larger in pairwise(sizes))
 

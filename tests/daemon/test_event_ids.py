@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from streamdp.privacy.events import EventIds, HeldIds
-from streamdp.sensitive.batching import NOTED_SLOTS
 from streamdp.state.store import Store
 from tests.counting import uses
 from tests.daemon.scripted import PEOPLE, Days, TwoTopics
@@ -133,7 +132,7 @@ def test_so_is_one_that_came_while_the_first_copy_was_in_an_open_batch(live):
 
 def test_so_is_one_that_a_restored_state_met_while_it_only_noted_ids(live):
     slow = events(["used after the backup"], 1)
-    others = events(range(NOTED_SLOTS + 70))
+    others = events(range(TWO_BUDGETS["event_window"] + 70))
     live(TwoTopics(0, slow, others, "crash", rolled_back=True), **TWO_BUDGETS)
     last = live(TwoTopics(0, slow), **TWO_BUDGETS)[-1]
     assert uses(last) == pytest.approx([70, 0, 0], abs=0.01)

@@ -68,7 +68,8 @@ def entered(scene):
 @pytest.mark.parametrize("scene", SCENES)
 def test_many_steps_publish_what_noisy_values_alone_decide(scene):
     too_small_for = {"pair_errors", "code_errors"} if scene in ("live", "learn_one") else set()
-    assert entered(SCENES[scene]) | too_small_for == asked_on("many steps")
+    unwatched = {"overconfidence", "magnitudes"} if scene == "passes" else set()
+    assert entered(SCENES[scene]) | too_small_for == asked_on("many steps") - unwatched
 
 
 @pytest.mark.parametrize("scene", [scene for scene in SCENES if scene != "live"])

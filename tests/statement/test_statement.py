@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib.metadata import version
 
 import pytest
@@ -94,21 +94,23 @@ def test_it_tells_of_the_mechanism_and_the_statistics_that_are_in_use(settings, 
 @pytest.mark.parametrize("features", [raw(2), None])
 @pytest.mark.parametrize("settings", [{}, {"step_size": 1}, {"quality_share": 0}])
 def test_the_stated_shares_bound_what_each_record_is_charged(settings, features, monkeypatch):
-    spend, charged = Budget.spend, Counter()
+    spend, batches = Budget.spend, defaultdict(Counter)  # what each one's first record is charged
 
     def noted(budget, purpose, slots, fraction):
         share = spend(budget, purpose, slots, fraction)
-        charged[purpose] += share.amount * any(0 in run for run in slots)
+        batches[budget][purpose] += share.amount * any(0 in run for run in slots)
         return share
 
     monkeypatch.setattr(Budget, "spend", noted)
     run = Run(features=features, **settings).learn(list(sphere(1000, 2)))
     budget = make_statement(run.spec, run.learner.document(), now=0)["budget"]
-    assert charged.keys() == budget["shares_now"].keys()
-    for purpose, share in budget["shares_now"].items():
-        assert charged[purpose] <= share * budget["rho"] * (1 + 1e-9)
+    first, *_ = batches.values()
+    assert first.keys() == budget["shares_now"].keys()
+    for charged in batches.values():
+        for purpose, amount in charged.items():
+            assert amount <= budget["shares_now"][purpose] * budget["rho"] * (1 + 1e-9)
     assert sum(budget["shares_now"].values()) == pytest.approx(1)
-    assert charged.total() > 0.8 * budget["rho"]
+    assert first.total() > 0.8 * budget["rho"]
 
 
 def test_a_name_cannot_write_a_line_of_the_page():
