@@ -5,6 +5,7 @@ from itertools import chain, compress, product
 from statistics import NormalDist
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
@@ -21,7 +22,8 @@ from streamdp.training.carry import with_fields, with_pairs
 from streamdp.training.descent import Descent
 from streamdp.training.discovery.kinds import with_wider_buckets
 from streamdp.training.discovery.profile import repeats_of
-from streamdp.training.shares import share_for_counts
+from streamdp.training.discovery.survey import SURE_BUCKET
+from streamdp.training.shares import share_for, share_for_counts
 from streamdp.training.whitening import basis_of
 
 MOST_FRACTIONS = 0.05  # of a code's values
@@ -73,7 +75,21 @@ def code_candidates(
             found.append(field)
         elif has_labels and held.sum() >= FEWEST_CODES and (held.mean() < 0.6 or is_narrow):
             candidates[field] = whole * held
-    return _with_codes(spec, fit, found), candidates
+    return _with_shares(_with_codes(spec, fit, found), found, records), candidates
+
+
+def _with_shares(fit: Fit, numbers: list[NumberField], records: Records) -> Fit:
+    """The survey came before these codes, and a bucket that seems empty is held close to 0."""
+    encoding, names = fit.encoding, {number.name for number in numbers}
+    sets = [encoding.terms_of(f) for f in encoding.of(HashedField) if f.name in names]
+    if not (sets and encoding.intercept):
+        return fit
+    terms, bound, means = np.unique(np.concatenate(sets)), math.sqrt(len(sets)), fit.means.copy()
+    share = share_for(records, 2 * bound, 0.003 * fit.usable_share, 0.02)
+    noisy = records.means(encoding, terms, bound, share)
+    counts = noisy.values[0] * (noisy.values[0] > SURE_BUCKET * noisy.std)
+    means[terms] = (counts / max(fit.usable_share * records.size, 1.0)).clip(0, 1)
+    return replace(fit, means=means)
 
 
 def with_codes(
