@@ -24,6 +24,7 @@ LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's 
 FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 LEAST_DIAGONAL = 0.3
+MOST_SHARE = 0.025
 NOISIEST = 0.5  # an error in the eigenvalues, past which whitening does more harm than good
 
 
@@ -104,7 +105,7 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
     count, slots = len(names), max(fit.usable_share * records.size, 1.0)
     sensitivity = 2 * USUAL_NORMS**2 * (count + 2)
     for _ in range(ROUNDS if count else 0):
-        share = share_for(records, sensitivity, 0.01 * fit.usable_share, 0.025)
+        share = share_for(records, sensitivity, 0.01 * fit.usable_share, MOST_SHARE)
         std = math.hypot(records.noise * sensitivity / slots / math.sqrt(2 * share), slots**-0.5)
         if (floor := 1.5 * std * math.sqrt(count)) > NOISIEST:
             break
