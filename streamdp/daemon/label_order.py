@@ -33,6 +33,11 @@ class LabelOrder:
         usable, self._slots = shares.sum(), 0
         self._lowest = np.minimum(self._lowest, (shares + error) / usable)
         self._highest = np.maximum(self._highest, (shares - error) / usable)
+
+    def warn(self) -> None:
+        """Call after the commit: the shares are noisy answers, which a crash would draw again."""
+        if self._has_warned:
+            return
         moved = int(np.argmax(self._highest / self._lowest))
         if self._highest[moved] > FACTOR * self._lowest[moved]:
             self._has_warned = True

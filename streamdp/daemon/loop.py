@@ -245,6 +245,7 @@ class Daemon:
         self._status.publication = Publication(document, self._updated_at)
         self.public_names.update(self.learner.encoding.names)
         self._fields.note()
+        self._label_order.warn()
         now, stretch = self._clock.monotonic(), max(1, len(document) / LARGE_DOCUMENT_BYTES)
         self._due_at = now + self._settings.publish_interval * stretch
         self._status.publications += 1

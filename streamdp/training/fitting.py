@@ -24,6 +24,7 @@ from streamdp.training.whitening import basis_of, with_correlations
 
 STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30), (12, 21), 80_000  # the fewest and the most
 SCREENED = 5000  # so many, in the units below, show all the products that matter
+FEWEST_SCREENED = 1024  # however small the noise
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
 CODE_RECORDS, PAIR_RECORDS = 150, 500
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
@@ -70,7 +71,7 @@ def learn(
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
             steps *= 3
-        screened = records.sample(round(records.size * SCREENED / telling))
+        screened = records.sample(max(FEWEST_SCREENED, round(records.size * SCREENED / telling)))
         scored, products = screened.scored(fit.encoding, fit.weights), []
         if telling > PAIR_RECORDS:
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)

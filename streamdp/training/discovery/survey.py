@@ -177,7 +177,7 @@ def _rising(records: Records, found: dict[Field, Distribution]) -> list[Field]:
         return []
     cuts = {field: each.quantiles(np.array([0.5])) for field, each in found.items()}
     halves = records.part(0, records.size // 2), records.part(records.size // 2, records.size)
-    share = share_for_counts(halves[0], len(cuts), 0.02, 0.02)
+    share = min(share_for_counts(halves[0], len(cuts), 0.02, 0.02), records.left / 2)
     first, second = (half.histograms(cuts, share) for half in halves)
     leans = [half.values @ [0, 1, -1] for half in (first, second)]
     bars = [np.maximum(0.6 * (half.values @ [0, 1, 1]), 5 * half.std) for half in (first, second)]
