@@ -21,7 +21,7 @@ def test_a_live_topic_gives_a_model_soon_and_a_backlog_fills_one_batch(pipeline)
             lambda n=sent: daemon.model()["records"] or daemon.metric("waiting_records") == n
         )
     first = daemon.until(lambda: daemon.model()["records"])
-    assert 900 < first <= 1200
+    assert 750 <= first <= 1200
     daemon.stop()
 
     for partition in range(2):

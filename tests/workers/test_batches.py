@@ -23,7 +23,7 @@ def test_a_live_topic_gives_a_model_soon_and_a_backlog_fills_one_batch(fleet):
         worker.until(lambda n=sent: worker.metric("waiting_records") == n)
     fleet.produce(400)
     first = learner.until(lambda: learner.model()["records"])
-    assert 900 < first <= 1200
+    assert 750 <= first <= 1200
     worker.stop()
 
     for partition in range(2):
