@@ -43,12 +43,12 @@ class Batcher(Protocol):
     pulse: Callable[[], None]  # called often while a batch is worked on
 
     @property
-    def waiting(self) -> int:
-        """Records that are read and not yet used, as far as that may be published."""
+    def read(self) -> int:
+        """The records that it has been fed, as far as that may be published."""
 
     @property
     def unused(self) -> int:
-        """The same, exactly."""
+        """Secret: exactly those that no update has used yet."""
 
     def feed(
         self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG

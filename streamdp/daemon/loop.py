@@ -60,6 +60,7 @@ class Daemon:
         self._arrived_at = self._paused_at = clock.monotonic()  # the newest of each
         self._meter, self._label_order = FlowMeter(clock), LabelOrder(status.spec)
         self._published_step: int | None = None
+        self._published_records = 0
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
         self._fields = FieldLog(self.learner)
@@ -87,7 +88,8 @@ class Daemon:
         after a whole record.
         """
         source, batcher = self._source, pipeline.batcher
-        self._status.waiting = lambda: batcher.waiting
+        earlier = self._published_records
+        self._status.waiting = lambda: max(0, earlier + batcher.read - self._published_records)
         batcher.pulse = self._status.note_alive
         if pipeline.period_is_over:
             self._advance(pipeline.flush(final=True))
@@ -243,6 +245,7 @@ class Daemon:
         for output in self._outputs:
             output.publish(document)
         self._status.publication = Publication(document, self._updated_at)
+        self._published_records = self.learner.state.records
         self.public_names.update(self.learner.encoding.names)
         self._fields.note()
         self._label_order.warn()

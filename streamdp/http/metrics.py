@@ -72,7 +72,7 @@ class DaemonCollector(Collector):
         phases = {each: each == phase for each in PHASES}
         yield gauge_by("phase", "1 for the current phase.", "phase", phases)
         yield from source_metrics(status.health)
-        yield gauge("waiting_records", "Records that wait in the open batch.", status.waiting())
+        yield gauge("waiting_records", "Records that wait to be used.", status.waiting())
         failing = status.model_topic_outage() is not None
         yield gauge("model_topic_failing", "1 while models cannot reach their topic.", failing)
         yield SummaryMetricFamily(

@@ -35,9 +35,8 @@ class ReportBatcher:
         self._least_noise = spec.report_noise
         self._sum = np.zeros(training().weights.shape)
         self._spans: Spans = {}
-        self._slots = 0
+        self._slots = self._used = self.read = 0
         self._weight = 0.0
-        self.waiting = 0
         self.pulse: Callable[[], None] = lambda: None
 
     @property
@@ -60,7 +59,7 @@ class ReportBatcher:
                 yield from self.flush(final=False)
 
     def pause(self, flow: Flow) -> Iterator[Batch]:
-        self.waiting = self._slots
+        self.read = self._used + self._slots
         return iter(())
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
@@ -69,8 +68,8 @@ class ReportBatcher:
         gradient = Noisy(self._sum, self._least_noise * math.sqrt(self._weight))
         update = Update(self._slots, self._training().stage.number, 0, gradient=gradient)
         spans, self._spans = self._spans, {}
+        self._used += self._slots
         self._sum, self._slots, self._weight = np.zeros_like(self._sum), 0, 0.0
-        self.waiting = 0
         yield update, spans
 
     def _read(self, payload: Any) -> Noisy | Rejection:

@@ -22,7 +22,7 @@ class UpdateBatcher:
         self, learner: Learner, offsets: Mapping[str, int], rejections: RejectionLog
     ) -> None:
         self._learner, self._offsets, self._rejections = learner, offsets, rejections
-        self.waiting = self.unused = 0
+        self.read = self.unused = 0  # it holds nothing
         self.pulse: Callable[[], None] = lambda: None
 
     def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:

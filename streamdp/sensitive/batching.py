@@ -42,7 +42,7 @@ class _OpenBatch(Secret):
     def __init__(self, held: HeldBatch, lesson: Lesson, opened_at: float) -> None:
         self.held, self.lesson, self.opened_at = held, lesson, opened_at
         self.spans: Spans = {}  # of the records that no update has used yet
-        self.used = self.shown = 0  # slots, up to the last update and the last public place
+        self.used = 0  # slots, up to the last update
 
 
 class RecordBatcher:
@@ -64,21 +64,22 @@ class RecordBatcher:
         self._rejections, self._clock, self._gate = rejections, clock, gate
         self._periods = gate.periods if gate else None
         self._stream: str | None = None
+        self._slots = self._paused_at = 0  # of all batches
         self.pulse: Callable[[], None] = lambda: None  # called often while a batch is worked on
         self._start_afresh()
 
     @property
-    def waiting(self) -> int:
-        """Unused records, as of the last pause or whole multiple of LONGEST_PIECE.
+    def read(self) -> int:
+        """All slots so far, as of the last pause or whole multiple of LONGEST_PIECE.
 
-        Where a read ends depends on bytes, and where a lesson stops, on answers that are not yet
+        Where a read ends depends on bytes, and where a batch ends, on answers that are not yet
         committed. So neither place is shown.
         """
-        return sum(max(0, batch.shown - batch.used) for batch in list(self._open.values()))
+        return max(self._paused_at, self._slots - self._slots % LONGEST_PIECE)
 
     @property
     def unused(self) -> int:
-        """Secret: the same, up to where the last read ended."""
+        """Secret: the slots that no update has used yet, up to where the last read ended."""
         return sum(batch.held.size - batch.used for batch in self._open.values())
 
     def room(self) -> int:
@@ -97,33 +98,38 @@ class RecordBatcher:
             held, lesson = batch.held, batch.lesson
             if held.size == batch.used:
                 batch.opened_at = self._clock.monotonic()
-            stop = min(start + min(lesson.stop - held.size, LONGEST_PIECE), len(chunk.payloads))
+            room = min(lesson.stop - held.size, LONGEST_PIECE)
+            stop = min(start + room, len(chunk.payloads))
             held.add(chunk.part(start, stop), decoder)
             chunk.extend(batch.spans, start, stop)
-            batch.shown = max(batch.shown, held.size - held.size % LONGEST_PIECE)
+            self._slots += stop - start
             start = stop
             # Where a chunk ends is a byte position, so nothing is decided there.
             if held.size < lesson.stop:
                 continue
             if self._periods and self._periods.is_over:
-                yield from self.flush(final=True)
+                yield from self._use_all(final=True)
             else:
                 closing = flow is Flow.STOPPING or self._is_due(batch, flow)
                 yield from self._advance(topic, closing=closing)
 
     def pause(self, flow: Flow) -> Iterator[Batch]:
         """Call when the input is dry after a whole record."""
+        self._paused_at = self._slots
         for topic, batch in list(self._open.items()):
-            batch.shown = batch.held.size
             if self._is_due(batch, flow):
                 yield from self._advance(topic, closing=True)
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
+        """Call when the input is dry after a whole record, or has ended."""
+        self._paused_at = self._slots
+        yield from self._use_all(final=final)
+
+    def _use_all(self, *, final: bool) -> Iterator[Batch]:
         """It ends the period too, if that is over."""
         ending = self._periods if self._periods and self._periods.is_over else None
         final = final or ending is not None
         for topic, batch in list(self._open.items()):
-            batch.shown = batch.held.size
             if batch.held.size > (0 if final else batch.used):
                 yield from self._advance(topic, closing=True, final=final)
         if ending:

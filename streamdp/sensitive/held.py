@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -21,9 +22,14 @@ from streamdp.sensitive.slab import Slab
 from streamdp.sensitive.slots import Context
 from streamdp.sources.base import Chunk
 
-# Freeing one large block makes glibc keep later ones, where it would map and fault in fresh
-# pages for each slice. That halves the cost of measuring.
-np.empty(16 << 20, np.uint8)
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block, it reuses smaller ones, and maps none afresh.
+
+    That halves the cost of measuring, which allocates for each slice.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 class _Piece(NamedTuple):
@@ -42,6 +48,7 @@ class HeldBatch(Secret):
         spec = context.spec
         if (context.gate is not None) != spec.plan.counts_keys:
             raise ValueError("a person field or an event id needs a gate, and nothing else does")
+        _keep_freed_memory()
         self.context = context
         self.budget = Budget(spec.plan.for_topic(context.topic), fractions(spec))
         self.size = self.stretch_start = 0
@@ -107,9 +114,12 @@ class HeldBatch(Secret):
         """Of each usable record that holds any."""
         if tuple(slots) != (range(self.stretch_start, self.size),):
             raise ValueError("only the open stretch has names")
-        first = len(self._slabs) - len(self._pieces)
-        for piece, slab in zip(self._pieces, self._slabs[first:], strict=True):
+        for piece, slab in zip(self._pieces, self._slabs[self._ended_stretches :], strict=True):
             yield from compress(piece.names, slab.unknown.tolist())
+
+    @property
+    def _ended_stretches(self) -> int:
+        return len(self._slabs) - len(self._pieces)
 
     def _keep(
         self,
@@ -131,7 +141,7 @@ class HeldBatch(Secret):
 
     def _reopen(self) -> tuple[list[_Piece], list[Slab]]:
         """Takes the open stretch out, for the caller to put back."""
-        first = len(self._slabs) - len(self._pieces)
+        first = self._ended_stretches
         taken = self._pieces, self._slabs[first:]
         del self._slabs[first:], self._starts[first:]
         self._pieces, self.size = [], self.stretch_start

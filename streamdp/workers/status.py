@@ -21,7 +21,7 @@ class WorkerStatus:
         self.health = Health()
         self.alive_at = self.clock.monotonic()
         self.records = self.sums = self.assignments = self.partitions = 0
-        self.waiting_records = 0  # in its open batches
+        self.waiting_records = 0  # read, and not yet sent
         self.waited_seconds = 0.0
         self.paused = False  # it has waited for the learner for long
         self._waiting_since: float | None = None

@@ -151,6 +151,7 @@ class Worker:
             from_beginning=self._kafka.from_beginning,
         )
         self._assignment, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
+        self._require_same_topics(opening)
         self._claim(opening)
         self._claims.delete(share)
         # This lets the learner count what a former holder lost, even if no more records come.
@@ -187,8 +188,10 @@ class Worker:
             self._spec, lambda: link.model, self._entropy, self._rejections, clock
         )
 
+        earlier = self._status.records
+
         def pulse() -> None:
-            self._status.waiting_records = batcher.waiting
+            self._status.waiting_records = max(0, earlier + batcher.read - self._status.records)
             self._status.note_feed(feed)
             self._keep_up()
             self._require_same_model()
@@ -225,26 +228,36 @@ class Worker:
         claimed = self._claimed
         spans = {stream: (claimed[stream].offset, end) for stream, (_, end) in spans.items()}
         message = seal(self._spec, self._link.model.id, update, spans)
-        self._claim({s: replace(claimed[s], offset=end) for s, (_, end) in spans.items()})
+        claims = {s: replace(claimed[s], offset=end) for s, (_, end) in spans.items()}
+        self._require_same_topics(claims)
+        # A batch's end follows from noisy answers, so only the present holder may show it.
+        self._commit(claims)
+        self._claim(claims)
         self._persist(lambda: self._link.send(message, spans))
         self._status.note_sum(update.records)
 
+    def _require_same_topics(self, streams: Iterable[str]) -> None:
+        """Clients fetch by name, so records could have come from a topic that was made again."""
+        ids = {self._partitions[s].topic: self._partitions[s].topic_id for s in streams}
+        self._persist(lambda: require_same_topics(self._client, ids))
+
     def _claim(self, claims: dict[str, Claim]) -> None:
         """A claim that is given up loses its records, so it outlasts a change of leader."""
-        member, token = self._member, self._assignment
+        self._persist(lambda: self._claims.write(self._assignment, claims.values()))
+        self._commit(claims)
+        self._claimed |= claims
+
+    def _commit(self, claims: dict[str, Claim]) -> None:
+        """The group refuses it once someone else may hold a partition."""
+        token = self._assignment
         offsets = {self._partitions[stream]: claim.offset for stream, claim in claims.items()}
-        # Clients fetch by name, so the records could have come from a topic that was made again.
-        ids = {partition.topic: partition.topic_id for partition in offsets}
-        self._persist(lambda: require_same_topics(self._client, ids))
-        self._persist(lambda: self._claims.write(token, claims.values()))
         try:
-            self._persist(lambda: member.commit(offsets, token))
+            self._persist(lambda: self._member.commit(offsets, token))
         except Rebalance:
-            # An attempt whose answer was lost may have landed while this worker held the share.
+            # An earlier attempt may have landed while this worker held the share.
             uses = {UsedOffset(stream, claim.offset, token) for stream, claim in claims.items()}
             if not uses <= set(self._persist(lambda: self._client.commits(self._group))):
                 raise
-        self._claimed |= claims
 
     def _persist(self, attempt: Callable[[], T]) -> T:
         while True:

@@ -162,6 +162,14 @@ def test_the_count_of_waiting_records_does_not_tell_where_a_read_ended(tmp_path)
     assert len(shown) > 3 and shown <= {*range(0, 30_000, batching.LONGEST_PIECE), 30_000}
 
 
+def test_nor_where_a_batch_ended_until_that_is_committed():
+    def counts(largest):
+        backlog = Pipe([0] * 30_000, end=0, cost=1)
+        return set(Watched(backlog, max_batch_size=largest, publish_interval=HOUR).pulses)
+
+    assert counts(7001) == counts(9001) == {*range(0, 30_000, batching.LONGEST_PIECE), 30_000}
+
+
 def test_each_step_gives_a_sign_of_life():
     def pulses(steps):
         return Watched(Pipe([0] * 2000, end=0), steps=steps).pulses.count(2000)

@@ -30,15 +30,15 @@ class Waits:
 
 
 def hold(read, stretch):
-    """Also notes each count of waiting records that a scrape could have met."""
-    seen = SimpleNamespace(waiting=set())
+    """Also notes each count of records read that a scrape could have met."""
+    seen = SimpleNamespace(counts=set())
 
     def lesson(held, topic):
         seen.held = held
         return Waits(held, stretch)
 
     def decode(payloads, layout):
-        seen.waiting.add(batcher.waiting)
+        seen.counts.add(batcher.read)
         return JsonDecoder().decode(payloads, layout)
 
     batcher = RecordBatcher(
@@ -48,15 +48,15 @@ def hold(read, stretch):
     for start in range(0, LENGTH, read):
         part = chunk.part(start, min(start + read, LENGTH))
         assert not list(batcher.feed(part, SimpleNamespace(decode=decode)))
-        seen.waiting.add(batcher.waiting)
+        seen.counts.add(batcher.read)
     assert not list(batcher.pause(Flow.LIVE))
-    seen.waiting.add(batcher.waiting)
+    seen.counts.add(batcher.read)
     return seen
 
 
 @pytest.mark.parametrize(("read", "stretch"), [(LENGTH, 5000), (777, 5000), (4500, 1000)])
-def test_the_waiting_records_show_neither_where_reads_end_nor_where_a_lesson_stops(read, stretch):
-    assert hold(read, stretch).waiting == {*range(0, LENGTH, LONGEST_PIECE), LENGTH}
+def test_the_records_read_show_neither_where_reads_end_nor_where_a_lesson_stops(read, stretch):
+    assert hold(read, stretch).counts == {*range(0, LENGTH, LONGEST_PIECE), LENGTH}
 
 
 @pytest.mark.parametrize("size", [1, 1000, 3000, LENGTH // 2, LENGTH])

@@ -11,6 +11,7 @@ from tests.workers.fleet import account, freeze, settle, thaw
 pytestmark = pytest.mark.slow
 
 PARTITIONS = 6
+SMALL_BATCHES = "--max-batch-size", 1000  # or they would grow until each took minutes to fill
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def busy(worker):
 
 def test_ranges_never_overlap_and_every_gap_is_counted(fleet):
     fleet.create(PARTITIONS)
-    learner = fleet.learner(batch=None)
+    learner = fleet.learner(*SMALL_BATCHES, batch=None)
     with steady_traffic(fleet) as produced:
         killed, frozen, leaver = (fleet.worker() for _ in range(3))
         settle([killed, frozen, leaver], PARTITIONS)
@@ -59,7 +60,7 @@ def test_ranges_never_overlap_and_every_gap_is_counted(fleet):
 
         busy(frozen)
         learner.kill()
-        learner = fleet.learner(batch=None)
+        learner = fleet.learner(*SMALL_BATCHES, batch=None)
         busy(leaver)
         leaver.stop()
         settle([frozen, joiner], PARTITIONS)

@@ -1,5 +1,8 @@
 """A worker in this process, interrupted at the worst moments."""
 
+import json
+import uuid
+
 import pytest
 
 from streamdp.kafka.background import Outage
@@ -47,17 +50,39 @@ def test_a_claim_in_doubt_is_repeated_or_looked_up(fleet, monkeypatch, landed, m
     assert fleet.spans() == {0: [(start, start + 10) for start in range(0, 50, 10)]}
 
 
-def test_a_claim_that_was_refused_loses_its_batch_and_the_batcher(fleet, monkeypatch):
+def test_a_batch_whose_commit_is_refused_shows_nothing_and_is_read_again(fleet, monkeypatch):
     batchers = doubt_the_third_claim(monkeypatch, landed=False, membership_ends=True)
+    fleet.create()
+    fleet.produce(50)
+    learner = fleet.learner()
+    with working(fleet):
+        assert account(learner, 50)["lost"] == 0
+    assert fleet.spans() == {0: [(start, start + 10) for start in range(0, 50, 10)]}
+    assert len(batchers) == 2
+    messages = fleet.read(fleet.claims_topic)
+    offsets = [json.loads(each.value())["offset"] for each in messages if each.value()]
+    assert offsets == [0, 10, 20, 20, 30, 40, 50]  # the second 20 opens the next assignment
+    standing = {message.key(): message.value() for message in messages}
+    assert sum(value is not None for value in standing.values()) == 1
+
+
+def test_a_claim_that_the_next_holder_may_have_missed_loses_its_batch(fleet, monkeypatch):
+    commit, attempts = Member.commit, []
+
+    def overtaken(member, offsets, token):
+        attempts.append(list(offsets.values()))
+        if attempts[-2:] == [[30], [30]] and attempts.count([30]) == 2:
+            commit(member, offsets, uuid.uuid4().hex)
+            raise Rebalance("g")
+        return commit(member, offsets, token)
+
+    monkeypatch.setattr(Member, "commit", overtaken)
     fleet.create()
     fleet.produce(50)
     learner = fleet.learner()
     with working(fleet):
         assert account(learner, 50)["lost"] == 10
     assert fleet.spans() == {0: [(0, 10), (10, 20), (30, 40), (40, 50)]}
-    assert len(batchers) == 2
-    standing = {message.key(): message.value() for message in fleet.read(fleet.claims_topic)}
-    assert sum(value is not None for value in standing.values()) == 1
 
 
 @pytest.mark.slow
