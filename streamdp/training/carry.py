@@ -145,5 +145,11 @@ def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit
         noise=np.hypot((1 - parts) * old.noise, parts * new.noise),
         precision=precision,
         response=(1 - parts) * old.responses + parts * new.responses,
-        seniority=None if seniority.min() > 0.9 else seniority.round(6),
+        seniority=None if seniority.min(initial=1) > 0.9 else seniority.round(6),
     )
+
+
+def within(radius: float | None, weights: Array) -> Array:
+    if radius is None or (norm := float(np.linalg.norm(weights))) <= radius:
+        return weights
+    return weights * (radius / norm)

@@ -16,6 +16,7 @@ from streamdp.schema.basis import Basis
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
+from streamdp.training.whitening import first_basis
 
 AVERAGED = 0.75  # the last part of the steps, whose mean is the result
 MOMENTUM_SPANS = 4  # so many times over, the steps outlast their momentum
@@ -55,7 +56,7 @@ def descend(
     earlier: Descent | None = None,
 ) -> Descent:
     """`parts` are the weights' in the blend. `earlier` is the descent that led to `fit`."""
-    design, l2 = records.design(fit.encoding, fit.weights, basis), spec.settings.learning.l2
+    design, l2 = records.design(fit.encoding, fit.weights, basis), _penalty(spec, fit)
     slots, rarer, length = (
         fit.usable_share * records.size,
         fit.rarer_share * records.size,
@@ -116,6 +117,16 @@ def descend(
         mean_move += mean_kept * np.pad(earlier.move, ((0, 0), (0, 1)))[:, sources]
         mean_travelled += np.append(earlier.travelled, 0)[sources]
     return Descent(fit, mean_move, mean_travelled, curvature, noise, brake)
+
+
+def _penalty(spec: ModelSpec, fit: Fit) -> float:
+    """`l2` for standardised columns. With raw features alone it is meant for their own weights."""
+    l2, encoding = spec.settings.learning.l2, fit.encoding
+    l2 /= max(0.5, 1 - fit.rarer_share)  # each record's gradient is lengthened by about as much
+    if not l2 or not all(field.unscaled for field in encoding.fields):
+        return l2
+    gains = first_basis(fit).gains[: encoding.size - encoding.intercept]
+    return l2 / float((gains**-2).mean())
 
 
 def _overshoot(gradient: Noisy, last: Array) -> float:

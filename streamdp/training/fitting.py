@@ -14,7 +14,7 @@ from streamdp.schema.messages import Result
 from streamdp.schema.queries import Records, Scored
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import interactions
-from streamdp.training.carry import blended, parts_of
+from streamdp.training.carry import blended, parts_of, within
 from streamdp.training.descent import descend, heat_of
 from streamdp.training.discovery.survey import is_survey_due, sample_of, survey, with_classes
 from streamdp.training.shares import share_for
@@ -45,7 +45,7 @@ def learn(
     spec: ModelSpec, old: Fit, records: Records, memory: float, *, is_drifting: bool = False
 ) -> Learned:
     """`memory` is the most precision that `old` keeps in the blend."""
-    old = with_classes(old, records)
+    known_shares, old = old.notes.class_shares, with_classes(old, records)
     precision, codes = precision_of(old, records), dict[Field, Array]()
     rarer = old.rarer_share * records.size / records.noise
     telling = rarer / max(1, spec.rows - 1)  # for each row of the weights
@@ -55,6 +55,8 @@ def learn(
         old = with_correlations(old, sample)
     basis = basis_of(old)
     if not (precision and basis.gains[: old.encoding.size - old.encoding.intercept].any()):
+        if old.precision:  # a flood of bad records tells nothing of the good ones
+            old = replace(old, notes=replace(old.notes, class_shares=known_shares))
         nothing = Result(replace(old, precision=0.0), memory)
         return Learned(nothing, old, records.scored(old.encoding, old.weights))
 
@@ -76,17 +78,19 @@ def learn(
         if telling > PAIR_RECORDS:
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)
         if codes:
-            fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share)
+            fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share, sample)
         fit, basis = interactions.with_products(fit, products)
         parts = parts_of(precision, old, memory, fit.encoding)
 
     last = descend(spec, fit, basis, records, records.left - level_share, steps, parts, first)
     fit, influence, optimism = shrunk(last, basis, parts)
-    model = blended(old, fit := replace(fit, precision=precision), memory)
+    fit, radius = replace(fit, precision=precision), spec.settings.learning.radius
+    model = blended(old, fit, memory)
+    model = replace(model, weights=within(radius, model.weights))
     scored, shift = records.scored(model.encoding, model.weights, influence), None
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
-    if fit.encoding.intercept:
+    if fit.encoding.intercept and np.linalg.norm(model.weights) < 0.99 * (radius or math.inf):
         errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
         doubt = LEVEL_ERROR**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
         shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(

@@ -1,6 +1,7 @@
 """Finds the terms that a first fit lacks: numbers that are codes, and products of two fields."""
 
 import math
+from collections.abc import Sequence
 from itertools import chain, compress, product
 from statistics import NormalDist
 
@@ -75,12 +76,12 @@ def code_candidates(
             found.append(field)
         elif has_labels and held.sum() >= FEWEST_CODES and (held.mean() < 0.6 or is_narrow):
             candidates[field] = whole * held
-    return _with_shares(_with_codes(spec, fit, found), found, records), candidates
+    return _with_codes(spec, fit, found, records), candidates
 
 
-def _with_shares(fit: Fit, numbers: list[NumberField], records: Records) -> Fit:
+def _with_shares(fit: Fit, names: set[str], records: Records) -> Fit:
     """The survey came before these codes, and a bucket that seems empty is held close to 0."""
-    encoding, names = fit.encoding, {number.name for number in numbers}
+    encoding = fit.encoding
     sets = [encoding.terms_of(f) for f in encoding.of(HashedField) if f.name in names]
     if not (sets and encoding.intercept):
         return fit
@@ -93,7 +94,12 @@ def _with_shares(fit: Fit, numbers: list[NumberField], records: Records) -> Fit:
 
 
 def with_codes(
-    spec: ModelSpec, fit: Fit, scored: Scored, candidates: dict[Field, Array], share: float
+    spec: ModelSpec,
+    fit: Fit,
+    scored: Scored,
+    candidates: dict[Field, Array],
+    share: float,
+    sample: Records,
 ) -> Fit:
     """A number is also a code if the model errs by its value."""
     noisy = scored.code_errors(list(candidates), share)
@@ -104,15 +110,16 @@ def with_codes(
         squares = errors[:, index, held] ** 2 / (noisy.std**2 + counts[held] / 2 / spec.rows)
         if _deviations(squares.sum(), squares.size) > SURE_CODE:
             found.append(field)
-    return _with_codes(spec, fit, found)
+    return _with_codes(spec, fit, found, sample)
 
 
-def _with_codes(spec: ModelSpec, fit: Fit, numbers: list[Field] | list[NumberField]) -> Fit:
+def _with_codes(spec: ModelSpec, fit: Fit, numbers: Sequence[Field], records: Records) -> Fit:
     codes = [HashedField(number.name, spec.buckets) for number in numbers]
     if fit.encoding.size + spec.buckets > MAX_WEIGHTS // spec.rows:
         return fit
     fit = with_fields(fit, [*fit.encoding.fields, *spec.with_own_buckets(codes, fit.encoding)])
-    return with_wider_buckets(spec, fit, {code.name for code in codes})
+    names = {code.name for code in codes}
+    return _with_shares(with_wider_buckets(spec, fit, names), names, records)
 
 
 def find_products(

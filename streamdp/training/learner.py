@@ -17,7 +17,7 @@ from streamdp.schema.messages import Preconditioner, Stage, Training, Update
 from streamdp.schema.queries import Held, Lesson
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import plain, sizes
-from streamdp.training.carry import blended, parts_of
+from streamdp.training.carry import blended, parts_of, within
 from streamdp.training.discovery.names import room_for_fields, with_names
 from streamdp.training.lesson import BatchLesson
 from streamdp.training.state import LearnerState
@@ -131,9 +131,7 @@ class Learner:
                 parts = parts_of(result.fit.precision, state.fit, memory, result.fit.encoding)
                 older *= 1 - parts[-1]
             fit = blended(state.fit, result.fit, memory, is_stale=is_stale)
-            self._use(
-                replace(fit, weights=plain.within(self.spec.settings.learning.radius, fit.weights))
-            )
+            self._use(replace(fit, weights=within(self.spec.settings.learning.radius, fit.weights)))
             state.iterate = None
         if update.batch_size:
             state.batch_size, state.drift = update.batch_size, update.drift

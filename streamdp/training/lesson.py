@@ -14,9 +14,8 @@ from streamdp.training.state import LearnerState
 
 # The factor on the next batch: if the stream is steady, has drifted lately, or has just done so.
 GROWTH, WARY_GROWTH, SHRINKAGE = 3.0, 1.2, 0.4
-# The most that the past then counts for, in batches: beside drift, and after a new rule.
-DRIFTING_MEMORY, CHANGED_MEMORY = 3.0, 0.1
-DRIFTING_KEPT = 0.25  # but drift leaves at least this part of it, however small the batch
+# The past then counts for so many batches, or so much of itself: in drift, and after a new rule.
+DRIFTING_MEMORY, CHANGED_MEMORY = (3.0, 0.25), (0.1, 0.0)
 NEWEST_SURPRISE = 0.2  # its part in the running mean
 
 
@@ -93,12 +92,14 @@ class BatchLesson:
             records = records.part(records.size - math.ceil(changed / 3), records.size)
             surprise = surprise._replace(is_new_rule=False)  # the unit explains the wrong ranks
 
+        # A flush of a few records shows mostly noise, so it makes the model forget little.
+        weight = min(1.0, size / sizes.smallest_batch(spec, self._before.fit, self._topic))
         drift = self._before.drift
-        drift += NEWEST_SURPRISE * (min(surprise.size, 2 * watch.ALARM) - drift)
+        drift += weight * NEWEST_SURPRISE * (min(surprise.size, 2 * watch.ALARM) - drift)
         is_drifting = drift > watch.DRIFTING or surprise.size > watch.ALARM
         if is_drifting:
-            batches = CHANGED_MEMORY if surprise.is_new_rule else DRIFTING_MEMORY
-            kept = 0 if surprise.is_new_rule else fit.precision * DRIFTING_KEPT
+            batches, kept = CHANGED_MEMORY if surprise.is_new_rule else DRIFTING_MEMORY
+            kept = fit.precision * (1 - (1 - kept) * weight**2)
             memory = min(memory, max(batches * sizes.precision_of(fit, records), kept))
         learned = learn(spec, fit, records, memory, is_drifting=is_drifting)
         fit, measured = learned.model, (records, learned.scored, learned.shift)
@@ -117,7 +118,7 @@ class BatchLesson:
             self._topic,
             results=(*results, learned.result),
             batch_size=math.ceil(wanted),
-            drift=max(drift, watch.ALARM / 2 * (surprise.size > watch.ALARM)),
+            drift=max(drift, watch.ALARM / 2 * (surprise.size > watch.ALARM) * weight),
             quality=tuple(self._windows[-summary.RECENT_WINDOWS :]),
             scores=measuring.score_window(spec, fit, *measured, learned.optimism),
         )

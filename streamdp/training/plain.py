@@ -19,7 +19,7 @@ from streamdp.schema.messages import Iterate, Preconditioner, Result, Update
 from streamdp.schema.queries import Held, Records, Scored
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
-from streamdp.training.carry import carried
+from streamdp.training.carry import carried, within
 from streamdp.training.discovery.intake import Intake
 from streamdp.training.discovery.survey import survey, with_classes
 from streamdp.training.state import LearnerState
@@ -127,12 +127,6 @@ def _default_step_size(spec: ModelSpec, fit: Fit, size: int, by: Preconditioner 
     rate = STEP_SIZE / spec.clip * min(1.0, size / default_batch_size(spec, fit.encoding.size))
     rate *= (1 - (learning.momentum or 0)) * (PURE_STEP if by and _is_slowed(spec) else 1)
     return rate / max(1.0, rate * learning.l2)  # or the penalty would carry the weights past 0
-
-
-def within(radius: float | None, weights: Array) -> Array:
-    if radius is None or (norm := float(np.linalg.norm(weights))) <= radius:
-        return weights
-    return weights * (radius / norm)
 
 
 def iterate_of(state: LearnerState) -> Iterate:

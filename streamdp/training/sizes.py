@@ -14,6 +14,7 @@ BATCH_BYTES = 250 << 20
 FIRST_BATCH, STRETCH = 750, 8192
 # A batch that is worth using has so many records, and so many outside the commonest class.
 WORTH_USING, FEWEST_RARER = 600, 100
+RAREST_SHARE = 0.005  # a rarer class would make the batch wait too long
 WORDS = 20  # in a text or a list of tags, until they are counted
 REMEMBERED_BATCHES = 8  # of the largest size
 # With more records outside the commonest class than this, times the noise squared, the chance of
@@ -48,7 +49,7 @@ def smallest_batch(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
     """The fewest records that are worth using."""
     if not fit.precision:
         return first_batch(spec, fit.encoding, topic)
-    usual = max(WORTH_USING, math.ceil(FEWEST_RARER / max(fit.rarer_share, 1e-3)))
+    usual = max(WORTH_USING, math.ceil(FEWEST_RARER / max(fit.rarer_share, RAREST_SHARE)))
     return min(spec.slots_for(usual, topic), largest_batch(spec, fit.encoding))
 
 

@@ -22,12 +22,12 @@ def norm(run):
 
 
 @pytest.mark.parametrize("l2", [0.01, 0.1, 0.45])
-def test_l2_gives_the_optimum_with_a_penalty_on_standardised_weights(l2):
+def test_l2_gives_the_penalised_optimum_of_raw_features(l2):
     rng = np.random.default_rng(0)
     rows = rng.uniform(-0.5, 0.5, (20_000, 3))
     records = labelled(dict(zip(raw(3), rows.T, strict=True)), rows @ [6, -3, 0], rng)
     exact = LogisticRegression(C=1 / (l2 * len(rows)), fit_intercept=False)
-    (best,) = exact.fit(rows / rows.std(), [record["y"] for record in records]).coef_ / rows.std()
+    (best,) = exact.fit(rows, [record["y"] for record in records]).coef_
     (weights,) = learned(records, features=raw(3), intercept=False, l2=l2).learner.weights
     assert np.linalg.norm(weights - best) < 0.35 * np.linalg.norm(best)
 

@@ -39,7 +39,7 @@ _EVEN = (np.arange(256) + 0.5) / 256
 
 def is_survey_due(spec: ModelSpec, fit: Fit, records: Records) -> bool:
     """A survey costs a small batch much of its budget, so a mature model has one now and then."""
-    has_new_terms = fit.seniority is not None and fit.seniority.min() < SURVEYED_PART
+    has_new_terms = fit.seniority is not None and fit.seniority.min(initial=1) < SURVEYED_PART
     has_new_unit = fit.notes.rescalings.keys() - fit.percentiles.keys()
     is_cheap = records.size >= spec.slots_for(STRETCH)
     return bool(fit.notes.unsurveyed >= SURVEYED_PART or has_new_terms or has_new_unit or is_cheap)
@@ -80,7 +80,9 @@ def with_classes(fit: Fit, records: Records) -> Fit:
         seen += (1 - total) / len(seen)
     if known is None or fit.usable_share < 1e-3:
         known, part = np.full(len(seen), max(seen.mean(), 0)), 1.0 * (len(seen) == 2)
-    seen = known + (seen - known) * max(part, unexplained(seen - known, std))
+    elif fit.precision:  # a flush of a few records says next to nothing
+        part = min(part, rarest**2 / (rarest**2 + std**2))
+    seen = known + (seen - known) * max(part, unexplained(seen.clip(0, 1) - known, std))
     least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
     shares = seen.clip(least, 1) if is_usable else np.full(len(seen), 1e-6)
     notes = replace(fit.notes, class_shares=shares, unsurveyed=fit.notes.unsurveyed + part)
