@@ -30,7 +30,7 @@ CODE_RECORDS, PAIR_RECORDS = 150, 500
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
 LEVEL_SHARE, DRIFTING_LEVEL_SHARE = 0.025, 0.2  # at most
 # In log-odds: what the steps and the blend may leave in the intercept, and what drift may.
-LEVEL_ERROR, DRIFTING_ERROR = 0.3, 0.7
+LEVEL_ERROR, DRIFTING_ERROR = 0.45, 0.7
 
 
 class Learned(NamedTuple):

@@ -13,7 +13,7 @@ from streamdp.training.fitting import learn
 from streamdp.training.state import LearnerState
 
 # The factor on the next batch: if the stream is steady, has drifted lately, or has just done so.
-GROWTH, WARY_GROWTH, SHRINKAGE = 3.0, 1.2, 0.4
+GROWTH, WARY_GROWTH, SHRINKAGE = 2.5, 1.2, 0.4
 # The past then counts for so many batches, or so much of itself: in drift, and after a new rule.
 DRIFTING_MEMORY, CHANGED_MEMORY = (3.0, 0.25), (0.1, 0.0)
 NEWEST_SURPRISE = 0.2  # its part in the running mean

@@ -25,7 +25,7 @@ FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare 
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 LEAST_DIAGONAL = 0.3
 MOST_SHARE = 0.025
-NOISIEST = 0.5  # an error in the eigenvalues, past which whitening does more harm than good
+NOISIEST = 0.7  # an error in the eigenvalues, past which whitening does more harm than good
 
 
 def first_basis(fit: Fit) -> Basis:
