@@ -72,6 +72,13 @@ class Fit(Struct, frozen=True):
         shares = self.notes.class_shares
         return 0.5 if shares is None else float(shares.sum() - shares.max())
 
+    @property
+    def base_logits(self) -> Array:
+        """Those that give each class its share."""
+        shares = self.notes.class_shares
+        assert shares is not None
+        return np.log(shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean())
+
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Fit":
         terms = encoding.size

@@ -114,8 +114,7 @@ def _start(old: Fit, basis: Basis, parts: Array) -> Fit:
 
     A weight that no record holds back then has as much noise after the blend as it had before.
     """
-    encoding, shares = old.encoding, old.notes.class_shares
-    assert shares is not None
+    encoding = old.encoding
     kept = 1 - (1 - np.sqrt((1 - (parts * heat_of(parts)) ** 2).clip(0))) / parts
     is_stepped = basis.gains != 0
     is_stepped[encoding.pair_terms] = True
@@ -124,6 +123,6 @@ def _start(old: Fit, basis: Basis, parts: Array) -> Fit:
     kept = np.where(is_stepped, kept, 1.0)
     weights = old.weights * kept
     if encoding.intercept:
-        base = np.log(shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean())
-        weights[:, -1] = kept[-1] * old.level + (1 - kept[-1]) * base - weights @ old.means
+        level = kept[-1] * old.level + (1 - kept[-1]) * old.base_logits
+        weights[:, -1] = level - weights @ old.means
     return replace(old, weights=weights, response=old.responses * kept)

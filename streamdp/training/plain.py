@@ -37,13 +37,13 @@ FIELD_LENGTH, CATEGORY_GAIN, INTERCEPT_GAIN = 0.65, 1.1, 0.35
 # of the least share.
 USUAL_SHARE, LEAST_SHARE = 0.2, 0.1
 LEAST_CENTRED = 0.02  # a centred bucket is dense, which a rarer one is not worth
-PURE_FIRST_WINDOW = 3  # with δ = 0 scales are hard to find, so a backlog's first window is longer
+PURE_FIRST_WINDOW = 6  # with δ = 0 scales are hard to find, so a backlog's first window is longer
 MATURE_WINDOWS = 3  # with so many behind it, a model changes little within one
 SNAPSHOT_GROWTH = 1.4  # in slots, from one model that a window keeps for measuring to the next
 FEW_USABLE = 0.2  # of the slots. Below it, the next window may hold nothing but noise
 # Later steps cancel none of the noise of δ = 0. So its default steps are shorter, and buckets,
 # which get all of the noise and few of the records, learn more slowly still.
-PURE_STEP, PURE_CATEGORY_GAIN = 0.4, 0.6
+PURE_STEP, PURE_CATEGORY_GAIN = 0.3, 0.6
 
 
 def default_batch_size(spec: ModelSpec, terms: int) -> int:
@@ -226,6 +226,10 @@ class PlainLesson:
     def _caught_up(self, fit: Fit, iterate: Iterate) -> Result:
         """Takes the steps that have waited. All their sums might not fit in a worker's message."""
         spec, size = self._spec, batch_size(self._spec, fit, self._topic)
+        if fit.encoding.intercept and not iterate.steps:
+            weights = iterate.weights.copy()
+            weights[:, -1] = fit.base_logits
+            iterate = replace(iterate, weights=weights)
         for start in range(0, self._held.size, size):
             total = self._sum(fit, iterate, start, start + size).values
             fit, iterate = stepped(spec, fit, iterate, self._by[1], total, self._topic)

@@ -22,11 +22,10 @@ from streamdp.schema.spec import MOST_OWN_WEIGHTS, ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
 from streamdp.training.discovery.profile import TEXT_REPEATS, Kind, Profile, repeats_of
-from streamdp.training.shares import share_for_counts
+from streamdp.training.shares import HEAVY_TAILS, share_for_counts
 
 # In standard deviations. A kind is for good, and every bin of every field gives noise a chance.
 SURE_SHAPE, SURE_KIND, CLEAR_KIND = 3.8, 6.0, 15.0
-HEAVY_TAILS = 1.7  # Laplace noise needs higher bars than Gaussian noise of the same σ
 ACCOUNTED_FOR = 0.8  # of the slots: what noise hides of the rest is too little to change a kind
 # Where 1,234 has three decimals, a tenth as many values have two, and so show the mark.
 TELLING_COMMAS = 0.025

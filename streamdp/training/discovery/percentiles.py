@@ -17,7 +17,7 @@ from streamdp.training.shares import HEAVY_TAILS, share_for_counts, unexplained
 
 ROUNDS = 5
 # The most for one round. With δ = 0 the noise falls with the share itself, and not with its root.
-SHARE, PURE_SHARE = 0.015, 0.05
+SHARE, PURE_SHARE = 0.015, 0.1
 FINE_ERROR, USUAL_ERROR, WORST_ERROR = 0.0015, 0.007, 0.03  # in a share of the records
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
 _POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
