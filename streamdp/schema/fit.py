@@ -77,7 +77,8 @@ class Fit(Struct, frozen=True):
         """Those that give each class its share."""
         shares = self.notes.class_shares
         assert shares is not None
-        return np.log(shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean())
+        odds = shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean()
+        return np.asarray(np.log(odds))
 
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Fit":

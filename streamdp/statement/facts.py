@@ -222,7 +222,9 @@ def _mechanism(spec: ModelSpec) -> str:
             "many sums over a batch: counts, means, and a gradient for each of its steps. Each "
             "record's term is clipped, and each exact integer sum gets fresh, independent discrete "
             "Gaussian noise. A sum may be chosen from the answers before it, and their costs add "
-            f"up within the record's budget (Feldman and Zrnic, 2021). {concentrated}"
+            f"up within the record's budget (Feldman and Zrnic, 2021). {concentrated} An earlier "
+            "run on the same state may have taken one step on each batch, with noise that is "
+            "correlated across batches, within the same budget."
         )
     clipping = "Each record's gradient is clipped, and enters one exact integer sum in each pass. "
     if spec.plan.pure:
@@ -234,7 +236,9 @@ def _mechanism(spec: ModelSpec) -> str:
     across = f"correlated across {spec.bands} batches" if spec.bands > 1 else "independent"
     return clipping + (
         f"Those sums get exact discrete Gaussian noise, {across}. Any other count or sum gets "
-        f"independent noise of that kind. {concentrated}"
+        f"independent noise of that kind. {concentrated} An earlier run on the same state may "
+        "have taken many steps on each batch, and published more noisy statistics of the fields, "
+        "within the same budget."
     )
 
 

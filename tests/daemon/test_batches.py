@@ -170,6 +170,24 @@ def test_nor_where_a_batch_ended_until_that_is_committed():
     assert counts(7001) == counts(9001) == {*range(0, 30_000, batching.LONGEST_PIECE), 30_000}
 
 
+def test_sorted_labels_are_told_of_only_once_their_batches_are_committed(monkeypatch, caplog):
+    def refuse(store, checkpoint, confirmed, save=Store.save):
+        if checkpoint.learner.records:
+            raise OSError("the disk is full")
+        save(store, checkpoint, confirmed=confirmed)
+
+    def run():
+        Watched(Pipe([0] * 30_000, end=0), max_batch_size=10_000, publish_interval=HOUR)
+
+    monkeypatch.setitem(globals(), "RECORDS", sorted(RECORDS, key=lambda record: record["y"]))
+    with monkeypatch.context() as full_disk, pytest.raises(OSError):
+        full_disk.setattr(Store, "save", refuse)
+        run()
+    assert "sorted by its label" not in caplog.text
+    run()
+    assert "sorted by its label" in caplog.text
+
+
 def test_each_step_gives_a_sign_of_life():
     def pulses(steps):
         return Watched(Pipe([0] * 2000, end=0), steps=steps).pulses.count(2000)

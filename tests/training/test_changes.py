@@ -5,6 +5,7 @@ import pytest
 
 from streamdp.field_log import DRIFTED, FieldLog
 from streamdp.formats.delimited import CsvDecoder
+from streamdp.sources.flow import Flow
 from tests.harness import Run
 from tests.synthetic import auc, auc_of, chances, labelled, purchases
 
@@ -56,6 +57,27 @@ def settled():
 
 def rescalings(run):
     return run.learner.state.fit.notes.rescalings
+
+
+@pytest.mark.parametrize("size", [3, 60])
+def test_tiny_flushes_make_a_model_forget_nothing(size):
+    run = Run().learn(purchases(10_000)[0])
+    before = run.learner.state.fit
+    for seed in range(1, 41):
+        run.learn(purchases(size, seed)[0])
+    after = run.learner.state.fit
+    assert after.precision > 0.9 * before.precision
+    assert after.rarer_share == pytest.approx(before.rarer_share, rel=0.3)
+
+
+def test_a_batch_of_rejected_records_does_not_delay_the_next(settled):
+    shares = settled.learner.state.fit.notes.class_shares
+    settled.learn([{"y": "neither"}] * 3000)
+    assert settled.learner.state.fit.notes.class_shares.tolist() == shares.tolist()
+    records = settled.learner.state.records
+    settled.live(purchases(2000, seed=1)[0]).clock.sleep(3600)
+    assert list(settled.pipeline.pause(Flow.LIVE))
+    assert settled.learner.state.records == records + 2000
 
 
 def test_a_new_unit_costs_no_weight(settled):

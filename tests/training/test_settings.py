@@ -44,6 +44,28 @@ def test_the_weights_stay_within_the_radius():
     assert norm(run.learn(TEST)) < 1 + 1e-9 and auc_of(run.model, TEST) > 0.8
 
 
+def test_the_published_quality_is_that_of_the_weights_within_the_radius():
+    run = learned(radius=1e-6, epsilon=8)
+    assert run.learner.document().quality.estimates["log_loss"].value == pytest.approx(
+        0.69, abs=0.03
+    )
+
+
+@pytest.mark.parametrize("epsilon", [1, 1e9])
+@pytest.mark.parametrize("count", [1, 2, 50])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_few_records_give_finite_weights_at_any_budget(epsilon, count, intercept):
+    run = learned(TEST[:count], epsilon=epsilon, intercept=intercept)
+    assert run.learner.state.records == count and np.isfinite(run.learner.weights).all()
+
+
+@pytest.mark.parametrize("way", [{"delta": 0}, {"momentum": 0}])
+def test_plain_steps_begin_at_the_base_rate(way):
+    records = fading(8000, 3, 0.04)[0]
+    runs = (Run(header=list(records[0]), seed=seed, **way).learn(records) for seed in range(1, 8))
+    assert 0.02 < np.median([chances(run.model, records[:1000]).mean() for run in runs]) < 0.07
+
+
 def test_a_model_may_have_no_intercept():
     run = learned(intercept=False)
     assert "(intercept)" in learned().learner.encoding.terms

@@ -71,6 +71,7 @@ def part_of(fit: Fit, records: Records) -> float:
 
 def with_classes(fit: Fit, records: Records) -> Fit:
     known, part = fit.notes.class_shares, part_of(fit, records)
+    unsurveyed = fit.notes.unsurveyed + part
     rarest = 0.01 if known is None else max(known.min(), 0.01)
     noisy = records.class_counts(share_for_counts(records, 1, rarest / 50, 0.015))
     seen, std = noisy.values[0] / records.size, noisy.std / records.size
@@ -85,7 +86,7 @@ def with_classes(fit: Fit, records: Records) -> Fit:
     seen = known + (seen - known) * max(part, unexplained(seen.clip(0, 1) - known, std))
     least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
     shares = seen.clip(least, 1) if is_usable else np.full(len(seen), 1e-6)
-    notes = replace(fit.notes, class_shares=shares, unsurveyed=fit.notes.unsurveyed + part)
+    notes = replace(fit.notes, class_shares=shares, unsurveyed=unsurveyed)
     return replace(fit, notes=notes)
 
 

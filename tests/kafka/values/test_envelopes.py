@@ -200,15 +200,15 @@ def warnings(caplog):
 @pytest.mark.parametrize("people", [{}, {"person": "who", "max_per_person": 1}])
 def test_changes_keep_their_slots_add_zero_and_raise_no_alarm(caplog, people):
     caplog.set_level(logging.INFO)
-    updates = learn(among_changes(creates(2000)), **people)
-    assert sum(update.records for update in updates) == 12_000
+    updates = learn(among_changes(creates(4000)), **people)
+    assert sum(update.records for update in updates) == 24_000
     assert rejected_share(updates).value < 4 * rejected_share(updates).std < 0.3
     assert not warnings(caplog)
     assert caplog.text.count("passed over offset") == 4
-    assert "10,000 records hold no new row" in caplog.text
+    assert "20,000 records hold no new row" in caplog.text
 
     # With the same noise, they teach what unreadable records would, and use up no one's cap.
-    junk = learn([each for create in creates(2000) for each in [b"?"] * 5 + [create]], **people)
+    junk = learn([each for create in creates(4000) for each in [b"?"] * 5 + [create]], **people)
     for one, other in zip(updates, junk, strict=True):
         assert one.gradient.values.tolist() == other.gradient.values.tolist()
 
