@@ -27,6 +27,7 @@ NEWTON_PART, RAREST_VARIANCE = 0.3, 0.03
 # The prior: before any record, a row's logit has this standard deviation, however wide the row is.
 LOGIT_SPREAD, SOFTMAX_SPREAD = 5.0, 7.0
 WANDER = 0.3  # of a weight's prior spread
+LEVEL_WANDER = 2.0  # the intercept has further to go, but a rare class holds it only on one side
 LEAST_BRAKE = 0.6  # at one overshoot, since taking it back has already helped
 MOST_HEAT = 1.5
 
@@ -65,7 +66,7 @@ def descend(
     prior = (LOGIT_SPREAD if spec.rows == 1 else SOFTMAX_SPREAD) / length
     # Two descents on one batch divide the wander as they do the budget.
     wander = WANDER * prior * heat_of(parts) * math.sqrt(share / 0.6)
-    wander[-1] *= 10 if fit.encoding.intercept else 1
+    wander[-1] *= LEVEL_WANDER if fit.encoding.intercept else 1
     momentum, averaged = max(0.0, 1 - MOMENTUM_SPANS / steps), math.ceil(AVERAGED * steps)
     move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
     speed, travelled, mean_travelled = np.zeros((3, len(basis.gains)))

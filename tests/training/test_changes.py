@@ -7,7 +7,7 @@ from streamdp.field_log import DRIFTED, FieldLog
 from streamdp.formats.delimited import CsvDecoder
 from streamdp.sources.flow import Flow
 from tests.harness import Run
-from tests.synthetic import auc, auc_of, chances, labelled, purchases
+from tests.synthetic import auc, auc_of, chances, fading, labelled, purchases
 
 CHANGES = {
     "a number appears": ({}, {"device": "number"}),
@@ -68,6 +68,16 @@ def test_tiny_flushes_make_a_model_forget_nothing(size):
     after = run.learner.state.fit
     assert after.precision > 0.9 * before.precision
     assert after.rarer_share == pytest.approx(before.rarer_share, rel=0.3)
+
+
+def test_small_batches_of_a_rare_label_keep_its_rate():
+    records = fading(8000, 3, 0.03)[0]
+
+    def mean_chance(seed):
+        run = Run(seed=seed, header=list(records[0]), max_batch_size=400).learn(records)
+        return chances(run.model, records[:1000]).mean()
+
+    assert 0.015 < np.median(list(map(mean_chance, range(1, 6)))) < 0.06
 
 
 def test_a_batch_of_rejected_records_does_not_delay_the_next(settled):

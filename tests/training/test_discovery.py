@@ -96,8 +96,9 @@ def test_discovery_waits_out_a_long_run_of_rejected_records():
     assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=2)
 
 
-def test_inputs_that_are_shorter_than_any_survey_still_give_a_scale():
-    run, records = Run(header=["kelvin", "y"], epsilon=3), list(awkward(4000))
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_inputs_that_are_shorter_than_any_survey_still_give_a_scale(seed):
+    run, records = Run(header=["kelvin", "y"], epsilon=3, seed=seed), list(awkward(4000))
     for start in range(0, len(records), 50):
         run.feed(records[start : start + 50]).flush().restart()
     assert run.learner.encoding.of(NumberField)[0].centre == pytest.approx(293, abs=3)

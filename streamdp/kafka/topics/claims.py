@@ -1,7 +1,7 @@
 """The claims topic: how far workers have used each partition. It survives a reset of the group.
 
-A claim counts once the group has accepted a commit after it. The group accepts one only from the
-partition's present holder, so whoever holds the partition next will find the claim.
+A claim counts if its worker's commit stands in the group after it was written. The group accepts
+commits only from a partition's present holder, so the next holder finds the commit or the claim.
 
 Each assignment (one worker's partitions, between two joins) writes under keys of its own. Otherwise
 compaction could keep a late, low claim of a former holder instead of the highest.

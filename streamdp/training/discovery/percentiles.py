@@ -26,6 +26,7 @@ SURE_BIN, LIKELY_BIN = 4.0, 1.5  # standard deviations: anywhere, and beside a b
 MOST_CUTS = 32
 GUESSED = 0.2  # the error of shares that were interpolated, and not yet counted
 MOVED = 0.35  # of the range between these levels
+NARROW = 2.5  # that range, in units of its end that is nearer to 0
 _RANGE = np.array([0.05, 0.3, 0.7, 0.95])
 _LEVELS = np.array(PERCENTILES) / 100
 
@@ -91,7 +92,10 @@ def find_distributions(
         wanted = usable * (FINE_ERROR if all_zero.keys() & blank else USUAL_ERROR)
         share = share_for_counts(records, count, wanted, PURE_SHARE if records.pure else SHARE)
         # Without scales nothing can be learned, so a small batch pays more for them.
-        most = 0.02 + 0.06 * len({*blank} - {*all_zero}) / count
+        narrow = sum(
+            f.name in fit.percentiles and _is_narrow(found[f]) for f in unsettled if f in found
+        )
+        most = 0.02 + (0.06 * len({*blank} - {*all_zero}) + 0.15 * narrow) / count
         share = max(share, share_for_counts(records, count, usable * WORST_ERROR, most))
         error = records.noise * (2 * count / share) ** 0.5 / slots
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
@@ -109,6 +113,12 @@ def find_distributions(
             (all_zero if is_zero else found)[field] = first
     found = all_zero | found
     return found, evidence
+
+
+def _is_narrow(known: Distribution) -> bool:
+    """Powers of four tell nothing of its shape, and earlier batches were too small to close in."""
+    middle = known.quantiles(_RANGE)
+    return bool(known.error >= GUESSED / 2 and np.ptp(middle) < NARROW * np.abs(middle).min())
 
 
 def _first_looks(

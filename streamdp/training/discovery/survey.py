@@ -64,9 +64,9 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     return _with_means(fit, sample, part) if fit.encoding.intercept else fit
 
 
-def part_of(fit: Fit, records: Records) -> float:
+def part_of(fit: Fit, records: Records, least: float = LEAST_PART) -> float:
     """The part that these records have in what is known of the fields."""
-    return max(LEAST_PART, 1 / (1 + fit.precision * (records.noise / records.size) ** 2))
+    return max(least, 1 / (1 + fit.precision * (records.noise / records.size) ** 2))
 
 
 def with_classes(fit: Fit, records: Records) -> Fit:
@@ -81,8 +81,8 @@ def with_classes(fit: Fit, records: Records) -> Fit:
         seen += (1 - total) / len(seen)
     if known is None or fit.usable_share < 1e-3:
         known, part = np.full(len(seen), max(seen.mean(), 0)), 1.0 * (len(seen) == 2)
-    elif fit.precision:  # a flush of a few records says next to nothing
-        part = min(part, rarest**2 / (rarest**2 + std**2))
+    else:  # a flush of a few records says next to nothing
+        part = part_of(fit, records, least=min(LEAST_PART, (rarest / std) ** 2))
     seen = known + (seen - known) * max(part, unexplained(seen.clip(0, 1) - known, std))
     least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
     shares = seen.clip(least, 1) if is_usable else np.full(len(seen), 1e-6)
