@@ -22,7 +22,7 @@ from streamdp.training.shrinkage import shrunk
 from streamdp.training.sizes import precision_of
 from streamdp.training.whitening import basis_of, with_correlations
 
-STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30), (12, 21), 80_000  # the fewest and the most
+STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30), (10, 16), 80_000  # the fewest and the most
 SCREENED = 5000  # so many, in the units below, show all the products that matter
 FEWEST_SCREENED = 1024  # however small the noise
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
