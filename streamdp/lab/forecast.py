@@ -22,7 +22,7 @@ from streamdp.training.learner import Learner
 # Fitted to the runs of benchmarks/forecast.py. With a balanced label, each field takes so many
 # records for each σ of a batch's noise, and so many even without noise.
 RECORDS_PER_NOISE, RECORDS_WITHOUT_NOISE = 26, 20
-RARITY_POWER = 0.6  # many steps lose less to a rare label than plain ones do
+RARITY_POWER = 0.7  # many steps lose less to a rare label than plain ones do
 RAREST = 1e-9
 SHOWN_PERIODS = 4, 12, 52
 FOR_INDEPENDENT_NOISE = 4  # it piles up, where correlated noise cancels

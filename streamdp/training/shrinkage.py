@@ -11,7 +11,7 @@ from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Influence
 from streamdp.training.descent import Descent
 
-HARMLESS = 0.2  # a variance of the logits
+HARMLESS = 0.08  # a variance of the logits
 LEAST_KEPT, LENIENCE = 0.15, 1.4  # of a field's move that looks like noise, and on any other's
 SURE_FLAG = 6.0  # in variances of the noise, beyond the one that is expected
 

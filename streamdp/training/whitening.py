@@ -19,7 +19,7 @@ from streamdp.training.shares import share_for
 
 # A column's size says how much it is expected to matter: a number's curves less than its trend.
 CURVE_SIZES = np.array([1.0, 0.5, 0.4, 0.33, 0.3])
-DENSE_GAIN, BUCKET_GAIN, WORD_GAIN = 1.5, 2.0, 6.0
+DENSE_GAIN, BUCKET_GAIN, WORD_GAIN = 1.5, 1.7, 6.0
 LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's terms
 FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
