@@ -156,6 +156,11 @@ class Encoding:
         return (section for section in self._sections if issubclass(section.kind, kind))
 
     @property
+    def is_raw(self) -> bool:
+        """Whether every field is taken as it is, as in the 2013 method."""
+        return all(field.unscaled for field in self.fields)
+
+    @property
     def names_to_scale(self) -> list[str]:
         return [field.name for field in self.of(DenseField) if field.needs_scale]
 

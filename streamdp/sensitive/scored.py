@@ -34,7 +34,7 @@ class HeldScores(Secret):
         self._logits = np.empty((self._rows, slots.size))
         # What the clip is compared with: a plain step on raw features leaves rows as they are.
         self._lengths = np.ones(slots.size)
-        is_raw = slots.context.spec.plain and all(field.unscaled for field in encoding.fields)
+        is_raw = slots.context.spec.plain and encoding.is_raw
         start = 0
         for slab, terms in slots.encoded(encoding, Encoder(encoding)):
             at, logits = slice(start, start + slab.size), logits_of(terms, weights, rough=True).T

@@ -124,7 +124,7 @@ def _penalty(spec: ModelSpec, fit: Fit) -> float:
     """`l2` for standardised columns. With raw features alone it is meant for their own weights."""
     l2, encoding = spec.settings.learning.l2, fit.encoding
     l2 /= max(0.5, 1 - fit.rarer_share)  # each record's gradient is lengthened by about as much
-    if not l2 or not all(field.unscaled for field in encoding.fields):
+    if not l2 or not encoding.is_raw:
         return l2
     gains = first_basis(fit).gains[: encoding.size - encoding.intercept]
     return l2 / float((gains**-2).mean())

@@ -201,7 +201,7 @@ class Learner:
 
 def _reading(spec: ModelSpec) -> int:
     """Raw features alone are the 2013 method, and take numbers only as they are."""
-    only_raw = spec.declared.fields and all(field.unscaled for field in spec.declared.fields)
+    only_raw = spec.declared.fields and spec.declared.is_raw
     return 1 if only_raw else DOCUMENT_FORMAT
 
 

@@ -66,7 +66,7 @@ def batch_size(spec: ModelSpec, fit: Fit, topic: str | None = None) -> int:
 def preconditioner_of(spec: ModelSpec, fit: Fit) -> Preconditioner | None:
     """Raw features alone are taken as they are."""
     encoding = fit.encoding
-    if all(field.unscaled for field in encoding.fields):
+    if encoding.is_raw:
         return None
     mean = fit.means * encoding.intercept
     gain = np.full(encoding.size, PURE_CATEGORY_GAIN if _is_slowed(spec) else CATEGORY_GAIN)
