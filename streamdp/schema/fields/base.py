@@ -57,6 +57,11 @@ class Field(msgspec.Struct, frozen=True):
         return notation
 
     @property
+    def placeholders(self) -> tuple[float, ...]:
+        """The numbers that stand for a missing value in a numeric field."""
+        return ()
+
+    @property
     def rejects_text(self) -> bool:
         """Whether text in a numeric field rejects the record. Otherwise it is missing."""
         return False
