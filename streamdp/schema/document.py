@@ -14,7 +14,7 @@ from streamdp.schema.messages import Training
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
 
-DOCUMENT_FORMAT = 2  # the newest
+DOCUMENT_FORMAT = 3  # the newest
 
 
 class Guarantee(Struct, frozen=True, omit_defaults=True):

@@ -173,7 +173,7 @@ class Encoding:
 
     def to_json_value(self) -> dict[str, Any]:
         """Return a document's `encoder`. Keys that format 1 lacks are left out if empty."""
-        kinds = [kind for kind in KINDS if kind.model_format == 1 or self._exactly(kind)]
+        kinds = [kind for kind in KINDS if kind.first_format == 1 or self._exactly(kind)]
         parts = [kind.dump(self._exactly(kind)) for kind in kinds]
         parts += [{"pairs": self.pairs} if self.pairs else {}, {"intercept": self.intercept}]
         parts += [{"reading": self.reading} if self.reading > 1 else {}]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
 from streamdp.quality import summary
-from streamdp.schema.document import DOCUMENT_FORMAT, Document, Spread, guarantee_of
+from streamdp.schema.document import Document, Spread, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fit import Doubt, Fit
@@ -202,7 +202,7 @@ class Learner:
 def _reading(spec: ModelSpec) -> int:
     """Raw features alone are the 2013 method, and take numbers only as they are."""
     only_raw = spec.declared.fields and spec.declared.is_raw
-    return 1 if only_raw else DOCUMENT_FORMAT
+    return 1 if only_raw else 2
 
 
 def _spread_of(fit: Fit, *, knows_noise: bool) -> Spread:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import msgspec
+from msgspec.structs import asdict
 
 from streamdp.privacy.matrix import Array, Floats, Integers
 from streamdp.settings import Feature
@@ -25,7 +26,8 @@ class Field(msgspec.Struct, frozen=True):
     """One input of a model. It is published, so it holds only settings and noisy statistics."""
 
     key: ClassVar[str]  # in the `encoder` of a model document
-    model_format: ClassVar[int] = 2  # the first format of the model document that has the kind
+    first_format: ClassVar[int] = 2  # of the model document, that has the kind
+    options: ClassVar[tuple[str, ...]] = ()  # that format 3 added. Each is false or empty if unset
     word: ClassVar[str | None] = None  # that declares it under [features]
     numeric: ClassVar[bool] = False  # the cell is the value's number, which readers parse in bulk
     many: ClassVar[bool] = False  # a value is a list of items, and each item is read as a cell
@@ -117,9 +119,19 @@ class Field(msgspec.Struct, frozen=True):
         """The log's words for the field's kind or, if it is derived, for what it adds."""
         return self.key
 
+    @property
+    def model_format(self) -> int:
+        """The oldest format whose rules score this field rightly."""
+        return 3 if any(getattr(self, option) for option in self.options) else self.first_format
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """Its entry in the `encoder`, without the options that are unset."""
+        return {key: v for key, v in asdict(self).items() if v or key not in self.options}
+
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
-        return {cls.key: fields}
+        return {cls.key: [field.stored for field in fields]}
 
     @classmethod
     def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 
-from streamdp.privacy.matrix import Array, Integers
+from streamdp.privacy.matrix import Integers
 from streamdp.schema.fields.base import bucket_names
 from streamdp.schema.fields.hashed import HashedField, bucket_of
 from streamdp.values.notation import Notation, read_number
@@ -21,7 +21,7 @@ class CategoryField(HashedField, frozen=True):
 
     key = "categories"
     word: ClassVar[str | None] = None
-    model_format = 2
+    first_format = 2
 
     any_case: bool = False  # OSLO is Oslo
 
@@ -32,10 +32,6 @@ class CategoryField(HashedField, frozen=True):
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         read = HashedField.reader(self, notation)
         return partial(_in_any_case, read, self.text_only, notation) if self.any_case else read
-
-    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
-        read: Callable[..., Array] | None = HashedField.bulk_reader(self, notation)
-        return partial(read, upper=True) if read and self.any_case else read
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -51,7 +47,7 @@ class CategoryField(HashedField, frozen=True):
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
-        return {cls.key: fields}
+        return {cls.key: [field.stored for field in fields]}
 
     @classmethod
     def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:

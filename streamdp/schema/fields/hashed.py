@@ -13,7 +13,6 @@ from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import QuickFormula, SparseField, bucket_names
 from streamdp.settings import Feature
-from streamdp.values.bulk import category_codes
 from streamdp.values.notation import Notation, read_number
 from streamdp.values.scalars import Scalar, category_code
 
@@ -22,7 +21,7 @@ class HashedField(SparseField, frozen=True):
     key = "hashed"
     meaning = "a category"
     word: ClassVar[str | None] = "category"
-    model_format = 1
+    first_format = 1
 
     buckets: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)]
     text_only: bool = False  # its numbers belong to a NumberField of the same name
@@ -47,10 +46,6 @@ class HashedField(SparseField, frozen=True):
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         """The cell is the CRC-32 of the value's canonical text."""
         return partial(_read_text if self.text_only else _read_category, notation)
-
-    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
-        barred = "," if notation and notation.writes_decimal_comma else ""
-        return None if self.text_only else partial(category_codes, barred=barred)
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:

@@ -17,7 +17,7 @@ from streamdp.values.scalars import Scalar, listed_indices
 class ListedField(SparseField, frozen=True):
     key = "listed"
     meaning = "a category with listed values"
-    model_format = 1
+    first_format = 1
 
     values: tuple[str, ...]
 

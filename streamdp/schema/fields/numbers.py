@@ -29,7 +29,7 @@ class NumberField(DenseField, frozen=True):
     key = "numbers"
     word: ClassVar[str | None] = "number"
     numeric = True
-    model_format = 1
+    first_format = 1
     # Higher curves learn more slowly.
     gains: ClassVar = {":trend": 1.6, ":T2": 0.5, ":T3": 0.4, ":T4": 0.3, ":T5": 0.25}
 

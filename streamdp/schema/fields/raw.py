@@ -17,7 +17,7 @@ class RawField(DenseField, frozen=True):
     meaning = "a raw number"
     rejects_text = True
     numeric = unscaled = True
-    model_format = 1
+    first_format = 1
     gains: ClassVar = {"": 0.65}
 
     @classmethod

@@ -11,7 +11,6 @@ from streamdp.privacy.matrix import Array, Floats
 from streamdp.schema.fields.base import DenseField, Field, QuickFormula
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.settings import DateOrder, Feature
-from streamdp.values.bulk import seconds_since_1970
 from streamdp.values.dates import (
     DAY,
     NO_DATE,
@@ -46,9 +45,6 @@ class TimeField(Field, frozen=True):
         """The cell is in seconds since 1970."""
         return partial(_read_time, (notation and notation.date_order) or self.order)
 
-    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array]:
-        return seconds_since_1970
-
     @property
     def meaning(self) -> str:
         return "a time" + {"dmy": ", day first", "mdy": ", month first", None: ""}[self.order]
@@ -68,7 +64,7 @@ class TrendField(NumberField, frozen=True):
     key = "trends"
     meaning = "its trend"
     word: ClassVar[str | None] = None
-    model_format = 2
+    first_format = 2
     derived, numeric = True, False
 
     centre: float = 50.0 * YEAR
