@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
-from streamdp.formats.caches import cached_reader
+from streamdp.formats.readers import cached_reader
 from streamdp.limits import LEAST_HOLDERS, MAX_ITEMS
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field, SparseField

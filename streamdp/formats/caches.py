@@ -1,50 +1,51 @@
 """Bounded caches of pure functions. They change speed, never a result."""
 
-from collections.abc import Callable
-from sys import getsizeof
+from collections.abc import Callable, Sequence
+from itertools import filterfalse
+from operator import length_hint
 from typing import Any, Generic, TypeVar
 
 from streamdp.schema.layout import Layout
-from streamdp.values.scalars import Scalar, to_scalar
 
 Result = TypeVar("Result")
 
-_ENTRY_BYTES = 80
+_ENTRY_BYTES = 120
 
 
 class BoundedCache(dict[Any, Result]):
-    """`cache[key]` is `compute(key)`. It starts afresh when its entries fill `max_bytes`."""
+    """`cache[key]` is `compute(key)`. It starts afresh when its keys fill about `max_bytes`."""
 
     def __init__(self, compute: Callable[[Any], Result], max_bytes: int) -> None:
-        self._compute = compute
-        self._max_bytes = max_bytes
-        self._bytes = 0
+        self._compute, self._max_bytes, self._bytes = compute, max_bytes, 0
 
     def __missing__(self, key: Any) -> Result:
         result = self._compute(key)
-        size = _ENTRY_BYTES + getsizeof(result)
-        size += sum(map(getsizeof, key)) if type(key) is tuple else getsizeof(key)
+        if self._has_room([key]):
+            self[key] = result
+        return result
+
+    def many(self, keys: Sequence[Any]) -> list[Result]:
+        """It has less overhead for new keys, and keeps none if no key repeats, as ids do not."""
+        distinct = set(keys)
+        if len(distinct) == len(keys) and self.keys().isdisjoint(distinct):
+            return list(map(self._compute, keys))
+        new = list(filterfalse(self.__contains__, distinct))
+        if self._has_room(new):
+            self.update(zip(new, map(self._compute, new), strict=True))
+            return list(map(self.__getitem__, keys))
+        results = dict(zip(distinct, map(self._compute, distinct), strict=True))
+        return list(map(results.__getitem__, keys))
+
+    def _has_room(self, keys: list[Any]) -> bool:
+        keys = keys + [part for key in keys if type(key) is tuple for part in key]
+        size = _ENTRY_BYTES * len(keys) + sum(map(length_hint, keys))
+        if size > self._max_bytes:
+            return False
         if self._bytes + size > self._max_bytes:
             self.clear()
             self._bytes = 0
-        if size <= self._max_bytes:
-            self[key] = result
-            self._bytes += size
-        return result
-
-
-def cached_reader(read: Callable[[Scalar], float], max_bytes: int) -> BoundedCache[float]:
-    """1, 1.0 and True share an entry, so `read` is not shown which of them came first."""
-
-    def compute(value: Any) -> float:
-        if type(value) is str:
-            return read(value)
-        scalar = to_scalar(value)
-        if isinstance(scalar, int | float) and scalar % 1 == 0:
-            scalar = int(scalar)
-        return read(scalar)
-
-    return BoundedCache(compute, max_bytes)
+        self._bytes += size
+        return True
 
 
 class PerLayout(Generic[Result]):

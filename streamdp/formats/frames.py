@@ -7,7 +7,7 @@ in each dtype that it could have been given.
 
 import datetime
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +16,8 @@ import numpy as np
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.formats.mappings import FieldPicker, MappingDecoder, items_inside
+from streamdp.formats.flattening import is_filler, items_inside
+from streamdp.formats.mappings import FieldPicker, MappingDecoder
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
@@ -37,13 +38,6 @@ class FrameRow(NamedTuple):
     cells: Any  # a dict, or why there is none
 
 
-def is_filler(value: Any) -> bool:
-    """Whether a frame may have put it where its row had nothing: it is missing, zero or false."""
-    if type(value) in (float, int, bool):
-        return not value or value != value
-    return canonical_text(value) in (None, "0")
-
-
 def frame_decoder() -> MappingDecoder:
     return MappingDecoder(partial(RowPicker, set()))
 
@@ -56,7 +50,7 @@ class RowPicker(FieldPicker):
 
     def __init__(self, warned: set[str], layout: Layout) -> None:
         super().__init__(layout)
-        self._exact = {layout.key(name) for name in (layout.label, *layout.identifiers) if name}
+        self._exact = {layout.label, *layout.identifiers} - {None}
         self._warned = warned
         self._categories = {
             f.name for f in layout.fields if isinstance(f, SparseField) and not f.skips_numbers
@@ -83,8 +77,8 @@ class RowPicker(FieldPicker):
         if not zeros or type(values) is Rejection:
             return values, unknown
         # A zero stands only where the row has no other value, under any spelling of the name.
-        spare = {self._known_as(name): zeros[name] for name in sorted(zeros.keys() - self._wanted)}
-        filled = map((spare | zeros).get, self.names)
+        match = self.matcher.matches[tuple(zeros)]
+        filled = [zeros.get(match.sources.get(name, "")) if match else None for name in self.names]
         return [zero if x is None else x for x, zero in zip(values, filled, strict=True)], unknown
 
     def _held(
@@ -101,12 +95,18 @@ class RowPicker(FieldPicker):
         held = {}
         for key, value in items:
             name, kind = prefix + (key if isinstance(key, str) else str(key)), type(value)
-            if value is None or name in self._unread:
+            if value is None:
                 continue
             if kind not in _PLAIN_TYPES and (inner := items_inside(value)) is not None:
                 if next(allowance, None) is None:
                     raise Unreadable(reasons.TOO_MANY_FIELDS)
-                if not self._is_one_value(name, value):
+                if self.matcher.roles[name].is_unread:
+                    continue
+                if isinstance(value, Mapping):
+                    value = self._held(inner, f"{name}.", depth + 1, allowance, zeros)
+                elif self.flattener.is_pooled(name, value):
+                    value = [*self._held(inner, f"{name}.", depth + 1, allowance, zeros).values()]
+                elif not self.flattener.is_one_value(name, value):
                     value = self._held(inner, f"{name}.", depth + 1, allowance, zeros)
                 elif zeros is not None:  # a frame may widen a list's items, but adds none
                     value = [self._in_any_dtype(name, x) for x in islice(value, MAX_FIELDS)]
@@ -119,13 +119,20 @@ class RowPicker(FieldPicker):
                 zeros[name] = value
         return held
 
+    def _known_as(self, name: str) -> str | None:
+        """A filler under a name that is not valid must not reject its row."""
+        try:
+            return self.matcher.roles[name].known_as
+        except Unreadable:
+            return None
+
     def _in_any_dtype(self, name: str, value: Any) -> Any:
         """One form for a value, whether or not another row has widened its column."""
-        if isinstance(value, float | str) or self._keys[name] in self._exact:
+        if isinstance(value, float | str) or self._known_as(name) in self._exact:
             return value
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]").item()
-        if isinstance(value, datetime.date) and self._layout.notation:
+        if isinstance(value, datetime.date) and self.layout.notation:
             return _in_utc(value)
         if isinstance(value, datetime.timedelta):
             return datetime.timedelta.__str__(value)  # pandas' subclass prints another way

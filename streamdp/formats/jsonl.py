@@ -1,23 +1,29 @@
-"""Reads records that are each one JSON object. The plain reader parses it, and reads the dict."""
+"""Reads records that are each one JSON object."""
 
-import json
+import re
 from collections.abc import Sequence
+from itertools import filterfalse
+from math import inf
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-import numpy as np
+from msgspec.structs import astuple
 
-from streamdp.formats import reasons
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import PerLayout
-from streamdp.formats.fast_json import fast_json_reader
+from streamdp.formats.json_text import parse_object
 from streamdp.formats.mappings import FieldPicker
-from streamdp.formats.two_speed import FastReader, TwoSpeedReader
-from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES
+from streamdp.formats.reasons import Unreadable
+from streamdp.formats.rows import tuple_getter
+from streamdp.formats.templates import LinePicker, Template
+from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.layout import Layout
+from streamdp.values.names import holders_of
+from streamdp.values.scalars import Scalar
 
-_LONGEST_INTEGER = 4000
-_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such key
+_NO_TEXT = int | float | bool | None
 
 
 class JsonDecoder:
@@ -26,60 +32,100 @@ class JsonDecoder:
     header = None
 
     def __init__(self) -> None:
-        self._reader = PerLayout(_reader)
+        self._reader = PerLayout(_JsonReader)
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
-        return self._reader(layout).rows(payloads)
+        reader = self._reader(layout)
+        return reader.builder.rows(*reader.lines.pick_all(payloads))
 
     def open(self, payload: Any) -> dict[str, Any] | Rejection:
         return parse_object(payload)
 
 
-def parse_object(payload: bytes | Rejection | None) -> dict[str, Any] | Rejection:
-    """The object in a payload. Beyond strict JSON, it takes NaN, Infinity and 1e999."""
-    if payload is None:
-        return reasons.TOMBSTONE
-    if isinstance(payload, Rejection):
-        return payload
-    try:
-        if len(payload) > MAX_RECORD_BYTES:
-            return reasons.TOO_LONG
-        if _is_too_deep(payload):
-            return reasons.TOO_DEEP
+class _Unsuitable(Exception):
+    """How such records are read may depend on more than their keys and types."""
+
+
+class _JsonReader(FieldPicker):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self._order: dict[str | None, float] = {name: i for i, name in enumerate(self.names)}
+        self.lines = LinePicker(lambda line: self.pick(parse_object(line)), self._template_like)
+
+    def _template_like(self, line: bytes) -> Template | None:
+        """A msgspec Struct with the line's keys, and with those of the layout that it lacks."""
+        sample: Any = parse_object(line)
+        roles, paths = self.matcher.roles, dict[str, str]()
         try:
-            parsed = msgspec.json.decode(payload)
-        except msgspec.DecodeError:
-            parsed = _LENIENT_JSON.decode(str(payload, "utf-8-sig"))
-    except RecursionError:
-        return reasons.TOO_DEEP
-    except UnicodeError:
-        return reasons.NOT_UTF8
-    except (ValueError, TypeError):
-        return reasons.NOT_JSON
-    return parsed if isinstance(parsed, dict) else reasons.NOT_AN_OBJECT
+            held = {roles[name].known_as for name in self.flattener.flatten(sample)}
+            for name in filterfalse(held.__contains__, self.names):
+                _add_absent(sample, name)
+            record, _ = self._struct(sample, "", "", paths)
+        except (_Unsuitable, Unreadable):
+            return None
+        leaves = tuple(name for name, path in paths.items() if path)
+        match, known = self.matcher.matches[leaves], sum(bool(roles[x].known_as) for x in leaves)
+        if not (match and known == len(match.sources) == len(self.names)):
+            return None  # which of two spellings counts would depend on which a record holds
+        wanted = [paths[match.sources[name]] for name in self.names]
+        is_flat = wanted == list(record.__struct_fields__)
+        values = astuple if is_flat else tuple_getter(wanted, attrgetter)
+        decode = msgspec.json.Decoder(record).decode
+        return Template(lambda lines: map(values, map(decode, lines)), match.unknown)
+
+    def _struct(
+        self, sample: Any, prefix: str, path: str, paths: dict[str, str]
+    ) -> tuple[type[msgspec.Struct], bool]:
+        """And whether it may be absent. `paths` gets the attributes that lead to each scalar."""
+        is_array, roles = isinstance(sample, list), self.matcher.roles
+        items = [(str(key), x) for key, x in (enumerate(sample) if is_array else sample.items())]
+        if not is_array:  # a flat record's values then need no picking
+            items.sort(key=lambda item: self._order.get(roles[prefix + item[0]].known_as, inf))
+        # Text would make such an array one value, and objects would be pooled.
+        of_numbers = is_array and roles[prefix[:-1]].is_list is None
+        fields: list[Any] = []
+        for place, (key, value) in enumerate(items):
+            attribute, role = f"f{place}", roles[name := prefix + key]
+            is_full = len(paths) >= MAX_FIELDS or path.count(".") >= MAX_NESTING
+            if is_full or name in paths or _NEEDS_ESCAPE.search(key):
+                raise _Unsuitable
+            kind: Any = _NO_TEXT if role.is_holder or of_numbers else Scalar
+            if kind is Scalar and (role.is_unread or role.is_list):
+                kind |= tuple[str, ...]
+            if _fits(value, kind):
+                paths[name], default = path + attribute, None
+                is_optional = role.known_as or role.is_ignored or not self.layout.list_unknown
+            elif isinstance(value, dict | list) and not (role.known_as or of_numbers):
+                paths[name] = ""
+                kind, is_optional = self._struct(value, f"{name}.", f"{path}{attribute}.", paths)
+                default = msgspec.field(default_factory=kind)
+            else:
+                raise _Unsuitable
+            fields.append((attribute, kind, default)[: 3 if is_optional and not is_array else 2])
+        struct = msgspec.defstruct(
+            "Record",
+            fields,
+            rename={f"f{place}": key for place, (key, _) in enumerate(items)},
+            kw_only=True,
+            array_like=is_array,
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        return struct, all(len(field) == 3 for field in fields)
 
 
-def _is_too_deep(payload: bytes) -> bool:
-    """A parser's own limit depends on its caller's depth, and so on the records around this one."""
-    if payload.count(b"[") + payload.count(b"{") <= MAX_PARSED_NESTING:
+def _fits(value: Any, kind: Any) -> bool:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
         return False
-    outside_texts = b"".join(payload.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    steps = _DEPTH_STEPS[np.frombuffer(outside_texts, np.uint8)]
-    return bool(steps.cumsum().max(initial=0) > MAX_PARSED_NESTING)
+    return True
 
 
-def _parse_integer(digits: str) -> int | str:
-    return int(digits) if len(digits) <= _LONGEST_INTEGER else digits
-
-
-_LENIENT_JSON = json.JSONDecoder(parse_int=_parse_integer)
-
-
-def _reader(layout: Layout) -> TwoSpeedReader:
-    picker = FieldPicker(layout)
-
-    def fast_like(sample: bytes | None, unknown: tuple[str, ...]) -> FastReader | None:
-        parsed = {} if sample is None else parse_object(sample)
-        return fast_json_reader(parsed, unknown, layout) if isinstance(parsed, dict) else None
-
-    return TwoSpeedReader(picker.builder, lambda line: picker.pick(parse_object(line)), fast_like)
+def _add_absent(sample: dict[str, Any], name: str) -> None:
+    """To the innermost object that could hold it."""
+    for holder in holders_of(name):
+        if isinstance(sample.get(holder), dict):
+            _add_absent(sample[holder], name[len(holder) + 1 :])
+            return
+    sample.setdefault(name)

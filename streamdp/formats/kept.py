@@ -9,8 +9,8 @@ from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.caches import BoundedCache
 from streamdp.formats.coded import Coded
-from streamdp.formats.mappings import items_inside
-from streamdp.values.scalars import name_key
+from streamdp.formats.flattening import items_inside
+from streamdp.values.names import loose_key
 
 _CACHE_BYTES = 1 << 20
 _ABSENT = object()
@@ -28,11 +28,11 @@ class KeptFields:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._keys = BoundedCache(name_key, _CACHE_BYTES)
+        self._keys = BoundedCache(_key, _CACHE_BYTES)
 
     def check(self, header: Sequence[str] | None) -> None:
         for name in self.names if header is not None else ():
-            if name_key(name) not in map(name_key, header or ()):
+            if _key(name) not in map(_key, header or ()):
                 raise SettingsError(f"keep names {name!r}, which is not among the columns")
 
     def of(self, record: Mapping[str, Any] | Rejection) -> dict[str, Any]:
@@ -54,6 +54,10 @@ class KeptFields:
                 if (found := self._find(value, rest)) is not _ABSENT:
                     return found
         return _ABSENT
+
+
+def _key(name: str) -> str:
+    return ".".join(map(loose_key, name.split(".")))
 
 
 def _as_json(value: Any) -> msgspec.Raw | None:

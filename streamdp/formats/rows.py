@@ -1,10 +1,13 @@
-"""Turns the values picked from records into rows. Every format ends here."""
+"""Turns the values picked from a chunk of records into columns, and those into cells.
+
+Every format ends here.
+"""
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress, starmap
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Any
 
@@ -13,125 +16,91 @@ import numpy as np
 from streamdp.formats import reasons
 from streamdp.formats.base import REJECTED, Rejection, Rows
 from streamdp.formats.caches import BoundedCache
-from streamdp.formats.columns import holds_text, read_numbers
-from streamdp.formats.field_readers import ItemsReader, field_reader
+from streamdp.formats.readers import field_reader, holds_text, packed, plain_numbers
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.layout import Layout
-from streamdp.schema.shapes import ShapeProbe
 from streamdp.values.notation import Notation, look_up
 from streamdp.values.scalars import canonical_text, class_indices, event_key, may_have_lost_digits
 
-# One record's scalars, each at the place that its RowBuilder was told, or why there are none.
-# Under one of `Layout.list_names`, a tuple of scalars may stand for a scalar.
+# One record's scalars, or why there are none. Under one of `Layout.list_names`, a tuple of texts
+# may stand for a scalar.
 Values = Sequence[Any] | Rejection
 # The values, and the sorted names of the record's unknown fields.
 Picked = tuple[Values, tuple[str, ...]]
 
-# By place, the values of all records.
-Columns = Sequence[Sequence[Any]] | Mapping[int, Sequence[Any]]
+_CACHE_BYTES = 16 << 20  # shared among a layout's fields
 
-_CACHE_BYTES = 8 << 20  # shared among a layout's fields
+
+def tuple_getter(
+    keys: Sequence[Any], getter: Callable[..., Any] = itemgetter
+) -> Callable[[Any], tuple[Any, ...]]:
+    """Like itemgetter or attrgetter, but it gives a tuple for no key or one key too."""
+    if len(keys) > 1:
+        return getter(*keys)  # type: ignore[no-any-return]
+    getters = [getter(key) for key in keys]
+    return lambda source: tuple([get(source) for get in getters])
 
 
 class RowBuilder:
-    """A record is `width` scalars; `places` says where each of the layout's names is among them."""
+    """`columns` tells which of the layout's names each of a record's values has, if any."""
 
     def __init__(
-        self, layout: Layout, places: dict[str, int], width: int, notation: Notation | None = None
+        self, layout: Layout, columns: Sequence[str | None], notation: Notation | None = None
     ) -> None:
-        self._layout = layout
-        self._places = places
-        self._notation = notation = notation or layout.notation
-        self._probed = {field.name for field in layout.fields if isinstance(field, ShapeProbe)}
-        fields = list(enumerate(layout.fields))
-        self._numbers = [(i, field) for i, field in fields if field.numeric]
-        cache_bytes = _CACHE_BYTES // (len(fields) - len(self._numbers) + 1)
-        self._own = {field.name: field.own_notation(notation) for _, field in self._numbers}
-        self._others = [
-            (i, field, field_reader(field, self._own.get(field.name, notation), cache_bytes))
-            for i, field in fields
-            if not field.numeric
+        self._layout, self._width, notation = layout, len(columns), notation or layout.notation
+        self._places = {name: place for place, name in enumerate(columns)}
+        room = _CACHE_BYTES // (sum(not field.numeric for field in layout.fields) + 2)
+        shares = room // (len(layout.fields) or 1), room  # most numbers need no cache
+        own = {f.name: f.own_notation(notation) for f in layout.fields if f.numeric}
+        self._notations = [own.get(field.name, notation) for field in layout.fields]
+        self.readers = [
+            field_reader(field, each, shares[not field.numeric])
+            for field, each in zip(layout.fields, self._notations, strict=True)
         ]
-        # Items come last, when it is known which slots are rejected.
-        self._others.sort(key=lambda other: other[1].many)
         read_label = partial(look_up, class_indices(layout.classes), REJECTED, notation)
-        self._classes = BoundedCache(read_label, cache_bytes)
-        self._label_faults = BoundedCache(partial(reasons.label_fault, layout.classes), cache_bytes)
-
-        # Packing is the quickest way into an array. "?" takes any value, and is then not read.
-        packed = {places[field.name] for _, field in self._numbers}
-        codes = ["d" if place in packed else "?7x" for place in range(width)]
-        self._pack = struct.Struct("".join(codes)).pack
-        self._field_places = np.array([places[field.name] for _, field in fields], np.intp)
-        self._blank = tuple(math.nan if place in packed else None for place in range(width))
-        self._label_place = -1 if layout.label is None else places[layout.label]
-        others = [*(field.name for _, field, _ in self._others), layout.label, *layout.identifiers]
-        self._unpacked = {places[name] for name in others if name is not None}
-        self.only_numbers = not (
-            self._others or layout.identifiers or self._label_place in {-1, *packed}
-        )
-        if self.only_numbers:
-            codes[self._label_place] = "q"
-        self._pack_with_label = struct.Struct("".join(codes)).pack
-
-    def rows_of_numbers(self, records: Iterable[Values], unknown: tuple[str, ...]) -> Rows:
-        """With `only_numbers`: what `rows` gives, but quicker, since it keeps no record.
-
-        Raises ValueError or struct.error unless all values are numbers, and all labels classes.
-        """
-        packed = b"".join(starmap(self._pack_with_label, records))
-        table = np.frombuffer(packed).reshape(-1, len(self._blank))
-        written = table.view(np.int64)[:, self._label_place].tolist()
-        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, len(table))
-        if labels.min() == REJECTED:
-            raise ValueError
-        names = [unknown] * len(table) if self._layout.list_unknown else None
-        return Rows(table[:, self._field_places], labels, {}, names)
+        self._classes = BoundedCache(read_label, room)
+        self._label_faults = BoundedCache(partial(reasons.label_fault, layout.classes), room)
 
     def rows(self, records: list[Values], unknown: list[tuple[str, ...]]) -> Rows:
         """Takes both lists over."""
-        layout = self._layout
+        layout, count = self._layout, len(records)
         rejections: dict[int, Rejection] = {}
         if Rejection in map(type, records):
             rejections = {slot: r for slot, r in enumerate(records) if isinstance(r, Rejection)}
             for slot in rejections:
-                records[slot] = self._blank
+                records[slot] = [None] * self._width
+        values = list(chain.from_iterable(records))
+        assert len(values) == count * self._width
+
+        def column(name: str) -> list[Any]:
+            place = self._places.get(name)
+            return [None] * count if place is None else values[place :: self._width]
 
         notices: dict[int, Rejection] = {}
-        columns: Columns
-        if (cells := self._packed_numbers(records)) is None:
-            columns = list(zip(*records, strict=True)) or [()] * len(self._blank)
-            cells = self._read_numbers(columns, len(records), rejections, notices)
-        else:
-            columns = {place: list(map(itemgetter(place), records)) for place in self._unpacked}
-        labels = self._read_labels(columns, len(records), rejections)
-        people = self._read_keys(layout.person, canonical_text, columns, rejections)
-        event_ids = self._read_keys(layout.event_id, event_key, columns, rejections)
+        cells = self._read_cells(column, count, rejections, notices)
+        labels = np.zeros(count, np.int64)
+        if layout.label is not None:
+            labels = self._read_labels(column(layout.label), rejections)
+        people, event_ids = (
+            None if name is None else _read_keys(name, spell, column(name), rejections)
+            for name, spell in ((layout.person, canonical_text), (layout.event_id, event_key))
+        )
         items = {}
-        for index, field, read in self._others:
-            values = columns[self._places[field.name]]
-            if isinstance(read, ItemsReader):
-                if rejections:
-                    values = [None if slot in rejections else v for slot, v in enumerate(values)]
-                counts, items[index] = read.many(values)
+        for index, field in enumerate(layout.fields):  # now that the rejected slots are known
+            if field.many:
+                own, read = column(field.name), self.readers[index]
+                for slot in rejections:
+                    own[slot] = None
+                held = read.many(own) if field.cached else list(map(read.__getitem__, own))
+                counts = np.fromiter(map(len, held), np.float64, count)
                 cells[:, index] = np.where(counts, counts, math.nan)
-            elif field.skips_numbers and not holds_text(values, self._notation):
-                cells[:, index] = math.nan
-            else:
-                cells[:, index] = read.many(values)
-            for cell, reason in field.faults.items():
-                faulty = np.flatnonzero(cells[:, index] == cell)
-                cells[faulty, index] = math.nan
-                found = dict.fromkeys(faulty.tolist(), Rejection(reason, field.name))
-                self._note(found, rejections, notices)
-
+                items[index] = np.frombuffer(b"".join(held))
         for slot in rejections:
             cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
-        in_order = dict(sorted(rejections.items()))
         return Rows(
             cells,
             labels,
-            in_order,
+            dict(sorted(rejections.items())),
             unknown if layout.list_unknown else None,
             people,
             items,
@@ -139,73 +108,45 @@ class RowBuilder:
             event_ids=event_ids,
         )
 
-    def _note(
+    def _read_cells(
         self,
-        found: dict[int, Rejection],
-        rejections: dict[int, Rejection],
-        notices: dict[int, Rejection],
-    ) -> None:
-        """While a survey may yet tell how to read a field, a value in doubt is only missing."""
-        for slot, rejection in found.items():
-            if rejection.field in self._probed:
-                notices[slot] = rejection._replace(whole=False)
-            else:
-                rejections.setdefault(slot, rejection)
-
-    def _packed_numbers(self, records: list[Values]) -> Array | None:
-        """None if a number is not plain, or if numbers are so few that columns are quicker."""
-        if len(self._numbers) <= len(self._others):
-            return None
-        try:
-            packed = np.frombuffer(b"".join(starmap(self._pack, records)))
-        except struct.error:
-            return None
-        return packed.reshape(len(records), len(self._blank))[:, self._field_places]
-
-    def _read_numbers(
-        self,
-        columns: Columns,
-        slots: int,
+        column: Callable[[str], list[Any]],
+        count: int,
         rejections: dict[int, Rejection],
         notices: dict[int, Rejection],
     ) -> Array:
-        cells = np.empty((slots, len(self._field_places)), order="F")
-        pack = struct.Struct(f"{slots}d").pack
-        for index, field in self._numbers:
-            values = columns[self._places[field.name]]
+        fields, missing, columns = self._layout.fields, packed([math.nan]) * count, []
+        for field, read, notation in zip(fields, self.readers, self._notations, strict=True):
+            values = column(field.name)
+            if field.many or (field.skips_numbers and not holds_text(values, notation)):
+                columns.append(missing)
+                continue
+            if field.numeric and (plain := plain_numbers(values, notation)):
+                columns.append(plain)
+                continue
+            cells = read.many(values)
             try:
-                numbers = pack(*values)
+                columns.append(packed(cells))
             except struct.error:
-                converted, rejected = read_numbers(values, field, self._own[field.name])
-                numbers = pack(*converted)
-                self._note(rejected, rejections, notices)
-            cells[:, index] = np.frombuffer(numbers)
-        return cells
+                for slot, cell in enumerate(cells):
+                    if type(cell) is Rejection:
+                        (rejections if cell.whole else notices).setdefault(slot, cell)
+                        cells[slot] = math.nan
+                columns.append(packed(cells))
+        return np.frombuffer(bytearray().join(columns)).reshape(len(fields), count).T
 
-    def _read_keys(
-        self,
-        name: str | None,
-        spell: Callable[[Any], str | None],
-        columns: Columns,
-        rejections: dict[int, Rejection],
-    ) -> list[str | None] | None:
-        if name is None:
-            return None
-        keys = list(columns[self._places[name]])
-        # Beside its exact spelling, a rounded key would be another person or another event.
-        for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
-            keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
-        return list(map(spell, keys))
-
-    def _read_labels(
-        self, columns: Columns, slots: int, rejections: dict[int, Rejection]
-    ) -> Integers:
-        name = self._layout.label
-        if name is None:
-            return np.zeros(slots, np.int64)
-        written = columns[self._label_place]
-        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, slots)
+    def _read_labels(self, written: list[Any], rejections: dict[int, Rejection]) -> Integers:
+        labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, len(written))
         for slot in (labels == REJECTED).nonzero()[0].tolist():
             if slot not in rejections:
-                rejections[slot] = Rejection(self._label_faults[written[slot]], name)
+                rejections[slot] = Rejection(self._label_faults[written[slot]], self._layout.label)
         return labels
+
+
+def _read_keys(
+    name: str, spell: Callable[[Any], str | None], keys: list[Any], rejections: dict[int, Rejection]
+) -> list[str | None]:
+    # Beside its exact spelling, a rounded key would be another person or another event.
+    for slot in compress(range(len(keys)), map(may_have_lost_digits, keys)):
+        keys[slot], rejections[slot] = None, Rejection(reasons.ROUNDED_KEY, name)
+    return list(map(spell, keys))

@@ -12,7 +12,7 @@ from streamdp.config import make_settings
 from streamdp.errors import PrivacyError
 from streamdp.formats.base import Rejection
 from streamdp.formats.frames import FrameRow, frame_decoder
-from streamdp.formats.mappings import LABEL, labelled, packed
+from streamdp.formats.mappings import LABEL, labelled
 from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
@@ -189,7 +189,7 @@ class DPClassifier(PrivateClassifier):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _UNWEIGHTED) -> None:
         """`w` scales the record's gradient before it is clipped, so it counts in full up to 1."""
-        record = packed(x, y)
+        record = labelled(x, y)
         self._core.learn(record if w is _UNWEIGHTED else weighted(record, w))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
@@ -216,10 +216,8 @@ class DPClassifier(PrivateClassifier):
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """A record that cannot be read is scored as one whose fields are all missing."""
         scorer, weights = self._core.scoring or self._core.prepare_scoring()
-        try:
-            chances = scorer.one(x, weights)
-        except ValueError as error:
-            scorer.warn(f"{error}; {_AS_MISSING}")
+        if isinstance(chances := scorer.one(x, weights), Rejection):
+            scorer.warn(f"cannot score this record: {chances}; {_AS_MISSING}")
             chances = scorer.blank(weights)
         labels = self._labels
         if len(labels) == 2:  # a microsecond quicker than zip

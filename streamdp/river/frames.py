@@ -9,7 +9,7 @@ import numpy as np
 from river.utils import dataframe
 
 from streamdp.errors import PrivacyError
-from streamdp.formats.frames import is_filler
+from streamdp.formats.flattening import is_filler
 from streamdp.privacy.entropy import Secret
 from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import is_padded

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamdp.schema.fields.base import Field
+from streamdp.values.names import holders_of, loose_key
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import name_key
 
@@ -50,12 +51,14 @@ class Layout:
         others = {field.name for field in self.fields if not field.many}
         return lists - others - {self.label, *self.identifiers}
 
-    def is_list(self, name: str) -> bool | None:
-        """Whether a list is one value, or the fields NAME.0, NAME.1 and on. None: by its items."""
-        key = self.key(name)
-        if key in self._list_keys:
-            return True
-        return None if self.notation and key not in self._vector_keys else False
+    @property
+    def json_names(self) -> list[str]:
+        """The names whose texts hold fields of their own."""
+        return [field.name for field in self.fields if field.holds_json]
+
+    def is_vector(self, name: str) -> bool:
+        """Whether a list under this name is the fields NAME.0, NAME.1 and on, whatever it holds."""
+        return not self.notation or self.key(name) in self._vector_keys
 
     def key(self, name: str) -> str:
         """Return the key by which names are matched."""
@@ -65,16 +68,10 @@ class Layout:
         """Whether the name, or an object that holds it, is ignored."""
         if not self.ignored:
             return False
-        name = self.key(name)
-        while name not in self._ignored_keys:
-            name, dot, _ = name.rpartition(".")
-            if not dot:
-                return False
-        return True
+        return not self._ignored_keys.isdisjoint(map(self._loose_key, [name, *holders_of(name)]))
 
-    @cached_property
-    def _list_keys(self) -> set[str]:
-        return set(map(self.key, self.list_names))
+    def _loose_key(self, name: str) -> str:
+        return loose_key(name) if self.notation else name
 
     @cached_property
     def _vector_keys(self) -> set[str]:
@@ -83,4 +80,4 @@ class Layout:
 
     @cached_property
     def _ignored_keys(self) -> set[str]:
-        return set(map(self.key, self.ignored))
+        return set(map(self._loose_key, self.ignored))

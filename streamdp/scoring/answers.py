@@ -8,7 +8,8 @@ from typing import Any
 from streamdp import codec
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder, Rejection
-from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.json_text import parse_object
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.kept import KeptFields, OpeningDecoder
 from streamdp.schema.document import Document
 from streamdp.scoring.scorer import SLICE, Scorer
@@ -83,7 +84,7 @@ class Answerer:
 
     def _one(self, text: bytes) -> Answer:
         record = parse_object(text)
-        answer = self.answer(self._scorer.like_many(record, self._weights))
+        answer = self.answer(self._scorer.one(record, self._weights))
         return answer | self._kept.of(record) if self._kept.names else answer
 
     def answer(self, result: Sequence[float] | Rejection) -> Answer:

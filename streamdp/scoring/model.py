@@ -56,7 +56,9 @@ class Model:
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[str, float]:
         """The probability of each class. Raises ValueError for a record that cannot be read."""
         document = self._document
-        return dict(zip(document.classes, self._scorer.one(x, document.weights), strict=True))
+        if isinstance(chances := self._scorer.one(x, document.weights), Rejection):
+            raise ValueError(f"cannot score this record: {chances}")
+        return dict(zip(document.classes, chances, strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:
         """For a pandas, polars or pyarrow frame: one of its kind, with a column for each class.

@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from math import isnan, tanh
+from math import tanh
 from typing import Any
 
 import numpy as np
 
 from streamdp.formats.base import Decoder, Rejection, Rows
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.formats.single import RowReader
+from streamdp.formats.row import RowReader
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
 from streamdp.scoring.logistic import predict
-from streamdp.scoring.quick import QuickLogit, quick_factors
+from streamdp.scoring.logit import Logit, one_logit
 from streamdp.settings import InputSettings
 from streamdp.values.notation import notation_for
 
@@ -45,48 +45,25 @@ class Scorer:
             encoding.read_fields, notation=notation_for(encoding.reading, settings)
         )
         self._warned = set() if warned is None else warned
-        self._reader, self._decoder = RowReader(self._layout), MappingDecoder()
-        self._holds_items = any(field.many for field in encoding.fields)
-        self._quick: QuickLogit | None = None
-        self._factors = quick_factors(encoding)
+        self._reader, self._decoder = RowReader(self._layout, self._notice), MappingDecoder()
+        self._logit: tuple[Array | None, Logit] = None, sum  # for the latest weights
 
-    def one(self, record: Mapping[Any, Any], weights: Array) -> Sequence[float]:
-        """Raises ValueError for a record that cannot be read."""
-        result: Sequence[float] | Rejection
-        if self._holds_items:
-            result = self.like_many(record, weights)
-        elif not isinstance(result := self._reader.cells(record), Rejection):
-            return self._chances(result, {}, weights)
-        if isinstance(result, Rejection):
-            raise ValueError(f"cannot score this record: {result}")
-        return result
-
-    def like_many(self, record: Any, weights: Array) -> Sequence[float] | Rejection:
+    def one(self, record: Any, weights: Array) -> Sequence[float] | Rejection:
         """What `many` gives for one mapping, but for rounding, and much sooner."""
-        row = self._reader.row(record)
-        if isinstance(row, Rejection):  # of several faults, `many` may name another
-            return self.many([record], self._decoder, weights)[0]
-        return self._chances(row.cells, row.items, weights)
-
-    def _chances(
-        self, cells: Sequence[float], items: Mapping[int, Sequence[float]], weights: Array
-    ) -> Sequence[float]:
-        if cells and cells[0] != cells[0] and all(map(isnan, cells)):
+        cells = self._reader.cells(record)
+        if isinstance(cells, Rejection):
+            return cells
+        if (
+            cells
+            and cells[0] != cells[0]
+            and all(x != x for x in cells[: len(self._layout.fields)])
+        ):
             self.warn(NO_KNOWN_FIELD)
-        quick = self._quick
-        if quick is None or quick.weights is not weights:
-            quick = self._quick = QuickLogit(self.encoding, self._factors, weights)
-        if quick.parts is None:
-            arrays = {cell: np.array(held, np.float64) for cell, held in items.items()}
-            rows = Rows(np.array([cells], np.float64), np.zeros(1, np.int64), {}, items=arrays)
-            chances: list[float] = predict(self._encoder.encode(rows), weights)[0].tolist()
-            return chances
-        total = quick.intercept
-        for at, formula in quick.parts:
-            total += formula(cells[at])
-        for cell in items:
-            total += quick.items[cell](items[cell])
-        lean = 0.5 * tanh(0.5 * total)
+        if len(weights) > 1:
+            return self._chances(self._reader.rows(cells), weights)
+        if (latest := self._logit)[0] is not weights:
+            latest = self._logit = weights, one_logit(self.encoding, weights[0])
+        lean = 0.5 * tanh(0.5 * latest[1](cells))
         return 0.5 - lean, 0.5 + lean
 
     def many(
@@ -109,13 +86,20 @@ class Scorer:
             rows = decoder.decode(payloads[start : start + length], self._layout)
             if rows.cells.size and np.isnan(rows.cells).all(axis=1).sum() > len(rows.rejections):
                 self.warn(NO_KNOWN_FIELD)
+            for notice in set(rows.notices.values()):
+                self._notice(notice)
             yield predict(self._encoder.encode(rows), weights), rows.rejections
 
     def blank(self, weights: Array) -> list[float]:
         """For a record whose fields are all missing."""
-        rows = self._decoder.decode([{}], self._layout)
-        chances: list[float] = predict(self._encoder.encode(rows), weights)[0].tolist()
+        return self._chances(self._decoder.decode([{}], self._layout), weights)
+
+    def _chances(self, row: Rows, weights: Array) -> list[float]:
+        chances: list[float] = predict(self._encoder.encode(row), weights)[0].tolist()
         return chances
+
+    def _notice(self, notice: Rejection) -> None:
+        self.warn(f"a value counts as missing, and so will others like it: {notice}")
 
     def warn(self, message: str) -> None:
         if message not in self._warned:

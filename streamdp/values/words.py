@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from itertools import islice
+from operator import add
 
-from streamdp.limits import MAX_CHARACTERS, MAX_FIELDS
+from streamdp.limits import MAX_CHARACTERS, MAX_FIELDS, MAX_ITEMS
 from streamdp.values.notation import read_number
 from streamdp.values.scalars import Scalar, canonical_text
 
@@ -18,8 +19,12 @@ _MARKS = (
     r"\u2010-\u205e\u20a0-\u20c0\u2190-\u2bff\u3001-\u3003\U0001f000-\U0001faff"
 )
 _WORD_OR_MARK = re.compile(rf"[^\s{_MARKS}]+|[{_MARKS}]")
-LONG_NUMBER_DIGITS = 5
-_LONG_NUMBER = re.compile(rf"[0-9]{{{LONG_NUMBER_DIGITS},}}")
+_LONG_NUMBER = re.compile("[0-9]{5,}")
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
+    "\U00020000-\U0003ffff]+"
+)
 _TAG = re.compile(rf"[^{SEPARATORS}{ITEM_END}]+")
 _WORD_IN_TAG = re.compile(r"""[^\s\[\]{}()'"]+""")
 
@@ -35,10 +40,21 @@ def are_tags(items: Iterable[Scalar]) -> bool:
     return numbers.count(None) > sum(number is not None and number == number for number in numbers)
 
 
-def words_of(value: Scalar) -> list[str]:
-    """Return the distinct words and marks. Long numbers rarely repeat, so their digits become 0."""
-    text = _LONG_NUMBER.sub(lambda number: "0" * len(number[0]), _folded(value))
-    return sorted(set(_WORD_OR_MARK.findall(text)))
+def words_of(value: Scalar, *, unspaced: bool = False) -> list[str]:
+    """Return the words and marks. Long numbers rarely repeat, so their digits become 0."""
+    text = _LONG_NUMBER.sub(_zeros, _folded(value))
+    words = _WORD_OR_MARK.findall(UNSPACED.sub(_in_pairs, text) if unspaced else text)
+    return words if len(words) <= MAX_ITEMS else sorted(set(words))
+
+
+def _zeros(number: re.Match[str]) -> str:
+    return "0" * len(number[0])
+
+
+def _in_pairs(run: re.Match[str]) -> str:
+    """Without a dictionary, each two neighbouring characters stand in for a word."""
+    text = run[0]
+    return f" {' '.join(map(add, text, text[1:])) or text} "
 
 
 def tags_of(value: Scalar) -> list[str]:

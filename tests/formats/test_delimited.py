@@ -9,7 +9,7 @@ from streamdp.values.scalars import category_code
 from tests.formats.helpers import LAYOUT, outcomes
 
 COLUMNS = ("age", "city", "y")
-AMBIGUOUS = Rejection(reasons.AMBIGUOUS_NUMBER, "age")
+AMBIGUOUS = Rejection(reasons.AMBIGUOUS_NUMBER, "age", whole=False)
 NOT_A_NUMBER = Rejection(reasons.NOT_A_NUMBER, "age")
 
 
@@ -46,8 +46,10 @@ NOT_A_NUMBER = Rejection(reasons.NOT_A_NUMBER, "age")
 )
 def test_numbers_as_spreadsheets_write_them(cell, delimiter, decimal, result):
     line = delimiter.join([cell, "", "1"]).encode()
-    [outcome] = outcomes(CsvDecoder(COLUMNS, delimiter, decimal).decode([line], LAYOUT))
-    assert outcome == (result if isinstance(result, Rejection) else [result, None, 1])
+    rows = CsvDecoder(COLUMNS, delimiter, decimal).decode([line], LAYOUT)
+    assert rows.notices == ({0: result} if result is AMBIGUOUS else {})
+    number = None if result is AMBIGUOUS else result
+    assert outcomes(rows) == [result if result is NOT_A_NUMBER else [number, None, 1]]
 
 
 @pytest.mark.parametrize(

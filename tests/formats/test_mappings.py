@@ -12,7 +12,6 @@ import pytest
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.formats.single import RowReader
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
@@ -125,13 +124,9 @@ def test_limits():
 
 
 def test_a_pickle_is_the_same_whatever_was_read():
-    decoder, reader = MappingDecoder(), RowReader(LAYOUT)
-    before = pickle.dumps((decoder, reader))
-    record = {"age": 1, "city": "Oslo", "dx_rare_77": 1, "y": 1}
-    decoder.decode([record], LAYOUT)
-    reader.cells(record)
-    assert pickle.dumps((decoder, reader)) == before
-    assert list(pickle.loads(before)[1].cells(record)) == [1, category_code("Oslo")]
+    before = pickle.dumps(decoder := MappingDecoder())
+    decoder.decode([{"age": 1, "city": "Oslo", "dx_rare_77": 1, "y": 1}], LAYOUT)
+    assert pickle.dumps(decoder) == before
 
 
 def test_running_out_is_no_rejection_of_a_record():

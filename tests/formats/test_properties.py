@@ -1,20 +1,20 @@
 """Rule 1 of the guarantee: a record takes one slot, and changes no other."""
 
 import json
-import math
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdp.formats.base import REJECTED, Rejection
 from streamdp.formats.delimited import CsvDecoder
-from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.json_text import parse_object
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.formats.single import RowReader
-from streamdp.formats.two_speed import MISFIT
+from streamdp.formats.row import RowReader
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
@@ -30,11 +30,12 @@ from tests.formats.helpers import ODD_TEXTS, items_by_slot, outcomes, slots
 
 seeded = settings(max_examples=400, derandomize=True, database=None, deadline=None)
 
-NAMES = ["a", "b", "c", "n.a", "n.0", "y"]
+NAMES = ["a", "b", "c", "n.a", "n.0", "y", "n", "n.*.a", "b.int"]
 numbers = st.integers(-2, 2) | st.integers() | st.floats()
 scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
-keys = st.sampled_from(["a", "A", "b", "c", "n", "n.a", "y", "z", '"'])
-values = scalars | st.lists(scalars, max_size=2) | st.dictionaries(keys, scalars, max_size=2)
+keys = st.sampled_from(["a", "A", "b", "c", "n", "n.a", "nA", "int", "y", "z", '"'])
+flat = st.dictionaries(keys, scalars, max_size=2)
+values = scalars | flat | flat.map(json.dumps) | st.lists(scalars | flat, max_size=2)
 objects = st.dictionaries(keys, values, max_size=5) | st.dictionaries(keys, scalars, max_size=5)
 json_lines = objects.map(lambda record: json.dumps(record).encode()) | st.binary(max_size=20)
 
@@ -48,6 +49,7 @@ fields = st.builds(
             lambda name: HashedField(name, 8, text_only=True),
             lambda name: ListedField(name, ("x", "1", "NA")),
             lambda name: CategoryField(name, 8, text_only=True, any_case=True),
+            lambda name: TagsField(name, 8),
             TimeField,
             ShapeProbe,
         ]
@@ -59,7 +61,7 @@ layouts = st.builds(
     label=st.sampled_from([None, None, "y"]),
     person=st.sampled_from([None, "c"]),
     ignored=st.frozensets(st.sampled_from(["n", "z", "b"])),
-    list_unknown=st.just(True),
+    list_unknown=st.booleans(),
     notation=st.sampled_from([None, notation_for(2), notation_for(2)]),
 )
 
@@ -81,13 +83,27 @@ def csv_inputs(draw):
     return (columns, delimiter, draw(st.sampled_from([None, ".", ","]))), lines
 
 
+def variations(line, others):
+    """The line without one of its keys, and with values of the others under its keys."""
+    record, *others = (x if isinstance(x := parse_object(y), dict) else {} for y in (line, *others))
+    changed = [{k: x for k, x in record.items() if k != key} for key in record]
+    changed += [record | {key: x} for other in others for key, x in zip(record, other.values())]  # noqa: B905
+    return [json.dumps(each).encode() for each in changed]
+
+
+def values_one_by_one():
+    return mock.patch.multiple(
+        "streamdp.formats.rows", plain_numbers=lambda *_: None, holds_text=lambda *_: True
+    )
+
+
 def plain_readers_only():
-    return mock.patch("streamdp.formats.two_speed._screened", lambda lines: [MISFIT] * len(lines))
+    return mock.patch("streamdp.formats.templates._screened", lambda lines: [b"?"] * len(lines))
 
 
 def assert_one_result_for_each_slot(rows, count, layout):
     assert rows.cells.shape == (count, len(layout.fields))
-    assert len(rows.labels) == len(rows.unknown) == count
+    assert len(rows.labels) == len(rows.unknown or rows.labels) == count
     for cells, label, rejection, unknown, _ in slots(rows):
         assert (label == REJECTED) == (rejection is not None)
         if rejection:
@@ -98,10 +114,10 @@ def assert_one_result_for_each_slot(rows, count, layout):
 @seeded
 @given(layouts, json_lines, st.lists(json_lines, max_size=6))
 def test_json_is_read_as_the_plain_path_reads_each_record_alone(layout, usual, others):
-    lines = [usual] * 10 + others  # enough for the fast path to take the first one's shape
+    lines = [usual] * 2 + others + variations(usual, others)  # the first gives the template
     rows = JsonDecoder().decode(lines, layout)
     assert_one_result_for_each_slot(rows, len(lines), layout)
-    with mock.patch("streamdp.formats.columns._read_plain_numbers", side_effect=ValueError):
+    with values_one_by_one():
         alone = [slots(MappingDecoder().decode([parse_object(x)], layout))[0] for x in lines]
     assert slots(rows) == alone
 
@@ -126,7 +142,7 @@ def test_csv_is_read_as_the_plain_path_reads_each_record_alone(layout, csv_input
     assert_one_result_for_each_slot(rows, len(lines), layout)
     with (
         plain_readers_only(),
-        mock.patch("streamdp.formats.columns._read_plain_numbers", side_effect=ValueError),
+        values_one_by_one(),
     ):
         alone = [slots(CsvDecoder(*dialect).decode([line], layout))[0] for line in lines]
     assert slots(rows) == alone
@@ -147,12 +163,16 @@ def test_changing_one_line_changes_no_other_row(layout, csv_input, json_input, r
 def test_scoring_reads_a_record_as_learning_does(layout, record):
     scored = tuple(field for field in layout.fields if type(field) is not ShapeProbe)
     layout = replace(layout, fields=scored, label=None, person=None)
-    if "n" in record:
-        record.pop("n.a", None)  # one name given twice has no agreed meaning
-    cells = RowReader(layout).cells(record)
-    if not isinstance(cells, Rejection):
-        cells = [*(None if math.isnan(cell) else cell for cell in cells), 0]
-    assert [cells] == outcomes(MappingDecoder().decode([record], layout))
+    reader, rows = (
+        RowReader(layout, (notices := []).append),
+        MappingDecoder().decode([record], layout),
+    )
+    if isinstance(cells := reader.cells(record), Rejection):
+        assert {0: cells} == rows.rejections
+    else:
+        assert outcomes(reader.rows(cells)) == outcomes(rows)
+        np.testing.assert_equal(reader.rows(cells).items, rows.items)
+        assert notices[:1] == list(rows.notices.values())
 
 
 @seeded

@@ -9,18 +9,21 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from streamdp import codec
+from streamdp.formats.base import Rejection
 from streamdp.formats.mappings import MappingDecoder
-from streamdp.schema.encoding import Encoding
+from streamdp.formats.row import RowReader
+from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
-from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import MANY_FIELDS, NumberField
 from streamdp.schema.fields.presence import PresenceField
+from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.words import LengthField, TagsField
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
+from streamdp.scoring.logit import one_logit
 from streamdp.settings import Bounds
 
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
@@ -78,19 +81,21 @@ def encoded(fields, records, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind", [k for k in KINDS if k.quick_formula.__func__ is not Field.quick_formula.__func__]
-)
+@pytest.mark.parametrize("kind", KINDS)
 @seeded
 @given(st.data(), records)
-def test_the_quick_formula_equals_the_formula(kind, data, records):
+def test_one_records_logit_is_that_of_the_formula(kind, data, records):
     fields = data.draw(fields_of(kind))
-    cells, terms = encoded(fields, records)
-    weights = np.random.default_rng(data.draw(st.integers(0, 9))).standard_normal(terms.shape[1])
-    quick = kind.quick_formula([field for field in fields if type(field) is kind], weights)
-    for record_cells, record_terms in zip(cells.tolist(), terms, strict=True):
-        rounding = 1e-9 * (1 + np.abs(record_terms).sum())
-        assert quick(record_cells) == pytest.approx(record_terms @ weights, abs=rounding)
+    names = st.sampled_from(Encoding(fields).terms)
+    pairs = [Pair((data.draw(names), data.draw(names)), (0.5, -0.25))]
+    encoding = Encoding(fields, pairs=pairs * (kind is not RawField))  # whose terms have no bound
+    layout = Layout(encoding.read_fields)
+    terms = in_full(Encoder(encoding).encode(MappingDecoder().decode(records, layout)))
+    weights = np.random.default_rng(data.draw(st.integers(0, 9))).standard_normal(encoding.size)
+    logit, reader = one_logit(encoding, weights), RowReader(layout, lambda notice: None)
+    for record, own in zip(records, terms, strict=True):
+        if not isinstance(cells := reader.cells(record), Rejection):
+            assert logit(cells) == pytest.approx(own @ weights, abs=1e-9 * (1 + np.abs(own).sum()))
 
 
 @pytest.mark.parametrize("kind", KINDS)

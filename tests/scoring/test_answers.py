@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdp import Model, codec
-from streamdp.formats import rows, single
+from streamdp.formats import matching, rows
 from streamdp.formats.arrays import split_array
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.scoring.answers import Answerer
@@ -71,7 +71,7 @@ def test_a_record_alone_gets_the_answer_that_it_gets_among_many(name):
 
 
 def test_threads_may_share_an_answerer_while_its_caches_turn_over(monkeypatch):
-    for module in rows, single:
+    for module in rows, matching:
         monkeypatch.setattr(module, "_CACHE_BYTES", 5000)
     texts = [json.dumps(record).encode() for record in cases("format-2-events") * 3]
     expected, shared = answerer("format-2-events").of_json(texts), answerer("format-2-events")

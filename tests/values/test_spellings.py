@@ -25,7 +25,7 @@ NOTATION = notation_for(2)
 
 
 def read(field, value, **settings):
-    """The cell, or the reason for a rejection. Text must read alike in every format."""
+    """The cell, or the reason why there is none. Text must read alike in every format."""
     layout = Layout((field,), notation=notation_for(2, InputSettings(**settings)))
     forms = [(MappingDecoder(), {"F": value})]
     if isinstance(value, str):
@@ -35,9 +35,7 @@ def read(field, value, **settings):
     for decoder, payload in forms:
         rows = decoder.decode([payload], layout)
         cell = rows.cells[0, 0]
-        results.append(
-            rows.rejections[0].reason if rows.rejections else None if cell != cell else cell
-        )
+        results.append(rows.problems[0].reason if rows.problems else None if cell != cell else cell)
     assert len(set(results)) == 1, results
     return results[0]
 
@@ -148,7 +146,7 @@ def test_a_tag_of_two_words_is_kept_beside_its_words():
     ],
 )
 def test_words(text, words):
-    assert words_of(text) == words
+    assert sorted(set(words_of(text))) == words
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ from streamdp.errors import SettingsError
 from streamdp.formats import reasons
 from streamdp.formats.base import REJECTED, Decoder, Rejection, Rows
 from streamdp.formats.delimited import CsvDecoder
-from streamdp.formats.jsonl import JsonDecoder, parse_object
+from streamdp.formats.json_text import parse_object
+from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.kafka.values.envelopes import (
     KEY_CHANGE,

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.formats.jsonl import parse_object
+from streamdp.formats.json_text import parse_object
 from streamdp.kafka.values.connect import apply_schema, field_schemas
 
 Record = dict[str, Any] | Rejection

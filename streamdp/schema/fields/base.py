@@ -5,21 +5,23 @@ columns of the weights. An instance describes one field. The class methods take 
 fields of the kind at once, so that NumPy is called once for the kind and not for each field.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import msgspec
+import numpy as np
 from msgspec.structs import asdict
 
 from streamdp.privacy.matrix import Array, Floats, Integers
 from streamdp.settings import Feature
-from streamdp.values.bulk import Items
+from streamdp.values.names import is_pooled
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import Scalar
 
-# One record's cells of one kind → their part of the logit.
-QuickFormula = Callable[[Sequence[float]], float]
+# One record's cells of one kind, or with `many` their items → their part of the logit.
+QuickFormula = Callable[[Sequence[Any]], float]
 
 
 class Field(msgspec.Struct, frozen=True):
@@ -34,7 +36,9 @@ class Field(msgspec.Struct, frozen=True):
     cached: ClassVar[bool] = True  # with `many`: a value that repeats may be split only once
     unscaled: ClassVar[bool] = False  # its terms may be of any size, and not only within ±1
     derived: ClassVar[bool] = False  # it reads nothing, and takes the cell of a field of its name
+    holds_json: ClassVar[bool] = False  # its text is opened, for the fields inside it
     faults: ClassVar[dict[float, str]] = {}  # the cells that reject a record, with their reasons
+    doubts: ClassVar[dict[float, str]] = {}  # the same for those that only count as missing
 
     name: str
 
@@ -81,20 +85,12 @@ class Field(msgspec.Struct, frozen=True):
         """
         raise NotImplementedError
 
-    def bulk_reader(self, notation: Notation | None) -> Callable[[Sequence[Any]], Array] | None:
-        """Optional: `reader` for many values at once. It gives NaN for those that it leaves."""
-        return None
-
     def split(self, value: Scalar) -> Iterable[Scalar]:
         """With `many`: the items in one value. A list comes as one text: see values/words.py.
 
         Items that have the same cell count once.
         """
         return (value,)
-
-    def bulk_items(self, values: Sequence[Any]) -> Items | None:
-        """Optional: `split` and `reader` for many values at once. A list may come as a tuple."""
-        return None
 
     # Giving terms. DenseField and SparseField each add `formula`.
 
@@ -104,13 +100,9 @@ class Field(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     @classmethod
-    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula | None:
-        """Optional: `formula` times `weights`, for one record, without NumPy's overhead."""
-        return None
-
-    def quick_term(self, place: int) -> Callable[[float], float] | None:
-        """Optional, for pairs: one record's cell → the term at this place among the field's own."""
-        return None
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        """`formula` times `weights`, for one record. A kind may spare it NumPy's overhead."""
+        raise NotImplementedError
 
     # Describing itself
 
@@ -122,7 +114,8 @@ class Field(msgspec.Struct, frozen=True):
     @property
     def model_format(self) -> int:
         """The oldest format whose rules score this field rightly."""
-        return 3 if any(getattr(self, option) for option in self.options) else self.first_format
+        is_new = is_pooled(self.name) or any(getattr(self, option) for option in self.options)
+        return 3 if is_new else self.first_format
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -159,6 +152,17 @@ class DenseField(Field, frozen=True):
         """
         raise NotImplementedError
 
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        fill = cls.formula(fields)
+
+        def logit(cells: Sequence[float]) -> float:
+            terms = np.empty((len(cls.gains), len(fields), 1))
+            fill(np.array([cells], np.float64), terms)
+            return float(terms.ravel() @ weights)
+
+        return logit
+
     @property
     def needs_scale(self) -> bool:
         """Whether discovery should measure its cells, and call `fitted`."""
@@ -189,6 +193,21 @@ class SparseField(Field, frozen=True):
     def formula(cls, fields: Sequence[Self]) -> Callable[[Integers, Array], Integers]:
         """A function of (owners, cells) that gives the index of each cell's term, or −1 for none.
 
-        Cell i belongs to fields[owners[i]], and is never NaN.
+        `owners` index the fields, and broadcast against `cells`, none of which is NaN.
         """
         raise NotImplementedError
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        terms, padded = cls.formula(fields), np.append(weights, 0.0)  # the term −1 is none
+
+        def logit(cells: Sequence[Any]) -> float:
+            held = cells if cls.many else [[cell] * (cell == cell) for cell in cells]
+            return sum(
+                float(padded[terms(np.full(len(items), owner), np.array(items))].sum())
+                / math.sqrt(len(items))
+                for owner, items in enumerate(held)
+                if items
+            )
+
+        return logit

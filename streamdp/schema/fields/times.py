@@ -31,9 +31,9 @@ _WRONG_ORDER, _UNREADABLE = math.inf, -math.inf
 
 class TimeField(Field, frozen=True):
     key, word = "times", "datetime"
-    faults: ClassVar = {
+    faults: ClassVar = {_UNREADABLE: "not a date"}
+    doubts: ClassVar = {
         _WRONG_ORDER: "day and month in an unknown or another order (set date_order to dmy or mdy)",
-        _UNREADABLE: "not a date",
     }
 
     order: DateOrder | None = None

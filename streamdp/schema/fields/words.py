@@ -1,19 +1,19 @@
 """Free text and tags: many items, each hashed to one of its field's own buckets."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import msgspec
 import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.fields.base import DenseField, Field, SparseField, bucket_names
+from streamdp.schema.fields.base import DenseField, Field, QuickFormula, SparseField, bucket_names
 from streamdp.schema.fields.hashed import bucket_of
 from streamdp.settings import Feature
-from streamdp.values.bulk import Items, tag_codes, word_codes
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import Scalar
 from streamdp.values.words import tags_of, words_of
@@ -37,9 +37,6 @@ class TagsField(SparseField, frozen=True):
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return tags_of(value)
 
-    def bulk_items(self, values: Sequence[Any]) -> Items:
-        return tag_codes(values)
-
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         return lambda item: zlib.crc32(str(item).encode())
 
@@ -59,17 +56,26 @@ class TagsField(SparseField, frozen=True):
 
         return terms
 
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        rows = [row.tolist() for row in np.split(weights, np.cumsum([f.buckets for f in fields]))]
+        return lambda held: sum(
+            sum([row[bucket_of(int(item), len(row))] for item in items]) / math.sqrt(len(items))
+            for items, row in zip(held, rows, strict=False)
+            if items
+        )
+
 
 class TextField(TagsField, frozen=True):
     key = word = "text"
     usual_items = 9.0
     breadth = 4
+    options = ("unspaced",)
+
+    unspaced: bool = False  # it holds a script that has no spaces between its words
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        return words_of(value)
-
-    def bulk_items(self, values: Sequence[Any]) -> Items:
-        return word_codes(values)
+        return words_of(value, unspaced=self.unspaced)
 
 
 class LengthField(DenseField, frozen=True):
@@ -91,3 +97,10 @@ class LengthField(DenseField, frozen=True):
             np.copyto(out, np.where(cells == cells, lengths, 0).T)
 
         return fill
+
+    @classmethod
+    def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
+        table = [(w, field.centre) for w, field in zip(weights.tolist(), fields, strict=True)]
+        return lambda cells: sum(
+            [w * (1 - 2 * c / (abs(n) + c)) for n, (w, c) in zip(cells, table) if n == n]  # noqa: B905
+        )

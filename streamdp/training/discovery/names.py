@@ -99,11 +99,7 @@ def with_names(spec: ModelSpec, fit: Fit, found: Sequence[str], *, voted: bool) 
     if voted:  # two spellings of a name are one field, unless a later vote shows both in a record
         names = list({layout.key(name): name for name in names}.values())
     taken = {layout.key(field.name) for field in declared}
-    names = [
-        name
-        for name in names
-        if layout.key(name) not in taken and not layout.is_list(name.rpartition(".")[0])
-    ]
+    names = [name for name in names if layout.key(name) not in taken]
     fields = [*encoding.fields, *spec.with_own_buckets(declared, encoding)]
     kept = names[: room_for_fields(spec, Encoding(fields))]
     doubts: dict[str, Doubt] = dict.fromkeys(kept, "kind")

@@ -1,0 +1,176 @@
+"""Gives each value in a nested record a dotted name. docs/input.md shows the rules."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from streamdp.formats import reasons
+from streamdp.formats.coded import Coded
+from streamdp.formats.json_text import parse_embedded
+from streamdp.formats.matching import LOOSE, Matcher, Role
+from streamdp.formats.reasons import Unreadable
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.schema.layout import Layout
+from streamdp.values.names import EACH, SUM
+from streamdp.values.notation import read_number
+from streamdp.values.scalars import EXACT_IN_FLOAT, canonical_text, may_have_lost_digits, to_scalar
+from streamdp.values.words import are_tags, joined
+
+# Values of these types need no conversion: if two are equal, they give the same cell.
+SCALAR_TYPES = frozenset({float, int, str, bool, type(None)})
+
+Items = Iterable[tuple[Any, Any]]
+
+
+def items_inside(value: object) -> Items | None:
+    if isinstance(value, dict | Mapping):
+        return value.items()
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return enumerate(value)
+    return None
+
+
+def is_filler(value: Any) -> bool:
+    """Whether it is missing, zero or false, as a frame puts where its row had nothing."""
+    if type(value) in (float, int, bool):
+        return not value or value != value
+    return canonical_text(value) in (None, "0")
+
+
+class Flattener:
+    def __init__(self, layout: Layout, matcher: Matcher) -> None:
+        self._notation, self._roles = layout.notation, matcher.roles
+        self._identifiers = layout.identifiers
+        self._strict = {field.name for field in layout.fields if field.rejects_text}
+
+    def flatten(self, record: Any) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        self._add(flat, "", record.items(), 1, iter(range(1, MAX_FIELDS * MAX_NESTING + 1)))
+        return flat
+
+    def is_one_value(self, name: str, values: Any) -> bool:
+        """Whether a list is tags."""
+        if (known := self._roles[name].is_list) is not None:
+            return known
+        items = list(islice(values, MAX_FIELDS))
+        is_flat = SCALAR_TYPES.issuperset(map(type, items)) or not any(map(items_inside, items))
+        return is_flat and are_tags(items)
+
+    def is_pooled(self, name: str, values: Any) -> bool:
+        """Whether a list holds objects whose positions mean nothing, as the lines of an order."""
+        has_objects = any(isinstance(item, Mapping) for item in islice(values, MAX_FIELDS))
+        return has_objects and self._roles[name].is_list is not False
+
+    def _add(
+        self, flat: dict[str, Any], prefix: str, items: Items, depth: int, allowance: Iterator[int]
+    ) -> None:
+        """`allowance` bounds the work on objects that are shared or empty."""
+        if depth > MAX_NESTING:
+            raise Unreadable(reasons.TOO_DEEP)
+        for key, value in items:
+            name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
+            role = self._roles[name]
+            if type(value) is Coded:
+                value = self._uncoded(name, role, value)
+            if type(value) in SCALAR_TYPES:
+                flat[name] = value
+                if role.is_holder and type(value) is str and self._notation:
+                    self._open(flat, name, depth, allowance)
+            elif role.is_unread:
+                pass
+            elif items_inside(value) is None:
+                flat[name] = self._scalar(role, value)
+            else:
+                self._add_inner(flat, name, value, depth + 1, allowance)
+            if len(flat) > MAX_FIELDS or not next(allowance, 0):
+                raise Unreadable(reasons.TOO_MANY_FIELDS)
+
+    def _add_inner(
+        self, flat: dict[str, Any], name: str, value: Any, depth: int, allowance: Iterator[int]
+    ) -> None:
+        role, inner = self._roles[name], items_inside(value) or ()
+        if isinstance(value, dict | Mapping):
+            if role.known_as and self._is_wrapper(name, value):
+                return self._add(flat, f"{name}.", inner, depth, allowance)
+            if role.is_list:
+                flat[name] = joined(k for k, x in value.items() if not is_filler(x))
+                inner = [(k, x) for k, x in inner if role.is_holder and self._is_read(name, k)]
+        elif not role.is_list and self.is_pooled(name, value):
+            return self._pool(flat, name, value, depth, allowance)
+        elif self.is_one_value(name, value):
+            flat[name] = joined(_tags_in(islice(value, MAX_FIELDS)))
+            return None
+        self._add(flat, f"{name}.", inner, depth, allowance)
+        if role.known_as in self._strict:
+            flat[name] = reasons.NOT_A_NUMBER
+        return None
+
+    def _pool(
+        self, flat: dict[str, Any], name: str, objects: Any, depth: int, allowance: Iterator[int]
+    ) -> None:
+        """Each key's texts and whole numbers, which may be ids, are tags. Its numbers add up."""
+        pooled: dict[str, list[Any]] = {}
+        prefix = f"{name}.{EACH}."
+        for each in objects:
+            own: dict[str, Any] = {}
+            inner = each.items() if isinstance(each, Mapping) else [("", None)]
+            self._add(own, prefix, inner, depth + 1, allowance)
+            for key, value in own.items():
+                pooled.setdefault(key, []).append(value)
+        for key, values in pooled.items():
+            numbers = [read_number(value, self._notation) for value in values]
+            if amounts := [x for x in numbers if x is not None and not math.isnan(x)]:
+                flat[f"{name}.{SUM}.{key.removeprefix(prefix)}"] = sum(amounts)
+            if tags := [v for v, x in zip(values, numbers, strict=True) if x is None or x % 1 == 0]:
+                flat[key] = joined(tags)
+        if self._roles[name].known_as in self._strict:
+            flat[name] = reasons.NOT_A_NUMBER
+
+    def _open(self, flat: dict[str, Any], name: str, depth: int, allowance: Iterator[int]) -> None:
+        """JSON in a text gives the fields that the record has in no other way."""
+        if (parsed := parse_embedded(flat[name])) is None:
+            return
+        opened: dict[str, Any] = {}
+        with suppress(Unreadable):
+            self._add_inner(opened, name, parsed, depth + 1, allowance)
+            if not self._roles[name].known_as:
+                del flat[name]
+            flat.update({key: x for key, x in opened.items() if key not in flat})
+
+    def _is_read(self, name: str, key: Any) -> bool:
+        inner = f"{name}.{key}"
+        if len(inner) > MAX_NAME_LENGTH:
+            return False
+        return bool(self._roles[inner].known_as or self._roles[inner].is_holder)
+
+    def _is_wrapper(self, name: str, value: Mapping[Any, Any]) -> bool:
+        inner = (f"{name}.{key}"[:MAX_NAME_LENGTH] for key in islice(value, 2))
+        return self._roles[name].known_as in (self._roles[each].known_as for each in inner)
+
+    def _scalar(self, role: Role, value: Any) -> Any:
+        if type(value) is np.float32 and role.known_as in self._identifiers:
+            # It loses digits sooner than a float does, which only its type can tell.
+            return float(EXACT_IN_FLOAT if may_have_lost_digits(value) else value)
+        if isinstance(value, np.timedelta64) and self._notation:
+            value = value.astype("m8[us]").item()  # it would print in a unit of its own
+        return to_scalar(value)
+
+    def _uncoded(self, name: str, role: Role, value: Coded) -> Any:
+        """Its meaning, unless the model or the settings rely on how it is written."""
+        if isinstance(written := value.written, dict):
+            parts = (self._roles[f"{name}.{part}"] for part in ("scale", "value"))
+            relied_on = any(part.known_as and part.closeness != LOOSE for part in parts)
+        elif role.known_as in self._identifiers:
+            relied_on = True  # under a second spelling, it would be another person or event
+        else:
+            as_number = not self._notation or role.known_as in self._strict
+            relied_on = as_number and isinstance(written, int | float)
+        return written if relied_on else value.meaning()
+
+
+def _tags_in(items: Iterable[Any]) -> list[Any]:
+    return [x for x in items if type(x) is str or items_inside(x) is None]

@@ -1,0 +1,73 @@
+"""Parses JSON, so that the result depends on nothing but the text."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamdp.formats import reasons
+from streamdp.formats.base import Rejection
+from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES
+
+_LONGEST_INTEGER = 4000
+_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "nan": "null"}
+_PYTHON = re.compile(rf""""(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)'?|{"|".join(_PYTHON_WORDS)}""")
+
+
+def parse_object(payload: bytes | Rejection | None) -> dict[str, Any] | Rejection:
+    """The object in a payload. Beyond strict JSON, it takes NaN, Infinity and 1e999."""
+    if payload is None:
+        return reasons.TOMBSTONE
+    parsed = payload if isinstance(payload, Rejection) else _parse(payload)
+    return parsed if isinstance(parsed, dict | Rejection) else reasons.NOT_AN_OBJECT
+
+
+def parse_embedded(text: str) -> dict[str, Any] | list[Any] | None:
+    """The object or list in a field's text, as JSON or as Python prints it. None if it has none."""
+    if not text.lstrip().startswith(("{", "[")):
+        return None
+    parsed = _parse(text.encode(errors="replace"))
+    if parsed is reasons.NOT_JSON:
+        parsed = _parse(_PYTHON.sub(_as_json, text).encode(errors="replace"))
+    return None if isinstance(parsed, Rejection) else parsed
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        if len(text) > MAX_RECORD_BYTES:
+            return reasons.TOO_LONG
+        if _is_too_deep(text):
+            return reasons.TOO_DEEP
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return _LENIENT_JSON.decode(str(text, "utf-8-sig"))
+    except RecursionError:
+        return reasons.TOO_DEEP
+    except UnicodeError:
+        return reasons.NOT_UTF8
+    except (ValueError, TypeError):
+        return reasons.NOT_JSON
+
+
+def _is_too_deep(text: bytes) -> bool:
+    """A parser's own limit depends on its caller's depth, and so on the records around this one."""
+    if text.count(b"[") + text.count(b"{") <= MAX_PARSED_NESTING:
+        return False
+    outside_texts = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    steps = _DEPTH_STEPS[np.frombuffer(outside_texts, np.uint8)]
+    return bool(steps.cumsum().max(initial=0) > MAX_PARSED_NESTING)
+
+
+def _as_json(token: re.Match[str]) -> str:
+    return _PYTHON_WORDS.get(token[0], token[0]) if token[1] is None else json.dumps(token[1])
+
+
+def _parse_integer(digits: str) -> int | str:
+    return int(digits) if len(digits) <= _LONGEST_INTEGER else digits
+
+
+_LENIENT_JSON = json.JSONDecoder(parse_int=_parse_integer)

@@ -1,0 +1,61 @@
+"""Parses the lines that are like one sample in C, where Python would take ten times as long.
+
+A template gives just what its format's own rules would, or raises. So the sample can change the
+speed, and nothing else.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamdp.formats.base import Rejection
+from streamdp.formats.rows import Picked, Values
+from streamdp.limits import MAX_RECORD_BYTES
+
+_MISSES_PER_SAMPLE = 256  # making a template takes about as long as a few dozen of them
+
+
+class Template(NamedTuple):
+    parse: Callable[[Iterable[bytes]], Iterator[Values]]  # it can go on after it has raised
+    unknown: tuple[str, ...]  # the same in all lines that fit
+
+
+class LinePicker:
+    def __init__(
+        self, pick: Callable[[Any], Picked], template_like: Callable[[bytes], Template | None]
+    ) -> None:
+        self._pick, self._template_like = pick, template_like
+        self._template: Template | None = None
+        self._misses = 0
+
+    def pick_all(self, payloads: Sequence[Any]) -> tuple[list[Values], list[tuple[str, ...]]]:
+        records: list[Values] = []
+        unknown: list[tuple[str, ...]] = []
+        lines = iter(_screened(payloads))
+        template = self._template  # read once, as another thread may change it
+        while len(records) < len(payloads):
+            if template:
+                # At a miss, extend keeps the records before it, and `lines` is just past it.
+                with suppress(ValueError, msgspec.DecodeError):
+                    records.extend(template.parse(lines))
+                unknown += [template.unknown] * (len(records) - len(unknown))
+                if len(records) == len(payloads):
+                    break
+            else:
+                next(lines)
+            values, names = self._pick(payload := payloads[len(records)])
+            records.append(values)
+            unknown.append(names)
+            if not isinstance(values, Rejection):
+                if self._misses % _MISSES_PER_SAMPLE == 0:
+                    template = self._template = self._template_like(payload)
+                self._misses += 1
+        return records, unknown
+
+
+def _screened(payloads: Sequence[Any]) -> Sequence[bytes]:
+    if set(map(type, payloads)) == {bytes} and max(map(len, payloads)) <= MAX_RECORD_BYTES:
+        return payloads
+    return [p if type(p) is bytes and len(p) <= MAX_RECORD_BYTES else b"?" for p in payloads]
