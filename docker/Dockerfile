@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY streamdp streamdp
 RUN python -m venv --without-pip /opt/streamdp \
- && python -m pip --python /opt/streamdp/bin/python install --no-cache-dir ".[avro,confluent]"
+ && python -m pip --python /opt/streamdp/bin/python install --no-cache-dir ".[avro,confluent,parquet]"
 
 FROM python:3.11-slim
 # A new named volume takes its owner from this folder.

@@ -4,12 +4,10 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 from streamdp.check import memory
 from streamdp.check.field_table import FieldRow, Sample, as_text
-from streamdp.clock import SYSTEM_CLOCK
-from streamdp.daemon.inputs import FileInput, check_input, open_file
+from streamdp.daemon.inputs import FileInput, check_input, open_files
 from streamdp.errors import StreamdpError
 from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
@@ -21,6 +19,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
 from streamdp.settings import Settings
 from streamdp.sources.base import Chunk
+from streamdp.sources.preview import Pieces, preview
 from streamdp.sources.rejections import RejectionLog
 from streamdp.training.discovery.kinds import with_kinds
 from streamdp.training.discovery.names import reading_of, with_names
@@ -33,42 +32,40 @@ TIMEOUT_SECONDS = 10
 _FEATURES = {"a number": "number", "text": "text", "tags": "tags", "a time": "datetime"}
 
 
-def check_all(settings: Settings, path: str | None, count: int) -> None:
-    check_input(settings, FileInput(path))
+def check_all(settings: Settings, paths: Sequence[str], count: int) -> None:
+    check_input(settings, FileInput(paths))
     if settings.service.listen:
         parse_address(settings.service.listen)
     learner = Learner(spec := ModelSpec(settings))
     log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
     if settings.features:
         _log_memory(spec, learner.encoding)
-    if not count or (path is None and not settings.kafka.servers and sys.stdin.isatty()):
+    if not count or (not (paths or settings.kafka.servers) and sys.stdin.isatty()):
         return
 
     if settings.kafka.updates_topic and not settings.kafka.topics:
         log.info("name the workers' --topic to try their records too")
         return
 
-    decoder, chunks = _sample(settings, path, count)
-    if decoder is None or not chunks:
-        if path is not None:
+    if not (pieces := _sample(settings, paths, count)):
+        if paths:
             raise StreamdpError("the input holds no records")
         log.warning("no records arrived, so none were tried")
         return
-    learner.adopt_header(decoder.header)
+    learner.adopt_header(pieces[0][1].header)
     log.info("what follows is exact and not private, so keep it as you keep the records")
-    rejections, payloads, classes = RejectionLog(), list[Any](), set[int]()
-    for chunk in chunks:
-        part = chunk._replace(payloads=chunk.payloads[:count])
-        count -= len(part.payloads)
-        found, routine = _try_records(learner, decoder, part, rejections)
+    rejections, tried, classes = RejectionLog(), [], set[int]()
+    for chunk, decoder in pieces:
+        found, routine = _try_records(learner, decoder, chunk, rejections)
         classes |= found
-        payloads += [each for slot, each in enumerate(part.payloads) if slot not in routine]
+        if payloads := [each for slot, each in enumerate(chunk.payloads) if slot not in routine]:
+            tried.append((payloads, decoder))
     rejections.summarise()
-    if not payloads:
+    if not tried:
         log.info("no record was left to try; try more --records, or --from-beginning")
         return
     if not spec.local:
-        _show_fields(spec, Sample(spec, decoder, payloads))
+        _show_fields(spec, Sample(spec, tried))
     _conclude(rejections, lacks_a_class=not classes >= set(range(len(spec.classes))))
 
 
@@ -126,18 +123,12 @@ def _conclude(rejections: RejectionLog, *, lacks_a_class: bool) -> None:
     log.info("%d of %d records can be used", usable, rejections.seen)
 
 
-def _sample(settings: Settings, path: str | None, count: int) -> tuple[Decoder | None, list[Chunk]]:
+def _sample(settings: Settings, paths: Sequence[str], count: int) -> Pieces:
     if settings.kafka.servers:
         from streamdp.kafka.check import sample
 
-        found = sample(settings, count)
+        decoder, chunks = sample(settings, count)
         log.info("Kafka answers, and the topics exist")
-        return found
-    chunks: list[Chunk] = []
-    deadline = SYSTEM_CLOCK.monotonic() + TIMEOUT_SECONDS
-    with closing(open_file(settings, path)) as source:
-        while not source.ended and sum(len(chunk.payloads) for chunk in chunks) < count:
-            if SYSTEM_CLOCK.monotonic() > deadline:
-                break
-            chunks += source.poll(0.2)
-        return source.decoder(), chunks
+        return [(chunk, decoder) for chunk in chunks]
+    with closing(open_files(settings, paths)) as source:
+        return preview(source, count, TIMEOUT_SECONDS)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdp.formats.base import Decoder
+from streamdp.formats.base import Decoder, Rows
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.privacy.matrix import Array
 from streamdp.schema.codes import is_plain
@@ -54,16 +54,15 @@ def _readers(name: str) -> tuple[Field, ...]:
 
 
 class Sample:
-    def __init__(self, spec: ModelSpec, decoder: Decoder, payloads: Sequence[Any]) -> None:
-        self._spec, self._decoder, self._payloads = spec, decoder, payloads
+    def __init__(self, spec: ModelSpec, pieces: Sequence[tuple[Sequence[Any], Decoder]]) -> None:
+        self._spec, self._pieces = spec, pieces
         source = spec.settings.input
         self._bare = Layout((), list_unknown=True, notation=notation_for(2, source))
         self._declared = Encoding([*spec.declared.fields, *spec.overrides.fields]).named
-        holders = Counter(
-            name for names in decoder.decode(payloads, self._bare).unknown or () for name in names
-        )
+        held = (names for rows in self._decoded(self._bare) for names in rows.unknown or ())
+        holders = Counter(name for names in held for name in names)
         common = sorted(name for name, count in holders.items() if count >= LEAST_HOLDERS)
-        self.names = list(decoder.header or common)  # all that may be shown
+        self.names = list(pieces[0][1].header or common)  # all that may be shown
         self.has_rare_names = len(holders) > len(self.names)
         declared = replace(self._bare, ignored=frozenset(self._declared))
         self._undeclared = [name for name in self.names if not declared.ignores(name)]
@@ -89,10 +88,12 @@ class Sample:
         """Each name's readers × records array, from one decode, since a table may be wide."""
         names = [*self._declared, *self._undeclared]
         fields = tuple(reader for name in names for reader in _readers(name))
-        rows = self._decoder.decode(
-            self._payloads, replace(self._bare, fields=fields, list_unknown=False)
-        )
-        return dict(zip(names, np.split(rows.cells.T, len(names)), strict=True))
+        decoded = self._decoded(replace(self._bare, fields=fields, list_unknown=False))
+        cells = np.vstack([rows.cells for rows in decoded])
+        return dict(zip(names, np.split(cells.T, len(names)), strict=True))
+
+    def _decoded(self, layout: Layout) -> Iterator[Rows]:
+        return (decoder.decode(payloads, layout) for payloads, decoder in self._pieces)
 
     def _assess(self, name: str, declared: Sequence[Field]) -> tuple[str, list[str]]:
         bins = shape_bins(self._cells[name][1], self._cells[name][0])
@@ -105,7 +106,7 @@ class Sample:
             doubts.append("it has one value throughout")
         if not declared and len(numbers) >= MIN_VALUES and _may_be_serial_dates(numbers):
             doubts.append("if these are a spreadsheet's dates, declare a datetime with --field")
-        if profile.present < len(self._payloads) / 2:
+        if profile.present < len(bins) / 2:
             doubts.append("most records lack it")
         return _likely_kind(profile, numbers, hashes), doubts
 

@@ -6,12 +6,12 @@ from streamdp.cli.options import EVERY_FLAG, load_settings, settings_flags
 
 
 @click.command()
-@click.argument("file", required=False)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
 @settings_flags(EVERY_FLAG)
 @click.option(
     "--records", default=1000, type=click.IntRange(0), help="How many to try; 0 for none."
 )
-def check(file: str | None, records: int, **flags: Any) -> None:
+def check(files: tuple[str, ...], records: int, **flags: Any) -> None:
     """Try the settings, the connection and the first records, and list the fields.
 
     It trains, commits and publishes nothing. What it says about the records is exact, not
@@ -19,5 +19,5 @@ def check(file: str | None, records: int, **flags: Any) -> None:
     """
     from streamdp.check.dry_run import check_all
 
-    check_all(load_settings(**flags), file, records)
+    check_all(load_settings(**flags), files, records)
     click.echo("ok")

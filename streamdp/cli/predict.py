@@ -10,17 +10,18 @@ from streamdp.errors import SettingsError
 
 
 @click.command()
-@click.argument("file", required=False)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option(
     "--config", metavar="FILE", envvar="STREAMDP_CONFIG", help="Its [input] and [scoring] are used."
 )
 @settings_flags([*ANSWERS, *FORMAT])
-def predict(file: str | None, config: str | None, **flags: Any) -> None:
-    """Score the records of FILE or standard input, a JSON line each."""
+def predict(files: tuple[str, ...], config: str | None, **flags: Any) -> None:
+    """Score the records of files, a folder or standard input, a JSON line each."""
     with stoppable():
         from streamdp.config import make_scoring_settings, read_toml
         from streamdp.scoring.answers import Answerer
         from streamdp.serving.model_source import fetch_document
+        from streamdp.sources.columns import wanted_by
         from streamdp.sources.file import FileSource
 
         settings, scoring = make_scoring_settings(read_toml(config), **flags)
@@ -30,7 +31,8 @@ def predict(file: str | None, config: str | None, **flags: Any) -> None:
         answerer = Answerer(document, scoring, settings.input)
         # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each.
         bytes(8 << 20)
-        with closing(FileSource(file, settings.input, expected=document.encoder.names)) as source:
+        wanted = wanted_by(document, also=scoring.keep)
+        with closing(FileSource(files, settings.input, wanted)) as source:
             for chunk, decoder in source.read_all():
                 sys.stdout.buffer.writelines(answerer.lines(chunk.payloads, decoder))
                 sys.stdout.buffer.flush()

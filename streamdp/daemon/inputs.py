@@ -1,17 +1,18 @@
-"""Checks that the settings name exactly one input, and opens it if it is a file."""
+"""Checks that the settings name exactly one input, and opens it if it is files or a pipe."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
 from streamdp.settings import Settings
-from streamdp.sources.base import Source
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.repeats import RepeatRule
 
 
 class FileInput(NamedTuple):
-    path: str | None = None
+    paths: Sequence[str] = ()
     resume: bool = False
     append: str | None = None
 
@@ -24,12 +25,13 @@ def check_input(settings: Settings, file: FileInput) -> None:
         raise SettingsError("name the field to predict with --label, or under [input]")
     if file.resume and file.append is not None:
         raise SettingsError("use either --resume or --append, not both")
-    if settings.privacy.passes > 1 and not (file.path and Path(file.path).is_file()):
+    is_on_disk = any(Path(path).is_file() or Path(path).is_dir() for path in file.paths)
+    if settings.privacy.passes > 1 and not is_on_disk:
         raise SettingsError("--passes needs a FILE that can be read again, not a pipe or a topic")
     if kafka.servers is None:
         if kafka.topics or kafka.model_topic or kafka.updates_topic or kafka.group:
             raise SettingsError("topics and groups need --kafka HOSTS")
-    elif file.path or file.append is not None:
+    elif file.paths or file.append is not None:
         raise SettingsError("read either a file or Kafka, not both")
     elif settings.input.encoding:
         raise SettingsError("--encoding is for files: JSON and Avro in Kafka are UTF-8")
@@ -37,20 +39,15 @@ def check_input(settings: Settings, file: FileInput) -> None:
         raise SettingsError("--kafka needs --topic")
 
 
-def open_file(
-    settings: Settings, path: str | None, stream: str = "", repeats: RepeatRule | None = None
-) -> Source:
-    names = [
-        settings.input.label,
-        settings.privacy.person,
-        settings.privacy.event_id,
-        *(settings.features or settings.fields or ()),
-    ]
-    expected = [name for name in names if name is not None]
+def open_files(
+    settings: Settings, paths: Sequence[str], stream: str = "", repeats: RepeatRule | None = None
+) -> FileSource:
+    """Open labelled records."""
+    roles = settings.input.label, settings.privacy.person, settings.privacy.event_id
+    keys = tuple(name for name in roles if name is not None)
+    wanted = Wanted((*keys, *(settings.features or settings.fields or ())), keys)
     stored = settings.service.state is not None
-    return FileSource(
-        path, settings.input, stream=stream, expected=expected, stored=stored, repeats=repeats
-    )
+    return FileSource(paths, settings.input, wanted, stream=stream, stored=stored, repeats=repeats)
 
 
 def check_scale_out(settings: Settings) -> None:

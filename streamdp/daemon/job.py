@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
-from streamdp.daemon.inputs import FileInput, check_input, open_file
+from streamdp.daemon.inputs import FileInput, check_input, open_files
 from streamdp.daemon.loop import Daemon
 from streamdp.daemon.stop import Stop
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
@@ -76,10 +76,10 @@ class Job:
             return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append
         if settings.privacy.passes == 1:
-            return open_file(settings, file.path, stream, self._repeat_rule())
+            return open_files(settings, file.paths, stream, self._repeat_rule())
 
         def open_pass(name: str, is_first: bool) -> Source:
-            return open_file(settings, file.path, name, self._repeat_rule() if is_first else None)
+            return open_files(settings, file.paths, name, self._repeat_rule() if is_first else None)
 
         return PassesSource(open_pass, stream, settings.privacy.passes)
 

@@ -44,7 +44,8 @@ class LabelOrder:
             log.warning(
                 "the input seems to be sorted by its label: the class %r is under %.0f%% of one "
                 "batch and over %.0f%% of another. The model then follows the last batches, and "
-                "its probabilities are off. Shuffle the records before they are sent",
+                "its probabilities are off. Shuffle the records, and do not split them into files "
+                "or folders by their label",
                 self._spec.classes[moved],
                 np.ceil(100 * self._lowest[moved]),
                 np.floor(100 * self._highest[moved]),

@@ -19,6 +19,7 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.values.notation import Notation, notation_for
 from streamdp.values.scalars import Scalar, canonical_text
@@ -138,7 +139,7 @@ class Names:
         if not self.wanted:
             log.warning("--values is not read, since this model has no category or word to name")
             return
-        with closing(FileSource(path, settings, expected=self.wanted)) as source:
+        with closing(FileSource([path], settings, Wanted(tuple(self.wanted)))) as source:
             for chunk, decoder in source.read_all():
                 self.read(chunk.payloads, decoder)
         for reason, count in self.rejections.most_common():

@@ -9,14 +9,16 @@ import numpy as np
 
 from streamdp.config import make_settings
 from streamdp.errors import SettingsError
-from streamdp.formats.base import REJECTED, Decoder
+from streamdp.formats.base import REJECTED, Rows
 from streamdp.limits import MAX_FIELDS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
+from streamdp.sources.preview import Pieces, preview
 from streamdp.training.discovery.names import undecided_fields
 
 log = logging.getLogger(__name__)
@@ -60,8 +62,10 @@ def read_file(path: str, settings: InputSettings, positive: str | None, limit: i
     label = settings.label
     if label is None:
         raise SettingsError("name the field to predict with --label")
-    payloads, decoder = _first_records(path, settings, label, limit)
-    labels = _read_labels(payloads, decoder, label, positive)
+    with closing(FileSource([path], settings, Wanted((label,), (label,)))) as source:
+        if not (pieces := preview(source, limit)):
+            raise SettingsError("the input holds no records")
+    labels = _read_labels(pieces, label, positive)
     usable = labels != REJECTED
     if len(np.unique(labels[usable])) < 2:
         raise SettingsError(
@@ -70,9 +74,9 @@ def read_file(path: str, settings: InputSettings, positive: str | None, limit: i
     if not usable.all():
         log.warning("left out %d records that are unreadable or have no label", (~usable).sum())
 
-    names = _field_names(payloads, decoder, label, settings.ignore)
+    names = _field_names(pieces, label, settings.ignore)
     layout = Layout(tuple(undecided_fields(names, buckets=1)))
-    numbers, texts = np.hsplit(decoder.decode(payloads, layout).cells[usable], 2)
+    numbers, texts = np.hsplit(_cells(pieces, layout)[usable], 2)
     rows = np.hstack([_scaled(numbers), *map(_one_hot, texts.T)])
     if not 0 < rows.shape[1] <= MAX_FIELDS:
         raise SettingsError(
@@ -81,35 +85,25 @@ def read_file(path: str, settings: InputSettings, positive: str | None, limit: i
     return Dataset(_unit_rows(rows), labels[usable])
 
 
-def _first_records(
-    path: str, settings: InputSettings, label: str, limit: int
-) -> tuple[list[Any], Decoder]:
-    payloads: list[Any] = []
-    with closing(FileSource(path, settings, expected=[label])) as source:
-        while not source.ended and len(payloads) < limit:
-            for chunk in source.poll(1.0):
-                payloads += chunk.payloads
-        decoder = source.decoder()
-    if decoder is None or not payloads:
-        raise SettingsError("the input holds no records")
-    return payloads[:limit], decoder
+def _decoded(pieces: Pieces, layout: Layout) -> list[Rows]:
+    return [decoder.decode(chunk.payloads, layout) for chunk, decoder in pieces]
 
 
-def _read_labels(
-    payloads: list[Any], decoder: Decoder, label: str, positive: str | None
-) -> Integers:
+def _cells(pieces: Pieces, layout: Layout) -> Array:
+    return np.vstack([rows.cells for rows in _decoded(pieces, layout)])
+
+
+def _read_labels(pieces: Pieces, label: str, positive: str | None) -> Integers:
     if positive is None:
-        return decoder.decode(payloads, Layout((), label)).labels
+        return np.concatenate([rows.labels for rows in _decoded(pieces, Layout((), label))])
     layout = Layout((HashedField(label, buckets=1), ListedField(label, (positive,))))
-    present, matches = ~np.isnan(decoder.decode(payloads, layout).cells.T)
+    present, matches = ~np.isnan(_cells(pieces, layout).T)
     return np.where(present, matches, REJECTED).astype(np.int64)
 
 
-def _field_names(
-    payloads: list[Any], decoder: Decoder, label: str, ignored: Collection[str]
-) -> list[str]:
+def _field_names(pieces: Pieces, label: str, ignored: Collection[str]) -> list[str]:
     layout = Layout((), ignored=frozenset({label, *ignored}), list_unknown=True)
-    shapes = set(decoder.decode(payloads, layout).unknown or ())
+    shapes = {shape for rows in _decoded(pieces, layout) for shape in rows.unknown or ()}
     return sorted({name for shape in shapes for name in shape})
 
 

@@ -1,4 +1,4 @@
-"""Files and pipes as chunks of records, and what any source shares: ledger and rejection log.
+"""Files, folders and pipes as chunks of records, and any source's ledger and rejection log.
 
 It sees raw records: it cuts them apart for `formats`, looks into the first lines to find a header,
 and keeps a keyed hash of those used. Only a header that passes header_rule.py becomes public. Its

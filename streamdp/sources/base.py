@@ -15,12 +15,15 @@ class Chunk(NamedTuple):
     payloads: Sequence[Any]
     offsets: Sequence[int]
     topic: str | None = None
-    lines: Sequence[int] | None = None  # line numbers, for the log
+    # For the log: the numbers of the records' lines or rows, and their file if there are several.
+    lines: Sequence[int] | None = None
+    unit: str = "line"
+    file: str = ""
 
     def part(self, start: int, stop: int) -> "Chunk":
         at = slice(start, stop)
         lines = None if self.lines is None else self.lines[at]
-        return Chunk(self.stream, self.payloads[at], self.offsets[at], self.topic, lines)
+        return self._replace(payloads=self.payloads[at], offsets=self.offsets[at], lines=lines)
 
     def extend(self, spans: dict[str, tuple[int, int]], start: int, stop: int) -> None:
         """Widens a batch's span of this stream over the records from `start` to `stop`."""

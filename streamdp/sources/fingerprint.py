@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from streamdp.errors import PrivacyError
 
-_WAY_ON = (
+DIGEST_BYTES = 16  # that are compared
+WAY_ON = (
     "Give it the same input, which may have grown at its end. For records that it has never seen, "
     "pass --append with a new name"
 )
@@ -37,7 +38,7 @@ class Fingerprint:
         if ended and 0 < self._seen < self._to_check:
             raise PrivacyError(
                 f"this input has {self._seen:,} records, but the state has used {self._to_check:,} "
-                f"under its name, so it is another input. {_WAY_ON}"
+                f"under its name, so it is another input. {WAY_ON}"
             )
 
     def mark(self, offset: int) -> None:
@@ -48,6 +49,15 @@ class Fingerprint:
         if not (self._unfinished and offset == self._seen):
             digest.update(b"\n")
         self.digest = digest.digest()
+
+    def digests_at(self, offset: int, *, partly: bool) -> set[bytes]:
+        """What `mark` may once have given. The last line may have been read only `partly`."""
+        self._hash_up_to(offset - 1)
+        digest, last, found = self._hash.copy(), self._unhashed[offset - 1 - self._first], set()
+        for piece in [*(map(int.to_bytes, last) if partly else [last]), b"\n"]:
+            digest.update(piece)
+            found.add(digest.digest()[:DIGEST_BYTES])
+        return found
 
     @property
     def _seen(self) -> int:
@@ -61,16 +71,12 @@ class Fingerprint:
 
     def _check(self) -> None:
         used, self._to_check = self._to_check, 0
-        self._hash_up_to(used - 1)
-        digest = self._hash.copy()
-        # The last line may have been read while it was still being written.
-        for byte in self._unhashed[used - 1 - self._first] + b"\n":
-            digest.update(bytes([byte]))
-            if digest.digest() == self.digest:
-                return
+        stored = self.digest[:DIGEST_BYTES]
+        if any(stored in self.digests_at(used, partly=partly) for partly in (False, True)):
+            return
         raise PrivacyError(
             f"the first {used:,} records of this input are not those that the state has used under "
-            f"its name: it was reordered, edited or replaced. {_WAY_ON}"
+            f"its name: it was reordered, edited or replaced. {WAY_ON}"
         )
 
 

@@ -3,22 +3,23 @@
 A line that is not taken for the header may be a record, so no message quotes a line.
 """
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
 from streamdp.formats.text import is_utf8
-from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.header_rule import HeaderRule, Verdict, filled
 from streamdp.values.scalars import name_key
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_NAMES_SHOWN = 5
+_SPACED_NAMES = re.compile(rb'"[^"]*"(?: "[^"]*")+')  # as R's write.table gives them
 
 
 class Header(NamedTuple):
@@ -26,18 +27,18 @@ class Header(NamedTuple):
     delimiter: str
     line: bytes | None  # None if the names come from the settings alone
     in_doubt: bool = False  # until the lines below it confirm it
+    is_unvouched: bool = False  # it holds no name that the user gave, and will be published
 
 
 class HeaderSearch:
     """Is shown the opening lines one by one, until it knows the columns."""
 
-    def __init__(self, settings: InputSettings, expected: Collection[str], suffix: str) -> None:
-        self._settings = settings
-        self._expected = list(dict.fromkeys(expected))
-        self._label = settings.label if settings.label in expected else None
+    def __init__(self, settings: InputSettings, wanted: Wanted, suffix: str) -> None:
+        self._settings, self._wanted = settings, wanted
+        self._expected = list(dict.fromkeys(wanted.required))
+        self._label = settings.label if settings.label in self._expected else None
         self.delimiters = delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
-        self._rule = HeaderRule(settings, self._expected)
         self._doubted = False
         self._given = None if settings.columns is None else self._check_given(settings.columns)
 
@@ -51,15 +52,28 @@ class HeaderSearch:
             raise self.failure()
         return header
 
-    def settle(self, header: Header, below: Sequence[bytes]) -> None:
-        """Raises unless the lines below a header in doubt show that it is one."""
+    def may_have_row_names(self, header: Header, below: Sequence[bytes]) -> bool:
+        """R's write.table puts a name before each row, and none above them in the header."""
+        if not (header.line and below):
+            return header.line is not None
+        cells = _cells(below[0], header.delimiter)
+        spare = cells[len(header.columns) :]
+        # An empty one is mostly a delimiter at the end of each line.
+        return len(spare) == 1 and bool(spare[0] or header.line.startswith(b'"'))
+
+    def settle(self, header: Header, below: Sequence[bytes]) -> tuple[str, ...]:
+        """The columns. Raises unless the lines below a header in doubt show that it is one."""
         others = [line for line in below if line != header.line]
         lines = [_cells(line, header.delimiter) for line in others or below]
-        if not self._rule.is_confirmed(header.columns, lines):
+        rule, longer = self._rule_for(header.columns), ("", *header.columns)
+        if self._has_row_names(header, others, lines) and rule.is_confirmed(longer, lines):
+            return longer
+        if header.in_doubt and not rule.is_confirmed(header.columns, lines):
             raise SettingsError(
                 "the input has no header, or one that the lines below it do not tell from a "
                 "record; check --label and --classes, or name the columns with --columns"
             )
+        return header.columns
 
     def failure(self) -> SettingsError:
         if not all(map(is_utf8, self._lines_above)):
@@ -78,75 +92,75 @@ class HeaderSearch:
                 "number or a class; name the columns with --columns"
             )
         rows = [_cells(line, mark) for line in self._lines_above for mark in self.delimiters]
-        missing = min(map(self._missing, rows), key=len, default=[])
-        if missing and len(missing) < len(self._expected):
-            return SettingsError(f"the header lacks {self._describe(missing)}; check the spelling")
+        lacking = min(map(self._missing, rows), key=len, default=[])
+        if lacking and len(lacking) < len(self._expected):
+            return SettingsError(f"the header lacks {self._describe(lacking)}; check the spelling")
         return SettingsError(
-            f"the input has no header with {self._describe(self._expected)}; check the spelling, "
-            "name the columns with --columns, or set delimiter if it is not a comma, semicolon, "
-            "tab or bar"
+            f"the input has no header with {self._describe(self._expected or self._wanted.names)}; "
+            "check the spelling, name the columns with --columns, or set delimiter if it is not a "
+            "comma, semicolon, tab or bar"
         )
 
     def _check_given(self, columns: Sequence[str]) -> tuple[str, ...]:
         names = [name.strip() for name in columns]
-        if missing := self._missing(names):
-            raise SettingsError(f"columns lacks {self._describe(missing)}; add it there")
+        if lacking := self._missing(names):
+            raise SettingsError(f"columns lacks {self._describe(lacking)}; add it there")
         return self._checked(names)
 
     def _use(self, given: tuple[str, ...], line: bytes) -> Header | None:
-        keys = [name_key(name) for name in given]
-        for delimiter in self.delimiters:
+        keys = [name_key(name) for name in self._settings.columns or ()]
+        for delimiter in self._delimiters_for(line):
             if [name_key(cell) for cell in _cells(line, delimiter)] == keys:
                 return Header(given, delimiter, line)
         delimiter = self.delimiters[0]
         is_title = len(given) > 1 and delimiter.encode() not in line
         return None if is_title else Header(given, delimiter, None)
 
+    def _delimiters_for(self, line: bytes) -> tuple[str, ...]:
+        is_spaced = len(self.delimiters) > 1 and _SPACED_NAMES.fullmatch(line)
+        return (" ",) if is_spaced else self.delimiters
+
     def _read_header(self, line: bytes) -> Header | None:
-        splits = {mark: _cells(line, mark) for mark in self.delimiters}
+        splits = {mark: _cells(line, mark) for mark in self._delimiters_for(line)}
         mixed = sum(len(cells) > 1 for cells in splits.values()) > 1
-        least = 1 if self._expected and self._label is None else 2
+        least = 1 if self._wanted.names and self._label is None else 2
         for delimiter, cells in sorted(splits.items(), key=lambda item: -len(item[1])):
             if filled(cells) < least or self._missing(cells):
                 continue
+            rule = self._rule_for(cells)
+            if self._wanted.names and not (rule.is_unvouched or self._held(cells)):
+                continue
             above = [_cells(title, delimiter) for title in self._lines_above]
-            if (verdict := self._rule.judge(cells, above, mixed=mixed)) is not Verdict.RECORD:
-                return Header(self._checked(cells), delimiter, line, verdict is Verdict.IN_DOUBT)
+            if (verdict := rule.judge(cells, above, mixed=mixed)) is not Verdict.RECORD:
+                in_doubt = verdict is Verdict.IN_DOUBT
+                return Header(self._checked(cells), delimiter, line, in_doubt, rule.is_unvouched)
             self._doubted = True
         return None
 
+    def _has_row_names(
+        self, header: Header, below: Sequence[bytes], lines: list[list[str]]
+    ) -> bool:
+        longer = [cells for cells in lines if len(cells) == len(header.columns) + 1]
+        if not (below and 2 * len(longer) > len(lines) and any(cells[-1] for cells in longer)):
+            return False
+        # Without a label to confirm it, the spare cell may as well come of a decimal comma.
+        is_plain = self._label or header.delimiter != "," or below[0].startswith((b'"', b"1,"))
+        return bool(is_plain) and len({cells[0] for cells in longer}) == len(longer)
+
+    def _held(self, cells: Sequence[str]) -> set[str]:
+        return set(holders(self._wanted.names, cells).values())
+
+    def _rule_for(self, cells: Sequence[str]) -> HeaderRule:
+        return HeaderRule(self._settings, self._held(cells))
+
     def _missing(self, cells: Sequence[str]) -> list[str]:
-        present = {name_key(cell) for cell in cells}
-        return [name for name in self._expected if name_key(name) not in present]
+        return missing(self._expected, numbered(cells))
 
     def _describe(self, names: Sequence[str]) -> str:
-        if not names:
-            return "two columns"
-        if self._label in names:
-            return f"the label column {self._label!r}"
-        shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        return f"the column{'s' * (len(names) > 1)} {shown}{more}"
+        return describe(names, self._label)
 
     def _checked(self, cells: Sequence[str]) -> tuple[str, ...]:
-        """The names, spelled as the settings spell them."""
-        if filled(cells) > MAX_FIELDS:
-            raise SettingsError(f"the input has more than {MAX_FIELDS} columns; remove some")
-        declared = {*self._expected, *self._settings.ignore}
-        spellings = {name_key(name): name for name in sorted(declared.difference(cells))}
-        names = [c if c in declared or not c else spellings.get(name_key(c), c) for c in cells]
-        counts = Counter(names)
-        for place, name in enumerate(names, 1):
-            if len(name) > MAX_NAME_LENGTH:
-                raise SettingsError(
-                    f"the name of column {place} is over {MAX_NAME_LENGTH} characters; shorten it"
-                )
-            if name and counts[name] > 1 and name not in self._settings.ignore:
-                raise SettingsError(
-                    f"columns {place} and {names.index(name, place) + 1} have the same name; "
-                    "rename one, or ignore that name"
-                )
-        return tuple(names)
+        return column_names(cells, self._wanted, self._settings.ignore)
 
 
 def delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:

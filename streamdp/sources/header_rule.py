@@ -7,6 +7,9 @@ A value is a number or a class. Of a line that holds every name which the user g
    hold "No" and numbers that count up, so those only leave it in doubt.
 3. It is also in doubt if a title is as wide, if it holds a second kind of delimiter, or if the
    label's name is a class. The lines below must then confirm it.
+
+Where folders name the label, a header may hold no name that the user gave. It is then in doubt
+until no line below repeats any of its cells, and table.py also asks that other files share it.
 """
 
 import enum
@@ -14,8 +17,9 @@ import math
 from collections.abc import Collection, Sequence
 
 from streamdp.settings import InputSettings
+from streamdp.values.names import loose_key
 from streamdp.values.notation import Notation
-from streamdp.values.scalars import canonical_text, class_indices, match_key, name_key, to_number
+from streamdp.values.scalars import canonical_text, class_indices, match_key, to_number
 
 LINES_BELOW = 20
 
@@ -33,9 +37,11 @@ class Verdict(enum.Enum):
 class HeaderRule:
     def __init__(self, settings: InputSettings, expected: Collection[str]) -> None:
         self._label = settings.label if settings.label in expected else None
-        self._classes = class_indices(settings.classes) if self._label else {}
-        self._given = {name_key(name) for name in (*expected, *settings.ignore)}
-        self._given_words = sum(not self._is_value(name) for name in expected)
+        self.is_unvouched = settings.label is not None and not expected
+        has_classes = self._label or self.is_unvouched
+        self._classes = class_indices(settings.classes) if has_classes else {}
+        self._given = {loose_key(name) for name in (*expected, *settings.ignore)}
+        self._given_words = len({loose_key(n) for n in expected if not self._is_value(n)})
         self._label_is_a_class = bool(self._label and self._is_class(self._label))
         # Every record of that class then holds all the names that a header must have.
         self._records_match = self._label_is_a_class and not self._given_words
@@ -44,7 +50,7 @@ class HeaderRule:
         """`mixed` tells that another delimiter would split the line too."""
         if self._given_words > 1:
             return Verdict.HEADER
-        values = [c for c in cells if name_key(c) not in self._given and self._is_value(c)]
+        values = [c for c in cells if loose_key(c) not in self._given and self._is_value(c)]
         numbers = [value for value in values if is_number(value)]
         rows = [line for line in above if filled(line) > 1]
         if (
@@ -54,14 +60,20 @@ class HeaderRule:
         ):
             return Verdict.RECORD
         doubt = values or mixed or self._records_match or len(cells) in map(len, rows)
-        return Verdict.IN_DOUBT if self._label and doubt else Verdict.HEADER
+        return Verdict.IN_DOUBT if (self._label and doubt) or self.is_unvouched else Verdict.HEADER
 
     def is_confirmed(self, cells: Cells, below: Sequence[Cells]) -> bool:
         """Whether half the lines below have a class under the label, among those that have any."""
         if not below:  # then there is no record either, and so nothing is published
             return not self._records_match
+        if self.is_unvouched:
+            return not any(
+                a and a == b for line in below for a, b in zip(cells, line, strict=False)
+            )
+        if self._label is None:
+            return True
         wide = [line for line in below if len(line) >= filled(cells)]
-        place = list(map(name_key, cells)).index(name_key(self._label or ""))
+        place = list(map(loose_key, cells)).index(loose_key(self._label))
         labels = [label for line in wide for label in line[place : place + 1]]
         missing = sum(not self._is_class(x) and canonical_text(x) is None for x in labels)
         if 2 * sum(map(self._is_class, labels)) < max(1, len(below) - missing):

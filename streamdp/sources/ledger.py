@@ -42,6 +42,9 @@ class FileEntry(Struct, frozen=True):
     digest: bytes = b""
     old_cut: OldCut | None = None  # None if such a release wrote the entry
     sampled: int = 0  # the offset up to which the ledger's runs were taken
+    unread: tuple[str, ...] | None = None  # the ignored names, if Parquet was read without them
+    path: int = 0  # a keyed hash, if the input is one file
+    parts: bytes = b""  # in place of `digest`, once it has been several: see used_parts.py
 
 
 class KafkaEntry(Struct, frozen=True):

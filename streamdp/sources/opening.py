@@ -2,15 +2,12 @@
 
 import codecs
 import re
-from collections.abc import Collection
 from pathlib import PurePath
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
-from streamdp.formats.base import Decoder
-from streamdp.formats.delimited import CsvDecoder
-from streamdp.formats.jsonl import JsonDecoder
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.header import Header, HeaderSearch
 from streamdp.sources.header_rule import LINES_BELOW
 from streamdp.sources.lines import Lines
@@ -27,9 +24,11 @@ _WHOLE_OBJECT = re.compile(rb'\{\s*(?:".*)?\}\s*', re.DOTALL)
 
 
 class Dialect(NamedTuple):
-    decoder: Decoder
+    columns: tuple[str, ...] | None = None  # None unless the format names every field
     delimiter: str | None = None  # None for JSON lines
     headers: frozenset[bytes] = frozenset()  # no record wherever it recurs, as in joined files
+    is_unvouched: bool = False  # see Header
+    unit: str = "line"  # that the numbers of its records count
 
     @property
     def blanks(self) -> bytes:
@@ -43,16 +42,15 @@ class Dialect(NamedTuple):
 
 
 class Opening:
-    def __init__(self, path: str | None, settings: InputSettings, expected: Collection[str]):
+    def __init__(self, path: str | None, settings: InputSettings, wanted: Wanted):
         if settings.format == "avro":
-            raise SettingsError("Avro is read from Kafka only; give a file as CSV or JSON lines")
+            raise SettingsError("Avro is read from Kafka only; give CSV, JSON lines or Parquet")
         suffix = PurePath((path or "").lower().removesuffix(".gz")).suffix
-        self._settings = settings
         self._may_be_json = settings.format not in ("csv", "tsv")
         is_json = settings.format in ("jsonl", "reports") or (
             settings.format == "auto" and suffix in _JSON_SUFFIXES
         )
-        self._search = None if is_json else HeaderSearch(settings, expected, suffix)
+        self._search = None if is_json else HeaderSearch(settings, wanted, suffix)
         self.delimiters = "".join(self._search.delimiters) if self._search else ""
         self._texts: list[bytes] = []
         self._numbers: list[int] = []
@@ -75,11 +73,13 @@ class Opening:
             return None
         if self._header and (dialect := self._settle(self._header, ended=True)):
             return dialect, self._numbers[0]
+        if self._texts == [b'""']:  # a data frame without columns
+            return Dialect(), None
         if self._texts and not self._opens_as_json() and self._search:
             raise self._search.failure()
         if self._texts:
             self._refuse_json_document(self._texts[0], b"")
-        return Dialect(JsonDecoder()), min(self._numbers, default=None)
+        return Dialect(), min(self._numbers, default=None)
 
     def _drop_comment(self) -> None:
         """A comment above the first record is a title, in any format."""
@@ -96,14 +96,14 @@ class Opening:
             return self._settle(self._header, ended=False)
         line = self._texts[-1]
         if self._may_be_json and _WHOLE_OBJECT.fullmatch(line if self._texts[1:] else line.strip()):
-            return Dialect(JsonDecoder())
+            return Dialect()
         if self._search and not self._opens_as_json():
             return self._look_for_header(self._search, line)
         # One bad first record must not stop the run, so the second line has its say.
         if len(self._texts) == 1:
             return None
         self._refuse_json_document(self._texts[0], line)
-        return Dialect(JsonDecoder())
+        return Dialect()
 
     def _look_for_header(self, search: HeaderSearch, line: bytes) -> Dialect | None:
         header = search.examine(line) if line.strip(_WHITESPACE + b',;|"') else None
@@ -116,15 +116,15 @@ class Opening:
         return self._settle(header, ended=False)
 
     def _settle(self, header: Header, *, ended: bool) -> Dialect | None:
-        if header.in_doubt and self._search:
-            if len(self._texts) <= LINES_BELOW and not ended:
-                return None
-            self._search.settle(header, self._texts[1:])
-        return Dialect(
-            CsvDecoder(header.columns, header.delimiter, self._settings.decimal),
-            header.delimiter,
-            frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ()),
-        )
+        assert self._search
+        below, columns = self._texts[1:], header.columns
+        is_open = header.in_doubt or self._search.may_have_row_names(header, below)
+        if is_open and len(below) < LINES_BELOW and not ended:
+            return None
+        if is_open:
+            columns = self._search.settle(header, below)
+        lines = frozenset({header.line, codecs.BOM_UTF8 + header.line} if header.line else ())
+        return Dialect(columns, header.delimiter, lines, header.is_unvouched)
 
     @staticmethod
     def _refuse_json_document(first: bytes, second: bytes) -> None:

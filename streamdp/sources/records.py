@@ -1,12 +1,14 @@
 """Cuts a file or a pipe into records, and leaves out its framing: titles, headers, blank lines."""
 
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import compress, repeat
+from typing import Protocol
 
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.ledger import OldCut
 from streamdp.sources.lines import NO_LINES, Lines, LineSplitter
 from streamdp.sources.opening import Dialect, Opening
@@ -14,16 +16,42 @@ from streamdp.sources.quotes import QuotedLineJoiner
 from streamdp.sources.stream import Gathered, RawInput, Transcoded, Unescaped, Unzipped
 
 
-class RecordReader:
-    """A path of None is standard input. `expected` holds the names that a header must have."""
+class Reader(Protocol):
+    """Of one part."""
 
-    def __init__(self, path: str | None, settings: InputSettings, expected: Collection[str]):
+    dialect: Dialect | None  # None until enough has come to know it
+    ended: bool
+    is_flowing: bool  # the last read brought bytes, though perhaps no record
+
+    @property
+    def is_inside_a_record(self) -> bool: ...
+
+    @property
+    def waited(self) -> float: ...
+
+    def read(self, timeout: float) -> Lines:
+        """The records that have come. A fault is raised after the records before it."""
+
+    def holds_records(self) -> bool:
+        """It may read some to tell."""
+
+    def close(self) -> None: ...
+
+
+def chunks_of(reader: Reader) -> Iterator[Lines]:
+    while not reader.ended:
+        if (records := reader.read(1.0)).texts:
+            yield records
+
+
+class RecordReader:
+    """A Reader of text. A path of None is standard input."""
+
+    def __init__(self, path: str | None, settings: InputSettings, wanted: Wanted, old_cut: OldCut):
         self.dialect: Dialect | None = None
-        self.ended = False
-        self.is_flowing = False  # the last read brought bytes, though perhaps no record
-        self.old_cut = OldCut()  # set it before the first read
-        self._settings = settings
-        self._opening = Opening(path, settings, expected)
+        self.ended = self.is_flowing = False
+        self._settings, self._old_cut = settings, old_cut
+        self._opening = Opening(path, settings, wanted)
         self._opening_lines: list[bytes] = []
         self._splitter = LineSplitter()
         self._joiner: QuotedLineJoiner | None = None
@@ -47,7 +75,6 @@ class RecordReader:
         return self._raw.waited
 
     def read(self, timeout: float) -> Lines:
-        """The records that have come. A fault is raised after the records before it."""
         if self._joiner and self._joiner.fault:
             raise self._joiner.fault
         block = self._blocks.read(timeout)
@@ -61,6 +88,9 @@ class RecordReader:
         self._count += len(records.texts)
         self.ended &= not (self._joiner and self._joiner.fault)
         return records
+
+    def holds_records(self) -> bool:
+        return next(chunks_of(self), None) is not None
 
     def close(self) -> None:
         self._raw.close()
@@ -84,14 +114,14 @@ class RecordReader:
         self.dialect, self._joiner = dialect, None
         if self._settings.multiline and dialect.delimiter:
             self._joiner = QuotedLineJoiner(dialect.delimiter)
-            if self.old_cut.records and not self.old_cut.multiline:
+            if self._old_cut.records and not self._old_cut.multiline:
                 self._old_joiner = QuotedLineJoiner(dialect.delimiter, lenient=True)
         return Lines(texts[start:], range(start + 1, len(texts) + 1))
 
     def _cut(self, lines: Lines, dialect: Dialect) -> Lines:
-        if (left := self.old_cut.records - self._count) <= 0:
+        if (left := self._old_cut.records - self._count) <= 0:
             return self._new_records(self._joined(lines), dialect)
-        lines = self._joined(lines) if self.old_cut.multiline else lines
+        lines = self._joined(lines) if self._old_cut.multiline else lines
         old = _without_framing(lines, dialect.separators, dialect.headers)
         if len(old.texts) < left:
             if self._old_joiner:

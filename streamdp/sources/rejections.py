@@ -21,7 +21,8 @@ PASSED_OVER = "passed over %s, and will pass over others like it: %s"
 def place(chunk: Chunk, index: int) -> str:
     if chunk.topic is not None:
         return f"offset {chunk.offsets[index]} of {chunk.stream}"
-    line = f" (line {chunk.lines[index]})" if chunk.lines is not None else ""
+    file = f" of {chunk.file}" if chunk.file else ""
+    line = f" ({chunk.unit} {chunk.lines[index]}{file})" if chunk.lines is not None else ""
     return f"record {chunk.offsets[index] + 1}{line}"
 
 

@@ -13,8 +13,17 @@ from streamdp.sources.fingerprint import Beginning
 from streamdp.sources.ledger import INHERITED, Framing, Ledger
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
-from streamdp.sources.records import RecordReader, as_once_cut
-from streamdp.sources.runs import LENGTHS, NO_SLOT, Digests, Finder, Run, Sample, digests_of
+from streamdp.sources.records import Reader, as_once_cut
+from streamdp.sources.runs import (
+    LENGTHS,
+    NO_SLOT,
+    Digests,
+    Finder,
+    Run,
+    Sample,
+    Sampler,
+    digests_of,
+)
 
 # A run is recognised only at its end, so records wait until more have been seen. Once a pipe has
 # begun, a short pause ends the wait, so that the daemon still sees it run dry.
@@ -54,26 +63,41 @@ class RepeatCheck:
         used_with = {None, *(entry.framing.encoding for entry in ledger.files.values())}
         formers = used_with - {self._encoding} if framing else ()
         self._rereadings = {former: RepeatCheck(ledger, stream, rule) for former in formers}
-        self._checked = ledger.offsets.get(stream, 0)
+        self._checked = self._first_unused = ledger.offsets.get(stream, 0)
         self._window, self._first_slot = rule.window, rule.first_slot(self._checked)
-        self._first_line = 0
         self._sample = Sample(ledger.runs)
         self._finder = Finder(self._sample)
+        self._earlier_parts: Sampler | None = None
         self._copies: dict[Run, int] = {}  # that were let through, with their offsets
         # Release 1.1 kept no runs, but its hash shows an input that begins with all of another.
         # With event ids, that is harmless while every id of this state's own is remembered.
         has_all_ids = rule.window and self._first_slot <= rule.window.size
-        self._beginnings = [
-            (Beginning(entry.key, entry.digest, used), entry.framing.multiline)
+        self._old_inputs = [
+            (entry, used)
             for name, entry in ledger.files.items()
-            if entry.old_cut is None and entry.digest and not self._checked
+            if entry.old_cut is None and entry.digest and name != stream
             if (used := ledger.offsets[name]) >= LENGTHS[0]
             if name.startswith(INHERITED) or not has_all_ids
         ]
+        self._first_line, self._beginnings = 0, self._beginnings_unless(self._checked)
 
     @property
     def is_needed(self) -> bool:
         return bool(self._sample.runs or self._beginnings)
+
+    @property
+    def has_event_ids(self) -> bool:
+        return self._window is not None
+
+    def begin_part(self, used: int) -> int:
+        """From now on, the parts so far count as used. Returns the offset of its first record."""
+        for check in self._rereadings.values():
+            check.begin_part(used)
+        self._earlier_parts = self._earlier_parts or Sampler(self._sample)
+        self._earlier_parts.begin_part()
+        self._earlier_parts.note_used(self._checked - self._first_unused)
+        self._first_line, self._beginnings = 0, self._beginnings_unless(used)
+        return self._checked - used
 
     def check(self, records: Lines, first: int, dialect: Dialect) -> None:
         """`first` is the offset of these records."""
@@ -86,14 +110,16 @@ class RepeatCheck:
         self._first_line = self._first_line or records.numbers[start]
         for old, multiline in self._beginnings:
             if old.left and old.is_completed_by(as_once_cut(texts, dialect, multiline=multiline)):
-                raise self._refusal(self._first_line)
+                raise self._refusal(self._first_line, dialect)
         digests = line_digests(texts)
         for at, run in sorted(self._finder.find(digests)):
             offset = first + start + at
             if not self._window or run.age_at(self._first_slot + offset) > self._window.size:
-                raise self._refusal(records.numbers[start + max(0, at)])
+                raise self._refusal(records.numbers[start + max(0, at)], dialect)
             self._copies[run] = offset
         self._finder.go_past(digests)
+        if self._earlier_parts:
+            self._earlier_parts.add(digests, self._first_slot + self._first_unused)
         self._checked = first + len(records.texts)
 
     def renew(self, sample: Sample, used: int) -> None:
@@ -101,35 +127,29 @@ class RepeatCheck:
             if offset + run.length <= used:
                 sample.renew(run, self._first_slot + offset)
 
-    def _refusal(self, line: int) -> PrivacyError:
+    def _beginnings_unless(self, used: int) -> list[tuple[Beginning, bool]]:
+        return [
+            (Beginning(entry.key, entry.digest, count), entry.framing.multiline)
+            for entry, count in self._old_inputs
+            if not used
+        ]
+
+    def _refusal(self, line: int, dialect: Dialect) -> PrivacyError:
         return PrivacyError(
-            f"from about line {line}, this input repeats records that were already used, which "
-            "would spend their budget twice. "
-            + "Their event ids may be forgotten by then. "
-            * bool(self._window)
+            f"from about {dialect.unit} {line}, this input repeats records that were already used"
+            + " or that another of its files holds" * bool(self._earlier_parts)
+            + ", which would spend their budget twice. "
+            + "Their event ids may be forgotten by then. " * bool(self._window)
             + "Put only the new records in a file, and pass --append with a new name. An input "
             "that has only grown at its end goes on under the flag that first read it. If these "
             "records merely look like used ones, pass --new-records"
         )
 
 
-def check_whole(reader: RecordReader, check: RepeatCheck) -> None:
-    """Of a file that can be read twice, so that nothing at all is learned from a refused one."""
-    count = 0
-    while not reader.ended:
-        try:
-            records = reader.read(1.0)
-        except StreamdpError:  # the second reading meets it too, after the records before it
-            return
-        if reader.dialect:
-            check.check(records, count, reader.dialect)
-        count += len(records.texts)
-
-
 class Lookahead:
     """Hands records on once those that follow them have been checked, or a moment has passed."""
 
-    def __init__(self, reader: RecordReader, check: RepeatCheck, seconds: float) -> None:
+    def __init__(self, reader: Reader, check: RepeatCheck, seconds: float) -> None:
         self._reader, self._check, self._seconds = reader, check, seconds
         self._held: deque[tuple[float, int, Lines]] = deque()  # with when they came, and their size
         self._began_at = math.inf

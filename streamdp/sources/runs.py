@@ -157,6 +157,7 @@ class Sampler:
         self._digests, self._first = _NO_DIGESTS, 0  # the newest ones, and their offset
         self._unused: deque[tuple[int, Run]] = deque()  # with the offset of each one's end
         self._taken_until = self._kept_until = sampled
+        self._began = 0  # the offset of the newest part
         self._due = sampled + (sample.stride if sampled else LENGTHS[0])
         self._used, self._first_slot, self._first_place = 0, NO_SLOT, sample.places - sampled
 
@@ -167,6 +168,16 @@ class Sampler:
         self._digests = np.concatenate([self._digests[dropped:], digests])
         self._first += dropped
         self._first_slot = first_slot
+
+    def begin_part(self) -> None:
+        """A part has ends of its own, since it may come again alone. Tiny ones go together."""
+        end = self._first + len(self._digests)
+        if end - self._began >= LENGTHS[0]:
+            self._take_runs(end)
+            if run := self._run_before(end, self._taken_until, is_end=True):
+                self._unused.append((end, run))
+            self._began = self._taken_until = end
+            self._due = end + LENGTHS[0]
 
     def note_used(self, offset: int) -> None:
         self._used = offset
@@ -187,7 +198,8 @@ class Sampler:
     def _take_runs(self, until: int) -> None:
         """As late as possible, so that a large chunk does not hold up its first batch."""
         while (end := self._due) <= until:
-            if run := self._run_before(end, self._taken_until, is_end=not self._taken_until):
+            is_first = self._taken_until == self._began
+            if run := self._run_before(end, self._taken_until, is_end=is_first):
                 self._unused.append((end, run))
                 self._taken_until = end
             # With few distinct records, a longer run may do.

@@ -15,19 +15,20 @@ from streamdp.formats.text import decoder_for
 
 BLOCK_BYTES = 1 << 20
 GATHERED_LINES, GATHERED_BYTES = 128, 4 << 20
+PARQUET_MAGIC = rb"PAR1[\x00-\x1f]"
 _SAMPLE_BYTES = 16 << 10
 
 _ESCAPE = re.compile(rb'\\(["\\])')
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _SIGNATURE_BYTES = 10
-_EXPORT = "export it as CSV or JSON lines"
+_EXPORT = "export it as CSV, JSON lines or Parquet"
 _UNPACK = "unpack it into a pipe, or use gzip"
 _UTF_16_OR_32 = re.compile(rb"\xff\xfe|(\0\0)?\xfe\xff|([^\0]\0){2}|(\0[^\0]){2}")
 _FOREIGN_FORMATS = {
     rb"PK\x03\x04": f"a zip archive or a spreadsheet such as xlsx; unzip it, or {_EXPORT}",
     rb"\xd0\xcf\x11\xe0": f"an xls spreadsheet; {_EXPORT}",
-    rb"PAR1[\x00-\x1f]": f"a Parquet file; {_EXPORT}",
+    PARQUET_MAGIC: "Parquet, which is read from its end; name its file, and do not pipe or zip it",
     rb"ARROW1\x00": f"an Arrow file; {_EXPORT}",
     rb"Obj\x01": f"an Avro container file; {_EXPORT}",
     rb"SQLite for": f"an SQLite database; {_EXPORT}",

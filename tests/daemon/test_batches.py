@@ -158,7 +158,7 @@ def test_a_signal_leaves_a_backlog_at_one_place_however_its_reads_end(silence):
 
 def test_the_count_of_waiting_records_does_not_tell_where_a_read_ended(tmp_path):
     (path := tmp_path / "data.jsonl").write_bytes(jsonl(RECORDS))
-    shown = set(Watched(FileSource(str(path), make_settings(epsilon=1).input)).pulses)
+    shown = set(Watched(FileSource([str(path)], make_settings(epsilon=1).input)).pulses)
     assert len(shown) > 3 and shown <= {*range(0, 30_000, batching.LONGEST_PIECE), 30_000}
 
 

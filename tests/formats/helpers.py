@@ -11,6 +11,7 @@ from streamdp.schema.fields.raw import RawField
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings
 from streamdp.sources.base import Chunk
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import Ledger
 
@@ -63,7 +64,9 @@ def open_file(
 ) -> FileSource:
     path = folder / name
     path.write_bytes(content)
-    source = FileSource(str(path), InputSettings(**{"label": "y"} | settings), expected=expected)
+    source = FileSource(
+        [str(path)], InputSettings(**{"label": "y"} | settings), Wanted(tuple(expected))
+    )
     source.start(Ledger(), None)
     return source
 

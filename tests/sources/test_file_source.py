@@ -12,6 +12,7 @@ from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats import reasons
 from streamdp.limits import MAX_FIELDS
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import Ledger
 from streamdp.sources.stream import BLOCK_BYTES
@@ -142,7 +143,7 @@ def test_a_bad_first_record_stops_nothing(tmp_path, first, name):
         (json.dumps(OBJECTS, indent=1), {"format": "jsonl"}, "JSON array"),
         (json.dumps(OBJECTS[0], indent=1), {}, "pretty-printed"),
         (b"PK\x03\x04" + bytes(30), {}, "xlsx"),
-        (b"PAR1\x15\x04" + bytes(30), {}, "Parquet"),
+        (gzip.compress(b"PAR1\x15\x04" + bytes(30)), {}, "Parquet"),
         (bz2.compress(CSV.encode()), {}, "bzip2"),
     ],
     ids=range(20),
@@ -159,7 +160,7 @@ def test_an_empty_input_has_no_records(tmp_path):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match=r"cannot read .*absent"):
-        FileSource(str(tmp_path / "absent"), InputSettings())
+        FileSource([str(tmp_path / "absent")], InputSettings())
 
 
 def test_a_100_mb_line_is_one_rejection_in_bounded_memory(tmp_path):
@@ -218,17 +219,17 @@ def test_a_slow_pipe_is_read_as_it_arrives(monkeypatch, encoding, zipped):
 
     with os.fdopen(reading) as stdin, os.fdopen(writing, "wb"):
         monkeypatch.setattr("sys.stdin", stdin)
-        source = FileSource("-", InputSettings(label="y", encoding=encoding), expected=["y"])
+        source = FileSource(["-"], InputSettings(label="y", encoding=encoding), Wanted(("y",)))
         assert send("") == [] and source.decoder() is None
-        assert send(HEADER + "1,a") == [] and source.decoder().header == COLUMNS
+        assert send(HEADER + "1,a") == []
         assert send(",1\n2,b,0\n3") == [b"1,a,1", b"2,b,0"]
-        assert not source.ended
+        assert source.decoder().header == COLUMNS and not source.ended
 
 
 def test_a_named_pipe_may_get_its_writer_later(tmp_path):
     path = tmp_path / "pipe"
     os.mkfifo(path)
-    source = FileSource(str(path), InputSettings())
+    source = FileSource([str(path)], InputSettings())
     assert source.poll(0.01) == [] and not source.ended
     path.write_text(JSONL)
     assert [len(chunk.payloads) for chunk in drain(source)] == [2]
@@ -236,5 +237,5 @@ def test_a_named_pipe_may_get_its_writer_later(tmp_path):
 
 def test_standard_input_may_be_in_memory(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"[1]\n{}\n")))
-    [chunk] = drain(FileSource(None, InputSettings(format="reports")))
+    [chunk] = drain(FileSource([], InputSettings(format="reports")))
     assert chunk.payloads == [b"[1]", b"{}"]

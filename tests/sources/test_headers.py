@@ -6,6 +6,7 @@ import pytest
 
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import FileEntry, Framing, Ledger
 from tests.formats.helpers import drain, open_file
@@ -128,7 +129,7 @@ def test_with_no_hash_only_a_header_that_passed_before_may_be_named(tmp_path, he
     path.write_text(f"{header}\n" + "Bo,31,no\n" * 5)
     settings = InputSettings(label="smoker", columns=tuple(header.split(",")))
     ledger = Ledger({"": 3}, {"": FileEntry(Framing("auto", None, None, False))})
-    with closing(FileSource(str(path), settings, expected=["smoker"], stored=True)) as source:
+    with closing(FileSource([str(path)], settings, Wanted(("smoker",)), stored=True)) as source:
         if accepted:
             source.start(ledger, None)
             assert [offset for chunk in drain(source) for offset in chunk.offsets] == [3, 4]

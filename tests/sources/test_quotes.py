@@ -8,6 +8,7 @@ from streamdp.errors import SettingsError
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.ledger import FileEntry, Framing, Ledger
 from streamdp.sources.stream import BLOCK_BYTES
@@ -90,7 +91,7 @@ def test_the_rest_of_a_record_that_an_earlier_release_began_is_no_record(
 ):
     (path := tmp_path / "old.csv").write_text(f'{HEADER}{ROW}1,"a\nb\n"\n,,\n{ROW}')
     entry = FileEntry(Framing("auto", None, None, multiline=False))
-    source = FileSource(str(path), InputSettings(label="y"), stream="x", expected=["y"])
+    source = FileSource([str(path)], InputSettings(label="y"), Wanted(("y",)), stream="x")
     source.start(Ledger({"x": used}, {"x": entry}), None)
     assert [p for chunk in drain(source) for p in chunk.payloads] == [b",,", b"40,Oslo,0"]
 

@@ -17,6 +17,7 @@ from streamdp.schema.fields.times import CycleField, TimeField
 from streamdp.scoring.encoder import Encoder
 from streamdp.sensitive.held import HeldBatch
 from streamdp.settings import InputSettings
+from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.training import interactions, sizes
 from streamdp.training.discovery import intake, kinds, survey
@@ -67,7 +68,7 @@ def test_a_stretch_stays_short_where_records_bring_many_fresh_names(monkeypatch)
 
 def test_wide_records_are_read_and_encoded_many_at_a_time(tmp_path):
     path = write(numbers(128, 3000), tmp_path / "input.csv")
-    with closing(FileSource(str(path), InputSettings(label="y"), expected=["y"])) as source:
+    with closing(FileSource([str(path)], InputSettings(label="y"), Wanted(("y",)))) as source:
         assert len(source.poll(10)[0].payloads) == 128
     assert Encoder(Encoding(NumberField(str(i)) for i in range(3000))).slice_length(1) >= 128
 

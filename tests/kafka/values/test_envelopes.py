@@ -226,7 +226,7 @@ def check_topic(monkeypatch, caplog):
         settings = settings_with(**more)
         found = values.ValueDecoder(), [prepared(settings, payloads)]
         monkeypatch.setattr("streamdp.kafka.check.sample", lambda *_: found)
-        check_all(settings, None, 1000)
+        check_all(settings, (), 1000)
 
     return check_topic
 

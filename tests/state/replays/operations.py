@@ -202,7 +202,7 @@ class Operator:
         lines, path = records("file")[: self.exported], self.home / "export.jsonl"
         path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
         spec = spec_for(self.capped)
-        source = FileSource(str(path), spec.settings.input, stream="append/x", stored=True)
+        source = FileSource([str(path)], spec.settings.input, stream="append/x", stored=True)
         start = source.start  # `streamdp run` looks at the name before it starts the source
         source.start = lambda old, new: refuse_inherited_name(new or old, "x") or start(old, new)
         self._run(state, source, spec, ending)
@@ -275,7 +275,7 @@ class Operator:
         path.write_bytes(b"".join(line + b"\n" for line in lines[:: -1 if newest_first else 1]))
         spec = spec_for(False, origin=origin, batch_size=MONTH)
         options = {"stream": f"append/{next(self.numbers)}", "repeats": RepeatRule()}
-        source = FileSource(str(path), spec.settings.input, stored=True, **options)
+        source = FileSource([str(path)], spec.settings.input, stored=True, **options)
         return self._run(state, source, spec, ending)
 
     def _copy(self, source, target):

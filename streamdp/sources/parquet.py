@@ -1,0 +1,135 @@
+"""Reads a Parquet file piece by piece, as the JSON lines that hold the same records."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamdp.errors import SettingsError, StreamdpError
+from streamdp.sources.arrow import values_of
+from streamdp.sources.columns import Wanted, column_names, describe, missing, numbered
+from streamdp.sources.lines import NO_LINES, Lines
+from streamdp.sources.opening import Dialect
+from streamdp.values.names import loose_key
+from streamdp.values.scalars import name_key
+
+MOST_ROWS, PIECE_BYTES = 2048, 4 << 20
+_VALUE_BYTES = 32  # as an object of Python's
+_BUFFER_BYTES = 16 << 10  # for each column. Without one, a whole row group is read at once
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # a frame's, if it had no name
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class ParquetReader:
+    """Columns that are named in `unread` are not converted, and are null in every record."""
+
+    is_flowing, is_inside_a_record, waited = False, False, 0.0
+
+    def __init__(
+        self, path: str, wanted: Wanted, label: str | None, unread: Collection[str]
+    ) -> None:
+        self.ended, self._count = False, 0
+        with _translated_errors(), ExitStack() as stack:
+            self._file = pq.ParquetFile(
+                stack.enter_context(open(path, "rb", 0)),  # noqa: PTH123
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap
+                page_checksum_verification=True,
+            )
+            self._choose_columns(wanted, unread)
+            if (lacking := self._lacking(wanted.required)) and self.holds_records():
+                raise SettingsError(f"the table lacks {describe(lacking, label)}")
+            self.close = stack.pop_all().close
+        self._pieces = self._read_pieces()
+
+    def holds_records(self) -> bool:
+        return bool(self._file.metadata.num_rows)
+
+    def read(self, timeout: float) -> Lines:
+        with _translated_errors():
+            texts = next(self._pieces, None)
+        if texts is None:
+            if self._count != self._file.metadata.num_rows:
+                raise _damaged()
+            self.ended = True
+            return NO_LINES
+        self._count += len(texts)
+        return Lines(texts, range(self._count - len(texts) + 1, self._count + 1))
+
+    def _choose_columns(self, wanted: Wanted, unread: Collection[str]) -> None:
+        self._fields = fields = list(self._file.schema_arrow)
+        cells = ["" if _INDEX.fullmatch(f.name) else f.name.strip() for f in fields]
+        names = column_names(cells, wanted, unread)
+        if wanted.is_all:
+            wanted_keys = "".join(f"\n{loose_key(name)}" for name in wanted.names)
+            names = tuple(name * (f"\n{loose_key(name)}" in wanted_keys) for name in names)
+        # The lines are hashed, so in a run they must not depend on how the settings spell a name.
+        keys = names if wanted.is_all else numbered(cells)
+        self._keys = {at: keys[at] for at, name in enumerate(names) if name}
+        skipped = set(map(name_key, unread)).difference(map(name_key, wanted.names))
+        self._read = {at for at in self._keys if name_key(names[at]) not in skipped}
+        self._nested = tuple(
+            loose_key(names[at]) for at in self._read if fields[at].type.num_fields
+        )
+        self._names = names
+        self.dialect: Dialect | None = Dialect(None if self._nested else names, unit="row")
+
+    def _lacking(self, names: Collection[str]) -> list[str]:
+        return [n for n in missing(names, self._names) if not loose_key(n).startswith(self._nested)]
+
+    def _read_pieces(self) -> Iterator[list[bytes]]:
+        row = _row_maker(list(self._keys.values()))
+        named = list(dict.fromkeys(self._fields[at].name for at in sorted(self._read)))
+        written = numbered([field.name for field in self._fields])
+        for group in range(self._file.metadata.num_row_groups):
+            rows = self._rows_at_once(self._file.metadata.row_group(group))
+            for batch in self._file.iter_batches(rows, [group], named, use_threads=False):
+                found = dict(zip(numbered(batch.schema.names), batch.columns, strict=True))
+                columns = [
+                    values_of(found[written[at]]) if at in self._read else repeat(None, len(batch))
+                    for at in self._keys
+                ]
+                yield list(map(_encode, map(row, *columns))) if columns else [b"{}"] * len(batch)
+
+    @staticmethod
+    def _rows_at_once(group: Any) -> int:
+        values = sum(group.column(at).num_values for at in range(group.num_columns))
+        size = group.total_byte_size + _VALUE_BYTES * values
+        return int(min(MOST_ROWS, 1 + PIECE_BYTES * group.num_rows // max(1, size)))
+
+
+def _row_maker(keys: list[str]) -> Callable[..., Any]:
+    """A struct is made six times as fast as a dict, but cannot have every name."""
+    if _NEEDS_ESCAPE.search("".join(keys)):
+        return lambda *values: dict(zip(keys, values, strict=True))
+    renamed = {f"f{at}": key for at, key in enumerate(keys)}
+    return msgspec.defstruct("Row", list(renamed), rename=renamed, gc=False)
+
+
+def _damaged() -> StreamdpError:
+    return StreamdpError(
+        "this Parquet file is damaged, cut short or encrypted; write or copy it again"
+    )
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    """Without Arrow's own text, which may quote a value."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except pa.ArrowNotImplementedError:
+        raise SettingsError(
+            "this Parquet file has a type or a compression that pyarrow cannot read; upgrade "
+            "pyarrow, or write the file with snappy or zstd"
+        ) from None
+    except (pa.ArrowException, OSError, UnicodeDecodeError):
+        raise _damaged() from None
