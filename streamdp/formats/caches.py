@@ -1,6 +1,7 @@
 """Bounded caches of pure functions. They change speed, never a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import filterfalse
 from operator import length_hint
 from typing import Any, Generic, TypeVar
@@ -10,13 +11,20 @@ from streamdp.schema.layout import Layout
 Result = TypeVar("Result")
 
 _ENTRY_BYTES = 120
+_SAMPLE, _MOSTLY_NEW, _FEW = 128, 120, 8  # keys
 
 
 class BoundedCache(dict[Any, Result]):
     """`cache[key]` is `compute(key)`. It starts afresh when its keys fill about `max_bytes`."""
 
-    def __init__(self, compute: Callable[[Any], Result], max_bytes: int) -> None:
-        self._compute, self._max_bytes, self._bytes = compute, max_bytes, 0
+    def __init__(
+        self,
+        compute: Callable[[Any], Result],
+        max_bytes: int,
+        compute_each: Callable[[Sequence[Any]], Iterable[Result]] | None = None,
+    ) -> None:
+        self._compute, self._compute_each = compute, compute_each or partial(map, compute)
+        self._max_bytes, self._bytes = max_bytes, 0
 
     def __missing__(self, key: Any) -> Result:
         result = self._compute(key)
@@ -25,16 +33,16 @@ class BoundedCache(dict[Any, Result]):
         return result
 
     def many(self, keys: Sequence[Any]) -> list[Result]:
-        """It has less overhead for new keys, and keeps none if no key repeats, as ids do not."""
-        distinct = set(keys)
-        if len(distinct) == len(keys) and self.keys().isdisjoint(distinct):
-            return list(map(self._compute, keys))
-        new = list(filterfalse(self.__contains__, distinct))
-        if self._has_room(new):
-            self.update(zip(new, map(self._compute, new), strict=True))
-            return list(map(self.__getitem__, keys))
-        results = dict(zip(distinct, map(self._compute, distinct), strict=True))
-        return list(map(results.__getitem__, keys))
+        """Of keys that hardly repeat, such as ids, only a sample is kept, in case they do."""
+        new = {*filterfalse(self.__contains__, keys[:_SAMPLE])}
+        are_mostly_new = len(new) > _MOSTLY_NEW
+        if len(new) > _FEW and not are_mostly_new:
+            new = {*filterfalse(self.__contains__, keys)}
+        if self._has_room(listed := list(new)):
+            self.update(zip(listed, self._compute_each(listed), strict=True))
+        if are_mostly_new or not self._max_bytes:
+            return list(self._compute_each(keys))
+        return list(map(self.__getitem__, keys))
 
     def _has_room(self, keys: list[Any]) -> bool:
         keys = keys + [part for key in keys if type(key) is tuple for part in key]

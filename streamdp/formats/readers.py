@@ -2,11 +2,10 @@
 
 import math
 import struct
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, repeat
 from typing import Any
 
 import msgspec
@@ -15,7 +14,6 @@ import numpy as np
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.caches import BoundedCache
-from streamdp.limits import MAX_ITEMS
 from streamdp.schema.fields.base import Field
 from streamdp.values.notation import LONGEST_NUMBER, Notation, read_number
 from streamdp.values.scalars import Scalar
@@ -33,7 +31,10 @@ def cached_reader(read: Callable[[Scalar], Any], max_bytes: int) -> BoundedCache
         is_whole = type(value) is not str and value is not None and value % 1 == 0
         return read(int(value) if is_whole else value)
 
-    return BoundedCache(compute, max_bytes)
+    def compute_each(values: Sequence[Any]) -> Iterable[Any]:
+        return map(read if set(map(type, values)) == {str} else compute, values)
+
+    return BoundedCache(compute, max_bytes, compute_each)
 
 
 def field_reader(field: Field, notation: Notation | None, max_bytes: int) -> BoundedCache[Any]:
@@ -42,8 +43,8 @@ def field_reader(field: Field, notation: Notation | None, max_bytes: int) -> Bou
         return cached_reader(partial(_read_number, field, notation), max_bytes)
     read = field.reader(notation)
     if field.many:
-        items = partial(_read_items, field.split, cached_reader(read, max_bytes // 4).__getitem__)
-        return BoundedCache(items, max_bytes * 3 // 4 if field.cached else 0)
+        items = partial(_read_items, field, cached_reader(read, max_bytes // 2).__getitem__)
+        return BoundedCache(lambda x: items([x])[0], max_bytes // 2 * field.cached, items)
     faults = {
         cell: Rejection(reason, field.name, whole=cell in field.faults)
         for cell, reason in (field.faults | field.doubts).items()
@@ -91,7 +92,10 @@ def _read_number(field: Field, notation: Notation | None, value: Scalar) -> floa
 
 
 def _read_items(
-    split: Callable[[Scalar], Any], read: Callable[[Any], float], value: Any
-) -> "array[float]":
-    items = islice(split(joined(value) if type(value) is tuple else value), MAX_ITEMS)
-    return array("d", sorted(filterfalse(math.isnan, set(map(read, items)))))
+    field: Field, read: Callable[[Any], float], values: Sequence[Any]
+) -> list[list[float]]:
+    items = field.split_each([joined(x) if type(x) is tuple else x for x in values])
+    cells = list(map(sorted, map(set, map(map, repeat(read), items))))
+    if math.isnan(sum(chain.from_iterable(cells))):
+        return [sorted(filterfalse(math.isnan, each)) for each in cells]
+    return cells

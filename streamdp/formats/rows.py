@@ -88,13 +88,13 @@ class RowBuilder:
         items = {}
         for index, field in enumerate(layout.fields):  # now that the rejected slots are known
             if field.many:
-                own, read = column(field.name), self.readers[index]
+                own = column(field.name)
                 for slot in rejections:
                     own[slot] = None
-                held = read.many(own) if field.cached else list(map(read.__getitem__, own))
+                held = self.readers[index].many(own)
                 counts = np.fromiter(map(len, held), np.float64, count)
                 cells[:, index] = np.where(counts, counts, math.nan)
-                items[index] = np.frombuffer(b"".join(held))
+                items[index] = np.frombuffer(packed([*chain.from_iterable(held)]))
         for slot in rejections:
             cells[slot], labels[slot], unknown[slot] = math.nan, REJECTED, ()
         return Rows(

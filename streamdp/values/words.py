@@ -18,8 +18,8 @@ _MARKS = (
     r"!-/:-@\[-^`{-~\u00a1-\u00a9\u00ab-\u00b1\u00bb\u00bf\u060c\u061b\u061f\u06d4\u0964\u0965"
     r"\u2010-\u205e\u20a0-\u20c0\u2190-\u2bff\u3001-\u3003\U0001f000-\U0001faff"
 )
-_WORD_OR_MARK = re.compile(rf"[^\s{_MARKS}]+|[{_MARKS}]")
-_LONG_NUMBER = re.compile("[0-9]{5,}")
+_MARK = re.compile(rf"([{_MARKS}])")
+_LONG_NUMBER = re.compile("[0-9][0-9]{4,}")
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
 UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
@@ -40,11 +40,13 @@ def are_tags(items: Iterable[Scalar]) -> bool:
     return numbers.count(None) > sum(number is not None and number == number for number in numbers)
 
 
-def words_of(value: Scalar, *, unspaced: bool = False) -> list[str]:
-    """Return the words and marks. Long numbers rarely repeat, so their digits become 0."""
-    text = _LONG_NUMBER.sub(_zeros, _folded(value))
-    words = _WORD_OR_MARK.findall(UNSPACED.sub(_in_pairs, text) if unspaced else text)
-    return words if len(words) <= MAX_ITEMS else sorted(set(words))
+def words_of(values: Iterable[Scalar], *, unspaced: bool = False) -> list[list[str]]:
+    """Return each value's words and marks. Long numbers rarely repeat, so their digits become 0."""
+    # One line for each value. No step looks past white space, so none reaches another value.
+    text = "".join([_start_of(value).replace("\n", " ") + "\n" for value in values])
+    text = " ".join(_MARK.split(_LONG_NUMBER.sub(_zeros, text.upper())))
+    lines = (UNSPACED.sub(_in_pairs, text) if unspaced else text).split("\n")[:-1]
+    return [x if len(x) <= MAX_ITEMS else sorted(set(x))[:MAX_ITEMS] for x in map(str.split, lines)]
 
 
 def _zeros(number: re.Match[str]) -> str:
@@ -60,7 +62,9 @@ def _in_pairs(run: re.Match[str]) -> str:
 def tags_of(value: Scalar) -> list[str]:
     """Return the distinct tags: each word, and each phrase between separators other than spaces."""
     parts = [
-        words for part in _TAG.findall(_folded(value)) if (words := _WORD_IN_TAG.findall(part))
+        words
+        for part in _TAG.findall(_start_of(value).upper())
+        if (words := _WORD_IN_TAG.findall(part))
     ]
     tags = {text for words in parts for word in words if (text := canonical_text(word))}
     if len(parts) > 1:
@@ -68,6 +72,6 @@ def tags_of(value: Scalar) -> list[str]:
     return sorted(tags)
 
 
-def _folded(value: Scalar) -> str:
-    start = value.lstrip()[:MAX_CHARACTERS] if isinstance(value, str) else value
-    return (canonical_text(start) or "").upper()
+def _start_of(value: Scalar) -> str:
+    is_long = type(value) is str and len(value) > MAX_CHARACTERS
+    return canonical_text(str(value).lstrip()[:MAX_CHARACTERS] if is_long else value) or ""

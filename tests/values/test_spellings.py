@@ -146,7 +146,7 @@ def test_a_tag_of_two_words_is_kept_beside_its_words():
     ],
 )
 def test_words(text, words):
-    assert sorted(set(words_of(text))) == words
+    assert sorted(set(words_of([text])[0])) == words
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,14 @@ fields of the kind at once, so that NumPy is called once for the kind and not fo
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
+from streamdp.limits import MAX_ITEMS
 from streamdp.privacy.matrix import Array, Floats, Integers
 from streamdp.settings import Feature
 from streamdp.values.names import is_pooled
@@ -91,6 +93,9 @@ class Field(msgspec.Struct, frozen=True):
         Items that have the same cell count once.
         """
         return (value,)
+
+    def split_each(self, values: Sequence[Scalar]) -> Sequence[Sequence[Scalar]]:
+        return [list(islice(self.split(value), MAX_ITEMS)) for value in values]
 
     # Giving terms. DenseField and SparseField each add `formula`.
 

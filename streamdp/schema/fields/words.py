@@ -75,7 +75,10 @@ class TextField(TagsField, frozen=True):
     unspaced: bool = False  # it holds a script that has no spaces between its words
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
-        return words_of(value, unspaced=self.unspaced)
+        return self.split_each([value])[0]
+
+    def split_each(self, values: Sequence[Scalar]) -> Sequence[Sequence[Scalar]]:
+        return words_of(values, unspaced=self.unspaced)
 
 
 class LengthField(DenseField, frozen=True):
