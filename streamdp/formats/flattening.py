@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from streamdp.formats.coded import Coded
 from streamdp.formats.json_text import parse_embedded
 from streamdp.formats.matching import LOOSE, Matcher, Role
 from streamdp.formats.reasons import Unreadable
-from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.layout import Layout
 from streamdp.values.names import EACH, SUM
 from streamdp.values.notation import read_number
@@ -32,6 +32,10 @@ def items_inside(value: object) -> Items | None:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
         return enumerate(value)
     return None
+
+
+def _is_nested(value: object) -> bool:
+    return type(value) not in SCALAR_TYPES and items_inside(value) is not None
 
 
 def is_filler(value: Any) -> bool:
@@ -57,8 +61,7 @@ class Flattener:
         if (known := self._roles[name].is_list) is not None:
             return known
         items = list(islice(values, MAX_FIELDS))
-        is_flat = SCALAR_TYPES.issuperset(map(type, items)) or not any(map(items_inside, items))
-        return is_flat and are_tags(items)
+        return not any(map(_is_nested, items)) and are_tags(items)
 
     def is_pooled(self, name: str, values: Any) -> bool:
         """Whether a list holds objects whose positions mean nothing, as the lines of an order."""
@@ -82,7 +85,7 @@ class Flattener:
                     self._open(flat, name, depth, allowance)
             elif role.is_unread:
                 pass
-            elif items_inside(value) is None:
+            elif type(value) is not dict and items_inside(value) is None:
                 flat[name] = self._scalar(role, value)
             else:
                 self._add_inner(flat, name, value, depth + 1, allowance)
@@ -92,22 +95,21 @@ class Flattener:
     def _add_inner(
         self, flat: dict[str, Any], name: str, value: Any, depth: int, allowance: Iterator[int]
     ) -> None:
-        role, inner = self._roles[name], items_inside(value) or ()
-        if isinstance(value, dict | Mapping):
-            if role.known_as and self._is_wrapper(name, value):
-                return self._add(flat, f"{name}.", inner, depth, allowance)
-            if role.is_list:
-                flat[name] = joined(k for k, x in value.items() if not is_filler(x))
-                inner = [(k, x) for k, x in inner if role.is_holder and self._is_read(name, k)]
-        elif not role.is_list and self.is_pooled(name, value):
-            return self._pool(flat, name, value, depth, allowance)
-        elif self.is_one_value(name, value):
-            flat[name] = joined(_tags_in(islice(value, MAX_FIELDS)))
-            return None
-        self._add(flat, f"{name}.", inner, depth, allowance)
-        if role.known_as in self._strict:
+        role, is_object = self._roles[name], isinstance(value, dict | Mapping)
+        if is_object and role.known_as and self._is_wrapper(name, value):
+            pass
+        elif role.known_as in self._strict:
             flat[name] = reasons.NOT_A_NUMBER
-        return None
+        elif is_object and role.is_list:
+            flat[name] = joined(key for key, x in value.items() if not is_filler(x))
+        if not is_object and self.is_one_value(name, value):
+            flat[name] = joined(filterfalse(_is_nested, islice(value, MAX_FIELDS)))
+            if not (role.is_list and role.is_holder):
+                return
+        if is_object or not self.is_pooled(name, value):
+            self._add(flat, f"{name}.", items_inside(value) or (), depth, allowance)
+        else:
+            self._pool(flat, name, value, depth, allowance)
 
     def _pool(
         self, flat: dict[str, Any], name: str, objects: Any, depth: int, allowance: Iterator[int]
@@ -115,10 +117,11 @@ class Flattener:
         """Each key's texts and whole numbers, which may be ids, are tags. Its numbers add up."""
         pooled: dict[str, list[Any]] = {}
         prefix = f"{name}.{EACH}."
-        for each in objects:
+        if len(objects) > MAX_FIELDS:
+            raise Unreadable(reasons.TOO_MANY_FIELDS)
+        for each in (each for each in objects if isinstance(each, Mapping)):
             own: dict[str, Any] = {}
-            inner = each.items() if isinstance(each, Mapping) else [("", None)]
-            self._add(own, prefix, inner, depth + 1, allowance)
+            self._add(own, prefix, each.items(), depth + 1, allowance)
             for key, value in own.items():
                 pooled.setdefault(key, []).append(value)
         for key, values in pooled.items():
@@ -127,8 +130,6 @@ class Flattener:
                 flat[f"{name}.{SUM}.{key.removeprefix(prefix)}"] = sum(amounts)
             if tags := [v for v, x in zip(values, numbers, strict=True) if x is None or x % 1 == 0]:
                 flat[key] = joined(tags)
-        if self._roles[name].known_as in self._strict:
-            flat[name] = reasons.NOT_A_NUMBER
 
     def _open(self, flat: dict[str, Any], name: str, depth: int, allowance: Iterator[int]) -> None:
         """JSON in a text gives the fields that the record has in no other way."""
@@ -137,19 +138,13 @@ class Flattener:
         opened: dict[str, Any] = {}
         with suppress(Unreadable):
             self._add_inner(opened, name, parsed, depth + 1, allowance)
-            if not self._roles[name].known_as:
+            if not self._roles[name].known_as or (name in opened and self._roles[name].is_list):
                 del flat[name]
             flat.update({key: x for key, x in opened.items() if key not in flat})
 
-    def _is_read(self, name: str, key: Any) -> bool:
-        inner = f"{name}.{key}"
-        if len(inner) > MAX_NAME_LENGTH:
-            return False
-        return bool(self._roles[inner].known_as or self._roles[inner].is_holder)
-
     def _is_wrapper(self, name: str, value: Mapping[Any, Any]) -> bool:
-        inner = (f"{name}.{key}"[:MAX_NAME_LENGTH] for key in islice(value, 2))
-        return self._roles[name].known_as in (self._roles[each].known_as for each in inner)
+        known = self._roles[name].known_as
+        return len(value) == 1 and self._roles[f"{name}.{next(iter(value))}"].known_as == known
 
     def _scalar(self, role: Role, value: Any) -> Any:
         if type(value) is np.float32 and role.known_as in self._identifiers:
@@ -163,14 +158,10 @@ class Flattener:
         """Its meaning, unless the model or the settings rely on how it is written."""
         if isinstance(written := value.written, dict):
             parts = (self._roles[f"{name}.{part}"] for part in ("scale", "value"))
-            relied_on = any(part.known_as and part.closeness != LOOSE for part in parts)
+            relied_on = any(part.known_as and part.closeness > LOOSE for part in parts)
         elif role.known_as in self._identifiers:
             relied_on = True  # under a second spelling, it would be another person or event
         else:
             as_number = not self._notation or role.known_as in self._strict
             relied_on = as_number and isinstance(written, int | float)
         return written if relied_on else value.meaning()
-
-
-def _tags_in(items: Iterable[Any]) -> list[Any]:
-    return [x for x in items if type(x) is str or items_inside(x) is None]

@@ -11,7 +11,7 @@ from streamdp.schema.layout import Layout
 from streamdp.values.names import holders_of, loose_key, unwrapped
 from streamdp.values.scalars import name_key
 
-LOOSE, RESPELLED, EXACT = range(3)
+UNWRAPPED, LOOSE, RESPELLED, EXACT = range(4)
 _CACHE_BYTES = 4 << 20
 
 
@@ -63,8 +63,10 @@ class Matcher:
         elif name not in layout.ignored:
             closeness, known = RESPELLED, self._by_key.get(self._key(name))
         if not (known or is_ignored):
-            closeness, find = LOOSE, self._by_loose_key.get
-            known = find(loose_key(unwrapped(name))) or find(loose_key(unwrapped(name, brief=True)))
+            spellings = unwrapped(name), unwrapped(name, brief=True)
+            known = next(filter(None, map(self._by_loose_key.get, map(loose_key, spellings))), None)
+            own_key = loose_key(name.rpartition(".")[2])
+            closeness = LOOSE if loose_key(known or "").endswith(own_key) else UNWRAPPED
         is_list = True if known in self._lists else False if layout.is_vector(name) else None
         return Role(known, closeness, is_ignored, loose_key(name) in self._holders, is_list)
 
@@ -74,8 +76,14 @@ class Matcher:
             return None
         # Equal keys share this answer, so it must not depend on how a subclass of str prints.
         roles = {name: self.roles[name] for name in sorted(map(str.__str__, keys))}
-        closest_last = sorted(roles.items(), key=lambda each: each[1].closeness)
-        sources = {role.known_as: name for name, role in closest_last if role.known_as}
+        # In {"value": 5, "unit": "lb"}, the value is no mere wrapper.
+        siblings = Counter(name.rpartition(".")[0] for name in roles)
+        sources = {
+            role.known_as: name
+            for name, role in sorted(roles.items(), key=lambda each: each[1].closeness)
+            if role.known_as
+            if role.closeness != UNWRAPPED or siblings[name.rpartition(".")[0]] == 1
+        }
         used = set(sources.values())
         unknown = (name for name, role in roles.items() if not (name in used or role.is_ignored))
         return Match(sources, tuple(unknown), any(role.is_holder for role in roles.values()))

@@ -48,7 +48,7 @@ class Layout:
     def list_names(self) -> set[str]:
         """The names that are read only as words or tags, so that any list is one value."""
         lists = {field.name for field in self.fields if field.many}
-        others = {field.name for field in self.fields if not field.many}
+        others = {field.name for field in self.fields if not (field.many or field.holds_json)}
         return lists - others - {self.label, *self.identifiers}
 
     @property
