@@ -8,6 +8,8 @@ from typing import NamedTuple
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH
 from streamdp.schema.document import Document
+from streamdp.schema.fields.base import SparseField
+from streamdp.schema.fields.times import TimeField
 from streamdp.values.names import loose_key
 from streamdp.values.scalars import name_key
 
@@ -20,7 +22,8 @@ class Wanted(NamedTuple):
     required: tuple[str, ...] = ()  # of a table. Among several parts, one that has it is enough
     keys: tuple[str, ...] = ()  # those of them that every part must have, such as the label
     optional: tuple[str, ...] = ()
-    is_all: bool = False  # no other column is read
+    is_scored: bool = False  # then no other column is read, and no line need take a slot
+    numbers: frozenset[str] = frozenset()  # of a model: what it reads as numbers or times alone
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -36,7 +39,10 @@ def wanted_by(model: Document, also: Sequence[str] = ()) -> Wanted:
         for field in encoding.fields
         if not getattr(field, "is_muted", False) and counts[encoding.terms_of(field)].any()
     )
-    return Wanted(tuple(dict.fromkeys(used)), optional=(*encoding.names, *also), is_all=True)
+    numbers = {field.name for field in encoding.fields if field.numeric or type(field) is TimeField}
+    numbers -= {field.name for field in encoding.of(SparseField) if not field.is_muted}
+    required = tuple(dict.fromkeys(used))
+    return Wanted(required, (), (*encoding.names, *also), True, frozenset(numbers))
 
 
 def holders(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:

@@ -16,9 +16,11 @@ from streamdp.settings import InputSettings
 from streamdp.sources import scans
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.columns import Wanted
+from streamdp.sources.decoration import undecorated
 from streamdp.sources.fingerprint import DIGEST_BYTES, WAY_ON, Fingerprint
 from streamdp.sources.header_rule import HeaderRule, Verdict
 from streamdp.sources.ledger import FileEntry, Framing, Ledger, OldCut, surviving
+from streamdp.sources.lines import Lines
 from streamdp.sources.records import Reader
 from streamdp.sources.repeats import HELD_SECONDS, Lookahead, RepeatCheck, RepeatRule, line_digests
 from streamdp.sources.runs import Sample, Sampler
@@ -33,7 +35,7 @@ class _OpenPart:
     """`zero` is the offset that its first record would have, had none been used."""
 
     def __init__(self, todo: Unfinished, reader: Reader, zero: int) -> None:
-        self.index, self.part, self.used, _ = todo
+        self.index, self.part, self.used = todo.place, todo.part, todo.used
         self.reader, self.zero = reader, zero
         self.records: Reader | Lookahead = reader
         self.seen = self.head = 0
@@ -64,7 +66,8 @@ class FileSource:
     ) -> None:
         self.health = Health()
         self.ended = False
-        self._table = Table(paths, settings, wanted := wanted or Wanted())
+        self._wanted = wanted = wanted or Wanted()
+        self._table = Table(paths, settings, wanted)
         self._stream, self._stored, self._repeats = stream, stored, repeats
         self._framing = Framing(*(getattr(settings, key) for key in Framing.__struct_fields__))
         self._header_rule = HeaderRule(settings, wanted.required)
@@ -104,6 +107,8 @@ class FileSource:
                     "cannot check that they still come first. If they do not, some would be used "
                     "twice"
                 )
+        if self._repeats:
+            self._queue = deque(scans.with_opening(self._table, todo) for todo in self._queue)
         if self._repeats and self._stored:
             self._sampler = Sampler(Sample(runs), entry.sampled * (not self._table.in_parts))
             self._first_slot = self._repeats.first_slot(used - self._unsampled)
@@ -154,9 +159,10 @@ class FileSource:
         if (last := self._open) and last.fingerprint and last.seen > last.used.records:
             self._finished.append((self._next_offset, last.index, self._marked(last, last.seen)))
         self.close()
+        todo = self._queue.popleft()
         if self._sampler:
             self._sampler.begin_part()
-        todo = self._queue.popleft()
+            self._sampler.add_opening(todo.opening, self._first_slot)
         with self._table.naming(todo.part):
             reader = self._table.open(todo.part, todo.old_cut)
         self._open = now = _OpenPart(todo, reader, self._next_offset - todo.used.records)
@@ -263,6 +269,9 @@ class FileSource:
         if (dialect := reader.dialect) is None:
             return None
         now.decoder = now.decoder or self._table.decoder(now.part, dialect)
+        if self._wanted.is_scored:
+            lines, is_top = Lines(texts, numbers), not now.seen
+            texts, numbers = undecorated(lines, dialect, self._wanted.numbers, is_top=is_top)
         if self._needs_header and texts and not dialect.headers:
             raise _other_framing(["columns"])
         if texts and not now.seen:

@@ -114,6 +114,7 @@ class HeaderSearch:
                 return Header(given, delimiter, line)
         delimiter = self.delimiters[0]
         is_title = len(given) > 1 and delimiter.encode() not in line
+        is_title |= self._wanted.is_scored and line[:-1] == b"sep="  # a hint for Excel
         return None if is_title else Header(given, delimiter, None)
 
     def _delimiters_for(self, line: bytes) -> tuple[str, ...]:

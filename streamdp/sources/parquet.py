@@ -67,11 +67,11 @@ class ParquetReader:
         self._fields = fields = list(self._file.schema_arrow)
         cells = ["" if _INDEX.fullmatch(f.name) else f.name.strip() for f in fields]
         names = column_names(cells, wanted, unread)
-        if wanted.is_all:
+        if wanted.is_scored:
             wanted_keys = "".join(f"\n{loose_key(name)}" for name in wanted.names)
             names = tuple(name * (f"\n{loose_key(name)}" in wanted_keys) for name in names)
         # The lines are hashed, so in a run they must not depend on how the settings spell a name.
-        keys = names if wanted.is_all else numbered(cells)
+        keys = names if wanted.is_scored else numbered(cells)
         self._keys = {at: keys[at] for at, name in enumerate(names) if name}
         skipped = set(map(name_key, unread)).difference(map(name_key, wanted.names))
         self._read = {at for at in self._keys if name_key(names[at]) not in skipped}

@@ -14,7 +14,7 @@ SHOWN_ONE_BY_ONE = 20
 SUMMARY_SECONDS = 60
 SUSPICIOUS_RUN, SUSPICIOUS_SHARE = 20, 0.2
 MOSTLY_REPEATS = 9  # for each other record
-NOTICE = "%s: %s. Such a value is missing, until discovery has settled how to read it"
+NOTICE = "%s: %s. Such a value counts as missing, and the rest of its record is used"
 PASSED_OVER = "passed over %s, and will pass over others like it: %s"
 
 
@@ -37,7 +37,7 @@ class RejectionLog:
         self.may_name: Callable[[str], bool] = lambda field: True
         self._reasons: Counter[Rejection] = Counter()
         self._routine: Counter[Rejection] = Counter()
-        self._noticed: set[Rejection] = set()
+        self._notices: Counter[Rejection] = Counter()
         self._advised = False
         self._shown = 0
         self._summarised_at = self._clock.monotonic()
@@ -65,9 +65,10 @@ class RejectionLog:
             if not each.routine
         }
         for slot, notice in found.items():
-            if not notice.whole and notice.field and notice not in self._noticed:
-                self._noticed.add(notice)
-                log.warning(NOTICE, place(chunk, start + slot), notice)
+            if not notice.whole:
+                if notice not in self._notices:
+                    log.warning(NOTICE, place(chunk, start + slot), notice)
+                self._notices[notice] += 1
         if not (found := {slot: reason for slot, reason in found.items() if reason.whole}):
             return
         self._reasons.update(found.values())
@@ -90,6 +91,9 @@ class RejectionLog:
             log.warning(
                 "%s of %s records rejected: %s", f"{self.rejected:,}", f"{self.seen:,}", reasons
             )
+        if self._notices:
+            total, reasons = f"{self._notices.total():,}", _commonest(self._notices)
+            log.warning("%s records hold a value that counts as missing: %s", total, reasons)
         if self._routine:
             total, reasons = f"{self._routine.total():,}", _commonest(self._routine)
             log.info("%s records hold no new row, and were passed over: %s", total, reasons)

@@ -79,7 +79,7 @@ class RepeatCheck:
             if (used := ledger.offsets[name]) >= LENGTHS[0]
             if name.startswith(INHERITED) or not has_all_ids
         ]
-        self._first_line, self._beginnings = 0, self._beginnings_unless(self._checked)
+        self._beginnings = self._beginnings_unless(self._checked)
 
     @property
     def is_needed(self) -> bool:
@@ -96,7 +96,7 @@ class RepeatCheck:
         self._earlier_parts = self._earlier_parts or Sampler(self._sample)
         self._earlier_parts.begin_part()
         self._earlier_parts.note_used(self._checked - self._first_unused)
-        self._first_line, self._beginnings = 0, self._beginnings_unless(used)
+        self._beginnings = self._beginnings_unless(used)
         return self._checked - used
 
     def check(self, records: Lines, first: int, dialect: Dialect) -> None:
@@ -107,20 +107,24 @@ class RepeatCheck:
         start = max(0, self._checked - first)
         if not (texts := records.texts[start:]):
             return
-        self._first_line = self._first_line or records.numbers[start]
         for old, multiline in self._beginnings:
             if old.left and old.is_completed_by(as_once_cut(texts, dialect, multiline=multiline)):
-                raise self._refusal(self._first_line, dialect)
+                raise self._refusal("its beginning")
         digests = line_digests(texts)
         for at, run in sorted(self._finder.find(digests)):
-            offset = first + start + at
-            if not self._window or run.age_at(self._first_slot + offset) > self._window.size:
-                raise self._refusal(records.numbers[start + max(0, at)], dialect)
-            self._copies[run] = offset
+            line = records.numbers[start + max(0, at)]
+            self._judge(run, first + start + at, f"about {dialect.unit} {line}")
         self._finder.go_past(digests)
         if self._earlier_parts:
             self._earlier_parts.add(digests, self._first_slot + self._first_unused)
         self._checked = first + len(records.texts)
+
+    def check_opening(self, digests: Digests) -> None:
+        """Of the records that come next, by their contents: the format may be another."""
+        for _, run in self._sample.find(digests):
+            self._judge(run, self._checked, "its beginning")
+        if self._earlier_parts:
+            self._earlier_parts.add_opening(digests, self._first_slot + self._first_unused)
 
     def renew(self, sample: Sample, used: int) -> None:
         for run, offset in self._copies.items():
@@ -134,9 +138,14 @@ class RepeatCheck:
             if not used
         ]
 
-    def _refusal(self, line: int, dialect: Dialect) -> PrivacyError:
+    def _judge(self, run: Run, offset: int, place: str) -> None:
+        if not self._window or run.age_at(self._first_slot + offset) > self._window.size:
+            raise self._refusal(place)
+        self._copies[run] = offset
+
+    def _refusal(self, place: str) -> PrivacyError:
         return PrivacyError(
-            f"from about {dialect.unit} {line}, this input repeats records that were already used"
+            f"from {place}, this input repeats records that were already used"
             + " or that another of its files holds" * bool(self._earlier_parts)
             + ", which would spend their budget twice. "
             + "Their event ids may be forgotten by then. " * bool(self._window)

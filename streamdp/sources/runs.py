@@ -179,11 +179,20 @@ class Sampler:
             self._began = self._taken_until = end
             self._due = end + LENGTHS[0]
 
+    def add_opening(self, digests: Digests, first_slot: int) -> None:
+        """Other digests of the records that come next. `Sample.find` shows them like any run."""
+        start = self._first + len(self._digests)
+        if len(set(digests.tolist())) == LENGTHS[0]:
+            place, slot = self._first_place + start, first_slot + start
+            run = Run(self.sample.hash(digests), LENGTHS[0], place, slot, is_end=True)
+            self._unused.append((start + LENGTHS[0], run))
+
     def note_used(self, offset: int) -> None:
         self._used = offset
         self._take_runs(offset)
         while self._unused and self._unused[0][0] <= offset:
-            self._kept_until, run = self._unused.popleft()
+            end, run = self._unused.popleft()
+            self._kept_until = max(self._kept_until, end)
             self.sample.keep(run)
 
     def stored(self) -> tuple[StoredRuns, int]:

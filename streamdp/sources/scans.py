@@ -1,16 +1,19 @@
 """Reads files through before a run does, to compare their records with used ones."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.sources.contents import content_digests
 from streamdp.sources.fingerprint import DIGEST_BYTES, Fingerprint
 from streamdp.sources.ledger import OldCut
-from streamdp.sources.lines import Lines
+from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.parts import Part
 from streamdp.sources.records import Reader, chunks_of
 from streamdp.sources.repeats import RepeatCheck, line_digests
-from streamdp.sources.runs import Sample, Sampler, StoredRuns
+from streamdp.sources.runs import LENGTHS, Digests, Sample, Sampler, StoredRuns, digests_of
 from streamdp.sources.table import Table, is_parquet
 from streamdp.sources.used_parts import TELLING_RECORDS, UsedPart, UsedParts
 
@@ -22,16 +25,14 @@ class Unfinished(NamedTuple):
     part: Part
     used: UsedPart = UsedPart(0, b"")
     old_cut: OldCut = OldCut()
+    opening: Digests = digests_of(())  # of the contents of its first records, if they are unused
 
 
 def check_file(table: Table, todo: Unfinished, check: RepeatCheck) -> None:
     try:
         with table.reading(todo.part, old_cut=todo.old_cut) as reader:
-            count = 0
-            for records in chunks_of(reader):
-                assert reader.dialect
-                check.check(records, count, reader.dialect)
-                count += len(records.texts)
+            check.check_opening(todo.opening)
+            deque(_checked(reader, check, 0), maxlen=0)
     except PrivacyError:
         raise
     except StreamdpError:  # the second reading meets it too, after the records before it
@@ -47,18 +48,19 @@ def check_parts(
     for todo in todos:
         fingerprint, count = Fingerprint(account.key, b"", 0), 0
         with table.reading(todo.part, old_cut=todo.old_cut) as reader:
-            for records in _checked(reader, todo, check):
+            first = check.begin_part(todo.used.records)
+            check.check_opening(todo.opening)
+            for records in _checked(reader, check, first):
                 fingerprint.add(records.texts, ended=False)
                 count += len(records.texts)
         if count >= TELLING_RECORDS and not check.has_event_ids:
             fingerprint.mark(count)
-            if (
-                first := wholes.setdefault(fingerprint.digest[:DIGEST_BYTES], todo.place)
-            ) != todo.place:
+            original = wholes.setdefault(fingerprint.digest[:DIGEST_BYTES], todo.place)
+            if original != todo.place:
                 raise PrivacyError(
                     f"{todo.part.path} repeats records, since it is a copy of "
-                    f"{table.parts[first].path}. That would spend their budget twice, so take it "
-                    "out. If its records merely look like those, pass --new-records"
+                    f"{table.parts[original].path}. That would spend their budget twice, so take "
+                    "it out. If its records merely look like those, pass --new-records"
                 )
 
 
@@ -69,8 +71,7 @@ def check_parquet(
     for todo in todos:
         if is_parquet(todo.part):
             with table.reading(todo.part, unread=unread) as reader:
-                for _ in _checked(reader, todo, check):
-                    pass
+                deque(_checked(reader, check, check.begin_part(todo.used.records)), maxlen=0)
 
 
 def with_runs_of_used(runs: StoredRuns, table: Table, account: UsedParts) -> StoredRuns:
@@ -85,8 +86,18 @@ def with_runs_of_used(runs: StoredRuns, table: Table, account: UsedParts) -> Sto
     return sampler.stored()[0]
 
 
-def _checked(reader: Reader, todo: Unfinished, check: RepeatCheck) -> Iterator[Lines]:
-    count = check.begin_part(todo.used.records)
+def with_opening(table: Table, todo: Unfinished) -> Unfinished:
+    """With every column, whichever are ignored. Records that come in a cycle would tell nothing."""
+    if todo.part.is_file and not todo.used.records:
+        with suppress(StreamdpError), table.reading(todo.part, unread=()) as reader:
+            texts = next(chunks_of(reader), NO_LINES).texts
+            if len(texts) >= LENGTHS[0] and texts.count(texts[0]) == 1 and reader.dialect:
+                return todo._replace(opening=content_digests(texts[: LENGTHS[0]], reader.dialect))
+    return todo
+
+
+def _checked(reader: Reader, check: RepeatCheck, count: int) -> Iterator[Lines]:
+    """`count` is the offset of the first record."""
     for records in chunks_of(reader):
         assert reader.dialect
         check.check(records, count, reader.dialect)

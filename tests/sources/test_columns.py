@@ -70,3 +70,40 @@ def test_a_table_to_score_needs_only_the_columns_that_count(tmp_path, suffix):
 def test_a_column_of_json_holds_the_names_below_it():
     names = ["items.*.sku", "items.+.price", "f.total", "item", "g.total", "ff"]
     assert missing(names, ["Items", "f", "g.sum"]) == ["item", "g.total", "ff"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return train(*SEEDED, write(tmp_path_factory.mktemp("model") / "t.csv", visits(3000)))
+
+
+ROWS = "31,Oslo\n---,---\nyears,\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("t.csv", f"age,city\n---,---\n{ROWS}", []),
+        ("t.csv", f"age,city\nyears,-\n===,===\n{ROWS}", []),
+        ("t.csv", f"age,city\n(a),[name]\n{ROWS}", []),
+        ("t.csv", f"```csv\nage,city\n{ROWS}```\n", []),
+        ("t.csv", f"sep=,\nage,city\n{ROWS}", ["--columns", "age,city"]),
+        ("t.md", "|age|city|\n|:---|---:|\n|31|Oslo|\n|---|---|\n|years||\n", []),
+        ("t.jsonl", '```json\n{"age": 31, "city": "Oslo"}\n{"city": "---"}\n{}\n```\n', []),
+    ],
+)
+def test_what_decorates_a_table_gets_no_answer(tmp_path, model, name, text, flags):
+    (bare := tmp_path / "bare.csv").write_text(f"age,city\n{ROWS}")
+    (path := tmp_path / name).write_text(text)
+    assert len(expected := answers(tmp_path, model, bare)) == 3
+    assert answers(tmp_path, model, path, *flags) == expected
+
+
+@pytest.mark.parametrize("first", ["unknown,Oslo", ",", "-,-", "(12),", "$ 5,", "true,", ",(none)"])
+def test_a_first_record_is_no_decoration(tmp_path, model, first):
+    (path := tmp_path / "t.csv").write_text(f"age,city\n{first}\n")
+    assert len(answers(tmp_path, model, path)) == 1
+
+
+def test_in_a_run_it_takes_its_slot():
+    assert train(*SEEDED, stdin="age,y\n---,---\nyears,\n31,1\n```\n")["records"] == 4

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime
 
 import pytest
 
@@ -212,9 +213,31 @@ def test_parts_that_have_gone_are_forgotten_in_the_end(flags, tmp_path, monkeypa
 
 
 def test_a_warm_start_that_ignores_other_columns_knows_used_parquet(plain, tmp_path):
-    records = [each | {"note": "x"} for each in rows(0)]
+    records = [each | {"note": "x"} for each in rows(0, 1) + rows(0)]
     part = write(tmp_path / "data/a.parquet", records)
     train(*plain(PARTS), "--ignore", "note", part)
     for path in part, part.parent:
         new = ["--state", tmp_path / "new", "--warm-start", tmp_path / "state", path]
         assert_refused([*plain(PARTS), *new], tmp_path / "state", "repeats records")
+
+
+@pytest.mark.parametrize("way", ["one run", "resumed", "appended"])
+@pytest.mark.parametrize("suffixes", [(".csv", ".parquet"), (".parquet", ".jsonl")])
+def test_a_table_that_comes_again_in_another_format_is_refused(flags, tmp_path, suffixes, way):
+    flags, records = [*flags, "--ignore", "n"], rows(0, 30)
+    typed = [each | {"at": datetime(2024, 1, 1, 9), "kg": 2.0, "note": None} for each in records]
+    text = [{"kg": 2, "at": "2024-01-01 09:00:00.000"} | each for each in records]
+    paths = [tmp_path / f"data/t{suffix}" for suffix in suffixes]
+    write(paths[0], typed if suffixes[0] == ".parquet" else text)
+    if way != "one run":
+        train(*flags)
+    write(paths[1], typed if suffixes[1] == ".parquet" else text)
+    if way == "appended":
+        flags[-4:-2] = "--append", "again", paths[1]
+    assert_refused(flags, tmp_path / "state", "repeats records")
+
+
+def test_records_that_come_in_a_cycle_are_no_repeat(flags, put):
+    put("a", rows(0, 30) * 9)
+    put("b", rows(0, 30) * 8)
+    assert train(*flags)["records"] == 510

@@ -1,0 +1,36 @@
+"""Digests of what records hold, which stay the same when a table is saved in another format."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from streamdp.formats.base import Rejection
+from streamdp.formats.cells import split_cells
+from streamdp.formats.json_text import parse_object
+from streamdp.sources.opening import Dialect
+from streamdp.sources.runs import Digests, digests_of
+from streamdp.values.scalars import canonical_text
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(?:Z|\+00:00| UTC)?)?")
+
+
+def content_digests(records: Sequence[bytes], dialect: Dialect) -> Digests:
+    held = (sorted(_values("", _opened(record, dialect))) for record in records)
+    return digests_of(ascii(values).encode() for values in held)
+
+
+def _opened(record: bytes, dialect: Dialect) -> Any:
+    if dialect.delimiter is None:
+        return None if isinstance(parsed := parse_object(record), Rejection) else parsed
+    if isinstance(cells := split_cells(record, dialect.delimiter), Rejection):
+        return None
+    return {name: cell for name, cell in zip(dialect.columns or (), cells, strict=False) if name}
+
+
+def _values(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _values(f"{name}.{key}".lower(), inner)
+    elif text := canonical_text(value):
+        time = _TIME.fullmatch(text)
+        yield name, f"{time[1]} {time[2] or '00:00:00'}.{time[3] or ''}" if time else text
