@@ -21,6 +21,7 @@ from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.layout import Layout
 from streamdp.values.names import holders_of
 from streamdp.values.scalars import Scalar
+from streamdp.values.words import are_tags, joined
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such key
 _NO_TEXT = int | float | bool | None
@@ -84,14 +85,17 @@ class _JsonReader(FieldPicker):
         # Text would make such an array one value, and objects would be pooled.
         of_numbers = is_array and roles[prefix[:-1]].is_list is None
         fields: list[Any] = []
+        in_doubt: list[str] = []
         for place, (key, value) in enumerate(items):
             attribute, role = f"f{place}", roles[name := prefix + key]
             is_full = len(paths) >= MAX_FIELDS or path.count(".") >= MAX_NESTING
             if is_full or name in paths or _NEEDS_ESCAPE.search(key):
                 raise _Unsuitable
             kind: Any = _NO_TEXT if role.is_holder or of_numbers else Scalar
-            if kind is Scalar and (role.is_unread or role.is_list):
+            is_open = role.is_list is None and isinstance(value, list) and are_tags(value)
+            if kind is Scalar and (role.is_unread or role.is_list or is_open):
                 kind |= tuple[str, ...]
+                in_doubt += [attribute] * (is_open and not role.is_unread)
             if _fits(value, kind):
                 paths[name], default = path + attribute, None
                 is_optional = role.known_as or role.is_ignored or not self.layout.list_unknown
@@ -106,12 +110,22 @@ class _JsonReader(FieldPicker):
             "Record",
             fields,
             rename={f"f{place}": key for place, (key, _) in enumerate(items)},
+            namespace={"__post_init__": lambda x: _join_tags(x, in_doubt)} if in_doubt else None,
             kw_only=True,
             array_like=is_array,
             forbid_unknown_fields=True,
             gc=False,
         )
         return struct, all(len(field) == 3 for field in fields)
+
+
+def _join_tags(struct: msgspec.Struct, attributes: list[str]) -> None:
+    """A list that its items show to be no tags has other names, and so does not fit."""
+    for attribute in attributes:
+        if type(items := getattr(struct, attribute)) is tuple:
+            if not are_tags(items):
+                raise ValueError
+            setattr(struct, attribute, joined(items))
 
 
 def _fits(value: Any, kind: Any) -> bool:
