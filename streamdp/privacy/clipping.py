@@ -37,8 +37,10 @@ def clipped_sum(left: Floats, right: Matrix, clip: float) -> tuple[Integers, NDA
 
 def bounded_sum(values: Array) -> int:
     """Σ valuesᵢ with each clipped to ±1, in units of 1/GRID. NaN counts as zero."""
-    whole = np.where(values == values, values.clip(-1, 1) * GRID, 0).astype(np.int64)
-    return int(whole.sum())
+    scaled = values.clip(-1, 1)
+    scaled *= GRID
+    scaled[np.isnan(scaled)] = 0
+    return int(scaled.astype(np.int64).sum())
 
 
 def _norms(rows: Matrix) -> Array:

@@ -27,14 +27,14 @@ class FixedRows(Secret):
         self._dense, self._centre = _whole(dense), _whole(centre).astype(np.float64)
         block = Matrix(len(centre), np.arange(0), np.empty((count, 0)), sparse)
         rows, columns, values = block.merged().sparse
-        self._counts = np.bincount(rows, minlength=count)
+        self._starts = np.bincount(rows + 1, minlength=count + 1).cumsum()  # and the last one's end
         self._columns = columns.astype(np.min_scalar_type(len(centre)))
         self._values = _whole(values)
 
         # Whole numbers below 2^53, so each row's squared norm is exact.
         exact, entries = self._dense.astype(np.float64), self._values.astype(np.float64)
         squares = np.einsum("ji,ji->i", exact, exact) + self._centre @ self._centre
-        squares += np.bincount(rows, entries * (entries - 2 * self._centre[columns]), count)
+        squares += np.bincount(rows, entries * (entries - 2 * self._centre.take(columns)), count)
         norms = np.floor(np.sqrt(squares)).astype(np.int64) + 1
         self._longest_left = np.minimum(GRID // norms, LARGEST_LEFT).astype(np.float64)
         self.width = width + len(centre)
@@ -49,26 +49,28 @@ class UnpackedRows(Secret):
     def __init__(self, rows: FixedRows) -> None:
         self._dense, self._centre = rows._dense.astype(np.float64), rows._centre
         self._columns, self._values = rows._columns.astype(np.intp), rows._values.astype(np.float64)
-        self._counts, self._longest_left = rows._counts, rows._longest_left
+        self._starts, self._counts = rows._starts[:-1], rows._starts[1:] - rows._starts[:-1]
+        self._longest_left = rows._longest_left
 
     def dot(self, weights: Array) -> Array:
         """For each row of `weights`, its product with each row."""
         dense, sparse = weights[:, : len(self._dense)], weights[:, len(self._dense) :]
         products = dense @ self._dense - (sparse @ self._centre)[:, None]
         if len(self._values):
-            held = self._counts > 0
-            starts = (np.cumsum(self._counts) - self._counts)[held]
+            held = slice(None) if self._counts.all() else self._counts > 0
             entries = sparse.take(self._columns, axis=1)
             entries *= self._values
-            at = slice(None) if len(starts) == len(held) else held
-            products[:, at] += np.add.reduceat(entries, starts, axis=1)
+            products[:, held] += np.add.reduceat(entries, self._starts[held], axis=1)
         return products / UNIT
 
     def clipped_sum(self, left: Array) -> Integers:
         """Σ leftᵢ ⊗ rowᵢ/‖rowᵢ‖ in units of 1/GRID. Each leftᵢ, a column, is clipped to norm 1."""
         with np.errstate(all="ignore"):
-            lengths = np.sqrt(np.einsum("ki,ki->i", left, left))
-            whole = np.trunc(left * (_INSIDE * self._longest_left / np.maximum(lengths, 1)))
+            if len(left) == 1:
+                clipped = left.clip(-1, 1)
+            else:
+                clipped = left / np.maximum(np.sqrt(np.einsum("ki,ki->i", left, left)), 1)
+            whole = np.trunc(clipped * (_INSIDE * self._longest_left))
             # Exact, and NaN fails it.
             fits = np.einsum("ki,ki->i", whole, whole) <= self._longest_left**2
         if not fits.all():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.int64]
+Bins = NDArray[np.signedinteger[Any]]
 
 
 class Entries(NamedTuple):
@@ -16,6 +17,14 @@ class Entries(NamedTuple):
     rows: Integers
     columns: Integers
     values: Array
+
+    def where(self, kept: NDArray[np.bool_]) -> "Entries":
+        if kept.all():
+            return self
+        return self.take(np.flatnonzero(kept))
+
+    def take(self, order: Integers) -> "Entries":
+        return Entries(self.rows.take(order), self.columns.take(order), self.values.take(order))
 
 
 NO_ENTRIES = Entries(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
@@ -33,20 +42,18 @@ class Matrix(NamedTuple):
 
     def merged(self) -> "Matrix":
         """With one entry for each place, and none outside its row's `width` columns."""
-        rows, columns, values = self.sparse
-        if not len(rows):
+        if not len(self.sparse.rows):
             return self
-        inside, places = (columns >= 0) & (columns < self.width), rows * self.width + columns
-        if inside.all() and (places[1:] > places[:-1]).all():
-            return self
-        order = np.flatnonzero(inside)
-        order = order[places[order].argsort(kind="stable")]  # quick, as each field's are in order
-        starts = np.flatnonzero(np.diff(places[order], prepend=-1))
-        first = order[starts]
-        values = (
-            np.add.reduceat(values[order], starts) if len(first) < len(order) else values[order]
-        )
-        return self._replace(sparse=Entries(rows[first], columns[first], values))
+        entries = self.sparse.where((self.sparse.columns >= 0) & (self.sparse.columns < self.width))
+        places = entries.rows * self.width + entries.columns
+        if (places[1:] <= places[:-1]).any():
+            order = places.argsort(kind="stable")  # quick, as each kind's are nearly in order
+            entries, places = entries.take(order), places.take(order)
+            is_first = np.append(True, places[1:] != places[:-1])
+            repeats = np.flatnonzero(~is_first)
+            values, entries = entries.values[repeats], entries.where(is_first)
+            np.add.at(entries.values, repeats - np.arange(len(repeats)) - 1, values)
+        return self._replace(sparse=entries)
 
     def squares(self) -> Array:
         """Each row's squared norm, if the matrix is merged."""
@@ -54,6 +61,12 @@ class Matrix(NamedTuple):
         if len(self.sparse.rows):
             squares += np.bincount(self.sparse.rows, self.sparse.values**2, len(squares))
         return squares
+
+
+def as_slice(places: list[int]) -> slice | list[int]:
+    """Consecutive places become a slice, by which NumPy copies nothing."""
+    run = range(places[0], places[0] + len(places)) if places else range(0)
+    return slice(run.start, run.stop) if places == list(run) else places
 
 
 def add_up(places: Integers, values: Array, length: int) -> Array:

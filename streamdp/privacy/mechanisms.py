@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from streamdp.errors import SettingsError
 from streamdp.privacy.clipping import GRID, clipped_sum
 from streamdp.privacy.entropy import Entropy, Secret
-from streamdp.privacy.matrix import Floats, Integers, Matrix
+from streamdp.privacy.matrix import Bins, Floats, Integers, Matrix
 from streamdp.privacy.name_counts import NameCounts
 from streamdp.privacy.noise import Noise
 from streamdp.privacy.plan import Plan, Share
@@ -26,6 +26,7 @@ from streamdp.privacy.plan import Plan, Share
 # One counted record, in grid units. A fine grid lets a whole-number σ waste almost nothing.
 ONE = 2**16
 FIRST_COEFFICIENT = 128
+FEW_BINS = 2  # for which comparing is quicker than `bincount`
 NAMES_AT_ONCE = 1 << 16  # that are noised
 
 
@@ -128,11 +129,14 @@ class Histograms(Secret):
         self._counts = np.zeros((fields, bins), np.int64)
         self.std = self._noise.std(fields * bins) / ONE
 
-    def add(self, chosen: Integers) -> None:
+    def add(self, chosen: Bins) -> None:
         """`chosen` is records × fields. A bin out of range counts nowhere."""
         fields, bins = self._counts.shape
         if chosen.shape[1:] != (fields,):  # broadcasting would count a record several times
             raise ValueError("the bins do not fit the histograms")
+        if bins <= FEW_BINS:
+            self._counts += np.transpose([(chosen == each).sum(axis=0) for each in range(bins)])
+            return
         cells = chosen + np.arange(fields) * bins
         if chosen.size and not 0 <= chosen.min() <= chosen.max() < bins:
             cells = cells[(chosen >= 0) & (chosen < bins)]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdp.privacy.matrix import Array, Floats, Integers
+from streamdp.privacy.matrix import Array, Floats, Integers, as_slice
 
 
 class Mixing(NamedTuple):
@@ -46,8 +46,11 @@ class Basis(NamedTuple):
         """Of some terms × records, among which are all that are mixed."""
         columns = dense - self.means[terms, None].astype(dense.dtype)
         for places, matrices in self.mixings:
-            at = terms.searchsorted(places)
-            columns[at] = matrices.astype(dense.dtype) @ columns[at]
+            at = as_slice(terms.searchsorted(places.T).ravel().tolist())
+            groups = columns[at].reshape(*places.T.shape, -1)
+            mixed = np.empty_like(groups)
+            np.matmul(matrices.astype(dense.dtype), groups.swapaxes(0, 1), out=mixed.swapaxes(0, 1))
+            columns[at] = mixed.reshape(places.size, -1)
         columns *= self.gains[terms, None].astype(dense.dtype)
         return columns
 

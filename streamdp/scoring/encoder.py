@@ -12,7 +12,7 @@ from streamdp.schema.fields.base import DenseField, SparseField
 
 # A slice of records holds at most about this many dense terms, and sparse entries for all classes.
 SLICE_TERMS, SLICE_ENTRIES = 400_000, 2_000_000
-LONGEST_SLICE = 4096
+LONGEST_SLICE = 8192
 LONG_TEXT = MAX_ITEMS // 4  # words. Slices of the longest texts take four times their usual room
 # Some work is done for each field of each slice, so a wide model's slices may hold more terms.
 SHORT_SLICE, WIDE_SLICE_TERMS = 128, 2_000_000
@@ -21,21 +21,27 @@ SHORT_SLICE, WIDE_SLICE_TERMS = 128, 2_000_000
 class Encoder:
     """The dense block has dense kinds, pairs, their factors, the intercept and `centred` terms."""
 
-    def __init__(self, encoding: Encoding, centred: Integers = NO_ENTRIES.columns) -> None:
+    def __init__(
+        self, encoding: Encoding, centred: Integers = NO_ENTRIES.columns, *, sparse: bool = True
+    ) -> None:
+        """Without `sparse`, the sparse block may be left empty."""
         self._encoding = encoding
         self._dense = [(s, s.kind.formula(s.fields)) for s in encoding.sections(DenseField)]
-        self._sparse = [(s, s.kind.formula(s.fields)) for s in encoding.sections(SparseField)]
         self._unscaled = any(field.unscaled for field in encoding.fields)
         is_dense = np.zeros(encoding.size, np.bool_)
         for section, _ in self._dense:
             is_dense[section.terms] = True
-        is_dense[encoding.pair_terms] = True
+        is_dense[encoding.pair_terms] = is_dense[encoding.size - encoding.intercept :] = True
         counted = np.flatnonzero(~is_dense)
-        is_dense[encoding.factors] = True
-        is_dense[centred] = is_dense[encoding.size - encoding.intercept :] = True
+        is_dense[encoding.factors] = is_dense[centred] = True
         self.dense_terms = np.flatnonzero(is_dense)
         self._places = np.where(is_dense, np.cumsum(is_dense) - 1, -1)  # in the dense block
         self._counted = self._places[counted[is_dense[counted]]]
+        self._sparse = [
+            (section, section.kind.formula(section.fields))
+            for section in encoding.sections(SparseField)
+            if sparse or is_dense[section.terms].any()
+        ]
         self._centres = np.array([pair.centres for pair in encoding.pairs]).reshape(-1, 2, 1)
 
     def slice_length(self, weight_rows: int) -> int:
@@ -58,28 +64,44 @@ class Encoder:
         if self._encoding.intercept:
             dense[-1] = 1
         sparse = NO_ENTRIES
-        if self._sparse:
-            slots, columns, values = map(np.concatenate, zip(*self._entries(rows), strict=True))
-            places = self._places[columns]
-            rare, common = places < 0, places >= 0
-            flat = (places * count + slots)[common]
+        if entries := [*self._values(rows), *self._items(rows)]:
+            sparse = Entries(*map(np.concatenate, zip(*entries, strict=True)))
+        if len(self._counted):
+            slots, columns, values = sparse
+            places = self._places.take(columns)
+            common = np.flatnonzero(places >= 0)
+            flat = places[common] * count + slots[common]
             np.add.at(dense.reshape(-1), flat, values[common].astype(dtype))
-            sparse = Entries(slots[rare], columns[rare], values[rare])
+            sparse = sparse.where(places < 0)
         if self._encoding.pairs:
             factors = dense[self._places[self._encoding.factors]] - self._centres.astype(dtype)
             dense[self._places[self._encoding.pair_terms]] = factors[:, 0] * factors[:, 1]
         return Matrix(self._encoding.size, self.dense_terms, dense.T, sparse)
 
-    def _entries(self, rows: Rows) -> Iterator[Entries]:
+    def _values(self, rows: Rows) -> Iterator[Entries]:
+        """Of the fields that hold one value. They come record by record, and so need no sort."""
         for (kind, fields, at, terms), formula in self._sparse:
-            cells = rows.cells[:, at].T
-            owners, slots = np.nonzero(cells == cells)
-            held, values = cells[owners, slots], np.ones(len(slots))
-            if kind.many:
-                counts = held.astype(np.int64)
-                owners, slots = owners.repeat(counts), slots.repeat(counts)
-                values = (values / np.sqrt(held)).repeat(counts)
-                held = np.concatenate([rows.items[self._encoding.cell_of(f)] for f in fields])
-            columns = terms.start + formula(owners, held)
-            known = (columns >= terms.start) & (columns < terms.stop)
-            yield Entries(slots[known], columns[known], values[known])
+            if not kind.many:
+                heard = np.flatnonzero([not field.is_muted for field in fields])
+                cells = rows.cells[:, at].T[heard]
+                missing = np.isnan(cells)
+                cells[missing] = 0
+                columns = np.where(missing, -1, formula(heard[:, None], cells)).T.ravel()
+                slots = np.arange(len(rows.cells)).repeat(len(heard))
+                yield _among(terms, Entries(slots, columns, np.ones(len(slots))))
+
+    def _items(self, rows: Rows) -> Iterator[Entries]:
+        for (kind, fields, _, terms), formula in self._sparse:
+            for owner, field in enumerate(fields if kind.many else ()):
+                cell = self._encoding.cell_of(field)
+                lengths = np.fmax(rows.cells[:, cell], 0)
+                slots = np.arange(len(lengths)).repeat(lengths.astype(np.int64))
+                columns = formula(np.array([owner]), rows.items[cell])
+                values = 1 / np.sqrt(np.maximum(lengths, 1))
+                yield _among(terms, Entries(slots, columns, values.take(slots)))
+
+
+def _among(terms: slice, own: Entries) -> Entries:
+    """A kind numbers its terms from 0. An entry that names none of them is dropped."""
+    known = own.where((own.columns >= 0) & (own.columns < terms.stop - terms.start))
+    return known._replace(columns=known.columns + terms.start)

@@ -22,7 +22,7 @@ def logits_of(terms: Matrix, weights: Array, *, rough: bool = False) -> Floats:
         logits = np.einsum("ij,kj->ik", np.ascontiguousarray(terms.dense), dense_weights)
     slots, columns, values = terms.sparse
     if len(slots):
-        logits += add_up(slots, weights.T[columns] * values[:, None], len(logits))
+        logits += add_up(slots, (weights.take(columns, axis=1) * values).T, len(logits))
     return logits
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from streamdp.privacy.clipping import bounded_sum
 from streamdp.privacy.entropy import Secret
 from streamdp.privacy.fixed_rows import FixedRows
-from streamdp.privacy.matrix import Array, Entries, Floats, Integers
+from streamdp.privacy.matrix import Array, Entries, Floats, Integers, as_slice
 from streamdp.privacy.mechanisms import Noisy, noisy_sum
 from streamdp.schema.basis import Basis
 from streamdp.schema.encoding import Encoding
@@ -37,10 +37,11 @@ class HeldDesign(Secret):
         places = np.full(encoding.size, -1)
         places[buckets] = np.arange(len(buckets))
         centre = (basis.means * basis.gains)[buckets]
+        used_dense = as_slice(np.flatnonzero(used[encoder.dense_terms]).tolist())
         for slab, terms in slots.encoded(encoding, encoder):
-            dense = basis.dense_columns(terms.dense.T, terms.columns)[used[terms.columns]]
+            dense = basis.dense_columns(terms.dense.T, terms.columns)[used_dense]
             rows, columns, values = terms.sparse
-            sparse = Entries(rows, places[columns], values * basis.gains[columns])
+            sparse = Entries(rows, places.take(columns), values * basis.gains.take(columns))
             logits = logits_of(terms, weights, rough=True).T
             fixed = FixedRows(dense, sparse, centre)
             self._slices.append(_Slice(fixed, logits, slab.labels, slab.weights))

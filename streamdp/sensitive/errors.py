@@ -12,9 +12,10 @@ def unit_errors(logits: Floats, labels: Integers, weights: Array) -> tuple[Array
     clip, and it does not depend on the label, so it leaves the probabilities calibrated.
     """
     if len(logits) == 1:
-        sureness = np.tanh(logits[0] / 2)  # 2p − 1
+        sureness = np.tanh(logits[0] / 2, dtype=np.float32)  # 2p − 1
         scale = weights / (1 + np.abs(sureness))
-        return ((2 * labels - 1 - sureness) * scale)[None], (1 - sureness**2) * scale / 2
+        errors = np.subtract(2 * labels - 1, sureness, dtype=np.float32)
+        return (errors * scale)[None], (0.5 - 0.5 * sureness**2) * scale
     chances = np.exp(logits - logits.max(axis=0), dtype=np.float64)
     chances /= chances.sum(axis=0)
     agreement = np.einsum("ki,ki->i", chances, chances)

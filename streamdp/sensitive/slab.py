@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.formats.base import REJECTED, Rows
-from streamdp.privacy.matrix import Array, Integers
+from streamdp.privacy.matrix import Array, Integers, as_slice
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
@@ -54,7 +54,7 @@ class Slab(NamedTuple):
         for part in parts:
             out, places = cells[:, start : start + part.size], list(map(part.places.get, sources))
             if len(part.cells):
-                out[:] = part.cells[[place or 0 for place in places]]
+                out[:] = part.cells[as_slice([place or 0 for place in places])]
             for index in (index for index, place in enumerate(places) if place is None):
                 out[index] = part._unread(fields[index])
             for index, found in items.items():
@@ -99,7 +99,7 @@ class Slab(NamedTuple):
 
 
 def _counts(cells: Array) -> Integers:
-    return np.where(cells > 0, cells, 0).astype(np.int64)
+    return np.fmax(cells, 0).astype(np.int64)
 
 
 def _code_of(number: float) -> float:
