@@ -43,7 +43,9 @@ class Influence(NamedTuple):
 class Scored(Protocol):
     """Records with the logits that one model gives them. `shift` is added to those."""
 
-    def misfit(self, share: float, shift: Array | None = None) -> Noisy:
+    def part(self, start: int, stop: int) -> "Scored": ...
+
+    def misfit(self, share: float) -> Noisy:
         """The errors, label less probability, for each row of the weights."""
 
     def overconfidence(self, share: float, centre: Array) -> Noisy:
@@ -94,6 +96,9 @@ class Records(Protocol):
 
     def sample(self, size: int) -> "Records":
         """About so many, spread evenly by position."""
+
+    def dealt(self, count: int) -> Sequence["Records"]:
+        """So many equal parts that share no slot, each spread evenly by position."""
 
     def class_counts(self, share: float) -> Noisy: ...
 

@@ -101,12 +101,14 @@ class HeldBatch(Secret):
     def records(self, start: int = 0) -> HeldRecords:
         return HeldRecords(self, (range(start, self.size),))
 
-    def slab(self, slots: range, fields: Sequence[Field]) -> Slab:
-        first = bisect_right(self._starts, slots.start) - 1
-        parts = []
-        for at in range(first, bisect_right(self._starts, slots.stop - 1)):
-            slab, start = self._slabs[at], self._starts[at]
-            parts.append(slab.cut(max(0, slots.start - start), min(slab.size, slots.stop - start)))
+    def slab(self, runs: Sequence[range], fields: Sequence[Field]) -> Slab:
+        parts, has_items = [], any(field.many for field in fields)
+        for run in runs:
+            first = bisect_right(self._starts, run.start) - 1
+            for at in range(first, bisect_right(self._starts, run.stop - 1)):
+                slab, start = self._slabs[at], self._starts[at]
+                slab = slab if has_items else slab._replace(items={})  # they are slow to cut
+                parts.append(slab.cut(max(0, run.start - start), min(slab.size, run.stop - start)))
         self.context.pulse()
         return Slab.joined(parts, fields)
 

@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import chain, pairwise, starmap
 
 import numpy as np
 
-from streamdp.privacy.matrix import Array, Entries, Floats, Integers, Matrix
+from streamdp.privacy.matrix import Array, Bins, Entries, Floats, Integers, Matrix
 from streamdp.privacy.mechanisms import Noisy, Votes
 from streamdp.schema import codes, shapes
 from streamdp.schema.basis import Basis
@@ -23,6 +25,8 @@ from streamdp.sensitive.slab import Slab
 from streamdp.sensitive.slots import Slots
 
 SAMPLED_RUN = 1024
+DEALT_RUNS = 32  # in each part, so that a sorted batch gives parts that are alike
+SIZE_BITS = 3  # after the exponent, so a magnitude is right to within about 6%
 # The bits of a CRC spread similar texts too evenly, so a hash is first reduced by another prime.
 HASH_MODULUS = 1021
 
@@ -46,11 +50,15 @@ class HeldRecords(Slots):
         return self.holder.budget.plan.pure
 
     def part(self, start: int, stop: int) -> "HeldRecords":
-        runs = []
-        for run in self.runs:
-            runs.append(run[max(0, start) : max(0, stop)])
-            start, stop = start - len(run), stop - len(run)
-        return HeldRecords(self.holder, runs)
+        return HeldRecords(self.holder, self.runs_between(start, stop))
+
+    def dealt(self, count: int) -> list["HeldRecords"]:
+        if count == 1:
+            return [self]
+        turns = count * DEALT_RUNS
+        edges = [self.size * turn // turns for turn in range(turns + 1)]
+        runs = list(starmap(self.runs_between, pairwise(edges)))
+        return [HeldRecords(self.holder, chain(*runs[first::count])) for first in range(count)]
 
     def sample(self, size: int) -> "HeldRecords":
         if self.size < 2 * size:
@@ -72,7 +80,8 @@ class HeldRecords(Slots):
     def vote(self, share: float, most: int | None) -> list[str]:
         plan, ballots = self.holder.budget.plan, self.holder.unknown_names(self.runs)
         votes = Votes(plan, self.charge(share), self.context.entropy, most or 1)
-        votes.add(ballots if most else ([json.dumps(names)] for names in ballots))
+        as_one = lru_cache(16)(json.dumps)  # most records share their list
+        votes.add(ballots if most else ([as_one(names)] for names in ballots))
         passed = votes.release()
         return list(passed) if most else sorted({n for each in passed for n in json.loads(each)})
 
@@ -92,21 +101,23 @@ class HeldRecords(Slots):
         return self.count(((s, bins(s.cells)) for s in slabs), (len(fields), codes.BINS), share)
 
     def histograms(self, cuts: Mapping[Field, Array], share: float) -> Noisy:
-        def bins(cells: Array) -> Integers:
-            pairs = zip(cuts.values(), cells, strict=True)
-            found = np.array([each.searchsorted(values, "right") for each, values in pairs])
-            return np.where(cells == cells, found + 1, 0)
-
         shape = len(cuts), max(map(len, cuts.values())) + 2
+        table = np.full((shape[1] - 2, len(cuts), 1), math.nan)
+        for place, each in enumerate(cuts.values()):
+            table[: len(each), place, 0] = each
+
+        def bins(cells: Array) -> Bins:
+            found: Bins = (cells == cells).astype(np.min_scalar_type(-shape[1]))
+            for cut in table:  # quicker than a search, whose branches cannot be predicted
+                found += (cells >= cut).view(np.int8)
+            return found
+
         return self.count(((s, bins(s.cells)) for s in self.slabs(list(cuts))), shape, share)
 
     def magnitudes(self, fields: Sequence[Field], share: float) -> Noisy:
         def points(cells: Array) -> Matrix:
-            angles = np.log(np.abs(cells, dtype=np.float32))
-            angles *= math.tau / math.log(MAGNITUDE_TURN)
-            both = np.vstack([np.cos(angles), np.sin(angles)])
-            both[both != both] = 0
-            return Matrix.of(both.T)
+            sizes = (cells.view(np.int64) >> (52 - SIZE_BITS)) & (_circle().shape[1] - 1)
+            return Matrix.of(_circle().take(sizes, axis=1).reshape(2 * len(cells), -1).T)
 
         factors = ((_usable(slab), points(slab.cells)) for slab in self.slabs(fields))
         return self.add_up(factors, (2, len(fields)), math.sqrt(len(fields)), share)
@@ -120,13 +131,13 @@ class HeldRecords(Slots):
             sparse = Entries(slots, places[columns], values)  # `merged` drops the others
             return Matrix(len(terms), places[rows.columns[kept]], rows.dense.T[kept].T, sparse)
 
-        encoded = self.encoded(encoding, Encoder(encoding))
-        factors = ((_usable(slab), chosen(rows)) for slab, rows in encoded)
+        encoder = Encoder(encoding, sparse=bool(encoding.is_bucket[terms].any()))
+        factors = ((_usable(slab), chosen(rows)) for slab, rows in self.encoded(encoding, encoder))
         return self.add_up(factors, (1, len(terms)), bound, share)
 
     def products(self, encoding: Encoding, basis: Basis, columns: Integers, share: float) -> Noisy:
         def factors() -> Iterator[tuple[Floats, Matrix]]:
-            for slab, rows in self.encoded(encoding, Encoder(encoding)):
+            for slab, rows in self.encoded(encoding, Encoder(encoding, sparse=False)):
                 mapped = basis.dense_columns(rows.dense.T, rows.columns)
                 chosen = mapped[rows.columns.searchsorted(columns)].T
                 yield chosen * _usable(slab), Matrix.of(chosen)
@@ -137,7 +148,7 @@ class HeldRecords(Slots):
     def scored(
         self, encoding: Encoding, weights: Array, influence: Influence | None = None
     ) -> HeldScores:
-        return HeldScores(self, encoding, weights, influence)
+        return HeldScores.of(self, encoding, weights, influence)
 
     @np.errstate(all="ignore")
     def design(self, encoding: Encoding, weights: Array, basis: Basis) -> HeldDesign:
@@ -152,6 +163,16 @@ class HeldRecords(Slots):
         for slab, terms in self.encoded(encoding, noise.encoder(encoding, by)):
             total.add(*gradients_of(terms, slab.labels, slab.weights, weights, by), clip)
         return total.release(clip)
+
+
+@cache
+@np.errstate(invalid="ignore")
+def _circle() -> Floats:
+    """The cosine and the sine for each value of a float's leading bits: 0 for 0, ∞ and NaN."""
+    middles = (2 * np.arange(2 ** (11 + SIZE_BITS)) + 1) << (51 - SIZE_BITS)
+    angles = np.log(middles.view(np.float64)) * (math.tau / math.log(MAGNITUDE_TURN))
+    angles[0] = math.nan
+    return np.nan_to_num(np.array([np.cos(angles), np.sin(angles)], np.float32))
 
 
 def _usable(slab: Slab) -> Array:

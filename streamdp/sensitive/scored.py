@@ -26,31 +26,43 @@ LARGEST_FACTOR = 2.0  # of a pair, in standard deviations
 
 
 class HeldScores(Secret):
+    def __init__(self, slots: Slots, encoding: Encoding, logits: Array, lengths: Array) -> None:
+        self._slots, self._encoding, self._rows = slots, encoding, len(logits)
+        self._logits, self._lengths = logits, lengths
+
+    @classmethod
     @np.errstate(all="ignore")
-    def __init__(
-        self, slots: Slots, encoding: Encoding, weights: Array, influence: Influence | None
-    ) -> None:
-        self._slots, self._encoding, self._rows = slots, encoding, len(weights)
-        self._logits = np.empty((self._rows, slots.size))
+    def of(
+        cls, slots: Slots, encoding: Encoding, weights: Array, influence: Influence | None
+    ) -> "HeldScores":
+        found = np.empty((len(weights), slots.size))
         # What the clip is compared with: a plain step on raw features leaves rows as they are.
-        self._lengths = np.ones(slots.size)
+        lengths = np.ones(slots.size)
         is_raw = slots.context.spec.plain and encoding.is_raw
         start = 0
         for slab, terms in slots.encoded(encoding, Encoder(encoding)):
             at, logits = slice(start, start + slab.size), logits_of(terms, weights, rough=True).T
             if influence is not None:
                 rows, columns, values = terms.sparse
-                own = np.bincount(rows, influence.buckets[columns] * values**2, slab.size)
+                own = np.bincount(rows, influence.buckets.take(columns) * values**2, slab.size)
                 errors = unit_errors(logits, slab.labels, slab.weights.clip(0, 1))[0]
                 logits = logits - errors * (own + influence.dense)
             if is_raw:
-                self._lengths[at] = np.sqrt(terms.squares()) * probabilities(logits.T).max(axis=1)
-            self._logits[:, at], start = logits, at.stop
+                lengths[at] = np.sqrt(terms.squares()) * probabilities(logits.T).max(axis=1)
+            found[:, at], start = logits, at.stop
+        return cls(slots, encoding, found, lengths)
 
-    def misfit(self, share: float, shift: Array | None = None) -> Noisy:
+    def part(self, start: int, stop: int) -> "HeldScores":
+        slots, at = (
+            Slots(self._slots.holder, self._slots.runs_between(start, stop)),
+            slice(start, stop),
+        )
+        return HeldScores(slots, self._encoding, self._logits[:, at], self._lengths[at])
+
+    def misfit(self, share: float) -> Noisy:
         factors = (
             (_errors(slab, logits).T, Matrix.of(np.ones((slab.size, 1))))
-            for slab, logits in self._slices(shift=shift)
+            for slab, logits in self._slices()
         )
         return self._slots.add_up(factors, (self._rows, 1), 1.0, share)
 
@@ -84,7 +96,9 @@ class HeldScores(Secret):
 
         def factors() -> Iterator[tuple[Floats, Matrix]]:
             start = 0
-            for slab, terms in self._slots.encoded(encoding, Encoder(encoding, columns)):
+            for slab, terms in self._slots.encoded(
+                encoding, Encoder(encoding, columns, sparse=False)
+            ):
                 mapped = basis.dense_columns(terms.dense.T, terms.columns)
                 chosen = mapped[terms.columns.searchsorted(columns)] / deviations
                 chosen.clip(-LARGEST_FACTOR, LARGEST_FACTOR, out=chosen)
@@ -148,7 +162,7 @@ def _errors(slab: Slab, logits: Array) -> Array:
 
 def _deviations(numbers: Sequence[NumberField], cells: Array) -> Floats:
     """Twice each trend's size: about 0.55 usually, and 1 or more far from the centre."""
-    terms = np.empty((len(NumberField.gains), *cells.shape), np.float32)
+    terms = np.empty((1, *cells.shape), np.float32)  # no room for the curves
     if numbers:
         NumberField.formula(numbers)(cells.T, terms)
     deviations: Floats = 2 * np.abs(terms[0])

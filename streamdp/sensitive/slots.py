@@ -9,7 +9,7 @@ from streamdp.privacy.budget import Budget
 from streamdp.privacy.clipping import clipped_sum
 from streamdp.privacy.entropy import Entropy, Secret
 from streamdp.privacy.gate import Gate
-from streamdp.privacy.matrix import Floats, Integers, Matrix
+from streamdp.privacy.matrix import Bins, Floats, Matrix
 from streamdp.privacy.mechanisms import Histograms, Noisy, noisy_sum
 from streamdp.privacy.plan import Share
 from streamdp.schema.encoding import Encoding
@@ -37,7 +37,7 @@ class Holder(Protocol):
     context: Context
     budget: Budget
 
-    def slab(self, slots: range, fields: Sequence[Field]) -> Slab: ...
+    def slab(self, runs: Sequence[range], fields: Sequence[Field]) -> Slab: ...
 
     def unknown_names(self, slots: Sequence[range]) -> Iterator[tuple[str, ...]]: ...
 
@@ -54,12 +54,20 @@ class Slots(Secret):
     def charge(self, share: float, purpose: str | None = None) -> Share:
         return self.holder.budget.spend(purpose or self.purpose, self.runs, share)
 
+    def runs_between(self, start: int, stop: int) -> list[range]:
+        """`start` and `stop` count these slots alone."""
+        runs = []
+        for run in self.runs:
+            if start < len(run) and stop > 0:
+                runs.append(run[max(0, start) : stop])
+            start, stop = start - len(run), stop - len(run)
+        return runs
+
     def slabs(self, fields: Sequence[Field] = (), length: int | None = None) -> Iterator[Slab]:
         """Cut by position, so that no result depends on how the input was cut into reads."""
         length = length or min(LONGEST_SLICE, 1 + SLICE_TERMS // (len(fields) + 1))
-        for run in self.runs:
-            for start in run[::length]:
-                yield self.holder.slab(range(start, min(start + length, run.stop)), fields)
+        for start in range(0, self.size, length):
+            yield self.holder.slab(self.runs_between(start, start + length), fields)
 
     def encoded(self, encoding: Encoding, encoder: Encoder) -> Iterator[tuple[Slab, Matrix]]:
         for slab in self.slabs(encoding.read_fields, encoder.slice_length(self.context.spec.rows)):
@@ -68,7 +76,7 @@ class Slots(Secret):
     @np.errstate(all="ignore")
     def count(
         self,
-        bins: Iterable[tuple[Slab, Integers]],
+        bins: Iterable[tuple[Slab, Bins]],
         shape: tuple[int, int],
         share: float,
         purpose: str | None = None,

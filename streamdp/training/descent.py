@@ -16,6 +16,7 @@ from streamdp.schema.basis import Basis
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
+from streamdp.training.gradients import Gradients
 from streamdp.training.whitening import first_basis
 
 AVERAGED = 0.75  # the last part of the steps, whose mean is the result
@@ -46,54 +47,64 @@ def heat_of(parts: Array) -> Array:
     return np.minimum(parts**-0.5, MOST_HEAT)
 
 
+def logit_noise(spec: ModelSpec, fit: Fit, basis: Basis, records: Records, parts: Array) -> float:
+    """About the variance that noise leaves in the logits, if each step takes all the records."""
+    curvature = _first_curvature(spec, fit.rarer_share * records.size)
+    holds = _stiffness(spec, curvature, basis) * basis.held_variances + 1e-12
+    spreads = np.minimum(2 * records.noise / holds, _prior(spec, basis))
+    return float(parts * spreads**2 @ basis.variances)
+
+
 def descend(
     spec: ModelSpec,
     fit: Fit,
     basis: Basis,
-    records: Records,
+    gradients: Gradients,
     share: float,
     steps: int,
     parts: Array,
     earlier: Descent | None = None,
 ) -> Descent:
     """`parts` are the weights' in the blend. `earlier` is the descent that led to `fit`."""
-    design, l2 = records.design(fit.encoding, fit.weights, basis), _penalty(spec, fit)
+    l2, groups = _penalty(spec, fit), len(gradients.groups)
+    steps = groups * max(1, round(steps / groups))  # so that each group spends the same
     slots, rarer, length = (
-        fit.usable_share * records.size,
-        fit.rarer_share * records.size,
+        fit.usable_share * gradients.size,
+        fit.rarer_share * gradients.size,
         basis.length,
     )
-    prior = (LOGIT_SPREAD if spec.rows == 1 else SOFTMAX_SPREAD) / length
+    prior = _prior(spec, basis)
     # Two descents on one batch divide the wander as they do the budget.
     wander = WANDER * prior * heat_of(parts) * math.sqrt(share / 0.6)
     wander[-1] *= LEVEL_WANDER if fit.encoding.intercept else 1
-    momentum, averaged = max(0.0, 1 - MOMENTUM_SPANS / steps), math.ceil(AVERAGED * steps)
+    # The further steps that many groups need would make the same momentum swing too far.
+    momentum = max(0.0, 1 - max(MOMENTUM_SPANS, groups) / steps)
+    averaged = math.ceil(AVERAGED * steps)
     move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
     speed, travelled, mean_travelled = np.zeros((3, len(basis.gains)))
     kept, mean_kept, brake = 1.0, 0.0, math.sqrt(earlier.brake) if earlier else 1.0
     curvature, doubt = (
-        earlier.curvature if earlier else 0.7 * rarer / min(spec.rows, 2),
+        earlier.curvature if earlier else _first_curvature(spec, rarer),
         (rarer / 4) ** 2,
     )
     shares = share / steps * (1 - CURVATURE_PART), share / steps * CURVATURE_PART
 
     for step in range(steps):
-        gradient, bend = design.gradient(move, kept, *shares)
+        gradient, bend = gradients.at(step, move, kept, *shares)
         # The curvature falls as the steps go on, and each one's count of it is noisy.
         newest = doubt / (doubt + bend.std**2)
         curvature = max(curvature + newest * (bend.values[0] - curvature), LEAST_CURVATURE * rarer)
         doubt = (1 - newest) * doubt + (curvature / 10) ** 2
         values = gradient.values
-        if back := _overshoot(gradient, last):
+        # The gradients of two groups also differ by the chance of which records they hold.
+        chance = (groups - 1) * 2 * curvature / max(1, int(np.count_nonzero(values)))
+        if back := _overshoot(Noisy(values, math.hypot(gradient.std, chance**0.5)), last):
             move, values = move - back * velocity, (1 - back) * values + back * last
             brake, velocity = brake * max(1 - back, LEAST_BRAKE), 0 * velocity
 
         # A step is Newton's, unless noise would then move a weight further than its prior allows.
         # A weight that the records can hardly tell anything about is held closer still.
-        stiffness, noise = (
-            curvature / max(1, spec.rows / 2) / length,
-            gradient.std / math.sqrt(steps),
-        )
+        stiffness, noise = _stiffness(spec, curvature, basis), gradient.std / math.sqrt(steps)
         newton = brake * NEWTON_PART / stiffness / basis.held_variances.clip(RAREST_VARIANCE, 1)
         signal = prior * stiffness * basis.held_variances / noise / np.sqrt(parts)
         allowed = wander * signal / np.sqrt(1 + signal**2) / noise * (1 - momentum) / steps
@@ -112,12 +123,25 @@ def descend(
             mean_travelled += travelled / averaged
             mean_kept += kept / averaged
 
+    gradients.go_to(mean_move, mean_kept)
     fit = replace(fit, weights=mean_kept * fit.weights + basis.plain(mean_move))
     if earlier:
         sources = fit.encoding.sources_in(earlier.fit.encoding)
         mean_move += mean_kept * np.pad(earlier.move, ((0, 0), (0, 1)))[:, sources]
         mean_travelled += np.append(earlier.travelled, 0)[sources]
     return Descent(fit, mean_move, mean_travelled, curvature, noise, brake)
+
+
+def _prior(spec: ModelSpec, basis: Basis) -> float:
+    return (LOGIT_SPREAD if spec.rows == 1 else SOFTMAX_SPREAD) / basis.length
+
+
+def _first_curvature(spec: ModelSpec, rarer: float) -> float:
+    return 0.7 * rarer / min(spec.rows, 2)
+
+
+def _stiffness(spec: ModelSpec, curvature: float, basis: Basis) -> float:
+    return curvature / max(1, spec.rows / 2) / basis.length
 
 
 def _penalty(spec: ModelSpec, fit: Fit) -> float:

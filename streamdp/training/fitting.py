@@ -12,21 +12,24 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.fit import Fit
 from streamdp.schema.messages import Result
 from streamdp.schema.queries import Records, Scored
-from streamdp.schema.spec import ModelSpec
+from streamdp.schema.spec import USUAL_NOISE, ModelSpec
 from streamdp.training import interactions
 from streamdp.training.carry import blended, parts_of, within
-from streamdp.training.descent import descend, heat_of
+from streamdp.training.descent import descend, heat_of, logit_noise
 from streamdp.training.discovery.survey import is_survey_due, sample_of, survey, with_classes
+from streamdp.training.gradients import Gradients
 from streamdp.training.shares import share_for
 from streamdp.training.shrinkage import shrunk
 from streamdp.training.sizes import precision_of
 from streamdp.training.whitening import basis_of, with_correlations
 
-STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30), (10, 16), 80_000  # the fewest and the most
-SCREENED = 5000  # so many, in the units below, show all the products that matter
-FEWEST_SCREENED = 1024  # however small the noise
+# The fewest and the most, and between those, how many for a unit of signal.
+STEPS, LARGE_STEPS, LARGE_BATCH = (18, 30, 5), (10, 16, 4), 80_000
+GROUPS, FEWEST_ROUNDS = (1, 2, 4, 8), 3
+NEGLIGIBLE_NOISE = 0.0025  # a variance of the logits, which adds at most 0.0003 to the log loss
 # Records outside the commonest class, in units of the noise, with which to look for new terms.
 CODE_RECORDS, PAIR_RECORDS = 150, 500
+SCREENED, MEASURED = 5000, 8000  # so many show all the products, and a model's quality and rate
 FIRST_PART, PAIRS_PART, CODES_PART = 0.25, 0.1, 0.05  # of what the survey has left
 LEVEL_SHARE, DRIFTING_LEVEL_SHARE = 0.025, 0.2  # at most
 # In log-odds: what the steps and the blend may leave in the intercept, and what drift may.
@@ -36,7 +39,8 @@ LEVEL_ERROR, DRIFTING_ERROR = 0.45, 0.7
 class Learned(NamedTuple):
     result: Result
     model: Fit  # with the result blended in
-    scored: Scored  # by that model, once `shift` is added
+    measured: Records  # the batch, or as much of it as a precise measure needs
+    scored: Scored  # of those, by that model once `shift` is added
     shift: Array | None = None
     optimism: float = 0.0  # see `Window.optimism`
 
@@ -58,22 +62,27 @@ def learn(
         if old.precision:  # a flood of bad records tells nothing of the good ones
             old = replace(old, notes=replace(old.notes, class_shares=known_shares))
         nothing = Result(replace(old, precision=0.0), memory)
-        return Learned(nothing, old, records.scored(old.encoding, old.weights))
+        return Learned(nothing, old, records, records.scored(old.encoding, old.weights))
 
-    steps = spec.settings.learning.steps or _steps_for(rarer, basis, records)
+    measured = _sample(records, MEASURED / telling)
     level_share = share_for(
-        records, 2, old.rarer_share / 100, DRIFTING_LEVEL_SHARE if is_drifting else LEVEL_SHARE
+        measured, 2, old.rarer_share / 100, DRIFTING_LEVEL_SHARE if is_drifting else LEVEL_SHARE
     )
     parts, share = parts_of(precision, old, memory), records.left - level_share
     fit, first = _start(old, basis, parts), None
+    groups = _groups_for(spec, fit, basis, records, parts)
+    steps = spec.settings.learning.steps or max(
+        _steps_for(rarer, basis, records), FEWEST_ROUNDS * groups
+    )
+    gradients = Gradients(fit, basis, records, groups)
 
     # A first, short fit shows which codes and products the model lacks.
     if steps > 3 and (codes or telling > PAIR_RECORDS):
-        first = descend(spec, fit, basis, records, FIRST_PART * share, steps // 3, parts)
+        first = descend(spec, fit, basis, gradients, FIRST_PART * share, steps // 3, parts)
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
             steps *= 3
-        screened = records.sample(max(FEWEST_SCREENED, round(records.size * SCREENED / telling)))
+        screened = _sample(records, SCREENED / telling)
         scored, products = screened.scored(fit.encoding, fit.weights), []
         if telling > PAIR_RECORDS:
             products = interactions.find_products(first, basis, scored, PAIRS_PART * share)
@@ -81,17 +90,21 @@ def learn(
             fit = interactions.with_codes(spec, fit, scored, codes, CODES_PART * share, sample)
         fit, basis = interactions.with_products(fit, products)
         parts = parts_of(precision, old, memory, fit.encoding)
+        if products or fit.encoding is not first.fit.encoding:
+            gradients.encode(fit, basis)
 
-    last = descend(spec, fit, basis, records, records.left - level_share, steps, parts, first)
+    last = descend(spec, fit, basis, gradients, records.left - level_share, steps, parts, first)
+    del gradients
     fit, influence, optimism = shrunk(last, basis, parts)
     fit, radius = replace(fit, precision=precision), spec.settings.learning.radius
     model = blended(old, fit, memory)
     model = replace(model, weights=within(radius, model.weights))
-    scored, shift = records.scored(model.encoding, model.weights, influence), None
+    scored, shift = measured.scored(model.encoding, model.weights, influence), None
 
     # Averaging steps and batches moves a rare class's mean probability. This moves it back.
     if fit.encoding.intercept and np.linalg.norm(model.weights) < 0.99 * (radius or math.inf):
-        errors, curvature = scored.misfit(level_share), last.curvature / max(1, spec.rows / 2)
+        errors = scored.misfit(level_share)
+        curvature = last.curvature * measured.size / records.size / max(1, spec.rows / 2)
         doubt = LEVEL_ERROR**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
         shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(
             -2, 2
@@ -100,13 +113,26 @@ def learn(
         weights[:, -1] += shift / parts[-1]
         fit = replace(fit, weights=weights)
         model = blended(old, fit, memory)
-    return Learned(Result(fit, memory), model, scored, shift, optimism)
+    return Learned(Result(fit, memory), model, measured, scored, shift, optimism)
 
 
 def _steps_for(rarer: float, basis: Basis, records: Records) -> int:
     """More records let weights travel further, which takes more steps. Those cost time."""
-    fewest, most = LARGE_STEPS if records.size > LARGE_BATCH else STEPS
-    return round(min(max(5 * math.sqrt(rarer) / basis.length, fewest), most))
+    fewest, most, factor = LARGE_STEPS if records.size > LARGE_BATCH else STEPS
+    return round(min(max(factor * math.sqrt(rarer) / basis.length, fewest), most))
+
+
+def _groups_for(spec: ModelSpec, fit: Fit, basis: Basis, records: Records, parts: Array) -> int:
+    """Where noise is far too small to matter, a step needs only some of the records."""
+    if records.size <= LARGE_BATCH or spec.settings.learning.steps:
+        return 1
+    noise = logit_noise(spec, fit, basis, records, parts)
+    return max(count for count in GROUPS if count == 1 or count * noise < NEGLIGIBLE_NOISE)
+
+
+def _sample(records: Records, part: float) -> Records:
+    """`part` would outweigh the noise. With less noise than usual, chance needs more records."""
+    return records.sample(round(records.size * part * max(1, USUAL_NOISE / records.noise)))
 
 
 def _start(old: Fit, basis: Basis, parts: Array) -> Fit:

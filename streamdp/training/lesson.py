@@ -2,10 +2,12 @@
 
 import copy
 import math
+from collections import deque
 
 from streamdp.quality import summary
+from streamdp.schema.fit import Fit
 from streamdp.schema.messages import QualityWindow, Result, Update
-from streamdp.schema.queries import Held, Records
+from streamdp.schema.queries import Held, Records, Scored
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import measuring, sizes, watch
 from streamdp.training.discovery.intake import Intake
@@ -34,6 +36,8 @@ class BatchLesson:
         self._intake = Intake(spec, state.fit, held, topic, votes=votes, longest=often)
         self._misfits: list[watch.Misfit] = []
         self._windows: list[QualityWindow] = []
+        # Only the newest windows are published, so a long batch's later ones wait for its end.
+        self._untallied = deque[tuple[Fit, Records, Scored]](maxlen=summary.RECENT_WINDOWS)
         self.is_over = False
         self._plan_stop()
 
@@ -70,7 +74,10 @@ class BatchLesson:
         spec, fit, records = self._spec, self._intake.fit, self._held.records()
         if fit.precision:
             scored = stretch.scored(fit.encoding, fit.weights)
-            self._windows += measuring.tallied(spec, fit, stretch, scored)
+            if len(self._windows) < summary.RECENT_WINDOWS:
+                self._windows += measuring.tallied(spec, fit, stretch, scored)
+            else:
+                self._untallied.append((fit, stretch, scored))
         if spec.plan.passes > 1:  # the file begins again, which is no change
             return []
         if fit.precision:
@@ -102,7 +109,9 @@ class BatchLesson:
             kept = fit.precision * (1 - (1 - kept) * weight**2)
             memory = min(memory, max(batches * sizes.precision_of(fit, records), kept))
         learned = learn(spec, fit, records, memory, is_drifting=is_drifting)
-        fit, measured = learned.model, (records, learned.scored, learned.shift)
+        fit, measured = learned.model, (learned.measured, learned.scored, learned.shift)
+        for each in self._untallied:
+            self._windows += measuring.tallied(spec, *each)
         if not self._before.fit.precision:
             self._windows += measuring.tallied(spec, fit, *measured)
 

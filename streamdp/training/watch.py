@@ -44,8 +44,8 @@ def misfit_of(fit: Fit, records: Records, scored: Scored) -> Misfit:
     error, size = fit.rarer_share / 40, records.size
     share, rarer = share_for(records, 2, error, 0.025), fit.rarer_share * size / records.noise
     if QUARTERS * 25 < rarer < QUARTERS * 250:
-        parts = (records.part(size * k // QUARTERS, size * (k + 1) // QUARTERS) for k in range(4))
-        sums = [part.scored(fit.encoding, fit.weights).misfit(share) for part in parts]
+        parts = (scored.part(size * k // QUARTERS, size * (k + 1) // QUARTERS) for k in range(4))
+        sums = [part.misfit(share) for part in parts]
     else:
         sums = [scored.misfit(share)]
     levels = Noisy(np.array([each.values[:, 0] for each in sums]), sums[0].std)

@@ -14,7 +14,7 @@ from streamdp.sensitive.held import HeldBatch
 from streamdp.sensitive.records import HeldRecords
 from streamdp.sensitive.scored import HeldScores
 
-VIEWS = {"part", "sample", "scored", "design"}  # they release nothing
+VIEWS = {"part", "sample", "dealt", "scored", "design"}  # they release nothing
 # Each query of the privacy line, with the class that answers it.
 QUERIES = {
     name: answerer

@@ -8,6 +8,7 @@ from streamdp.clock import ManualClock
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.privacy.entropy import Entropy
 from streamdp.sensitive.batching import LONGEST_PIECE, RecordBatcher
+from streamdp.sensitive.records import DEALT_RUNS
 from streamdp.sources.base import Chunk
 from streamdp.sources.flow import Flow
 from streamdp.sources.rejections import RejectionLog
@@ -59,11 +60,12 @@ def test_the_records_read_show_neither_where_reads_end_nor_where_a_lesson_stops(
     assert hold(read, stretch).counts == {*range(0, LENGTH, LONGEST_PIECE), LENGTH}
 
 
+def slots(records):
+    return [slot for run in records.runs for slot in run]
+
+
 @pytest.mark.parametrize("size", [1, 1000, 3000, LENGTH // 2, LENGTH])
 def test_samples_and_their_parts_name_each_slot_once_and_are_charged_apart(size):
-    def slots(records):
-        return [slot for run in records.runs for slot in run]
-
     records = hold(LENGTH, LENGTH).held.records()
     sample = records.sample(size)
     assert slots(sample) == sorted({*slots(sample)} & {*slots(records)})
@@ -71,3 +73,15 @@ def test_samples_and_their_parts_name_each_slot_once_and_are_charged_apart(size)
     assert slots(first) + slots(second) == slots(sample)
     first.class_counts(0.75)
     assert (first.left, second.left, records.left) == (0.25, 1, 0.25)
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_dealt_groups_hold_each_slot_once_and_are_charged_apart(count):
+    records = hold(LENGTH, LENGTH).held.records().sample(LENGTH // 2)
+    groups = records.dealt(count)
+    assert sorted(slot for group in groups for slot in slots(group)) == slots(records)
+    assert [group.size for group in groups] == pytest.approx(
+        [records.size / count] * count, abs=DEALT_RUNS
+    )
+    groups[0].class_counts(0.75)
+    assert [group.left for group in groups] == [0.25] + [1] * (count - 1)

@@ -9,7 +9,7 @@ import pytest
 
 from streamdp import codec
 from streamdp.sources.flow import Flow
-from streamdp.training import sizes
+from streamdp.training import fitting, sizes
 from tests.harness import Run
 from tests.marks import slow_cases
 from tests.sensitive import drivers
@@ -80,6 +80,15 @@ def test_plain_steps_publish_what_noisy_values_alone_decide(scene):
 def test_pure_steps_publish_what_noisy_values_alone_decide():
     scene = USUAL.with_settings(epsilon=100, delta=0, batch_size=125).driven(header=HEADER)
     assert entered(scene) == asked_on("pure") - OF_MANY_STEPS - {"unknown_counts"}
+
+
+def test_steps_on_groups_spend_a_records_budget_in_its_own_group_alone(monkeypatch):
+    whole = USUAL.spend((patients()[EARLY], ODD), EARLY)
+    monkeypatch.setattr(fitting, "LARGE_BATCH", 0)
+    monkeypatch.setattr(fitting, "NEGLIGIBLE_NOISE", np.inf)
+    grouped = USUAL.spend((patients()[EARLY], ODD), EARLY)
+    assert grouped.allowed["gradient"] == pytest.approx(whole.allowed["gradient"])
+    assert 0 < grouped.costs["gradient"] != whole.costs["gradient"]
 
 
 @pytest.fixture
