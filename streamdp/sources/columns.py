@@ -88,8 +88,8 @@ def column_names(cells: Sequence[str], wanted: Wanted, ignored: Collection[str])
     if sum(map(bool, cells)) > MAX_FIELDS:
         raise SettingsError(f"the input has more than {MAX_FIELDS} columns; remove some")
     declared, spelled = {*wanted.names, *ignored}, list(cells)
-    for key in name_key, loose_key:
-        spellings = {key(name): name for name in sorted(declared.difference(spelled))}
+    for key, given in (name_key, declared), (loose_key, {*wanted.names}):
+        spellings = {key(name): name for name in sorted(given.difference(spelled))}
         spelled = [c if c in declared or not c else spellings.get(key(c), c) for c in spelled]
     names = numbered(spelled)
     for place, (cell, name) in enumerate(zip(spelled, names, strict=True)):
@@ -111,6 +111,8 @@ def union(headers: Iterable[Sequence[str]]) -> tuple[str, ...]:
     """Each name once, as the first header that has it spells it."""
     names, known = list[str](), set[str]()
     for header in headers:
-        names += [name for name in header if name and loose_key(name) not in known]
-        known.update(map(loose_key, header))
-    return tuple(names)
+        keys = {name: loose_key(name) for name in header if name}
+        counts = Counter(keys.values())  # two spellings in one header are two fields
+        names += [name for name, key in keys.items() if key not in known or counts[key] > 1]
+        known.update(counts)
+    return tuple(dict.fromkeys(names))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -12,14 +12,15 @@ import pyarrow.parquet as pq
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.sources.arrow import values_of
-from streamdp.sources.columns import Wanted, column_names, describe, missing, numbered
+from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
 from streamdp.values.names import loose_key
 from streamdp.values.scalars import name_key
 
 MOST_ROWS, PIECE_BYTES = 2048, 4 << 20
-_VALUE_BYTES = 32  # as an object of Python's
+_PROBED_ROWS = 16
+_GROWTH = 4  # of a value, as an object of Python's
 _BUFFER_BYTES = 16 << 10  # for each column. Without one, a whole row group is read at once
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # a frame's, if it had no name
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
@@ -73,7 +74,8 @@ class ParquetReader:
         # The lines are hashed, so in a run they must not depend on how the settings spell a name.
         keys = names if wanted.is_scored else numbered(cells)
         self._keys = {at: keys[at] for at, name in enumerate(names) if name}
-        skipped = set(map(name_key, unread)).difference(map(name_key, wanted.names))
+        needed = holders(wanted.names, unread).values()
+        skipped = set(map(name_key, unread)).difference(map(name_key, needed))
         self._read = {at for at in self._keys if name_key(names[at]) not in skipped}
         self._nested = tuple(
             loose_key(names[at]) for at in self._read if fields[at].type.num_fields
@@ -89,7 +91,7 @@ class ParquetReader:
         named = list(dict.fromkeys(self._fields[at].name for at in sorted(self._read)))
         written = numbered([field.name for field in self._fields])
         for group in range(self._file.metadata.num_row_groups):
-            rows = self._rows_at_once(self._file.metadata.row_group(group))
+            rows = self._rows_at_once(group, named)
             for batch in self._file.iter_batches(rows, [group], named, use_threads=False):
                 found = dict(zip(numbered(batch.schema.names), batch.columns, strict=True))
                 columns = [
@@ -98,11 +100,15 @@ class ParquetReader:
                 ]
                 yield list(map(_encode, map(row, *columns))) if columns else [b"{}"] * len(batch)
 
-    @staticmethod
-    def _rows_at_once(group: Any) -> int:
-        values = sum(group.column(at).num_values for at in range(group.num_columns))
-        size = group.total_byte_size + _VALUE_BYTES * values
-        return int(min(MOST_ROWS, 1 + PIECE_BYTES * group.num_rows // max(1, size)))
+    def _rows_at_once(self, group: int, named: list[str]) -> int:
+        # Not by each column's own size: asked for damaged facts of one, pyarrow aborts.
+        facts = self._file.metadata.row_group(group)
+        row_bytes = facts.total_byte_size // max(1, facts.num_rows)
+        if facts.num_rows > _PROBED_ROWS**2:  # a long value that recurs is stored only once
+            first = self._file.iter_batches(_PROBED_ROWS, [group], named, use_threads=False)
+            for batch in islice(first, 1):
+                row_bytes = max(row_bytes, _GROWTH * batch.nbytes // _PROBED_ROWS)
+        return int(min(MOST_ROWS, 1 + PIECE_BYTES // max(1, row_bytes)))
 
 
 def _row_maker(keys: list[str]) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Lists the files that FILE... stands for. Each is a part of one input."""
 
+import logging
 import os
 import re
 import stat
@@ -10,14 +11,17 @@ from urllib.parse import unquote
 
 from streamdp.errors import SettingsError
 
-# What writers, copiers and people leave beside the records. `_day=1` is a partition.
+log = logging.getLogger(__name__)
+
+_HIDDEN = re.compile(r"\.(?!\.?$).*|_[^=]*|lost\+found", re.DOTALL)  # `_day=1` is a partition
+# Files that writers, copiers and people leave beside the records.
 _NO_RECORDS = re.compile(
-    r"\..*|_[^=]*|~\$.*|.*~|.*_\$folder\$|thumbs\.db|desktop\.ini"
-    r"|(?:readme|license|success|(?:.*[._-])?manifest)(?:\.txt|\.json)?"
+    r"~\$.*|.*~|.*_\$folder\$|thumbs\.db|desktop\.ini|state\.db.*|(?:model|manifest)\.json"
+    r"|(?:readme|license)(?:\.txt)?|success|.*manifest"
     r"|.*\.(?:crc|md5|sha\d+|md|toml|ya?ml|tmp|bak|lock|done|crdownload|inprogress|_copying_)",
     re.IGNORECASE | re.DOTALL,
 )
-_STATE_FILE = "state.db"
+_ROUTINE = re.compile(r"\.crc$|\$folder\$$|^state\.db|^history$")
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)/")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -53,6 +57,9 @@ def list_parts(paths: Sequence[str]) -> list[Part]:
     parts, seen = [], set[tuple[int, int]]()
     try:
         for given in sorted(paths, key=Path):
+            # Among several, a marker was most likely named by the shell.
+            if len(paths) > 1 and Path(given).exists() and _is_left_out(Path(given), is_named=True):
+                continue
             for path, facts in _files(given, seen):
                 if not (is_file := stat.S_ISREG(facts.st_mode)) and len(paths) > 1:
                     raise SettingsError(f"{path} is no file, and a pipe can only be read alone")
@@ -79,13 +86,22 @@ def _files(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, os.stat
     if not stat.S_ISDIR(facts.st_mode):
         yield path, facts
         return
-    inside = sorted(Path(path).iterdir())
-    if Path(path, _STATE_FILE) in inside:  # its models would pass for JSON lines
-        return
-    for each in inside:
-        if not _NO_RECORDS.fullmatch(each.name):
+    for each in sorted(Path(path).iterdir()):
+        if not _is_left_out(each):
             found = _files(str(each), seen)
             yield from ((file, facts) for file, facts in found if facts.st_size)
+
+
+def _is_left_out(path: Path, *, is_named: bool = False) -> bool:
+    is_hidden = bool(_HIDDEN.fullmatch(path.name))
+    if path.is_dir():
+        is_other = path.name == "history" and path.with_name("state.db").exists()
+    else:
+        is_other = bool(_NO_RECORDS.fullmatch(path.name))
+    # Markers are routine. Another name is told, in case that it does hold records.
+    if (is_named and is_hidden) or (is_other and not is_hidden and not _ROUTINE.search(path.name)):
+        log.info("%s is left out, since its name is not that of a file of records", path)
+    return is_hidden or is_other
 
 
 def _unescaped(text: str) -> str:

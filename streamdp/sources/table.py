@@ -185,4 +185,4 @@ def is_parquet(part: Part) -> bool:
 
 
 def _cell(text: str, delimiter: str) -> str:
-    return text if {delimiter, '"'}.isdisjoint(text) else '"' + text.replace('"', '""') + '"'
+    return text if {delimiter, *'"\r\n'}.isdisjoint(text) else '"' + text.replace('"', '""') + '"'

@@ -121,9 +121,10 @@ def test_a_column_that_is_not_used_is_not_read(tmp_path):
     assert all("prediction" in each for each in answers(tmp_path, json.loads(done.stdout), path))
 
 
-def test_one_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch):
+@pytest.mark.parametrize("distinct", [1, 4000])
+def test_one_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch, distinct):
     monkeypatch.setattr("streamdp.sources.parquet.PIECE_BYTES", 100_000)
-    texts = [np.random.default_rng(i).bytes(2500).hex() for i in range(4000)]
+    texts = [np.random.default_rng(i % distinct).bytes(2500).hex() for i in range(4000)]
     pq.write_table(pa.table({"v": texts}), path := tmp_path / "t", write_batch_size=16)
     before = pa.total_allocated_bytes()
     tracemalloc.start()
@@ -132,7 +133,13 @@ def test_one_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert len(held) == 4000 and max(held) + peak < path.stat().st_size / 2
+    assert len(held) == 4000 and max(held) + peak < sum(map(len, texts)) / 2
+
+
+def test_an_ignored_struct_may_hold_the_label(tmp_path):
+    path = write(tmp_path / "t.parquet", [{"x": 1, "about": {"y": 1, "id": 7}}])
+    done = streamdp("check", "--epsilon", 1, "--label", "about.y", "--ignore", "about", path)
+    assert "1 of 1 records can be used" in done.stderr
 
 
 def test_a_page_that_fails_its_checksum_is_an_error(tmp_path):

@@ -38,16 +38,19 @@ def test_parts_give_the_model_and_the_scores_of_one_file(tmp_path, model):
 
 
 def test_the_list_is_sorted_and_has_each_file_of_records_once(tmp_path):
-    records = ["_day=1/x", "a/b/z.csv", "a-b.csv", "b.csv", "manifests.csv"]
+    records = ["_day=1/x", "a/b/z.csv", "a-b.csv", "b.csv", "manifests.csv", "success/x.csv"]
     others = ["_SUCCESS", ".b.csv.crc", "b.csv.crc", "_temporary/0/p.csv", ".git/x", "a/_metadata"]
     others += ["README.md", "manifest.json", "c.csv._COPYING_", "s/state.db", "s/model.json"]
+    others += ["s/history/1.json"]
     for name in records + others:
         write(tmp_path / name, RECORDS[:1])
     (tmp_path / "empty.csv").touch()
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "link.csv").symlink_to(tmp_path / "b.csv")
     os.link(tmp_path / "b.csv", tmp_path / "twin.csv")
-    for paths in [tmp_path], [tmp_path / "b.csv", tmp_path, f"{tmp_path}/a/..", tmp_path]:
+    skipped = {tmp_path / "loop", tmp_path / "empty.csv"}
+    again = [tmp_path / "b.csv", tmp_path, f"{tmp_path}/a/..", tmp_path]
+    for paths in [tmp_path], again, set(tmp_path.iterdir()) - skipped:
         found = list_parts(list(map(str, paths)))
         assert [os.path.relpath(part.path, tmp_path) for part in found] == records
 
