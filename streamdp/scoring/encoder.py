@@ -91,14 +91,15 @@ class Encoder:
                 yield _among(terms, Entries(slots, columns, np.ones(len(slots))))
 
     def _items(self, rows: Rows) -> Iterator[Entries]:
-        for (kind, fields, _, terms), formula in self._sparse:
-            for owner, field in enumerate(fields if kind.many else ()):
-                cell = self._encoding.cell_of(field)
-                lengths = np.fmax(rows.cells[:, cell], 0)
-                slots = np.arange(len(lengths)).repeat(lengths.astype(np.int64))
-                columns = formula(np.array([owner]), rows.items[cell])
-                values = 1 / np.sqrt(np.maximum(lengths, 1))
-                yield _among(terms, Entries(slots, columns, values.take(slots)))
+        for (kind, fields, at, terms), formula in self._sparse:
+            if kind.many:
+                lengths = np.fmax(rows.cells[:, at].T, 0)
+                counts = lengths.astype(np.int64)
+                items = np.concatenate([rows.items[self._encoding.cell_of(f)] for f in fields])
+                columns = formula(np.arange(len(fields)).repeat(counts.sum(axis=1)), items)
+                slots = np.tile(np.arange(len(rows.cells)), len(fields)).repeat(counts.ravel())
+                values = (1 / np.sqrt(np.maximum(lengths, 1))).repeat(counts.ravel())
+                yield _among(terms, Entries(slots, columns, values))
 
 
 def _among(terms: slice, own: Entries) -> Entries:
