@@ -299,14 +299,13 @@ class FileSource:
         offsets = range(self._next_offset, self._next_offset + len(texts))
         self._next_offset = offsets.stop
         file = now.part.shown_with_a_record(now.index + 1) if self._table.in_parts else ""
-        return Chunk(
-            self._stream, _screened(texts), offsets, None, numbers[used:], dialect.unit, file
-        )
+        payloads = _screened(texts, reader.is_surely_text)
+        return Chunk(self._stream, payloads, offsets, None, numbers[used:], dialect.unit, file)
 
 
-def _screened(records: list[bytes]) -> Sequence[bytes | Rejection]:
+def _screened(records: list[bytes], is_text: bool) -> Sequence[bytes | Rejection]:
     """The records, with a rejection in place of each that is too long or is not text."""
-    if max(map(len, records)) <= MAX_RECORD_BYTES and is_utf8(b"\n".join(records)):
+    if max(map(len, records)) <= MAX_RECORD_BYTES and (is_text or is_utf8(b"\n".join(records))):
         return records
     return [_fault(record) or record for record in records]
 

@@ -30,7 +30,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 class ParquetReader:
     """Columns that are named in `unread` are not converted, and are null in every record."""
 
-    is_flowing, is_inside_a_record, waited = False, False, 0.0
+    is_flowing, is_inside_a_record, is_surely_text, waited = False, False, True, 0.0
 
     def __init__(
         self, path: str, wanted: Wanted, label: str | None, unread: Collection[str]

@@ -22,6 +22,7 @@ class Reader(Protocol):
     dialect: Dialect | None  # None until enough has come to know it
     ended: bool
     is_flowing: bool  # the last read brought bytes, though perhaps no record
+    is_surely_text: bool  # every record so far is UTF-8
 
     @property
     def is_inside_a_record(self) -> bool: ...
@@ -49,7 +50,8 @@ class RecordReader:
 
     def __init__(self, path: str | None, settings: InputSettings, wanted: Wanted, old_cut: OldCut):
         self.dialect: Dialect | None = None
-        self.ended = self.is_flowing = False
+        self.ended = self.is_flowing = self._has_met_quote = False
+        self.is_surely_text = True
         self._settings, self._old_cut = settings, old_cut
         self._opening = Opening(path, settings, wanted)
         self._opening_lines: list[bytes] = []
@@ -79,6 +81,9 @@ class RecordReader:
             raise self._joiner.fault
         block = self._blocks.read(timeout)
         self.ended, self.is_flowing = block is None, bool(block)
+        if block:  # far quicker to ask of a block than of its lines
+            self.is_surely_text &= block.isascii()
+            self._has_met_quote |= b'"' in block
         lines = self._splitter.finish() if block is None else self._splitter.feed(block)
         if self.dialect is None:
             lines = self._from_first_record(lines)
@@ -96,7 +101,9 @@ class RecordReader:
         self._raw.close()
 
     def _joined(self, lines: Lines) -> Lines:
-        return self._joiner.feed(lines, ended=self.ended) if self._joiner else lines
+        if self._joiner and self._has_met_quote:
+            return self._joiner.feed(lines, ended=self.ended)
+        return lines
 
     def _from_first_record(self, lines: Lines) -> Lines:
         """Once the dialect is known, the lines that showed it are cut again, by that dialect."""

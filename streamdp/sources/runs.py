@@ -237,5 +237,5 @@ def _is_telling(run: Digests, around: Digests) -> bool:
         return False
     # Records that come in a cycle are not independent, and repeat any run by themselves.
     half = run[len(run) // 2 :]
-    places = np.flatnonzero(around == half[0])
-    return len(places) == 1 or around.tobytes().count(half.tobytes()) == 1
+    places = int(np.count_nonzero(around == half[0]))
+    return places == 1 or around.tobytes().count(half.tobytes()) == 1
