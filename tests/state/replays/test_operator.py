@@ -46,7 +46,7 @@ def trust_any_export(patch):
 
 
 def trust_any_name(patch):
-    patch.setattr(RepeatCheck, "check", lambda *_: None)
+    patch.setattr(RepeatCheck, "_judge", lambda *_: None)
 
 
 def take_over_the_model_alone(patch):
