@@ -6,7 +6,7 @@ import math
 import re
 import tomllib
 import typing
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
 from streamdp.settings import USUAL_EVENT_WINDOW, Bounds, Feature, ScoringSettings, Settings
-from streamdp.values.scalars import NUMERAL, match_key
+from streamdp.values.scalars import NUMERAL, match_key, padded_key
 
 Tables = dict[str, dict[str, Any]]
 
@@ -195,7 +195,7 @@ def _feature(name: str, value: Any) -> Feature:
     if isinstance(value, str) and value in FEATURE_WORDS:
         return value
     if isinstance(value, list | tuple) and value:
-        return _distinct(f"the categories of {name!r}", tuple(map(_text, value)))
+        return _distinct(f"the categories of {name!r}", tuple(map(_text, value)), padded_key)
     if isinstance(value, Mapping) and value.keys() == {"min", "max"}:
         try:
             bounds = Bounds(min=float(value["min"]), max=float(value["max"]))
@@ -211,8 +211,10 @@ def _feature(name: str, value: Any) -> Feature:
     )
 
 
-def _distinct(what: str, values: tuple[str, ...]) -> tuple[str, ...]:
-    if "" in values or len({match_key(value) for value in values}) < len(values):
+def _distinct(
+    what: str, values: tuple[str, ...], key: Callable[[str], str] = match_key
+) -> tuple[str, ...]:
+    if "" in values or len(set(map(key, values))) < len(values):
         raise SettingsError(f"{what} must be distinct and not empty")
     return values
 

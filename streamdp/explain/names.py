@@ -22,7 +22,7 @@ from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.values.notation import Notation, notation_for
-from streamdp.values.scalars import Scalar, canonical_text
+from streamdp.values.scalars import Scalar, canonical_text, tidy
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class _ValueCounter:
                     self.counts = Counter(dict(self.counts.most_common(room // 2)))
                     self._names = {kept: self._names[kept] for kept in self.counts}
                 # Words and tags are read in upper case.
-                name = str(item).lower() if self.field.many else canonical_text(item) or ""
+                name = str(item).lower() if self.field.many else _as_written(item)
                 name = name[:LONGEST_NAME] + "…" * (len(name) > LONGEST_NAME)
                 self._names[cell] = f"“{name}”" if self.field.many else name
             self.counts[cell] += 1
@@ -155,6 +155,11 @@ class Names:
     def buckets(self, field: SparseField) -> dict[int, Bucket]:
         counter = self._counters.get(field)
         return counter.buckets(self.records) if counter else {}
+
+
+def _as_written(value: Scalar) -> str:
+    """A field may keep NA or 0389 apart, so a text is not made canonical."""
+    return tidy(value) if isinstance(value, str) else canonical_text(value) or ""
 
 
 def is_unnamed(field: Field) -> bool:

@@ -18,9 +18,11 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.times import CycleField, TrendField
 from streamdp.schema.fields.words import LengthField
+from streamdp.schema.meanings import meaning
 
 KIND_WORDS = {"raw": "raw number", "numbers": "number", "listed": "category", "times": "time"}
 CYCLE_TITLES = {"day": "Time of day (UTC)", "week": "Weekday", "year": "Season"}
+ITEM_TITLES = {"text": "By word", "units": "By unit"}
 KIND_NOTES = {
     "code": "A code gets both factors: the one as a number, and the one by its value.",
     "number or text": "A number gets its factor from the curve, and text by its value.",
@@ -166,7 +168,7 @@ def _title(field: Field) -> str:
     if isinstance(field, LengthField):
         return "By how many it holds"
     if field.many:
-        return "By word" if field.key == "text" else "By tag"
+        return ITEM_TITLES.get(field.key, "By tag")
     return "By value" if isinstance(field, SparseField) else "As a number"
 
 
@@ -193,4 +195,7 @@ def _note(fields: list[Field], counted: set[Field]) -> str:
             "Its buckets are shared with other fields, so its shares and its importance were "
             "counted in the records of --values."
         )
-    return KIND_NOTES.get(_kind(fields), "")
+    notes = [KIND_NOTES.get(_kind(fields), "")]
+    if any(field.model_format > 2 for field in read):
+        notes.append(f"It is read as {meaning(read)}.")
+    return " ".join(filter(None, notes))

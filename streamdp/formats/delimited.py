@@ -95,7 +95,7 @@ class _CsvReader:
             return None
         types = tuple(float if name in numbers else int for name in self._names)
         decode = msgspec.json.Decoder(GenericAlias(tuple, types)).decode
-        barred = b",." if self._notation.decimal == "," else b","
+        barred = b"," if self.builder.has_decimal_points else b",."
         table = bytes.maketrans(barred + delimiter, b"?" * len(barred) + b",")
 
         def parse(lines: Iterable[bytes]) -> Iterator[Values]:

@@ -14,7 +14,9 @@ from streamdp.formats.json_text import parse_embedded
 from streamdp.formats.matching import LOOSE, Matcher, Role
 from streamdp.formats.reasons import Unreadable
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.schema.fields.times import TimeField
 from streamdp.schema.layout import Layout
+from streamdp.schema.shapes import ShapeProbe
 from streamdp.values.names import EACH, SUM
 from streamdp.values.notation import read_number
 from streamdp.values.scalars import EXACT_IN_FLOAT, canonical_text, may_have_lost_digits, to_scalar
@@ -50,6 +52,7 @@ class Flattener:
         self._notation, self._roles = layout.notation, matcher.roles
         self._identifiers = layout.identifiers
         self._strict = {field.name for field in layout.fields if field.rejects_text}
+        self._times = {f.name for f in layout.fields if isinstance(f, TimeField | ShapeProbe)}
 
     def flatten(self, record: Any) -> dict[str, Any]:
         flat: dict[str, Any] = {}
@@ -163,5 +166,6 @@ class Flattener:
             relied_on = True  # under a second spelling, it would be another person or event
         else:
             as_number = not self._notation or role.known_as in self._strict
+            as_number |= value.is_time and role.known_as not in self._times
             relied_on = as_number and isinstance(written, int | float)
         return written if relied_on else value.meaning()

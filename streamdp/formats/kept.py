@@ -14,7 +14,7 @@ from streamdp.values.names import loose_key
 
 _CACHE_BYTES = 1 << 20
 _ABSENT = object()
-_encode = msgspec.json.Encoder(enc_hook=Coded.meaning).encode
+_encode = msgspec.json.Encoder(enc_hook=Coded.shown).encode
 
 
 @runtime_checkable

@@ -61,6 +61,8 @@ def plain_numbers(values: Sequence[Any], notation: Notation | None) -> bytes | N
     """What `read_number` gives for each value, in one call. None if one is at all unusual."""
     with suppress(struct.error):
         return packed(values)
+    if notation and notation.points_group:
+        return None
     if notation and notation.writes_decimal_comma:
         if any(type(v) is str and len(v) > LONGEST_NUMBER for v in values):
             return None
@@ -85,7 +87,7 @@ def holds_text(values: Sequence[Any], notation: Notation | None) -> bool:
 
 def _read_number(field: Field, notation: Notation | None, value: Scalar) -> float | Rejection:
     if (number := read_number(value, notation)) is not None:
-        return number
+        return math.nan if number in field.placeholders else number
     if notation and notation.is_ambiguous(str(value)):
         return Rejection(reasons.AMBIGUOUS_NUMBER, field.name, whole=False)
     return Rejection(reasons.NOT_A_NUMBER, field.name) if field.rejects_text else math.nan

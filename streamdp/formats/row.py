@@ -19,12 +19,12 @@ class RowReader:
         picker, fields = FieldPicker(layout), layout.fields
         self._pick, self._notice = picker.pick, notice
         self._readers = list(enumerate(picker.builder.readers))
-        self._others = [each for each in self._readers if not fields[each[0]].numeric]
+        numbers = [i for i, field in enumerate(fields) if field.numeric and not field.placeholders]
+        self._others = [self._readers[i] for i in sorted({*range(len(fields))} - {*numbers})]
         self._many = [index for index, field in enumerate(fields) if field.many]
         places = {name: place for place, name in enumerate(picker.names)}
         order = [places[field.name] for field in fields]
         self._by_field = tuple if order == [*places.values()] else tuple_getter(order)
-        numbers = [index for index, field in enumerate(fields) if field.numeric]
         self._numbers = tuple_getter(numbers) if self._others else tuple
 
     def cells(self, record: Any) -> Sequence[Any] | Rejection:

@@ -18,6 +18,7 @@ from streamdp.formats.base import REJECTED, Rejection, Rows
 from streamdp.formats.caches import BoundedCache
 from streamdp.formats.readers import field_reader, holds_text, packed, plain_numbers
 from streamdp.privacy.matrix import Array, Integers
+from streamdp.schema.fields.base import drop_placeholders
 from streamdp.schema.layout import Layout
 from streamdp.values.notation import Notation, look_up
 from streamdp.values.scalars import canonical_text, class_indices, event_key, may_have_lost_digits
@@ -53,6 +54,7 @@ class RowBuilder:
         shares = room // (len(layout.fields) or 1), room  # most numbers need no cache
         own = {f.name: f.own_notation(notation) for f in layout.fields if f.numeric}
         self._notations = [own.get(field.name, notation) for field in layout.fields]
+        self.has_decimal_points = all(not each or each.has_decimal_point for each in own.values())
         self.readers = [
             field_reader(field, each, shares[not field.numeric])
             for field, each in zip(layout.fields, self._notations, strict=True)
@@ -133,7 +135,9 @@ class RowBuilder:
                         (rejections if cell.whole else notices).setdefault(slot, cell)
                         cells[slot] = math.nan
                 columns.append(packed(cells))
-        return np.frombuffer(bytearray().join(columns)).reshape(len(fields), count).T
+        table = np.frombuffer(bytearray().join(columns)).reshape(len(fields), count)
+        drop_placeholders(fields, table)
+        return table.T
 
     def _read_labels(self, written: list[Any], rejections: dict[int, Rejection]) -> Integers:
         labels = np.fromiter(map(self._classes.__getitem__, written), np.int64, len(written))

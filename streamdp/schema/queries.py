@@ -117,6 +117,12 @@ class Records(Protocol):
     def histograms(self, cuts: Mapping[Field, Array], share: float) -> Noisy:
         """Fields × bins: missing, below the first cut, and from each cut on."""
 
+    def matches(self, points: Mapping[Field, Array], share: float) -> Noisy:
+        """The records that hold each of these rising numbers, for one field after another.
+
+        A record counts for only one of its fields, so many fields bring no more noise than one.
+        """
+
     def magnitudes(self, fields: Sequence[Field], share: float) -> Noisy:
         """The cosine and the sine × numbers, of each value's logarithm as an angle."""
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from functools import cached_property
 
+from msgspec.structs import asdict
+
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
 from streamdp.privacy.plan import Plan
@@ -82,9 +84,7 @@ class ModelSpec:
             is_category = type(field) is HashedField and not (field.text_only or field.muted)
             has_room = is_category and self.buckets <= room and not self.plain
             room -= self.buckets * has_room
-            fields.append(
-                CategoryField(field.name, self.buckets, any_case=True) if has_room else field
-            )
+            fields.append(CategoryField(**asdict(field), any_case=True) if has_room else field)
         return fields
 
     def _declare(self, features: dict[str, Feature] | None) -> list[Field]:

@@ -114,6 +114,22 @@ class HeldRecords(Slots):
 
         return self.count(((s, bins(s.cells)) for s in self.slabs(list(cuts))), shape, share)
 
+    def matches(self, points: Mapping[Field, Array], share: float) -> Noisy:
+        starts = np.cumsum([0, *map(len, points.values())])
+
+        def bins(cells: Array) -> Integers:
+            found = np.full(cells.shape, -1)
+            for own, values, start, row in zip(points.values(), cells, starts, found, strict=False):
+                places = own[:-1].searchsorted(values)
+                np.copyto(row, start + places, where=own[places] == values)
+            # The fields take turns to go first, by the slot's position.
+            slots = np.arange(cells.shape[1])
+            ranks = (np.arange(len(cells))[:, None] + slots) % len(cells) + 1
+            return np.asarray(found[(ranks * (found >= 0)).argmax(axis=0), slots][None])
+
+        slabs = self.slabs(list(points))
+        return self.count(((s, bins(s.cells)) for s in slabs), (1, starts[-1]), share)
+
     def magnitudes(self, fields: Sequence[Field], share: float) -> Noisy:
         def points(cells: Array) -> Matrix:
             sizes = (cells.view(np.int64) >> (52 - SIZE_BITS)) & (_circle().shape[1] - 1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamdp.formats.base import REJECTED, Rows
 from streamdp.privacy.matrix import Array, Integers, as_slice
-from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.base import Field, drop_placeholders
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.values.scalars import EXACT_IN_FLOAT
@@ -60,6 +60,7 @@ class Slab(NamedTuple):
             for index, found in items.items():
                 found.append(part.items.get(part.places.get(sources[index], -1), np.empty(0)))
             start += part.size
+        drop_placeholders(fields, cells)  # some were found after these cells were read
         # One row of a frame can turn the others' missing values into zeros, which is allowed for
         # raw fields. So no query may tell the two apart.
         for index in (index for index, field in enumerate(fields) if field.unscaled):

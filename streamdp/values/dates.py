@@ -14,9 +14,11 @@ LONGEST_DATE = 100
 CENTURY_PIVOT = 50  # a year of two digits is in 1950 to 2049
 SPREADSHEET_1970 = 25_569  # a spreadsheet's serial number for 1970-01-01
 LARGEST_SECONDS = 1e11  # a larger number counts in a finer unit
+EARLY = 4 * YEAR  # before 1974, the size of a number may not tell its unit
 
-_EARLIEST, _YEAR_1900, _LATEST = (
-    datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1754, 1900, 2500)
+_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_YEAR_1, _EARLIEST, _YEAR_1900, _LATEST = (
+    datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1, 1754, 1900, 2500)
 )
 
 _MONTH_NAMES = """
@@ -110,17 +112,23 @@ class Readings(NamedTuple):
 NO_DATE = Readings(None, None)
 
 
+def iso_seconds(text: str) -> float | None:
+    """Parse ISO 8601, the commonest spelling by far."""
+    if not (text[4:8:3] == "--" or _ISO.match(text)):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
 def read_date(text: str) -> Readings:
     """Parse a `tidy` text as a date. Without a zone or an offset, its time is taken as UTC."""
     if not 6 <= len(text) <= LONGEST_DATE:
         return NO_DATE
-    if _ISO.match(text):
-        try:
-            moment = datetime.fromisoformat(text)
-            seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-            return Readings(seconds, seconds)
-        except ValueError:
-            pass
+    if (seconds := iso_seconds(text)) is not None:
+        return Readings(seconds, seconds)
     text = text.lower()
     if not text.isascii():
         text = unicodedata.normalize("NFC", _COMBINING.sub("", unicodedata.normalize("NFD", text)))
@@ -139,17 +147,21 @@ def read_date(text: str) -> Readings:
     return Readings(day_first, month_first, mark)
 
 
-def seconds_from_number(number: float) -> float:
+def seconds_from_number(number: float, early: bool = False) -> float:
     """Convert a numeric date to Unix seconds, telling its unit from its size."""
-    if 10_000 <= number < 100_000:
+    if (1 if early else 10_000) <= number < 100_000:
         return round((number - SPREADSHEET_1970) * DAY)
-    if number % 1 == 0 and any(19 < number / scale < 22 for scale in (1e6, 1e10, 1e12)):
+    is_compact = 19e6 < number < 22e6 or 19e10 < number < 22e10 or 19e12 < number < 22e12
+    if is_compact and number % 1 == 0:
         digits = f"{number:.0f}".ljust(14, "0")
-        if (seconds := read_date(f"{digits[:8]}T{digits[8:]}").day_first) is not None:
+        if (seconds := iso_seconds(f"{digits[:8]}T{digits[8:]}")) is not None:
             return seconds
     for unit in 1, 1e3, 1e6:
-        if abs(number) < LARGEST_SECONDS * unit:
-            return number / unit
+        seconds = number / unit
+        # Near 1970, a time in a finer unit looks like one that is centuries away.
+        is_finer = early and not _EARLIEST - 2 * YEAR < seconds < _LATEST and seconds != _YEAR_1
+        if -LARGEST_SECONDS < seconds < LARGEST_SECONDS and not is_finer:
+            return seconds
     return number / 1e9
 
 

@@ -6,22 +6,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from streamdp.settings import DateOrder, InputSettings
-from streamdp.values.scalars import Scalar, match_key, tidy, to_number
+from streamdp.values.scalars import TRUTH_WORDS, Scalar, match_key, tidy, to_number
 from streamdp.values.units import (
     COMMA_CURRENCIES,
     CURRENCY,
     MONEY_MULTIPLES,
     MULTIPLES,
     POINT_CURRENCIES,
+    PREFIXED_UNIT,
     UNIT,
     clock_seconds,
 )
 
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 LONGEST_NUMBER = 64
+POINT_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 # Rejects most texts quickly. Before a number's first digit stand at most a currency and some marks,
-# or the P of a duration: never a longer word, nor any other single letter as in an id.
-_MAY_BE_NUMBER = re.compile(r"(?![a-z]{4}|[A-OQ-Za-z][0-9])[^0-9]{0,16}+[0-9]")
+# or the P of a duration: never a longer word, nor any other single letter as in an id. Nor does a
+# hyphen join two of its digits.
+_MAY_BE_NUMBER = re.compile(
+    r"(?![a-z]{4}|[A-OQ-Za-z][0-9]|[^-]*+(?<=[0-9])-[0-9])[^0-9]{0,16}+[0-9]"
+)
 
 
 def _formatted_pattern(currency: str, multiple: str, unit: str) -> re.Pattern[str]:
@@ -60,11 +65,20 @@ class Notation:
     comma_is_usual: bool = False  # true of semicolon files
     units: bool = False  # model format 2 also reads units, more currencies, and clock times
     date_order: DateOrder | None = None  # as declared
-    field_decimal: str | None = None  # the decimal mark for this field's otherwise ambiguous 1,234
+    # The rest are one field's own: see NumberField.
+    field_decimal: str | None = None
+    points_group: bool = False
+    whole_units: bool = False
+    truth_words: bool = False
 
     @property
     def writes_decimal_comma(self) -> bool:
         return self.decimal == "," or (self.decimal is None and self.comma_is_usual)
+
+    @cached_property
+    def has_decimal_point(self) -> bool:
+        """Whether a text such as 45.000 may be parsed as a plain float."""
+        return self.decimal == "." or not (self.decimal or self.points_group)
 
     @cached_property
     def without_units(self) -> "Notation":
@@ -88,6 +102,17 @@ class Notation:
         """Return the currency or unit that is dropped when the text is read as a number."""
         parts = self._parse(text)
         return None if parts is None else parts["currency"] or (parts["unit"] or "").strip() or None
+
+    def digits(self, text: str) -> str:
+        """Return an amount's digits with the marks between them, or nothing if it is no amount."""
+        parts = self._parse(text)
+        return "" if parts is None else parts["digits"]
+
+    def has_prefixed_unit(self, text: str) -> bool:
+        """Whether it is like 72 kg, whose k is a thousand without the space and `whole_units`."""
+        joined, count = PREFIXED_UNIT.subn(r"\1", text)
+        parts = _FORMATTED[self.units].fullmatch(joined) if count else None
+        return bool(parts and parts["multiple"] and not parts["currency"])
 
     def is_ambiguous(self, text: str) -> bool:
         """Whether it is like 1,234, which may be about one or about a thousand."""
@@ -116,7 +141,7 @@ class Notation:
     def _marks_to_try(self, parts: re.Match[str]) -> str:
         if "," not in parts["digits"]:
             groups = (parts["unit"] or "").strip() in COMMA_CURRENCIES or parts["currency"] == "Rp"
-            return ",." if self.units and groups else ".,"
+            return ",." if self.points_group or (self.units and groups) else ".,"
         if self.units and parts["currency"] in POINT_CURRENCIES:
             return ".,"
         if self.comma_is_usual:
@@ -143,6 +168,8 @@ class Notation:
         elif text.endswith("-"):
             text = "-" + text[:-1]
         parts = _FORMATTED[self.units].fullmatch(text)
+        if self.whole_units and parts and parts["multiple"] and not parts["currency"]:
+            parts = _FORMATTED[self.units].fullmatch(PREFIXED_UNIT.sub(r" \1", text))
         if parts is None or (parts["sign"] and parts["late_sign"]):
             return None
         unit = (parts["unit"] or "").strip()
@@ -158,14 +185,16 @@ def notation_for(reading: int, settings: InputSettings | None = None) -> Notatio
 
 def read_number(value: Scalar, notation: Notation | None) -> float | None:
     """Return the value as a number: NaN if it is missing, None if it is text."""
-    if notation is None or not isinstance(value, str):
-        return to_number(value)
     number = to_number(value)
-    has_wrong_mark = notation.decimal == "," and "." in value and value.strip() != "."
-    if number is not None and not has_wrong_mark:
+    if notation is None or not isinstance(value, str):
         return number
-    if len(text := tidy(value)) > LONGEST_NUMBER or not _MAY_BE_NUMBER.match(text):
-        return None
+    if number is not None and ("." not in value or notation.has_decimal_point):
+        return number
+    text = tidy(value)
+    if number is not None and (text == "." or not (notation.decimal or POINT_GROUPED.match(text))):
+        return number
+    if len(text) > LONGEST_NUMBER or not _MAY_BE_NUMBER.match(text):
+        return TRUTH_WORDS.get(text.lower()) if notation.truth_words else None
     if (plain := notation.plain(value)) != value:
         return to_number(plain)
     return clock_seconds(text) if notation.units else None

@@ -16,6 +16,11 @@ MISSING_MARKERS = frozenset(
     {"", "?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"}
     | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
+# The markers that may also be ordinary values, as NA is for Namibia.
+MARKER_WORDS = frozenset({"na", "n/a", "none"})
+# Other ways to write true and false. They count only in a field that is known to hold such values.
+TRUTH_WORDS = dict.fromkeys(("yes", "y", "t", "on", "ja", "oui", "si", "sí", "sim"), 1)
+TRUTH_WORDS |= dict.fromkeys(("no", "n", "f", "off", "nein", "non", "não"), 0)
 # What word processors and East Asian keyboards put in place of ASCII.
 _LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "    ''\"\"---") | {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
@@ -26,6 +31,12 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
 NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
+PADDED = re.compile(r"-?0[0-9]+")
+# What float() takes, but for 1_000 and the digits of other scripts.
+_is_float = re.compile(
+    r"[+-]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|(?ai:inf|infinity|nan))"
+).fullmatch
+_WORD_NUMBERS = dict.fromkeys(MISSING_MARKERS, math.nan) | {"true": 1.0, "false": 0.0}
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
 # From here on, one float stands for several whole numbers.
 EXACT_IN_FLOAT, _EXACT_IN_FLOAT32 = 2**53, 2**24
@@ -66,9 +77,12 @@ def to_number(value: object) -> float | None:
     """Return the value as a number: NaN if it is missing, None if it is text."""
     if type(value) is float:
         return value
+    if type(value) is str and value.replace(".", "", 1).isdigit() and value.isascii():
+        return float(value)
     scalar = value if type(value) is str else to_scalar(value)
     if isinstance(scalar, str):
-        return _parse_number(tidy(scalar))
+        text = scalar.strip() if scalar.isascii() else tidy(scalar)
+        return float(text) if _is_float(text) else _WORD_NUMBERS.get(text.lower())
     if scalar is None:
         return math.nan
     try:
@@ -77,23 +91,11 @@ def to_number(value: object) -> float | None:
         return math.inf if scalar > 0 else -math.inf
 
 
-def _parse_number(text: str) -> float | None:
-    folded = text.lower()
-    if folded in MISSING_MARKERS:
-        return math.nan
-    if not text.isascii() or "_" in text:  # float() would take 1_000, and digits of any script
-        return None
-    try:
-        return float(_TRUTH_VALUES.get(folded, text))
-    except ValueError:
-        return None
-
-
 def canonical_text(value: object) -> str | None:
     """Return the one spelling of a label, a category or a person's key, or None if missing."""
-    if type(value) is str and value[:1].isalpha() and value.isascii():  # a short cut for words
-        text = value.rstrip()
-        if text.lower() not in SPECIAL_WORDS:
+    if type(value) is str and value.isascii():  # most texts are their own spelling
+        text = value.strip()
+        if text.lower() not in SPECIAL_WORDS and (text >= ":" or not NUMERAL.fullmatch(text)):
             return text
     text = _canonical(value)
     return None if text.lower() in MISSING_MARKERS else text
@@ -126,6 +128,12 @@ def category_code(value: object) -> float:
 def match_key(value: object) -> str:
     """Return the key that matches a declared class or category. Missing markers are kept."""
     return _canonical(value).lower()
+
+
+def padded_key(value: object) -> str:
+    """Like `match_key`, but 0389 keeps its zero."""
+    text = tidy(value) if isinstance(value, str) else ""
+    return text if PADDED.fullmatch(text) else match_key(value)
 
 
 def name_key(name: str) -> str:

@@ -31,6 +31,11 @@ UNIT = (
     # Any other word needs a space and a small letter, which "4WD" and "200 OK" lack.
     rf"| (?![A-Z]|[ap]\.?m\b|[cd]r\b){_LETTERS}{{1,12}}\.?"
 )
+# A unit whose first letter may be taken for a multiple, as in 72kg.
+PREFIXED_UNIT = re.compile(
+    rf"(?<=[0-9]) ?(?=[kKM]{_LETTERS})"
+    rf"((?i:{'|'.join(unit for unit in _UNITS.split() if unit[0] in 'km')})(?![A-Za-z]))"
+)
 
 _CLOCK = re.compile(
     r"(?:(?P<days>-?[0-9]{1,9}) days?,? \+?)?"

@@ -20,6 +20,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
+from streamdp.schema.fields.units import UnitField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
 from streamdp.schema.fit import PERCENTILES, Notes
 from streamdp.schema.messages import Stage
@@ -28,7 +29,8 @@ from tests.explain.models import Page, explained, made_up, parts_of
 TIMES = ["sent", *PERIODS]
 FIELDS = [
     RawField("risk"),
-    NumberField("amount", 40.0, 30.0),
+    NumberField("amount", 40.0, 30.0, placeholders=(-999.0,)),
+    *(NumberField("disk", 9.0, 4.0), UnitField("disk", 64)),
     NumberField("age", 48.0, 48.0, bounded=True, declared=True),
     *(NumberField("zip", 48.0, 48.0, bounded=True), CategoryField("zip", 64)),
     *(NumberField("size", 5.0, 2.0), CategoryField("size", 64, text_only=True)),
@@ -49,10 +51,17 @@ SPREAD = Spread(
     np.random.default_rng(1).uniform(0, 0.01, ENCODING.size) * ["#" in t for t in ENCODING.terms],
 )
 WORDS = {"city": "Oslo", "bank": "Nord", "order": "A-17", "note": "card was late", "tags": "a,b"}
+WORDS["disk"] = "2 GB"
 
 
 def test_the_made_up_model_has_every_kind_of_field():
     assert set(map(type, FIELDS)) == set(KINDS)
+
+
+def test_a_fields_options_are_told():
+    parts = parts_of(explained(made_up(ENCODING, spread=SPREAD)))
+    assert "-999 stands for a missing value" in parts["amount"].note
+    assert "its unit as a category" in parts["disk"].note
 
 
 @pytest.mark.parametrize("classes", ["ny", "abc"])
@@ -76,6 +85,8 @@ def test_the_parts_add_up_to_the_logit(classes, variant):
     logit += at_a_point("day", 19_000 * PERIODS["day"]) + at_a_point("year", 50 * PERIODS["year"])
     record["week"] = "2024-03-15"
     logit += value("week", "Friday") + value("zip", "12") + value("zip", "12", 1)
+    logit += at_a_point("disk") + value("disk", "“gb”", 1)
+    record["disk"] = f"{record['disk']} GB"
     logit += value("channel", "web") + value("city", "Oslo") + value("bank", "Nord")
     age = parts["channel × age"].effects[0].column_labels[1]
     record["age"] = int(age)

@@ -93,7 +93,13 @@ CASES = [
     *[(TimeField("a"), make) for make in (*TIMES, epoch, anything)],
     *[
         (field, make)
-        for field in (NumberField("a"), HashedField("a", 8, text_only=True), ShapeProbe("a"))
+        for field in (
+            NumberField("a"),
+            NumberField("a", placeholders=(-1.0, 0.0, 9.0), truth_words=True),
+            NumberField("a", points_group=True, whole_units=True),
+            HashedField("a", 8, text_only=True),
+            ShapeProbe("a"),
+        )
         for make in (anything, nearly_a_number, epoch)
     ],
 ]
@@ -104,7 +110,7 @@ def test_many_values_give_what_each_gives_alone(field, make):
     rng = random.Random(0)
     for notation in NOTATIONS:
         together = RowBuilder(Layout((field,), notation=notation), ["a"])
-        read = field_reader(field, notation, 0)
+        read = field_reader(field, field.own_notation(notation), 0)
         for count in [1] * 200 + [2, 30, 300]:
             values = [make(rng) for _ in range(count)]
             rows = together.rows([[value] for value in values], [()] * count)

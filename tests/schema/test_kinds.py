@@ -20,6 +20,7 @@ from streamdp.schema.fields.numbers import MANY_FIELDS, NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
+from streamdp.schema.fields.units import UnitField
 from streamdp.schema.fields.words import LengthField, TagsField
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
@@ -37,6 +38,7 @@ UNDECLARED = {
     TrendField: lambda name: [TrendField(name)],
     CycleField: lambda name: [CycleField(name, period) for period in PERIODS],
     PresenceField: lambda name: [PresenceField(name)],
+    UnitField: lambda name: [UnitField(name, 16)],
 }
 OWNERS = dict.fromkeys(UNDECLARED, TimeField) | {LengthField: lambda name: TagsField(name, 16)}
 numbers = st.floats() | st.floats(-9, 9) | st.integers(-2, 2)
@@ -44,7 +46,7 @@ values = (
     st.none()
     | numbers
     | numbers
-    | st.sampled_from(["x", "y", "é", True, "a b, c", "2024-03-15 14:30", 1.7e9])
+    | st.sampled_from(["x", "y", "é", True, "a b, c", "2 GB", "2024-03-15 14:30", 1.7e9])
 )
 records = st.lists(st.fixed_dictionaries(dict.fromkeys(NAMES, values)), min_size=1, max_size=4)
 
@@ -62,7 +64,10 @@ def fields_of(draw, kind):
                 field, centre=draw(st.floats(-1e6, 1e6)), scale=draw(st.floats(1e-9, 1e9))
             )
         elif issubclass(kind, HashedField):
-            field = replace(field, text_only=draw(st.booleans()), muted=draw(st.booleans()))
+            flags = "text_only", "muted", *kind.options
+            field = replace(field, **{flag: draw(st.booleans()) for flag in flags})
+        if kind is NumberField:
+            field = replace(field, placeholders=draw(st.sampled_from([(), (-1.0, 2.0)])))
         fields.append(field)
     return (*(OWNERS[kind](field.name) for field in fields if field.derived), *fields)
 

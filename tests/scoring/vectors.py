@@ -16,6 +16,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
+from streamdp.schema.fields.units import UnitField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
@@ -103,12 +104,43 @@ EVENTS = [
     {"born": "1969-02-30"},
     {"price": "1,234"},
 ]
+OPTION_FIELDS = [
+    NumberField("age", 40.0, 9.0, placeholders=(-1.0, 999999.0)),
+    NumberField("pay", 45000.0, 20000.0, points_group=True),
+    NumberField("mass", 70.0, 15.0, whole_units=True),
+    UnitField("mass", 7),
+    NumberField("member", 0.5, 0.5, truth_words=True),
+    ListedField("ward", ("0389", "389", "0555")),
+    ListedField("smoker", ("Yes", "No")),
+    HashedField("plan", 11, keeps_markers=True),
+    CategoryField("country", 11, keeps_markers=True, any_case=True),
+    CategoryField("code", 11, keeps_zeros=True),
+    CategoryField("paid", 11, truth_words=True, any_case=True),
+    TextField("note", 13, unspaced=True),
+    TimeField("born", early=True),
+    TrendField("born", 0.0, 6e8),
+    *map(PresenceField, ["age", "country"]),
+]
+OPTIONS = [
+    {},
+    {"age": 31, "pay": 45000, "mass": "72 kg", "member": True, "ward": "0389", "smoker": "Yes"},
+    {"age": 999999, "pay": "45.000", "mass": "72kg", "member": "Yes", "ward": 389, "smoker": True},
+    {"age": "-1.0", "pay": 45.5, "mass": "160 lb", "member": "off", "ward": 555, "smoker": "n"},
+    {"age": "NA", "pay": "€ 1.250", "mass": "2k", "member": "maybe", "ward": "00389"},
+    {"plan": "none", "country": "NA", "code": "0389", "paid": "Yes", "born": "1925-03-15"},
+    {"plan": "None", "country": "na", "code": "389", "paid": True, "born": 9206},
+    {"plan": "null", "country": "", "code": 389, "paid": "f", "born": "9206,5"},
+    {"plan": "N/A", "country": "?", "code": "0389.0", "paid": 0, "born": 63072000000},
+    {"note": "请退款\uff0ciPhone坏了", "paid": "partly", "born": "45,366"},
+    {"note": "ขอคืนเงิน 水"},
+]
 BINARY, NEWER = ["no", "yes"], FIRST_FIELDS + NEWER_FIELDS
 MODELS = {
     "format-1": (Encoding(FIRST_FIELDS), BINARY, RECORDS),
     "format-2": (Encoding(NEWER, pairs=PAIRS), BINARY, RECORDS),
     "format-2-three-classes": (Encoding(NEWER, False, PAIRS), [*"abc"], RECORDS),
     "format-2-events": (Encoding(EVENT_FIELDS, pairs=EVENT_PAIRS, reading=2), BINARY, EVENTS),
+    "format-3": (Encoding(OPTION_FIELDS, reading=2), BINARY, OPTIONS),
 }
 
 

@@ -8,10 +8,9 @@ import pytest
 
 from streamdp.schema.queries import MAGNITUDE_TURN
 from tests.sensitive.costs import Bill
-from tests.sensitive.questions import BALLOT, BATCH, FIELDS, ask, spec_of
+from tests.sensitive.questions import BALLOT, BATCH, FAR, FIELDS, ask, spec_of
 from tests.sensitive.tape import CURVATURE, Tape
 
-FAR = 1e15  # a whole number, so that ±FAR differ in their remainders too
 BANDS = 4
 
 
@@ -25,6 +24,8 @@ OPPOSITE = record(FAR, 1, "a", BALLOT), record(-FAR, 1, "b", 2 * BALLOT)
 RELABELLED = record(FAR, 0), record(FAR, 1)
 # Their trends are at right angles.
 ORTHOGONAL = tuple(record(0, 1) | {"x0": FAR, "x1": x1} for x1 in (FAR, -FAR))
+# Only one field can be counted, whatever the slot.
+ONE_OPPOSITE = tuple(record(0, 1) | {"x0": x0} for x0 in (FAR, -FAR))
 HALF_A_TURN = record(1, 1), record(MAGNITUDE_TURN**0.5, 1)
 REJECTED = record(FAR, 1), record(FAR, "maybe")
 # To a model that is sure of class 1, they differ in every quality metric that they can.
@@ -40,6 +41,7 @@ WORST = {
     "shapes": (SURPRISING, 1),
     "remainders": (OPPOSITE, 1),
     "histograms": (OPPOSITE, 1),
+    "matches": (ONE_OPPOSITE, 1),
     "magnitudes": (HALF_A_TURN, 1),
     "means": (OPPOSITE, 1),
     "products": (ORTHOGONAL, 0.5**0.5),  # ‖u⊗u − v⊗v‖² = 2 − 2(u·v)², and the noise allows for 4

@@ -32,7 +32,8 @@ SPARSE = HashedField("ward", 8), TextField("note", 16), LengthField("note"), Tag
 BALLOT = 4  # how many names a record may vote for
 BATCH, STRETCH, CUT = 16, 8, 5  # the two sides of the cut are asked apart
 STEPS = 3
-SHARE = 1 / (14 + 2 * STEPS)
+FAR = 1e15  # a whole number, so that ±FAR differ in their remainders too
+SHARE = 1 / (15 + 2 * STEPS)
 
 
 def spec_of(settings):
@@ -76,6 +77,7 @@ class Questions:
         yield records.unknown_counts(SHARE)
         yield records.remainders(NUMBERS, SHARE)
         yield records.histograms(dict.fromkeys(NUMBERS, np.zeros(1)), SHARE)
+        yield records.matches(dict.fromkeys(NUMBERS, np.array([-FAR, FAR])), SHARE)
         yield records.shapes(PROBES, SHARE)
         yield records.magnitudes(NUMBERS, SHARE)
         yield records.means(self._encoding, self._trends, 1.0, SHARE)

@@ -79,7 +79,7 @@ def test_plain_steps_publish_what_noisy_values_alone_decide(scene):
 
 def test_pure_steps_publish_what_noisy_values_alone_decide():
     scene = USUAL.with_settings(epsilon=100, delta=0, batch_size=125).driven(header=HEADER)
-    assert entered(scene) == asked_on("pure") - OF_MANY_STEPS - {"unknown_counts"}
+    assert entered(scene) == asked_on("pure") - OF_MANY_STEPS - {"unknown_counts", "matches"}
 
 
 def test_steps_on_groups_spend_a_records_budget_in_its_own_group_alone(monkeypatch):

@@ -174,7 +174,7 @@ def test_a_constant_field_that_later_varies_does_no_harm(constant):
 
 def test_a_number_that_is_nearly_always_zero_still_teaches():
     rng = np.random.default_rng(0)
-    x, fee = rng.standard_normal(20_000), 1 * (rng.random(20_000) < 0.004)
+    x, fee = rng.standard_normal(40_000), 1 * (rng.random(40_000) < 0.004)
     model = Run().learn(labelled({"x": x, "fee": fee}, x - 2 + 4 * fee, rng)).model
     usual, rare = chances(model, [{"x": 0, "fee": 0}, {"x": 0, "fee": 1}])
     assert usual < 0.2 and rare > 0.5

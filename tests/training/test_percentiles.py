@@ -11,7 +11,7 @@ SPREADS = {
     "years": lambda rng, n: rng.integers(1990, 2025, n),
     "negative": lambda rng, n: rng.normal(-73.9, 0.05, n),
     "mostly zero": lambda rng, n: rng.lognormal(8, 1, n) * (rng.random(n) < 0.15),
-    "mostly one other value": lambda rng, n: np.where(rng.random(n) < 0.8, 999, rng.random(n) * 30),
+    "mostly one other value": lambda rng, n: np.where(rng.random(n) < 0.8, 950, rng.random(n) * 30),
     "heavy tails": lambda rng, n: rng.standard_cauchy(n),
     "over many magnitudes": lambda rng, n: rng.lognormal(0, 4, n),
     "a tiny unit": lambda rng, n: rng.normal(5e-7, 1e-7, n),

@@ -47,7 +47,7 @@ def test_the_weights_stay_within_the_radius():
 def test_the_published_quality_is_that_of_the_weights_within_the_radius():
     run = learned(radius=1e-6, epsilon=8)
     assert run.learner.document().quality.estimates["log_loss"].value == pytest.approx(
-        0.69, abs=0.03
+        np.log(2), abs=0.03
     )
 
 

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -14,14 +14,19 @@ from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.formats.coded import Coded
 from streamdp.formats.reasons import Unreadable
-from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, converter_for
+from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, converter_for, iso_timestamp
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.schema.shapes import EPOCH_SECONDS
 
 NOT_AVRO = Rejection("invalid Avro")
 
 _MAX_VALUES = 8 * MAX_FIELDS  # room for a Debezium envelope's two rows, and their unions
-# A timestamp stays a number, whose size tells its unit, and which no year is too late for.
 _DATES = {"date", "time-millis", "time-micros"}
+_TIMESTAMPS = {
+    f"{local}timestamp-{unit}": 1000**power
+    for local in ("", "local-")
+    for power, unit in enumerate(("millis", "micros", "nanos"), 1)
+}
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _OWN = "streamdp"  # a custom logical type, and the schema key of the function that reads it
 _WRAPPER = "_streamdp_value"
@@ -111,7 +116,26 @@ def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
         return node | {"logicalType": _OWN, _OWN: partial(_decimal, node.get("scale", 0))}
     if decode := converter_for(node.get("connect.name"), node.get("connect.parameters")):
         return node | {"logicalType": _OWN, _OWN: partial(Coded, decode)}
-    return node | {"logicalType": logical} if logical in logical_types else node
+    if logical in _TIMESTAMPS and node.get("type") == "long":
+        return node | {"logicalType": _OWN, _OWN: partial(_timestamp, _TIMESTAMPS[logical])}
+    if logical in logical_types and (read := LOGICAL_READERS.get(f"{node.get('type')}-{logical}")):
+        return node | {"logicalType": _OWN, _OWN: partial(_in_range, read)}
+    return node
+
+
+def _timestamp(per_second: int, count: int) -> int | Coded:
+    """A usual one stays a number, which is quicker to read, and whose size tells its unit."""
+    if EPOCH_SECONDS[0] < count / per_second < EPOCH_SECONDS[1]:
+        return count
+    return Coded(partial(iso_timestamp, per_second), count, is_time=True)
+
+
+def _in_range(read: Callable[..., Any], number: int) -> Any:
+    """A date or a time that Python cannot hold, such as PostgreSQL's infinity, is missing."""
+    try:
+        return read(number)
+    except (ValueError, OverflowError):
+        return None
 
 
 def _decimal(scale: int, unscaled: bytes) -> Decimal:

@@ -42,7 +42,7 @@ def _date(days: Any) -> str | None:
         return None
 
 
-def _timestamp(per_second: int, count: Any) -> str | None:
+def iso_timestamp(per_second: int, count: Any) -> str | None:
     """Format a timestamp as ISO text. Zero, which Debezium writes for no date, gives None."""
     try:
         seconds = count / per_second
@@ -72,7 +72,7 @@ _CONVERTERS: dict[str, Convert] = {
     "io.debezium.data.VariableScaleDecimal": lambda both: _decimal(both["scale"], both["value"]),
     f"{_CONNECT}Date": _date,
     f"{_CONNECT}Time": partial(_seconds, 10**3),
-    f"{_CONNECT}Timestamp": partial(_timestamp, 10**3),
+    f"{_CONNECT}Timestamp": partial(iso_timestamp, 10**3),
     f"{_DEBEZIUM}Date": _date,
     f"{_DEBEZIUM}IsoDate": lambda text: str.removesuffix(text, "Z"),
     f"{_DEBEZIUM}IsoTime": _clock,
@@ -80,7 +80,7 @@ _CONVERTERS: dict[str, Convert] = {
     f"{_DEBEZIUM}Interval": _interval,
     **{f"{_DEBEZIUM}{unit}Time": partial(_seconds, n) for unit, n in _UNITS.items()},
     **{f"{_DEBEZIUM}{unit}Duration": partial(_seconds, n) for unit, n in _UNITS.items() if unit},
-    **{f"{_DEBEZIUM}{unit}Timestamp": partial(_timestamp, n) for unit, n in _UNITS.items()},
+    **{f"{_DEBEZIUM}{unit}Timestamp": partial(iso_timestamp, n) for unit, n in _UNITS.items()},
 }
 
 

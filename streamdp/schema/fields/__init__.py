@@ -6,6 +6,7 @@ and knows of no record. docs/development.md shows how to add one.
 
 from streamdp.schema.fields import categories, hashed, listed, numbers, presence, raw, times, words
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.units import UnitField
 
 # Terms follow this order, so a new kind goes last.
 KINDS: tuple[type[Field], ...] = (
@@ -21,4 +22,5 @@ KINDS: tuple[type[Field], ...] = (
     times.TrendField,
     times.CycleField,
     presence.PresenceField,
+    UnitField,
 )

@@ -136,6 +136,19 @@ class Field(msgspec.Struct, frozen=True):
         return [msgspec.convert(stored, cls) for stored in encoder.get(cls.key, ())]
 
 
+def drop_placeholders(fields: Sequence[Field], cells: Array) -> None:
+    """Make them missing, in an array of fields × records."""
+    for index, field in enumerate(fields):
+        for placeholder in field.placeholders:
+            cells[index, cells[index] == placeholder] = math.nan
+
+
+def where(clauses: Mapping[str, object]) -> str:
+    """The end of a `meaning`, from the clauses whose options are set."""
+    said = [clause for clause, is_set in clauses.items() if is_set]
+    return f", where {' and '.join(said)}" if said else ""
+
+
 class DenseField(Field, frozen=True):
     """A field with a few terms, all of which have a value in each record."""
 

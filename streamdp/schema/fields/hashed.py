@@ -1,31 +1,34 @@
 """A category whose values stay unknown: each is hashed to a bucket, which all such fields share."""
 
 import math
-import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self
+from zlib import crc32
 
 import msgspec
 import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Integers
-from streamdp.schema.fields.base import QuickFormula, SparseField, bucket_names
+from streamdp.schema.fields.base import QuickFormula, SparseField, bucket_names, where
 from streamdp.settings import Feature
 from streamdp.values.notation import Notation, read_number
-from streamdp.values.scalars import Scalar, category_code
+from streamdp.values.scalars import MARKER_WORDS, PADDED, TRUTH_WORDS, Scalar, canonical_text, tidy
 
 
 class HashedField(SparseField, frozen=True):
     key = "hashed"
-    meaning = "a category"
     word: ClassVar[str | None] = "category"
     first_format = 1
+    options = "keeps_markers", "keeps_zeros", "truth_words"
 
     buckets: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)]
     text_only: bool = False  # its numbers belong to a NumberField of the same name
     muted: bool = False  # its values hardly repeat, as in an id, so it adds nothing
+    keeps_markers: bool = False  # NA and none are values
+    keeps_zeros: bool = False  # 0389 is not 389
+    truth_words: bool = False  # yes is true, and no is false
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
@@ -44,8 +47,35 @@ class HashedField(SparseField, frozen=True):
         return self.text_only
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
-        """The cell is the CRC-32 of the value's canonical text."""
-        return partial(_read_text if self.text_only else _read_category, notation)
+        """The cell is the CRC-32 of the value's spelling."""
+        spell = self.speller(notation)
+        return lambda value: math.nan if (text := spell(value)) is None else crc32(text.encode())
+
+    def speller(self, notation: Notation | None) -> Callable[[Scalar], str | None]:
+        """Return the function from a value to the text that is hashed, or None if it is missing."""
+        if self.text_only:
+            return partial(_spell_text, notation)
+        spell: Callable[[Scalar], str | None] = canonical_text
+        if notation and notation.writes_decimal_comma:
+            spell = partial(_spell_with_comma, notation.without_units)
+        return partial(self._spell_by_options, spell) if self.model_format > 2 else spell
+
+    def _spell_by_options(self, spell: Callable[[Scalar], str | None], value: Scalar) -> str | None:
+        text = tidy(value) if isinstance(value, str) else ""
+        word = text.lower()
+        if self.truth_words and word in TRUTH_WORDS:
+            return str(TRUTH_WORDS[word])
+        is_kept = self.keeps_markers and word in MARKER_WORDS
+        return text if is_kept or (self.keeps_zeros and PADDED.fullmatch(text)) else spell(value)
+
+    @property
+    def meaning(self) -> str:
+        clauses = {
+            "NA or none is a value": self.keeps_markers,
+            "leading zeros count": self.keeps_zeros,
+            "yes and no match true and false": self.truth_words,
+        }
+        return "a category" + where(clauses)
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -86,7 +116,7 @@ class HashedField(SparseField, frozen=True):
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
-        stored = [{"name": f.name, "text_only": f.text_only, "muted": f.muted} for f in fields]
+        stored = [{k: v for k, v in field.stored.items() if k != "buckets"} for field in fields]
         return {cls.key: stored, "buckets": fields[0].buckets if fields else 0}
 
     @classmethod
@@ -96,7 +126,7 @@ class HashedField(SparseField, frozen=True):
 
     @property
     def _salt(self) -> int:
-        return zlib.crc32(self.name.lower().encode())
+        return crc32(self.name.lower().encode())
 
 
 def bucket_of(code: Any, buckets: Any) -> Any:
@@ -104,11 +134,10 @@ def bucket_of(code: Any, buckets: Any) -> Any:
     return (code * 2654435761 & 0xFFFFFFFF) * buckets >> 32
 
 
-def _read_text(notation: Notation | None, value: Scalar) -> float:
-    return category_code(value) if read_number(value, notation) is None else math.nan
+def _spell_text(notation: Notation | None, value: Scalar) -> str | None:
+    return canonical_text(value) if read_number(value, notation) is None else None
 
 
-def _read_category(notation: Notation | None, value: Scalar) -> float:
-    if notation and notation.writes_decimal_comma and isinstance(value, str) and "," in value:
-        value = notation.without_units.plain(value)
-    return category_code(value)
+def _spell_with_comma(notation: Notation, value: Scalar) -> str | None:
+    has_comma = isinstance(value, str) and "," in value
+    return canonical_text(notation.plain(str(value)) if has_comma else value)

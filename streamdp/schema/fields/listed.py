@@ -11,7 +11,9 @@ from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.base import QuickFormula, SparseField
 from streamdp.settings import Feature
 from streamdp.values.notation import Notation, look_up
-from streamdp.values.scalars import Scalar, listed_indices
+from streamdp.values.scalars import TRUTH_WORDS, Scalar, listed_indices, match_key, padded_key
+
+FEW = 4  # values. Among more, NO may be Norway and SI Slovenia
 
 
 class ListedField(SparseField, frozen=True):
@@ -27,8 +29,16 @@ class ListedField(SparseField, frozen=True):
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         """The cell is the value's index."""
-        indices = {key: float(index) for key, index in listed_indices(self.values).items()}
-        return partial(look_up, indices, math.nan, notation)
+        indices = listed_indices(self.values)
+        if self.model_format > 1:  # a value's own zeros go first
+            exact = {padded_key(value): index for index, value in enumerate(self.values)}
+            return partial(_look_up_exactly, exact, indices, notation)
+        return partial(look_up, _with_truths(indices) if notation else indices, math.nan, notation)
+
+    @property
+    def model_format(self) -> int:
+        """Before format 3, a list could not hold both 0389 and 389."""
+        return 1 if len(set(map(match_key, self.values))) == len(self.values) else 3
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -46,8 +56,22 @@ class ListedField(SparseField, frozen=True):
             [row[start + int(x)] for x, start in zip(cells, starts, strict=True) if x == x]
         )
 
-    def quick_term(self, place: int) -> Callable[[float], float]:
-        return lambda cell: cell == place
+
+def _look_up_exactly(
+    exact: dict[str, int], indices: dict[str, int], notation: Notation | None, value: Scalar
+) -> float:
+    index = exact.get(padded_key(value))
+    return look_up(indices, math.nan, notation, value) if index is None else index
+
+
+def _with_truths(indices: dict[str, int]) -> dict[str, int]:
+    """A short list with one word for true and one for false also matches their other spellings."""
+    truths = TRUTH_WORDS | {"1": 1, "0": 0}
+    listed = sorted((truth, indices[word]) for word, truth in truths.items() if word in indices)
+    has_numbers = any(key.isdigit() and key not in truths for key in indices)
+    if [truth for truth, _ in listed] != [0, 1] or has_numbers or max(indices.values()) >= FEW:
+        return indices
+    return {word: listed[truth][1] for word, truth in truths.items()} | indices
 
 
 def _first_terms(fields: Sequence[ListedField]) -> Integers:

@@ -7,10 +7,10 @@ from math import sqrt
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array, Floats
-from streamdp.schema.fields.base import DenseField, QuickFormula
+from streamdp.schema.fields.base import DenseField, QuickFormula, where
 from streamdp.settings import Bounds, Feature
 from streamdp.values.notation import Notation
 
@@ -30,6 +30,7 @@ class NumberField(DenseField, frozen=True):
     word: ClassVar[str | None] = "number"
     numeric = True
     first_format = 1
+    options = "placeholders", "points_group", "whole_units"
     # Higher curves learn more slowly.
     gains: ClassVar = {":trend": 1.6, ":T2": 0.5, ":T3": 0.4, ":T4": 0.3, ":T5": 0.25}
 
@@ -38,6 +39,10 @@ class NumberField(DenseField, frozen=True):
     bounded: bool = False  # centre ± scale are declared bounds
     declared: bool = False
     decimal: Literal[".", ","] | None = None  # by which 1,234 is read, if nothing else tells
+    placeholders: tuple[float, ...] = ()
+    points_group: bool = False  # the text 45.000 is 45000
+    whole_units: bool = False  # 72kg is 72, and not 72 thousand of g
+    truth_words: bool = False  # yes is 1. Format 2 allows it, since such a word was missing
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
@@ -47,7 +52,13 @@ class NumberField(DenseField, frozen=True):
         return cls(name, declared=True) if feature == cls.word else None
 
     def own_notation(self, notation: Notation | None) -> Notation | None:
-        return notation and dataclasses.replace(notation, field_decimal=self.decimal)
+        return notation and dataclasses.replace(
+            notation,
+            field_decimal=self.decimal,
+            points_group=self.points_group,
+            whole_units=self.whole_units,
+            truth_words=self.truth_words,
+        )
 
     @property
     def rejects_text(self) -> bool:
@@ -130,25 +141,20 @@ class NumberField(DenseField, frozen=True):
 
         return logit
 
-    def quick_term(self, place: int) -> Callable[[float], float] | None:
-        centre, scale, bounded = self.centre, self.scale, self.bounded
-
-        def trend(cell: float) -> float:
-            d = (cell - centre) / scale
-            if bounded or not -LARGEST_DEVIATION < d < LARGEST_DEVIATION:
-                return max(-1.0, min(1.0, d)) if d == d else 0.0
-            return d / sqrt(d * d + TREND_REACH**2)
-
-        return trend if place == 0 else None
-
     @property
     def meaning(self) -> str:
-        return "a number" + " with a decimal comma" * (self.decimal == ",")
+        placeholders = " or ".join(f"{number:.15g}" for number in self.placeholders)
+        clauses = {
+            f"{placeholders} stands for a missing value": self.placeholders,
+            "45.000 is 45000 unless --decimal is set": self.points_group,
+            "72kg is 72": self.whole_units,
+        }
+        return "a number" + " with a decimal comma" * (self.decimal == ",") + where(clauses)
 
-    @classmethod
-    def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:
-        stored = [asdict(field).items() for field in fields]
-        return {cls.key: [{key: v for key, v in each if v is not None} for each in stored]}
+    @property
+    def stored(self) -> dict[str, Any]:
+        unset = [key for key in ("decimal", "truth_words") if not getattr(self, key)]
+        return {key: value for key, value in super().stored.items() if key not in unset}
 
 
 def _by_angles(fields: Sequence[NumberField], weights: Array) -> QuickFormula:

@@ -1,6 +1,7 @@
 """A date or a time. It has no terms of its own: a trend and cycles are derived from its cell."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -8,15 +9,17 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streamdp.privacy.matrix import Array, Floats
-from streamdp.schema.fields.base import DenseField, Field, QuickFormula
+from streamdp.schema.fields.base import DenseField, Field, QuickFormula, where
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.settings import DateOrder, Feature
 from streamdp.values.dates import (
     DAY,
+    LONGEST_DATE,
     NO_DATE,
     WEEK,
     YEAR,
     is_placeholder,
+    iso_seconds,
     read_date,
     seconds_from_number,
 )
@@ -27,6 +30,7 @@ Period = Literal["day", "week", "year"]
 PERIODS: dict[Period, int] = {"day": DAY, "week": WEEK, "year": YEAR}
 LATEST = 1e12  # in seconds, either way
 _WRONG_ORDER, _UNREADABLE = math.inf, -math.inf
+_DIGITS_AND_MARKS = re.compile(r"[0-9][0-9.,' ]*(?:[eE]\+?[0-9]+)?")
 
 
 class TimeField(Field, frozen=True):
@@ -36,18 +40,23 @@ class TimeField(Field, frozen=True):
         _WRONG_ORDER: "day and month in an unknown or another order (set date_order to dmy or mdy)",
     }
 
+    options = ("early",)
+
     order: DateOrder | None = None
+    early: bool = False  # it holds times before 1974, so smaller numbers are dates too
 
     def companions(self) -> list[Field]:
         return [TrendField(self.name), *(CycleField(self.name, period) for period in PERIODS)]
 
     def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
         """The cell is in seconds since 1970."""
-        return partial(_read_time, (notation and notation.date_order) or self.order)
+        order = (notation and notation.date_order) or self.order
+        return partial(_read_time, order, self.early)
 
     @property
     def meaning(self) -> str:
-        return "a time" + {"dmy": ", day first", "mdy": ", month first", None: ""}[self.order]
+        order = {"dmy": ", day first", "mdy": ", month first", None: ""}[self.order]
+        return f"a time{order}" + where({"small numbers are early dates": self.early})
 
     @classmethod
     def term_names(cls, fields: Sequence[Self]) -> list[str]:
@@ -137,14 +146,33 @@ class CycleField(DenseField, frozen=True):
         return logit
 
 
-def _read_time(order: DateOrder | None, value: Scalar) -> float:
+def _read_time(order: DateOrder | None, early: bool, value: Scalar) -> float:
     """Return seconds since 1970. A placeholder date, or a word such as "never", is missing."""
-    if (number := to_number(value)) is not None:
-        seconds = seconds_from_number(number) if math.isfinite(number) else math.nan
-        return math.nan if is_placeholder(seconds) or number in (0, -1, 99991231) else seconds
-    text = tidy(str(value))
-    if (readings := read_date(text)) == NO_DATE:
-        return _UNREADABLE if any(digit in text for digit in "123456789") else math.nan
-    if (read := readings.by(order)) is None:
-        return _WRONG_ORDER
-    return math.nan if is_placeholder(read) else read
+    seconds = None
+    if type(value) is str:
+        if value.isascii() and len(value) <= LONGEST_DATE:
+            seconds = iso_seconds(value)
+    elif (
+        type(value) is int and 3e8 < (usual := value / 1e3 if 1e12 < value < 1e13 else value) < 1e10
+    ):
+        return usual  # the seconds or milliseconds of these times
+    if seconds is None:
+        if (number := to_number(value)) is None:
+            return _read_text(order, early, tidy(str(value)))
+        if number in (0, -1, 99991231) or not math.isfinite(number):
+            return math.nan
+        seconds = seconds_from_number(number, early)
+    return math.nan if is_placeholder(seconds) else seconds
+
+
+def _read_text(order: DateOrder | None, early: bool, text: str) -> float:
+    if (readings := read_date(text)) != NO_DATE:
+        if (seconds := readings.by(order)) is None:
+            return _WRONG_ORDER
+        return math.nan if is_placeholder(seconds) else seconds
+    # A spreadsheet writes a day's number like any other: 45366,5 or 45,366.
+    for mark in ".," if _DIGITS_AND_MARKS.fullmatch(text) else "":
+        number = to_number(Notation(mark).plain(text)) or 0
+        if (1000 if early else 10_000) <= number < 100_000 or number > 3e8:
+            return _read_time(order, early, number)
+    return _UNREADABLE if any(digit in text for digit in "123456789") else math.nan

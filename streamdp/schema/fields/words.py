@@ -11,7 +11,14 @@ import numpy as np
 
 from streamdp.limits import MAX_WEIGHTS
 from streamdp.privacy.matrix import Array, Floats, Integers
-from streamdp.schema.fields.base import DenseField, Field, QuickFormula, SparseField, bucket_names
+from streamdp.schema.fields.base import (
+    DenseField,
+    Field,
+    QuickFormula,
+    SparseField,
+    bucket_names,
+    where,
+)
 from streamdp.schema.fields.hashed import bucket_of
 from streamdp.settings import Feature
 from streamdp.values.notation import Notation
@@ -79,6 +86,10 @@ class TextField(TagsField, frozen=True):
 
     def split_each(self, values: Sequence[Scalar]) -> Sequence[Sequence[Scalar]]:
         return words_of(values, unspaced=self.unspaced)
+
+    @property
+    def meaning(self) -> str:
+        return "text" + where({"pairs of characters stand for words without spaces": self.unspaced})
 
 
 class LengthField(DenseField, frozen=True):

@@ -12,7 +12,7 @@ from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
-from streamdp.schema.fields.words import LengthField, TagsField
+from streamdp.schema.fields.words import LengthField, TagsField, TextField
 from streamdp.schema.fit import Doubt, Fit
 from streamdp.schema.queries import Held, Records
 from streamdp.schema.spec import ModelSpec
@@ -20,10 +20,13 @@ from streamdp.training import sizes
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.kinds import OFTEN_ABSENT, find_kinds
 from streamdp.training.discovery.names import find_names, reading_of, room_for_fields, with_names
+from streamdp.training.discovery.profile import Profile
+from streamdp.training.discovery.spellings import look_again, with_spellings
 from streamdp.training.shares import share_for_counts
 
 FAINT_NAMES, SURE_COUNT = 3.2, 4.0  # standard deviations
 KIND_RECORDS = 1800  # that show the kind of one field, at the usual noise
+OUTWEIGHS = 2.0  # times the records that the model is worth
 LONG_STRETCH = 4  # usual ones
 # A stretch is kept raw, and with every name that its records hold and the model does not.
 STRETCH_BYTES, VALUE_BYTES, UNKNOWN_BYTES = 64 << 20, 32, 128
@@ -56,6 +59,11 @@ class Intake:
             # A field in doubt is slow to read, and few fields need few records.
             enough = spec.slots_for(round(KIND_RECORDS * math.sqrt(len(fit.notes.doubts))), topic)
             self._length = min(self._usual, max(enough, KIND_RECORDS))
+        # While a stretch can outweigh all before it, it shows spellings that those could not.
+        noise = spec.plan.for_topic(topic).noise_multiplier
+        self._outweighing = round(OUTWEIGHS * math.sqrt(fit.precision) * noise)
+        if not spec.plain and self._outweighing <= usual and self._unspelled():
+            self._length = max(self._length, self._outweighing)
         self._unknown: list[Array] = []  # each stretch's counts of unknown names, in σ
         # Whose kinds are not put in doubt: once in a batch is enough, and never if declared.
         self._spared = {*spec.declared.names, *spec.overrides.names}
@@ -78,8 +86,7 @@ class Intake:
                 self._find_names()
             else:
                 self._length = self._usual
-            if self.fit.notes.doubts:
-                self._find_kinds()
+            self._find_kinds_and_spellings()
             self.fit = _with_lengths(self.fit, held.records(start))
         held.end_stretch()
         held.read_by(reading_of(self.fit))
@@ -96,12 +103,36 @@ class Intake:
         each = VALUE_BYTES * len(self.fit.encoding.names) + UNKNOWN_BYTES * unknown.most_names
         self._length = min(wanted, max(sizes.STRETCH, STRETCH_BYTES // each))
 
-    def _find_kinds(self) -> None:
+    def _find_kinds_and_spellings(self) -> None:
         """Numbers have been read as they will be, so a table of those needs no second reading."""
-        read = set(self.fit.encoding.read_fields)
-        self.fit = find_kinds(self._spec, self.fit, self._held)
-        if not read.issuperset(self.fit.encoding.read_fields):
-            self._held.read_by(reading_of(self.fit))
+        spec, held, before = self._spec, self._held, self.fit.encoding
+        is_first = not held.stretch_start and 2 * held.size >= self._outweighing
+        unspelled, profiles = self._unspelled() * is_first, dict[str, Profile]()
+        if self.fit.notes.doubts:
+            self.fit, profiles = find_kinds(spec, self.fit, held)
+            # A category of model format 1 would lose its weights to new spellings.
+            kept = {field.name for field in before.of(HashedField) if not field.text_only}
+            profiles = {name: each for name, each in profiles.items() if name not in kept}
+        if unspelled:
+            profiles |= look_again(self.fit, held, unspelled)
+        if profiles:
+            self.fit = with_spellings(spec, self.fit, held, profiles)
+        if not {*before.read_fields}.issuperset(self.fit.encoding.read_fields):
+            held.read_by(reading_of(self.fit))
+
+    def _unspelled(self) -> list[str]:
+        """The settled categories and texts, and at first the declared numbers too."""
+        fit = self.fit
+        return list(
+            dict.fromkeys(
+                field.name
+                for field in fit.encoding.read_fields
+                if field.name not in fit.notes.doubts and fit.encoding.reading > 1
+                if isinstance(field, TextField)
+                or (isinstance(field, HashedField) and not field.muted)
+                or (isinstance(field, NumberField) and field.declared and not fit.precision)
+            )
+        )
 
     def _doubt_faded_numbers(self) -> None:
         """A number that has turned to text reads as missing. So it is looked at as a new field."""

@@ -17,11 +17,11 @@ from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.times import CycleField, TimeField, TrendField
 from streamdp.schema.fit import Fit
 from streamdp.schema.queries import Held, Records
-from streamdp.schema.shapes import NUMBER_BIN, ZERO_BIN, Shape, ShapeProbe
+from streamdp.schema.shapes import NUMBER_BIN, ONE_BIN, ZERO_BIN, Shape, ShapeProbe
 from streamdp.schema.spec import MOST_OWN_WEIGHTS, ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
-from streamdp.training.discovery.profile import TEXT_REPEATS, Kind, Profile, repeats_of
+from streamdp.training.discovery.profile import AMOUNTS, TEXT_REPEATS, Kind, Profile, repeats_of
 from streamdp.training.shares import HEAVY_TAILS, share_for_counts
 
 # In standard deviations. A kind is for good, and every bin of every field gives noise a chance.
@@ -34,23 +34,32 @@ LAST_FEW = 0.25  # of the fields. Their counts alone have half the noise
 MOSTLY_ONE = 0.75  # of the values. The others are then too few to be worth the wait
 CODE_BREADTH = 4  # a code's buckets, as a multiple of a category's
 OFTEN_ABSENT, MOSTLY_ABSENT = 0.1, 0.85  # shares of the records
-_NUMBERS = [NUMBER_BIN, ZERO_BIN]
+_NUMBERS = [NUMBER_BIN, ZERO_BIN, ONE_BIN]
+_AMOUNTS = *AMOUNTS, Shape.GROUPED, Shape.POINT_GROUPED
 
 
-def find_kinds(spec: ModelSpec, fit: Fit, held: Held) -> Fit:
-    """It looks again at once at commas that have come into doubt, and at a last few fields."""
+def find_kinds(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, dict[str, Profile]]:
+    """It looks again at once at commas that have come into doubt, and at a last few fields.
+
+    The profiles are those of the fields that it has settled.
+    """
     before = fit.notes.doubts
-    fit = _settle(spec, fit, held, list(before))
+    fit, first = _settle(spec, fit, held, list(before))
     doubts = fit.notes.doubts
     if commas := [name for name in doubts if doubts[name] == "decimal" != before[name]]:
         held.read_by(reading_of(fit))
     names = list(doubts) if len(doubts) <= LAST_FEW * len(before) else commas
-    return _settle(spec, fit, held, names) if names else fit
+    fit, second = _settle(spec, fit, held, names) if names else (fit, {})
+    return fit, first | second
 
 
-def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
+def _settle(
+    spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]
+) -> tuple[Fit, dict[str, Profile]]:
     records, doubts = held.records(held.stretch_start), dict(fit.notes.doubts)
-    profiles, std = _profiles(records, [ShapeProbe(n, doubts[n] == "decimal") for n in names])
+    # Many fields get a share that shows the common ones, and a few a share that shows rare ones.
+    share = max(share_for_counts(records, len(names), *a) for a in ((0.015, 0.08), (0.003, 0.03)))
+    profiles = profiles_of(records, [ShapeProbe(n, doubts[n] == "decimal") for n in names], share)
     phrases = {name: profile for name, profile in profiles.items() if profile.has_phrases}
     kinds: dict[str, Kind | None] = {name: profile.kind for name, profile in profiles.items()}
     for _ in range(2):  # fewer fields are left for the second look, so it has less noise
@@ -64,7 +73,7 @@ def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
             continue
         # Earlier records cannot be read again, and those of a rare category are too few to lose.
         is_kept = bool(held.stretch_start or fit.precision) and profile.absent_share > MOSTLY_ABSENT
-        mark = _decimal_mark(profile, std) if doubts[name] == "decimal" else None
+        mark = _decimal_mark(profile) if doubts[name] == "decimal" else None
         if kind == "datetime" and profile.is_order_open:
             doubts[name] = "date_order"
         elif kind in ("number", "mixed") and profile.total(Shape.GROUPED) and not mark:
@@ -74,28 +83,27 @@ def _settle(spec: ModelSpec, fit: Fit, held: Held, names: Sequence[str]) -> Fit:
             settled[name] = _fields(spec, own, kind, profile, mark, keeps_text=is_kept)
             if profile.absent_share > OFTEN_ABSENT:
                 settled[name].append(PresenceField(name))
-    amounts = [name for name in settled if profiles[name].total(Shape.AMOUNT, Shape.GROUPED)]
+    profiles = {name: profiles[name] for name in settled}
+    amounts = [name for name, each in profiles.items() if each.total(*_AMOUNTS)]
     notes = replace(fit.notes, doubts=doubts, amounts=tuple(sorted({*fit.notes.amounts, *amounts})))
     fit, before = with_kinds(spec, replace(fit, notes=notes), settled), fit.encoding.fields
     padded = [f for f in fit.encoding.fields if kinds.get(f.name) == "code" and f not in before]
-    return with_wider_buckets(spec, fit, {field.name for field in padded})
+    return with_wider_buckets(spec, fit, {field.name for field in padded}), profiles
 
 
-def _profiles(records: Records, probes: Sequence[ShapeProbe]) -> tuple[dict[str, Profile], float]:
-    """Of the fields whose counts are clear enough to go by; and the noise in those counts."""
-    # Many fields get a share that shows the common ones, and a few a share that shows rare ones.
-    aims = (0.015, 0.08), (0.003, 0.03)
-    noisy = records.shapes(probes, max(share_for_counts(records, len(probes), *a) for a in aims))
+def profiles_of(records: Records, probes: Sequence[ShapeProbe], share: float) -> dict[str, Profile]:
+    """Of the fields whose counts are clear enough to go by."""
+    noisy = records.shapes(probes, share)
     std, found = noisy.std * (HEAVY_TAILS if records.pure else 1), {}
     for probe, counts in zip(probes, noisy.values, strict=True):
         sure = counts > SURE_SHAPE * std
-        profile = Profile(counts * sure)
+        profile = Profile(counts * sure, std)
         # Beside zeros, other numbers need not be sure to fill the rest, and the other way round.
         sure[_NUMBERS] = sure[_NUMBERS].any()
         is_whole = counts @ sure > ACCOUNTED_FOR * records.size
         if profile.evidence > SURE_KIND * std and (is_whole or profile.present > CLEAR_KIND * std):
             found[probe.name] = profile
-    return found, std
+    return found
 
 
 def _text_or_category(
@@ -109,6 +117,7 @@ def _text_or_category(
     kinds: dict[str, Kind | None] = {}
     for (name, profile), counts in zip(profiles.items(), noisy.values, strict=True):
         bins = np.sort(counts[: codes.FRACTION_BIN].reshape(-1, codes.MODULUS).sum(axis=0))
+        bins += (profile.present - bins.sum()) / len(bins)  # their own sum is far noisier
         # Free text may have one stock phrase, so the fullest bin is left out.
         repeats, doubt = repeats_of(bins[:-1], noisy.std * 2**0.5)
         if repeats - doubt > TEXT_REPEATS:
@@ -120,10 +129,11 @@ def _text_or_category(
     return kinds
 
 
-def _decimal_mark(profile: Profile, std: float) -> Literal[".", ","] | None:
+def _decimal_mark(profile: Profile) -> Literal[".", ","] | None:
     if profile.total(Shape.DECIMAL_COMMA):
         return ","
-    return "." if profile.numbers and std < TELLING_COMMAS * profile.total(Shape.GROUPED) else None
+    is_clear = profile.std < TELLING_COMMAS * profile.total(Shape.GROUPED)
+    return "." if profile.numbers and is_clear else None
 
 
 def _fields(

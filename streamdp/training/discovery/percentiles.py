@@ -127,6 +127,9 @@ def _first_looks(
     """It adds to `evidence`."""
     found = {}
     table = np.array([each[2:-1] for each in shares.values()]).reshape(-1, len(FIRST_CUTS) - 1)
+    # Numbers beyond all cuts, such as 1e30 for a missing value, count in the outermost bins.
+    beyond = np.array([each[[1, -1]] for each in shares.values()]).reshape(-1, 2)
+    table[:, [0, -1]] += beyond * (beyond > SURE_BIN * error)
     # The fields of a wide table are often alike, so what each one hides shows in their sum.
     common = (table * (table < SURE_BIN * error)).sum(axis=0)
     common *= (common > SURE_BIN * error * len(table) ** 0.5) * (len(table) > MOST_CUTS)

@@ -18,28 +18,41 @@ MIXED_ORDERS = 0.1  # the rarer order's part of the commoner, above which neithe
 NEARLY_ALL = 0.9
 # The chance that two records hold the same value: below these, phrases are text and words an id.
 TEXT_REPEATS, ID_REPEATS = 1 / 100, 1 / 1000
+MARKERS, AMOUNTS = (Shape.NA, Shape.NONE), (Shape.AMOUNT, Shape.PREFIXED)
+TRUTHS = Shape.YES, Shape.NO, Shape.T, Shape.F
+PLAIN_NUMBERS = shapes.NUMBER_BIN, shapes.ZERO_BIN, shapes.ONE_BIN, Shape.POINT
 
 
 class Profile(NamedTuple):
     """One field's histogram of schema/shapes.py. A count that noise may explain is 0 here."""
 
     counts: Array
+    std: float = 0.0  # of the noise
 
     def total(self, *bins: int) -> float:
         return float(self.counts[list(bins)].sum())
 
     @property
+    def absent(self) -> float:
+        return self.total(shapes.MISSING_BIN, *MARKERS)
+
+    @property
     def present(self) -> float:
-        return float(self.counts[: shapes.MISSING_BIN].sum())
+        return float(self.counts.sum()) - self.absent
 
     @property
     def numbers(self) -> float:
-        return self.total(shapes.NUMBER_BIN, shapes.ZERO_BIN, shapes.TIME_BIN, Shape.AMOUNT)
+        return self.total(*PLAIN_NUMBERS, shapes.TIME_BIN, *AMOUNTS, Shape.POINT_GROUPED)
 
     @property
     def all_numbers(self) -> float:
         """With those that may be read in another way."""
         return self.numbers + self.total(Shape.PADDED, Shape.GROUPED, Shape.DECIMAL_COMMA)
+
+    @property
+    def items(self) -> float:
+        """The values that hold several words or tags."""
+        return self.total(Shape.TEXT, Shape.UNSPACED, Shape.TAGS)
 
     @property
     def dates(self) -> Array:
@@ -49,16 +62,16 @@ class Profile(NamedTuple):
     @property
     def has_phrases(self) -> bool:
         """Then only its repeats tell whether it is text or a category."""
-        phrases = self.total(Shape.TEXT, Shape.TAGS, Shape.PHRASE)
+        phrases = self.items + self.total(Shape.PHRASE)
         return self.kind in ("text", "category") and phrases > MANY_ITEMS * self.present
 
     @property
     def kind(self) -> Kind:
-        half, words = self.present / 2, self.total(Shape.WORD, Shape.PHRASE)
+        half, words = self.present / 2, self.total(Shape.WORD, Shape.PHRASE, *TRUTHS)
         if self.dates.sum() > max(half - words / 2, MINORITY * self.present):
             return "datetime"
-        if self.total(Shape.TEXT, Shape.TAGS) > MANY_ITEMS * self.present:
-            return "text" if self.total(Shape.TEXT) > self.total(Shape.TAGS) else "tags"
+        if self.items > MANY_ITEMS * self.present:
+            return "text" if self.items > 2 * self.total(Shape.TAGS) else "tags"
         if self.total(Shape.PADDED) > half:
             return "code"
         if self.all_numbers > half:
@@ -70,14 +83,13 @@ class Profile(NamedTuple):
     @property
     def evidence(self) -> float:
         """The values that speak for its kind. One bin of noise must not make a category a time."""
-        items = self.total(Shape.TEXT, Shape.TAGS)
         times = float(self.dates.sum()) + self.total(shapes.TIME_BIN)
-        telling = {"datetime": times, "text": items, "tags": items}
+        telling = {"datetime": times, "text": self.items, "tags": self.items}
         return telling.get(self.kind, self.present)
 
     @property
     def absent_share(self) -> float:
-        return float(self.counts[shapes.MISSING_BIN] / self.counts.sum())
+        return self.absent / float(self.counts.sum())
 
     @property
     def order(self) -> DateOrder | None:
@@ -88,7 +100,9 @@ class Profile(NamedTuple):
 
     @property
     def is_order_open(self) -> bool:
-        return self.order is None and bool(self.dates[:, -1].any())
+        """Among epoch times, a few dates are more likely noise."""
+        has_dates = self.dates.sum() > MINORITY * self.total(shapes.TIME_BIN)
+        return self.order is None and bool(has_dates and self.dates[:, -1].any())
 
 
 def repeats_of(bins: Array, std: float) -> tuple[float, float]:

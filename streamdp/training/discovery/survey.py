@@ -20,10 +20,11 @@ from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_scales
 from streamdp.training.discovery.percentiles import Distribution, find_distributions
+from streamdp.training.discovery.placeholders import with_placeholders
 from streamdp.training.discovery.profile import ID_REPEATS, repeats_of
 from streamdp.training.shares import share_for, share_for_counts, unexplained
 from streamdp.training.sizes import STRETCH
-from streamdp.values.dates import WEEK, YEAR
+from streamdp.values.dates import EARLY, WEEK, YEAR
 
 SAMPLE = 30_000  # at the usual noise. More records would cost time, and tell little more
 LEAST_MISSING = 0.02  # of the records, for a number to get a term for its presence
@@ -54,10 +55,10 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     read = fit.encoding.read_fields
     measured = [field for field in read if isinstance(field, NumberField | RawField | TimeField)]
     by_field, evidence = find_distributions(fit, measured, sample, part)
+    fit = replace(fit, notes=replace(fit.notes, evidence=evidence, unsurveyed=0.0))
     found = {field.name: each for field, each in by_field.items()}
-    fit = _with_scales(
-        replace(fit, notes=replace(fit.notes, evidence=evidence, unsurveyed=0.0)), found, part
-    )
+    fit, found = with_placeholders(fit, found, sample, part)
+    fit = _with_scales(fit, found, part)
     fit = _with_gaps_and_cycles(spec, fit, found)
     fit = _without_counters(spec, fit, found, sample, records.size)
     fit = _with_ids_muted(spec, fit, sample)
@@ -116,8 +117,8 @@ def _with_gaps_and_cycles(spec: ModelSpec, fit: Fit, found: dict[str, Distributi
     wanted: dict[Field, bool] = {
         PresenceField(name): True
         for name, each in found.items()
-        if each.missing > LEAST_MISSING and name not in fit.notes.doubts
-        if not encoding.named[name][0].unscaled
+        if each.missing > LEAST_MISSING or encoding.named[name][0].placeholders
+        if name not in fit.notes.doubts and not encoding.named[name][0].unscaled
     }
     for name in (field.name for field in encoding.of(TimeField) if field.name in found):
         low, high = found[name].quantiles(np.array([0.03, 0.97])).tolist()
@@ -131,7 +132,15 @@ def _with_gaps_and_cycles(spec: ModelSpec, fit: Fit, found: dict[str, Distributi
     room = (MAX_WEIGHTS // spec.rows - encoding.size) // len(CycleField.gains)
     new = [f for f, is_wanted in wanted.items() if is_wanted and f not in encoding.named[f.name]]
     fields = [*(field for field in encoding.fields if wanted.get(field, True)), *new[:room]]
+    fields = [_as_early(field, found.get(field.name)) for field in fields]
     return with_fields(replace(fit, notes=replace(fit.notes, first_times=first_times)), fields)
+
+
+def _as_early(field: Field, found: Distribution | None) -> Field:
+    if not (found and isinstance(field, TimeField)):
+        return field
+    low = found.quantiles(np.clip([2 * found.error], 0.01, 0.2))
+    return replace(field, early=True) if low < EARLY else field
 
 
 def _without_counters(
@@ -171,7 +180,7 @@ def _distance(old: NumberField, new: NumberField) -> float:
 def _is_even(found: Distribution, slots: int) -> bool:
     """Whether the numbers are spread evenly, over a range that has room for a row number."""
     steps = np.diff(found.quantiles(np.linspace(0.1, 0.9, 5)))
-    return bool(steps.sum() > slots / 2 and steps.max() < 1.5 * steps.min())
+    return bool(steps.sum() > slots / 2 and steps.max() < 2 * steps.min())
 
 
 def _rising(records: Records, found: dict[Field, Distribution]) -> list[Field]:

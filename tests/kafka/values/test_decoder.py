@@ -17,6 +17,7 @@ from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import TimeField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.layout import Layout
+from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk
 from streamdp.values.notation import notation_for
@@ -103,6 +104,15 @@ def test_times_stay_numbers_and_decimals_are_scaled(registry):
     [
         (TimeField("X"), {"type": "int", "logicalType": "date"}, 19_797, 19_797 * 86_400),
         (TimeField("X"), {"type": "long", "logicalType": "timestamp-micros"}, 17 * 10**14, 1.7e9),
+        (TimeField("X"), {"type": "long", "logicalType": "timestamp-millis"}, 50_000, 50),
+        (
+            TimeField("X"),
+            {"type": "long", "logicalType": "local-timestamp-micros"},
+            -(10**13),
+            -1e7,
+        ),
+        (NumberField("X"), {"type": "long", "logicalType": "timestamp-millis"}, 50_000, 50_000),
+        (ShapeProbe("X"), {"type": "long", "logicalType": "timestamp-millis"}, 50_000, Shape.TIME),
         (NumberField("X"), {"type": "int", "logicalType": "time-millis"}, 9_000_000, 9000),
         (NumberField("X"), "string", "$9,500.00", 9500),
         (TagsField("X", 8), {"type": "array", "items": "string"}, ["a", "b", "a"], 2),
@@ -113,6 +123,16 @@ def test_format_2_reads_avro_as_it_reads_json(registry, field, kind, x, cell):
     layout = Layout((field,), label="y", notation=notation_for(2))
     payload = framed(1, avro(schema, {"x": x, "y": 1}))
     assert decode(preparer(registry.url), payload, layout=layout) == [cell]
+
+
+@pytest.mark.parametrize("logical", ["date", "time-millis"])
+def test_a_date_out_of_range_does_not_reject_its_record(registry, logical):
+    registry.register(
+        1, record_schema("Row", x="double", until={"type": "int", "logicalType": logical}, y="int")
+    )
+    payload = framed(1, avro("double", 2.0) + long(2**31 - 1) + long(1))
+    layout = Layout((NumberField("x"),), label="y", notation=notation_for(2))
+    assert decode(preparer(registry.url), payload, layout=layout) == [2.0]
 
 
 def test_arrays_and_maps_are_read(registry):
