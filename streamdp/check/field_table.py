@@ -16,6 +16,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.codes import is_plain
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
@@ -125,6 +126,7 @@ def _likely_kind(profile: Profile, numbers: Array, hashes: Array) -> str:
         if repeats < ID_REPEATS:
             return "an id or an unknown spelling, which is muted"
     words = {"number": "a number", "category": "a category", "code": "a category"}
+    words["json"] = JsonField.meaning
     return (words | {"datetime": "a time", "mixed": "a number and a category"}).get(kind, kind)
 
 

@@ -63,12 +63,13 @@ class Part:
 def field_parts(model: Published, names: Names) -> list[Part]:
     """Return a part for each field. Without --values, fields that share buckets form one part."""
     encoding = model.encoding
+    named = [own for own in encoding.named.values() if not all(f.holds_json for f in own)]
     sharing = [f for f in encoding.fields if type(f) is HashedField and is_unnamed(f)]
     if len(sharing) < 2:
-        return [_part(model, names, fields, set()) for fields in encoding.named.values()]
+        return [_part(model, names, fields, set()) for fields in named]
     if names.records:
-        return [_part(model, names, fields, set(sharing)) for fields in encoding.named.values()]
-    apart = [[field for field in own if field not in sharing] for own in encoding.named.values()]
+        return [_part(model, names, fields, set(sharing)) for fields in named]
+    apart = [[field for field in own if field not in sharing] for own in named]
     parts = [_part(model, names, fields, set()) for fields in apart if fields]
     return [*parts, _shared_part(model, sharing)]
 

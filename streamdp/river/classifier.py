@@ -240,7 +240,7 @@ class DPClassifier(PrivateClassifier):
     def _chances(self, X: Any) -> list[list[float]]:
         scorer, weights = self._core.prepare_scoring()
         blank = scorer.blank(weights)
-        rows = list(map(FrameRow, split_rows(X)))
+        rows = list(map(FrameRow, split_rows(X, to_learn=False)))
         results = scorer.many(rows, frame_decoder(), weights)
         for rejection in {result for result in results if isinstance(result, Rejection)}:
             scorer.warn(f"cannot score this record: {rejection}; {_AS_MISSING}")

@@ -33,11 +33,13 @@ UNUSED_COLUMNS = (
 )
 
 
-def split_rows(native: Any, identifiers: Collection[str | None] = ()) -> list[Row]:
+def split_rows(
+    native: Any, identifiers: Collection[str | None] = (), *, to_learn: bool = True
+) -> list[Row]:
     """A sparse column is absent from the rows that hold its fill value."""
     frame = dataframe.into_frame(native)
     rows: list[Row] = [{} for _ in range(len(frame))]
-    for label, cells in _columns(frame):
+    for label, cells in _columns(frame, to_learn):
         # One row's label, such as 2.5, turns pandas' labels 0 and 1 into 0.0 and 1.0.
         name = int(label) if isinstance(label, float) and label.is_integer() else label
         # How many digits a key can have lost depends on the width of its float.
@@ -47,19 +49,20 @@ def split_rows(native: Any, identifiers: Collection[str | None] = ()) -> list[Ro
     return rows
 
 
-def _columns(frame: Any) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
+def _columns(frame: Any, to_learn: bool) -> Iterator[tuple[Any, Iterable[tuple[int, Any]]]]:
+    def cells(values: list[Any], is_category: bool) -> Iterable[tuple[int, Any]]:
+        respell = _as_code if is_category else _unpadded
+        return enumerate(map(respell, values) if to_learn else values)
+
     if not frame.implementation.is_pandas():
         for label, values in frame.to_dict(as_series=False).items():
             is_category = str(frame.schema[label]).startswith(("Categorical", "Enum"))
-            yield label, enumerate(map(_as_code if is_category else _unpadded, values))
+            yield label, cells(values, is_category)
         return
     for label, column in frame.to_native().items():
-        if str(column.dtype) == "category":
-            yield label, enumerate(map(_as_code, column.tolist()))
-            continue
         # River's OneHotEncoder gives sparse bytes for a frame, where it gives zeros for a dict.
         if not hasattr(column, "sparse") or column.dtype.subtype == np.uint8:
-            yield label, enumerate(map(_unpadded, column.tolist()))
+            yield label, cells(column.tolist(), str(column.dtype) == "category")
             continue
         array = column.array
         stored = zip(array.sp_index.to_int_index().indices, array.sp_values.tolist(), strict=True)

@@ -105,8 +105,11 @@ class Records(Protocol):
     def unknown_counts(self, share: float) -> Noisy:
         """Records, in UNKNOWN_BINS."""
 
-    def vote(self, share: float, most: int | None) -> list[str]:
-        """Unknown names that many hold. A record votes for `most`, or else for its whole list."""
+    def vote(self, share: float, most: int | None, *, for_holders: bool = False) -> list[str]:
+        """Unknown names that many hold, or the objects that hold such names.
+
+        A record votes for `most` of them, or else for its whole list.
+        """
 
     def shapes(self, probes: Sequence[ShapeProbe], share: float) -> Noisy:
         """Fields × the bins of schema/shapes.py."""

@@ -26,6 +26,7 @@ _WHOLE_NUMBERS = re.compile(rf"""[\[{{'"]*[1-9][0-9]*(?:[ {SEPARATORS}'"]++[0-9]
 # Words and most ids, for which the many patterns of a date are not worth trying.
 _is_no_date = re.compile(r"(?![0-9]{4}-|[0-9]{8}[T ])(?:[^0-9]*+$|[^.,(]*?[0-9]{5})").match
 _SENTENCE_END = re.compile("[。!?]")
+_OPENS_JSON = re.compile(r"""(?:\[\s*)?\{\s*(["']).*?\1\s*:|\[[-0-9,\s]*[0-9]\.[0-9]""")
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}")
 
 
@@ -35,6 +36,7 @@ class Shape(enum.IntEnum):
     PHRASE = enum.auto()
     TEXT = enum.auto()
     TAGS = enum.auto()
+    JSON = enum.auto()  # an object, or a list of objects or of fractions
     PADDED = enum.auto()  # a whole number with a leading zero, as a code has
     GROUPED = enum.auto()  # like 1,234
     DECIMAL_COMMA = enum.auto()
@@ -106,6 +108,8 @@ def shape_of(notation: Notation, commas: bool, value: Scalar) -> float:
     if value.endswith(ITEM_END):
         return Shape.TAGS
     text = _opening(value)
+    if _OPENS_JSON.match(text):
+        return Shape.JSON
     if word := _OF_WORD.get(text.lower()):
         return word
     if (number := read_number(value, notation)) is not None:

@@ -23,6 +23,7 @@ from streamdp.sensitive.gradients import gradients_of
 from streamdp.sensitive.scored import HeldScores
 from streamdp.sensitive.slab import Slab
 from streamdp.sensitive.slots import Slots
+from streamdp.values.names import holders_of
 
 SAMPLED_RUN = 1024
 DEALT_RUNS = 32  # in each part, so that a sorted batch gives parts that are alike
@@ -77,8 +78,10 @@ class HeldRecords(Slots):
 
         return self.count(((slab, bins(slab)) for slab in self.slabs()), (1, UNKNOWN_BINS), share)
 
-    def vote(self, share: float, most: int | None) -> list[str]:
+    def vote(self, share: float, most: int | None, *, for_holders: bool = False) -> list[str]:
         plan, ballots = self.holder.budget.plan, self.holder.unknown_names(self.runs)
+        if for_holders:
+            ballots = (_holders(names)[:most] for names in ballots)
         votes = Votes(plan, self.charge(share), self.context.entropy, most or 1)
         as_one = lru_cache(16)(json.dumps)  # most records share their list
         votes.add(ballots if most else ([as_one(names)] for names in ballots))
@@ -189,6 +192,12 @@ def _circle() -> Floats:
     angles = np.log(middles.view(np.float64)) * (math.tau / math.log(MAGNITUDE_TURN))
     angles[0] = math.nan
     return np.nan_to_num(np.array([np.cos(angles), np.sin(angles)], np.float32))
+
+
+def _holders(names: Sequence[str]) -> tuple[str, ...]:
+    """The outermost come first."""
+    holders = {holder for name in names for holder in holders_of(name) if holder}
+    return tuple(sorted(holders, key=lambda holder: (holder.count("."), holder)))
 
 
 def _usable(slab: Slab) -> Array:

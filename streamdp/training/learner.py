@@ -21,6 +21,7 @@ from streamdp.training.carry import blended, parts_of, within
 from streamdp.training.discovery.names import room_for_fields, with_names
 from streamdp.training.lesson import BatchLesson
 from streamdp.training.state import LearnerState
+from streamdp.values.names import loose_key
 from streamdp.values.scalars import name_key
 
 
@@ -94,7 +95,9 @@ class Learner:
         self.header = header
         if self.encoding.fields:
             known = set(map(name_key, self.encoding.names))
-            if not (names := [name for name in names if name_key(name) not in known]):
+            absent = set(map(loose_key, set(self.encoding.names).difference(header)))
+            names = [n for n in names if name_key(n) not in known and loose_key(n) not in absent]
+            if not names:
                 return
         elif not 0 < len(names) <= (room := room_for_fields(self.spec, self.encoding)):
             raise SettingsError(

@@ -60,7 +60,8 @@ class Questions:
         held = self._held
         if held.size > held.stretch_start and self._spec.plan.finds_names:
             stretch = held.records(held.stretch_start)
-            self._answers += stretch.vote(SHARE, BALLOT), stretch.vote(SHARE, None)
+            self._answers += stretch.vote(SHARE, BALLOT), stretch.vote(SHARE / 2, None)
+            self._answers.append(stretch.vote(SHARE / 2, BALLOT, for_holders=True))
         held.read_by(Reading(self._encoding, PROBES))
         if not closing and held.size < BATCH:
             held.end_stretch()

@@ -6,6 +6,7 @@ and knows of no record. docs/development.md shows how to add one.
 
 from streamdp.schema.fields import categories, hashed, listed, numbers, presence, raw, times, words
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.units import UnitField
 
 # Terms follow this order, so a new kind goes last.
@@ -23,4 +24,5 @@ KINDS: tuple[type[Field], ...] = (
     times.CycleField,
     presence.PresenceField,
     UnitField,
+    JsonField,
 )

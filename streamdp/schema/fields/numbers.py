@@ -110,7 +110,7 @@ class NumberField(DenseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         if len(fields) >= MANY_FIELDS and not any(field.bounded for field in fields):
-            return _by_angles(fields, weights)
+            return _by_powers(fields, weights)
         by_term = weights.reshape(len(cls.gains), -1)
         constants, *powers = _POWERS @ by_term[1:]
         centres, scales, bounded = np.array([(f.centre, f.scale, f.bounded) for f in fields]).T
@@ -157,21 +157,23 @@ class NumberField(DenseField, frozen=True):
         return {key: value for key, value in super().stored.items() if key not in unset}
 
 
-def _by_angles(fields: Sequence[NumberField], weights: Array) -> QuickFormula:
+def _by_powers(fields: Sequence[NumberField], weights: Array) -> QuickFormula:
     """Return a vectorised `quick_formula`, from the cosine form of the Chebyshev polynomials.
 
-    Tk(u) is cos(k·θ), where θ is the angle of the point (d, 1). The trend is the cosine for (d, 3).
+    Tk(u) is the real part of z^k, where z is d + i scaled to a length of 1. The trend is that of
+    d + 3i.
     """
-    count, pack = len(fields), struct.Struct(f"{len(fields)}d").pack
-    centres = np.array([field.centre for field in fields] * 2)
+    count, pack = len(fields), struct.Struct("d8x" * len(fields)).pack
     heights = np.outer([TREND_REACH, 1], [field.scale for field in fields]).ravel()
-    orders = np.arange(1.0, len(NumberField.gains) + 1).repeat(count)
+    centres = np.array([field.centre for field in fields] * 2) - 1j * heights
+    orders = np.arange(1, len(NumberField.gains) + 1).repeat(count)
     sources = np.arange(len(orders)) % count + count * (orders > 1)
+    powers, factors = orders.astype(complex), weights.astype(complex)
 
     def logit(cells: Sequence[float]) -> float:
-        angles = np.arctan2(heights, np.frombuffer(pack(*cells) * 2) - centres)
-        terms = np.cos(angles[sources] * orders)
-        total = float(terms.dot(weights))
-        return total if total == total else float(np.where(terms == terms, terms, 0).dot(weights))
+        points = np.sign(np.frombuffer(pack(*cells) * 2, complex) - centres)
+        terms = points[sources] ** powers
+        total = float(terms.dot(factors).real)
+        return total if total == total else float(np.nan_to_num(terms.real).dot(weights))
 
     return logit

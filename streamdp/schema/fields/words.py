@@ -29,10 +29,12 @@ from streamdp.values.words import tags_of, words_of
 class TagsField(SparseField, frozen=True):
     key = word = "tags"
     many = True
+    options: ClassVar[tuple[str, ...]] = ("keys",)
     usual_items, gain = 3.0, 1.3
     breadth: ClassVar[int] = 1  # its buckets, as a multiple of a category's
 
     buckets: Annotated[int, msgspec.Meta(ge=1, le=MAX_WEIGHTS)]
+    keys: bool = False  # it was learned from objects, whose keys are the tags
 
     @classmethod
     def declare(cls, name: str, feature: Feature, buckets: int) -> Self | None:
@@ -40,6 +42,10 @@ class TagsField(SparseField, frozen=True):
 
     def companions(self) -> list[Field]:
         return [LengthField(self.name, self.usual_items)]
+
+    @property
+    def meaning(self) -> str:
+        return "tags" + where({"an object's keys are the tags": self.keys})
 
     def split(self, value: Scalar) -> Iterable[Scalar]:
         return tags_of(value)
@@ -77,7 +83,7 @@ class TextField(TagsField, frozen=True):
     key = word = "text"
     usual_items = 9.0
     breadth = 4
-    options = ("unspaced",)
+    options = "keys", "unspaced"
 
     unspaced: bool = False  # it holds a script that has no spaces between its words
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamdp.limits import MAX_ITEMS
 from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
@@ -81,12 +82,12 @@ class Intake:
         if is_long_enough and (spec.discovers or not spec.plain):
             if start or self.fit.precision:
                 self._doubt_faded_numbers()
-            is_full = self.fit.notes.left_out and not room_for_fields(spec, self.fit.encoding)
-            if self._votes and not is_full:
-                self._find_names()
-            else:
-                self._length = self._usual
+            opened = self.fit.encoding.of(JsonField)
+            self._find_names()
             self._find_kinds_and_spellings()
+            if self.fit.encoding.of(JsonField) != opened:  # more names have come into view
+                self._find_names()
+                self._find_kinds_and_spellings()
             self.fit = _with_lengths(self.fit, held.records(start))
         held.end_stretch()
         held.read_by(reading_of(self.fit))
@@ -94,7 +95,12 @@ class Intake:
 
     def _find_names(self) -> None:
         """Names too rare for one stretch show in the sum of several, and then get a long one."""
-        self.fit, unknown = find_names(self._spec, self.fit, self._held)
+        spec, fit = self._spec, self.fit
+        is_full = fit.notes.left_out and not room_for_fields(spec, fit.encoding)
+        if is_full or not (self._votes or (fit.encoding.of(JsonField) and spec.plan.finds_names)):
+            self._length = self._usual
+            return
+        self.fit, unknown = find_names(spec, fit, self._held)
         was_long = self._length > self._usual
         self._unknown = [] if was_long else [*self._unknown, unknown.deviations]
         count, wanted = len(self._unknown), self._usual

@@ -11,6 +11,7 @@ from streamdp.schema import codes
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
@@ -81,7 +82,7 @@ def _settle(
         else:
             del doubts[name]
             settled[name] = _fields(spec, own, kind, profile, mark, keeps_text=is_kept)
-            if profile.absent_share > OFTEN_ABSENT:
+            if profile.absent_share > OFTEN_ABSENT and not settled[name][0].holds_json:
                 settled[name].append(PresenceField(name))
     profiles = {name: profiles[name] for name in settled}
     amounts = [name for name, each in profiles.items() if each.total(*_AMOUNTS)]
@@ -151,6 +152,8 @@ def _fields(
         time = TimeField(name, spec.settings.input.date_order or profile.order)
         has_clock = profile.dates[1].any() or not profile.dates[0].any()
         return [time, TrendField(name), *[CycleField(name, "day")] * bool(has_clock)]
+    if kind == "json":  # only a vote can find the names inside
+        return [JsonField(name)] if spec.plan.finds_names else spec.new_field(name, "tags")
     if kind in ("text", "tags"):
         return spec.new_field(name, kind)
     # A field that is a category already, as in model format 1, keeps its buckets and its weights.

@@ -19,6 +19,7 @@ from streamdp.schema.shapes import ShapeProbe
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.shares import share_for, share_for_counts
+from streamdp.values.names import holders_of
 
 SURE_COUNT = 3.5  # standard deviations
 VOTE_THRESHOLD = 6.0  # about, in standard deviations
@@ -26,6 +27,8 @@ VOTE_THRESHOLD = 6.0  # about, in standard deviations
 OF_VOTERS, OF_RECORDS = 0.2, 0.01
 # The largest shares. Without names nothing can be learned, so the first ones may cost more.
 FOR_COUNTS, FOR_LISTS, FOR_NAMES, FOR_FIRST = 0.01, 0.05, 0.1, 0.3
+LEAST_KEYED = 0.2  # of the records, that hold names too rare to be found
+HOLDERS = 4  # objects that a record votes for
 
 
 class Unknown(NamedTuple):
@@ -70,7 +73,29 @@ def find_names(spec: ModelSpec, fit: Fit, held: Held) -> tuple[Fit, Unknown]:
             fit = with_names(spec, fit, found, voted=True)
             held.read_by(reading_of(fit))
             unknown = _count_unknown(held)
-    return fit, unknown
+    return _with_keys_as_tags(spec, fit, held, unknown.voters), unknown
+
+
+def _with_keys_as_tags(spec: ModelSpec, fit: Fit, held: Held, voters: float) -> Fit:
+    """An object whose keys are each too rare for a vote, such as ids, gives them as tags."""
+    records, named = held.records(held.stretch_start), fit.encoding.named
+    if voters < LEAST_KEYED * records.size:
+        return fit
+    error = OF_VOTERS * voters / VOTE_THRESHOLD / records.size
+    share = share_for(records, math.sqrt(2 * HOLDERS), error, FOR_LISTS)
+    found = records.vote(share, HOLDERS, for_holders=True)
+    outer = {holder for name in found for holder in holders_of(name)}
+    fields, doubts = list(fit.encoding.fields), dict(fit.notes.doubts)
+    for name in (name for name in found if name not in outer):
+        tags, *derived = spec.new_field(name, "tags")
+        is_free = name in doubts or all(field.holds_json for field in named.get(name, ()))
+        if is_free and room_for_fields(spec, Encoding([*fields, tags])):
+            fields = [field for field in fields if field.name != name or field.holds_json]
+            fields += [replace(tags, keys=True), *derived]
+            doubts.pop(name, None)
+    fit = with_fields(replace(fit, notes=replace(fit.notes, doubts=doubts)), fields)
+    held.read_by(reading_of(fit))
+    return fit
 
 
 def _count_unknown(held: Held) -> Unknown:
@@ -99,7 +124,12 @@ def with_names(spec: ModelSpec, fit: Fit, found: Sequence[str], *, voted: bool) 
     if voted:  # two spellings of a name are one field, unless a later vote shows both in a record
         names = list({layout.key(name): name for name in names}.values())
     taken = {layout.key(field.name) for field in declared}
-    names = [name for name in names if layout.key(name) not in taken]
+    tagged = {layout.key(field.name) for field in declared if field.many}
+    names = [
+        name
+        for name in names
+        if layout.key(name) not in taken and tagged.isdisjoint(holders_of(layout.key(name)))
+    ]
     fields = [*encoding.fields, *spec.with_own_buckets(declared, encoding)]
     kept = names[: room_for_fields(spec, Encoding(fields))]
     doubts: dict[str, Doubt] = dict.fromkeys(kept, "kind")

@@ -10,7 +10,7 @@ from streamdp.schema import shapes
 from streamdp.schema.shapes import WITH_CLOCK, Shape
 from streamdp.settings import DateOrder
 
-Kind = Literal["number", "category", "mixed", "code", "datetime", "text", "tags"]
+Kind = Literal["number", "category", "mixed", "code", "datetime", "text", "tags", "json"]
 
 MANY_ITEMS = 0.3  # of the values, for text or tags: the others may hold a single word
 MINORITY = 0.15  # so many numbers or dates are kept, if words stand for the absent ones
@@ -68,6 +68,8 @@ class Profile(NamedTuple):
     @property
     def kind(self) -> Kind:
         half, words = self.present / 2, self.total(Shape.WORD, Shape.PHRASE, *TRUTHS)
+        if self.total(Shape.JSON) > MANY_ITEMS * self.present:
+            return "json"
         if self.dates.sum() > max(half - words / 2, MINORITY * self.present):
             return "datetime"
         if self.items > MANY_ITEMS * self.present:
@@ -85,6 +87,7 @@ class Profile(NamedTuple):
         """The values that speak for its kind. One bin of noise must not make a category a time."""
         times = float(self.dates.sum()) + self.total(shapes.TIME_BIN)
         telling = {"datetime": times, "text": self.items, "tags": self.items}
+        telling["json"] = self.total(Shape.JSON)
         return telling.get(self.kind, self.present)
 
     @property
