@@ -17,12 +17,13 @@ DELETION = (
     "free of it, and that model spends a new budget on all the other records."
 )
 NOT_COVERED = [
-    "The settings, the input's format and schemas, a CSV header, lines that hold no value, and the "
-    "number, order, partitions, offsets and arrival times of records. These are taken as public.",
+    "The settings, the input's format and schemas, a table's header, lines that hold no value, and "
+    "the number, order, partitions, offsets and arrival times of records. These are taken as "
+    "public, even where records were sorted or put into folders by a field.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
-    "that the record at some position was rejected, though never what it held. The folder's keyed "
-    "hashes let whoever reads it test a guess at a person's key, at an event's id, or at a run of "
-    "a file's records.",
+    "that the record at some position was rejected, though never what it held. A message about a "
+    "whole file gives its path. The folder's keyed hashes let whoever reads it test a guess at a "
+    "person's key, at an event's id, or at a file's path or a run of its records.",
     "A score, which tells about the record that was scored.",
     "Anyone who can read the source itself, or the process's memory, where a batch is held.",
     "Timing, such as how far reading has come and when a batch closes. When a pipe's writer sends "

@@ -10,6 +10,7 @@ from streamdp import codec
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
@@ -134,6 +135,23 @@ OPTIONS = [
     {"note": "请退款\uff0ciPhone坏了", "paid": "partly", "born": "45,366"},
     {"note": "ขอคืนเงิน 水"},
 ]
+NESTED_FIELDS = [
+    NumberField("order_total", 40.0, 30.0),
+    JsonField("card"),
+    NumberField("card.age", 500.0, 300.0),
+    TagsField("lines.*.sku", 7),
+    NumberField("lines.+.price", 20.0, 10.0),
+    TagsField("viewed", 7, keys=True),
+]
+LINES = [{"sku": "hat", "price": 9.5}, {"sku": 17, "price": "$3"}]
+NESTED = [
+    {"order_total": 12.5, "card": {"age": 85}, "lines": LINES, "viewed": ["p1", "p2"]},
+    {"orderTotal": 12.5, "card": '{"age": 85}', "viewed": {"p1": 2, "p2": True, "p3": 0}},
+    {"order": {"total": 12.5}, "card": "{'age': 85, 'new': True}", "lines": json.dumps(LINES)},
+    {"order_total": {"double": 12.5}, "card_age": {"N": "85"}, "viewed": {"array": ["p1"]}},
+    {"order_total": {"value": 12.5, "unit": "EUR"}, "card": '{"age": ', "lines": []},
+    {"Order Total": 1, "orderTotal": 2, "card": '{"age": 1}', "card.age": 2},
+]
 BINARY, NEWER = ["no", "yes"], FIRST_FIELDS + NEWER_FIELDS
 MODELS = {
     "format-1": (Encoding(FIRST_FIELDS), BINARY, RECORDS),
@@ -141,6 +159,7 @@ MODELS = {
     "format-2-three-classes": (Encoding(NEWER, False, PAIRS), [*"abc"], RECORDS),
     "format-2-events": (Encoding(EVENT_FIELDS, pairs=EVENT_PAIRS, reading=2), BINARY, EVENTS),
     "format-3": (Encoding(OPTION_FIELDS, reading=2), BINARY, OPTIONS),
+    "format-3-nested": (Encoding(NESTED_FIELDS, reading=2), BINARY, NESTED),
 }
 
 

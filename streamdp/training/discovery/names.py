@@ -124,7 +124,7 @@ def with_names(spec: ModelSpec, fit: Fit, found: Sequence[str], *, voted: bool) 
     if voted:  # two spellings of a name are one field, unless a later vote shows both in a record
         names = list({layout.key(name): name for name in names}.values())
     taken = {layout.key(field.name) for field in declared}
-    tagged = {layout.key(field.name) for field in declared if field.many}
+    tagged = {layout.key(field.name) for field in spec.overrides.fields if field.many}
     names = [
         name
         for name in names
