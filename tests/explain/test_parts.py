@@ -14,6 +14,7 @@ from streamdp.schema.document import Spread
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.listed import ListedField
 from streamdp.schema.fields.numbers import NumberField
@@ -39,6 +40,7 @@ FIELDS = [
     *(TextField("note", 512), LengthField("note", 3.0)),
     *(TagsField("tags", 512), LengthField("tags", 2.0)),
     *map(TimeField, TIMES),
+    JsonField("payload"),
     TrendField("sent", 1.7e9, 3e7),
     *(CycleField(period, period) for period in PERIODS),
     *map(PresenceField, ["amount", "tags"]),
@@ -110,7 +112,7 @@ def test_the_parts_add_up_to_the_logit(classes, variant):
 def test_every_field_is_on_the_page(classes):
     explanation = explained(made_up(ENCODING, classes, spread=SPREAD), [WORDS] * MANY)
     kinds, page = {part.name: part.kind for part in explanation.parts}, Page(explanation)
-    assert kinds.keys() == {*ENCODING.names, "channel × age"}
+    assert kinds.keys() == {*ENCODING.names, "channel × age"} - {"payload"}  # it has no terms
     assert [kinds[name] for name in ("zip", "size", "order", "note", "day")] == [
         *("code", "number or text", "id, muted", "text", "time")
     ]

@@ -15,6 +15,7 @@ from streamdp.formats.row import RowReader
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.embedded import JsonField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import MANY_FIELDS, NumberField
 from streamdp.schema.fields.presence import PresenceField
@@ -38,6 +39,7 @@ UNDECLARED = {
     TrendField: lambda name: [TrendField(name)],
     CycleField: lambda name: [CycleField(name, period) for period in PERIODS],
     PresenceField: lambda name: [PresenceField(name)],
+    JsonField: lambda name: [JsonField(name)],
     UnitField: lambda name: [UnitField(name, 16)],
 }
 OWNERS = dict.fromkeys(UNDECLARED, TimeField) | {LengthField: lambda name: TagsField(name, 16)}

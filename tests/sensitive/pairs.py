@@ -15,7 +15,7 @@ BANDS = 4
 
 
 def record(x, y, prefix="", names=0):
-    return dict.fromkeys(FIELDS, x) | {f"{prefix}{i}": 1 for i in range(names)} | {"y": y}
+    return dict.fromkeys(FIELDS, x) | {f"{prefix}{i}.k": 1 for i in range(names)} | {"y": y}
 
 
 # They share no bin, no vote and no count of names, and their rows point opposite ways.

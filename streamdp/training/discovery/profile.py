@@ -16,6 +16,7 @@ MANY_ITEMS = 0.3  # of the values, for text or tags: the others may hold a singl
 MINORITY = 0.15  # so many numbers or dates are kept, if words stand for the absent ones
 MIXED_ORDERS = 0.1  # the rarer order's part of the commoner, above which neither is chosen
 NEARLY_ALL = 0.9
+SURE_NUMBERS = 5.0  # standard deviations, since noise has many bins of numbers to choose from
 # The chance that two records hold the same value: below these, phrases are text and words an id.
 TEXT_REPEATS, ID_REPEATS = 1 / 100, 1 / 1000
 MARKERS, AMOUNTS = (Shape.NA, Shape.NONE), (Shape.AMOUNT, Shape.PREFIXED)
@@ -80,7 +81,8 @@ class Profile(NamedTuple):
             times, others = self.total(shapes.TIME_BIN), self.total(shapes.ZERO_BIN)
             return "datetime" if times > NEARLY_ALL * (self.all_numbers - others) > 0 else "number"
         # A category can hold anything, so it is also the choice in doubt.
-        return "mixed" if self.numbers > MINORITY * self.present else "category"
+        is_mixed = self.numbers > max(MINORITY * self.present, SURE_NUMBERS * self.std)
+        return "mixed" if is_mixed else "category"
 
     @property
     def evidence(self) -> float:
