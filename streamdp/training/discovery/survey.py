@@ -83,7 +83,7 @@ def with_classes(fit: Fit, records: Records) -> Fit:
     if known is None or fit.usable_share < 1e-3:
         known, part = np.full(len(seen), max(seen.mean(), 0)), 1.0 * (len(seen) == 2)
     else:  # a flush of a few records says next to nothing
-        part = part_of(fit, records, least=min(LEAST_PART, (rarest / std) ** 2))
+        part = part_of(fit, records, least=min(LEAST_PART, (rarest / std / 4) ** 2))
     seen = known + (seen - known) * max(part, unexplained(seen.clip(0, 1) - known, std))
     least = min(std * part**0.5, 1 / len(seen)) / 3 + 1e-6
     shares = seen.clip(least, 1) if is_usable else np.full(len(seen), 1e-6)
