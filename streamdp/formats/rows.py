@@ -29,7 +29,7 @@ Values = Sequence[Any] | Rejection
 # The values, and the sorted names of the record's unknown fields.
 Picked = tuple[Values, tuple[str, ...]]
 
-_CACHE_BYTES = 16 << 20  # shared among a layout's fields
+_CACHE_BYTES = 48 << 20  # shared among a layout's fields
 
 
 def tuple_getter(

@@ -29,6 +29,7 @@ _LOOKALIKES = str.maketrans("\u00a0\u2009\u202f\u3000‘’“”–—−", "  
 _LONGEST_WHOLE, _PIECE = 2048, re.compile(r".{1,256}(?=[ -~]|$)|.{1,256}", re.DOTALL)
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 SPECIAL_WORDS = MISSING_MARKERS.union(_TRUTH_VALUES)
+_LONGEST_SPECIAL = max(map(len, SPECIAL_WORDS))
 # The exponent is short so that a hexadecimal id such as 12e45678 stays text.
 NUMERAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 PADDED = re.compile(r"-?0[0-9]+")
@@ -95,7 +96,8 @@ def canonical_text(value: object) -> str | None:
     """Return the one spelling of a label, a category or a person's key, or None if missing."""
     if type(value) is str and value.isascii():  # most texts are their own spelling
         text = value.strip()
-        if text.lower() not in SPECIAL_WORDS and (text >= ":" or not NUMERAL.fullmatch(text)):
+        is_special = len(text) <= _LONGEST_SPECIAL and text.lower() in SPECIAL_WORDS
+        if not is_special and (text >= ":" or not NUMERAL.fullmatch(text)):
             return text
     text = _canonical(value)
     return None if text.lower() in MISSING_MARKERS else text

@@ -116,8 +116,9 @@ class CycleField(DenseField, frozen=True):
         weeks = np.flatnonzero(periods == WEEK)
 
         def fill(cells: Array, out: Floats) -> None:
-            seconds = cells.T.clip(-LATEST, LATEST) % periods
-            seconds[weeks] -= seconds[weeks] % DAY
+            seconds = cells.T.clip(-LATEST, LATEST)
+            seconds[weeks] = np.floor(seconds[weeks] / DAY) * DAY
+            seconds -= np.floor(seconds / periods) * periods  # several times as quick as %
             angles = (seconds * (math.tau / periods)).astype(out.dtype)
             for harmonic in range(len(out) // 2):
                 np.cos((harmonic + 1) * angles, out=out[2 * harmonic])
