@@ -8,6 +8,7 @@ from streamdp.errors import SettingsError
 from streamdp.settings import Settings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
+from streamdp.sources.parts import Part
 from streamdp.sources.repeats import RepeatRule
 
 
@@ -40,14 +41,20 @@ def check_input(settings: Settings, file: FileInput) -> None:
 
 
 def open_files(
-    settings: Settings, paths: Sequence[str], stream: str = "", repeats: RepeatRule | None = None
+    settings: Settings,
+    paths: Sequence[str],
+    stream: str = "",
+    repeats: RepeatRule | None = None,
+    parts: Sequence[Part] | None = None,
 ) -> FileSource:
     """Open labelled records."""
     roles = settings.input.label, settings.privacy.person, settings.privacy.event_id
     keys = tuple(name for name in roles if name is not None)
     wanted = Wanted((*keys, *(settings.features or settings.fields or ())), keys)
     stored = settings.service.state is not None
-    return FileSource(paths, settings.input, wanted, stream=stream, stored=stored, repeats=repeats)
+    return FileSource(
+        paths, settings.input, wanted, stream=stream, stored=stored, repeats=repeats, parts=parts
+    )
 
 
 def check_scale_out(settings: Settings) -> None:

@@ -20,6 +20,7 @@ from streamdp.schema.verdict import beats_base_rate, verdict
 from streamdp.settings import Settings
 from streamdp.sources.base import Source
 from streamdp.sources.ledger import APPENDED, UNNAMED, Ledger
+from streamdp.sources.parts import list_parts
 from streamdp.sources.passes import PassesSource, without_pass
 from streamdp.sources.rejections import RejectionLog
 from streamdp.sources.repeats import EventWindow, RepeatRule
@@ -78,8 +79,11 @@ class Job:
         if settings.privacy.passes == 1:
             return open_files(settings, file.paths, stream, self._repeat_rule())
 
+        parts = list_parts(file.paths)  # once, since only the first pass checks them for repeats
+
         def open_pass(name: str, is_first: bool) -> Source:
-            return open_files(settings, file.paths, name, self._repeat_rule() if is_first else None)
+            rule = self._repeat_rule() if is_first else None
+            return open_files(settings, file.paths, name, rule, parts)
 
         return PassesSource(open_pass, stream, settings.privacy.passes)
 

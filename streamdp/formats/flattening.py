@@ -36,6 +36,10 @@ def items_inside(value: object) -> Items | None:
     return None
 
 
+def _is_gap(value: Any) -> bool:
+    return value is None or value != value
+
+
 def _is_nested(value: object) -> bool:
     return type(value) not in SCALAR_TYPES and items_inside(value) is not None
 
@@ -50,7 +54,7 @@ def is_filler(value: Any) -> bool:
 class Flattener:
     def __init__(self, layout: Layout, matcher: Matcher) -> None:
         self._notation, self._roles = layout.notation, matcher.roles
-        self._identifiers = layout.identifiers
+        self._identifiers, self._opened = layout.identifiers, set(layout.json_names)
         self._strict = {field.name for field in layout.fields if field.rejects_text}
         self._times = {f.name for f in layout.fields if isinstance(f, TimeField | ShapeProbe)}
 
@@ -83,7 +87,8 @@ class Flattener:
             if type(value) is Coded:
                 value = self._uncoded(name, role, value)
             if type(value) in SCALAR_TYPES:
-                flat[name] = value
+                if name not in flat or not _is_gap(value):  # a frame may have put it there
+                    flat[name] = value
                 if role.is_holder and type(value) is str and self._notation:
                     self._open(flat, name, depth, allowance)
             elif role.is_unread:
@@ -141,9 +146,9 @@ class Flattener:
         opened: dict[str, Any] = {}
         with suppress(Unreadable):
             self._add_inner(opened, name, parsed, depth + 1, allowance)
-            if not self._roles[name].known_as or (name in opened and self._roles[name].is_list):
+            if (known := self._roles[name].known_as) is None or known in self._opened:
                 del flat[name]
-            flat.update({key: x for key, x in opened.items() if key not in flat})
+            flat.update({key: x for key, x in opened.items() if _is_gap(flat.get(key))})
 
     def _is_wrapper(self, name: str, value: Mapping[Any, Any]) -> bool:
         known = self._roles[name].known_as

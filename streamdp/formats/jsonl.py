@@ -62,7 +62,7 @@ class _JsonReader(FieldPicker):
             for name in filterfalse(held.__contains__, self.names):
                 _add_absent(sample, name)
             record, _ = self._struct(sample, "", "", paths)
-        except (_Unsuitable, Unreadable):
+        except (_Unsuitable, Unreadable, UnicodeError):
             return None
         leaves = tuple(name for name, path in paths.items() if path)
         match, known = self.matcher.matches[leaves], sum(bool(roles[x].known_as) for x in leaves)

@@ -10,7 +10,7 @@ from streamdp.formats.base import Decoder, Rejection
 from streamdp.formats.caches import BoundedCache
 from streamdp.formats.coded import Coded
 from streamdp.formats.flattening import items_inside
-from streamdp.values.names import loose_key
+from streamdp.values.names import dotted_key
 
 _CACHE_BYTES = 1 << 20
 _ABSENT = object()
@@ -28,11 +28,11 @@ class KeptFields:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._keys = BoundedCache(_key, _CACHE_BYTES)
+        self._keys = BoundedCache(dotted_key, _CACHE_BYTES)
 
     def check(self, header: Sequence[str] | None) -> None:
         for name in self.names if header is not None else ():
-            if _key(name) not in map(_key, header or ()):
+            if dotted_key(name) not in map(dotted_key, header or ()):
                 raise SettingsError(f"keep names {name!r}, which is not among the columns")
 
     def of(self, record: Mapping[str, Any] | Rejection) -> dict[str, Any]:
@@ -54,10 +54,6 @@ class KeptFields:
                 if (found := self._find(value, rest)) is not _ABSENT:
                     return found
         return _ABSENT
-
-
-def _key(name: str) -> str:
-    return ".".join(map(loose_key, name.split(".")))
 
 
 def _as_json(value: Any) -> msgspec.Raw | None:

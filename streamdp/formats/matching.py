@@ -43,7 +43,8 @@ class Matcher:
         self._layout, self._lists, names = layout, layout.list_names, layout.names
         self._names = set(names)
         self._by_key = {self._key(name): name for name in reversed(names)}
-        loose = {name: loose_key(unwrapped(name)) for name in names if layout.notation}
+        plain = self._names.difference(layout.json_names) if layout.notation else ()
+        loose = {name: loose_key(unwrapped(name)) for name in plain}
         counts = Counter(loose.values())
         self._by_loose_key = {key: name for name, key in loose.items() if counts[key] == 1}
         holders = [holder for name in names for holder in holders_of(name)]

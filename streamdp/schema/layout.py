@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamdp.schema.fields.base import Field
-from streamdp.values.names import holders_of, loose_key
+from streamdp.values.names import dotted_key
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import name_key
 
@@ -68,10 +68,10 @@ class Layout:
         """Whether the name, or an object that holds it, is ignored."""
         if not self.ignored:
             return False
-        return not self._ignored_keys.isdisjoint(map(self._loose_key, [name, *holders_of(name)]))
+        return f"{self._dotted_key(name)}.".startswith(self._ignored_keys)
 
-    def _loose_key(self, name: str) -> str:
-        return loose_key(name) if self.notation else name
+    def _dotted_key(self, name: str) -> str:
+        return dotted_key(name) if self.notation else name
 
     @cached_property
     def _vector_keys(self) -> set[str]:
@@ -79,5 +79,5 @@ class Layout:
         return {key[: found.start()] for key in keys for found in _POSITION.finditer(key)}
 
     @cached_property
-    def _ignored_keys(self) -> set[str]:
-        return set(map(self._loose_key, self.ignored))
+    def _ignored_keys(self) -> tuple[str, ...]:
+        return tuple(f"{self._dotted_key(name)}." for name in self.ignored)

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
 from streamdp.formats.json_text import parse_object
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH
 from streamdp.sources.opening import Dialect
 from streamdp.sources.runs import Digests, digests_of
 from streamdp.values.scalars import canonical_text
 
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(?:Z|\+00:00| UTC)?)?")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d)(?:\.(\d*+))?(?:Z|\+00:00| UTC)?)?")
 
 
 def content_digests(records: Sequence[bytes], dialect: Dialect) -> Digests:
-    held = (sorted(_values("", _opened(record, dialect))) for record in records)
+    held = (sorted(islice(_values("", _opened(record, dialect)), MAX_FIELDS)) for record in records)
     return digests_of(ascii(values).encode() for values in held)
 
 
@@ -30,7 +32,10 @@ def _opened(record: bytes, dialect: Dialect) -> Any:
 def _values(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _values(f"{name}.{key}".lower(), inner)
+            yield from _values(f"{name}.{key}"[:MAX_NAME_LENGTH].lower(), inner)
     elif text := canonical_text(value):
         time = _TIME.fullmatch(text)
-        yield name, f"{time[1]} {time[2] or '00:00:00'}.{time[3] or ''}" if time else text
+        yield (
+            name,
+            f"{time[1]} {time[2] or '00:00:00'}.{(time[3] or '').rstrip('0')}" if time else text,
+        )

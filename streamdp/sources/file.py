@@ -21,6 +21,7 @@ from streamdp.sources.fingerprint import DIGEST_BYTES, WAY_ON, Fingerprint
 from streamdp.sources.header_rule import HeaderRule, Verdict
 from streamdp.sources.ledger import FileEntry, Framing, Ledger, OldCut, surviving
 from streamdp.sources.lines import Lines
+from streamdp.sources.parts import Part, list_parts
 from streamdp.sources.records import Reader
 from streamdp.sources.repeats import HELD_SECONDS, Lookahead, RepeatCheck, RepeatRule, line_digests
 from streamdp.sources.runs import Sample, Sampler
@@ -52,6 +53,7 @@ class FileSource:
 
     `stored` tells that the ledger will be. Without `repeats`, records are neither compared with
     used ones nor remembered for that. A reader that keeps no account need not call `start`.
+    `parts` is an earlier listing of the paths.
     """
 
     def __init__(
@@ -63,11 +65,12 @@ class FileSource:
         stream: str = "",
         stored: bool = False,
         repeats: RepeatRule | None = None,
+        parts: Sequence[Part] | None = None,
     ) -> None:
         self.health = Health()
         self.ended = False
         self._wanted = wanted = wanted or Wanted()
-        self._table = Table(paths, settings, wanted)
+        self._table = Table(paths, list_parts(paths) if parts is None else parts, settings, wanted)
         self._stream, self._stored, self._repeats = stream, stored, repeats
         self._framing = Framing(*(getattr(settings, key) for key in Framing.__struct_fields__))
         self._header_rule = HeaderRule(settings, wanted.required)
@@ -166,6 +169,8 @@ class FileSource:
         with self._table.naming(todo.part):
             reader = self._table.open(todo.part, todo.old_cut)
         self._open = now = _OpenPart(todo, reader, self._next_offset - todo.used.records)
+        if not self._wanted.is_scored:
+            todo.part.check_unreplaced()
         key, used = self._account.key, todo.used
         if self._stored:
             now.fingerprint = Fingerprint(key, used.digest, used.records)

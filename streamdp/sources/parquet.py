@@ -47,6 +47,12 @@ class ParquetReader:
             self._choose_columns(wanted, unread)
             if (lacking := self._lacking(wanted.required)) and self.holds_records():
                 raise SettingsError(f"the table lacks {describe(lacking, label)}")
+            for name, field in zip(self._names, self._fields, strict=True):
+                if name in wanted.keys and name != label and field.type == pa.float32():
+                    raise SettingsError(
+                        f"the key {name!r} is a 32-bit float, which loses digits; write it as an "
+                        "integer or as text"
+                    )
             self.close = stack.pop_all().close
         self._pieces = self._read_pieces()
 

@@ -4,12 +4,14 @@ import logging
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from streamdp.errors import SettingsError
+from streamdp.errors import SettingsError, StreamdpError
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ _NO_RECORDS = re.compile(
 )
 _ROUTINE = re.compile(r"\.crc$|\$folder\$$|^state\.db|^history$")
 _PARTITION = re.compile(r"([^=/]+)=([^/]*)/")
+_OPENING_BYTES = 16 << 10
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -31,6 +34,21 @@ class Part(NamedTuple):
     real_path: str = ""
     name: str = ""  # it stays the same when the input's folder is moved
     stamp: str = ""  # it changes whenever the file does. A pipe has none
+    inode: int = 0
+    opening: tuple[int, int] = 0, 0  # how many of its first bytes were read, and their checksum
+
+    def check_unreplaced(self) -> None:
+        """It may only have grown since it was listed, and checked for repeats."""
+        with suppress(OSError):
+            path = Path(self.real_path)
+            if not self.is_file or (
+                (path.stat().st_ino, _opening(path, self.opening[0])) == (self.inode, self.opening)
+            ):
+                return
+        raise StreamdpError(
+            f"{self.path} was replaced after the run began, as when logs are rotated, and may now "
+            "hold used records. Run again, with --resume or the same --append"
+        )
 
     @property
     def is_file(self) -> bool:
@@ -66,7 +84,8 @@ def list_parts(paths: Sequence[str]) -> list[Part]:
                 real, is_inside = os.path.realpath(path), len(paths) == 1 and path != given
                 name = os.path.relpath(path, given) if is_inside else real
                 stamp = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
-                parts.append(Part(path, real, name, stamp * is_file))
+                opening = _opening(Path(path), _OPENING_BYTES) if is_file else (0, 0)
+                parts.append(Part(path, real, name, stamp * is_file, facts.st_ino, opening))
     except OSError as error:
         raise SettingsError(f"cannot read {error.filename}: {error.strerror}") from None
     return parts
@@ -102,6 +121,11 @@ def _is_left_out(path: Path, *, is_named: bool = False) -> bool:
     if (is_named and is_hidden) or (is_other and not is_hidden and not _ROUTINE.search(path.name)):
         log.info("%s is left out, since its name is not that of a file of records", path)
     return is_hidden or is_other
+
+
+def _opening(path: Path, size: int) -> tuple[int, int]:
+    with path.open("rb") as file:
+        return len(first := file.read(size)), zlib.crc32(first)
 
 
 def _unescaped(text: str) -> str:

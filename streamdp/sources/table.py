@@ -2,11 +2,11 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted, describe, holders, missing, union
 from streamdp.sources.ledger import OldCut
 from streamdp.sources.opening import Dialect
-from streamdp.sources.parts import Part, list_parts, partition_keys_above
+from streamdp.sources.parts import Part, partition_keys_above
 from streamdp.sources.records import Reader, RecordReader
 from streamdp.sources.stream import PARQUET_MAGIC
 from streamdp.values.names import loose_key
@@ -31,8 +31,10 @@ _OPENS_OBJECT = re.compile(rb'\s*\{(?=\s*")')
 
 
 class Table:
-    def __init__(self, paths: Sequence[str], settings: InputSettings, wanted: Wanted) -> None:
-        self.parts = list_parts(paths)
+    def __init__(
+        self, paths: Sequence[str], parts: Sequence[Part], settings: InputSettings, wanted: Wanted
+    ) -> None:
+        self.parts = parts
         self.in_parts = len(paths) > 1 or any(Path(path).is_dir() for path in paths)
         self.unread = settings.ignore  # of Parquet's columns
         self.has_parquet = False
@@ -113,11 +115,12 @@ class Table:
                 yield part, dialect
 
     @cached_property
-    def _shared_columns(self) -> set[str]:
-        """Of the first two parts that have a header."""
+    def _shared_columns(self) -> frozenset[str]:
+        """A header that many parts, and at least two, open with. No one record can fake that."""
         dialects = self._dialects(part for part in self.parts if part.is_file)
-        two = [{*columns} for columns in islice(filter(None, (d.columns for _, d in dialects)), 2)]
-        return two[0] & two[1] - {""} if two[1:] else set()
+        headers = Counter(frozenset(each.columns) for _, each in dialects if each.columns)
+        shared = (h - {""} for h, count in headers.items() if count > 1 and count >= len(headers))
+        return max(shared, key=len, default=frozenset())
 
     def _partition(self, part: Part) -> dict[str, str]:
         return {key: value for key, value in part.partition.items() if key not in self._constants}
@@ -130,10 +133,11 @@ class Table:
         return {spelled.get(key, name): value for key, name, value in keyed if key not in own}
 
     def _columns(self, part: Part, dialect: Dialect) -> tuple[str, ...]:
-        if dialect.is_unvouched and self._shared_columns.isdisjoint(dialect.columns or ()):
+        own = set(dialect.columns or ())
+        if dialect.is_unvouched and 2 * len(own & self._shared_columns) < len(own):
             raise SettingsError(
-                "the label is in the name of a folder, and no two files open with the same header; "
-                "name their columns with --columns"
+                "the label is in the name of a folder, and too few files open with the same "
+                "header; name their columns with --columns"
             )
         return (*self._added(part, dialect), *(dialect.columns or ()))
 

@@ -9,6 +9,7 @@ EACH, SUM = "*", "+"
 
 # x1_1 and x11 stay apart.
 _JOINT = re.compile(r"(?<![0-9])[ .]+|[ .]+(?![0-9])")
+_SPACE = re.compile(r"(?<![0-9]) | (?![0-9])")
 _TYPES = "boolean|int|integer|long|float|double|string|bytes|array|map|timestamp"
 # Avro's unions and named records, MongoDB's $numberLong, and Protobuf's and Firestore's values.
 _WRAPPER = re.compile(
@@ -21,6 +22,11 @@ _BRIEF_WRAPPER = re.compile(r"\.(?:N|S|BOOL|SS|M|L)(?=\.|$)")  # DynamoDB's
 def loose_key(name: str) -> str:
     """order_total, orderTotal and order.total have the same."""
     return _JOINT.sub("", name_key(name))
+
+
+def dotted_key(name: str) -> str:
+    """Like `loose_key`, but it keeps the dots that lead into objects."""
+    return _SPACE.sub("", name_key(name))
 
 
 def unwrapped(name: str, *, brief: bool = False) -> str:

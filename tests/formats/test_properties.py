@@ -32,7 +32,7 @@ seeded = settings(max_examples=400, derandomize=True, database=None, deadline=No
 
 NAMES = ["a", "b", "c", "n.a", "n.0", "y", "n", "n.*.a", "b.int"]
 numbers = st.integers(-2, 2) | st.integers() | st.floats()
-scalars = st.sampled_from([None, True, False, *ODD_TEXTS]) | numbers
+scalars = st.sampled_from([None, True, False, "\ud83d", *ODD_TEXTS]) | numbers
 keys = st.sampled_from(["a", "A", "b", "c", "n", "n.a", "nA", "int", "y", "z", '"'])
 flat = st.dictionaries(keys, scalars, max_size=2)
 values = scalars | flat | flat.map(json.dumps) | st.lists(scalars | flat, max_size=2)

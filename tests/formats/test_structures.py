@@ -129,3 +129,16 @@ def test_a_script_without_spaces_gives_pairs_of_characters():
 
     assert items("请退款。ok好", kind=unspaced) == items("请退 退款 。 ok 好", kind=TextField)
     assert len(items("请退款", kind=TextField)) == 1
+
+
+@pytest.mark.parametrize("gap", [None, math.nan])
+@pytest.mark.parametrize("held", [{"x": 5}, '{"x": 5}'])
+def test_a_gap_that_another_row_brought_about_hides_no_value(gap, held):
+    for record in {"f": held, "f.x": gap}, {"f.x": gap, "f": held}:
+        assert number(record, "f.x") == 5
+
+
+def test_a_text_stays_a_text_where_its_json_is_read_too():
+    both = read({"f": '{"x": 5}'}, TextField("f", 8), NumberField("f.x"))
+    assert both.cells[0, 1] == 5
+    assert items_by_slot(both, 0) == [items('{"x": 5}', kind=TextField)]

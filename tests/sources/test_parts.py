@@ -4,9 +4,17 @@ import os
 import resource
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from streamdp.config import make_settings
+from streamdp.daemon.inputs import FileInput, open_files
+from streamdp.daemon.job import open_job
+from streamdp.errors import SettingsError, StreamdpError
 from streamdp.sources.parts import list_parts
+from streamdp.sources.passes import PassesSource
+from tests.formats.helpers import drain
 from tests.sources.tables import SEEDED, answers, learned, visits, write, write_parts
 from tests.support import streamdp, train
 
@@ -144,3 +152,57 @@ def test_what_cannot_be_a_part_is_named(tmp_path):
         assert done.returncode == 2 and f"{tmp_path}/{other}" in done.stderr
     shutil.move(part, tmp_path / "data/_SUCCESS")
     assert "holds no records" in streamdp("run", *SEEDED, tmp_path / "data").stderr
+
+
+def test_first_records_that_share_a_cell_are_no_header(tmp_path):
+    for y, first in enumerate(["jane@example.org,Leeds,asthma", "joe@example.org,Leeds,gout"]):
+        (folder := tmp_path / f"y={y}").mkdir()
+        (folder / "p.csv").write_text(first + "".join(f"\nm{y}x{i},t{i},n{i}" for i in range(50)))
+    with pytest.raises(SettingsError, match="name their columns with --columns"):
+        drain(open_files(make_settings(epsilon=1, label="y"), [str(tmp_path)]))
+
+
+@pytest.mark.parametrize("rotate", [os.replace, shutil.copyfile])
+def test_a_part_that_is_replaced_during_a_run_is_not_read(tmp_path, rotate):
+    parts = [write(tmp_path / f"{i}.jsonl", RECORDS[i::3]) for i in range(3)]
+    source = open_files(make_settings(epsilon=1, label="y"), [str(tmp_path)])
+    assert len(source.poll(1)[0].payloads) == 800
+    with parts[1].open("a") as file:
+        file.write('{"y": 1}\n')
+    rotate(parts[0], parts[2])
+    assert len(source.poll(1)[0].payloads) == 801
+    with pytest.raises(StreamdpError, match=r"2\.jsonl was replaced"):
+        drain(source)
+
+
+def test_all_passes_read_the_parts_that_the_first_one_checked(tmp_path, monkeypatch):
+    first, open_next = write(tmp_path / "a.jsonl", RECORDS[:900]), PassesSource._open_next
+
+    def with_a_copy(source):
+        open_next(source)
+        shutil.copyfile(first, tmp_path / "b.jsonl")
+
+    monkeypatch.setattr(PassesSource, "_open_next", with_a_copy)
+    settings = make_settings(epsilon=1, label="y", passes=2)
+    with open_job(settings, FileInput((str(tmp_path),))) as job:
+        job.run()
+    assert job.progress().split()[1] == "1,800"
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"v": [1, 2, "\ud83d"]},
+        {"at": f"2024-01-01 00:00:00.{'0' * 500_000}x"},
+        {"k" * 200_000: [1] * 200_000},
+    ],
+)
+def test_an_odd_first_record_neither_stops_nor_stalls_a_run(tmp_path, odd):
+    path = write(tmp_path / "a.jsonl", [odd | {"y": 1}, *RECORDS[:99]])
+    assert train(*SEEDED, path)["records"] == 100
+
+
+def test_a_key_that_parquet_holds_as_a_short_float_is_refused(tmp_path):
+    pq.write_table(pa.table({"id": pa.array([1.0], pa.float32()), "y": [1]}), tmp_path / "a.pq")
+    with pytest.raises(SettingsError, match="'id' is a 32-bit float"):
+        drain(open_files(make_settings(epsilon=1, label="y", event_id="id"), [str(tmp_path)]))

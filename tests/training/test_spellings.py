@@ -63,7 +63,7 @@ def test_a_placeholder_is_a_missing_value(number, placeholders, share):
         at = int(chance / share * len(placeholders))
         return placeholders[at] if chance < share else number(signal)
 
-    run = learned(spell)
+    run = Run(delta=1e-6).learn(stream(spell, 2 * COUNT))
     assert own(run)[0].placeholders == placeholders
     assert len({*chances(run, None, *placeholders)}) == 1
     assert auc_of(run.model, stream(number, 500, 1)) > 0.9

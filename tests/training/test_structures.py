@@ -21,6 +21,7 @@ def skus(signal, chance):
     ("spell", "name", "least"),
     [
         (lambda x, _: json.dumps({"total": x}), "f.total", 0.92),
+        (lambda x, _: json.dumps({"value": x}), "f.value", 0.92),
         (lambda x, _: repr({"paid": True, "total": x}), "f.total", 0.92),
         (lambda x, _: json.dumps([0.5, x]), "f.1", 0.92),
         (lambda x, c: [{"n": x / 2}, {"n": x / 2 - c}, {"n": c}], "f.+.n", 0.92),
