@@ -1,11 +1,9 @@
 """Builds the table of fields for `streamdp check`. It sees records, and shows no value or count."""
 
-import math
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +19,13 @@ from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.layout import Layout
 from streamdp.schema.meanings import meaning
+from streamdp.schema.probes import UnitProbe
 from streamdp.schema.shapes import BINS, EPOCH_SECONDS, Shape, ShapeProbe, shape_bins
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.discovery.profile import ID_REPEATS, TEXT_REPEATS, Profile
 from streamdp.values.dates import DAY, SPREADSHEET_1970
-from streamdp.values.notation import Notation, notation_for
-from streamdp.values.scalars import EXACT_IN_FLOAT, Scalar
+from streamdp.values.notation import notation_for
+from streamdp.values.scalars import EXACT_IN_FLOAT
 
 NOTABLE_SHARE = 0.02  # of a field's values; fewer oddities than this are not reported
 MIN_VALUES = 20  # needed to call a field constant, an id, text or dates
@@ -40,18 +39,8 @@ class FieldRow(NamedTuple):
     discovered: bool = False
 
 
-class _UnitProbe(Field, frozen=True):
-    def reader(self, notation: Notation | None) -> Callable[[Scalar], float]:
-        return partial(_unit_code, notation or Notation())
-
-
-def _unit_code(notation: Notation, value: Scalar) -> float:
-    unit = notation.unit(value) if isinstance(value, str) else None
-    return zlib.crc32(unit.lower().encode()) if unit else math.nan
-
-
 def _readers(name: str) -> tuple[Field, ...]:
-    return NumberField(name), ShapeProbe(name, True), HashedField(name, 1), _UnitProbe(name)
+    return NumberField(name), ShapeProbe(name, True), HashedField(name, 1), UnitProbe(name)
 
 
 class Sample:

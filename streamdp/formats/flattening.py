@@ -111,7 +111,10 @@ class Flattener:
         elif is_object and role.is_list:
             flat[name] = joined(key for key, x in value.items() if not is_filler(x))
         if not is_object and self.is_one_value(name, value):
-            flat[name] = joined(filterfalse(_is_nested, islice(value, MAX_FIELDS)))
+            items = list(islice(value, MAX_FIELDS))
+            inside = (x for each in items if isinstance(each, Mapping) for x in each.values())
+            texts = (x for x in inside if isinstance(x, str) and read_number(x, None) is None)
+            flat[name] = joined(filterfalse(_is_nested, items)) or joined(texts)
             if not (role.is_list and role.is_holder):
                 return
         if is_object or not self.is_pooled(name, value):

@@ -16,7 +16,7 @@ _WRAPPER = re.compile(
     rf"\.(?:{_TYPES}|value|(?:{_TYPES}|bool|number)_?[vV]alue|\$\w+"
     r"|(?:com|org|net|io)(?:\.[a-z]\w*)+\.[A-Z]\w*)(?=\.|$)"
 )
-_BRIEF_WRAPPER = re.compile(r"\.(?:N|S|BOOL|SS|M|L)(?=\.|$)")  # DynamoDB's
+_BRIEF_WRAPPER = re.compile(r"\.(?:(?:N|S|BOOL|SS|M|L)(?=\.|$)|0$)")  # DynamoDB's, or a list
 
 
 def loose_key(name: str) -> str:

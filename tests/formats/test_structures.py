@@ -51,6 +51,8 @@ def test_a_wrapper_that_only_names_a_type_is_taken_off(wrapped, declared):
         ({"f": 2.5}, "f.double", 2.5),
         ({"f": {"com.acme.Card": {"age": {"int": 3}, "x": 1}}}, "f.age", 3),
         ({"f": {"M": {"age": {"N": "3"}}}}, "f.age", 3),
+        ({"f": [2.5]}, "f", 2.5),
+        ({"f": [2.5, 1]}, "f", None),
         ({"f": {"cents": 250}}, "f", None),
         ({"f": {"value": 5, "unit": "lb"}}, "f", None),
         ({"geo": {"lat": 1, "long": 2}}, "geo", None),
@@ -114,6 +116,7 @@ def test_a_list_of_objects_is_pooled_unless_the_model_reads_a_position():
     lines = [{"sku": "hat", "price": 1.5, "id": 7}, None, {"sku": "map", "price": "$2.25"}]
     assert read({"f": lines}).unknown == [("f.*.id", "f.*.sku", "f.+.id", "f.+.price")]
     assert items(lines, "f.*.sku") == items(lines[::-1], "f.*.sku") == items(["hat", "map"])
+    assert items([{"sku": "hat", "n": 2}, {"sku": "map", "n": "3"}]) == items(["hat", "map"])
     assert number({"f": lines}, "f.+.price") == 3.75
     assert number({"f": lines}, "f.0.price") == 1.5
 
