@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _FENCE = b"```"
 _OPENING_FENCE = re.compile(rb"```\w*\s*")
 _RULED = re.compile(r":?[-=+]{3,}:?")
+_TOTALS = re.compile(rb'[\s,;|"]*(?:(?:grand )?totals?|sum):?"?[,;|\t]', re.IGNORECASE)
 _BRACKETED = re.compile(r"[(\[][^\d\"'{]+\d?[)\]]")
 _DIGIT = re.compile(r"(?<![^\W\d_])\d")  # but not that of m2
 
@@ -26,6 +27,12 @@ def undecorated(lines: Lines, dialect: Dialect, numbers: Collection[str], *, is_
     while is_top and texts and (what := _decoration(texts[0], dialect, numbers)):
         log.info("line %d is taken for %s, and gets no answer", places[0], what)
         texts, places = texts[1:], places[1:]
+    # These may be records, so they keep their answers.
+    for at in {0 if is_top else len(texts) - 1, len(texts) - 1} if texts else ():
+        if dialect.delimiter and _TOTALS.match(texts[at]):
+            log.warning("line %d looks like a row of totals. If so, ignore its answer", places[at])
+        elif dialect.delimiter and not texts[at].strip(dialect.separators + b"-"):
+            log.warning("line %d has only empty cells, so its answer means nothing", places[at])
     if _FENCE not in texts or len(dialect.columns or ()) == 1:
         return Lines(texts, places)
     kept = [text != _FENCE for text in texts]

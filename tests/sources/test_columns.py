@@ -105,5 +105,19 @@ def test_a_first_record_is_no_decoration(tmp_path, model, first):
     assert len(answers(tmp_path, model, path)) == 1
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ("-,\n31,Oslo", "line 2 has only empty cells"),
+        ("31,Oslo\n,", "line 3 has only empty cells"),
+        ("31,Oslo\nTotal,7", "line 3 looks like a row of totals"),
+    ],
+)
+def test_a_line_that_may_be_no_record_is_told_of(tmp_path, model, rows, said):
+    (path := tmp_path / "model.json").write_text(json.dumps(model))
+    result = streamdp("predict", "--model", path, stdin=f"age,city\n{rows}\n")
+    assert said in result.stderr and len(result.stdout.splitlines()) == 2
+
+
 def test_in_a_run_it_takes_its_slot():
     assert train(*SEEDED, stdin="age,y\n---,---\nyears,\n31,1\n```\n")["records"] == 4
