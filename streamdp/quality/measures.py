@@ -21,7 +21,7 @@ ANY_AUC, ANY_GAIN = Estimate(0.5, 12**-0.5), Estimate(0.0, 0.5)
 WILD_DIVISOR = 2.5
 OVERLOOKED = 0.7  # standard deviations of a count, which may lie in the bins taken for empty
 FAINT = 5.0  # standard deviations, which a bin that was kept may have reached by luck
-CORRECTION_DOUBT = 0.2  # the part by which leaving each record out is misjudged
+CORRECTION_DOUBT = 0.25  # the part by which leaving each record out is misjudged
 
 _EDGES = np.array([0, *THRESHOLDS, 1])
 _CHANCES = 1 / (1 + np.exp(-LOG_ODDS))

@@ -143,12 +143,13 @@ def test_a_released_model_keeps_its_scores_and_counts_for_its_records(folder):
     assert not run.learner.is_discovering
 
 
-def test_a_few_records_do_not_undo_a_released_model():
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_a_few_records_do_not_undo_a_released_model(seed):
     old, rng = load_document(FIXTURES / "format-2/model.json"), np.random.default_rng(0)
     records = serving_records(5500)
     for record, chance in zip(records, chances(Model(old), records), strict=True):
         record["y"] = int(rng.random() < chance)
-    run, test = warmed(old, ignore=["n"]), records[2500:]
+    run, test = warmed(old, ignore=["n"], seed=seed), records[2500:]
     for part in records[:500], records[500:2500]:
         assert auc_of(run.learn(part).model, test) > auc_of(Model(old), test) - 0.01 > 0.75
 

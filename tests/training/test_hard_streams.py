@@ -190,7 +190,7 @@ def test_a_stream_in_time_order_is_followed():
 @pytest.mark.slow
 def test_a_long_stream_keeps_improving():
     test, logits = fading(10_000, 10, 0.25, seed=1)
-    runs, errors = [Run(header=HEADER, epsilon=0.5, seed=seed) for seed in (1, 2)], []
+    runs, errors = [Run(header=HEADER, epsilon=0.5, seed=seed) for seed in (1, 2, 3, 4)], []
     for count in 8000, 32_000, 128_000:
         records = fading(count, 10, 0.25, seed=count)[0]
         said = np.array([chances(run.learn(records).model, test) for run in runs])

@@ -147,7 +147,7 @@ class NumberField(DenseField, frozen=True):
         clauses = {
             f"{placeholders} stands for a missing value": self.placeholders,
             "45.000 is 45000 unless --decimal is set": self.points_group,
-            "72kg is 72": self.whole_units,
+            "the k of km or kg is no thousand": self.whole_units,
         }
         return "a number" + " with a decimal comma" * (self.decimal == ",") + where(clauses)
 

@@ -136,8 +136,9 @@ class CycleField(DenseField, frozen=True):
             total = 0.0
             for cell, (period, row) in zip(cells, cycles, strict=True):
                 if cell == cell:
-                    seconds = max(-LATEST, min(LATEST, cell)) % period
-                    step = (seconds - (period == WEEK) * (seconds % DAY)) * (math.tau / period)
+                    seconds = max(-LATEST, min(LATEST, cell))
+                    seconds = math.floor(seconds / DAY) * DAY if period == WEEK else seconds
+                    step = seconds % period * (math.tau / period)
                     for harmonic in range(len(row) // 2):
                         angle = (harmonic + 1) * step
                         total += row[2 * harmonic] * math.cos(angle)

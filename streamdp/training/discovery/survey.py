@@ -32,6 +32,7 @@ LEAST_MISSING = 0.02  # of the records, for a number to get a term for its prese
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
 LEAST_PART = 0.1
 SURVEYED_PART = 0.3
+ROUGH = 0.05  # an error in the shares below the percentiles
 FLAG_SCALE = 1e-3
 MOVED_CENTRE, MOVED_SCALE = 0.4, 1.5
 SURE_BUCKET = 4.0  # standard deviations
@@ -106,6 +107,8 @@ def _with_scales(fit: Fit, found: dict[str, Distribution], part: float) -> Fit:
                 )
             elif new and field.name in fit.notes.rescalings and field.name not in fit.percentiles:
                 fresh[field] = new  # in a new unit, its terms mean again what they did
+            elif part <= LEAST_PART and found[field.name].error > ROUGH:
+                continue  # a few records, whose noise would spoil what many have taught
             elif new and _distance(field, new) > 1 - math.log2(part) / 2:
                 carried[field] = new
     fit = replace(with_scales(fit, carried, percentiles), percentiles=fit.percentiles | percentiles)
