@@ -25,9 +25,16 @@ class RowReader:
         places = {name: place for place, name in enumerate(picker.names)}
         order = [places[field.name] for field in fields]
         self._by_field = tuple if order == [*places.values()] else tuple_getter(order)
+        self._get = tuple_getter([field.name for field in fields])
         self._numbers = tuple_getter(numbers) if self._others else tuple
 
     def cells(self, record: Any) -> Sequence[Any] | Rejection:
+        if not self._others and type(record) is dict and len(record) == len(self._readers):
+            try:  # just the model's numbers, which are their own cells
+                if type(sum(numbers := self._get(record), 0.0)) is float:
+                    return numbers
+            except Exception:  # a caller's own type may raise anything
+                pass
         values, _ = self._pick(record)
         if isinstance(values, Rejection):
             return values
