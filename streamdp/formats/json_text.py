@@ -11,6 +11,7 @@ from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
 from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES
 
+NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # no key of a msgspec Struct may hold these
 _LONGEST_INTEGER = 4000
 _DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "nan": "null"}

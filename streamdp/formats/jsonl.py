@@ -1,6 +1,5 @@
 """Reads records that are each one JSON object."""
 
-import re
 from collections.abc import Sequence
 from itertools import filterfalse
 from math import inf
@@ -12,7 +11,7 @@ from msgspec.structs import astuple
 
 from streamdp.formats.base import Rejection, Rows
 from streamdp.formats.caches import PerLayout
-from streamdp.formats.json_text import parse_object
+from streamdp.formats.json_text import NEEDS_ESCAPE, parse_object
 from streamdp.formats.mappings import FieldPicker
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import tuple_getter
@@ -23,7 +22,6 @@ from streamdp.values.names import holders_of
 from streamdp.values.scalars import Scalar
 from streamdp.values.words import are_tags, joined
 
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such key
 _NO_TEXT = int | float | bool | None
 
 
@@ -89,7 +87,7 @@ class _JsonReader(FieldPicker):
         for place, (key, value) in enumerate(items):
             attribute, role = f"f{place}", roles[name := prefix + key]
             is_full = len(paths) >= MAX_FIELDS or path.count(".") >= MAX_NESTING
-            if is_full or name in paths or _NEEDS_ESCAPE.search(key):
+            if is_full or name in paths or NEEDS_ESCAPE.search(key):
                 raise _Unsuitable
             kind: Any = _NO_TEXT if role.is_holder or of_numbers else Scalar
             is_open = role.is_list is None and isinstance(value, list) and are_tags(value)

@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from streamdp.values.dates import within_range
+
 _EPOCH = datetime(1970, 1, 1)
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
@@ -32,7 +34,7 @@ def values_of(array: Any) -> list[Any]:
         ]
     if types.is_temporal(kind):
         ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-        return _each(ticks, partial(_within_range, _time_writer(kind)))
+        return _each(ticks, partial(within_range, _time_writer(kind)))
     if types.is_floating(kind):
         return _floats(array)
     if types.is_decimal(kind):
@@ -78,13 +80,6 @@ def _texts(array: Any) -> list[Any]:
         except UnicodeDecodeError:
             pass
     return _each(array.cast(pa.large_binary()), lambda raw: raw.decode(errors="backslashreplace"))
-
-
-def _within_range(write: Callable[[int], str], ticks: int) -> str | None:
-    try:
-        return write(ticks)
-    except (OverflowError, ValueError):
-        return None
 
 
 def _time_writer(kind: Any) -> Callable[[int], str]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
@@ -10,7 +9,7 @@ from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH
 from streamdp.schema.document import Document
 from streamdp.schema.fields.base import SparseField
 from streamdp.schema.fields.times import TimeField
-from streamdp.values.names import loose_key
+from streamdp.values.names import holders_of, loose_key
 from streamdp.values.scalars import name_key
 
 _NAMES_SHOWN = 5
@@ -51,7 +50,7 @@ def holders(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
     return {
         name: holder
         for name in names
-        for holder in accumulate(name.split("."), "{}.{}".format)
+        for holder in (*holders_of(name), name)
         if loose_key(holder) in keys
     }
 

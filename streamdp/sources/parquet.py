@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamdp.errors import SettingsError, StreamdpError
+from streamdp.formats.json_text import NEEDS_ESCAPE
 from streamdp.sources.arrow import values_of
 from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.lines import NO_LINES, Lines
@@ -23,7 +24,6 @@ _PROBED_ROWS = 16
 _GROWTH = 4  # of a value, as an object of Python's
 _BUFFER_BYTES = 16 << 10  # for each column. Without one, a whole row group is read at once
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # a frame's, if it had no name
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -119,7 +119,7 @@ class ParquetReader:
 
 def _row_maker(keys: list[str]) -> Callable[..., Any]:
     """A struct is made six times as fast as a dict, but cannot have every name."""
-    if _NEEDS_ESCAPE.search("".join(keys)):
+    if NEEDS_ESCAPE.search("".join(keys)):
         return lambda *values: dict(zip(keys, values, strict=True))
     renamed = {f"f{at}": key for at, key in enumerate(keys)}
     return msgspec.defstruct("Row", list(renamed), rename=renamed, gc=False)

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamdp.settings import DateOrder
 from streamdp.values.units import clock_seconds
@@ -145,6 +146,14 @@ def read_date(text: str) -> Readings:
     *days, mark = _read_day(text)
     day_first, month_first = (day + time if isinstance(day, float) else None for day in days)
     return Readings(day_first, month_first, mark)
+
+
+def within_range(read: Callable[..., Any], number: int) -> Any:
+    """A date or a time that Python cannot hold, such as PostgreSQL's infinity, is missing."""
+    try:
+        return read(number)
+    except (ValueError, OverflowError):
+        return None
 
 
 def seconds_from_number(number: float, early: bool = False) -> float:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from streamdp.formats.reasons import Unreadable
 from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, converter_for, iso_timestamp
 from streamdp.limits import MAX_FIELDS, MAX_NESTING
 from streamdp.schema.shapes import EPOCH_SECONDS
+from streamdp.values.dates import within_range
 
 NOT_AVRO = Rejection("invalid Avro")
 
@@ -119,7 +120,7 @@ def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
     if logical in _TIMESTAMPS and node.get("type") == "long":
         return node | {"logicalType": _OWN, _OWN: partial(_timestamp, _TIMESTAMPS[logical])}
     if logical in logical_types and (read := LOGICAL_READERS.get(f"{node.get('type')}-{logical}")):
-        return node | {"logicalType": _OWN, _OWN: partial(_in_range, read)}
+        return node | {"logicalType": _OWN, _OWN: partial(within_range, read)}
     return node
 
 
@@ -128,14 +129,6 @@ def _timestamp(per_second: int, count: int) -> int | Coded:
     if EPOCH_SECONDS[0] < count / per_second < EPOCH_SECONDS[1]:
         return count
     return Coded(partial(iso_timestamp, per_second), count, is_time=True)
-
-
-def _in_range(read: Callable[..., Any], number: int) -> Any:
-    """A date or a time that Python cannot hold, such as PostgreSQL's infinity, is missing."""
-    try:
-        return read(number)
-    except (ValueError, OverflowError):
-        return None
 
 
 def _decimal(scale: int, unscaled: bytes) -> Decimal:
