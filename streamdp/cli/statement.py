@@ -18,5 +18,6 @@ def statement(state: str, as_json: bool) -> None:
 
     checkpoint = read_checkpoint(Path(state))
     document = parse_document(bytes(checkpoint.document))
-    facts = make_statement(ModelSpec(checkpoint.settings), document, SYSTEM_CLOCK.time())
+    document = document.with_settings(ModelSpec(checkpoint.settings))
+    facts = make_statement(document, SYSTEM_CLOCK.time())
     click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))

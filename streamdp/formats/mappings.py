@@ -14,9 +14,8 @@ from streamdp.formats.flattening import SCALAR_TYPES, Flattener
 from streamdp.formats.matching import Matcher
 from streamdp.formats.rows import Picked, RowBuilder, tuple_getter
 from streamdp.limits import MAX_FIELDS
-from streamdp.schema.layout import Layout
+from streamdp.schema.layout import LABEL, Layout
 
-LABEL = "(label)"
 _IMMUTABLE_TYPES = SCALAR_TYPES | {np.int64, np.int32, np.float64, np.float32, np.bool_}
 
 

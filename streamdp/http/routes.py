@@ -29,7 +29,8 @@ def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
     async def privacy(request: web.Request) -> web.Response:
         if (publication := status.publication) is None:
             return error_response(503, _NO_MODEL)
-        return json_response(make_statement(status.spec, publication.model, status.clock.time()))
+        document = publication.model.with_settings(status.spec)
+        return json_response(make_statement(document, status.clock.time()))
 
     async def summary(request: web.Request) -> web.Response:
         source = {"up": status.health.up, "lag": sum(dict(status.health.lag).values())}

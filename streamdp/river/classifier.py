@@ -12,13 +12,14 @@ from streamdp.config import make_settings
 from streamdp.errors import PrivacyError
 from streamdp.formats.base import Rejection
 from streamdp.formats.frames import FrameRow, frame_decoder
-from streamdp.formats.mappings import LABEL, labelled
+from streamdp.formats.mappings import labelled
 from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
 from streamdp.river.pipelines import PrivateClassifier
 from streamdp.schema.document import Document
+from streamdp.schema.layout import LABEL
 from streamdp.scoring.model import Model, document_of
 from streamdp.settings import Settings
 from streamdp.sources.flow import Flow

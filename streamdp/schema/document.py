@@ -11,6 +11,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fit import PERCENTILES
 from streamdp.schema.messages import Training
+from streamdp.schema.public_settings import PublicSettings, public_settings
 from streamdp.schema.quality import Quality
 from streamdp.schema.spec import ModelSpec
 
@@ -62,6 +63,7 @@ class Document(Struct, frozen=True, kw_only=True):
     encoder: Encoding
     origin: str | None = None  # the id of the model that this one was warm-started from
     spread: Spread | None = None  # None in a document of release 1.0.0
+    settings: PublicSettings | None = None  # None in a document of release 1.0 or 1.1
     training: Training
     offsets: dict[str, int] = {}  # for each stream, the first record that is not yet used
 
@@ -76,6 +78,10 @@ class Document(Struct, frozen=True, kw_only=True):
         means = spread.means if spread.means is not None or by is None else by.mean
         means = np.zeros(self.encoder.size) if means is None else means
         return means if spread.shares is None else np.where(spread.shares, spread.shares, means)
+
+    def with_settings(self, spec: ModelSpec) -> "Document":
+        """Complete a document of release 1.0 or 1.1 from the state that holds it."""
+        return self if self.settings else replace(self, settings=public_settings(spec))
 
     def check_spread(self) -> None:
         """Raise if the spread or the preconditioner has a wrong shape. Scoring needs neither."""

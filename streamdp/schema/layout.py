@@ -11,6 +11,8 @@ from streamdp.values.scalars import name_key
 
 _POSITION = re.compile(r"\.[0-9]+(?=\.|$)")
 
+LABEL = "(label)"  # stands for a label that Python gives beside the record
+
 
 @dataclass(frozen=True)
 class Layout:

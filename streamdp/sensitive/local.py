@@ -10,12 +10,12 @@ import numpy as np
 from streamdp import codec
 from streamdp.errors import SettingsError
 from streamdp.formats.base import REJECTED
-from streamdp.formats.mappings import LABEL, MappingDecoder, labelled
+from streamdp.formats.mappings import MappingDecoder, labelled
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.mechanisms import ClippedSum
 from streamdp.privacy.plan import Plan
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.layout import Layout
+from streamdp.schema.layout import LABEL, Layout
 from streamdp.schema.messages import Message, Update
 from streamdp.scoring.model import Model, document_of
 from streamdp.sensitive.gradients import gradients_of, training_encoder

@@ -1,4 +1,4 @@
 """`streamdp statement`: the privacy guarantee, written out for a privacy officer.
 
-It uses the settings and the state, and sees no record.
+It uses the model document alone, and sees no record.
 """

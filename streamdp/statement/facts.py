@@ -5,8 +5,9 @@ from importlib.metadata import version
 from typing import Any
 
 from streamdp.schema.budget import fractions, removal_part
-from streamdp.schema.document import Document, Guarantee, guarantee_of
+from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.guarantee import lifetime_claim, rounded_up, what_an_attacker_learns
+from streamdp.schema.public_settings import spec_of
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, topic_of
 from streamdp.sources.passes import without_pass
@@ -15,6 +16,12 @@ DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
     "in every published copy, within the bound above. Only a new model, trained without it, is "
     "free of it, and that model spends a new budget on all the other records."
+)
+UNKNOWN = (
+    "This model's document holds no settings that this version can read. Releases 1.0 and 1.1 "
+    "published none. So it does not tell the names of the label and of any key, the mechanism, how "
+    "the budget was divided, or which statistics were published. `streamdp statement` tells them "
+    "from the model's state folder."
 )
 NOT_COVERED = [
     "The settings, the input's format and schemas, a table's header, lines that hold no value, and "
@@ -41,14 +48,15 @@ NOT_COVERED = [
 ]
 
 
-def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str, Any]:
-    plan, guarantee = spec.plan, guarantee_of(spec, document.privacy.periods or 0)
+def make_statement(document: Document, now: float) -> dict[str, Any]:
+    """Whatever rests on the settings is None if the document holds none that can be read."""
+    spec, guarantee = spec_of(document.settings), document.privacy
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
         "date": datetime.datetime.fromtimestamp(now, datetime.UTC).date().isoformat(),
         "version": version("streamdp"),
         "source": _sources(spec, document),
-        "label": spec.settings.input.label,
+        "label": spec and spec.settings.input.label,
         "classes": document.classes,
         "fields": list(document.encoder.names),
         "warm_start": document.origin,
@@ -57,42 +65,50 @@ def make_statement(spec: ModelSpec, document: Document, now: float) -> dict[str,
         "delta": guarantee.delta,
         "unit": guarantee.unit,
         "max_per_person": guarantee.max_per_person,
-        "add_or_remove": _add_or_remove(spec, guarantee),
+        "add_or_remove": spec and _add_or_remove(spec, guarantee),
         "lifetime_epsilon": guarantee.lifetime_epsilon,
         "lifetime": _lifetime(spec, guarantee),
-        "events": _events(spec),
+        "events": _events(spec, guarantee),
         "attacker": what_an_attacker_learns(guarantee),
-        "protected": _protected(spec),
-        "mechanism": _mechanism(spec),
-        "budget": {
-            "rho": None if spec.local else plan.rho,
-            "delta_for_field_names": plan.names_delta,
-            "passes": plan.passes,
-            "topic_epsilon": dict(plan.topic_epsilon),
-            "shares_now": {name: round(part, 6) for name, part in fractions(spec).items() if part},
-        },
-        "published": _published(spec),
+        "protected": _protected(spec, guarantee),
+        "mechanism": spec and _mechanism(spec),
+        "budget": spec and _budget(spec),
+        "published": spec and _published(spec),
         "not_covered": [
-            _person_gap(spec),
-            *_origin_gap(spec, document),
-            _repeat_gap(spec),
+            _person_gap(guarantee),
+            *_origin_gap(document),
+            _repeat_gap(guarantee),
             *NOT_COVERED,
         ],
         "deletion": DELETION,
+        "unknown": None if spec else UNKNOWN,
     }
 
 
-def _sources(spec: ModelSpec, document: Document) -> list[str]:
+def _budget(spec: ModelSpec) -> dict[str, Any]:
+    plan = spec.plan
+    return {
+        "rho": None if spec.local else plan.rho,
+        "delta_for_field_names": plan.names_delta,
+        "passes": plan.passes,
+        "topic_epsilon": dict(plan.topic_epsilon),
+        "shares_now": {name: round(part, 6) for name, part in fractions(spec).items() if part},
+    }
+
+
+def _sources(spec: ModelSpec | None, document: Document) -> list[str]:
     """List the inputs from the model's own offsets, since a state may have read several."""
     sources = []
     for stream in sorted(stream for stream, offset in document.offsets.items() if offset):
-        name = without_pass(stream) if spec.plan.passes > 1 else stream
+        name = without_pass(stream) if spec and spec.plan.passes > 1 else stream
         if stream.startswith(UNNAMED):
             sources.append("a file or standard input")
         elif stream.startswith(APPENDED):
             sources.append(f"the appended input {name.removeprefix(APPENDED)!r}")
         elif not stream.startswith(INHERITED):
             sources.append(f"the Kafka topic {topic_of(stream)!r}")
+    if document.records and not document.offsets:
+        return ["records that a Python program gave it"]
     return list(dict.fromkeys(sources))
 
 
@@ -113,7 +129,7 @@ def _add_or_remove(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | No
     return {"epsilon": epsilon, "delta": plan.delta, "gradients_epsilon": gradients, "claim": claim}
 
 
-def _lifetime(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+def _lifetime(spec: ModelSpec | None, guarantee: Guarantee) -> dict[str, Any] | None:
     if guarantee.period_seconds is None:
         return None
     return {
@@ -122,52 +138,53 @@ def _lifetime(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
         "epsilon": guarantee.lifetime_epsilon,
         "delta": guarantee.lifetime_delta,
         "epsilon_limit": guarantee.lifetime_epsilon_limit,
-        "most_periods": spec.plan.most_periods,
+        "most_periods": spec and spec.plan.most_periods,
         "claim": lifetime_claim(guarantee),
     }
 
 
-def _events(spec: ModelSpec) -> dict[str, Any] | None:
-    field, window = spec.settings.privacy.event_id, spec.plan.event_window
+def _events(spec: ModelSpec | None, guarantee: Guarantee) -> dict[str, Any] | None:
+    field, window = spec and spec.settings.privacy.event_id, guarantee.event_window
     if window is None:
         return None
-    name = f"the field {field!r}" if field else "its message's topic and key"
+    name = f"the field {field!r}" if field else "its message's topic and key" if spec else "an id"
     claim = (
         f"An event is named by {name}. Only its first copy counts, so the guarantee "
         f"covers all its copies together. An id is remembered for at least {window:,} further "
-        "records after each copy, and across restarts. "
+        "records after each copy, and across restarts."
     )
     if field:
-        claim += "A record without an id is not used."
-    else:
+        claim += " A record without an id is not used."
+    elif spec:
         claim += (
-            "A message without a key is an event of its own. So is each that was read with "
+            " A message without a key is an event of its own. So is each that was read with "
             "--new-records, or by release 1.1 or earlier."
         )
     return {"field": field, "window": window, "claim": claim}
 
 
-def _protected(spec: ModelSpec) -> str:
-    privacy = spec.settings.privacy
-    if spec.local:
+def _protected(spec: ModelSpec | None, guarantee: Guarantee) -> str:
+    if guarantee.local:
         return (
             "Each record, per report. Its owner adds the noise, so the daemon never sees it. "
             "Owners choose their own budget; reports that state a larger one than this are unused."
         )
-    if privacy.person is not None:
-        scope = " in one period" * bool(privacy.per)
-        each = " in each period" * bool(privacy.per)
-        bound = "that period's bound" if privacy.per else "the bound above"
+    if guarantee.unit == "person":
+        key = f"the field {spec.settings.privacy.person!r}" if spec else "a key"
+        has_periods = guarantee.period_seconds is not None
+        scope = " in one period" * has_periods
+        each = " in each period" * has_periods
+        bound = "that period's bound" if has_periods else "the bound above"
         return (
-            f"Each person, named by the field {privacy.person!r}. At most {spec.plan.cap} of a "
+            f"Each person, named by {key}. At most {guarantee.max_per_person} of a "
             f"person's records are used{each}. Replacing the contents of all their records{scope} "
             f"changes the odds of anything published by at most {bound}. So does putting "
             "empty records in their places, key and all"
-            + ", and in those of every copy of them" * bool(spec.plan.event_window)
+            + ", and in those of every copy of them" * bool(guarantee.event_window)
             + ": a person's presence is covered, given the stream's length and times."
-            + " The lifetime figure is for their records in all periods." * bool(privacy.per)
+            + " The lifetime figure is for their records in all periods." * has_periods
         )
-    if spec.plan.event_window is not None:
+    if guarantee.event_window is not None:
         return (
             "Each event: the guarantee is per record, and an event's copies are one record. "
             "Replacing the contents of all of them, apart from the id, changes the odds of "
@@ -179,8 +196,8 @@ def _protected(spec: ModelSpec) -> str:
     )
 
 
-def _person_gap(spec: ModelSpec) -> str:
-    if spec.plan.max_per_person is None:
+def _person_gap(guarantee: Guarantee) -> str:
+    if guarantee.max_per_person is None:
         return "People. One with k records is protected only as a group of k, which is weaker."
     return (
         "One person with two keys, or a change that takes the key from only some of their "
@@ -190,8 +207,8 @@ def _person_gap(spec: ModelSpec) -> str:
     )
 
 
-def _repeat_gap(spec: ModelSpec) -> str:
-    if spec.plan.event_window is None:
+def _repeat_gap(guarantee: Guarantee) -> str:
+    if guarantee.event_window is None:
         return "A record that its producer sends twice."
     return (
         "An event that is sent under two ids, or again after its id was forgotten. The ids "
@@ -199,14 +216,14 @@ def _repeat_gap(spec: ModelSpec) -> str:
     )
 
 
-def _origin_gap(spec: ModelSpec, document: Document) -> list[str]:
+def _origin_gap(document: Document) -> list[str]:
     if document.origin is None:
         return []
     return [
         f"A record that was also given to the model {document.origin}, from which this one "
         "started, or to one before it. Records that only those models used are covered."
         + " An event is not, if it has a copy on each side of that start, or if a model without "
-        "event ids used it twice." * bool(spec.plan.event_window)
+        "event ids used it twice." * bool(document.privacy.event_window)
     ]
 
 

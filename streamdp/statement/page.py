@@ -1,4 +1,4 @@
-"""Lays a statement out as a page of text."""
+"""Lays a statement out in sections, and those as a page of text."""
 
 import textwrap
 from typing import Any
@@ -12,8 +12,8 @@ PURPOSES = {
 }
 
 
-def as_text(statement: dict[str, Any]) -> str:
-    model, budget = statement["model"], statement["budget"]
+def sections_of(statement: dict[str, Any]) -> dict[str, list[str]]:
+    """Return each title with its items, in plain text. The model card shows the same ones."""
     bound = f"ε = {statement['epsilon']:g}, δ = {statement['delta']:g}, per {statement['unit']}"
     guarantee = (
         f"Differential privacy at {bound}. It covers all that this model ever publishes, "
@@ -26,26 +26,30 @@ def as_text(statement: dict[str, Any]) -> str:
         )
     if not statement["private"]:
         guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
-    comparable = statement["add_or_remove"]
+    comparable, budget = statement["add_or_remove"], statement["budget"]
     sections = {
         "The model": _subject(statement),
         "Guarantee": [guarantee],
+        "What is not known": [statement["unknown"]] if statement["unknown"] else [],
         "Compared with other libraries": [comparable["claim"]] if comparable else [],
         "What an attacker can learn": [" ".join(statement["attacker"])],
         "Who is protected": [statement["protected"]],
         "Repeated events": [statement["events"]["claim"]] if statement["events"] else [],
-        "Mechanism": [statement["mechanism"]],
-        "How the budget is divided": _division(budget),
+        "Mechanism": [statement["mechanism"]] if statement["mechanism"] else [],
+        "How the budget is divided": _division(budget) if budget else [],
         "What is published": statement["published"],
         "What is not covered": statement["not_covered"],
         "Deletion": [statement["deletion"]],
     }
+    return {title: items for title, items in sections.items() if items}
+
+
+def as_text(statement: dict[str, Any]) -> str:
+    model = statement["model"]
     lines = [f"Privacy statement for model {model['id']}"]
     lines.append(f"Step {model['step']:,}, after {model['records']:,} records")
     lines.append(f"Made on {statement['date']} (UTC) by streamdp {statement['version']}")
-    for title, items in sections.items():
-        if not items:
-            continue
+    for title, items in sections_of(statement).items():
         lines += ["", title]
         bullet = "  - " if len(items) > 1 else "  "
         for item in items:
@@ -63,7 +67,7 @@ def as_text(statement: dict[str, Any]) -> str:
 def _subject(statement: dict[str, Any]) -> list[str]:
     """Describe the model. Names are quoted, so that none can pass for a line of the page."""
     label, fields = statement["label"], statement["fields"]
-    named = "held by the reports" if label is None else repr(label)
+    named = "not named" if label is None else repr(label)
     classes = ", ".join(map(repr, statement["classes"]))
     return [
         f"Source: {'; '.join(statement['source']) or 'none has been read yet'}.",

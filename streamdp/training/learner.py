@@ -14,6 +14,7 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fit import Doubt, Fit
 from streamdp.schema.messages import Preconditioner, Stage, Training, Update
+from streamdp.schema.public_settings import public_settings
 from streamdp.schema.queries import Held, Lesson
 from streamdp.schema.spec import ModelSpec
 from streamdp.training import plain, sizes
@@ -199,6 +200,7 @@ class Learner:
             training=self.training(),
             origin=state.origin,
             spread=_spread_of(state.fit, knows_noise=not self.spec.plain),
+            settings=public_settings(self.spec),
         )
 
 

@@ -176,6 +176,7 @@ def vectors(name):
         weights=weights,
         encoder=encoding,
         training=replace(blank.training, weights=weights),
+        settings=None,
     )
     cases = [_case(record, encoding, weights) for record in records]
     return {"model": json.loads(codec.encode(document)), "cases": cases}

@@ -90,5 +90,5 @@ def _reports(run):
     status = DaemonStatus(run.spec, Publication(document, updated_at=0.0))
     registry = CollectorRegistry()
     registry.register(DaemonCollector(status))
-    statement = make_statement(run.spec, status.publication.model, now=0)
+    statement = make_statement(status.publication.model, now=0)
     return [generate_latest(registry), codec.encode([statement, run.learner.state]), document]
