@@ -7,7 +7,6 @@ import numpy as np
 
 from streamdp.explain.effects import Bars
 from streamdp.explain.explanation import SMALLEST_SIZE, Explanation
-from streamdp.explain.names import is_unnamed
 from streamdp.explain.parts import Part
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.schema.document import Document, Guarantee
@@ -127,7 +126,7 @@ def warnings(explanation: Explanation) -> list[str]:
         elif all(part.size <= SMALLEST_SIZE for part in explanation.parts):
             why = "no field moves its predictions"
         found.append(f"This model has learned nothing so far: {why}. Do not base decisions on it.")
-    if (names := explanation.names).records and names.wanted:
+    if (names := explanation.names).records:
         found.append(
             f"The names of categories and words come from the {names.records:,} records of "
             "--values, and the shares and effects of those fields may too. They are not private: "
@@ -159,7 +158,7 @@ def gaps(explanation: Explanation) -> list[str]:
         found.append(f"Left out, as they matter less than those shown: {hidden:,} more pairs.")
     if document.phase == "discovering" and explanation.parts:
         found.append("The model is still finding its fields' kinds and scales, which may change.")
-    if not explanation.names.records and any(map(is_unnamed, document.encoder.fields)):
+    if explanation.names.wanted and not explanation.names.records:
         found.append(
             "The model holds no undeclared category and no word, only their hash buckets. To name "
             "them, give a file of records to --values."

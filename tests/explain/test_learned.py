@@ -115,6 +115,6 @@ def test_chosen_steps_give_no_band_and_say_so(explanations):
     assert "distinguishable" not in page.text
 
     def bands(page):
-        return [found for found in page.source.split("How good it is")[:1] if "<polygon" in found]
+        return "<polygon" in page.source.split("What matters most")[1]
 
     assert bands(Page(explanations[0])) and not bands(page)

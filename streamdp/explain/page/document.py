@@ -1,26 +1,33 @@
-"""The explanation as one HTML page, which loads nothing and runs no script."""
+"""The model card: one HTML page, which loads nothing and runs no script."""
 
+import hashlib
+import json
 from importlib.resources import files
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from streamdp.explain import wording
 from streamdp.explain.explanation import Explanation
-from streamdp.explain.page.cards import card
-from streamdp.explain.page.markup import paragraphs, section, table, tag
+from streamdp.explain.limits import limits
+from streamdp.explain.page.evaluation_section import evaluation_section
+from streamdp.explain.page.field_sections import field_sections
+from streamdp.explain.page.markup import bullets, facts, paragraphs, section, tag, tiles
 from streamdp.explain.page.quality_section import quality_section
-from streamdp.explain.parts import Part
-from streamdp.explain.wording import factor, percent, with_noise
-from streamdp.schema.document import Guarantee
+from streamdp.explain.wording import with_noise
+from streamdp.schema.document import Document
+from streamdp.schema.evaluation import Evaluation
 from streamdp.schema.verdict import beats_base_rate, verdict
-from streamdp.scoring.logistic import probabilities
+from streamdp.statement.facts import make_statement
+from streamdp.statement.page import sections_of
 
-TITLE = "What this model has learned"
-MOST_CARDS = 200
-MIN_FULL_BAR = 0.5  # in log-odds, so that no faint effect gets a full bar
+TITLE = "Model card"
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+SIGNERS = "Model owner", "Privacy officer"
+BLANKS = "Name", "Date", "Signature"
 
 
-def page(explanation: Explanation) -> str:
+def page(explanation: Explanation, text: bytes, evaluation: Evaluation | None, now: float) -> str:
+    """`text` is the model's document as it was read."""
     document, style = explanation.document, Element("style")
     style.text = files(__package__).joinpath("page.css").read_text("utf-8")
     head = tag(
@@ -28,162 +35,136 @@ def page(explanation: Explanation) -> str:
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", TITLE),
+        tag("title", f"{TITLE}: {document.id}, step {document.step:,}"),
         style,
     )
-    origin = f"Made by streamdp explain from the model {document.id}, at step {document.step:,}."
+    statement = make_statement(document, now)
+    digest = hashlib.sha256(text + b"\n").hexdigest()  # as model.json and /v1/model end
+    origin = f"Made on {statement['date']} (UTC) by streamdp {statement['version']}."
     main = tag(
         "main",
-        _opening(explanation),
-        _ranking(explanation) if explanation.parts else None,
-        _clear_effects(explanation),
-        quality_section(document),
-        _idle_effects(explanation),
-        _privacy(document.privacy),
-        tag("footer", origin),
+        _opening(explanation, evaluation, statement["label"], digest),
+        evaluation_section(evaluation) if evaluation else None,
+        # Two tables of thresholds would leave a reader to guess which one to use.
+        None if evaluation and evaluation.thresholds else quality_section(document),
+        *field_sections(explanation),
+        _privacy(statement),
+        _settings(document),
+        section("Limits", bullets(limits(explanation, evaluation))),
+        _signatures(document, digest),
+        tag("footer", f"{origin} Making this card spent no privacy budget."),
     )
-    html = tag("html", head, tag("body", main), lang="en")
+    is_exact = evaluation is not None and not evaluation.private
+    is_covered = document.privacy.private and not (is_exact or explanation.names.records)
+    # Each printed sheet carries these. They are CSS, so they hold no text of the model's.
+    margins = f'--sheet:"{TITLE}, SHA-256 {digest[:16]}"' + ';--flag:"NOT PRIVATE"' * (
+        not is_covered
+    )
+    html = tag("html", head, tag("body", main), lang="en", style=margins)
     return f"<!doctype html>\n{tostring(html, 'unicode', method='html')}\n"
 
 
-def _opening(explanation: Explanation) -> Element:
-    quality, privacy = explanation.document.quality, explanation.document.privacy
-    tiles = []
-    if quality and (auc := quality.auc):
-        tiles.append((f"{auc.value:.2f} ± {auc.std:.2f}", "AUC; guessing gives 0.5"))
-    elif quality and quality.gain:
-        tiles.append((with_noise(quality.gain), "accuracy gained over guessing"))
-    if quality and quality.positive_ratio:
-        positive = explanation.document.classes[1]
-        tiles.append((with_noise(quality.positive_ratio), f"of the records are “{positive}”"))
-    if explanation.knows_noise:
-        clear = sum(map(explanation.matters, explanation.parts))
-        tiles.append((f"{clear:,} of {len(explanation.parts):,}", "effects stand out from noise"))
-    if privacy.private:
-        tiles.append((f"ε = {privacy.epsilon:g}", f"privacy loss per {privacy.unit}"))
-    else:
-        tiles.append(("NOT private", "made with a seed"))
-    alerts = wording.warnings(explanation)
-    if beats_base_rate(quality) is False and not explanation.learned_nothing:
-        alerts.append(verdict(quality))
+def _opening(
+    explanation: Explanation, evaluation: Evaluation | None, label: str | None, digest: str
+) -> Element:
+    document = explanation.document
+    summary = {
+        "Label": label,
+        "Model": tag("span", tag("code", document.id), f", step {document.step:,}"),
+        "Started from": document.origin and tag("code", document.origin),
+        "SHA-256": tag("code", digest),
+        "Privacy": wording.privacy_claim(document.privacy),
+        "In training": " ".join(wording.quality_text(document)),
+        "Evaluation": evaluation.verdict if evaluation else "None was given.",
+    }
     return tag(
         "section",
         tag("h1", TITLE),
         tag("p.lead", wording.subject(explanation)),
-        *paragraphs("p.alert", alerts),
-        tag("div.tiles", *(tag("div", tag("b", figure), text) for figure, text in tiles)),
-        *paragraphs("p.gap", wording.gaps(explanation)),
+        *paragraphs("p.alert", _alerts(explanation, evaluation)),
+        tiles(_headlines(explanation)),
+        facts(summary),
     )
 
 
-def _ranking(explanation: Explanation) -> Element:
-    longest = max(MIN_FULL_BAR, *(part.size for part in explanation.parts))
-
-    def row(place: int, part: Part) -> Element:
-        matters, drawn = explanation.matters(part), part.effects and place < MOST_CARDS
-        name = tag("a", part.name, href=f"#part-{place}") if drawn else part.name
-        bar = tag(
-            "svg",
-            tag("rect.size", width=f"{part.size / longest:.1%}", y=3, height=14, rx=2),
-            tag("rect.noise", width=f"{min(1, part.noise / longest):.1%}", y=8, height=4),
+def _alerts(explanation: Explanation, evaluation: Evaluation | None) -> list[str]:
+    document, alerts = explanation.document, wording.warnings(explanation)
+    if beats_base_rate(document.quality) is False and not explanation.learned_nothing:
+        alerts.append(verdict(document.quality))
+    if evaluation is None:
+        return alerts
+    if not evaluation.private:
+        alerts.append(
+            "The evaluation's figures are exact, and the guarantee does not cover them. So this "
+            "card is NOT private: guard it like the records that were judged."
         )
-        lowest, highest = wording.extremes(explanation, part) if matters else ("", "")
-        return tag(
-            "tr" if matters else "tr.idle",
-            tag("th", name, tag("span.kind", part.kind), scope="row"),
-            tag("td.marks", bar),
-            tag("td", factor(part.size) if part.effects else ""),
-            tag("td.end", highest),
-            tag("td.end", lowest),
+    if evaluation.model.step != document.step:
+        alerts.append(
+            f"The evaluation is of step {evaluation.model.step:,}, and this card is of step "
+            f"{document.step:,}. Its figures may not hold for this model."
         )
-
-    titles = "Field", "Usual effect", "", "Raises the odds most", "Lowers them most"
-    lead = "The bar is the usual factor, up or down, by which a field changes a record's odds."
-    lead += " The dark line in it is what noise alone could give." * explanation.knows_noise
-    if len(explanation.shown) > MOST_CARDS:
-        lead += f" Only the first {MOST_CARDS} have a chart."
-    rows = []
-    for why, group in wording.groups(explanation).items():
-        rows += [tag("tr", tag("th.why", why.capitalize(), colspan=len(titles)))] if why else []
-        rows += [row(place, part) for place, part in group]
-    return section("What matters most", tag("p.lead", lead), table("ranking", titles, rows))
+    return alerts if evaluation.beats_constant else [*alerts, evaluation.verdict]
 
 
-def _cards(explanation: Explanation, *, mattering: bool) -> list[Element]:
-    return [
-        card(explanation, part, f"part-{place}")
-        for place, part in enumerate(explanation.shown[:MOST_CARDS])
-        if part.effects and explanation.matters(part) == mattering
-    ]
-
-
-def _clear_effects(explanation: Explanation) -> Element | None:
-    if not (cards := _cards(explanation, mattering=True)):
-        return None
-    guide = paragraphs("p.lead", _guide(explanation))
-    return section("How each field changes the odds", *guide, tag("div.cards", *cards))
-
-
-def _idle_effects(explanation: Explanation) -> Element | None:
-    if not (cards := _cards(explanation, mattering=False)):
-        return None
-    lead = "These change no prediction by much."
+def _headlines(explanation: Explanation) -> list[tuple[str, str]]:
+    quality, privacy = explanation.document.quality, explanation.document.privacy
+    found = []
+    if quality and (auc := quality.auc):
+        found.append((f"{auc.value:.2f} ± {auc.std:.2f}", "AUC in training; guessing gives 0.5"))
+    elif quality and quality.gain:
+        found.append((with_noise(quality.gain), "accuracy over guessing, in training"))
+    if quality and quality.positive_ratio:
+        positive = explanation.document.classes[1]
+        found.append((with_noise(quality.positive_ratio), f"of the records are “{positive}”"))
     if explanation.knows_noise:
-        lead = (
-            "Noise alone could have drawn these. Either they do not matter, or other fields tell "
-            "the same, or it takes more records to see their effect."
-        )
-    return section("Fields with no clear effect", tag("p.lead", lead), tag("div.cards", *cards))
+        clear = sum(map(explanation.matters, explanation.parts))
+        found.append((f"{clear:,} of {len(explanation.parts):,}", "effects stand out from noise"))
+    if not privacy.private:
+        return [*found, ("NOT PRIVATE", "made with a seed")]
+    unit = privacy.unit + " and period" * bool(privacy.period_seconds)
+    return [*found, (f"ε = {privacy.epsilon:g}", f"privacy loss per {unit}")]
 
 
-def _guide(explanation: Explanation) -> list[str]:
-    classes = explanation.document.classes
-    if len(classes) == 2:
-        chance = probabilities(explanation.baseline[None])[0, 1]
-        start = (
-            f"A record that is average in every field has a {percent(chance)} chance of "
-            f"“{classes[1]}”. Each field multiplies those odds by the factor in its chart."
+def _privacy(statement: dict[str, Any]) -> Element:
+    alert = None if statement["private"] else tag("p.alert", wording.NOT_PRIVATE)
+    terms = {title: bullets(items) for title, items in sections_of(statement).items()}
+    return section("Privacy statement", alert, facts(terms))
+
+
+def _settings(document: Document) -> Element:
+    if not document.settings:
+        return section("Settings", tag("p", "This model's document does not hold its settings."))
+
+    def listed(values: dict[str, Any]) -> Element:
+        pairs = (
+            f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()
         )
-    else:
-        start = (
-            "Each field multiplies the odds of each class, against the average class, by the "
-            "factor in its chart. A chart names the classes that its field moves most."
-        )
-    start += (
-        " That is how the model predicts, with the other fields held fixed. It is no proof of a "
-        "cause, and fields that are alike share their effect."
+        return tag("div.settings", *(tag("code", pair) for pair in pairs))
+
+    lead = (
+        "These are the settings under which this step was made. A seed, the input's format and the "
+        "service's settings are never published. Any other that is not listed was not set."
     )
-    marks = ""
-    if (spread := explanation.document.spread) and spread.percentiles:
-        marks = "The grey bar under a curve spans about the middle 50% and 90% of the records."
-    if explanation.knows_noise:
-        holds = "the true effect, given the other fields"
-        if not (spread and spread.response is not None):
-            holds = "the curve that the same training finds on average, which may be too flat"
-        marks = (
-            f"About 9 times in 10, the band holds {holds}. A factor is grey if noise alone could "
-            f"explain it. {marks}"
+    tables = {f"[{name}]": listed(values) for name, values in document.settings.items() if values}
+    return section("Settings", tag("p.lead", lead), facts(tables))
+
+
+def _signatures(document: Document, digest: str) -> Element:
+    lines = [tag("tr", tag("th", "Approved use", scope="row"), tag("td", colspan=3))]
+    lines += [
+        tag(
+            "tr",
+            tag("th", role, scope="row"),
+            *(tag("td", tag("small", blank)) for blank in BLANKS),
         )
-    if explanation.names.records and explanation.names.wanted:
-        marks += " Values that share a hash bucket share a factor: “a | b (+3)” is five of them."
-    return [start, marks.strip()]
-
-
-def _privacy(guarantee: Guarantee) -> Element:
-    if not guarantee.private:
-        return section("Privacy", tag("p.alert", wording.NOT_PRIVATE))
-    changed = "the contents of one person's records" if guarantee.unit == "person" else "one record"
-    changed += " in one period" * bool(guarantee.period_seconds)
-    slack = f", but for a chance of {guarantee.delta:g}" if guarantee.delta else ""
-    bound = factor(guarantee.epsilon).replace("×", "")
-    texts = [
-        f"The model is differentially private: {wording.privacy_claim(guarantee)} Replacing "
-        f"{changed} changes the probability of any published result by at most the factor "
-        f"exp(ε), which is about {bound}{slack}.",
-        "Someone who has k records is protected only as a group of k, which is weaker."
-        * (guarantee.unit == "record"),
-        "This page was made from the published model, so it spent no budget. What is taken from "
-        "--values, and the score of any one record, are not covered. For all the terms, run "
-        "streamdp statement.",
+        for role in SIGNERS
     ]
-    return section("Privacy", *paragraphs("p", texts))
+    subject = tag(
+        "p",
+        "We have read this card, and approve the model ",
+        tag("code", document.id),
+        f" at step {document.step:,} for the use below. Its document has the SHA-256 ",
+        tag("code", digest),
+        ".",
+    )
+    return tag("section.signing", tag("h2", "Approval"), subject, tag("table", *lines))

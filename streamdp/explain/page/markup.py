@@ -1,6 +1,6 @@
 """Builds HTML and SVG as a tree, whose writer escapes every text and attribute."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
 from streamdp.explain.wording import printable
@@ -37,6 +37,20 @@ def table_row(label: str, *cells: Element, name: str = "tr") -> Element:
 
 def section(title: str, *children: Child) -> Element:
     return tag("section", tag("h2", title), *children)
+
+
+def tiles(figures: Iterable[tuple[str, str]]) -> Element:
+    return tag("div.tiles", *(tag("div", tag("b", figure), text) for figure, text in figures))
+
+
+def facts(named: Mapping[str, Child]) -> Element:
+    """Build a list of names and values, without those that are empty."""
+    given = ((name, value) for name, value in named.items() if value not in (None, ""))
+    return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in given))
+
+
+def bullets(texts: Sequence[str]) -> Element:
+    return tag("ul", *(tag("li", text) for text in texts)) if len(texts) > 1 else tag("p", *texts)
 
 
 def paragraphs(name: str, texts: Iterable[str]) -> list[Element]:

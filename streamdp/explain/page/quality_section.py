@@ -1,4 +1,4 @@
-"""The page's section on how good the model is: ROC, calibration and thresholds."""
+"""The page's section on the published quality, and the charts that an evaluation shares."""
 
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
@@ -6,34 +6,44 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from streamdp.explain.effects import BAND
-from streamdp.explain.page.markup import paragraphs, section, table, table_row, tag
+from streamdp.explain.page.markup import section, table, table_row, tag
 from streamdp.explain.page.plot import Plot, Scale
-from streamdp.explain.wording import percent, quality_text, with_noise
+from streamdp.explain.wording import percent, with_noise
 from streamdp.schema.document import Document
-from streamdp.schema.quality import OperatingPoint, Quality
+from streamdp.schema.evaluation import Evaluation
+from streamdp.schema.quality import CalibrationBin, OperatingPoint, Quality
 
 RARE = 0.1  # with fewer positives, calibration is drawn on logarithmic axes
 HEIGHT = 340
 _PERCENT = Scale(0, 1, {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)})
 
 
-def quality_section(document: Document) -> Element:
-    quality, classes = document.quality, document.classes
-    children = paragraphs("p", quality_text(document))
-    if len(classes) > 2:
-        children.append(tag("p.lead", "ROC, calibration and thresholds need two classes."))
-    elif quality and quality.thresholds:
-        lead = (
-            f"A positive record is one of the class “{classes[1]}”. Each record was scored "
-            "as if the model had not learned from it. These counts are noised too: ± is one "
-            "standard deviation, and a band or a bar spans two either way."
-        )
-        charts = _roc(quality.thresholds), _calibration(quality) if quality.calibration else None
-        children += [tag("p.lead", lead), tag("div.cards", *charts), _thresholds(quality)]
-    elif document.spread is not None or quality is None:
+def quality_section(document: Document) -> Element | None:
+    quality, classes, title = document.quality, document.classes, "How good it was in training"
+    if len(classes) > 2 or document.spread is None:
+        return None
+    if not (quality and quality.thresholds):
         lead = "ROC, calibration and thresholds take enough records, and a quality_share above 0."
-        children.append(tag("p.lead", lead))
-    return section("How good it is", *children)
+        return section(title, tag("p.lead", lead))
+    lead = (
+        "Each record was scored as if the model had not learned from it. The counts are noised "
+        "within the model's own ε."
+    )
+    positives = quality.positive_ratio.value if quality.positive_ratio else None
+    return section(title, tag("p.lead", lead), *curves(quality, classes[1], positives))
+
+
+def curves(measured: Quality | Evaluation, positive: str, share: float | None) -> list[Element]:
+    """Draw the ROC curve, the calibration and the thresholds. `share` is that of the positives."""
+    points, bins = measured.thresholds, measured.calibration
+    is_rare = share is not None and share < RARE
+    lead = (
+        f"A positive record is one of the class “{positive}”. ± is one standard deviation, and a "
+        "band or a bar spans two either way."
+    )
+    charts = _roc(points), _calibration(bins, is_rare=is_rare) if bins else None
+    choices = _thresholds(points, share, among=10_000 if is_rare else 1000)
+    return [tag("p.lead", lead), tag("div.cards", *charts), choices]
 
 
 def _card(title: str, content: Element, note: str, name: str = "article") -> Element:
@@ -59,10 +69,10 @@ def _roc(points: Sequence[OperatingPoint]) -> Element:
     return _card("ROC curve", plot.svg, note)
 
 
-def _calibration(quality: Quality) -> Element:
+def _calibration(bins: Sequence[CalibrationBin], *, is_rare: bool) -> Element:
     """Draw a reliability diagram: the share of positives against the predicted probability."""
-    bins, x = quality.calibration, _PERCENT
-    if quality.positive_ratio and quality.positive_ratio.value < RARE:
+    x = _PERCENT
+    if is_rare:
         least = max(-5, int(np.floor(np.log10(max(1e-9, min(b.predicted for b in bins))))))
         ticks = {10.0**power: f"{10.0 ** (power + 2):g}%" for power in range(min(least, -2), 1)}
         x = Scale(min(ticks), 1, ticks, logarithmic=True)
@@ -82,10 +92,8 @@ def _calibration(quality: Quality) -> Element:
     return _card("Calibration", plot.svg, note)
 
 
-def _thresholds(quality: Quality) -> Element:
+def _thresholds(points: Sequence[OperatingPoint], positives: float | None, among: int) -> Element:
     """Tabulate recall, false alarms, precision and expected counts at each threshold."""
-    positives = quality.positive_ratio.value if quality.positive_ratio else None
-    among = 10_000 if positives is not None and positives < RARE else 1000
 
     def row(point: OperatingPoint) -> Element:
         recall, alarms = point.recall.value, point.false_positive_ratio.value
@@ -107,7 +115,7 @@ def _thresholds(quality: Quality) -> Element:
             (title, f"in {among:,} records") for title in ("Caught", "Missed", "Wrongly flagged")
         ]
     heads = [tag("span", title, tag("small", meaning)) for title, meaning in titles]
-    content = table("thresholds", heads, map(row, quality.thresholds))
+    content = table("thresholds", heads, map(row, points))
     note = (
         "Take the row whose misses and false alarms you can best afford, and give its "
         "threshold to --threshold of streamdp predict or streamdp serve."
