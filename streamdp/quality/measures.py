@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.quality.one_cut import LEAST_PART, measures_at
-from streamdp.quality.smoothing import LOG_ODDS, NUDGE, occupied_bins, smoothed
+from streamdp.quality.smoothing import LOG_ODDS, NUDGE, occupied_bins, smoothed, with_least_noise
 from streamdp.schema.messages import Window
 from streamdp.schema.quality import CalibrationBin, Estimate, OperatingPoint, Quality
 from streamdp.schema.scores import THRESHOLDS
@@ -34,7 +34,7 @@ def measures(window: Window) -> Quality:
         gain = _in_doubt(gain, (1 + gain.value) / 2, window.optimism)
         return Quality(0, {}, {}, window.records, gain=gain)
     if window.cut is None:
-        quality = _at_all_cuts(window)
+        quality = measures_at_all_cuts(window)
     else:
         quality = measures_at(window.cut, window.sums, window.records)
     auc = quality.auc or ANY_AUC
@@ -51,9 +51,9 @@ def _in_doubt(measure: Estimate, auc: float, optimism: float) -> Estimate:
     return Estimate(measure.value, math.hypot(measure.std, CORRECTION_DOUBT * overfit))
 
 
-def _at_all_cuts(window: Window) -> Quality:
+def measures_at_all_cuts(window: Window) -> Quality:
     """It has no AUC unless both labels are plainly there."""
-    counts, quality = window.sums, Quality(0, {}, {}, window.records)
+    counts, quality = with_least_noise(window.sums), Quality(0, {}, {}, window.records)
     if not (occupied := occupied_bins(counts)).any():
         return quality
 

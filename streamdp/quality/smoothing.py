@@ -26,6 +26,11 @@ MOST_ITERATIONS, SETTLED = 50, 1e-3
 NUDGE = 1e-3
 
 
+def with_least_noise(noisy: Noisy) -> Noisy:
+    """A count that is 0 by luck must not be trusted to within less than one record."""
+    return Noisy(noisy.values, max(noisy.std, 1.0))
+
+
 def occupied_bins(noisy: Noisy) -> NDArray[np.bool_]:
     seen = noisy.values / noisy.std
     evidence = np.maximum(seen.max(axis=0), seen.sum(axis=0) / math.sqrt(len(seen)))

@@ -39,6 +39,17 @@ def windows(name, count, slots=None, cut=None):
     return [Window(slots, Noisy(each.reshape(shape), NOISE), cut) for each in counts], labels, said
 
 
+def test_next_to_no_noise_does_not_flatter_a_model():
+    rng = np.random.default_rng(2)
+    said = expit(0.8 * NORMAL[:2000] - 3)
+    labels = (rng.random(2000) < said).astype(int)
+    said[:3], labels[:3] = (0.0003, 0.0007, 0.0015), 0  # bins that have no positive, by luck
+    counts = np.zeros(scores_shape(2))
+    np.add.at(counts, (labels, score_bins(np.array([1 - said, said]).T, labels)), 1)
+    auc = measures(Window(2000, Noisy(counts, 0.01))).auc
+    assert auc.value == pytest.approx(roc_auc_score(labels, said), abs=0.02)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_each_measure_is_about_as_far_from_the_truth_as_it_says(name):
