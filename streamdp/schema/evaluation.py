@@ -8,6 +8,7 @@ from streamdp.schema.quality import CalibrationBin, OperatingPoint
 class ModelVersion(Struct, frozen=True):
     id: str
     step: int
+    seeded: bool = False  # and so not private
 
 
 class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -17,13 +18,16 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     label: str
     classes: tuple[str, ...]
     private: bool
-    epsilon: float | None = None  # for each record, if it is private
+    epsilon: float | None = None  # if it is private
     delta: float | None = None
+    max_per_person: int | None = None  # with it, `epsilon` is for each person
+    per_event: bool = False  # whether the copies of an event counted once
     records: int  # that were read
     judged: int  # of those: they were readable, and their label was one of the classes
     beats_constant: bool  # whether its log loss is plainly below `constant_log_loss`
     accuracy: float
     log_loss: float
+    largest_loss: float | None = None  # if it is private: a record's loss counted up to this
     auc: float | UnsetType | None = UNSET  # of two classes; None unless both are plainly there
     # At 95%, of "accuracy", "log_loss" and, if it is a number, "auc".
     intervals: dict[str, tuple[float, float]]
@@ -31,6 +35,7 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     constant_accuracy: float
     constant_log_loss: float
     confusions: tuple[tuple[int, ...], ...]  # true classes × predicted classes
+    confusion_noise: float = 0.0  # the standard deviation of each
     # These need two classes. A row is left out if too few records fall in it.
     threshold: float | None = None  # of `accuracy` and `confusions`, if one was given
     calibration: tuple[CalibrationBin, ...] = ()  # rising
@@ -41,19 +46,31 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
         losses = f"its log loss is {self.log_loss:.4f}, against {self.constant_log_loss:.4f}"
         if self.beats_constant:
             return f"The model beats a constant answer: {losses}."
-        if self.log_loss < self.constant_log_loss:
-            return f"The model cannot be shown to beat a constant answer: {losses}."
-        return f"The model is no better than a constant answer: {losses}."
+        if self.auc is None or self.constant_accuracy == 1:
+            return "The model cannot be judged: too few of these records are of a second class."
+        least = self.intervals["log_loss"][0] if self.private else self.log_loss
+        claim = "cannot be shown to beat" if least < self.constant_log_loss else "is no better than"
+        ranks = "auc" in self.intervals and self.intervals["auc"][0] > 0.5
+        but = " It does rank the records better than chance, as its AUC shows." * ranks
+        return f"The model {claim} a constant answer: {losses}.{but}"
 
     @property
     def privacy_note(self) -> str:
         if not self.private:
             return (
                 "These figures are exact and NOT private: guard them like the records. "
-                "With --epsilon they are noised, and may be published."
+                "With --epsilon they are noised."
+            )
+        unit = f"{'event' if self.per_event else 'record'}, not each person"
+        if self.max_per_person is not None:
+            unit = f"person, of whose records up to {self.max_per_person:,} count"
+        spent = f"ε = {self.epsilon:.15g}, δ = 0 for each {unit}. Each evaluation spends that again"
+        if self.model.seeded:
+            return (
+                f"These figures are noised: {spent}. But the model was made with a seed and is "
+                "NOT private, so nothing protects the records that it learned from."
             )
         return (
-            f"These figures are noised, and may be published: ε = {self.epsilon}, δ = 0 for each "
-            "record, not each person. Every evaluation spends that again, and it adds to the "
-            "model's own ε for a record that was also learned from."
+            f"These figures are noised, and may be published: {spent}, and it adds to the model's "
+            "own ε for anyone that the model also learned from."
         )
