@@ -1,5 +1,6 @@
 """Strict JSON for structs that hold NumPy arrays, or objects that give their own JSON value."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,6 +29,14 @@ def encode(value: Any) -> bytes:
     # msgspec's own `encode` crashes the process if memory runs out.
     buffer = bytearray()
     _encode_into(value, buffer)
+    return bytes(buffer)
+
+
+def encode_lines(values: Iterable[Any]) -> bytes:
+    buffer = bytearray()
+    for value in values:
+        _encode_into(value, buffer, -1)
+        buffer += b"\n"
     return bytes(buffer)
 
 

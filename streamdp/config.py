@@ -30,7 +30,8 @@ TABLE_TYPES = {
 TABLE_OF_KEY = {key: name for name, kind in TABLE_TYPES.items() for key in kind.__struct_fields__}
 _SHIFTING_ENCODINGS = re.compile("iso2022|^hz$|utf-7|escape|idna|punycode")
 _NEEDS = {"per": "person", "lifetime_epsilon": "per"}
-ANSWER_KEYS = "prediction", "probabilities", "error", "model"
+ANSWER_KEYS = "prediction", "probabilities", "error", "model", "missing"
+REASON_KEYS = "reasons", "other", "baseline"
 FEATURE_WORDS = [kind.word for kind in KINDS if kind.word]
 
 
@@ -63,7 +64,8 @@ def _has_row_keys(settings: Settings) -> bool:
 def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings, ScoringSettings]:
     """For scoring, which needs no budget and no label."""
     settings, scoring = _combine(tables, overrides)
-    if taken := [name for name in scoring.keep if name in ANSWER_KEYS]:
+    keys = ANSWER_KEYS + (REASON_KEYS if scoring.reasons else ())
+    if taken := [name for name in scoring.keep if name in keys]:
         raise SettingsError(f"keep cannot name {taken[0]!r}: an answer has that key already")
     unlabelled = replace(settings.input, label=None)
     return replace(settings, input=unlabelled), scoring

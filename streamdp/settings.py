@@ -4,7 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from streamdp.limits import MAX_BANDS, MAX_BATCH_SIZE, MAX_EVENT_WINDOW, MAX_PER_PERSON, MAX_STEPS
+from streamdp.limits import (
+    MAX_BANDS,
+    MAX_BATCH_SIZE,
+    MAX_EVENT_WINDOW,
+    MAX_FIELDS,
+    MAX_PER_PERSON,
+    MAX_STEPS,
+)
 
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e15)]
@@ -122,6 +129,7 @@ class ScoringSettings(Table, frozen=True):
     model: Name | None = None
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
     keep: tuple[Name, ...] = ()
+    reasons: Annotated[int, Meta(ge=1, le=MAX_FIELDS)] | None = None
     model_group: Name | None = None
     output_topic: Name | None = None
 

@@ -94,6 +94,7 @@ ANSWERS = [
     Flag("--model", "SOURCE", "A model document: a file, or the URL of a daemon."),
     Flag("--threshold", "P", "Predict the positive class from this probability up."),
     Flag("--keep", "A,B", "Copy these fields, such as an id, into each answer."),
+    Flag("--reasons", "N", "Name the N fields that move each score the most."),
 ]
 SCORED_TOPICS = [
     Flag("--model-group", "NAME", "Whose models to follow, if several learners share the topic."),

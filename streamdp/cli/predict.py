@@ -20,6 +20,8 @@ def predict(files: tuple[str, ...], config: str | None, **flags: Any) -> None:
     with stoppable():
         from streamdp.config import make_scoring_settings, read_toml
         from streamdp.scoring.answers import Answerer
+        from streamdp.scoring.scorer import Scorer
+        from streamdp.scoring.tally import Tally
         from streamdp.serving.model_source import fetch_document
         from streamdp.sources.columns import wanted_by
         from streamdp.sources.file import FileSource
@@ -28,11 +30,13 @@ def predict(files: tuple[str, ...], config: str | None, **flags: Any) -> None:
         if scoring.model is None:
             raise SettingsError("name the model with --model, or under [scoring]")
         document = fetch_document(scoring.model)
-        answerer = Answerer(document, scoring, settings.input)
+        tally = Tally()
+        answerer = Answerer(document, scoring, Scorer(document, settings.input), tally)
         # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each.
         bytes(8 << 20)
-        wanted = wanted_by(document, also=scoring.keep)
+        wanted = wanted_by(document, answerer.watch.leading, also=scoring.keep)
         with closing(FileSource(files, settings.input, wanted)) as source:
             for chunk, decoder in source.read_all():
                 sys.stdout.buffer.writelines(answerer.lines(chunk.payloads, decoder))
                 sys.stdout.buffer.flush()
+        answerer.watch.conclude(tally)

@@ -37,16 +37,18 @@ def cached_reader(read: Callable[[Scalar], Any], max_bytes: int) -> BoundedCache
     return BoundedCache(compute, max_bytes, compute_each)
 
 
-def field_reader(field: Field, notation: Notation | None, max_bytes: int) -> BoundedCache[Any]:
+def field_reader(
+    field: Field, notation: Notation | None, max_bytes: int, *, rejects: bool = True
+) -> BoundedCache[Any]:
     """From a value to its cell or its fault or, if it has many items, to their distinct cells."""
     if field.numeric:
-        return cached_reader(partial(_read_number, field, notation), max_bytes)
+        return cached_reader(partial(_read_number, field, notation, rejects), max_bytes)
     read = field.reader(notation)
     if field.many:
         items = partial(_read_items, field, cached_reader(read, max_bytes // 2).__getitem__)
         return BoundedCache(lambda x: items([x])[0], max_bytes // 2 * field.cached, items)
     faults = {
-        cell: Rejection(reason, field.name, whole=cell in field.faults)
+        cell: Rejection(reason, field.name, whole=rejects and cell in field.faults)
         for cell, reason in (field.faults | field.doubts).items()
     }
     return cached_reader((lambda x: faults.get(c := read(x), c)) if faults else read, max_bytes)
@@ -85,12 +87,14 @@ def holds_text(values: Sequence[Any], notation: Notation | None) -> bool:
     return any(type(values[slot]) is str and values[slot] for slot in gaps)
 
 
-def _read_number(field: Field, notation: Notation | None, value: Scalar) -> float | Rejection:
+def _read_number(
+    field: Field, notation: Notation | None, rejects: bool, value: Scalar
+) -> float | Rejection:
     if (number := read_number(value, notation)) is not None:
         return math.nan if number in field.placeholders else number
     if notation and notation.is_ambiguous(str(value)):
         return Rejection(reasons.AMBIGUOUS_NUMBER, field.name, whole=False)
-    return Rejection(reasons.NOT_A_NUMBER, field.name) if field.rejects_text else math.nan
+    return Rejection(reasons.NOT_A_NUMBER, field.name, rejects) if field.rejects_text else math.nan
 
 
 def _read_items(

@@ -56,7 +56,9 @@ class RowBuilder:
         self._notations = [own.get(field.name, notation) for field in layout.fields]
         self.has_decimal_points = all(not each or each.has_decimal_point for each in own.values())
         self.readers = [
-            field_reader(field, each, shares[not field.numeric])
+            field_reader(
+                field, each, shares[not field.numeric], rejects=field.name not in layout.forgiven
+            )
             for field, each in zip(layout.fields, self._notations, strict=True)
         ]
         read_label = partial(look_up, class_indices(layout.classes), REJECTED, notation)

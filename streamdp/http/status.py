@@ -10,6 +10,8 @@ from streamdp.schema.document import Document
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.answers import Answerer
 from streamdp.scoring.predictor import parse_document
+from streamdp.scoring.scorer import Scorer
+from streamdp.scoring.tally import Tally
 from streamdp.settings import InputSettings, ScoringSettings
 from streamdp.sources.base import Health
 
@@ -23,6 +25,7 @@ class Publication:
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     reading: InputSettings | None = None
     warned: set[str] | None = None  # shared by a scorer's models, so that no warning repeats
+    tally: Tally | None = None  # only a scorer has one, since a learner's metrics are all private
 
     @cached_property
     def model(self) -> Document:
@@ -30,7 +33,8 @@ class Publication:
 
     @cached_property
     def answerer(self) -> Answerer:
-        return Answerer(self.model, self.scoring, self.reading, signed=True, warned=self.warned)
+        scorer = Scorer(self.model, self.reading, self.warned)
+        return Answerer(self.model, self.scoring, scorer, self.tally, signed=True)
 
     @cached_property
     def etag(self) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
-from river.utils import dataframe
+from river.utils import dataframe, pretty
 
 from streamdp.config import make_settings
 from streamdp.errors import PrivacyError
@@ -15,17 +15,19 @@ from streamdp.formats.frames import FrameRow, frame_decoder
 from streamdp.formats.mappings import labelled
 from streamdp.formats.weights import weighted
 from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.river.adaptor import adapted
 from streamdp.river.core import Core
 from streamdp.river.frames import split_rows
 from streamdp.river.pipelines import PrivateClassifier
 from streamdp.schema.document import Document
 from streamdp.schema.layout import LABEL
+from streamdp.scoring.answers import Answer
 from streamdp.scoring.model import Model, document_of
+from streamdp.scoring.scorer import Scorer
 from streamdp.settings import Settings
 from streamdp.sources.flow import Flow
 
 _UNWEIGHTED = 1.0
-_AS_MISSING = "it is scored as one whose fields are all missing"
 
 
 class DPClassifier(PrivateClassifier):
@@ -190,6 +192,9 @@ class DPClassifier(PrivateClassifier):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _UNWEIGHTED) -> None:
         """`w` scales the record's gradient before it is clipped, so it counts in full up to 1."""
+        if not self._core.has_begun and (stand_in := adapted(self, self._core)):
+            stand_in.learn_one(x, y)
+            return
         record = labelled(x, y)
         self._core.learn(record if w is _UNWEIGHTED else weighted(record, w))
 
@@ -210,16 +215,21 @@ class DPClassifier(PrivateClassifier):
         self._core.end_frame()
         self._core.warn_of_unused(rows[0])
 
+    def _learn_table(self, rows: list[dict[Any, Any]], labels: list[Any]) -> None:
+        """For River's adaptor. Every row holds every column, and more tables may follow."""
+        self._core.admit_frame(rows, labels)
+        for row, label in zip(rows, labels, strict=True):
+            self._core.learn(labelled(row, label), Flow.BACKLOG)
+
     def flush(self) -> None:
         """Use the records that are waiting. It costs no privacy, but a full batch's noise."""
         self._core.flush()
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        """A record that cannot be read is scored as one whose fields are all missing."""
-        scorer, weights = self._core.scoring or self._core.prepare_scoring()
-        if isinstance(chances := scorer.one(x, weights), Rejection):
-            scorer.warn(f"cannot score this record: {chances}; {_AS_MISSING}")
-            chances = scorer.blank(weights)
+        """A record that cannot be read whole is scored by its readable fields."""
+        scorer = self._core.scorer or self._core.prepare_scoring()
+        if isinstance(chances := scorer.one(x), Rejection):
+            chances = _chances_of_readable(scorer, x, chances)
         labels = self._labels
         if len(labels) == 2:  # a microsecond quicker than zip
             return {labels[0]: chances[0], labels[1]: chances[1]}
@@ -234,18 +244,47 @@ class DPClassifier(PrivateClassifier):
         best = [self._labels[row.index(max(row))] for row in self._chances(X)]
         return dataframe.to_native_series(best, name=None, like=dataframe.into_frame(X))
 
+    def explain_one(self, x: Mapping[Any, Any], reasons: int | None = None) -> Answer:
+        """Each field's exact share of the score, as `Model.explain_one` gives it."""
+        answerer = self._core.answerer()
+        if "error" in (answer := answerer.explained(x, reasons)):
+            answer = answerer.explained(_readable(answerer.scorer, x), reasons)
+        chances = dict(zip(self._labels, answer["probabilities"].values(), strict=True))
+        return answer | {
+            "prediction": max(chances, key=chances.__getitem__),
+            "probabilities": chances,
+        }
+
+    def debug_one(self, x: Mapping[Any, Any], decimals: int = 5) -> str:
+        """The reasons of `explain_one` as a table. Unlike River's own, it shows no value."""
+        answer = self.explain_one(x)
+        rows = [
+            (
+                repr(each["field"])[1:-1]
+                + " (missing)" * (each["field"] in answer.get("missing", ())),
+                each["effect"],
+            )
+            for each in answer["reasons"]
+        ]
+        rows.append(("(a typical record)", answer["baseline"]))
+        explained = answer["prediction"] if self._multiclass else self._labels[1]
+        total = f"({'logit' if self._multiclass else 'log-odds'} of {explained!r})"
+        rows.append((total, sum(effect for _, effect in rows)))
+        columns = [[name for name, _ in rows], [f"{effect:+.{decimals}f}" for _, effect in rows]]
+        return str(pretty.print_table(["Field", "Effect"], columns))
+
     def to_model(self) -> Model:
         """What has been learned so far, as the document that the daemon would publish."""
         return self._core.export()
 
-    def _chances(self, X: Any) -> list[list[float]]:
-        scorer, weights = self._core.prepare_scoring()
-        blank = scorer.blank(weights)
-        rows = list(map(FrameRow, split_rows(X, to_learn=False)))
-        results = scorer.many(rows, frame_decoder(), weights)
-        for rejection in {result for result in results if isinstance(result, Rejection)}:
-            scorer.warn(f"cannot score this record: {rejection}; {_AS_MISSING}")
-        return [blank if isinstance(result, Rejection) else result for result in results]
+    def _chances(self, X: Any) -> list[Sequence[float]]:
+        scorer = self._core.scorer or self._core.prepare_scoring()
+        rows = split_rows(X, to_learn=False)
+        results = scorer.many(list(map(FrameRow, rows)), frame_decoder())
+        return [
+            _chances_of_readable(scorer, row, result) if isinstance(result, Rejection) else result
+            for row, result in zip(rows, results, strict=True)
+        ]
 
 
 class _Parameter:
@@ -268,6 +307,27 @@ class _Parameter:
 _PARAMETERS = tuple(inspect.signature(DPClassifier).parameters)
 for _name in _PARAMETERS:
     setattr(DPClassifier, _name, _Parameter(_name))
+
+
+def _readable(scorer: Scorer, x: Any) -> dict[Any, Any]:
+    """The record's fields that the model can read, each taken alone."""
+
+    def is_read(key: Any) -> bool:
+        cells, count = scorer.reader.cells({key: x[key]}), len(scorer.layout.fields)
+        return not isinstance(cells, Rejection) and any(cell == cell for cell in cells[:count])
+
+    try:
+        kept = {key: x[key] for key in x if is_read(key)}
+    except Exception:  # a caller's own mapping may raise anything
+        return {}
+    return {} if isinstance(scorer.reader.cells(kept), Rejection) else kept
+
+
+def _chances_of_readable(scorer: Scorer, x: Any, rejection: Rejection) -> Sequence[float]:
+    scorer.warn(f"cannot read all of a record: {rejection}; it is scored by its readable fields")
+    chances = scorer.one(_readable(scorer, x))
+    assert not isinstance(chances, Rejection)
+    return chances
 
 
 def _document(model: Model | str | os.PathLike[str] | None) -> Document | None:

@@ -20,17 +20,18 @@ from streamdp.lineage.release_1 import from_release_1
 from streamdp.lineage.warm_start import warm_state
 from streamdp.pipeline import LIFETIME_SPENT, memory_pipeline
 from streamdp.privacy.entropy import forget_on_fork
-from streamdp.privacy.matrix import Array
 from streamdp.river.frames import ColumnWatch, Row
 from streamdp.river.pipelines import refuse_leaky_callers
 from streamdp.river.repeats import FrameRepeats
 from streamdp.schema.document import Document
+from streamdp.schema.fit import Fit
 from streamdp.schema.fixed_settings import differences
 from streamdp.schema.messages import Batch
 from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.answers import Answerer
 from streamdp.scoring.model import Model
 from streamdp.scoring.scorer import Scorer
-from streamdp.settings import Settings
+from streamdp.settings import ScoringSettings, Settings
 from streamdp.sources.base import Chunk
 from streamdp.sources.flow import Flow
 from streamdp.training.learner import Learner
@@ -72,9 +73,10 @@ class Core:
         self.learner.state.id = "unnamed"
         self._secrets: _Secrets | None = None
         self._fields = FieldLog(self.learner)
-        self._scorer: Scorer | None = None
+        self._built: tuple[Fit, Scorer] | None = None
+        self._answerer: Answerer | None = None
         self._warned: set[str] = set()
-        self.scoring: tuple[Scorer, Array] | None = None  # kept until the next step
+        self.scorer: Scorer | None = None  # kept until the next step
         self._lock = threading.Lock()
         forget_on_fork(self)
 
@@ -85,6 +87,11 @@ class Core:
     @property
     def is_unused(self) -> bool:
         return self._secrets is None and not self.learner.state.records
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether this very copy has been given a record."""
+        return self._secrets is not None
 
     def learn(self, record: Any, flow: Flow = Flow.LIVE) -> None:
         with self._lock:
@@ -137,13 +144,16 @@ class Core:
                 self._run(secrets, secrets.pipeline.flush(final=True))
                 self._fields.note(final=True)
 
-    def prepare_scoring(self) -> tuple[Scorer, Array]:
+    def prepare_scoring(self) -> Scorer:
         with self._lock:
-            learner = self.learner
-            if self._scorer is None or self._scorer.encoding is not learner.encoding:
-                self._scorer = Scorer(learner.encoding, self.settings.input, self._warned)
-            self.scoring = self._scorer, learner.weights
-            return self.scoring
+            return self.scorer or self._new_scorer()
+
+    def answerer(self) -> Answerer:
+        with self._lock:
+            scorer = self.scorer or self._new_scorer()
+            if self._answerer is None or self._answerer.scorer is not scorer:
+                self._answerer = Answerer(self.learner.document(), ScoringSettings(), scorer)
+            return self._answerer
 
     def export(self) -> Model:
         with self._lock:
@@ -152,8 +162,19 @@ class Core:
         return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
 
     def forget(self) -> None:
-        self._secrets = self._scorer = self.scoring = None
+        self._secrets = self._built = self._answerer = self.scorer = None
         self._lock = threading.Lock()  # its holder does not exist in a forked child
+
+    def _new_scorer(self) -> Scorer:
+        """Plain steps change the weights often, and the rest only with a survey."""
+        fit, (old, scorer) = self.learner.state.fit, self._built or (None, None)
+        if scorer and old and old.encoding is fit.encoding and old.means is fit.means:
+            self.scorer = scorer.with_weights(fit.weights)
+        else:
+            document = self.learner.document()
+            self.scorer = Scorer(document, self.settings.input, self._warned, forgiving=True)
+            self._built = fit, self.scorer
+        return self.scorer
 
     def _begin(self) -> _Secrets:
         plan = self.learner.spec.plan
@@ -165,7 +186,7 @@ class Core:
             )
         refuse_leaky_callers()
         self.learner.resume()  # only now, so that a pickle which only predicts keeps its scores
-        self.scoring = None
+        self.scorer = None
         self._secrets = _Secrets(self.learner)
         return self._secrets
 
@@ -211,12 +232,12 @@ class Core:
     def _run(self, secrets: _Secrets, batches: Iterable[Batch]) -> None:
         try:
             for _ in batches:
-                self.scoring = None
+                self.scorer = None
             secrets.room = secrets.pipeline.batcher.room()
             self._fields.note()
         except BaseException:
             # Ctrl-C in a notebook can land between adding noise and clearing a sum.
-            self._secrets = self.scoring = None
+            self._secrets = self.scorer = None
             raise
 
     def __reduce__(self) -> tuple[Any, ...]:

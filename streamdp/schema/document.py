@@ -36,7 +36,7 @@ class Guarantee(Struct, frozen=True, omit_defaults=True):
 class Spread(Struct, frozen=True, omit_defaults=True):
     """The noise in the weights and the distribution of the values, both from noisy statistics.
 
-    They serve to explain a model, and no score depends on them.
+    They explain a model. The only scores that depend on them are those of lost fields.
     """
 
     percentiles: dict[str, Array] = {}  # of each number or time that was surveyed
@@ -47,6 +47,7 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     # The part of the way from 0 to its best value that each weight has come. For a number's curve,
     # that is of what it adds to the terms before it.
     response: Array | None = None
+    gaps: dict[str, float] = {}  # see `Fit.gaps`. Releases 1.0 and 1.1 measured none
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -84,7 +85,7 @@ class Document(Struct, frozen=True, kw_only=True):
         return self if self.settings else replace(self, settings=public_settings(spec))
 
     def check_spread(self) -> None:
-        """Raise if the spread or the preconditioner has a wrong shape. Scoring needs neither."""
+        """Raise if the spread or the preconditioner has a wrong shape."""
         by, spread = self.training.preconditioner, self.spread or Spread()
         by_term = [spread.noise, spread.shares, spread.means, spread.response]
         by_term += [by.mean, by.gain] if by else []

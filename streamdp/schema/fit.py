@@ -7,11 +7,23 @@ from msgspec import Struct
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.presence import PresenceField
 
 PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
+LEAST_MISSING = 0.02  # of the records. A field that fewer lack is one that they nearly always hold
+SURE_GAP = 3.0  # standard deviations
 
 # What is yet to be settled about a field: its kind, or the setting that would tell how to read it.
 Doubt = Literal["kind", "date_order", "decimal"]
+
+
+def typical_terms(field: NumberField, percentiles: Array) -> Array:
+    """The field's terms × a hundred values that are spread as its own are."""
+    values = np.interp((np.arange(100) + 0.5) / 100, np.array(PERCENTILES) / 100, percentiles)
+    terms = np.empty((len(field.gains), 1, len(values)))
+    field.formula([field])(values[:, None], terms)
+    return terms[:, 0]
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
@@ -28,6 +40,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     amounts: tuple[str, ...] = ()  # numbers with a currency or a unit, which cannot be codes
     magnitudes: dict[str, tuple[float, float]] = {}  # see `Records.magnitudes`
     evidence: dict[str, Evidence] = {}
+    gaps: dict[str, tuple[float, float]] = {}  # the share of records that lack it, and its noise
     first_times: dict[str, float] = {}  # the earliest that each time has shown
     rescalings: dict[str, int] = {}  # how often each number has changed its unit
     correlated: tuple[str, ...] = ()
@@ -59,6 +72,21 @@ class Fit(Struct, frozen=True):
     def level(self) -> Array:
         """The logits of a record whose terms are all at their means."""
         return self.weights @ self.means + self.weights[:, -1] * self.encoding.intercept
+
+    @property
+    def gaps(self) -> dict[str, float]:
+        """The share of records that lack each surveyed field, or 0 if nearly all hold it."""
+        encoding, gaps = self.encoding, {}
+        for name, fields in encoding.named.items():
+            share, std = self.notes.gaps.get(name, (0.0, 0.0))
+            if PresenceField(name) in fields:
+                share, std = 1 - self.means[encoding.terms_of(PresenceField(name))[0]], 0.0
+            if any(field.placeholders for field in fields):  # what they mean has been learned
+                gaps[name] = round(float(np.clip(share, LEAST_MISSING, 1)), 3)
+            elif name in self.notes.gaps:
+                is_plain = share > max(LEAST_MISSING, SURE_GAP * std)
+                gaps[name] = round(float(min(share, 1)), 3) if is_plain else 0.0
+        return gaps
 
     @property
     def usable_share(self) -> float:

@@ -1,19 +1,27 @@
-"""What `predict`, POST /v1/predict and a scored topic say about each record."""
+"""What `predict`, POST /v1/predict, a scored topic and `explain_one` say about each record."""
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from functools import cached_property
+from math import isfinite, tanh
+from numbers import Integral
 from operator import mod
 from typing import Any
 
+import numpy as np
+
 from streamdp import codec
 from streamdp.errors import SettingsError
-from streamdp.formats.base import Decoder, Rejection
+from streamdp.formats.base import REJECTED, Decoder, Rejection
 from streamdp.formats.json_text import parse_object
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.kept import KeptFields, OpeningDecoder
+from streamdp.formats.mappings import MappingDecoder
+from streamdp.limits import MAX_FIELDS
+from streamdp.privacy.matrix import Integers
 from streamdp.schema.document import Document
-from streamdp.scoring.scorer import SLICE, Scorer
-from streamdp.settings import InputSettings, ScoringSettings
+from streamdp.scoring.scorer import Scorer, Scores
+from streamdp.scoring.tally import FieldWatch, Tally
+from streamdp.settings import ScoringSettings
 
 Answer = dict[str, Any]
 
@@ -22,28 +30,35 @@ _FEW = 4
 
 
 class Answerer:
-    """Threads may share one. With `signed`, each answer names the model."""
+    """Threads may share one. With `signed`, each answer names the model. `tally` counts them."""
 
     def __init__(
         self,
         document: Document,
         scoring: ScoringSettings,
-        reading: InputSettings | None = None,
+        scorer: Scorer | None = None,
+        tally: Tally | None = None,
         *,
         signed: bool = False,
-        warned: set[str] | None = None,
     ) -> None:
         if scoring.threshold is not None and len(document.classes) != 2:
             raise SettingsError(
                 f"threshold needs a model of two classes, and this one has {len(document.classes)}"
             )
-        self._classes, self._weights = document.classes, document.weights
+        self._classes, self._reasons = document.classes, scoring.reasons
         self._threshold, self._kept = scoring.threshold, KeptFields(scoring.keep)
-        self._scorer, self._json = Scorer(document.encoder, reading, warned), JsonDecoder()
+        self.scorer, self._json = scorer or Scorer(document), JsonDecoder()
         self._signature = {"model": {"id": document.id, "step": document.step}} if signed else {}
+        self._tally = tally
+
+    @cached_property
+    def watch(self) -> FieldWatch:
+        return FieldWatch(self.scorer.typical, self.scorer.weights)
 
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[Answer]:
-        answers = list(map(self.answer, self._scorer.many(payloads, decoder, self._weights)))
+        answers: list[Answer] = []
+        for scores in self._slices(payloads, decoder):
+            answers += self._answers(scores, self._reasons)
         if self._kept.names:
             assert isinstance(decoder, OpeningDecoder)
             self._kept.check(decoder.header)
@@ -53,52 +68,151 @@ class Answerer:
 
     def lines(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[bytes]:
         """The answers as JSON lines. It is quicker than encoding those of `many`."""
-        if self._kept.names or self._signature:
-            for start in range(0, len(payloads), SLICE):
-                yield _as_lines(self.many(payloads[start : start + SLICE], decoder))
+        if self._kept.names or self._signature or self._reasons:
+            for start in range(0, len(payloads), length := self.scorer.slice_length):
+                yield codec.encode_lines(self.many(payloads[start : start + length], decoder))
             return
         names = [codec.encode(name).replace(b"%", b"%%") for name in self._classes]
         entries = b",".join([name + b":%b" for name in names])
         forms = [b'{"prediction":%b,"probabilities":{%b}}\n' % (name, entries) for name in names]
-        for chances, rejections in self._scorer.slices(payloads, decoder, self._weights):
-            best = (
-                chances.argmax(1) if self._threshold is None else chances[:, 1] >= self._threshold
-            )
-            numbers = iter(codec.encode(chances.ravel().tolist())[1:-1].split(b","))
+        for scores in self._slices(payloads, decoder):
+            numbers = iter(codec.encode(scores.chances.ravel().tolist())[1:-1].split(b","))
             rows = zip(*[numbers] * len(names), strict=True)
-            lines = list(map(mod, map(forms.__getitem__, best.tolist()), rows))
-            for slot, rejection in rejections.items():
-                lines[slot] = _as_lines([self.answer(rejection)])
+            lines = list(map(mod, map(forms.__getitem__, self._best(scores).tolist()), rows))
+            for slot, missing in self._missing(scores).items():
+                lines[slot] = b'%b,"missing":%b}\n' % (lines[slot][:-2], codec.encode(missing))
+            for slot, rejection in scores.rows.rejections.items():
+                lines[slot] = codec.encode_lines([self.error(rejection)])
             yield b"".join(lines)
 
     def of_json(self, texts: Sequence[bytes]) -> list[Answer]:
         if len(texts) > _FEW:
             return self.many(texts, self._json)
-        return list(map(self._one, texts))
+        records = list(map(parse_object, texts))
+        return [self.one(record, self._reasons) | self._kept.of(record) for record in records]
+
+    def one(self, record: Any, reasons: int | None) -> Answer:
+        """What `many` gives for one mapping, but for rounding, and much sooner."""
+        scorer = self.scorer
+        if isinstance(cells := scorer.reader.cells(record), Rejection):
+            return self.error(cells)
+        if len(self._classes) > 2:
+            return self._answers(self._counted(scorer.score(scorer.reader.rows(cells))), reasons)[0]
+        lost = scorer.lost_from(cells)
+        if reasons:
+            effects = scorer.one_record.effects(cells, lost)
+            logit = self._baseline + sum(effects)
+        else:
+            logit = scorer.one_record.logit(cells, lost)
+        lean = 0.5 * tanh(0.5 * logit)
+        chances = 0.5 - lean, 0.5 + lean
+        best = chances[1] > 0.5 if self._threshold is None else chances[1] >= self._threshold
+        answer = self._answer(chances, best)
+        if reasons:
+            sizes, names = list(map(abs, effects)), scorer.encoding.names
+            order = sorted(self._causes, key=sizes.__getitem__, reverse=True)
+            answer["reasons"] = [{"field": names[i], "effect": effects[i]} for i in order[:reasons]]
+            answer["other"] = sum([effects[i] for i in order[reasons:]], 0.0)
+            answer["baseline"] = self._baseline
+        if lost and (
+            missing := [name for place, name in self.watch.relied.items() if place in lost]
+        ):
+            answer["missing"] = missing
+        if self._tally:
+            row = np.array([cells[: len(scorer.layout.fields)]], np.float64)
+            self.watch.count(self._tally, row, np.array([chances]))
+        return answer
+
+    def explained(self, record: Any, reasons: int | None) -> Answer:
+        """For `explain_one`. None asks for every field."""
+        if reasons is not None and not (isinstance(reasons, Integral) and reasons > 0):
+            raise SettingsError("reasons must be a whole number above 0")
+        return self.one(record, reasons or MAX_FIELDS)
+
+    def error(self, rejection: Rejection) -> Answer:
+        return {"error": str(rejection), **self._signature}
 
     def try_out(self) -> None:
         """Raises, with an exception of any kind, if the model cannot score a blank record."""
-        chances = self._scorer.blank(self._weights)
+        blank = MappingDecoder().decode([Rejection("blank")], self.scorer.layout)
+        (chances,) = self.scorer.score(blank).chances
         if len(chances) != len(self._classes) or not all(map(isfinite, chances)):
             raise ValueError("the classes do not each get a probability")
+        if not all(map(isfinite, self.watch.usual.values())):
+            raise ValueError("the shares of its fields are not numbers")
 
-    def _one(self, text: bytes) -> Answer:
-        record = parse_object(text)
-        answer = self.answer(self._scorer.one(record, self._weights))
-        return answer | self._kept.of(record) if self._kept.names else answer
+    def _slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
+        return map(self._counted, self.scorer.slices(payloads, decoder))
 
-    def answer(self, result: Sequence[float] | Rejection) -> Answer:
-        if isinstance(result, Rejection):
-            return {"error": str(result), **self._signature}
-        best = (
-            result.index(max(result)) if self._threshold is None else result[1] >= self._threshold
+    def _counted(self, scores: Scores) -> Scores:
+        if self._tally:
+            usable = scores.rows.labels != REJECTED
+            self.watch.count(self._tally, scores.rows.cells[usable], scores.chances[usable])
+        return scores
+
+    def _answers(self, scores: Scores, reasons: int | None) -> list[Answer]:
+        best = self._best(scores)
+        answers = list(map(self._answer, scores.chances.tolist(), best.tolist()))
+        if reasons:
+            self._add_reasons(answers, scores, best * (len(self._classes) > 2), reasons)
+        for slot, missing in self._missing(scores).items():
+            answers[slot]["missing"] = missing
+        for slot, rejection in scores.rows.rejections.items():
+            answers[slot] = self.error(rejection)
+        return answers
+
+    def _add_reasons(
+        self, answers: list[Answer], scores: Scores, rows: Integers, count: int
+    ) -> None:
+        """`rows` has the row of the weights that is to be explained, for each record."""
+        effects, names = self.scorer.effects, self.scorer.encoding.names
+        found = effects.of(scores.rows.cells, scores.terms, scores.lost, rows)[:, self._causes]
+        order = (-np.abs(found)).argsort(axis=1, kind="stable")
+        ranked, places = (
+            np.take_along_axis(found, order, 1),
+            np.take(self._causes, order[:, :count]),
         )
-        return {
-            "prediction": self._classes[best],
-            "probabilities": dict(zip(self._classes, result, strict=True)),
-            **self._signature,
-        }
+        pairs = zip(places.ravel().tolist(), ranked[:, :count].ravel().tolist(), strict=True)
+        reasons, width = [{"field": names[i], "effect": x} for i, x in pairs], places.shape[1]
+        rests = ranked[:, count:].sum(axis=1).tolist(), effects.baselines[rows].tolist()
+        for slot, (answer, other, baseline) in enumerate(zip(answers, *rests, strict=True)):
+            answer["reasons"] = reasons[slot * width : (slot + 1) * width]
+            answer["other"], answer["baseline"] = other, baseline
 
+    def _best(self, scores: Scores) -> Integers:
+        if self._threshold is None:
+            return np.asarray(scores.chances.argmax(axis=1))
+        return (scores.chances[:, 1] >= self._threshold).astype(np.int64)
 
-def _as_lines(answers: list[Answer]) -> bytes:
-    return b"".join([codec.encode(answer) + b"\n" for answer in answers])
+    def _answer(self, chances: Sequence[float], best: int) -> Answer:
+        classes = self._classes
+        by_class = (
+            {classes[0]: chances[0], classes[1]: chances[1]}  # a microsecond quicker than zip
+            if len(classes) == 2
+            else dict(zip(classes, chances, strict=True))
+        )
+        return {"prediction": classes[best], "probabilities": by_class, **self._signature}
+
+    def _missing(self, scores: Scores) -> dict[int, list[str]]:
+        """By slot: the lost fields that the model relies on."""
+        missing: dict[int, list[str]] = {}
+        if scores.lost.any():
+            names = list(self.watch.relied.values())
+            slots, places = scores.lost[:, list(self.watch.relied)].nonzero()
+            for slot, place in zip(slots.tolist(), places.tolist(), strict=True):
+                missing.setdefault(slot, []).append(names[place])
+        return missing
+
+    @cached_property
+    def _causes(self) -> list[int]:
+        """The names that can be a reason, unlike an id or a text that only holds JSON."""
+        named = self.scorer.encoding.named.values()
+        return [
+            place
+            for place, own in enumerate(named)
+            if not all(f.holds_json or getattr(f, "is_muted", False) for f in own)
+        ]
+
+    @cached_property
+    def _baseline(self) -> float:
+        return float(self.scorer.effects.baselines[0])

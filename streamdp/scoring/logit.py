@@ -1,6 +1,7 @@
 """The logit of one record, from each kind's formula for one, where NumPy would be slower."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -8,43 +9,95 @@ import numpy as np
 
 from streamdp.formats.rows import tuple_getter
 from streamdp.privacy.matrix import Array
-from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.base import Field
+from streamdp.schema.fields.base import Field, QuickFormula
+from streamdp.scoring.typical import Typical
 
-Logit = Callable[[Sequence[Any]], float]  # of the cells that formats/row.py gives
+Cells = Sequence[Any]  # as formats/row.py gives them
+_Part = tuple[Callable[[Cells], Cells], QuickFormula]
 
 
-def one_logit(encoding: Encoding, weights: Array) -> Logit:
-    """`weights` is one row."""
-    with_items = [field for field in encoding.read_fields if field.many]
-    item_places = {field: i for i, field in enumerate(with_items, len(encoding.read_fields))}
+def picker(places: list[int]) -> Callable[[Cells], Cells]:
+    is_run = places and places == list(range(places[0], places[-1] + 1))
+    return itemgetter(slice(places[0], places[-1] + 1)) if is_run else tuple_getter(places)
 
-    def part(fields: Sequence[Field], own: Array) -> tuple[Callable[[Any], Any], Logit]:
-        at = [item_places[f] if f.many else encoding.cell_of(f) for f in fields]
-        is_run = at == list(range(at[0], at[-1] + 1))
-        pick = itemgetter(slice(at[0], at[-1] + 1)) if is_run else tuple_getter(at)
-        return pick, type(fields[0]).quick_formula(fields, own)
 
-    intercept = float(weights[-1]) if encoding.intercept else 0.0
-    sections = [each for each in encoding.sections(Field) if weights[each.terms].any()]
-    parts = [part(each.fields, weights[each.terms]) for each in sections]
-    # A term that a pair multiplies is its field's part of the logit, with one weight of 1.
-    terms, places = np.unique(encoding.factors, return_inverse=True)
-    factors = []
-    for term in terms:
-        section = next(each for each in encoding.sections(Field) if term < each.terms.stop)
-        owners = [field for field in section.fields if term in encoding.terms_of(field)]
-        factors.append(part(owners, 1.0 * (encoding.terms_of(owners[0]) == term)))
-    pairs = zip(weights[encoding.pair_terms].tolist(), places.tolist(), encoding.pairs, strict=True)
-    products: list[tuple[Any, ...]] = [(weight, *at, *pair.centres) for weight, at, pair in pairs]
+class OneRecord:
+    """For a model of two classes. `lost` is what `Typical.lost_from` gives."""
 
-    def logit(cells: Sequence[Any]) -> float:
-        total = intercept
-        for pick, formula in parts:
+    def __init__(self, typical: Typical, weights: Array) -> None:
+        encoding, (row,) = typical.encoding, weights
+        self._typical, self._row = typical, row
+        with_items = [field for field in encoding.read_fields if field.many]
+        self._item_places = {f: i for i, f in enumerate(with_items, len(encoding.read_fields))}
+        self._intercept = float(row[-1]) if encoding.intercept else 0.0
+        sections = [each for each in encoding.sections(Field) if row[each.terms].any()]
+        self._parts = [self._part(each.fields, row[each.terms]) for each in sections]
+        terms, places = np.unique(encoding.factors, return_inverse=True)
+        self._factors = list(map(self._factor, terms.tolist()))
+        table = [row[encoding.pair_terms], *places.reshape(-1, 2).T, *typical.centres.T]
+        self._pairs = list(zip(*(column.tolist() for column in table), strict=True))
+
+    def logit(self, cells: Cells, lost: Sequence[int] = ()) -> float:
+        total = self._intercept
+        for pick, formula in self._parts:
             total += formula(pick(cells))
-        if products:
-            x = [formula(pick(cells)) for pick, formula in factors]
-            total += sum([w * (x[i] - a) * (x[j] - b) for w, i, j, a, b in products])
+        for name in lost:
+            total += self._levels[name]
+        if self._pairs:
+            x = self._factors_of(cells, lost)
+            total += sum([w * (x[i] - a) * (x[j] - b) for w, i, j, a, b in self._pairs])
         return total
 
-    return logit
+    def effects(self, cells: Cells, lost: Sequence[int]) -> list[float]:
+        """One row of what scoring/effects.py gives."""
+        effects = [-level for level in self._levels]
+        for name, pick, formula in self._fields:
+            effects[name] += formula(pick(cells))
+        for name in lost:
+            effects[name] = 0.0
+        x = self._factors_of(cells, lost)
+        for (w, i, j, a, b), (one, other, usual_i, usual_j) in zip(
+            self._pairs, self._pair_owners, strict=True
+        ):
+            effects[one] += w * (x[i] - usual_i) * ((x[j] + usual_j) / 2 - b)
+            effects[other] += w * (x[j] - usual_j) * ((x[i] + usual_i) / 2 - a)
+        return effects
+
+    def _factors_of(self, cells: Cells, lost: Sequence[int]) -> list[float]:
+        return [
+            mean if name in lost else formula(pick(cells))
+            for pick, formula, name, mean in self._factors
+        ]
+
+    def _part(self, fields: Sequence[Field], weights: Array) -> _Part:
+        cell_of = self._typical.encoding.cell_of
+        places = [self._item_places[field] if field.many else cell_of(field) for field in fields]
+        return picker(places), type(fields[0]).quick_formula(fields, weights)
+
+    def _factor(self, term: int) -> tuple[Callable[[Cells], Cells], QuickFormula, int, float]:
+        """A term that a pair multiplies is its field's part of the logit, with one weight of 1."""
+        typical, encoding = self._typical, self._typical.encoding
+        section = next(each for each in encoding.sections(Field) if term < each.terms.stop)
+        fields = [field for field in section.fields if term in encoding.terms_of(field)]
+        part = self._part(fields, 1.0 * (encoding.terms_of(fields[0]) == term))
+        return *part, int(typical.owners[term]), float(typical.means[term])
+
+    @cached_property
+    def _levels(self) -> list[float]:
+        levels: list[float] = self._typical.levels(self._row[None])[:, 0].tolist()
+        return levels
+
+    @cached_property
+    def _fields(self) -> list[tuple[int, Callable[[Cells], Cells], QuickFormula]]:
+        encoding = self._typical.encoding
+        return [
+            (self._typical.places[field.name], *self._part([field], weights))
+            for field in encoding.fields
+            if (weights := self._row[encoding.terms_of(field)]).any()
+        ]
+
+    @cached_property
+    def _pair_owners(self) -> list[tuple[Any, ...]]:
+        typical = self._typical
+        means = typical.means[typical.encoding.factors].tolist()
+        return [(*a, *b) for a, b in zip(typical.factor_owners.tolist(), means, strict=True)]

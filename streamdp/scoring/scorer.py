@@ -1,21 +1,25 @@
-"""Scores raw records against public weights."""
+"""Scores raw records against a published model."""
 
+import copy
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from math import tanh
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdp.formats.base import Decoder, Rejection, Rows
-from streamdp.formats.mappings import MappingDecoder
 from streamdp.formats.row import RowReader
-from streamdp.privacy.matrix import Array
-from streamdp.schema.encoding import Encoding
+from streamdp.privacy.matrix import Array, Matrix
+from streamdp.schema.document import Document
+from streamdp.schema.fields.times import TimeField
 from streamdp.schema.layout import Layout
+from streamdp.scoring.effects import Effects
 from streamdp.scoring.encoder import Encoder
-from streamdp.scoring.logistic import predict
-from streamdp.scoring.logit import Logit, one_logit
+from streamdp.scoring.logistic import logits_of, probabilities
+from streamdp.scoring.logit import Cells, OneRecord, picker
+from streamdp.scoring.typical import Flags, Typical
 from streamdp.settings import InputSettings
 from streamdp.values.notation import notation_for
 
@@ -28,75 +32,127 @@ NO_KNOWN_FIELD = (
 )
 
 
+class Scores(NamedTuple):
+    """Of some records. Those in `rows.rejections` have scores that mean nothing."""
+
+    rows: Rows
+    terms: Matrix
+    lost: Flags  # records × names
+    chances: Array  # records × classes
+
+
 class Scorer:
-    """Made once for each encoding; the weights may change with every call.
+    """A field that records nearly always held scores as a typical value where it is lost.
 
     `warned` holds the warnings that were given, if several scorers are to give each but once.
+    With `forgiving`, no unreadable value rejects its record.
     """
 
     def __init__(
         self,
-        encoding: Encoding,
+        document: Document,
         settings: InputSettings | None = None,
         warned: set[str] | None = None,
+        *,
+        forgiving: bool = False,
     ) -> None:
-        self.encoding, self._encoder = encoding, Encoder(encoding)
-        self._layout = Layout(
-            encoding.read_fields, notation=notation_for(encoding.reading, settings)
+        self.encoding = encoding = document.encoder
+        self.typical, self.weights = Typical(document), document.weights
+        self._encoder, self._warned = Encoder(encoding), set() if warned is None else warned
+        fields, expected = encoding.read_fields, self.typical.expected
+        watched = [i for i, f in enumerate(fields) if expected[self.typical.places[f.name]]]
+        times = [fields[i].name for i in watched if isinstance(fields[i], TimeField)]
+        self.layout = Layout(
+            fields,
+            notation=notation_for(encoding.reading, settings),
+            forgiven=frozenset(encoding.names if forgiving else times),
         )
-        self._warned = set() if warned is None else warned
-        self._reader, self._decoder = RowReader(self._layout, self._notice), MappingDecoder()
-        self._logit: tuple[Array | None, Logit] = None, sum  # for the latest weights
+        self.reader, self._watched = RowReader(self.layout, self._notice), picker(watched)
+        self.slice_length = min(SLICE, self._encoder.slice_length(len(self.weights)))
 
-    def one(self, record: Any, weights: Array) -> Sequence[float] | Rejection:
-        """What `many` gives for one mapping, but for rounding, and much sooner."""
-        cells = self._reader.cells(record)
-        if isinstance(cells, Rejection):
-            return cells
-        if (
-            cells
-            and cells[0] != cells[0]
-            and all(x != x for x in cells[: len(self._layout.fields)])
-        ):
+    def with_weights(self, weights: Array) -> "Scorer":
+        """A scorer that shares this one's readers, which are slow to make and to warm."""
+        other = copy.copy(self)
+        other.weights = weights
+        for derived in "one_record", "effects", "_sparse_levels":
+            vars(other).pop(derived, None)
+        return other
+
+    @cached_property
+    def one_record(self) -> OneRecord:
+        return OneRecord(self.typical, self.weights)
+
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects(self.typical, self.weights)
+
+    @cached_property
+    def _sparse_levels(self) -> Array:
+        return self.typical.sparse_levels(self.weights, self._encoder.dense_terms)
+
+    def score(self, rows: Rows) -> Scores:
+        """`rows` are at most `slice_length`, and have the fields of `layout`."""
+        terms, absent = self._encoder.encode(rows), self.typical.absent(rows.cells)
+        if absent.size and absent.all(axis=1).sum() > len(rows.rejections):
             self.warn(NO_KNOWN_FIELD)
-        if len(weights) > 1:
-            return self._chances(self._reader.rows(cells), weights)
-        if (latest := self._logit)[0] is not weights:
-            latest = self._logit = weights, one_logit(self.encoding, weights[0])
-        lean = 0.5 * tanh(0.5 * latest[1](cells))
-        return 0.5 - lean, 0.5 + lean
+        for notice in set(rows.notices.values()):
+            self._notice(notice)
+        lost = absent & self.typical.expected
+        lost[list(rows.rejections)] = False
+        if has_lost := lost.any():
+            self.typical.fill(terms, lost)
+        logits = logits_of(terms, self.weights)
+        if has_lost:  # not by BLAS, which may round a row differently by its position
+            logits += np.einsum("ij,jk->ik", lost, self._sparse_levels)
+        return Scores(rows, terms, lost, probabilities(logits))
 
-    def many(
-        self, payloads: Sequence[Any], decoder: Decoder, weights: Array
-    ) -> list[list[float] | Rejection]:
+    def slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
+        for start in range(0, len(payloads), self.slice_length):
+            yield self.score(
+                decoder.decode(payloads[start : start + self.slice_length], self.layout)
+            )
+
+    def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[list[float] | Rejection]:
+        """For callers whose results have no place for lost fields, so the log tells of them."""
         results: list[list[float] | Rejection] = []
-        for chances, rejections in self.slices(payloads, decoder, weights):
+        for scores in self.slices(payloads, decoder):
             start = len(results)
-            results += chances.tolist()
-            for slot, rejection in rejections.items():
+            results += scores.chances.tolist()
+            for slot, rejection in scores.rows.rejections.items():
                 results[start + slot] = rejection
+            self._warn_of_lost(np.flatnonzero(scores.lost.any(axis=0)).tolist())
         return results
 
-    def slices(
-        self, payloads: Sequence[Any], decoder: Decoder, weights: Array
-    ) -> Iterator[tuple[Array, Mapping[int, Rejection]]]:
-        """For each run of records: records × classes, and the rows that mean nothing."""
-        length = min(SLICE, self._encoder.slice_length(len(weights)))
-        for start in range(0, len(payloads), length):
-            rows = decoder.decode(payloads[start : start + length], self._layout)
-            if rows.cells.size and np.isnan(rows.cells).all(axis=1).sum() > len(rows.rejections):
-                self.warn(NO_KNOWN_FIELD)
-            for notice in set(rows.notices.values()):
-                self._notice(notice)
-            yield predict(self._encoder.encode(rows), weights), rows.rejections
+    def one(self, record: Any) -> Sequence[float] | Rejection:
+        """What `many` gives for one mapping, but for rounding, and much sooner."""
+        cells = self.reader.cells(record)
+        if isinstance(cells, Rejection):
+            return cells
+        if lost := self.lost_from(cells):
+            self._warn_of_lost(lost)
+        if len(self.weights) > 1:
+            chances: list[float] = self.score(self.reader.rows(cells)).chances[0].tolist()
+            return chances
+        lean = 0.5 * tanh(0.5 * self.one_record.logit(cells, lost))
+        return 0.5 - lean, 0.5 + lean
 
-    def blank(self, weights: Array) -> list[float]:
-        """For a record whose fields are all missing."""
-        return self._chances(self._decoder.decode([{}], self._layout), weights)
+    def lost_from(self, cells: Cells) -> Sequence[int]:
+        if cells and cells[0] != cells[0] and all(x != x for x in cells[: len(self.layout.fields)]):
+            self.warn(NO_KNOWN_FIELD)
+        total = sum(self._watched(cells))  # NaN, if any of them is
+        return () if total == total else self.typical.lost_from(cells)
 
-    def _chances(self, row: Rows, weights: Array) -> list[float]:
-        chances: list[float] = predict(self._encoder.encode(row), weights)[0].tolist()
-        return chances
+    def _warn_of_lost(self, places: Sequence[int]) -> None:
+        new = [
+            name for p in places if f"lost {(name := self.encoding.names[p])}" not in self._warned
+        ]
+        if new:
+            self._warned.update(f"lost {name}" for name in new)
+            log.warning(
+                "a record has no readable value for %s, which the model's records nearly always "
+                "held. It is scored with a typical value, and so will others like it",
+                ", ".join(map(repr, new)),
+            )
 
     def _notice(self, notice: Rejection) -> None:
         self.warn(f"a value counts as missing, and so will others like it: {notice}")

@@ -56,7 +56,9 @@ class Follower:
         if old and old.document == fetched.text:
             return
         published_at = min(fetched.published_at or math.inf, status.clock.time())
-        new = Publication(fetched.text, published_at, self._scoring, self._reading, self._warned)
+        new = Publication(
+            fetched.text, published_at, self._scoring, self._reading, self._warned, status.tally
+        )
         try:
             _check_usable(new)
         except SettingsError as error:

@@ -1,21 +1,31 @@
-"""A scorer's HTTP routes and metrics. It counts no errors or classes: they tell about records."""
+"""A scorer's HTTP routes and metrics. Those from its tally are exact, and not private."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from aiohttp import web
 from prometheus_client import Metric
-from prometheus_client.core import InfoMetricFamily
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+)
 from prometheus_client.registry import Collector
 
 from streamdp.http.metrics import counter, gauge, gauge_by
 from streamdp.http.responses import json_response
 from streamdp.http.routes import model_routes, model_summary, monitoring_routes
+from streamdp.schema.scores import THRESHOLDS
+from streamdp.scoring.tally import Fault, Tally
 from streamdp.serving.status import ScorerStatus
+
+# The tally is shown again only after so many more records, so that two scrapes single out no score.
+LEAST_RECORDS = 10
 
 
 class ScorerCollector(Collector):
     def __init__(self, status: ScorerStatus) -> None:
-        self._status = status
+        self._status, self._shown = status, Tally()
 
     def collect(self) -> Iterator[Metric]:
         status, publication = self._status, self._status.publication
@@ -29,11 +39,32 @@ class ScorerCollector(Collector):
             yield gauge("model_age_seconds", "Time since the model in use was published.", age)
             yield gauge("model_step", "The step of the model in use.", model.step)
             yield InfoMetricFamily("streamdp_model", "The model in use.", {"id": model.id})
+            if status.tally.records >= self._shown.records + LEAST_RECORDS:
+                self._shown = status.tally.copy()
+            yield from _tally_metrics(self._shown, publication.answerer.watch.usual)
         if topic := status.topic:
             yield gauge("scorer_topic_up", "1 while the topic can be scored.", topic.up)
             lag = dict(topic.lag)
             yield gauge_by("scorer_lag_records", "Records not yet scored.", "stream", lag)
             yield counter("scorer_outputs", "Outputs written, errors included.", status.outputs)
+
+
+def _tally_metrics(tally: Tally, usual: Mapping[Fault, float]) -> Iterator[Metric]:
+    edges = [*(f"{threshold:g}" for threshold in THRESHOLDS), "+Inf"]
+    yield HistogramMetricFamily(
+        "streamdp_scorer_score",
+        "Not private: the positive class's probability or, with more classes, the largest.",
+        buckets=list(zip(edges, tally.scores.cumsum().tolist(), strict=True)),
+        sum_value=tally.score_sum,
+    )
+    text = "Not private: scored records in which a field was missing, or its value unfamiliar."
+    faults = CounterMetricFamily("streamdp_scorer_field_faults", text, labels=["field", "fault"])
+    text = "The share of the model's own records that had this fault."
+    shares = GaugeMetricFamily("streamdp_scorer_usual_fault_ratio", text, labels=["field", "fault"])
+    for fault, share in usual.items():
+        faults.add_metric(fault, tally.faults[fault])
+        shares.add_metric(fault, share)
+    yield from (faults, shares)
 
 
 def scorer_routes(status: ScorerStatus) -> list[web.RouteDef]:

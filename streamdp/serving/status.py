@@ -1,9 +1,10 @@
-"""What the threads of a scorer share. Each field is replaced whole, never changed in place."""
+"""What the threads of a scorer share. Each field is replaced whole, or has its own lock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streamdp.clock import Clock
 from streamdp.http.status import Publication
+from streamdp.scoring.tally import Tally
 from streamdp.sources.base import Health
 
 
@@ -18,3 +19,4 @@ class ScorerStatus:
     requests: int = 0
     topic: Health | None = None  # of the topic that is scored, if one is
     outputs: int = 0
+    tally: Tally = field(default_factory=Tally)

@@ -89,7 +89,7 @@ class TopicScorer:
             answers = map(codec.encode, answerer.many(payloads, self._decoder))
             origins = (f"{chunk.stream}:{offset}" for offset in chunk.offsets)
             outputs += map(Output, keys, answers, origins)
-        self._producer.write(outputs, codec.encode(answerer.answer(TOO_LARGE)))
+        self._producer.write(outputs, codec.encode(answerer.error(TOO_LARGE)))
         self._status.outputs = self._consumer.finished
         self._unwritten = []
 

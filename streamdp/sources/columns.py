@@ -29,19 +29,12 @@ class Wanted(NamedTuple):
         return tuple(dict.fromkeys((*self.required, *self.optional)))
 
 
-def wanted_by(model: Document, also: Sequence[str] = ()) -> Wanted:
-    """A table may lack a field that changes no score."""
-    encoding, counts = model.encoder, abs(model.weights).sum(axis=0) > 0
-    counts[encoding.factors[counts[encoding.pair_terms]]] = True
-    used = (
-        field.name
-        for field in encoding.fields
-        if not getattr(field, "is_muted", False) and counts[encoding.terms_of(field)].any()
-    )
+def wanted_by(model: Document, leading: Sequence[str], also: Sequence[str] = ()) -> Wanted:
+    """A table must have the `leading` fields, on which the model relies most."""
+    encoding = model.encoder
     numbers = {field.name for field in encoding.fields if field.numeric or type(field) is TimeField}
     numbers -= {field.name for field in encoding.of(SparseField) if not field.is_muted}
-    required = tuple(dict.fromkeys(used))
-    return Wanted(required, (), (*encoding.names, *also), True, frozenset(numbers))
+    return Wanted(tuple(leading), (), (*encoding.names, *also), True, frozenset(numbers))
 
 
 def holders(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:

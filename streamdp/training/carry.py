@@ -9,18 +9,9 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.fit import PERCENTILES, Fit
+from streamdp.schema.fit import Fit, typical_terms
 
 RIDGE = 1e-4  # keeps weights small when they are carried to terms that are nearly alike
-_LEVELS = (np.arange(100) + 0.5) / 100
-
-
-def typical_terms(field: NumberField, percentiles: Array) -> Array:
-    """The field's terms × a hundred values that are spread as its own are."""
-    values = np.interp(_LEVELS, np.array(PERCENTILES) / 100, percentiles)
-    terms = np.empty((len(field.gains), 1, len(values)))
-    field.formula([field])(values[:, None], terms)
-    return terms[:, 0]
 
 
 def with_fields(fit: Fit, fields: Iterable[Field], pairs: Iterable[Pair] | None = None) -> Fit:
@@ -55,7 +46,7 @@ def with_scales(
         if not fit.weights.any():
             continue
         centred = after - means[at, None]
-        moments = centred @ centred.T + RIDGE * len(_LEVELS) * np.eye(len(at))
+        moments = centred @ centred.T + RIDGE * after.shape[1] * np.eye(len(at))
         weights[:, at] = fit.weights[:, at] @ np.linalg.solve(moments, centred @ before.T).T
         level = fit.weights[:, at] @ before.mean(axis=1) - weights[:, at] @ means[at]
         weights[:, -1] += level * old.intercept

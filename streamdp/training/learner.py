@@ -216,7 +216,7 @@ def _spread_of(fit: Fit, *, knows_noise: bool) -> Spread:
     means = _rounded(fit.means, 4)
     response = None if noise is None else fit.responses.round(2)
     dense_means = np.where(is_bucket, 0.0, means)
-    return Spread(fit.percentiles, noise, means * is_bucket, dense_means, response)
+    return Spread(fit.percentiles, noise, means * is_bucket, dense_means, response, fit.gaps)
 
 
 def _rounded(values: Array, digits: int) -> Array:

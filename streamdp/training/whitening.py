@@ -11,9 +11,8 @@ from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.words import TextField
-from streamdp.schema.fit import Fit
+from streamdp.schema.fit import Fit, typical_terms
 from streamdp.schema.queries import USUAL_NORMS, Records
-from streamdp.training.carry import typical_terms
 from streamdp.training.discovery.percentiles import GUESSED
 from streamdp.training.shares import share_for
 

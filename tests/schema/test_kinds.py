@@ -25,8 +25,10 @@ from streamdp.schema.fields.units import UnitField
 from streamdp.schema.fields.words import LengthField, TagsField
 from streamdp.schema.layout import Layout
 from streamdp.scoring.encoder import Encoder
-from streamdp.scoring.logit import one_logit
+from streamdp.scoring.logit import OneRecord
+from streamdp.scoring.typical import Typical
 from streamdp.settings import Bounds
+from tests.scoring.vectors import document_with
 
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
@@ -99,7 +101,8 @@ def test_one_records_logit_is_that_of_the_formula(kind, data, records):
     layout = Layout(encoding.read_fields)
     terms = in_full(Encoder(encoding).encode(MappingDecoder().decode(records, layout)))
     weights = np.random.default_rng(data.draw(st.integers(0, 9))).standard_normal(encoding.size)
-    logit, reader = one_logit(encoding, weights), RowReader(layout, lambda notice: None)
+    typical = Typical(document_with(encoding, weights[None]))
+    logit, reader = OneRecord(typical, weights[None]).logit, RowReader(layout, lambda notice: None)
     for record, own in zip(records, terms, strict=True):
         if not isinstance(cells := reader.cells(record), Rejection):
             assert logit(cells) == pytest.approx(own @ weights, abs=1e-9 * (1 + np.abs(own).sum()))

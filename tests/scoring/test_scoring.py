@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from collections import Counter
 from datetime import datetime
@@ -62,6 +63,12 @@ def by_the_docs(document, record):
             code = zlib.crc32(value.encode()) ^ zlib.crc32(field["name"].lower().encode())
             terms[f"{prefix}#{code * 2654435761 % 2**32 * buckets // 2**32}"] += 1
     terms |= terms_of_events(encoder, record)
+    spread = document.get("spread") or {}
+    for name, gap in spread.get("gaps", {}).items():
+        if gap == 0 and record.get(name) in (None, []):
+            for term, *parts in zip(terms, spread["means"], spread["shares"], strict=True):
+                if re.match(rf"{re.escape(name)}($|[:#=])", term):
+                    terms[term] = sum(parts)
     for pair in encoder.get("pairs", []):
         (one, other), centres = pair["terms"], pair["centres"]
         terms[f"{one}*{other}"] = (terms[one] - centres[0]) * (terms[other] - centres[1])

@@ -1,6 +1,9 @@
-"""Writes docs/test-vectors/: `python -m tests.scoring.vectors`."""
+"""Writes docs/test-vectors/: `python -m tests.scoring.vectors NAME...`."""
 
 import json
+import sys
+from functools import cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,7 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.formats.mappings import MappingDecoder
+from streamdp.schema.document import Spread
 from streamdp.schema.encoding import Encoding, Pair
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.embedded import JsonField
@@ -19,10 +23,7 @@ from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import PERIODS, CycleField, TimeField, TrendField
 from streamdp.schema.fields.units import UnitField
 from streamdp.schema.fields.words import LengthField, TagsField, TextField
-from streamdp.schema.layout import Layout
-from streamdp.scoring.encoder import Encoder
-from streamdp.scoring.logistic import predict
-from streamdp.values.notation import notation_for
+from streamdp.scoring.scorer import Scorer
 from tests.harness import Run
 
 FOLDER = Path(__file__).parents[2] / "docs" / "test-vectors"
@@ -160,45 +161,74 @@ MODELS = {
     "format-2-events": (Encoding(EVENT_FIELDS, pairs=EVENT_PAIRS, reading=2), BINARY, EVENTS),
     "format-3": (Encoding(OPTION_FIELDS, reading=2), BINARY, OPTIONS),
     "format-3-nested": (Encoding(NESTED_FIELDS, reading=2), BINARY, NESTED),
+    "lost-fields": (Encoding(NEWER, pairs=PAIRS, reading=2), BINARY, RECORDS),
 }
+OPTIONAL = "channel", "tags", "age", "country"
 
 
-def vectors(name):
-    encoding, classes, records = MODELS[name]
-    blank = Run(classes=classes, features={"risk": "raw"}).learner.document()
-    shape = len(blank.weights), encoding.size
-    weights = np.random.default_rng(0).integers(-99, 100, shape) / 128
-    document = replace(
+def document_with(encoding, weights, classes=BINARY, **more):
+    blank = _blank(tuple(classes))
+    return replace(
         blank,
         format=encoding.model_format,
-        id=name,
         terms=encoding.terms,
         weights=weights,
         encoder=encoding,
-        training=replace(blank.training, weights=weights),
+        training=replace(blank.training, weights=weights, preconditioner=None),
         settings=None,
+        **{"spread": None} | more,
     )
-    cases = [_case(record, encoding, weights) for record in records]
+
+
+@cache
+def _blank(classes):
+    return Run(classes=list(classes), features={"risk": "raw"}).learner.document()
+
+
+def random_document(name, with_gaps):
+    encoding, classes, _ = MODELS[name]
+    rng, rows = np.random.default_rng(0), len(classes) if len(classes) > 2 else 1
+    weights, spread = rng.integers(-99, 100, (rows, encoding.size)) / 128, None
+    if with_gaps:
+        means = rng.integers(1, 16, encoding.size) / 64
+        means[encoding.pair_terms.start :] = 0
+        shares = means * encoding.is_bucket
+        gaps = {n: 0.25 * (n in OPTIONAL) for n in encoding.names if n != "order"}
+        spread = Spread(shares=shares, means=means - shares, gaps=gaps)
+    return document_with(encoding, weights, classes, id=name, spread=spread)
+
+
+def vectors(name):
+    document = random_document(name, with_gaps=name == "lost-fields")
+    cases = [_case(record, document) for record in MODELS[name][2]]
     return {"model": json.loads(codec.encode(document)), "cases": cases}
 
 
-def _case(record, encoding, weights):
-    layout = Layout(encoding.read_fields, notation=notation_for(encoding.reading))
-    rows = MappingDecoder().decode([record], layout)
+def _case(record, document):
+    scorer, encoding = Scorer(document), document.encoder
+    rows, terms, lost, chances = scorer.score(MappingDecoder().decode([record], scorer.layout))
     if rows.rejections:
         return {"record": record, "error": True}
-    terms, values = Encoder(encoding).encode(rows), np.zeros(encoding.size)
+    values = np.zeros(encoding.size)
     values[terms.columns] = terms.dense[0]
     np.add.at(values, terms.sparse.columns, terms.sparse.values)
+    sharing = [field.name for field in scorer.typical.sharing]
+    for name in compress(encoding.names, lost[0]):
+        for field in encoding.named[name]:
+            own = encoding.terms_of(field)
+            if type(field) is not HashedField:
+                values[own] = scorer.typical.means[own]
+            elif not field.muted:
+                values[own] += scorer.typical.means[own] / len(sharing)
     return {
         "record": record,
         "terms": {name: x for name, x in zip(encoding.terms, values.tolist(), strict=True) if x},
-        "probabilities": predict(terms, weights)[0].tolist(),
+        "probabilities": chances[0].tolist(),
     }
 
 
 if __name__ == "__main__":
-    for name in MODELS.keys() - {"format-1"}:  # that one was released, and stays as it is
+    for name in sys.argv[1:]:  # those of a release stay as they are
         made = vectors(name)
         cases = ",\n".join(map(json.dumps, made["cases"]))
         text = f'{{"model": {json.dumps(made["model"])},\n"cases": [\n{cases}\n]}}\n'

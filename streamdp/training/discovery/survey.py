@@ -15,7 +15,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import CycleField, Period, TimeField
-from streamdp.schema.fit import Fit
+from streamdp.schema.fit import LEAST_MISSING, Fit
 from streamdp.schema.queries import Records
 from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields, with_scales
@@ -27,7 +27,6 @@ from streamdp.training.sizes import STRETCH
 from streamdp.values.dates import EARLY, WEEK, YEAR
 
 SAMPLE = 30_000  # at the usual noise. More records would cost time, and tell little more
-LEAST_MISSING = 0.02  # of the records, for a number to get a term for its presence
 # A cycle that the records have not gone through would hold little but noise.
 LEAST_SPANS: dict[Period, float] = {"week": 0.6 * WEEK, "year": 0.4 * YEAR}
 LEAST_PART = 0.1
@@ -63,7 +62,9 @@ def survey(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
     fit = _with_gaps_and_cycles(spec, fit, found)
     fit = _without_counters(spec, fit, found, sample, records.size)
     fit = _with_ids_muted(spec, fit, sample)
-    return _with_means(fit, sample, part) if fit.encoding.intercept else fit
+    if not fit.encoding.intercept:
+        return fit
+    return _with_gaps(_with_means(fit, sample, part), found, sample, part)
 
 
 def part_of(fit: Fit, records: Records, least: float = LEAST_PART) -> float:
@@ -222,6 +223,31 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
         elif field.muted and repeats - doubt > 2 * ID_REPEATS:
             changed[field] = replace(field, muted=False)
     return with_fields(fit, [changed.get(field, field) for field in fit.encoding.fields])
+
+
+def _with_gaps(fit: Fit, found: dict[str, Distribution], records: Records, part: float) -> Fit:
+    """How often each field is absent, so that a scorer can tell a lost one from an optional one."""
+    named = fit.encoding.named
+    seen = {name: (each.missing, 0.0) for name, each in found.items() if name in named}
+    seen |= {field.name: (0.0, 0.0) for field in fit.encoding.of(PresenceField)}
+    counted = [f for f in fit.encoding.of(SparseField) if not (f.is_muted or f.name in seen)]
+    counted = [field for field in counted if named[field.name][0] is field]
+    if counted:
+        share = share_for_counts(records, len(counted), 0.005 * fit.usable_share, 0.01)
+        noisy = records.histograms(dict.fromkeys(counted, np.empty(0)), share)
+        slots = max(fit.usable_share * records.size, 1.0)
+        for field, (lacking, _) in zip(counted, noisy.values.tolist(), strict=True):
+            seen[field.name] = lacking / slots, noisy.std / slots
+    gaps = {name: each for name, each in fit.notes.gaps.items() if name in named}
+    for name, (lacking, std) in seen.items():
+        if name in gaps:
+            old, old_std = gaps[name]
+            lacking, std = (
+                old + part * (lacking - old),
+                math.hypot((1 - part) * old_std, part * std),
+            )
+        gaps[name] = round(float(lacking), 4), round(std, 4)
+    return replace(fit, notes=replace(fit.notes, gaps=gaps))
 
 
 def _with_means(fit: Fit, records: Records, part: float) -> Fit:
