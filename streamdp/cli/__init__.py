@@ -22,6 +22,7 @@ from streamdp.errors import OUT_OF_MEMORY, StreamdpError, describe_unforeseen, l
 
 COMMANDS = (
     "run",
+    "evaluate",
     "predict",
     "serve",
     "explain",

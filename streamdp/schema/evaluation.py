@@ -47,7 +47,8 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.beats_constant:
             return f"The model beats a constant answer: {losses}."
         if self.auc is None or self.constant_accuracy == 1:
-            return "The model cannot be judged: too few of these records are of a second class."
+            lack = "shows through the noise" if self.private else "is among these records"
+            return f"The model cannot be judged: no second class {lack}."
         least = self.intervals["log_loss"][0] if self.private else self.log_loss
         claim = "cannot be shown to beat" if least < self.constant_log_loss else "is no better than"
         ranks = "auc" in self.intervals and self.intervals["auc"][0] > 0.5

@@ -1,0 +1,78 @@
+"""Reads labelled records as `run` does, and scores them as `predict` does."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.errors import StreamdpError
+from streamdp.evaluation.outcomes import Outcomes
+from streamdp.formats.base import REJECTED, REPEAT
+from streamdp.formats.reasons import MISTYPED_CLASS, NO_CLASSES, NUMERIC_LABEL, UNDECLARED_LABEL
+from streamdp.privacy.gate import Charges, Gate
+from streamdp.privacy.people import CountsInMemory
+from streamdp.privacy.plan import Plan
+from streamdp.schema.document import Document
+from streamdp.scoring.scorer import Scorer
+from streamdp.scoring.tally import FieldWatch, Tally
+from streamdp.settings import Settings
+from streamdp.sources.columns import Wanted
+from streamdp.sources.file import FileSource
+from streamdp.sources.rejections import RejectionLog
+
+log = logging.getLogger(__name__)
+
+_UNKNOWN_LABELS = UNDECLARED_LABEL, MISTYPED_CLASS, NUMERIC_LABEL, NO_CLASSES
+
+
+def read_outcomes(
+    paths: Sequence[str],
+    document: Document,
+    settings: Settings,
+    threshold: float | None,
+    plan: Plan | None,
+) -> Outcomes:
+    """Every line takes its slot, whatever it holds. The plan, if any, says which slots count."""
+    reading, person, event_id = settings.input, settings.privacy.person, settings.privacy.event_id
+    scorer = Scorer(document, reading)
+    layout = replace(
+        scorer.layout,
+        label=reading.label,
+        classes=reading.classes,
+        person=person,
+        event_id=event_id,
+    )
+    gate = None
+    if plan and plan.counts_keys:
+        gate = Gate(plan, CountsInMemory(os.urandom(32)), None, SYSTEM_CLOCK)
+    watch, tally, rejections = FieldWatch(scorer.typical, scorer.weights), Tally(), RejectionLog()
+    keys = tuple(filter(None, (reading.label, person, event_id)))
+    wanted = Wanted((*keys, *watch.leading), keys, tuple(document.encoder.names))
+    outcomes = Outcomes(len(document.classes), threshold)
+    with closing(FileSource(paths, reading, wanted)) as source:
+        for chunk, decoder in source.read_all():
+            for start in range(0, len(chunk.payloads), scorer.slice_length):
+                rows = decoder.decode(chunk.payloads[start : start + scorer.slice_length], layout)
+                labels, problems, chances = rows.labels, rows.problems, scorer.score(rows).chances
+                if gate:
+                    counted, repeats = gate.admit(rows.event_ids, rows.people, charges := Charges())
+                    gate.settle(charges)
+                    labels = np.where(counted, labels, REJECTED)
+                    problems = {**problems, **dict.fromkeys(repeats, REPEAT)}
+                rejections.note(chunk, start, len(labels), problems)
+                watch.count(tally, rows.cells[labels != REJECTED], chances[labels != REJECTED])
+                outcomes.add(chances, labels)
+    rejections.summarise()
+    if any(map(rejections.count, _UNKNOWN_LABELS)):
+        log.warning("this model's classes are %s", ", ".join(map(repr, document.classes)))
+    try:
+        watch.conclude(tally)
+    except StreamdpError as error:
+        if plan is None:
+            raise
+        log.warning("%s", error)  # no exact count may decide whether private figures are printed
+    return outcomes
