@@ -52,7 +52,8 @@ def _reading(given: InputSettings, own: InputSettings, document: Document) -> In
         raise SettingsError(f"{label!r} cannot be the label: it is one of the model's own fields")
     # A model whose classes were not declared also takes -1 for 0.
     are_declared = document.classes != ("0", "1") or own.classes or given.classes
-    return replace(given, label=label, classes=document.classes if are_declared else None)
+    classes = document.classes if are_declared else None
+    return replace(given, label=label, classes=classes, ignore=given.ignore or own.ignore)
 
 
 def _identifiers(

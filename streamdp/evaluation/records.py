@@ -20,7 +20,7 @@ from streamdp.schema.document import Document
 from streamdp.scoring.scorer import Scorer
 from streamdp.scoring.tally import FieldWatch, Tally
 from streamdp.settings import Settings
-from streamdp.sources.columns import Wanted
+from streamdp.sources.columns import wanted_by
 from streamdp.sources.file import FileSource
 from streamdp.sources.rejections import RejectionLog
 
@@ -36,7 +36,7 @@ def read_outcomes(
     threshold: float | None,
     plan: Plan | None,
 ) -> Outcomes:
-    """Every line takes its slot, whatever it holds. The plan, if any, says which slots count."""
+    """With a plan, each event counts once, and each person up to the cap."""
     reading, person, event_id = settings.input, settings.privacy.person, settings.privacy.event_id
     scorer = Scorer(document, reading)
     layout = replace(
@@ -51,7 +51,8 @@ def read_outcomes(
         gate = Gate(plan, CountsInMemory(os.urandom(32)), None, SYSTEM_CLOCK)
     watch, tally, rejections = FieldWatch(scorer.typical, scorer.weights), Tally(), RejectionLog()
     keys = tuple(filter(None, (reading.label, person, event_id)))
-    wanted = Wanted((*keys, *watch.leading), keys, tuple(document.encoder.names))
+    # Like `run`, a private evaluation passes over no line for what it holds.
+    wanted = wanted_by(document, (*keys, *watch.leading))._replace(keys=keys, is_scored=not plan)
     outcomes = Outcomes(len(document.classes), threshold)
     with closing(FileSource(paths, reading, wanted)) as source:
         for chunk, decoder in source.read_all():

@@ -78,9 +78,8 @@ def _thresholds(evaluation: Evaluation) -> Iterator[Row]:
     yield "Threshold", "Recall", "False alarms", "Precision"
     for point in evaluation.thresholds:
         rates = point.recall, point.false_positive_ratio, point.precision
-        if SLIGHT < point.recall.value < 1 - SLIGHT or point.threshold == (
-            evaluation.threshold or 0.5
-        ):
+        is_usual = point.threshold in (0.5, evaluation.threshold)
+        if SLIGHT < point.recall.value < 1 - SLIGHT or is_usual:
             yield f"{point.threshold:g}", *map(_rate, rates)
 
 

@@ -81,7 +81,8 @@ def test_it_judges_the_very_probabilities_that_predict_gives(model):
 def test_every_kind_of_input_and_spelling_gives_the_same(model, tmp_path):
     expected = figures(model)
     (parts := tmp_path / "parts").mkdir()
-    HELD_OUT[:700].assign(y=HELD_OUT.y == 1).to_parquet(parts / "a.parquet")
+    unread = ["x" * (2 << 20), *[""] * 699]  # it is too long for a record of `run`
+    HELD_OUT[:700].assign(y=HELD_OUT.y == 1, note=unread).to_parquet(parts / "a.parquet")
     HELD_OUT[700:1500].replace({"y": {0: "No", 1: "YES"}}).to_csv(parts / "b.csv.gz", index=False)
     (parts / "c.jsonl").write_bytes(
         jsonl(HELD_OUT[1500:].replace({"y": {0: -1}}).to_dict("records"))
