@@ -40,7 +40,7 @@ def _of_quality(explanation: Explanation, evaluation: Evaluation | None) -> list
     found.append(
         "The evaluation flatters it if it learned from those records, which streamdp cannot tell."
         if evaluation
-        else "This card has no evaluation on held-out records. `streamdp evaluate` makes one."
+        else "This card has no evaluation on held-out records."
     )
     rejected = quality.estimates.get("rejected") if quality else None
     if rejected and rejected.value > MANY_REJECTED + DEVIATIONS * rejected.std:

@@ -40,10 +40,9 @@ def page(explanation: Explanation, text: bytes, evaluation: Evaluation | None, n
     )
     statement = make_statement(document, now)
     digest = hashlib.sha256(text + b"\n").hexdigest()  # as model.json and /v1/model end
-    origin = f"Made on {statement['date']} (UTC) by streamdp {statement['version']}."
     main = tag(
         "main",
-        _opening(explanation, evaluation, statement["label"], digest),
+        _opening(explanation, evaluation, statement, digest),
         evaluation_section(evaluation) if evaluation else None,
         # Two tables of thresholds would leave a reader to guess which one to use.
         None if evaluation and evaluation.thresholds else quality_section(document),
@@ -52,7 +51,6 @@ def page(explanation: Explanation, text: bytes, evaluation: Evaluation | None, n
         _settings(document),
         section("Limits", bullets(limits(explanation, evaluation))),
         _signatures(document, digest),
-        tag("footer", f"{origin} Making this card spent no privacy budget."),
     )
     is_exact = evaluation is not None and not evaluation.private
     is_covered = document.privacy.private and not (is_exact or explanation.names.records)
@@ -65,17 +63,18 @@ def page(explanation: Explanation, text: bytes, evaluation: Evaluation | None, n
 
 
 def _opening(
-    explanation: Explanation, evaluation: Evaluation | None, label: str | None, digest: str
+    explanation: Explanation, evaluation: Evaluation | None, statement: dict[str, Any], digest: str
 ) -> Element:
     document = explanation.document
     summary = {
-        "Label": label,
+        "Label": statement["label"],
         "Model": tag("span", tag("code", document.id), f", step {document.step:,}"),
         "Started from": document.origin and tag("code", document.origin),
         "SHA-256": tag("code", digest),
         "Privacy": wording.privacy_claim(document.privacy),
         "In training": " ".join(wording.quality_text(document)),
         "Evaluation": evaluation.verdict if evaluation else "None was given.",
+        "Card made": f"On {statement['date']} (UTC), by streamdp {statement['version']}",
     }
     return tag(
         "section",
