@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamdp.explain.wording import printable
+from streamdp.explain.wording import measures, printable
 from streamdp.schema.evaluation import Evaluation
 from streamdp.schema.quality import Estimate
 
@@ -47,14 +47,7 @@ def _table(rows: list[Row]) -> list[str]:
 
 def _figures(evaluation: Evaluation) -> Iterator[Row]:
     yield "Measure", "Model", "95% interval", "Constant"
-    for title, key, constant, form in (
-        ("AUC", "auc", 0.5, ".4f"),
-        ("Log loss", "log_loss", evaluation.constant_log_loss, ".4f"),
-        ("Accuracy", "accuracy", evaluation.constant_accuracy, ".2%"),
-    ):
-        if key in evaluation.intervals:
-            span = " to ".join(format(end, form) for end in evaluation.intervals[key])
-            yield title, format(getattr(evaluation, key), form), span, format(constant, form)
+    yield from measures(evaluation)
 
 
 def _confusions(evaluation: Evaluation) -> Iterator[Row]:

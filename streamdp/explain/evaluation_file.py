@@ -34,7 +34,7 @@ def _is_whole(evaluation: Evaluation) -> bool:
     figures = {"accuracy", "log_loss", *["auc"] * isinstance(evaluation.auc, float)}
     return (
         {len(confusions), *map(len, confusions)} == {size}
-        and figures <= evaluation.intervals.keys()
+        and figures == evaluation.intervals.keys() & {*figures, "auc"}
         and (size == 2 or not evaluation.thresholds)
         and evaluation.private == (evaluation.epsilon is not None)
     )

@@ -11,7 +11,7 @@ from streamdp.explain.names import Names
 from streamdp.explain.parts import Part, field_parts
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array
-from streamdp.schema.document import Document
+from streamdp.schema.document import Document, Spread
 from streamdp.schema.fields.base import DenseField
 from streamdp.schema.verdict import beats_base_rate, gain_over_guessing
 
@@ -40,6 +40,10 @@ class Explanation:
 
     def matters(self, part: Part) -> bool:
         return part.stands_out if self.knows_noise else part.size > SMALLEST_SIZE
+
+    def is_watched(self, name: str) -> bool:
+        """Whether scorers take a typical value for this field when a record lacks it."""
+        return (self.document.spread or Spread()).gaps.get(name) == 0
 
     @property
     def learned_nothing(self) -> bool:

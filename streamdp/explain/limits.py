@@ -10,7 +10,7 @@ from streamdp.schema.meanings import rarely_held, verdicts
 from streamdp.schema.verdict import DEVIATIONS, beats_base_rate
 from streamdp.training.state import state_of
 
-MANY_REJECTED = 0.02
+MANY_REJECTED, MOST_NAMED = 0.02, 10
 LARGE_EPSILON = 5  # past it, the bound lets an attacker be right more than 99 times in 100
 OF_ANY_MODEL = [
     "It has not been checked for fairness. Any field can stand in for a protected trait, and "
@@ -18,8 +18,6 @@ OF_ANY_MODEL = [
     "It shows how it predicts, and not what causes the label.",
     "Its figures hold for records like those that were measured. They tell nothing of a changed "
     "population, or of records that never get a label.",
-    "A field that records nearly always held scores as a typical value when it is lost, and the "
-    "answer lists it under “missing”. That score rests on less.",
     "A model that goes on learning changes at each step. This card is for one step.",
 ]
 
@@ -28,6 +26,7 @@ def limits(explanation: Explanation, evaluation: Evaluation | None) -> list[str]
     return [
         *_of_quality(explanation, evaluation),
         *_of_fields(explanation),
+        *_of_lost_fields(explanation),
         *_of_privacy(explanation),
         *OF_ANY_MODEL,
     ]
@@ -66,6 +65,25 @@ def _of_fields(explanation: Explanation) -> list[str]:
     found += [f"{', '.join(names)}: {text}." for text, names in alike.items()]
     if fit.notes.left_out:
         found.append(f"It had no room for {fit.notes.left_out:,} further fields or more.")
+    return found
+
+
+def _of_lost_fields(explanation: Explanation) -> list[str]:
+    unused = {part.name for part in explanation.parts if not part.effects}
+    read = (field.name for field in explanation.document.encoder.fields if not field.holds_json)
+    fields = [name for name in dict.fromkeys(read) if name not in unused]
+    found, others = [], [f"“{name}”" for name in fields if not explanation.is_watched(name)]
+    if len(others) < len(fields):
+        found.append(
+            "A field that records nearly always held scores as a typical value when it is lost, so "
+            "that score rests on less. If the model relies on it, the answer lists it as missing."
+        )
+    if others:
+        named = ", ".join(others[:MOST_NAMED]) + " and others" * (len(others) > MOST_NAMED)
+        found.append(
+            f"Records often lacked {named}, or that was not measured. So no answer tells of such a "
+            "field's absence, though it may move the score."
+        )
     return found
 
 

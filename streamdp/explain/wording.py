@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamdp.explain.explanation import SMALLEST_SIZE, Explanation
 from streamdp.explain.parts import Part
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.schema.document import Document, Guarantee
+from streamdp.schema.evaluation import Evaluation
 from streamdp.schema.guarantee import lifetime_claim
 from streamdp.schema.quality import Estimate
 from streamdp.schema.verdict import beats_base_rate, is_plainly_useless, verdict
@@ -74,6 +76,18 @@ def quality_text(document: Document) -> list[str]:
             "means something only beside the share of the commonest class."
         )
     return found
+
+
+def measures(evaluation: Evaluation) -> Iterator[tuple[str, str, str, str]]:
+    """Yield each measure's title, its figure, its interval, and what a constant answer gives."""
+    for title, key, constant, form in (
+        ("AUC", "auc", 0.5, ".4f"),
+        ("Log loss", "log_loss", evaluation.constant_log_loss, ".4f"),
+        ("Accuracy", "accuracy", evaluation.constant_accuracy, ".2%"),
+    ):
+        if key in evaluation.intervals:
+            span = " to ".join(format(end, form) for end in evaluation.intervals[key])
+            yield title, format(getattr(evaluation, key), form), span, format(constant, form)
 
 
 def extremes(explanation: Explanation, part: Part) -> tuple[str, str]:

@@ -3,10 +3,13 @@
 import hashlib
 import json
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy.special import logit
 
-from streamdp import codec
+from streamdp import Model, codec
+from streamdp.explain.wording import factor
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.numbers import NumberField
@@ -71,14 +74,18 @@ def test_whatever_is_not_covered_marks_the_top_and_every_sheet():
     ]:
         assert words in top_of(page) and is_flagged(page)
     noised = Page(explained(GOOD), evaluated(GOOD, private=True, epsilon=0.25, delta=0.0))
-    assert "ε = 0.25" in noised.text and not is_flagged(noised) and not noised.of_class("alert")
+    assert (
+        "its own ε = 0.25" in noised.text
+        and not is_flagged(noised)
+        and not noised.of_class("alert")
+    )
 
 
 def test_an_evaluation_shows_its_figures_and_one_table_of_thresholds():
     judged = evaluated(GOOD)
     document = replace(GOOD, quality=replace(GOOD.quality, thresholds=judged.thresholds))
     page = Page(explained(document), judged)
-    for words in "0.812", "AUC (0.790 to 0.830)", "gives 0.562", "on 1,000 of the 1,010 records":
+    for words in "0.8120\nAUC (0.7900 to 0.8300)", "gives 0.5620", "on 1,000 of the 1,010":
         assert words in page.text
     assert "no\n700\n50 as “yes”\nyes\n150\n100 as “no”" in page.text
     assert "0.5\n60 ± 3%\n7 ± 1%\n75 ± 3%\n150\n100\n50\n" in page.text
@@ -91,6 +98,40 @@ def test_an_evaluation_of_another_step_or_with_a_bad_verdict_is_told_at_the_top(
     assert "evaluation is of step 7, and this card is of step 9" in top_of(page)
     assert "no better than a constant" in top_of(page) and "not been shown" in limits_of(page)
     assert "is of step" not in Page(explained(GOOD), evaluated(GOOD)).text
+
+
+def test_only_thresholds_that_part_the_records_are_listed_and_none_is_rounded():
+    (point,) = evaluated(GOOD).thresholds
+    none, every = (
+        {"recall": Estimate(x, 0), "false_positive_ratio": Estimate(x, 0)} for x in (0, 1)
+    )
+    points = replace(point, threshold=0.002, **every), replace(point, threshold=0.9995)
+    points += (replace(point, threshold=0.9999, **none),)
+    lines = Page(explained(GOOD), evaluated(GOOD, thresholds=points)).text.splitlines()
+    assert {"0.002", "0.9995", "0.9999"} & {*lines} == {"0.9995"}
+
+
+def test_a_mistake_that_noise_could_give_is_not_listed():
+    document = made_up(AGE, "abc")
+    counts = {"confusions": ((90, 60, 9), (8, 70, 7), (0, 0, 50)), "confusion_noise": 6.0}
+    judged = evaluated(document, private=True, epsilon=1.0, thresholds=(), **counts)
+    assert "a\n90\n60 as “b”\nb\n70\ntoo few to tell" in Page(explained(document), judged).text
+
+
+@pytest.mark.parametrize("gaps", [{}, {"age": 0.3}, {"age": 0.0}])
+def test_the_card_tells_how_a_record_without_a_field_is_scored(gaps):
+    means = np.array([0.2, -0.5, 0.1, 0.3, 0.0, 0.0])
+    spread = replace(GOOD.spread, means=means, gaps=gaps)
+    document = replace(GOOD, weights=np.array([[2.0, -1, 0, 0, 0, 0]]), spread=spread)
+    explanation, answer = explained(document), Model(document).explain_one({})
+    shift = logit(answer["probabilities"]["yes"]) - explanation.baseline[0]
+    page, is_told = Page(explanation), "missing" in answer
+    if is_told:
+        assert shift == pytest.approx(0) and "without a value" not in page.text
+    else:
+        assert f"without a value gets {factor(shift)}" in page.text
+    assert ("typical value" in limits_of(page)) == is_told == (gaps == {"age": 0})
+    assert ("no answer tells" in limits_of(page)) != is_told
 
 
 def with_stage(**changes):

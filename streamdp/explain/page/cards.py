@@ -41,7 +41,9 @@ def card(explanation: Explanation, part: Part, anchor: str) -> Element:
         "article" + ".idle" * (not matters) + ".wide" * wide,
         tag("header", *header),
         tag("div.panels" if several else "div", *figures),
-        *paragraphs("p.note", [_if_missing(part), part.note]),
+        *paragraphs(
+            "p.note", ["" if explanation.is_watched(part.name) else _if_missing(part), part.note]
+        ),
         id=anchor,
     )
 

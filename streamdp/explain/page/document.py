@@ -73,7 +73,7 @@ def _opening(
         "SHA-256": tag("code", digest),
         "Privacy": wording.privacy_claim(document.privacy),
         "In training": " ".join(wording.quality_text(document)),
-        "Evaluation": evaluation.verdict if evaluation else "None was given.",
+        "Evaluation": _judged(evaluation),
         "Card made": f"On {statement['date']} (UTC), by streamdp {statement['version']}",
     }
     return tag(
@@ -84,6 +84,13 @@ def _opening(
         tiles(_headlines(explanation)),
         facts(summary),
     )
+
+
+def _judged(evaluation: Evaluation | None) -> str:
+    if evaluation is None:
+        return "None was given."
+    spent = f" It was noised with its own ε = {evaluation.epsilon:g}." if evaluation.private else ""
+    return evaluation.verdict + spent
 
 
 def _alerts(explanation: Explanation, evaluation: Evaluation | None) -> list[str]:
@@ -109,7 +116,7 @@ def _headlines(explanation: Explanation) -> list[tuple[str, str]]:
     quality, privacy = explanation.document.quality, explanation.document.privacy
     found = []
     if quality and (auc := quality.auc):
-        found.append((f"{auc.value:.2f} ± {auc.std:.2f}", "AUC in training; guessing gives 0.5"))
+        found.append((f"{auc.value:.2f} ± {auc.std:.2f}", "AUC in training; guessing is 0.5"))
     elif quality and quality.gain:
         found.append((with_noise(quality.gain), "accuracy over guessing, in training"))
     if quality and quality.positive_ratio:

@@ -42,7 +42,9 @@ def curves(measured: Quality | Evaluation, positive: str, share: float | None) -
         "band or a bar spans two either way."
     )
     charts = _roc(points), _calibration(bins, is_rare=is_rare) if bins else None
-    choices = _thresholds(points, share, among=10_000 if is_rare else 1000)
+    # A threshold that flags every record, or none, is no choice.
+    telling = [p for p in points if 0 < p.recall.value + p.false_positive_ratio.value < 2]
+    choices = _thresholds(telling or points, share, among=10_000 if is_rare else 1000)
     return [tag("p.lead", lead), tag("div.cards", *charts), choices]
 
 
@@ -63,7 +65,7 @@ def _roc(points: Sequence[OperatingPoint]) -> Element:
     plot.band("c0", (alarms - dx, caught + dy), (alarms + dx, caught - dy))
     plot.line("curve.c0", alarms, caught)
     for point in points:
-        hint = f"Threshold {point.threshold:.3g}"
+        hint = f"Threshold {point.threshold:g}"
         plot.dot("c0", point.false_positive_ratio.value, point.recall.value, hint)
     note = "Each dot is a threshold in the table below. The dashed line is what guessing gives."
     return _card("ROC curve", plot.svg, note)
@@ -102,7 +104,7 @@ def _thresholds(points: Sequence[OperatingPoint], positives: float | None, among
         if positives is not None:
             shares = positives * recall, positives * (1 - recall), (1 - positives) * alarms
             cells += [f"{max(0.0, among * share):,.0f}" for share in shares]
-        return table_row(f"{point.threshold:.3g}", *(tag("td", cell) for cell in cells))
+        return table_row(f"{point.threshold:g}", *(tag("td", cell) for cell in cells))
 
     titles = [
         ("Threshold", "flag from here up"),
