@@ -218,7 +218,7 @@ def test_the_json_goes_on_the_model_card(model, tmp_path, steady_noise, flags):
     assert (
         streamdp("explain", "--model", model, "--evaluation", path, "--html", page).returncode == 0
     )
-    assert "({:.3f} to {:.3f})".format(*found["intervals"]["auc"]) in page.read_text()
+    assert "({:.4f} to {:.4f})".format(*found["intervals"]["auc"]) in page.read_text()
 
 
 @pytest.mark.parametrize("release", ["format-1", "format-2", "release-1.1.0"])
