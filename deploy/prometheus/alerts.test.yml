@@ -314,3 +314,39 @@ tests:
         exp_alerts:
           - exp_labels: {job: stopped, severity: critical}
             exp_annotations: {summary: A scorer cannot score its topic.}
+
+  - name: a lost field, but not one that is often absent, nor in a few records or none
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_scorer_score_count{job="busy"}', values: 0+100x40}
+      - {series: 'streamdp_scorer_field_faults_total{job="busy", field="age", fault="missing"}', values: 0x20 50+50x19}
+      - {series: 'streamdp_scorer_usual_fault_ratio{job="busy", field="age", fault="missing"}', values: 0x40}
+      - {series: 'streamdp_scorer_field_faults_total{job="busy", field="note", fault="missing"}', values: 0+65x40}
+      - {series: 'streamdp_scorer_usual_fault_ratio{job="busy", field="note", fault="missing"}', values: 0.6x40}
+      - {series: 'streamdp_scorer_score_count{job="slow"}', values: 0x30 10x10}
+      - {series: 'streamdp_scorer_field_faults_total{job="slow", field="age", fault="missing"}', values: 0x30 4x10}
+      - {series: 'streamdp_scorer_usual_fault_ratio{job="slow", field="age", fault="missing"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: StreamdpScorerFieldLost, eval_time: 20m, exp_alerts: []}
+      - alertname: StreamdpScorerFieldLost
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: busy, field: age, fault: missing, severity: critical}
+            exp_annotations: {summary: The field age is missing in many scored records.}
+
+  - name: scores that shift, but not a steady scorer's or an idle one's
+    interval: 1m
+    input_series:
+      - {series: 'streamdp_scorer_score_count{job="shifted"}', values: 0+100x200}
+      - {series: 'streamdp_scorer_score_bucket{job="shifted", le="0.5"}', values: 0+80x120 9640+40x79}
+      - {series: 'streamdp_scorer_score_count{job="steady"}', values: 0+100x200}
+      - {series: 'streamdp_scorer_score_bucket{job="steady", le="0.5"}', values: 0+80x120 9670+70x79}
+      - {series: 'streamdp_scorer_score_count{job="idle"}', values: 0+100x120 12000x79}
+      - {series: 'streamdp_scorer_score_bucket{job="idle", le="0.5"}', values: 0+80x120 9600x79}
+    alert_rule_test:
+      - {alertname: StreamdpScoresShifted, eval_time: 120m, exp_alerts: []}
+      - alertname: StreamdpScoresShifted
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {job: shifted, severity: warning}
+            exp_annotations: {summary: The last hour's scores are spread unlike those of the day before.}

@@ -181,3 +181,40 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The values of {{ $labels.field }} have moved.
+
+  # These come from a scorer's exact counts. Each must pass its limit by four times what chance
+  # could add, so a few records raise none.
+  - name: streamdp-scores
+    rules:
+      - alert: StreamdpScorerFieldLost
+        expr: |
+          increase(streamdp_scorer_field_faults_total[15m])
+          / ignoring (field, fault) group_left () increase(streamdp_scorer_score_count[15m])
+          - streamdp_scorer_usual_fault_ratio
+          > ignoring (field, fault) group_left ()
+          0.1 + 2 / sqrt(increase(streamdp_scorer_score_count[15m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The field {{ $labels.field }} is {{ $labels.fault }} in many scored records.
+
+      # The largest gap between two cumulative histograms, as in Kolmogorov and Smirnov's test.
+      - alert: StreamdpScoresShifted
+        expr: |
+          max by (job) (
+            abs(
+              sum by (job, le) (increase(streamdp_scorer_score_bucket[1h]))
+              / ignoring (le) group_left () sum by (job) (increase(streamdp_scorer_score_count[1h]))
+              - sum by (job, le) (increase(streamdp_scorer_score_bucket[1d] offset 1h))
+              / ignoring (le) group_left ()
+              sum by (job) (increase(streamdp_scorer_score_count[1d] offset 1h))
+            )
+          )
+          > 0.15 + 2 * sqrt(
+            1 / sum by (job) (increase(streamdp_scorer_score_count[1h]))
+            + 1 / sum by (job) (increase(streamdp_scorer_score_count[1d] offset 1h))
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The last hour's scores are spread unlike those of the day before.

@@ -39,4 +39,4 @@ def predict(files: tuple[str, ...], config: str | None, **flags: Any) -> None:
             for chunk, decoder in source.read_all():
                 sys.stdout.buffer.writelines(answerer.lines(chunk.payloads, decoder))
                 sys.stdout.buffer.flush()
-        answerer.watch.conclude(tally)
+        answerer.watch.conclude(tally.counts())

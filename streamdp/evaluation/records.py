@@ -65,13 +65,13 @@ def read_outcomes(
                     labels = np.where(counted, labels, REJECTED)
                     problems = {**problems, **dict.fromkeys(repeats, REPEAT)}
                 rejections.note(chunk, start, len(labels), problems)
-                watch.count(tally, rows.cells[labels != REJECTED], chances[labels != REJECTED])
+                tally.add(watch, rows.cells[labels != REJECTED], chances[labels != REJECTED])
                 outcomes.add(chances, labels)
     rejections.summarise()
     if any(map(rejections.count, _UNKNOWN_LABELS)):
         log.warning("this model's classes are %s", ", ".join(map(repr, document.classes)))
     try:
-        watch.conclude(tally)
+        watch.conclude(tally.counts())
     except StreamdpError as error:
         if plan is None:
             raise

@@ -119,8 +119,7 @@ class Answerer:
         ):
             answer["missing"] = missing
         if self._tally:
-            row = np.array([cells[: len(scorer.layout.fields)]], np.float64)
-            self.watch.count(self._tally, row, np.array([chances]))
+            self._tally.add_one(self.watch, cells[: len(scorer.layout.fields)], chances)
         return answer
 
     def explained(self, record: Any, reasons: int | None) -> Answer:
@@ -147,7 +146,7 @@ class Answerer:
     def _counted(self, scores: Scores) -> Scores:
         if self._tally:
             usable = scores.rows.labels != REJECTED
-            self.watch.count(self._tally, scores.rows.cells[usable], scores.chances[usable])
+            self._tally.add(self.watch, scores.rows.cells[usable], scores.chances[usable])
         return scores
 
     def _answers(self, scores: Scores, reasons: int | None) -> list[Answer]:

@@ -12,29 +12,41 @@ from streamdp.scoring.typical import Flags, Typical
 
 
 class Effects:
-    def __init__(self, typical: Typical, weights: Array) -> None:
+    def __init__(self, typical: Typical, weights: Array, dense_terms: Integers) -> None:
+        encoding = typical.encoding
         self._typical, self._weights = typical, weights
-        self.baselines = typical.baseline(weights)
-        self._levels = typical.levels(weights).T
+        self.baselines, self._levels = typical.baseline(weights), typical.levels(weights).T
+        # Each dense term and each half of a pair is one column, which belongs to one name.
+        self._factors = dense_terms.searchsorted(encoding.factors).ravel()
+        self._usual, self._centres = (
+            typical.means[encoding.factors].ravel(),
+            typical.centres.ravel(),
+        )
+        self._partners = np.arange(len(self._factors)) ^ 1
+        self._dense = weights[:, dense_terms], typical.owners[dense_terms]
+        self._halves = (
+            weights[:, encoding.pair_terms].repeat(2, axis=1),
+            typical.factor_owners.ravel(),
+        )
 
     def of(self, cells: Array, terms: Matrix, lost: Flags, rows: Integers) -> Array:
         """Records × names, by each record's row of the weights. `terms` have been filled."""
         typical, weights, encoding = self._typical, self._weights, self._typical.encoding
         count, width = len(cells), len(typical.places) + 1  # the last gathers what has no name
-        starts = np.arange(count)[:, None] * width
+        starts = np.arange(0, count * width, width)[:, None]
 
         def by_name(places: Integers, values: Floats) -> Array:
             sums = np.bincount(places.ravel(), values.ravel(), count * width)
-            return sums.astype(np.float64, copy=False).reshape(count, width)[:, :-1]
+            return sums.reshape(count, width)[:, :-1]  # type: ignore[return-value]
 
-        def weights_of(columns: Integers | slice) -> Array:
-            return weights[:, columns][rows] if len(weights) > 1 else weights[:, columns]
+        def of_columns(values: Floats, own: Array, names: Integers) -> Array:
+            return by_name(starts + names, values * (own[rows] if len(own) > 1 else own))
 
+        effects: Array = of_columns(terms.dense, *self._dense) - self._levels[rows]
         slots, columns, values = terms.sparse
-        dense = terms.dense * weights_of(terms.columns)
-        sparse = values * weights[rows[slots], columns]
-        effects: Array = by_name(starts + typical.owners[terms.columns], dense) - self._levels[rows]
-        effects += by_name(slots * width + typical.owners[columns], sparse)
+        if len(slots):
+            parts = values * weights[rows[slots], columns]
+            effects += by_name(slots * width + typical.owners[columns], parts)
         for field in typical.sharing:
             held = np.flatnonzero(~np.isnan(own := cells[:, encoding.cell_of(field)]))
             buckets = HashedField.formula([field])(np.zeros(1, np.int64), own[held])
@@ -42,9 +54,7 @@ class Effects:
             effects[held, place] += weights[rows[held], first + buckets]
         effects[lost] = 0
         if encoding.pairs:
-            now = terms.dense[:, terms.columns.searchsorted(encoding.factors)]
-            usual = typical.means[encoding.factors]
-            moves = (now - usual) * ((now + usual) / 2 - typical.centres)[..., ::-1]
-            halves = moves * weights_of(encoding.pair_terms)[..., None]
-            effects += by_name(starts[..., None] + typical.factor_owners, halves)
+            now = terms.dense[:, self._factors]
+            midway = (now + self._usual) / 2 - self._centres
+            effects += of_columns((now - self._usual) * midway[:, self._partners], *self._halves)
         return effects

@@ -13,10 +13,10 @@ from streamdp.schema.fields.base import Field, QuickFormula
 from streamdp.scoring.typical import Typical
 
 Cells = Sequence[Any]  # as formats/row.py gives them
-_Part = tuple[Callable[[Cells], Cells], QuickFormula]
+Picker = Callable[[Cells], Cells]
 
 
-def picker(places: list[int]) -> Callable[[Cells], Cells]:
+def picker(places: list[int]) -> Picker:
     is_run = places and places == list(range(places[0], places[-1] + 1))
     return itemgetter(slice(places[0], places[-1] + 1)) if is_run else tuple_getter(places)
 
@@ -30,8 +30,11 @@ class OneRecord:
         with_items = [field for field in encoding.read_fields if field.many]
         self._item_places = {f: i for i, f in enumerate(with_items, len(encoding.read_fields))}
         self._intercept = float(row[-1]) if encoding.intercept else 0.0
-        sections = [each for each in encoding.sections(Field) if row[each.terms].any()]
-        self._parts = [self._part(each.fields, row[each.terms]) for each in sections]
+        self._sections = [each for each in encoding.sections(Field) if row[each.terms].any()]
+        self._sums = [
+            (self._picker(fields), kind.quick_sum(fields, row[terms]))
+            for kind, fields, _, terms in self._sections
+        ]
         terms, places = np.unique(encoding.factors, return_inverse=True)
         self._factors = list(map(self._factor, terms.tolist()))
         table = [row[encoding.pair_terms], *places.reshape(-1, 2).T, *typical.centres.T]
@@ -39,10 +42,10 @@ class OneRecord:
 
     def logit(self, cells: Cells, lost: Sequence[int] = ()) -> float:
         total = self._intercept
-        for pick, formula in self._parts:
+        for pick, formula in self._sums:
             total += formula(pick(cells))
         for name in lost:
-            total += self._levels[name]
+            total -= self._negated_levels[name]
         if self._pairs:
             x = self._factors_of(cells, lost)
             total += sum([w * (x[i] - a) * (x[j] - b) for w, i, j, a, b in self._pairs])
@@ -50,54 +53,54 @@ class OneRecord:
 
     def effects(self, cells: Cells, lost: Sequence[int]) -> list[float]:
         """One row of what scoring/effects.py gives."""
-        effects = [-level for level in self._levels]
-        for name, pick, formula in self._fields:
-            effects[name] += formula(pick(cells))
+        effects = self._negated_levels.copy()
+        for names, pick, formula in self._formulas:
+            for name, part in zip(names, formula(pick(cells))):  # noqa: B905
+                effects[name] += part
         for name in lost:
             effects[name] = 0.0
-        x = self._factors_of(cells, lost)
-        for (w, i, j, a, b), (one, other, usual_i, usual_j) in zip(
-            self._pairs, self._pair_owners, strict=True
-        ):
+        x = self._factors_of(cells, lost) if self._pairs else []
+        for w, i, j, a, b, one, other, usual_i, usual_j in self._owned_pairs:
             effects[one] += w * (x[i] - usual_i) * ((x[j] + usual_j) / 2 - b)
             effects[other] += w * (x[j] - usual_j) * ((x[i] + usual_i) / 2 - a)
         return effects
 
     def _factors_of(self, cells: Cells, lost: Sequence[int]) -> list[float]:
         return [
-            mean if name in lost else formula(pick(cells))
+            mean if name in lost else sum(formula(pick(cells)))
             for pick, formula, name, mean in self._factors
         ]
 
-    def _part(self, fields: Sequence[Field], weights: Array) -> _Part:
+    def _picker(self, fields: Sequence[Field]) -> Picker:
         cell_of = self._typical.encoding.cell_of
-        places = [self._item_places[field] if field.many else cell_of(field) for field in fields]
-        return picker(places), type(fields[0]).quick_formula(fields, weights)
+        return picker([self._item_places[f] if f.many else cell_of(f) for f in fields])
 
-    def _factor(self, term: int) -> tuple[Callable[[Cells], Cells], QuickFormula, int, float]:
+    def _factor(self, term: int) -> tuple[Picker, QuickFormula, int, float]:
         """A term that a pair multiplies is its field's part of the logit, with one weight of 1."""
         typical, encoding = self._typical, self._typical.encoding
         section = next(each for each in encoding.sections(Field) if term < each.terms.stop)
         fields = [field for field in section.fields if term in encoding.terms_of(field)]
-        part = self._part(fields, 1.0 * (encoding.terms_of(fields[0]) == term))
-        return *part, int(typical.owners[term]), float(typical.means[term])
+        formula = section.kind.quick_formula(fields, 1.0 * (encoding.terms_of(fields[0]) == term))
+        return self._picker(fields), formula, int(typical.owners[term]), float(typical.means[term])
 
     @cached_property
-    def _levels(self) -> list[float]:
-        levels: list[float] = self._typical.levels(self._row[None])[:, 0].tolist()
-        return levels
+    def _negated_levels(self) -> list[float]:
+        return list((0.0 - self._typical.levels(self._row[None])[:, 0]).tolist())
 
     @cached_property
-    def _fields(self) -> list[tuple[int, Callable[[Cells], Cells], QuickFormula]]:
-        encoding = self._typical.encoding
+    def _formulas(self) -> list[tuple[list[int], Picker, QuickFormula]]:
+        places, row = self._typical.places, self._row
         return [
-            (self._typical.places[field.name], *self._part([field], weights))
-            for field in encoding.fields
-            if (weights := self._row[encoding.terms_of(field)]).any()
+            (
+                [places[f.name] for f in fields],
+                self._picker(fields),
+                kind.quick_formula(fields, row[at]),
+            )
+            for kind, fields, _, at in self._sections
         ]
 
     @cached_property
-    def _pair_owners(self) -> list[tuple[Any, ...]]:
+    def _owned_pairs(self) -> list[tuple[Any, ...]]:
         typical = self._typical
-        means = typical.means[typical.encoding.factors].tolist()
-        return [(*a, *b) for a, b in zip(typical.factor_owners.tolist(), means, strict=True)]
+        more = typical.factor_owners.tolist(), typical.means[typical.encoding.factors].tolist()
+        return [(*pair, *a, *b) for pair, a, b in zip(self._pairs, *more, strict=True)]

@@ -84,7 +84,7 @@ class Scorer:
 
     @cached_property
     def effects(self) -> Effects:
-        return Effects(self.typical, self.weights)
+        return Effects(self.typical, self.weights, self._encoder.dense_terms)
 
     @cached_property
     def _sparse_levels(self) -> Array:
@@ -92,19 +92,24 @@ class Scorer:
 
     def score(self, rows: Rows) -> Scores:
         """`rows` are at most `slice_length`, and have the fields of `layout`."""
-        terms, absent = self._encoder.encode(rows), self.typical.absent(rows.cells)
-        if absent.size and absent.all(axis=1).sum() > len(rows.rejections):
-            self.warn(NO_KNOWN_FIELD)
+        terms, lost = self._encoder.encode(rows), self._lost(rows)
         for notice in set(rows.notices.values()):
             self._notice(notice)
-        lost = absent & self.typical.expected
-        lost[list(rows.rejections)] = False
-        if has_lost := lost.any():
+        if lost.any():
             self.typical.fill(terms, lost)
-        logits = logits_of(terms, self.weights)
-        if has_lost:  # not by BLAS, which may round a row differently by its position
-            logits += np.einsum("ij,jk->ik", lost, self._sparse_levels)
-        return Scores(rows, terms, lost, probabilities(logits))
+            # Not by BLAS, which may round a row differently by its position.
+            levels = np.einsum("ij,jk->ik", lost, self._sparse_levels)
+            return Scores(rows, terms, lost, probabilities(logits_of(terms, self.weights) + levels))
+        return Scores(rows, terms, lost, probabilities(logits_of(terms, self.weights)))
+
+    def _lost(self, rows: Rows) -> Flags:
+        if not np.isnan(rows.cells).any():
+            return np.zeros((len(rows.cells), len(self.encoding.names)), np.bool_)
+        absent = self.typical.absent(rows.cells)
+        absent[list(rows.rejections)] = False
+        if absent.all(axis=1).any():
+            self.warn(NO_KNOWN_FIELD)
+        return absent & self.typical.expected
 
     def slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
         for start in range(0, len(payloads), self.slice_length):

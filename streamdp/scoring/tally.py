@@ -1,16 +1,21 @@
 """Exact counts of what has been scored, by which a change upstream shows. They are not private."""
 
+import copy
 import logging
 import threading
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress, groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from streamdp.errors import StreamdpError
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fit import LEAST_MISSING
 from streamdp.schema.scores import THRESHOLDS
 from streamdp.scoring.reliance import Reliance
 from streamdp.scoring.typical import Typical
@@ -27,21 +32,47 @@ MOSTLY_COMMON = 0.7  # of a category's values. With fewer, an unfamiliar one is 
 MARGIN, BY_CHANCE = 0.1, 2
 UNLIKELY = 1e-6  # the chance that no record holds an optional field
 MOST_NAMED = 10
+_COUNTED_TOGETHER = 64
 
 
 @dataclass
-class Tally:
+class Counts:
     records: int = 0
     incomplete: int = 0  # records whose answers list a field as missing
     faults: Counter[Fault] = field(default_factory=Counter)
     # Records by the positive class's probability or, with more classes, by the largest one.
     scores: Integers = field(default_factory=lambda: np.zeros(len(THRESHOLDS) + 1, np.int64))
     score_sum: float = 0.0
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def copy(self) -> "Tally":
-        with self.lock:
-            return replace(self, faults=self.faults.copy(), scores=self.scores.copy())
+
+class Tally:
+    """Threads may share one, and so may models. It is given no record that was rejected."""
+
+    def __init__(self) -> None:
+        self._counts, self._lock = Counts(), threading.RLock()
+        self._waiting: list[tuple[FieldWatch, Sequence[float], Sequence[float]]] = []
+
+    def add(self, watch: "FieldWatch", cells: Array, chances: Array) -> None:
+        with self._lock:
+            watch.count(self._counts, cells, chances)
+
+    def add_one(self, watch: "FieldWatch", cells: Sequence[Any], chances: Sequence[float]) -> None:
+        """It waits for others, since NumPy would take longer to count it than it took to score."""
+        with self._lock:
+            self._waiting.append((watch, cells, chances))
+            if len(self._waiting) >= _COUNTED_TOGETHER:
+                self._catch_up()
+
+    def counts(self) -> Counts:
+        with self._lock:
+            self._catch_up()
+            return copy.deepcopy(self._counts)
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for watch, group in groupby(waiting, itemgetter(0)):
+            _, cells, chances = zip(*group, strict=True)
+            self.add(watch, np.array(cells, np.float64), np.array(chances))
 
 
 class FieldWatch:
@@ -64,38 +95,35 @@ class FieldWatch:
         self._cells, self._is_rare = [*map(encoding.cell_of, categories)], np.hstack(shares) == 0
         self._buckets = CategoryField.formula(categories) if categories else None
 
-    def count(self, tally: Tally, cells: Array, chances: Array) -> None:
-        """Adds some records, none of which was rejected."""
+    def count(self, counts: Counts, cells: Array, chances: Array) -> None:
         absent = self._typical.absent(cells)[:, self._places]
-        counts = absent.sum(axis=0).tolist()
-        listed = any(counts) and (absent & self._typical.expected[self._places]).any(axis=1).sum()
+        found = absent.sum(axis=0).tolist()
         if self._buckets:
             is_held = ~np.isnan(values := cells[:, self._cells])
             terms = self._buckets(np.arange(len(self._cells)), np.where(is_held, values, 0))
-            counts += (self._is_rare[terms] & is_held).sum(axis=0).tolist()
+            found += (self._is_rare[terms] & is_held).sum(axis=0).tolist()
+        counts.faults.update(dict(compress(zip(self.usual, found, strict=True), found)))
+        counts.incomplete += int((absent & self._typical.expected[self._places]).any(axis=1).sum())
         scores = chances[:, 1] if chances.shape[1] == 2 else chances.max(axis=1)
-        with tally.lock:
-            for fault, count in compress(zip(self.usual, counts, strict=True), counts):
-                tally.faults[fault] += count
-            tally.scores += np.bincount(THRESHOLDS.searchsorted(scores), None, len(tally.scores))
-            tally.score_sum += float(scores.sum())
-            tally.records += len(cells)
-            tally.incomplete += int(listed)
+        counts.scores += np.bincount(THRESHOLDS.searchsorted(scores), None, len(counts.scores))
+        counts.score_sum += float(scores.sum())
+        counts.records += len(cells)
 
-    def conclude(self, tally: Tally) -> None:
+    def conclude(self, counts: Counts) -> None:
         """Tells of the faults in a whole input. Raises if a leading field was in no record."""
-        total, bar = tally.records, MARGIN * tally.records + BY_CHANCE * tally.records**0.5
+        total, bar = counts.records, MARGIN * counts.records + BY_CHANCE * counts.records**0.5
         lost, unusual = Counter[str](), {MISSING: Counter[str](), UNFAMILIAR: Counter[str]()}
-        for (name, fault), count in tally.faults.items():
+        for (name, fault), count in counts.faults.items():
             if fault == MISSING and not self.usual[name, fault]:
                 lost[name] = count
             elif count > self.usual[name, fault] * total + bar:
                 unusual[fault][name] = count
         if lost:
-            log.warning(
+            log.log(
+                logging.WARNING if max(lost.values()) > LEAST_MISSING * total else logging.INFO,
                 "%s records lack a field that the model relies on, and were scored with a typical "
                 "value for it: %s",
-                f"{tally.incomplete:,} of {total:,}",
+                f"{counts.incomplete:,} of {total:,}",
                 _listed(lost),
             )
         for fault, text in (MISSING, "no readable value"), (UNFAMILIAR, "a rare or unknown value"):
@@ -107,7 +135,7 @@ class FieldWatch:
         gone = [
             repr(name)
             for name in self.leading
-            if tally.faults[name, MISSING] == total
+            if counts.faults[name, MISSING] == total
             and self.usual[name, MISSING] ** total < UNLIKELY
         ]
         if gone:

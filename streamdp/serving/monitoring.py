@@ -16,7 +16,7 @@ from streamdp.http.metrics import counter, gauge, gauge_by
 from streamdp.http.responses import json_response
 from streamdp.http.routes import model_routes, model_summary, monitoring_routes
 from streamdp.schema.scores import THRESHOLDS
-from streamdp.scoring.tally import Fault, Tally
+from streamdp.scoring.tally import Counts, Fault
 from streamdp.serving.status import ScorerStatus
 
 # The tally is shown again only after so many more records, so that two scrapes single out no score.
@@ -25,7 +25,7 @@ LEAST_RECORDS = 10
 
 class ScorerCollector(Collector):
     def __init__(self, status: ScorerStatus) -> None:
-        self._status, self._shown = status, Tally()
+        self._status, self._shown = status, Counts()
 
     def collect(self) -> Iterator[Metric]:
         status, publication = self._status, self._status.publication
@@ -39,8 +39,8 @@ class ScorerCollector(Collector):
             yield gauge("model_age_seconds", "Time since the model in use was published.", age)
             yield gauge("model_step", "The step of the model in use.", model.step)
             yield InfoMetricFamily("streamdp_model", "The model in use.", {"id": model.id})
-            if status.tally.records >= self._shown.records + LEAST_RECORDS:
-                self._shown = status.tally.copy()
+            if (counts := status.tally.counts()).records >= self._shown.records + LEAST_RECORDS:
+                self._shown = counts
             yield from _tally_metrics(self._shown, publication.answerer.watch.usual)
         if topic := status.topic:
             yield gauge("scorer_topic_up", "1 while the topic can be scored.", topic.up)
@@ -49,7 +49,7 @@ class ScorerCollector(Collector):
             yield counter("scorer_outputs", "Outputs written, errors included.", status.outputs)
 
 
-def _tally_metrics(tally: Tally, usual: Mapping[Fault, float]) -> Iterator[Metric]:
+def _tally_metrics(tally: Counts, usual: Mapping[Fault, float]) -> Iterator[Metric]:
     edges = [*(f"{threshold:g}" for threshold in THRESHOLDS), "+Inf"]
     yield HistogramMetricFamily(
         "streamdp_scorer_score",

@@ -67,7 +67,7 @@ class Stack(ExitStack):
     def expect(self, expression):
         """The query's values. It waits for some, since a scrape can fail on a busy machine."""
         print("waiting for", expression)  # shown if it gives up
-        return self.until(lambda: self._query(expression))
+        return self.until(lambda: self.query(expression))
 
     def until(self, condition):
         def met():
@@ -77,7 +77,7 @@ class Stack(ExitStack):
 
         return wait_for(met)
 
-    def _query(self, expression):
+    def query(self, expression):
         self.until(lambda: http(self._prometheus, "/-/ready")[0] == 200)
         status, body, _ = http(
             self._prometheus, "/api/v1/query?" + urlencode({"query": expression})

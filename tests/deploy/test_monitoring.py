@@ -1,8 +1,10 @@
 """The Compose demonstration from end to end: producer, broker, streamdp and Prometheus."""
 
+import json
 import math
 import re
 import runpy
+import time
 
 import pytest
 
@@ -46,6 +48,8 @@ def test_the_demonstration(program, broker, tmp_path, name):
         stack.expect(shipped.alerts()["StreamdpRecordsRejected"])
         assert_dashboard_has_data(stack)
         assert_names_exist(stack)
+        if name == "alone":
+            assert_a_rename_raises_both_alerts(stack)
 
 
 def assert_learned(model):
@@ -54,6 +58,24 @@ def assert_learned(model):
     labels = [record.pop("late") for record in records]
     right = sum(model.predict_one(x) == y for x, y in zip(records, labels, strict=True))
     assert right > 750  # always saying "yes" gets about 560
+
+
+def assert_a_rename_raises_both_alerts(stack):
+    began, alerts = time.time(), shipped.alerts()
+
+    def since_then(rule):
+        seconds = f"{round(time.time() - began) + 1}s"
+        return rule.replace("[1h]", f"[{seconds}]").replace("offset 1h", f"offset {seconds}")
+
+    stack.expect(f"timestamp(streamdp_scorer_score_count) > {began + 1}")
+    renamed = {"km": 3.5, "parcels": 1, "weather": "clear", "vehicle": "van"}
+    status, body, _ = http(
+        stack.ports["scorer"], "/v1/predict", json.dumps([renamed] * 9000).encode()
+    )
+    assert status == 200 and json.loads(body)[0]["missing"] == ["distance_km"]
+    lost = 'streamdp_scorer_usual_fault_ratio{field="distance_km", fault="missing"}'
+    stack.expect(f"({alerts['StreamdpScorerFieldLost']}) and {lost}")
+    stack.until(lambda: stack.query(since_then(alerts["StreamdpScoresShifted"])))
 
 
 def assert_dashboard_has_data(stack):

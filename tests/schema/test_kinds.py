@@ -137,5 +137,10 @@ def test_many_numbers_have_the_same_quick_formula():
     odd = None, np.inf, -np.inf, 1e308, fields[1].centre
     cells, terms = encoded(fields, records + [records[0] | {"x1": value} for value in odd] + [{}])
     weights = rng.standard_normal(terms.shape[1])
-    quick = NumberField.quick_formula(fields, weights)
+    quick, parts = (
+        NumberField.quick_sum(fields, weights),
+        NumberField.quick_formula(fields, weights),
+    )
+    by_field = (terms * weights).reshape(len(terms), -1, len(fields)).sum(axis=1)
+    assert np.array(list(map(parts, cells.tolist()))) == pytest.approx(by_field, abs=1e-9)
     assert list(map(quick, cells.tolist())) == pytest.approx(terms @ weights, abs=1e-9)

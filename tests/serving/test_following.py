@@ -21,7 +21,9 @@ from streamdp.http.status import Publication
 from streamdp.serving import follower, job, model_source
 from streamdp.serving.checks import scorer_settings
 from streamdp.serving.model_source import fetch_document, open_source
+from tests.harness import Run
 from tests.kafka.pipeline import Daemon
+from tests.scoring.applicants import applicants, without
 from tests.serving.models import (
     THREE_CLASSES,
     Load,
@@ -41,9 +43,9 @@ BAD_MODELS = [b"", model(9)[:500], model(9, format=99), model(9, classes=["only"
 class Scorer(Daemon):
     """Runs on a thread of the test's own process."""
 
-    def __init__(self, source, stack):
+    def __init__(self, source, stack, **flags):
         self.port = free_port()
-        settings = settings_of(model=str(source), listen=str(self.port))
+        settings = settings_of(model=str(source), listen=str(self.port), **flags)
         pool, stops = stack.enter_context(ThreadPoolExecutor(1)), []
         self._running = pool.submit(job.run_scorer, *settings, stops.append)
         wait_for(lambda: stops or (self._running.done() and self._running.result()))
@@ -60,7 +62,7 @@ def follow(monkeypatch, caplog):
     monkeypatch.setattr(follower, "_POLL_SECONDS", 0.01)
     caplog.set_level(logging.INFO, "streamdp")
     with ExitStack() as stack:
-        yield lambda source: Scorer(source, stack)
+        yield lambda source, **flags: Scorer(source, stack, **flags)
 
 
 def test_a_file_is_followed_forth_and_back_and_a_bad_one_changes_nothing(follow, tmp_path, caplog):
@@ -93,7 +95,7 @@ def test_a_file_whose_times_alone_change_is_no_new_model(tmp_path):
     assert source.fetch_if_changed() is None
 
 
-def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(follow, tmp_path, program):
+def test_the_age_is_the_models_own_and_no_metric_tells_of_one_record(follow, tmp_path, program):
     path = publish(tmp_path / "model.json", model(1, id='a"\nb'))
     os.utime(path, (time.time() - 7200,) * 2)
     first = follow(path)
@@ -108,6 +110,28 @@ def test_the_age_is_the_models_own_and_no_metric_tells_of_a_record(follow, tmp_p
     check = [program("promtool"), "check", "metrics"]
     done = subprocess.run(check, input=texts[0], capture_output=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_reasons_and_lost_fields_are_served_and_counted_across_models(follow, tmp_path):
+    run, some = Run(epsilon=3).learn(applicants(8000)), applicants(40, seed=1)
+    path = publish(tmp_path / "model.json", run.model.to_json().encode())
+    scorer, lost = follow(path, reasons="2"), [without(record, "gain") for record in some[:25]]
+    expected = predicted(tmp_path, path.read_bytes(), some + lost, "--reasons=2")
+    answers = ask(scorer, some) + [ask(scorer, record) for record in lost]
+    for answer, other in zip(answers, expected, strict=True):
+        assert_agrees(answer, other)
+        assert [r["field"] for r in answer["reasons"]] == [r["field"] for r in other["reasons"]]
+        assert answer.get("missing") == other.get("missing")
+    chances = [answer["probabilities"]["1"] for answer in answers]
+    assert scorer.metric("scorer_score_sum") == pytest.approx(sum(chances))
+    publish(path, run.learn(applicants(4000, seed=2)).model.to_json().encode())
+    reach_step(scorer, 2)
+    ask(scorer, [*lost[:9], "unreadable"])  # too few to be shown yet
+    page = http(scorer.port, "/metrics")[1].decode()
+    assert 'field_faults_total{fault="missing",field="gain"} 25.0' in page
+    assert f'score_bucket{{le="0.5"}} {sum(p <= 0.5 for p in chances)}.0' in page
+    ask(scorer, lost[0])
+    assert scorer.metric("scorer_score_count") == 75
 
 
 def test_a_url_is_awaited_followed_and_outlived(follow, caplog):

@@ -22,8 +22,8 @@ from streamdp.values.names import is_pooled
 from streamdp.values.notation import Notation
 from streamdp.values.scalars import Scalar
 
-# One record's cells of one kind, or with `many` their items → their part of the logit.
-QuickFormula = Callable[[Sequence[Any]], float]
+# One record's cells of one kind, or with `many` their items → each field's part of the logit.
+QuickFormula = Callable[[Sequence[Any]], list[float]]
 
 
 class Field(msgspec.Struct, frozen=True):
@@ -109,6 +109,11 @@ class Field(msgspec.Struct, frozen=True):
         """`formula` times `weights`, for one record. A kind may spare it NumPy's overhead."""
         raise NotImplementedError
 
+    @classmethod
+    def quick_sum(cls, fields: Sequence[Self], weights: Array) -> Callable[[Sequence[Any]], float]:
+        formula = cls.quick_formula(fields, weights)
+        return lambda cells: sum(formula(cells))
+
     # Describing itself
 
     @property
@@ -174,12 +179,12 @@ class DenseField(Field, frozen=True):
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         fill = cls.formula(fields)
 
-        def logit(cells: Sequence[float]) -> float:
+        def parts(cells: Sequence[float]) -> list[float]:
             terms = np.empty((len(cls.gains), len(fields), 1))
             fill(np.array([cells], np.float64), terms)
-            return float(terms.ravel() @ weights)
+            return list((terms[..., 0] * weights.reshape(len(terms), -1)).sum(axis=0).tolist())
 
-        return logit
+        return parts
 
     @property
     def needs_scale(self) -> bool:
@@ -219,13 +224,14 @@ class SparseField(Field, frozen=True):
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         terms, padded = cls.formula(fields), np.append(weights, 0.0)  # the term −1 is none
 
-        def logit(cells: Sequence[Any]) -> float:
+        def parts(cells: Sequence[Any]) -> list[float]:
             held = cells if cls.many else [[cell] * (cell == cell) for cell in cells]
-            return sum(
+            return [
                 float(padded[terms(np.full(len(items), owner), np.array(items))].sum())
                 / math.sqrt(len(items))
-                for owner, items in enumerate(held)
                 if items
-            )
+                else 0.0
+                for owner, items in enumerate(held)
+            ]
 
-        return logit
+        return parts

@@ -101,18 +101,14 @@ class HashedField(SparseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         row, starts = weights.tolist(), cls.first_terms(fields).tolist()
-        heard = [
-            (i, starts[i], field._salt, field.buckets)
-            for i, field in enumerate(fields)
-            if field.buckets and not field.muted
+        table = [
+            (start, field._salt, 0 if field.muted else field.buckets)
+            for start, field in zip(starts, fields, strict=True)
         ]
-        return lambda cells: sum(
-            [
-                row[start + bucket_of(int(x) ^ salt, buckets)]
-                for i, start, salt, buckets in heard
-                if (x := cells[i]) == x
-            ]
-        )
+        return lambda cells: [
+            row[start + bucket_of(int(x) ^ salt, buckets)] if buckets and x == x else 0.0
+            for x, (start, salt, buckets) in zip(cells, table)  # noqa: B905
+        ]
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

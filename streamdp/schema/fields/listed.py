@@ -52,9 +52,9 @@ class ListedField(SparseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         row, starts = weights.tolist(), _first_terms(fields).tolist()
-        return lambda cells: sum(
-            [row[start + int(x)] for x, start in zip(cells, starts, strict=True) if x == x]
-        )
+        return lambda cells: [
+            row[start + int(x)] if x == x else 0.0 for x, start in zip(cells, starts, strict=True)
+        ]
 
 
 def _look_up_exactly(

@@ -109,37 +109,51 @@ class NumberField(DenseField, frozen=True):
 
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
-        if len(fields) >= MANY_FIELDS and not any(field.bounded for field in fields):
-            return _by_powers(fields, weights)
+        if terms_of := _by_powers(fields):
+            by_term, ones = weights.reshape(len(cls.gains), -1), np.ones(len(cls.gains))
+            return lambda cells: ones.dot(terms_of(cells).reshape(by_term.shape) * by_term).tolist()
         by_term = weights.reshape(len(cls.gains), -1)
         constants, *powers = _POWERS @ by_term[1:]
         centres, scales, bounded = np.array([(f.centre, f.scale, f.bounded) for f in fields]).T
         near = np.minimum(scales, 1e100) ** 2
         # Past its limit, a number is as good as clipped. A bounded one always is.
         limits = np.where(bounded, -1, LARGEST_DEVIATION**2 * near)
-        table = [centres, limits, near, TREND_REACH**2 * near, by_term[0], *powers]
-        rare = zip(scales.tolist(), constants.tolist(), strict=True)
-        curves = list(zip(*np.array(table).tolist(), rare, strict=True))
-        base = float(constants.sum())
+        table = [
+            centres,
+            limits,
+            near,
+            TREND_REACH**2 * near,
+            scales,
+            by_term[0],
+            constants,
+            *powers,
+        ]
+        curves = list(zip(*np.array(table).tolist(), strict=True))
 
-        def logit(cells: Sequence[float]) -> float:
-            total = base
-            for x, (centre, limit, near, far, trend, a, b, c, d, e, rare) in zip(cells, curves):  # noqa: B905
+        def parts(cells: Sequence[float]) -> list[float]:
+            found = []
+            for x, (centre, limit, near, far, scale, trend, k, a, b, c, d, e) in zip(cells, curves):  # noqa: B905
                 x -= centre
                 square = x * x
                 if square < limit:
                     u = x / sqrt(square + near)
                     x /= sqrt(square + far)
                 elif x == x:
-                    x /= rare[0]
+                    x /= scale
                     u = x = 1.0 if x > 1.0 else -1.0 if x < -1.0 else x
                 else:
-                    total -= rare[1]
+                    found.append(0.0)
                     continue
-                total += trend * x + u * (a + u * (b + u * (c + u * (d + u * e))))
-            return total
+                found.append(trend * x + k + u * (a + u * (b + u * (c + u * (d + u * e)))))
+            return found
 
-        return logit
+        return parts
+
+    @classmethod
+    def quick_sum(cls, fields: Sequence[Self], weights: Array) -> Callable[[Sequence[Any]], float]:
+        if terms_of := _by_powers(fields):
+            return lambda cells: float(terms_of(cells).dot(weights))
+        return super().quick_sum(fields, weights)
 
     @property
     def meaning(self) -> str:
@@ -157,23 +171,25 @@ class NumberField(DenseField, frozen=True):
         return {key: value for key, value in super().stored.items() if key not in unset}
 
 
-def _by_powers(fields: Sequence[NumberField], weights: Array) -> QuickFormula:
-    """Return a vectorised `quick_formula`, from the cosine form of the Chebyshev polynomials.
+def _by_powers(fields: Sequence[NumberField]) -> Callable[[Sequence[float]], Array] | None:
+    """One record's terms, from the cosine form of the Chebyshev polynomials, if that is quicker.
 
     Tk(u) is the real part of z^k, where z is d + i scaled to a length of 1. The trend is that of
     d + 3i.
     """
+    if len(fields) < MANY_FIELDS or any(field.bounded for field in fields):
+        return None
     count, pack = len(fields), struct.Struct("d8x" * len(fields)).pack
     heights = np.outer([TREND_REACH, 1], [field.scale for field in fields]).ravel()
     centres = np.array([field.centre for field in fields] * 2) - 1j * heights
     orders = np.arange(1, len(NumberField.gains) + 1).repeat(count)
     sources = np.arange(len(orders)) % count + count * (orders > 1)
-    powers, factors = orders.astype(complex), weights.astype(complex)
+    powers = orders.astype(complex)
 
-    def logit(cells: Sequence[float]) -> float:
+    def terms_of(cells: Sequence[float]) -> Array:
         points = np.sign(np.frombuffer(pack(*cells) * 2, complex) - centres)
-        terms = points[sources] ** powers
-        total = float(terms.dot(factors).real)
-        return total if total == total else float(np.nan_to_num(terms.real).dot(weights))
+        terms: Array = (points[sources] ** powers).real
+        total = sum(cells)
+        return terms if total == total else np.nan_to_num(terms)
 
-    return logit
+    return terms_of

@@ -22,4 +22,4 @@ class PresenceField(DenseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         row: list[float] = weights.tolist()
-        return lambda cells: sum([w for x, w in zip(cells, row, strict=True) if x == x])
+        return lambda cells: [w if x == x else 0.0 for x, w in zip(cells, row, strict=True)]

@@ -27,9 +27,10 @@ class RawField(DenseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         row: list[float] = weights.tolist()
-        return lambda cells: sum(
-            [w * max(-LARGEST, min(LARGEST, x)) for x, w in zip(cells, row, strict=True) if x == x]
-        )
+        return lambda cells: [
+            w * max(-LARGEST, min(LARGEST, x)) if x == x else 0.0
+            for x, w in zip(cells, row, strict=True)
+        ]
 
     @classmethod
     def dump(cls, fields: Sequence[Self]) -> dict[str, Any]:

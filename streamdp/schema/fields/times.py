@@ -64,7 +64,7 @@ class TimeField(Field, frozen=True):
 
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
-        return lambda cells: 0.0
+        return lambda cells: [0.0] * len(fields)
 
 
 class TrendField(NumberField, frozen=True):
@@ -132,9 +132,10 @@ class CycleField(DenseField, frozen=True):
         by_field = weights.reshape(len(cls.gains), -1).T.tolist()
         cycles = [(PERIODS[f.period], row) for f, row in zip(fields, by_field, strict=True)]
 
-        def logit(cells: Sequence[float]) -> float:
-            total = 0.0
+        def parts(cells: Sequence[float]) -> list[float]:
+            found = []
             for cell, (period, row) in zip(cells, cycles, strict=True):
+                total = 0.0
                 if cell == cell:
                     seconds = max(-LATEST, min(LATEST, cell))
                     seconds = math.floor(seconds / DAY) * DAY if period == WEEK else seconds
@@ -143,9 +144,10 @@ class CycleField(DenseField, frozen=True):
                         angle = (harmonic + 1) * step
                         total += row[2 * harmonic] * math.cos(angle)
                         total += row[2 * harmonic + 1] * math.sin(angle)
-            return total
+                found.append(total)
+            return found
 
-        return logit
+        return parts
 
 
 def _read_time(order: DateOrder | None, early: bool, value: Scalar) -> float:

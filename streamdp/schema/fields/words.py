@@ -72,11 +72,11 @@ class TagsField(SparseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         rows = [row.tolist() for row in np.split(weights, np.cumsum([f.buckets for f in fields]))]
-        return lambda held: sum(
-            sum([row[bucket_of(int(item), len(row))] for item in items]) / math.sqrt(len(items))
+        return lambda held: [
+            sum([row[bucket_of(int(item), len(row))] for item in items])
+            / math.sqrt(len(items) or 1)
             for items, row in zip(held, rows, strict=False)
-            if items
-        )
+        ]
 
 
 class TextField(TagsField, frozen=True):
@@ -121,6 +121,7 @@ class LengthField(DenseField, frozen=True):
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
         table = [(w, field.centre) for w, field in zip(weights.tolist(), fields, strict=True)]
-        return lambda cells: sum(
-            [w * (1 - 2 * c / (abs(n) + c)) for n, (w, c) in zip(cells, table) if n == n]  # noqa: B905
-        )
+        return lambda cells: [
+            w * (1 - 2 * c / (abs(n) + c)) if n == n else 0.0
+            for n, (w, c) in zip(cells, table)  # noqa: B905
+        ]
