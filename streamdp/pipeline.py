@@ -28,8 +28,8 @@ from streamdp.training.learner import Learner, new_lesson
 from streamdp.training.state import LearnerState, state_of
 
 LIFETIME_SPENT = (
-    "another period would pass the lifetime epsilon, so learning has stopped for good. The model "
-    "still predicts"
+    "another period would pass the lifetime epsilon, so learning has stopped for good at this "
+    "epsilon. The model still predicts"
 )
 IDS_LOST = (
     "events have been used whose ids this state does not know, so it only notes ids until it has "
@@ -129,7 +129,7 @@ def _record_pipeline(
 ) -> Pipeline[RecordBatcher]:
     spec = learner.spec
     entropy = Entropy(spec.settings.privacy.seed, learner.state.step)
-    gate = Gate(spec.plan, counts, events, clock) if spec.plan.counts_keys else None
+    gate = Gate(learner.plan, counts, events, clock) if spec.plan.counts_keys else None
     batcher = RecordBatcher(spec, learner.lesson, entropy, rejections, clock, gate)
     return Pipeline(batcher, learner, gate)
 

@@ -6,9 +6,11 @@ from streamdp import codec
 from streamdp.clock import ManualClock
 from streamdp.config import make_settings
 from streamdp.formats.mappings import MappingDecoder
+from streamdp.lineage.live_change import go_on
 from streamdp.pipeline import memory_pipeline, worker_batcher
 from streamdp.privacy.entropy import Entropy
 from streamdp.schema.document import Document
+from streamdp.schema.fixed_settings import differences
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.answers import Answerer
 from streamdp.scoring.model import Model
@@ -50,10 +52,12 @@ class Run:
     def restart(self, **changes):
         """Only the stored state is kept, as when the process ends."""
         self._settings |= changes
-        self.spec = ModelSpec(make_settings(**self._settings))
+        before, self.spec = self.spec, ModelSpec(make_settings(**self._settings))
         stored = codec.decode(codec.encode(self.learner.state), LearnerState)
         self.learner = Learner(self.spec, stored)
         self.learner.resume()
+        if differences(self.spec.fixed, before.fixed):
+            go_on(self.learner, before, stored.periods)
         self.pipeline = memory_pipeline(self.learner)
         return self
 

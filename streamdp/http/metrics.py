@@ -64,10 +64,7 @@ class DaemonCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status, phase = self._status, self._status.phase
-        plan, seed = status.spec.plan, status.spec.settings.privacy.seed
-        scope = "one period" if plan.period_seconds else "all that is published"
-        yield gauge("privacy_epsilon", f"The fixed epsilon of {scope}.", plan.epsilon)
-        yield gauge("privacy_delta", f"The fixed delta of {scope}.", plan.delta)
+        seed = status.spec.settings.privacy.seed
         yield gauge("private", "0 if a seed makes the noise repeatable.", seed is None)
         phases = {each: each == phase for each in PHASES}
         yield gauge_by("phase", "1 for the current phase.", "phase", phases)
@@ -93,8 +90,16 @@ def _model_metrics(document: Document) -> Iterator[Metric]:
     yield counter("lost_records", "Offsets that workers claimed and never sent.", document.lost)
     text = "Records at which a live stream's next batch is due."
     yield gauge("batch_size_records", text, document.training.batch_size)
+    privacy = document.privacy  # the settings may be stricter than what earlier records had
+    scope = "one period" if privacy.period_seconds else "all that is published"
+    for name, stated, now in (
+        ("epsilon", privacy.epsilon, privacy.epsilon_now),
+        ("delta", privacy.delta, privacy.delta_now),
+    ):
+        yield gauge(f"privacy_{name}", f"The fixed {name} of {scope}.", stated)
+        yield gauge(f"privacy_{name}_now", f"The {name} that new records get.", now or stated)
     for key, text in LIFETIME_METRICS.items():
-        if (value := getattr(document.privacy, key)) is not None:
+        if (value := getattr(privacy, key)) is not None:
             yield gauge(f"privacy_{key}", text, value)
     if document.quality is not None:
         yield from _quality_metrics(document.quality)

@@ -1,1 +1,1 @@
-"""Begins a learner from an earlier one: a published model, or an older release's state."""
+"""Begins a learner from an earlier one: a published model, or a state's earlier self."""

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,8 @@ class Plan:
     period_seconds: float | None = None  # with it, ε and δ are for one period
     lifetime_limit: float | None = None  # on the ε of all periods together
     event_window: int | None = None  # for how many slots an event's id is remembered
+    # The model's plans before this one, oldest first, each with the periods begun by its end.
+    earlier: tuple[tuple["Plan", int], ...] = ()
 
     def __post_init__(self) -> None:
         if not (0 < self.epsilon < math.inf and 0 <= self.delta < 1):
@@ -90,6 +93,24 @@ class Plan:
             raise SettingsError("lifetime_epsilon must be at least epsilon, which one period costs")
         if not all(0 < epsilon <= self.epsilon for epsilon in self.topic_epsilon.values()):
             raise SettingsError("no topic's epsilon may be above epsilon, which is the one stated")
+        plans = [*(plan for plan, _ in self.earlier), self]
+        if any(later.looser_than(plan) for plan, later in pairwise(plans)):
+            raise SettingsError("a model's budget can only have become stricter")
+
+    @property
+    def stated(self) -> "Plan":
+        """The one whose ε and δ hold for all the records ever used: the first, and loosest."""
+        return self.earlier[0][0] if self.earlier else self
+
+    def looser_than(self, earlier: "Plan") -> list[str]:
+        """The settings for which this plan may not follow that one. Pure noise costs a large ρ."""
+        topics = earlier.topic_epsilon.items()
+        faults = {
+            "epsilon": self.epsilon > earlier.epsilon,
+            "delta": self.delta > earlier.delta or self.pure != earlier.pure,
+            "topic_epsilon": any(self.topic_epsilon.get(t, math.inf) > was for t, was in topics),
+        }
+        return [setting for setting, is_faulty in faults.items() if is_faulty]
 
     @property
     def pure(self) -> bool:
@@ -132,12 +153,19 @@ class Plan:
 
     def lifetime(self, periods: int) -> Loss:
         """Of one person who has records in so many periods. ρ and δ′ add up, as does a pure ε."""
+        first = self.stated
         if periods <= 1:
-            return Loss(self.epsilon, self.delta)
-        if self.rho is None:
-            return Loss(periods * self.epsilon, 0.0)
-        epsilon = least_epsilon(periods * self.rho, self.delta - self.names_delta)
-        return Loss(epsilon, min(1.0, self.delta + (periods - 1) * self.names_delta))
+            return Loss(first.epsilon, first.delta)
+        plans = [*(plan for plan, _ in self.earlier), self]
+        ends = [0, *(min(begun, periods) for _, begun in self.earlier), periods]
+        # A period in which the plan changed is charged as if it had not.
+        charged = [(plan, b - a) for plan, (a, b) in zip(plans, pairwise(ends), strict=True)]
+        if self.pure:
+            return Loss(sum(n * plan.epsilon for plan, n in charged), 0.0)
+        rho = sum(n * (plan.rho or 0) for plan, n in charged)
+        delta = first.delta - first.names_delta
+        names_delta = sum(n * plan.names_delta for plan, n in charged)
+        return Loss(least_epsilon(rho, delta), min(1.0, delta + names_delta))
 
     def epsilon_for(self, part: float) -> float:
         """At the same δ, of streams between which only this part of the budget is spent."""
@@ -159,7 +187,7 @@ class Plan:
     def for_topic(self, topic: str | None) -> "Plan":
         if topic is None or topic not in self.topic_epsilon:
             return self
-        return replace(self, epsilon=self.topic_epsilon[topic], topic_epsilon={})
+        return replace(self, epsilon=self.topic_epsilon[topic], topic_epsilon={}, earlier=())
 
     def divide(self, fractions: Mapping[str, float]) -> dict[str, Share]:
         """Shares for all the statistics that one record enters. A zero fraction gets none."""

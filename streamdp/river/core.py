@@ -130,7 +130,7 @@ class Core:
 
     def with_settings(self, settings: Settings) -> "Core":
         """A copy that goes on under other settings, as a restart of the daemon may."""
-        if changed := differences(ModelSpec(settings).fixed, self.learner.spec.fixed):
+        if changed := ", ".join(differences(ModelSpec(settings).fixed, self.learner.spec.fixed)):
             raise PrivacyError(
                 f"this model has learned with other settings for {changed}. Clone it without its "
                 "attributes, and give the clone records that this one has not seen"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
+from streamdp.schema.changes import Change, plan_after
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fit import PERCENTILES
 from streamdp.schema.messages import Training
@@ -19,7 +20,7 @@ DOCUMENT_FORMAT = 3  # the newest
 
 
 class Guarantee(Struct, frozen=True, omit_defaults=True):
-    epsilon: float
+    epsilon: float  # this and `delta` hold for all the records ever used
     delta: float
     unit: Literal["record", "person"]
     private: bool
@@ -31,6 +32,9 @@ class Guarantee(Struct, frozen=True, omit_defaults=True):
     lifetime_delta: float | None = None
     lifetime_epsilon_limit: float | None = None
     event_window: int | None = None
+    changes: tuple[Change, ...] = ()  # of the settings, oldest first
+    epsilon_now: float | None = None  # after a change: the budget that new records get
+    delta_now: float | None = None
 
 
 class Spread(Struct, frozen=True, omit_defaults=True):
@@ -95,17 +99,21 @@ class Document(Struct, frozen=True, kw_only=True):
             raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
 
 
-def guarantee_of(spec: ModelSpec, periods: int) -> Guarantee:
-    plan = spec.plan
+def guarantee_of(spec: ModelSpec, periods: int, changes: tuple[Change, ...] = ()) -> Guarantee:
+    plan = plan_after(changes, spec.plan)
     guarantee = Guarantee(
-        plan.epsilon,
-        plan.delta,
+        plan.stated.epsilon,
+        plan.stated.delta,
         "record" if plan.max_per_person is None else "person",
         spec.settings.privacy.seed is None,
         plan.max_per_person,
         spec.local,
         event_window=plan.event_window,
     )
+    if changes:
+        guarantee = replace(
+            guarantee, changes=changes, epsilon_now=plan.epsilon, delta_now=plan.delta
+        )
     if plan.period_seconds is None:
         return guarantee
     lifetime = plan.lifetime(periods)

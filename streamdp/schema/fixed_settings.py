@@ -1,4 +1,7 @@
-"""The settings that a state can never change, and that workers must share with their learner."""
+"""The settings that a state stores, and that workers must share with their learner.
+
+state/changes.py says which of them may change.
+"""
 
 import hashlib
 
@@ -41,7 +44,7 @@ def settings_digest(fixed: Settings) -> str:
     return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:16]
 
 
-def differences(fixed: Settings, stored: Settings) -> str:
+def differences(fixed: Settings, stored: Settings) -> list[str]:
     """The names of the fixed settings that differ from the stored ones."""
     names = [key for key in ("features", "fields") if getattr(stored, key) != getattr(fixed, key)]
     for table in "privacy", "input", "learning":
@@ -50,4 +53,4 @@ def differences(fixed: Settings, stored: Settings) -> str:
     # A state may turn to a change stream, or from one, as it may to any other input.
     if fixed.privacy.keys_are_ids != stored.privacy.keys_are_ids:
         names = [name for name in names if name != "event_window"]
-    return ", ".join(names)
+    return names

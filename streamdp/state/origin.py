@@ -35,14 +35,18 @@ def load_origin(spec: ModelSpec, stored: Checkpoint | None) -> Origin | None:
     old = read_checkpoint(folder)
     if document.id == old.learner.id and document.step > old.learner.step:
         raise damaged(folder, f"{path.name} is newer than the database")
-    before, now = old.fixed.privacy, spec.fixed.privacy
-    # A state keeps a change stream's keys while it reads other inputs, with no window.
-    window = before.event_window or now.event_window or 0
-    has_same_ids = before.event_id == now.event_id and 0 < (now.event_window or 0) <= window
+    has_same_ids = can_take_ids(spec, old)
     ledger = replace(old.ledger, offsets=furthest(document.offsets, old.ledger.offsets.items()))
     if not has_same_ids:
         ledger = replace(ledger, runs=ledger.runs.without_slots())
     return Origin(document, ledger, folder, has_same_ids)
+
+
+def can_take_ids(spec: ModelSpec, old: Checkpoint) -> bool:
+    before, now = old.fixed.privacy, spec.fixed.privacy
+    # A state keeps a change stream's keys while it reads other inputs, with no window.
+    window = before.event_window or now.event_window or 0
+    return before.event_id == now.event_id and 0 < (now.event_window or 0) <= window
 
 
 def with_origin(origin: Origin | None, own: Ledger) -> Ledger:

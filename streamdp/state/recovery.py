@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
+from streamdp.lineage.live_change import go_on
 from streamdp.lineage.warm_start import warm_state
 from streamdp.schema.document import Document
 from streamdp.schema.fixed_settings import differences
@@ -14,6 +15,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.predictor import load_document
 from streamdp.sources.base import Source
 from streamdp.sources.ledger import Ledger, surviving
+from streamdp.state.changes import refuse_unsafe_changes
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.database import damaged
 from streamdp.state.origin import load_origin, with_origin
@@ -38,15 +40,11 @@ class Recovered(NamedTuple):
 
 def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recovered:
     confirmed, unconfirmed = store.load(confirmed=True), store.load(confirmed=False)
-    if newest := unconfirmed or confirmed:
-        changed = differences(spec.fixed, newest.fixed)
-        if changed and newest.is_binding:
-            raise PrivacyError(
-                f"the state in {store.folder} was made with other settings for {changed}. "
-                "Restore them, or use a new folder on records that this one has not seen"
-            )
-        if newest.counts_lost:
-            raise PrivacyError(COUNTS_LOST)
+    if (newest := unconfirmed or confirmed) and newest.counts_lost:
+        raise PrivacyError(COUNTS_LOST)
+    binding = [each for each in (unconfirmed, confirmed) if each and each.is_binding]
+    for checkpoint in binding:  # the source has yet to say which is kept
+        refuse_unsafe_changes(spec, checkpoint, store.folder)
     published = _published(store.folder)
     if (origin := load_origin(spec, newest)) is None and spec.settings.learning.warm_start:
         log.info("this state has learned already, so --warm-start is not used")
@@ -85,17 +83,22 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
             "any that it started from, learned from none of the records to come",
             origin.document.id,
         )
-    if warm or kept is None or differences(spec.fixed, kept.fixed):
+    changed = differences(spec.fixed, kept.fixed) if kept else []
+    if warm or kept is None or (changed and not binding):
         return Recovered(Learner(spec, warm), ledger, now)
 
-    learner = Learner(spec, kept.learner)
+    learner, model_id = Learner(spec, kept.learner), kept.learner.id
     learner.resume()
+    if changed:
+        log.info("the state goes on with other settings for %s", ", ".join(changed))
+        go_on(learner, ModelSpec(kept.settings), store.period.used)
     if start.rolled_back:
         log.warning("the group is ahead of this state: skipping forward, under a new model id")
     # A learner and one process watch different groups, so neither sees the other's rollback.
     if start.rolled_back or with_workers != before.with_workers:
         learner.take_new_id()
-        return Recovered(learner, ledger, kept.updated_at)
+    if changed or learner.state.id != model_id:
+        return Recovered(learner, ledger, now if changed else kept.updated_at)
     stored = None if unconfirmed else before
     return Recovered(learner, ledger, kept.updated_at, bytes(kept.document), stored)
 

@@ -4,13 +4,16 @@ import datetime
 from importlib.metadata import version
 from typing import Any
 
+from streamdp.privacy.plan import Plan
 from streamdp.schema.budget import fractions, removal_part
+from streamdp.schema.changes import plan_after
 from streamdp.schema.document import Document, Guarantee
 from streamdp.schema.guarantee import lifetime_claim, rounded_up, what_an_attacker_learns
 from streamdp.schema.public_settings import spec_of
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.ledger import APPENDED, INHERITED, UNNAMED, topic_of
 from streamdp.sources.passes import without_pass
+from streamdp.statement.changes import budget_now, changes_told, former_fields
 
 DELETION = (
     "Deleting a record from its source does not unlearn it. Its effect stays in this model and "
@@ -24,9 +27,9 @@ UNKNOWN = (
     "from the model's state folder."
 )
 NOT_COVERED = [
-    "The settings, the input's format and schemas, a table's header, lines that hold no value, and "
-    "the number, order, partitions, offsets and arrival times of records. These are taken as "
-    "public, even where records were sorted or put into folders by a field.",
+    "The settings and their changes, the input's format and schemas, a table's header, lines that "
+    "hold no value, and the number, order, partitions, offsets and arrival times of records. These "
+    "are taken as public, even where records were sorted or put into folders by a field.",
     "The operator's own channel: the log, the exit status and the state folder. They may tell "
     "that the record at some position was rejected, though never what it held. A message about a "
     "whole file gives its path. The folder's keyed hashes let whoever reads it test a guess at a "
@@ -51,6 +54,7 @@ NOT_COVERED = [
 def make_statement(document: Document, now: float) -> dict[str, Any]:
     """Whatever rests on the settings is None if the document holds none that can be read."""
     spec, guarantee = spec_of(document.settings), document.privacy
+    plan = plan_after(guarantee.changes, spec.plan) if spec else None
     return {
         "model": {"id": document.id, "step": document.step, "records": document.records},
         "date": datetime.datetime.fromtimestamp(now, datetime.UTC).date().isoformat(),
@@ -59,21 +63,24 @@ def make_statement(document: Document, now: float) -> dict[str, Any]:
         "label": spec and spec.settings.input.label,
         "classes": document.classes,
         "fields": list(document.encoder.names),
+        "former_fields": former_fields(document),
         "warm_start": document.origin,
         "private": guarantee.private,
         "epsilon": guarantee.epsilon,
         "delta": guarantee.delta,
+        "now": budget_now(guarantee, plan),
+        "changes": changes_told(document, plan),
         "unit": guarantee.unit,
         "max_per_person": guarantee.max_per_person,
-        "add_or_remove": spec and _add_or_remove(spec, guarantee),
+        "add_or_remove": spec and plan and _add_or_remove(spec, plan.stated, guarantee),
         "lifetime_epsilon": guarantee.lifetime_epsilon,
-        "lifetime": _lifetime(spec, guarantee),
+        "lifetime": _lifetime(plan, guarantee),
         "events": _events(spec, guarantee),
         "attacker": what_an_attacker_learns(guarantee),
         "protected": _protected(spec, guarantee),
         "mechanism": spec and _mechanism(spec),
-        "budget": spec and _budget(spec),
-        "published": spec and _published(spec),
+        "budget": spec and plan and _budget(spec, plan.stated),
+        "published": spec and _published(spec, guarantee),
         "not_covered": [
             _person_gap(guarantee),
             *_origin_gap(document),
@@ -85,8 +92,7 @@ def make_statement(document: Document, now: float) -> dict[str, Any]:
     }
 
 
-def _budget(spec: ModelSpec) -> dict[str, Any]:
-    plan = spec.plan
+def _budget(spec: ModelSpec, plan: Plan) -> dict[str, Any]:
     return {
         "rho": None if spec.local else plan.rho,
         "delta_for_field_names": plan.names_delta,
@@ -112,10 +118,10 @@ def _sources(spec: ModelSpec | None, document: Document) -> list[str]:
     return list(dict.fromkeys(sources))
 
 
-def _add_or_remove(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | None:
+def _add_or_remove(spec: ModelSpec, plan: Plan, guarantee: Guarantee) -> dict[str, Any] | None:
     if spec.local or not guarantee.private:
         return None
-    plan, unit = spec.plan, guarantee.unit
+    unit = guarantee.unit
     epsilon = plan.epsilon_for(removal_part(spec))
     gradients = plan.epsilon_for(1 / 2 if plan.pure else 1 / 4)
     claim = (
@@ -129,7 +135,7 @@ def _add_or_remove(spec: ModelSpec, guarantee: Guarantee) -> dict[str, Any] | No
     return {"epsilon": epsilon, "delta": plan.delta, "gradients_epsilon": gradients, "claim": claim}
 
 
-def _lifetime(spec: ModelSpec | None, guarantee: Guarantee) -> dict[str, Any] | None:
+def _lifetime(plan: Plan | None, guarantee: Guarantee) -> dict[str, Any] | None:
     if guarantee.period_seconds is None:
         return None
     return {
@@ -138,7 +144,7 @@ def _lifetime(spec: ModelSpec | None, guarantee: Guarantee) -> dict[str, Any] | 
         "epsilon": guarantee.lifetime_epsilon,
         "delta": guarantee.lifetime_delta,
         "epsilon_limit": guarantee.lifetime_epsilon_limit,
-        "most_periods": spec and spec.plan.most_periods,
+        "most_periods": plan and plan.most_periods,
         "claim": lifetime_claim(guarantee),
     }
 
@@ -260,14 +266,15 @@ def _mechanism(spec: ModelSpec) -> str:
     )
 
 
-def _published(spec: ModelSpec) -> list[str]:
+def _published(spec: ModelSpec, guarantee: Guarantee) -> list[str]:
     items = ["Every model: its weights, its encoder and its training state."]
     if spec.settings.features is None:
         items.append(
             "The names of common fields, and their kinds. No word, tag or undeclared value of a "
             "category is published."
         )
-    if spec.discovers or not spec.plain:
+    had_others = any(change.dropped for change in guarantee.changes) and not spec.local
+    if spec.discovers or not spec.plain or had_others:
         items.append(
             "Noisy centres, scales, magnitudes and percentiles of the numbers and times, and noisy "
             "means of the terms. Those give the share of each common hash bucket or declared "

@@ -26,10 +26,11 @@ def sections_of(statement: dict[str, Any]) -> dict[str, list[str]]:
         )
     if not statement["private"]:
         guarantee = f"NOT PRIVATE. A seed made the noise repeatable, so {bound} does not hold."
-    comparable, budget = statement["add_or_remove"], statement["budget"]
+    comparable, budget, now = statement["add_or_remove"], statement["budget"], statement["now"]
     sections = {
         "The model": _subject(statement),
         "Guarantee": [guarantee],
+        "Changes of settings": [*statement["changes"], *([now["claim"]] if now else [])],
         "What is not known": [statement["unknown"]] if statement["unknown"] else [],
         "Compared with other libraries": [comparable["claim"]] if comparable else [],
         "What an attacker can learn": [" ".join(statement["attacker"])],

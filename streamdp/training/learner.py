@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
+from streamdp.privacy.plan import Plan
 from streamdp.quality import summary
+from streamdp.schema.changes import plan_after
 from streamdp.schema.document import Document, Spread, guarantee_of
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
@@ -50,6 +52,10 @@ class Learner:
         self.spec, self.state = spec, state
         self.header: Sequence[str] | None = None  # of the present input
         self._by: tuple[Array | None, Preconditioner | None] = None, None
+
+    @property
+    def plan(self) -> Plan:
+        return plan_after(self.state.changes, self.spec.plan)
 
     @property
     def encoding(self) -> Encoding:
@@ -194,7 +200,7 @@ class Learner:
             terms=self.encoding.terms,
             weights=self.weights,
             encoder=self.encoding,
-            privacy=guarantee_of(self.spec, state.periods),
+            privacy=guarantee_of(self.spec, state.periods, state.changes),
             quality=summary.summarise(state.windows, state.scores),
             lost=state.lost,
             training=self.training(),

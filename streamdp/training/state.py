@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from streamdp.schema.changes import Change
 from streamdp.schema.document import Document, Spread
 from streamdp.schema.fit import Fit
 from streamdp.schema.messages import Iterate, QualityWindow, Window
@@ -22,6 +23,7 @@ class LearnerState(Struct):
     iterate: Iterate | None = None
     windows: tuple[QualityWindow, ...] = ()
     scores: tuple[Window, ...] = ()
+    changes: tuple[Change, ...] = ()  # of the settings, oldest first
 
 
 def state_of(document: Document) -> LearnerState:

@@ -244,9 +244,8 @@ def test_what_counts_as_a_record_cannot_change_on_resume(plain):
 )
 def test_a_restart_with_other_privacy_settings_is_refused(plain, change, named):
     train(*plain(), stdin=jsonl(sphere(10)))
-    for flags, name in ([*plain(), *change], named), (None, "features"):
-        refused = streamdp("run", *(flags or plain(2)), "--resume", stdin=jsonl(sphere(20)))
-        assert (refused.returncode, refused.stdout) == (3, "") and name in refused.stderr
+    refused = streamdp("run", *plain(), *change, "--resume", stdin=jsonl(sphere(20)))
+    assert (refused.returncode, refused.stdout) == (3, "") and named in refused.stderr
 
 
 def test_a_first_try_that_met_no_record_binds_nothing(plain):

@@ -1,5 +1,6 @@
 """The daemon's own decisions, over a source that is played from a script."""
 
+import json
 from contextlib import closing
 from functools import partial
 
@@ -47,7 +48,9 @@ def test_a_move_to_or_from_workers_takes_a_new_id(tmp_path):
 def test_a_learner_that_has_answered_a_worker_keeps_its_budget(tmp_path):
     run(tmp_path, Script(), greeted=True, epsilon=8, updates_topic="updates")
     with pytest.raises(PrivacyError, match="epsilon"):
-        run(tmp_path, Script(), epsilon=0.1, updates_topic="updates")
+        run(tmp_path, Script(), epsilon=9, updates_topic="updates")
+    run(tmp_path, Script(), epsilon=0.1, updates_topic="updates")
+    assert json.loads(bytes(read_checkpoint(tmp_path).document))["privacy"]["epsilon"] == 8
 
 
 def test_an_entry_is_kept_until_its_source_changes_it(tmp_path):

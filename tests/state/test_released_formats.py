@@ -92,7 +92,7 @@ def test_a_state_of_events_goes_on_with_its_model_its_position_and_its_ids(tmp_p
 def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_input(tmp_path):
     folder = shutil.copytree(FORMATS[0] / "state", tmp_path / "state")
     flags, before = [*FLAGS, "--state", folder, "--resume"], files_in(folder)
-    assert streamdp("run", *flags, "--epsilon", 1).returncode == 3
+    assert streamdp("run", *flags, "--epsilon", 9).returncode == 3
     assert files_in(folder) == before
 
     unchecked = streamdp("run", *flags, stdin=jsonl(visits(range(3100))))

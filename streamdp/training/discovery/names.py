@@ -118,8 +118,9 @@ def room_for_fields(spec: ModelSpec, encoding: Encoding) -> int:
 def with_names(spec: ModelSpec, fit: Fit, found: Sequence[str], *, voted: bool) -> Fit:
     """With the names that are left to discovery, and the declared fields that the model lacks."""
     encoding = fit.encoding
-    declared = [field for field in spec.overrides.fields if field.name not in encoding.named]
-    layout = spec.layout_for(Encoding(declared, reading=encoding.reading))
+    layout = spec.layout_for(encoding)
+    known = set(map(layout.key, encoding.names))
+    declared = [field for field in spec.overrides.fields if layout.key(field.name) not in known]
     names = sorted({*found} - {*encoding.names}, key=lambda name: (name.lower(), name))
     if voted:  # two spellings of a name are one field, unless a later vote shows both in a record
         names = list({layout.key(name): name for name in names}.values())

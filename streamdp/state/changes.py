@@ -1,0 +1,79 @@
+"""Refuses the changes of settings that a state cannot take, and names the way on."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.lineage.warm_start import warm_state
+from streamdp.schema.fixed_settings import differences
+from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.predictor import parse_document
+from streamdp.state.checkpoint import Checkpoint
+from streamdp.state.origin import can_take_ids
+
+_FREE = "ignore", "fields", "features"
+_LIMITS = {
+    "epsilon": ", and it may only fall",
+    "delta": ", and it may only fall, though not to 0",
+    "topic_epsilon": ", and each may only fall",
+}
+
+
+def refuse_unsafe_changes(spec: ModelSpec, stored: Checkpoint, folder: Path | None) -> None:
+    if not (changed := differences(spec.fixed, stored.fixed)):
+        return
+    before = ModelSpec(stored.settings)
+    refused = [name for name in changed if name not in (*_FREE, *_LIMITS)]
+    refused += spec.plan.looser_than(before.plan)
+    if "delta" in refused and "bands" in refused:  # which follows from δ
+        refused.remove("bands")
+    if "event_id" in refused and "event_window" in refused:
+        refused.remove("event_window")
+    faults = [_fault(name, stored) for name in refused]
+    # Part of δ pays for finding names, so the same ε would mean another ρ.
+    if spec.settings.features is None and before.settings.features is not None:
+        faults.append("features (it lists them all, so add a new field to that list)")
+    elif spec.settings.features is not None and before.settings.features is None:
+        faults.append("features (it finds them, so choose among them with --ignore and --field)")
+    if faults:
+        raise PrivacyError(
+            f"the state in {folder} was made with other settings for {'; '.join(faults)}. "
+            f"Restore them to go on. {_way_on(spec, stored, folder)}"
+        )
+
+
+def _fault(name: str, stored: Checkpoint) -> str:
+    fixed = stored.fixed
+    value = (asdict(fixed.learning) | asdict(fixed.input) | asdict(fixed.privacy))[name]
+    if value is None or value == {}:
+        return f"{name} (it has none)"
+    if name == "seed":  # whose value is not stored
+        return "seed (it has one)"
+    shown = f"{value:g}" if isinstance(value, float) else repr(value)
+    shown = ",".join(value) if isinstance(value, tuple) else shown
+    return f"{name} (it has {shown}{' seconds' * (name == 'per')}{_LIMITS.get(name, '')})"
+
+
+def _way_on(spec: ModelSpec, stored: Checkpoint, folder: Path | None) -> str:
+    is_kafka = bool(spec.settings.kafka.servers)
+    records = "the same --group" if is_kafka else "records that this one has not seen"
+    start = "Or begin a new model, with a new --state folder"
+    with suppress(StreamdpError):
+        warm_state(spec, parse_document(bytes(stored.document)))
+        lacks_ids = stored.fixed.privacy.event_window and not can_take_ids(spec, stored)
+        pause = _pause(spec) * bool(lacks_ids)
+        return f"{start}, --warm-start {folder} and {records}{pause}"
+    has_people = spec.plan.max_per_person is not None
+    if is_kafka and has_people:
+        records = "a new --group, without --from-beginning"
+    if has_people or stored.fixed.privacy.person is not None:
+        records += ". A person who is in both models pays both budgets"
+    return f"{start} and {records}{_pause(spec) * (not has_people)}"
+
+
+def _pause(spec: ModelSpec) -> str:
+    if not (spec.settings.kafka.servers and spec.plan.event_window):
+        return ""
+    return f". It only notes event ids for its first {spec.plan.event_window:,} records"
