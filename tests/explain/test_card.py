@@ -75,7 +75,7 @@ def test_whatever_is_not_covered_marks_the_top_and_every_sheet():
         assert words in top_of(page) and is_flagged(page)
     noised = Page(explained(GOOD), evaluated(GOOD, private=True, epsilon=0.25, delta=0.0))
     assert (
-        "its own ε = 0.25" in noised.text
+        "their own ε = 0.25" in noised.text
         and not is_flagged(noised)
         and not noised.of_class("alert")
     )

@@ -89,8 +89,9 @@ def _opening(
 def _judged(evaluation: Evaluation | None) -> str:
     if evaluation is None:
         return "None was given."
-    spent = f" It was noised with its own ε = {evaluation.epsilon:g}." if evaluation.private else ""
-    return evaluation.verdict + spent
+    if not evaluation.private:
+        return evaluation.verdict
+    return f"{evaluation.verdict} These are noised, at their own ε = {evaluation.epsilon:g}."
 
 
 def _alerts(explanation: Explanation, evaluation: Evaluation | None) -> list[str]:
