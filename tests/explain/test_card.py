@@ -55,6 +55,15 @@ def test_the_model_alone_gives_its_identity_its_whole_statement_and_its_settings
     assert "Signature" in approval and not is_flagged(page) and "NOT PRIVATE" not in top_of(page)
 
 
+def test_after_a_stricter_budget_the_top_states_the_one_that_covers_all_records(tmp_path):
+    flags = ["--label", "y", "--state", tmp_path]
+    train(*flags, "--epsilon", 2, stdin=jsonl(sphere(500)))
+    train(*flags, "--epsilon", 1, "--append", "new", stdin=jsonl(sphere(500, seed=1)))
+    page = Page(explained(load_document(tmp_path / "model.json")))
+    assert "ε = 2\nprivacy loss" in top_of(page) and "\nChanges of settings\n" in page.text
+    assert "epsilon = 1.0" in page.text and "under other settings" in page.text
+
+
 @pytest.mark.parametrize("release", ["format-1", "format-2", "release-1.1.0"])
 def test_an_old_model_says_what_is_not_known(release):
     document = load_document(FIXTURES / release / "model.json")

@@ -152,6 +152,8 @@ def _settings(document: Document) -> Element:
         "These are the settings under which this step was made. A seed, the input's format and the "
         "service's settings are never published. Any other that is not listed was not set."
     )
+    if document.privacy.changes:
+        lead += " Earlier records were used under other settings, as the privacy statement tells."
     tables = {f"[{name}]": listed(values) for name, values in document.settings.items() if values}
     return section("Settings", tag("p.lead", lead), facts(tables))
 
