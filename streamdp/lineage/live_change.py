@@ -41,7 +41,8 @@ def go_on(learner: Learner, before: ModelSpec, periods: int) -> None:
     if iterate:
         shift = state.fit.weights - carried.weights
         state.iterate = replace(iterate, weights=rows[1] + shift, velocity=rows[2])
-    if any(not getattr(f, "muted", False) for name in dropped for f in old.encoding.named[name]):
+    measured = {name for window in state.windows for name in window.fields}
+    if any(name in measured or _has_effect(old, name) for name in dropped):
         state.windows = state.scores = ()
         log.info("the quality figures were of the former model, so they begin anew")
     if state.batch_size:
@@ -54,6 +55,11 @@ def go_on(learner: Learner, before: ModelSpec, periods: int) -> None:
     state.step += 1
     state.stage += 1
     _tell(learner, before, old, dropped)
+
+
+def _has_effect(fit: Fit, name: str) -> bool:
+    heard = (f for f in fit.encoding.named[name] if not getattr(f, "muted", False))
+    return any(fit.weights[:, fit.encoding.terms_of(field)].any() for field in heard)
 
 
 def _after_loss(old: Fit, new: Fit) -> Fit:
@@ -105,7 +111,7 @@ def _tell(learner: Learner, before: ModelSpec, old: Fit, dropped: list[str]) -> 
         log.warning("no longer ignored: %s", ", ".join(map(repr, freed)))
     shared = [field.name for field in sharing_buckets(old.encoding)]
     is_guessed = not old.means.any() or (len(shared) > 1 and not {*shared}.isdisjoint(dropped))
-    if dropped and old.weights.any() and is_guessed:
+    if is_guessed and any(_has_effect(old, name) for name in dropped):
         log.warning(
             "the average effect of what was taken out is not known well, so probabilities may be "
             "too high or too low until the model has learned from more records"

@@ -51,9 +51,9 @@ def _fault(name: str, stored: Checkpoint) -> str:
         return f"{name} (it has none)"
     if name == "seed":  # whose value is not stored
         return "seed (it has one)"
-    shown = f"{value:g}" if isinstance(value, float) else repr(value)
-    shown = ",".join(value) if isinstance(value, tuple) else shown
-    return f"{name} (it has {shown}{' seconds' * (name == 'per')}{_LIMITS.get(name, '')})"
+    shown = ",".join(value) if isinstance(value, tuple) else repr(value).removesuffix(".0")
+    limit = _LIMITS.get(name, "") if value else ""
+    return f"{name} (it has {shown}{' seconds' * (name == 'per')}{limit})"
 
 
 def _way_on(spec: ModelSpec, stored: Checkpoint, folder: Path | None) -> str:

@@ -118,7 +118,9 @@ def test_declaring_what_was_found_and_taking_that_back_change_no_score():
 
 
 def test_a_mistaken_declaration_leaves_nothing_behind():
-    run = trained().restart(fields={"dept": "number", "age": "text"}).restart(fields=None)
+    run = trained().restart(fields={"dept": "number"}).restart(fields=None)
+    assert run.learner.document().quality == trained().learner.document().quality
+    run.restart(fields={"age": "text"}).restart(fields=None)
     assert {"dept", "age"}.isdisjoint(run.learner.encoding.names)
     assert "age:trend" in weights(run.learn(MORE))
 
@@ -161,6 +163,13 @@ def test_the_last_field_can_give_way_to_another():
 def test_plain_steps_wait_for_a_field_when_no_term_is_left():
     run = Run(bands=8, intercept=False).learn([{"age": x["age"], "y": x["y"]} for x in TEST])
     assert auc_of(run.restart(ignore=["age"]).learn(MORE).model, TEST) > 0.7
+
+
+def test_workers_learn_the_changed_model():
+    run = trained().restart(ignore=["debt"], fields={"branch": "category"}, epsilon=0.8)
+    blank = auc_of(run.model, TEST)
+    assert auc_of(run.share_out(MORE, workers=2).model, TEST) > blank + 0.01
+    assert "debt" not in text_of(run)
 
 
 def test_a_live_stream_need_not_fill_a_large_batch_to_learn_a_new_field():

@@ -231,6 +231,7 @@ PERSON, EVENT = ["--person", "id", "--max-per-person", 2], ["--event-id", "id"]
         ([], ["--epsilon", 9], "epsilon (it has 4, and it may only fall)", True),
         ([], ["--delta", 1e-5], "delta (it has 1e-08", True),
         (["--config", "features.toml"], ["--delta", 0], "delta (it has 1e-08", False),
+        (["--config", "features.toml", "--delta", 0], ["--delta", 1e-8], "(it has 0)", True),
         ([], ["--label", "z"], "label (it has 'y')", True),
         ([], ["--classes", "1,0"], "classes (it has none)", True),
         ([], ["--seed", 1], "seed (it has none)", True),
