@@ -4,6 +4,7 @@ from contextlib import closing
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.base import Decoder
+from streamdp.formats.reasons import NOT_AN_OBJECT, NOT_JSON
 from streamdp.kafka.client.base import Client, Partition, open_client
 from streamdp.kafka.client.config import client_config
 from streamdp.kafka.client.exceptions import with_retries
@@ -29,10 +30,17 @@ def sample(settings: Settings, count: int) -> tuple[Decoder, list[Chunk]]:
             with_retries(lambda: client.commits(config.group), _COORDINATOR_SECONDS)
 
         def read() -> list[Chunk]:
-            chunks = _read(client, partitions, count, kafka.from_beginning)
+            chunks = _read(client, partitions, count, bool(kafka.from_beginning))
             return [preparer.prepare(chunk) for chunk in chunks]
 
         return ValueDecoder(), with_retries(read)
+
+
+def holds_only_lines(settings: Settings) -> bool:
+    """Whether the topics hold records, and none of those tried is JSON or Avro."""
+    payloads = [payload for chunk in sample(settings, 100)[1] for payload in chunk.payloads]
+    opened = map(ValueDecoder().open, payloads)
+    return bool(payloads) and all(each in (NOT_JSON, NOT_AN_OBJECT) for each in opened)
 
 
 def _read(

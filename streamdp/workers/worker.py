@@ -148,7 +148,7 @@ class Worker:
             commits=commits,
             claims=self._claims.current,
             learned=link.model.offsets,
-            from_beginning=self._kafka.from_beginning,
+            from_beginning=bool(self._kafka.from_beginning),
         )
         self._assignment, self._model_id, self._claimed = uuid.uuid4().hex, link.model.id, {}
         self._require_same_topics(opening)
