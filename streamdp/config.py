@@ -18,7 +18,15 @@ from streamdp.durations import seconds_in
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_CLASSES, MAX_FIELDS
 from streamdp.schema.fields import KINDS
-from streamdp.settings import USUAL_EVENT_WINDOW, Bounds, Feature, ScoringSettings, Settings
+from streamdp.settings import (
+    USUAL_EVENT_WINDOW,
+    Bounds,
+    Feature,
+    InputSettings,
+    KafkaSettings,
+    ScoringSettings,
+    Settings,
+)
 from streamdp.values.scalars import NUMERAL, match_key, padded_key
 
 Tables = dict[str, dict[str, Any]]
@@ -61,13 +69,28 @@ def _has_row_keys(settings: Settings) -> bool:
     return bool(kafka.servers and (kafka.debezium or kafka.connect_json) and not told)
 
 
-def make_scoring_settings(tables: Tables, /, **overrides: Any) -> tuple[Settings, ScoringSettings]:
+def for_files(settings: Settings) -> Settings:
+    """Set aside what describes a topic, so that one file of settings serves for both."""
+    privacy = settings.privacy
+    if privacy.keys_are_ids:  # a file has no message keys
+        privacy = replace(privacy, event_window=None)
+    return replace(settings, privacy=privacy, input=_of_files(settings), kafka=KafkaSettings())
+
+
+def _of_files(settings: Settings) -> InputSettings:
+    is_of_topic = settings.kafka.servers and settings.input.format in ("avro", "jsonl")
+    return replace(settings.input, format="auto") if is_of_topic else settings.input
+
+
+def make_scoring_settings(
+    tables: Tables, /, *, reads_files: bool = True, **overrides: Any
+) -> tuple[Settings, ScoringSettings]:
     """For scoring, which needs no budget and no label."""
     settings, scoring = _combine(tables, overrides)
     keys = ANSWER_KEYS + (REASON_KEYS if scoring.reasons else ())
     if taken := [name for name in scoring.keep if name in keys]:
         raise SettingsError(f"keep cannot name {taken[0]!r}: an answer has that key already")
-    unlabelled = replace(settings.input, label=None)
+    unlabelled = replace(_of_files(settings) if reads_files else settings.input, label=None)
     return replace(settings, input=unlabelled), scoring
 
 
@@ -86,6 +109,8 @@ def _combine(tables: Tables, overrides: dict[str, Any]) -> tuple[Settings, Scori
             table[key] = table[key] | value
         elif value is not None:
             table[key] = value
+    if "servers" in merged["kafka"]:
+        merged["kafka"].setdefault("from_beginning", None)
     scoring = _table("scoring", merged.pop("scoring"))
     settings = Settings(
         features=None if features is None else _kinds("features", features),

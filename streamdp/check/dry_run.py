@@ -7,7 +7,7 @@ from contextlib import closing
 
 from streamdp.check import memory
 from streamdp.check.field_table import FieldRow, Sample, as_text
-from streamdp.daemon.inputs import FileInput, check_input, open_files
+from streamdp.daemon.inputs import FileInput, check_input, input_settings, open_files
 from streamdp.errors import StreamdpError
 from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
@@ -34,6 +34,7 @@ _FEATURES = {"a number": "number", "text": "text", "tags": "tags", "a time": "da
 
 def check_all(settings: Settings, paths: Sequence[str], count: int) -> None:
     check_input(settings, FileInput(paths))
+    settings = input_settings(settings, paths) if count else settings
     if settings.service.listen:
         parse_address(settings.service.listen)
     learner = Learner(spec := ModelSpec(settings))

@@ -21,6 +21,7 @@ TOPIC_FORMAT = [flag for flag in FORMAT if flag.name not in ("--encoding", "--es
 def worker(**flags: Any) -> None:
     """Turn a share of a topic into noisy sums, for run to learn from."""
     with stoppable():
+        from streamdp.daemon.inputs import input_settings
         from streamdp.workers.job import run_worker
 
-        run_worker(load_settings(**flags), on_stop_signal)
+        run_worker(input_settings(load_settings(**flags), ()), on_stop_signal)

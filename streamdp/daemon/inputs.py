@@ -1,21 +1,28 @@
-"""Checks that the settings name exactly one input, and opens it if it is files or a pipe."""
+"""Checks the settings of an input, and opens it if it is files or a pipe."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from streamdp.config import for_files
 from streamdp.errors import SettingsError
 from streamdp.settings import Settings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.parts import Part
-from streamdp.sources.repeats import RepeatRule
+from streamdp.sources.repeats import RepeatRule, takes_repeats
+
+log = logging.getLogger(__name__)
 
 
 class FileInput(NamedTuple):
     paths: Sequence[str] = ()
     resume: bool = False
     append: str | None = None
+    is_history: bool = False  # of the topic that the settings named
 
 
 def check_input(settings: Settings, file: FileInput) -> None:
@@ -27,17 +34,42 @@ def check_input(settings: Settings, file: FileInput) -> None:
     if file.resume and file.append is not None:
         raise SettingsError("use either --resume or --append, not both")
     is_on_disk = any(Path(path).is_file() or Path(path).is_dir() for path in file.paths)
-    if settings.privacy.passes > 1 and not is_on_disk:
+    if settings.privacy.passes > 1 and (kafka.servers or not is_on_disk):
         raise SettingsError("--passes needs a FILE that can be read again, not a pipe or a topic")
     if kafka.servers is None:
         if kafka.topics or kafka.model_topic or kafka.updates_topic or kafka.group:
             raise SettingsError("topics and groups need --kafka HOSTS")
-    elif file.paths or file.append is not None:
-        raise SettingsError("read either a file or Kafka, not both")
-    elif settings.input.encoding:
-        raise SettingsError("--encoding is for files: JSON and Avro in Kafka are UTF-8")
+    elif file.append is not None and not file.paths:
+        raise SettingsError("--append is for files: name them, or - for standard input")
     elif not (kafka.topics or kafka.updates_topic):
         raise SettingsError("--kafka needs --topic")
+
+
+def input_settings(settings: Settings, paths: Sequence[str]) -> Settings:
+    """Of settings that describe both a topic and its history, those for the one that is read."""
+    if not settings.kafka.servers:
+        return settings
+    if not paths:
+        return _for_topic(settings)
+    log.info("the files are taken for the history of the topic, and Kafka is not used")
+    if not (settings.privacy.event_id or takes_repeats(settings)):
+        log.warning(
+            "without event_id, an event cannot be recognised when it comes again in the topic. "
+            "If your records have an id, name it before the state is made"
+        )
+    return for_files(settings)
+
+
+def _for_topic(settings: Settings) -> Settings:
+    from streamdp.kafka.check import holds_only_lines  # Kafka's client is slow to import
+
+    if (written := settings.input.format) not in ("csv", "tsv"):
+        return settings
+    settings = replace(settings, input=replace(settings.input, format="auto"))
+    if settings.kafka.topics and holds_only_lines(settings):
+        raise SettingsError(f"a Kafka topic must hold JSON or Avro, not {written}")
+    log.info("format = %s describes files, so the topic is read as JSON or Avro", written)
+    return settings
 
 
 def open_files(
@@ -46,13 +78,14 @@ def open_files(
     stream: str = "",
     repeats: RepeatRule | None = None,
     parts: Sequence[Part] | None = None,
+    kind: Callable[..., FileSource] = FileSource,
 ) -> FileSource:
     """Open labelled records."""
     roles = settings.input.label, settings.privacy.person, settings.privacy.event_id
     keys = tuple(name for name in roles if name is not None)
     wanted = Wanted((*keys, *(settings.features or settings.fields or ())), keys)
     stored = settings.service.state is not None
-    return FileSource(
+    return kind(
         paths, settings.input, wanted, stream=stream, stored=stored, repeats=repeats, parts=parts
     )
 

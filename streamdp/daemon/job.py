@@ -4,10 +4,12 @@ import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
-from streamdp.daemon.inputs import FileInput, check_input, open_files
+from streamdp.daemon.backfill import HistorySource
+from streamdp.daemon.inputs import FileInput, check_input, input_settings, open_files
 from streamdp.daemon.loop import Daemon
 from streamdp.daemon.stop import Stop
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
@@ -38,14 +40,15 @@ def open_job(settings: Settings, file: FileInput) -> Iterator["Job"]:
     check_input(settings, file)
     if settings.kafka.servers and not (settings.service.state and settings.kafka.group):
         raise SettingsError("Kafka needs --state and --group, so that no record is used twice")
+    file = file._replace(is_history=bool(settings.kafka.servers and file.paths))
     with ExitStack() as stack:
-        yield Job(ModelSpec(settings), file, stack, SYSTEM_CLOCK)
+        yield Job(ModelSpec(input_settings(settings, file.paths)), file, stack, SYSTEM_CLOCK)
 
 
 class Job:
     def __init__(self, spec: ModelSpec, file: FileInput, stack: ExitStack, clock: Clock) -> None:
         self.stop, self._clock = Stop(clock), clock
-        self._spec, self._settings = spec, spec.settings
+        self._spec, self._settings, self._is_backfill = spec, spec.settings, file.is_history
         self._status = DaemonStatus(spec, clock=clock)
         self._rejections = RejectionLog(clock)
         service = self._settings.service
@@ -54,9 +57,12 @@ class Job:
         self._source = stack.enter_context(closing(self._open_source(file)))
         folder = Path(service.state) if service.state else None
         self._store = stack.enter_context(closing(Store(folder)))
-        if not self._settings.kafka.servers:
-            stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
-            self._refuse_used_input(file, stored)
+        stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
+        ledger = with_origin(load_origin(spec, stored), stored.ledger if stored else Ledger())
+        if self._settings.kafka.servers:
+            self._rejections.expected_repeats = ledger.history
+        else:
+            self._refuse_used_input(file, stored, ledger)
         if service.listen:
             from streamdp.http.routes import daemon_routes
             from streamdp.http.server import serve
@@ -74,8 +80,13 @@ class Job:
         if settings.kafka.servers:
             from streamdp.kafka.source import KafkaSource, UpdatesSource
 
-            return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
+            if settings.kafka.updates_topic:
+                return UpdatesSource(settings)
+            return KafkaSource(settings, self._report_overlap)
         stream = UNNAMED if file.append is None else APPENDED + file.append
+        if file.is_history:
+            kind = partial(HistorySource, self._spec)
+            return open_files(settings, file.paths, stream, self._repeat_rule(), kind=kind)
         if settings.privacy.passes == 1:
             return open_files(settings, file.paths, stream, self._repeat_rule())
 
@@ -96,12 +107,22 @@ class Job:
         window = EventWindow(size, lambda: self._store.progress.slots) if size else None
         return RepeatRule(not self._settings.input.new_records, window)
 
-    def _refuse_used_input(self, file: FileInput, stored: Checkpoint | None) -> None:
-        origin = load_origin(self._spec, stored)
-        ledger = with_origin(origin, stored.ledger if stored else Ledger())
+    def _report_overlap(self) -> None:
+        if repeats := self._rejections.repeats:
+            log.info("caught up with the topic, where %s records were repeats", f"{repeats:,}")
+        else:
+            log.warning(
+                "no record of the topic so far has the id of an event of the history. If the two "
+                "overlap, they write their ids differently, and those events have counted twice. "
+                "If not, any events between them are missing"
+            )
+
+    def _refuse_used_input(
+        self, file: FileInput, stored: Checkpoint | None, ledger: Ledger
+    ) -> None:
         if file.append is not None:
             refuse_inherited_name(ledger, file.append)
-        elif stored and stored.learner.records:
+        elif stored and stored.learner.records and not file.is_history:
             self._refuse_unnamed_input(file, stored)
         elif file.resume:
             refuse_resuming(ledger)
@@ -191,3 +212,7 @@ class Job:
             quality = publication.model.quality
             level = logging.INFO if beats_base_rate(quality) else logging.WARNING
             log.log(level, "%s", verdict(quality))
+        if self._is_backfill and ended:
+            log.info("the history is read. To go on from the topic, run this again without FILE")
+        elif self._is_backfill:
+            log.warning("the history is not read to its end. Run this again to read the rest")

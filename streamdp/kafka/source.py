@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
@@ -54,8 +55,10 @@ class KafkaSource:
     _feed: Feed
     _entry: KafkaEntry
     _stored: dict[str, int]
+    _overlap: dict[str, int]
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, after_overlap: Callable[[], None] | None = None) -> None:
+        """`after_overlap` is called once the records that a history may hold too have been read."""
         reader = reader_settings(settings.kafka)
         if not reader.topics or not reader.group:
             raise SettingsError("reading from Kafka needs --topic and --group")
@@ -69,7 +72,7 @@ class KafkaSource:
                 "each message's key is taken to name a row, which counts once. If messages with "
                 "one key are different events, pass --event-id or --new-records"
             )
-        self._started = False
+        self._started, self._after_overlap = False, after_overlap
         self._outages = OutageWatch(self.health, _OUTAGE_SECONDS, "reading from Kafka again")
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
@@ -94,6 +97,9 @@ class KafkaSource:
 
     def poll(self, timeout: float) -> list[Chunk]:
         self._claims.background.raise_failure()
+        if self._overlap and self._after_overlap and self._feed.has_reached(self._overlap):
+            self._overlap = {}
+            self._after_overlap()
         try:
             chunks = self._feed.take(timeout)
         except Truncated as error:
@@ -137,7 +143,8 @@ class KafkaSource:
             join_exclusively(group, partitions)
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
-            self._plan, self._stored = plan, plan.start.offsets
+            self._plan, self._stored, self._overlap = plan, plan.start.offsets, plan.overlap
+            self._decoder.decodes_keys = plan.entry.decodes_keys
             self._claims = Claims(client, group, partitions, plan)
             reader = Reader(
                 open_client(self._config),
@@ -179,7 +186,8 @@ class UpdatesSource(KafkaSource):
     largest_value = MAX_VALUE_BYTES
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(replace(settings, input=InputSettings(format="reports")))
+        reports = InputSettings(format="reports", new_records=settings.input.new_records)
+        super().__init__(replace(settings, input=reports))
 
     def _acquire(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         kafka = self._settings.kafka

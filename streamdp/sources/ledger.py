@@ -45,6 +45,8 @@ class FileEntry(Struct, frozen=True):
     unread: tuple[str, ...] | None = None  # the ignored names, if Parquet was read without them
     path: int = 0  # a keyed hash, if the input is one file
     parts: bytes = b""  # in place of `digest`, once it has been several: see used_parts.py
+    history: int = 0  # how many of its records a backfill has used
+    is_cut_short: bool = False  # that backfill had more to read
 
 
 class KafkaEntry(Struct, frozen=True):
@@ -57,6 +59,7 @@ class KafkaEntry(Struct, frozen=True):
     earlier: tuple[str, ...] = ()
     # Of the states behind a warm start, until their groups' usage has been taken over.
     origins: tuple["KafkaEntry", ...] = ()
+    decodes_keys: bool = False  # Connect's decimals, to match the ids and people of a history
 
     @property
     def records_group(self) -> str:
@@ -78,6 +81,16 @@ class Ledger(Struct, frozen=True):
     def tokens(self) -> tuple[str, ...]:
         """Under which this very ledger may stand in the group."""
         return (*self.kafka.earlier, self.token)
+
+    @property
+    def history(self) -> int:
+        """The records that backfills have used."""
+        return sum(entry.history for entry in self.files.values())
+
+    @property
+    def is_inherited(self) -> bool:
+        """A warm start has added records to it, whose event ids it may not have taken over."""
+        return bool(self.kafka.origins) or any(name.startswith(INHERITED) for name in self.files)
 
     def unclaimed_since(self, confirmed: "Ledger") -> set[str]:
         """The Kafka streams that have moved. Until the group agrees, others may use them too."""

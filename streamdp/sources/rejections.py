@@ -19,7 +19,7 @@ PASSED_OVER = "passed over %s, and will pass over others like it: %s"
 
 
 def place(chunk: Chunk, index: int) -> str:
-    if chunk.topic is not None:
+    if chunk.topic is not None and chunk.lines is None:
         return f"offset {chunk.offsets[index]} of {chunk.stream}"
     file = f" of {chunk.file}" if chunk.file else ""
     line = f" ({chunk.unit} {chunk.lines[index]}{file})" if chunk.lines is not None else ""
@@ -35,6 +35,7 @@ class RejectionLog:
         self._clock = clock
         self.seen = 0  # apart from the records that are passed over as routine
         self.may_name: Callable[[str], bool] = lambda field: True
+        self.expected_repeats = 0  # of a history's events, which a topic may hold too
         self._reasons: Counter[Rejection] = Counter()
         self._routine: Counter[Rejection] = Counter()
         self._notices: Counter[Rejection] = Counter()
@@ -45,6 +46,10 @@ class RejectionLog:
     @property
     def rejected(self) -> int:
         return self._reasons.total()
+
+    @property
+    def repeats(self) -> int:
+        return self._routine[REPEAT]
 
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
@@ -97,7 +102,7 @@ class RejectionLog:
         if self._routine:
             total, reasons = f"{self._routine.total():,}", _commonest(self._routine)
             log.info("%s records hold no new row, and were passed over: %s", total, reasons)
-        if self._routine[REPEAT] > max(SUSPICIOUS_RUN, MOSTLY_REPEATS * self.seen):
+        if self.repeats - self.expected_repeats > max(SUSPICIOUS_RUN, MOSTLY_REPEATS * self.seen):
             log.warning(
                 "nearly every record repeats an event, so little was learned. Unless they were "
                 "sent again, the field of the event id, or without one the message's key, does "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.formats.text import reread
+from streamdp.settings import Settings
 from streamdp.sources.fingerprint import Beginning
 from streamdp.sources.ledger import INHERITED, Framing, Ledger
 from streamdp.sources.lines import NO_LINES, Lines
@@ -45,6 +46,13 @@ class RepeatRule(NamedTuple):
 
     def first_slot(self, first_unused: int) -> int:
         return self.window.slots() - first_unused if self.window else NO_SLOT
+
+
+def takes_repeats(settings: Settings) -> bool:
+    """Whether repeats are under a person's only cap, are noisy already, or are said to be none."""
+    is_capped = settings.privacy.person and not settings.privacy.per
+    is_local = settings.input.format == "reports" and not settings.kafka.updates_topic
+    return bool(is_capped or is_local or settings.input.new_records)
 
 
 def line_digests(texts: list[bytes]) -> Digests:

@@ -14,6 +14,7 @@ from streamdp.errors import PrivacyError, SettingsError
 from streamdp.kafka.client.base import NO_EPOCH, Partition, UsedOffset
 from streamdp.kafka.client.exceptions import AccessDenied
 from streamdp.kafka.log_changes import recreated_error, report_gap, truncated_error, truncation_id
+from streamdp.kafka.offsets.handover import Handover
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_commits
 from streamdp.kafka.offsets.usage import Brokers, Usage, group_usage
 from streamdp.kafka.topics.claims import Claim, claims_topic, require_same_logs
@@ -31,6 +32,7 @@ class ResumePlan(NamedTuple):
     skipped: int
     seen: frozenset[UsedOffset]
     read_usage: Callable[[], Usage]  # rereads the group that was joined
+    overlap: dict[str, int]  # at the first start after a backfill, the ends of the unread records
 
 
 def reader_settings(kafka: KafkaSettings) -> KafkaSettings:
@@ -88,7 +90,12 @@ def resume(
     epochs = {s: e for s, e in kept.kafka.epochs.items() if s in stored and stored[s] == offsets[s]}
     logs = _Logs(brokers, partitions, offsets, epochs)
     logs.handle_truncations(recreated, kafka.accept_new_log)
-    skipped = logs.fill_gaps(current.keys() if reader.from_beginning else kept.kafka.topic_ids)
+    handover, known = Handover(settings, kept), kept.kafka.topic_ids
+    from_oldest = reader.from_beginning or handover.starts_at_oldest
+    skipped = logs.fill_gaps(current.keys() if from_oldest else known)
+    new = [stream for stream in partitions if topic_of(stream) not in known]
+    ends = {s: logs.newest[s] for s in new if logs.newest[s] > offsets[s]}
+    handover.check([ends[s] - offsets[s] for s in ends], [offsets[s] - logs.oldest[s] for s in new])
     # A recreated topic may have fewer partitions.
     offsets |= dict.fromkeys(kept.offsets.keys() - offsets.keys(), 0)
 
@@ -103,11 +110,14 @@ def resume(
             topic_ids=kept.kafka.topic_ids | ids,
             epochs=epochs,
             earlier=tuple(sorted(continued & {use.token for use in uses})),
+            decodes_keys=handover.is_first
+            or any(entry.decodes_keys for entry in (kept.kafka, *kept.kafka.origins)),
         ),
         floor={stream: min(claimed.get(stream, 0), offsets[stream]) for stream in offsets},
         skipped=skipped,
         seen=frozenset(uses),
         read_usage=groups.joined,
+        overlap=ends if handover.is_first and settings.privacy.event_id else {},
     )
 
 
@@ -202,8 +212,8 @@ class _Logs:
     ) -> None:
         self._brokers, self._partitions = brokers, partitions
         self._offsets, self._epochs = offsets, epochs
-        self._oldest = brokers.log_offsets(partitions.values(), "oldest")
-        self._newest = brokers.log_offsets(partitions.values(), "newest")
+        self.oldest = brokers.log_offsets(partitions.values(), "oldest")
+        self.newest = brokers.log_offsets(partitions.values(), "newest")
 
     def handle_truncations(self, recreated: Collection[str], accepted: Collection[str]) -> None:
         offsets, cut = self._offsets, self._truncated_streams()
@@ -213,7 +223,7 @@ class _Logs:
                 raise truncated_error(stream, offsets)
         for stream in cut:
             # The one case in which an offset goes down, and only to where no record is yet.
-            offsets[stream] = offset = min(offsets[stream], self._newest[stream])
+            offsets[stream] = offset = min(offsets[stream], self.newest[stream])
             self._epochs.pop(stream, None)
             log.warning("the log of %s was truncated: going on at offset %d", stream, offset)
 
@@ -221,7 +231,7 @@ class _Logs:
         """Give each partition an offset, and return how many offsets were deleted unread."""
         offsets, skipped = self._offsets, 0
         for stream, partition in self._partitions.items():
-            oldest = self._oldest[stream]
+            oldest = self.oldest[stream]
             if stream in offsets:
                 if offsets[stream] < oldest:
                     skipped += report_gap(stream, offsets[stream], oldest)
@@ -230,7 +240,7 @@ class _Logs:
             elif partition.topic in from_start:
                 offsets[stream] = oldest
             else:
-                offsets[stream] = self._newest[stream]
+                offsets[stream] = self.newest[stream]
                 if partition.number == 0:
                     log.info(
                         "starting at the newest record of %r; --from-beginning starts at the "
@@ -242,11 +252,11 @@ class _Logs:
     def _truncated_streams(self) -> list[str]:
         """Return the streams whose log lost records below the offset, even if it grew back."""
         offsets, epochs = self._offsets, self._epochs
-        within = [s for s in self._partitions if offsets.get(s, -1) >= self._oldest[s]]
+        within = [s for s in self._partitions if offsets.get(s, -1) >= self.oldest[s]]
         known = [s for s in within if epochs.get(s, NO_EPOCH) != NO_EPOCH]
         found = self._brokers.epochs_below({self._partitions[s]: offsets[s] for s in known})
         rewritten = {stream for stream, epoch in found.items() if epoch > epochs[stream]}
-        return [s for s in within if offsets[s] > self._newest[s] or s in rewritten]
+        return [s for s in within if offsets[s] > self.newest[s] or s in rewritten]
 
 
 def _require_workers_group(entries: list[KafkaEntry], group: str | None) -> None:

@@ -99,6 +99,15 @@ def apply_schema(schema: Any, row: Any) -> Any:
     return mark(row) if (mark := _marker(schema, 0)) else row
 
 
+def with_decimals(value: Any, depth: int = 0) -> Any:
+    """Return a row with its decimals decoded, also where they are an id or a person's key."""
+    if type(value) is Coded and not isinstance(value.written, int | float):
+        return value.meaning()
+    if type(value) is dict and depth <= MAX_NESTING:
+        return {name: with_decimals(item, depth + 1) for name, item in value.items()}
+    return value
+
+
 def field_schemas(schema: Any) -> dict[str, Any]:
     fields = schema.get("fields") if isinstance(schema, dict) else None
     return {

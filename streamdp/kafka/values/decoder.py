@@ -21,6 +21,7 @@ from streamdp.formats.delimited import CsvDecoder
 from streamdp.formats.json_text import parse_object
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.mappings import MappingDecoder
+from streamdp.kafka.values.connect import with_decimals
 from streamdp.kafka.values.envelopes import (
     KEY_CHANGE,
     Record,
@@ -38,6 +39,7 @@ from streamdp.sources.header import delimiters_to_try
 NEEDS_REGISTRY = Rejection("not JSON after the schema id (for Avro, set --schema-registry)")
 NOT_FRAMED = Rejection("no schema id before the Avro value")
 HEADER_NEEDS_REGISTRY = Rejection("not JSON, with a schema id in a header (set --schema-registry)")
+NOT_CSV = Rejection("JSON, and not a line of CSV (set --format jsonl)")
 BAD_HEADER = Rejection("the header __value_schema_id holds no schema id")
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -93,8 +95,6 @@ _Readers = dict[int | UUID, BodyReader | Rejection]
 class Preparer:
     def __init__(self, settings: Settings, registry: RegistryConfig | None) -> None:
         self._format, self._kafka = settings.input.format, settings.kafka
-        if self._format in ("csv", "tsv"):
-            raise SettingsError(f"a Kafka topic must hold JSON or Avro, not {self._format}")
         if self._format == "avro" and registry is None:
             raise SettingsError("Avro needs --schema-registry URL")
         avro = self._format in ("auto", "avro")
@@ -185,6 +185,7 @@ class ValueDecoder:
     """A Decoder for the payloads that a Preparer makes."""
 
     header = None
+    decodes_keys = False  # or else an id or a person's key that is a decimal stays in base64
 
     def __init__(self) -> None:
         self._json, self._mappings = JsonDecoder(), MappingDecoder()
@@ -193,7 +194,9 @@ class ValueDecoder:
         if {bytes, Rejection}.issuperset(map(type, payloads)):
             rows = self._json.decode(payloads, layout)
         else:
-            rows = self._mappings.decode(_Lazy(payloads, layout.notation is not None), layout)
+            decodes = self.decodes_keys and bool(layout.identifiers)
+            records = _Lazy(payloads, layout.notation is not None, decodes)
+            rows = self._mappings.decode(records, layout)
         for slot in _suspected_envelopes(rows, layout):
             if advice := missing_setting(self.open(payloads[slot])):
                 rows.rejections[slot], rows.labels[slot] = advice, REJECTED
@@ -217,14 +220,15 @@ def _suspected_envelopes(rows: Rows, layout: Layout) -> list[int]:
 class _Lazy(Sequence[Any]):
     """Parses each payload on access, since a small value can expand into a large record."""
 
-    def __init__(self, payloads: Sequence[Any], dated: bool) -> None:
-        self._payloads, self._dated = payloads, dated
+    def __init__(self, payloads: Sequence[Any], dated: bool, decodes: bool) -> None:
+        self._payloads, self._dated, self._decodes = payloads, dated, decodes
 
     def __len__(self) -> int:
         return len(self._payloads)
 
     def __getitem__(self, slot: Any) -> Any:
-        return _open(self._payloads[slot], self._dated)
+        record = _open(self._payloads[slot], self._dated)
+        return with_decimals(record) if self._decodes else record
 
 
 def _open(payload: Any, dated: bool) -> Record:
@@ -243,16 +247,23 @@ def scorer_decoding(
     if reading.format not in (("csv", "tsv", "auto") if reading.columns else ("csv", "tsv")):
         return Preparer(settings, registry).prepare, ValueDecoder()
     if not reading.columns:
-        raise SettingsError("a topic has no header: name the cells of its CSV with --columns")
+        raise SettingsError(
+            "a topic has no header: name the cells of its CSV with --columns. If it holds JSON, "
+            "pass --format jsonl"
+        )
     if settings.kafka.debezium or reading.escape:
         raise SettingsError("a topic of CSV can be read with neither debezium nor escape")
     if settings.kafka.connect_json:
         raise SettingsError("a topic of CSV cannot be read with connect_json")
     delimiter = delimiters_to_try(reading, "")[0]
-    return _without_line_ends, CsvDecoder(reading.columns, delimiter, reading.decimal)
+    return _as_lines, CsvDecoder(reading.columns, delimiter, reading.decimal)
 
 
-def _without_line_ends(chunk: Chunk) -> Chunk:
+def _as_lines(chunk: Chunk) -> Chunk:
     values = _without_headers(chunk).payloads
-    lines = [line.rstrip(b"\r\n") if type(line) is bytes else line for line in values]
-    return chunk._replace(payloads=lines)
+    return chunk._replace(payloads=[_line(x) if type(x) is bytes else x for x in values])
+
+
+def _line(value: bytes) -> bytes | Rejection:
+    """`columns` may be meant for a history's files, and JSON has commas too."""
+    return NOT_CSV if _is_json_row(value) else value.rstrip(b"\r\n")

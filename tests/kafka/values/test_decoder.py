@@ -62,9 +62,8 @@ def test_formats(registry):
     assert decode(preparer(registry.url, "jsonl"), GOOD) == [UNUSABLE_SCHEMA]
     chunk = Chunk("t:0", [GOOD], [0])
     assert preparer(registry.url, "reports").prepare(chunk) == chunk
-    for format in "avro", "csv":
-        with pytest.raises(SettingsError):
-            preparer(None, format)
+    with pytest.raises(SettingsError):
+        preparer(None, "avro")
 
 
 def test_an_unknown_id_is_not_remembered(registry):

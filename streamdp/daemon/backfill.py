@@ -1,0 +1,54 @@
+"""Reads files as the history of a topic, with the settings that will then read the topic."""
+
+import logging
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamdp.errors import PrivacyError
+from streamdp.schema.spec import ModelSpec
+from streamdp.sources.base import Chunk, Start
+from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import Ledger
+from streamdp.sources.repeats import takes_repeats
+
+log = logging.getLogger(__name__)
+
+
+class HistorySource(FileSource):
+    """Files whose events a topic may hold too."""
+
+    def __init__(self, spec: ModelSpec, *files: Any, **options: Any) -> None:
+        super().__init__(*files, **options)
+        self._spec = spec
+        budgets = spec.plan.topic_epsilon
+        # No file tells which topic its events belong to.
+        self._topic = min(budgets, key=budgets.__getitem__, default=None)
+        if self._topic:
+            log.info("the history gets the smallest topic_epsilon, %g", budgets[self._topic])
+        self._may_repeat_a_topic = False
+
+    def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
+        ledger, is_harmless = unconfirmed or confirmed, takes_repeats(self._spec.settings)
+        self._may_repeat_a_topic = bool(ledger.kafka.topic_ids) and not is_harmless
+        return super().start(confirmed, unconfirmed)
+
+    def poll(self, timeout: float) -> list[Chunk]:
+        if (chunks := super().poll(timeout)) and self._may_repeat_a_topic:
+            has_ids = self._spec.settings.privacy.event_id
+            raise PrivacyError(
+                "this state has begun to read Kafka, and "
+                + ("may forget the ids of its events" if has_ids else "has no event_id")
+                + ", so a record that is in both these files and a topic would spend its budget "
+                "twice. If no topic that it reads holds these records, pass --new-records"
+            )
+        return [chunk._replace(topic=self._topic) for chunk in chunks]
+
+    def annotate(self, ledger: Ledger) -> Ledger:
+        ledger = super().annotate(ledger)
+        if not (used := self._used - self._first_unused):
+            return ledger
+        history = self._entry.history + used
+        entry = replace(ledger.files[self._stream], history=history)
+        entry = replace(entry, is_cut_short=self._used < self._next_offset or bool(self.parts_left))
+        return replace(ledger, files=ledger.files | {self._stream: entry})

@@ -1,0 +1,64 @@
+"""Decides how a state that has learned from files begins a topic, which may hold their events."""
+
+import logging
+from collections.abc import Collection
+
+from streamdp.errors import PrivacyError
+from streamdp.settings import Settings
+from streamdp.sources.ledger import Ledger
+from streamdp.sources.repeats import takes_repeats
+
+log = logging.getLogger(__name__)
+
+
+class Handover:
+    """It goes by settings and offsets alone, so no record decides whether the daemon goes on."""
+
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._ledger = settings, ledger
+        self._has_ids = bool(settings.privacy.event_id) and not ledger.is_inherited
+        self.is_first = bool(ledger.history) and not ledger.kafka.topic_ids
+
+    @property
+    def starts_at_oldest(self) -> bool:
+        """Where repeats add nothing, that is the default, since it leaves no gap."""
+        asked = self._settings.kafka.from_beginning
+        return self.is_first and self._has_ids if asked is None else asked
+
+    def check(self, unread: Collection[int], passed: Collection[int]) -> None:
+        """For each partition that is new to the state: its offsets from the start on, and below."""
+        settings, ledger = self._settings, self._ledger
+        if settings.kafka.updates_topic:  # its workers are yet to look at their topics
+            unread, passed = [self.is_first and self.starts_at_oldest], [not self.starts_at_oldest]
+        if any(unread) and not takes_repeats(settings):
+            if ledger.history and not self._has_ids:
+                raise self._refusal()
+            # Partitions take turns, so the longest decides when the last copy comes.
+            reach = sum(ledger.offsets.values()) + len(unread) * max(unread)
+            if ledger.history and reach > (settings.privacy.remembered_slots or 0):
+                raise self._refusal()
+            others = sum(ledger.offsets.get(stream, 0) for stream in ledger.files) - ledger.history
+            window = settings.privacy.remembered_slots if self._has_ids else None
+            if others and others + sum(unread) > (window or 0):
+                log.warning(
+                    "this state has learned from files. A record that the topic holds too may "
+                    "spend its budget twice: see docs/kafka.md#backfill-then-live"
+                )
+        if self.is_first:
+            log.info("going on from a history of %s records", f"{ledger.history:,}")
+        if any(entry.is_cut_short for entry in ledger.files.values()):
+            log.warning("a backfill was cut short. Run it again to learn the rest of the history")
+        if self.is_first and any(passed):
+            log.warning(
+                "the topic's older records are skipped, so events that came after the history "
+                "was exported, and before this start, are not learned"
+            )
+
+    def _refusal(self) -> PrivacyError:
+        has_ids = self._settings.privacy.event_id
+        return PrivacyError(
+            "the topic may hold records of the history, which would spend their budget twice, "
+            + ("since their ids may be forgotten" if has_ids else "since there is no event_id")
+            + ". To read only records that come from now on, turn from_beginning off. If none of "
+            "the topic's unread records is in the history, pass --new-records this once"
+        )
