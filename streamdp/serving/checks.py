@@ -9,7 +9,7 @@ from streamdp.settings import ScoringSettings, Settings
 
 def scorer_settings(tables: Tables, **flags: Any) -> tuple[Settings, ScoringSettings]:
     """Merges a TOML file's tables with the flags. That file may be the learner's own."""
-    settings, scoring = make_scoring_settings(tables, **flags)
+    settings, scoring = make_scoring_settings(tables, reads_files=False, **flags)
     _check_source(settings, scoring, both_flags=bool(flags["model"] and flags["model_topic"]))
     if scoring.output_topic:
         _check_topics(settings, scoring)
@@ -54,7 +54,7 @@ def _check_topics(settings: Settings, scoring: ScoringSettings) -> None:
         raise _shared_group_error()
     if reading.format == "reports":
         raise SettingsError("reports are noisy gradients, and cannot be scored")
-    if reading.encoding:
+    if reading.encoding and reading.columns and reading.format not in ("jsonl", "avro"):
         raise SettingsError("--encoding is for files: text in Kafka is UTF-8")
 
 
