@@ -31,6 +31,7 @@ MOSTLY_COMMON = 0.7  # of a category's values. With fewer, an unfamiliar one is 
 # could add. The alert in deploy/prometheus/alerts.yml has the same figures.
 MARGIN, BY_CHANCE = 0.1, 2
 UNLIKELY = 1e-6  # the chance that no record holds an optional field
+ENOUGH_RECORDS = 10  # to fail on. Fewer may have been typed by hand, with just some fields
 MOST_NAMED = 10
 _COUNTED_TOGETHER = 64
 
@@ -135,7 +136,7 @@ class FieldWatch:
         gone = [
             repr(name)
             for name in self.leading
-            if counts.faults[name, MISSING] == total
+            if counts.faults[name, MISSING] == total >= ENOUGH_RECORDS
             and self.usual[name, MISSING] ** total < UNLIKELY
         ]
         if gone:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.lineage.warm_start import warm_state
 from streamdp.schema.fixed_settings import differences
+from streamdp.schema.layout import Layout
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.predictor import parse_document
 from streamdp.state.checkpoint import Checkpoint
@@ -37,11 +38,27 @@ def refuse_unsafe_changes(spec: ModelSpec, stored: Checkpoint, folder: Path | No
         faults.append("features (it lists them all, so add a new field to that list)")
     elif spec.settings.features is not None and before.settings.features is None:
         faults.append("features (it finds them, so choose among them with --ignore and --field)")
+    elif forgotten := _no_longer_ignored(spec, before):
+        faults.append(
+            f"ignore (it also has {','.join(forgotten)}; to learn from such a field after all, "
+            "declare it with --field)"
+        )
     if faults:
         raise PrivacyError(
             f"the state in {folder} was made with other settings for {'; '.join(faults)}. "
             f"Restore them to go on. {_way_on(spec, stored, folder)}"
         )
+
+
+def _no_longer_ignored(spec: ModelSpec, before: ModelSpec) -> list[str]:
+    """A flag that was forgotten must not bring back a field that someone had ruled out."""
+    ignores = spec.layout_for(spec.declared).ignores
+    return [
+        name
+        for name in before.settings.input.ignore
+        if not (spec.settings.features or ignores(name))
+        and not any(map(Layout((), ignored=frozenset([name])).ignores, spec.overrides.names))
+    ]
 
 
 def _fault(name: str, stored: Checkpoint) -> str:

@@ -34,7 +34,8 @@ NOT_COVERED = [
     "that the record at some position was rejected, though never what it held. A message about a "
     "whole file gives its path. The folder's keyed hashes let whoever reads it test a guess at a "
     "person's key, at an event's id, or at a file's path or a run of its records.",
-    "A score, which tells about the record that was scored.",
+    "A score and its reasons, which tell about the record that was scored. A scorer's metrics of "
+    "its scores and of missing fields, and an evaluation without --epsilon, which are exact.",
     "Anyone who can read the source itself, or the process's memory, where a batch is held.",
     "Timing, such as how far reading has come and when a batch closes. When a pipe's writer sends "
     "whole blocks, arrival times tell of the records' lengths.",

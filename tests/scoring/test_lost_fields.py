@@ -122,8 +122,14 @@ def test_predict_fails_if_no_record_holds_a_leading_field(predict, name, status)
 
 
 def test_a_few_records_may_lack_an_optional_field_by_chance(predict):
-    done = predict(jsonl(without(x, "referrer") for x in applicants(5, seed=1)))
+    done = predict(jsonl(without(x, "referrer") for x in applicants(12, seed=1)))
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("count", "status"), [(9, 0), (10, 1)])
+def test_a_few_records_with_just_some_fields_only_get_a_warning(predict, count, status):
+    done = predict(jsonl([{"age": 30}] * count))
+    assert done.returncode == status and f"warning: {count} of {count} records" in done.stderr
 
 
 def test_a_table_needs_only_the_leading_columns(predict):

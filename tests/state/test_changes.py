@@ -60,7 +60,11 @@ def test_the_next_step_of_the_same_model_lacks_the_field_before_any_record(tmp_p
     facts = statement(tmp_path)
     assert (facts["fields"], facts["former_fields"], facts["now"]) == (["x0", "x2"], ["x1"], None)
     assert "Earlier models used 'x1'" in streamdp("statement", "--state", tmp_path).stdout
-    train(*flags, "--append", "more", stdin=jsonl(sphere(3000, seed=1)))
+    more = {"stdin": jsonl(sphere(3000, seed=1))}
+    for other in [], ["--ignore", "x2"], ["--field", "x2=number"]:
+        forgotten = streamdp("run", *flags, *other, "--append", "more", **more)
+        assert forgotten.returncode == 3 and "ignore (it also has x1;" in forgotten.stderr
+    train(*flags, "--field", "x1=number", "--append", "more", **more)
     assert not statement(tmp_path)["former_fields"]
 
 

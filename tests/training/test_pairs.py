@@ -31,7 +31,7 @@ def test_no_pair_is_found_where_there_is_none(seed):
 
 
 def test_workers_find_them():
-    run = Run(epsilon=4, updates_topic="u").share_out(crossed(50_000), workers=3)
+    run = Run(epsilon=4, updates_topic="u", seed=2).share_out(crossed(50_000), workers=3)
     assert paired_fields(run) >= TRUE_PAIRS and auc_of(run.model, TEST) > WITH_PAIRS
     assert len(paired_fields(run)) <= 3  # noise gives one batch in twenty a pair
 

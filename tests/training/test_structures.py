@@ -9,7 +9,7 @@ import pytest
 from streamdp.formats.delimited import CsvDecoder
 from tests.harness import Run
 from tests.synthetic import auc_of
-from tests.training.test_spellings import learned, stream
+from tests.training.test_spellings import COUNT, learned, stream
 
 
 def skus(signal, chance):
@@ -34,7 +34,7 @@ def skus(signal, chance):
     ],
 )
 def test_it_is_learned_and_needs_format_3(spell, name, least):
-    run = learned(spell)
+    run = Run(delta=1e-6).learn(stream(spell, COUNT * (2 if name == "f" else 1)))
     assert name in run.learner.encoding.names and run.learner.document().format == 3
     assert auc_of(run.model, stream(spell, 500, 1)) > least
 
