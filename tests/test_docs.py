@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -24,12 +25,13 @@ PAGES = [
 ]
 FOLDERS = ".ci", "benchmarks", "deploy", "docker", "docs", "examples", "streamdp", "tests"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-TUTORIAL_FILES = {"python": "make_data.py", "toml": "streamdp.toml", "csv": "new.csv"}
+TUTORIAL_FILES = {"python": "get_data.py", "toml": "streamdp.toml"}
 
 
 def without_chance(text):
-    """Noise moves the figures, the model's id, and a prediction near the threshold."""
-    text = re.sub(r"[0-9a-f]{32}|\d+([.,]\d+)*|(?<=\"prediction\":\")\w+", "N", text)
+    """Noise moves the figures, the model's id, a prediction and the order of its reasons."""
+    words = r'(?<="prediction":")\w+|(?<="field":")\w+'
+    text = re.sub(rf"[0-9a-f]{{32}}|-?\d+([.,]\d+)*|{words}", "N", text)
     return " ".join(text.split())
 
 
@@ -57,24 +59,30 @@ def test_the_tutorial(tmp_path):
     with ExitStack() as stack:
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
             match shlex.split(command):
+                case ["pip", "install", package]:
+                    assert find_spec(package)  # as one of the test tools
                 case ["python3", script]:
                     subprocess.run([sys.executable, script], check=True, **here)
                 case ["head", _, name]:
-                    assert (tmp_path / name).read_text().startswith(shown)
+                    lines = (tmp_path / name).read_text().splitlines()
+                    for line, start in zip(lines, shown.splitlines(), strict=False):
+                        assert line.startswith(start.removesuffix("..."))
                 case ["streamdp", "serve", *args, "9465"]:
                     stack.enter_context(running("serve", *args, port, **here))
                 case ["curl", "-s", "localhost:9465/v1/predict", "-d", body]:
                     wait_for(serves_the_newest)
                     assert_shows(http(port, "/v1/predict", body.encode())[1].decode(), shown)
+                case ["streamdp", *args, ">", name]:
+                    done = streamdp(*args, **here)
+                    assert done.returncode == 0, done.stderr
+                    (tmp_path / name).write_text(done.stdout)
                 case ["streamdp", *args]:
                     done = streamdp(*args, env=seeded, **here)
                     assert done.returncode == (3 if "error:" in shown else 0), done.stderr
-                    # The seed keeps this test steady, and a seeded model states no guarantee.
-                    if args[0] != "statement":
-                        assert_shows(done.stderr + done.stdout, shown)
+                    assert_shows(done.stderr + done.stdout, shown)
                 case _:
                     raise AssertionError(f"this test cannot run {command}")
-    assert (tmp_path / "model.html").exists()
+    assert "Evaluation" in (tmp_path / "card.html").read_text()
 
 
 def anchors(page):
