@@ -1,11 +1,13 @@
 """Reads files as the history of a topic, with the settings that will then read the topic."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError
+from streamdp.privacy.events import Progress
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk, Start
 from streamdp.sources.file import FileSource
@@ -18,9 +20,11 @@ log = logging.getLogger(__name__)
 class HistorySource(FileSource):
     """Files whose events a topic may hold too."""
 
-    def __init__(self, spec: ModelSpec, *files: Any, **options: Any) -> None:
+    def __init__(
+        self, spec: ModelSpec, progress: Callable[[], Progress], *files: Any, **options: Any
+    ) -> None:
         super().__init__(*files, **options)
-        self._spec = spec
+        self._spec, self._progress = spec, progress
         budgets = spec.plan.topic_epsilon
         # No file tells which topic its events belong to.
         self._topic = min(budgets, key=budgets.__getitem__, default=None)
@@ -29,7 +33,11 @@ class HistorySource(FileSource):
         self._may_repeat_a_topic = False
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
-        ledger, is_harmless = unconfirmed or confirmed, takes_repeats(self._spec.settings)
+        ledger, progress = unconfirmed or confirmed, self._progress()
+        window = self._spec.plan.event_window
+        is_whole = window is not None and progress.slots - ledger.history <= window
+        has_every_id = is_whole and not (progress.doubted_until or ledger.is_inherited)
+        is_harmless = has_every_id or takes_repeats(self._spec.settings)
         self._may_repeat_a_topic = bool(ledger.kafka.topic_ids) and not is_harmless
         return super().start(confirmed, unconfirmed)
 
@@ -38,7 +46,7 @@ class HistorySource(FileSource):
             has_ids = self._spec.settings.privacy.event_id
             raise PrivacyError(
                 "this state has begun to read Kafka, and "
-                + ("may forget the ids of its events" if has_ids else "has no event_id")
+                + ("no longer knows the id of every event" if has_ids else "has no event_id")
                 + ", so a record that is in both these files and a topic would spend its budget "
                 "twice. If no topic that it reads holds these records, pass --new-records"
             )
@@ -48,7 +56,7 @@ class HistorySource(FileSource):
         ledger = super().annotate(ledger)
         if not (used := self._used - self._first_unused):
             return ledger
-        history = self._entry.history + used
-        entry = replace(ledger.files[self._stream], history=history)
+        history, lasting = self._entry.history + used, self._progress().slots
+        entry = replace(ledger.files[self._stream], history=history, lasting=lasting)
         entry = replace(entry, is_cut_short=self._used < self._next_offset or bool(self.parts_left))
         return replace(ledger, files=ledger.files | {self._stream: entry})

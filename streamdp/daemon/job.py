@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -59,6 +60,7 @@ class Job:
         self._store = stack.enter_context(closing(Store(folder)))
         stored = self._store.load(confirmed=False) or self._store.load(confirmed=True)
         ledger = with_origin(load_origin(spec, stored), stored.ledger if stored else Ledger())
+        self._store.lasting = sys.maxsize if file.is_history else ledger.lasting
         if self._settings.kafka.servers:
             self._rejections.expected_repeats = ledger.history
         else:
@@ -85,7 +87,7 @@ class Job:
             return KafkaSource(settings, self._report_overlap)
         stream = UNNAMED if file.append is None else APPENDED + file.append
         if file.is_history:
-            kind = partial(HistorySource, self._spec)
+            kind = partial(HistorySource, self._spec, lambda: self._store.progress)
             return open_files(settings, file.paths, stream, self._repeat_rule(), kind=kind)
         if settings.privacy.passes == 1:
             return open_files(settings, file.paths, stream, self._repeat_rule())

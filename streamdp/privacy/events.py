@@ -25,6 +25,8 @@ class Progress(Struct, frozen=True):
 class EventLog(Protocol):
     """The hashes of each closed batch's ids, with the number of slots read when it closed."""
 
+    lasting: int  # the ids of the slots up to here are never forgotten
+
     @property
     def progress(self) -> Progress: ...
 
@@ -60,6 +62,7 @@ class EventIds(Secret):
         self._window, self._hash_key, self._log = window, hash_key, log
         progress = log.progress if log else Progress()
         self._read, self._doubted_until = progress.slots, progress.doubted_until
+        self._lasting = log.lasting if log else 0
         self._open: set[HeldIds] = set()
         self._holders: dict[int, HeldIds] = {}
         self._runs: list[_Run] = []
@@ -133,12 +136,14 @@ class EventIds(Secret):
     def _keep(self, hashes: Integers, end: int) -> None:
         """What is joined, and so what is forgotten, depends on positions and not on ids."""
         end = max(end, self._runs[-1].end) if self._runs else end  # a crash unreads open batches
-        runs = [run for run in self._runs if run.end > end - self._window]
+        runs = [
+            run for run in self._runs if run.end > end - self._window or run.start < self._lasting
+        ]
         start, parts = runs[-1].end if runs else max(0, end - self._window), [hashes]
         while (
             runs
             and runs[-1].end - runs[-1].start <= 2 * (end - start)
-            and end - runs[-1].start <= LONGEST_RUN * self._window
+            and (end - runs[-1].start <= LONGEST_RUN * self._window or end <= self._lasting)
         ):
             start, _, older = runs.pop()
             parts.append(older)

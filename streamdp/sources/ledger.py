@@ -46,6 +46,7 @@ class FileEntry(Struct, frozen=True):
     path: int = 0  # a keyed hash, if the input is one file
     parts: bytes = b""  # in place of `digest`, once it has been several: see used_parts.py
     history: int = 0  # how many of its records a backfill has used
+    lasting: int = 0  # the slot at which that ended. Event ids up to there are never forgotten
     is_cut_short: bool = False  # that backfill had more to read
 
 
@@ -86,6 +87,10 @@ class Ledger(Struct, frozen=True):
     def history(self) -> int:
         """The records that backfills have used."""
         return sum(entry.history for entry in self.files.values())
+
+    @property
+    def lasting(self) -> int:
+        return max((entry.lasting for entry in self.files.values()), default=0)
 
     @property
     def is_inherited(self) -> bool:

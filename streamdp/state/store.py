@@ -33,7 +33,7 @@ from streamdp.state.database import (
     translate_errors,
 )
 
-_EVENTS = "SELECT slots, read, hashes FROM events ORDER BY slots"
+_EVENTS = "SELECT slots, read, hashes FROM events WHERE slots > ? ORDER BY slots"
 
 
 class Store:
@@ -41,6 +41,7 @@ class Store:
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
+        self.lasting = 0  # the event ids of the slots up to here are never forgotten
         self._lock: int | None = None
         self._db: sqlite3.Connection | None = None
         try:
@@ -73,7 +74,7 @@ class Store:
                 self._contents.bodies = {True: self._contents.bodies[False]}
                 if marks := self._contents.marks:
                     marks.confirmed_slots = marks.progress.slots
-                    self._delete_events("ASC", lambda row: row[1] <= marks.forget_until)
+                    self._delete_events(self.lasting, lambda row: row[1] <= marks.forget_until)
                 self._seal(db)
             # What is exposed should not rest on the WAL, whose loss SQLite does not notice.
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
@@ -108,7 +109,7 @@ class Store:
     def recall(self) -> Iterator[tuple[int, Integers]]:
         if self._contents.marks:
             with translate_errors(self.folder):
-                for _, read, hashes in self._writer().execute(_EVENTS):
+                for _, read, hashes in self._writer().execute(_EVENTS, [0]):
                     yield read, np.frombuffer(hashes, "<i8")
 
     def remember(self, hashes: Integers, slots: int, read: int, forget_until: int) -> None:
@@ -124,7 +125,7 @@ class Store:
         """Forget a dropped step's ids. It was never exposed, so its events must count if reread."""
         if marks := self._contents.marks:
             with translate_errors(self.folder):
-                self._delete_events("DESC", lambda row: row[0] > marks.confirmed_slots)
+                self._delete_events(marks.confirmed_slots, lambda row: True)
             marks.progress = replace(marks.progress, slots=marks.confirmed_slots)
             marks.forget_until = 0  # nor has that step moved the window
 
@@ -176,10 +177,10 @@ class Store:
                 self._upgrade(db)
         return self._db
 
-    def _delete_events(self, order: str, matches: Callable[[tuple[int, int, bytes]], bool]) -> None:
-        """Delete rows from one end of `events`, up to the first that does not match."""
+    def _delete_events(self, after: int, matches: Callable[[tuple[int, int, bytes]], bool]) -> None:
+        """Delete the rows of `events` past a slot, up to the first that does not match."""
         marks, db = self._marks(), self._writer()
-        with closing(db.execute(f"{_EVENTS} {order}")) as cursor:
+        with closing(db.execute(_EVENTS, [after])) as cursor:
             rows = list(takewhile(matches, cursor))
         db.executemany("DELETE FROM events WHERE slots = ?", [row[:1] for row in rows])
         for row in rows:

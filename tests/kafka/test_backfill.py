@@ -124,8 +124,12 @@ def connected(record):
     return json.dumps({"schema": schema, "payload": record | {"id": unscaled}}).encode()
 
 
-@pytest.mark.parametrize("unit", [IDS, ["--person=id", "--max-per-person=1"]])
-def test_a_key_counts_once_in_any_format(exact, history, registry, unit):
+@pytest.mark.parametrize(
+    "unit", [[*IDS, "--event-window", 10], ["--person=id", "--max-per-person=1"]]
+)
+def test_a_key_counts_once_in_any_format_and_however_long_the_history(
+    exact, history, registry, unit
+):
     keys = [*range(10), *range(2**63 - 10, 2**63), *range(10**30, 10**30 + 10)]
     keys += [str(uuid.UUID(int=number << 100)) for number in range(10)]
     keys += [f"Ärende {number}" for number in range(10)]
@@ -160,18 +164,38 @@ def test_a_key_counts_once_in_any_format(exact, history, registry, unit):
 
 
 @pytest.mark.slow
-def test_a_killed_backfill_goes_on_and_is_refused_if_its_ids_would_be_forgotten(exact, history):
-    flags = *exact.arguments(), *IDS, "--event-window", 60
-    model_file = exact.folder / "state/model.json"
-    (history / "a.jsonl").write_bytes(jsonl(events(20 * AXES)))
-    with running("run", history, *flags, "--publish-interval", 0) as process:
+def test_a_killed_backfill_goes_on_and_takes_later_parts_while_it_knows_every_id(exact, history):
+    flags = *IDS, "--event-window", 60
+    backfill = "run", history, *exact.arguments(from_beginning=False), *flags
+    model_file, count = exact.folder / "state/model.json", 20 * AXES
+    (history / "a.jsonl").write_bytes(jsonl(events(count)))
+    with running(*backfill, "--publish-interval", 0) as process:
         wait_for(lambda: model_file.exists() and json.loads(model_file.read_text())["records"])
         process.kill()
-    assert uses(train(history, *flags)) == pytest.approx([20] * AXES, abs=0.1)
     exact.create()
-    exact.produce(as_values(events(10)))
-    refused = streamdp("run", *flags)
-    assert refused.returncode == 3 and "may be forgotten" in refused.stderr
+    daemon = exact.run(*flags, from_beginning=False)
+    daemon.until(daemon.model)
+    daemon.stop()
+    assert "a backfill was cut short" in daemon.log
+    assert uses(train(*backfill[1:])) == pytest.approx([20] * AXES, abs=0.1)
+
+    exact.produce(as_values(events(10, y=0) + events(count, count + 20)))
+    daemon = exact.run(*flags, from_beginning=False)
+    daemon.reach(count + 30)
+    daemon.stop()
+    assert "cut short" not in daemon.log
+    (history / "b.csv").write_bytes(quoted_csv(events(count + 10, count + 40)))
+    train(*backfill[1:])
+    exact.produce(as_values(events(count + 30, count + 70)))
+    model = exact.learn(count + 100, *flags, from_beginning=False)
+    assert uses(model) == pytest.approx([21] * 70 + [20] * 10, abs=0.1)
+
+    (history / "c.csv").write_bytes(quoted_csv(events(count + 70, count + 80)))
+    before = model_file.read_bytes()
+    refused = streamdp(*backfill)
+    assert refused.returncode == 3 and "no longer knows the id" in refused.stderr
+    assert model_file.read_bytes() == before
+    assert uses(train(*backfill[1:], "--new-records")) == pytest.approx([21] * AXES, abs=0.1)
 
 
 def test_batches_of_repeats_leave_the_model_and_its_quality_as_they_were(pipeline, history):

@@ -33,10 +33,6 @@ class Handover:
         if any(unread) and not takes_repeats(settings):
             if ledger.history and not self._has_ids:
                 raise self._refusal()
-            # Partitions take turns, so the longest decides when the last copy comes.
-            reach = sum(ledger.offsets.values()) + len(unread) * max(unread)
-            if ledger.history and reach > (settings.privacy.remembered_slots or 0):
-                raise self._refusal()
             others = sum(ledger.offsets.get(stream, 0) for stream in ledger.files) - ledger.history
             window = settings.privacy.remembered_slots if self._has_ids else None
             if others and others + sum(unread) > (window or 0):
@@ -58,7 +54,7 @@ class Handover:
         has_ids = self._settings.privacy.event_id
         return PrivacyError(
             "the topic may hold records of the history, which would spend their budget twice, "
-            + ("since their ids may be forgotten" if has_ids else "since there is no event_id")
+            + ("since a warm start may lack their ids" if has_ids else "since there is no event_id")
             + ". To read only records that come from now on, turn from_beginning off. If none of "
             "the topic's unread records is in the history, pass --new-records this once"
         )
