@@ -4,7 +4,6 @@ The training side gives each batch a lesson, which asks the sensitive side noisy
 ends in an update. The daemon, the worker, River and the lab all get their pipeline here.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Generic, Protocol, TypeVar
@@ -100,8 +99,7 @@ def memory_pipeline(
     learner: Learner, clock: Clock = SYSTEM_CLOCK, rejections: RejectionLog | None = None
 ) -> Pipeline[RecordBatcher]:
     """It knows no person and no event, so a learner that counts those must have met no record."""
-    counts = CountsInMemory(os.urandom(32))
-    return _record_pipeline(learner, rejections or RejectionLog(), counts, None, clock)
+    return _record_pipeline(learner, rejections or RejectionLog(), CountsInMemory(), None, clock)
 
 
 def daemon_pipeline(

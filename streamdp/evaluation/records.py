@@ -1,7 +1,6 @@
 """Reads labelled records as `run` does, and scores them as `predict` does."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -48,7 +47,7 @@ def read_outcomes(
     )
     gate = None
     if plan and plan.counts_keys:
-        gate = Gate(plan, CountsInMemory(os.urandom(32)), None, SYSTEM_CLOCK)
+        gate = Gate(plan, CountsInMemory(), None, SYSTEM_CLOCK)
     watch, tally, rejections = FieldWatch(scorer.typical, scorer.weights), Tally(), RejectionLog()
     keys = tuple(filter(None, (reading.label, person, event_id)))
     # Like `run`, a private evaluation passes over no line for what it holds.

@@ -1,6 +1,8 @@
 """The cap on how many of one person's records count."""
 
 import hashlib
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
@@ -10,6 +12,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamdp.privacy.entropy import Secret
+
+# A hash key of releases 1.0 and 1.1 is shorter. Under it, a UUID is hashed as it is spelled.
+KEY_BYTES, OLD_KEY_BYTES = 40, 32
+_match_long_hex = re.compile(
+    r"(?:urn:uuid:|[0\\]x|\{)?((?:[0-9a-f]{4}-?){6,}+)\}?", re.ASCII | re.IGNORECASE
+).fullmatch
 
 
 class Period(Struct, frozen=True):
@@ -40,8 +48,8 @@ class Counts(Protocol):
 
 
 class CountsInMemory(Secret):
-    def __init__(self, hash_key: bytes) -> None:
-        self.hash_key, self.period = hash_key, Period()
+    def __init__(self, hash_key: bytes | None = None) -> None:
+        self.hash_key, self.period = hash_key or os.urandom(KEY_BYTES), Period()
         self._counts: Counter[int] = Counter()
 
     def read(self, people: Sequence[int]) -> Mapping[int, int]:
@@ -59,10 +67,14 @@ def keyed_hashes(
 ) -> Iterator[int | None]:
     """Two keys with one hash are taken for one, which can only make fewer records count."""
     blank = hashlib.blake2b(key=hash_key, digest_size=8, person=purpose)
+    joins_spellings = len(hash_key) == KEY_BYTES
     for key in keys:
         if key is None:
             yield None
             continue
+        if joins_spellings and len(key) >= 24 and (digits := _match_long_hex(key)):
+            # Without a letter or a dash it would have been read as a number, and lost its zeros.
+            key = digits[1].replace("-", "").lower().lstrip("0")
         hasher = blank.copy()
         hasher.update(key.encode(errors="surrogatepass"))
         yield int.from_bytes(hasher.digest(), signed=True)

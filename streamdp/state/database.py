@@ -16,7 +16,7 @@ from msgspec import Struct
 from streamdp import codec
 from streamdp.errors import StreamdpError
 from streamdp.privacy.events import Progress
-from streamdp.privacy.people import Period
+from streamdp.privacy.people import KEY_BYTES, OLD_KEY_BYTES, Period
 from streamdp.state.checkpoint import upgraded
 
 STATE_FORMAT = 3
@@ -34,7 +34,6 @@ OPTIONAL_TABLES = [
     "CREATE TABLE events (slots INTEGER PRIMARY KEY, read INTEGER NOT NULL, hashes BLOB NOT NULL)",
 ]
 
-_KEY_BYTES = 32
 _SMALLEST_DATABASE = 512
 _PRIME = 2**31 - 1
 _PEOPLE_SUM = f"SELECT coalesce(sum(used * ((hash % {_PRIME} + {_PRIME}) % {_PRIME} + 1)), 0)"
@@ -68,7 +67,7 @@ class Contents:
     """The stored data that the guarantee rests on. A checksum stands in for the many people."""
 
     format: int = 0  # on disk; 0 if nothing was written yet
-    hash_key: bytes = field(default_factory=lambda: os.urandom(_KEY_BYTES))
+    hash_key: bytes = field(default_factory=lambda: os.urandom(KEY_BYTES))
     bodies: dict[bool, bytes] = field(default_factory=dict)  # by whether they are confirmed
     people: int = 0
     marks: Marks | None = None
@@ -181,7 +180,9 @@ def _read_verified(db: sqlite3.Connection, folder: Path, people: bool) -> Conten
 
     keys = [key for (key,) in db.execute("SELECT key FROM hash_key")]
     require(
-        len(keys) == 1 and isinstance(keys[0], bytes) and len(keys[0]) == _KEY_BYTES,
+        len(keys) == 1
+        and isinstance(keys[0], bytes)
+        and len(keys[0]) in (KEY_BYTES, OLD_KEY_BYTES),
         "its hash key is missing",
     )
     contents = Contents(version, keys[0])

@@ -1,5 +1,7 @@
 """A repeat counts once, in files and across restarts."""
 
+import hashlib
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -7,10 +9,11 @@ import numpy as np
 import pytest
 
 from streamdp.privacy.events import EventIds, HeldIds
+from streamdp.privacy.people import keyed_hashes
 from streamdp.state.store import Store
 from tests.counting import uses
 from tests.daemon.scripted import PEOPLE, Days, TwoTopics
-from tests.support import files_in, jsonl, streamdp, train
+from tests.support import FIXTURES, files_in, jsonl, streamdp, train
 
 IDS = ["--event-id", "event"]
 TWO_BUDGETS = dict.fromkeys(PEOPLE) | {"event_id": "event", "event_window": 30}
@@ -165,6 +168,28 @@ def test_a_first_copy_that_a_crash_left_unused_counts_though_a_repeat_waited_too
         ids.settle(closed)
         ids = EventIds(100, store.hash_key, store)
         assert ids.admit(["twice", "twice", "other"], HeldIds()).tolist() == [True, False, False]
+
+
+UUID = "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d"
+SPELLINGS = [UUID, UUID.upper(), UUID.replace("-", ""), f"{{{UUID}}}", f"urn:uuid:{UUID}"]
+
+
+@pytest.mark.parametrize("unit", [["--event-id=id"], ["--person=id", "--max-per-person=1"]])
+def test_a_uuid_is_one_key_in_any_spelling_and_other_texts_are_not(plain, unit):
+    digits = "00000000-0000-0000-0000-000000000012"
+    others = ["order-2025-01-01-000000aB", "order-2025-01-01-000000Ab", UUID.replace("d", "e")]
+    keys = [SPELLINGS, [digits, digits.replace("-", "")], others]
+    records = [{"id": key, f"x{axis}": 1, "y": 1} for axis in range(3) for key in keys[axis]]
+    model = train(*plain(epsilon=1e9), *unit, stdin=jsonl(records))
+    assert uses(model) == pytest.approx([1, 1, 3], abs=0.01)
+
+
+def test_the_hash_key_of_a_released_state_still_gives_the_hashes_that_it_stored(tmp_path):
+    with closing(Store(shutil.copytree(FIXTURES / "release-1.1.0/state", tmp_path / "s"))) as store:
+        key = store.hash_key
+    stored = (hashlib.blake2b(each.encode(), key=key, digest_size=8) for each in SPELLINGS)
+    expected = [int.from_bytes(each.digest(), signed=True) for each in stored]
+    assert list(keyed_hashes(SPELLINGS, key)) == expected
 
 
 def test_ids_that_join_two_numbers_with_a_point_stay_apart(plain):
