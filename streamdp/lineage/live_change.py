@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_FIELDS, MAX_WEIGHTS
 from streamdp.lineage.kept_fields import CHANGED_PRECISION, sharing_buckets, with_settings
-from streamdp.schema.changes import Change
+from streamdp.schema.changes import Change, untried
 from streamdp.schema.fields.base import DenseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Fit, typical_terms
@@ -51,7 +51,12 @@ def go_on(learner: Learner, before: ModelSpec, periods: int) -> None:
         if carried.encoding != old.encoding:  # so that a live stream soon makes up for it
             state.batch_size = min(state.batch_size, sizes.stretch(spec))
     budget = before.plan.epsilon, before.plan.delta, dict(before.plan.topic_epsilon)
-    state.changes += (Change(state.records, *budget, periods, tuple(dropped)),)
+    change = Change(state.records, *budget, periods, tuple(dropped))
+    # Changes with no record between them are one, so a budget that none had leaves no trace.
+    joined = [*untried(state.changes, state.records, periods), change]
+    lost = tuple(dict.fromkeys(name for each in joined for name in each.dropped))
+    earlier = (each for each in state.changes if each not in joined)
+    state.changes = *earlier, replace(joined[0], dropped=lost)
     state.step += 1
     state.stage += 1
     _tell(learner, before, old, dropped)

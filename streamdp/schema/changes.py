@@ -1,7 +1,7 @@
 """The account of a live state's changes of settings. It is stored, and published with the model."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -17,6 +17,11 @@ class Change(Struct, frozen=True, omit_defaults=True):
     topic_epsilon: dict[str, float] = {}
     periods: int = 0  # that had begun
     dropped: tuple[str, ...] = ()  # the fields that lost their weights
+
+
+def untried(changes: Sequence[Change], records: int, periods: int) -> list[Change]:
+    """The newest ones, since which no record has been used and no period has begun."""
+    return [each for each in changes if (each.records, each.periods) == (records, periods)]
 
 
 def plan_after(changes: Iterable[Change], plan: Plan) -> Plan:

@@ -7,12 +7,16 @@ from msgspec.structs import asdict
 
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.lineage.warm_start import warm_state
+from streamdp.privacy.plan import Plan
+from streamdp.schema.changes import plan_after, untried
 from streamdp.schema.fixed_settings import differences
 from streamdp.schema.layout import Layout
 from streamdp.schema.spec import ModelSpec
 from streamdp.scoring.predictor import parse_document
+from streamdp.settings import Settings
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.origin import can_take_ids
+from streamdp.state.store import Store
 
 _FREE = "ignore", "fields", "features"
 _LIMITS = {
@@ -22,17 +26,19 @@ _LIMITS = {
 }
 
 
-def refuse_unsafe_changes(spec: ModelSpec, stored: Checkpoint, folder: Path | None) -> None:
+def refuse_unsafe_changes(spec: ModelSpec, stored: Checkpoint, store: Store) -> None:
     if not (changed := differences(spec.fixed, stored.fixed)):
         return
-    before = ModelSpec(stored.settings)
+    before, folder, state = ModelSpec(stored.settings), store.folder, stored.learner
+    unused = untried(state.changes, state.records, store.period.used)
+    binding = plan_after(unused, before.plan).stated  # a budget binds once a record has had it
     refused = [name for name in changed if name not in (*_FREE, *_LIMITS)]
-    refused += spec.plan.looser_than(before.plan)
+    refused += spec.plan.looser_than(binding)
     if "delta" in refused and "bands" in refused:  # which follows from δ
         refused.remove("bands")
     if "event_id" in refused and "event_window" in refused:
         refused.remove("event_window")
-    faults = [_fault(name, stored) for name in refused]
+    faults = [_fault(name, stored.fixed, binding) for name in refused]
     # Part of δ pays for finding names, so the same ε would mean another ρ.
     if spec.settings.features is None and before.settings.features is not None:
         faults.append("features (it lists them all, so add a new field to that list)")
@@ -61,9 +67,9 @@ def _no_longer_ignored(spec: ModelSpec, before: ModelSpec) -> list[str]:
     ]
 
 
-def _fault(name: str, stored: Checkpoint) -> str:
-    fixed = stored.fixed
-    value = (asdict(fixed.learning) | asdict(fixed.input) | asdict(fixed.privacy))[name]
+def _fault(name: str, fixed: Settings, binding: Plan) -> str:
+    values = asdict(fixed.learning) | asdict(fixed.input) | asdict(fixed.privacy)
+    value = getattr(binding, name) if name in _LIMITS else values[name]
     if value is None or value == {}:
         return f"{name} (it has none)"
     if name == "seed":  # whose value is not stored

@@ -44,7 +44,7 @@ def recover(store: Store, source: Source, spec: ModelSpec, now: float) -> Recove
         raise PrivacyError(COUNTS_LOST)
     binding = [each for each in (unconfirmed, confirmed) if each and each.is_binding]
     for checkpoint in binding:  # the source has yet to say which is kept
-        refuse_unsafe_changes(spec, checkpoint, store.folder)
+        refuse_unsafe_changes(spec, checkpoint, store)
     published = _published(store.folder)
     if (origin := load_origin(spec, newest)) is None and spec.settings.learning.warm_start:
         log.info("this state has learned already, so --warm-start is not used")

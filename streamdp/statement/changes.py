@@ -24,8 +24,11 @@ def changes_told(document: Document, plan: Plan | None) -> list[str]:
     if former := former_fields(document):
         told.append(
             f"Earlier models used {', '.join(map(repr, former))}, which this one does not read. "
-            "Those models stay published, and the guarantee above covers them. The weights that "
-            "this one has kept were learned beside those fields, so they are not unlearned."
+            "Those models stay published"
+            + ", and the guarantee above covers them"
+            * document.privacy.private
+            + ". The weights that this one has kept were learned beside those fields, so they are "
+            "not unlearned."
         )
     return told
 
@@ -46,7 +49,8 @@ def budget_now(guarantee: Guarantee, plan: Plan | None) -> dict[str, Any] | None
         whom += ", and for everyone in each period that begins after those"
     claim = (
         f"{_budget(*budget)} holds{' in each period' * bool(guarantee.period_seconds)} for {whom}. "
-        "Only the guarantee above holds for all. The state refuses a looser budget."
+        "Only the guarantee above holds for all. Once it has used a record under this budget, the "
+        "state refuses a looser one."
     )
     facts = dict(zip(("epsilon", "delta", "topic_epsilon"), budget, strict=True))
     return facts | {"after_records": since, "claim": claim}

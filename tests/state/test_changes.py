@@ -154,13 +154,40 @@ def test_a_crash_around_a_change_loses_no_earlier_budget(live, commit, keep_unco
     live(Days(0, of_jane(10)), **UNCAPPED)
     live(Days(0, of_jane(10, 1), crash_at_commit=commit), epsilon=1e8, **UNCAPPED)
     assert live.crashed
-    with pytest.raises(PrivacyError, match="epsilon"):
-        live(Days(0, "dry", keep_unconfirmed=keep_unconfirmed), **UNCAPPED)
+    if commit == 2:  # with records under the new budget
+        with pytest.raises(PrivacyError, match="epsilon"):
+            live(Days(0, "dry", keep_unconfirmed=keep_unconfirmed), **UNCAPPED)
     source = Days(0, of_jane(10, 2), keep_unconfirmed=keep_unconfirmed)
     models = live(source, epsilon=1e8, **UNCAPPED)
     assert {model["privacy"]["epsilon"] for model in models} == {1e9}
     assert models[-1]["privacy"]["changes"] == [{"records": 10, "epsilon": 1e9, "delta": 0}]
     assert counted(models[-1]) == [10, 10 * (commit == 2 and keep_unconfirmed), 10]
+
+
+def test_a_stricter_budget_can_be_taken_back_until_a_record_has_had_it(tmp_path):
+    def run(epsilon, seed=None):
+        flags = "--label", "y", "--state", tmp_path, "--epsilon", epsilon, "--ignore", "x2"
+        records = b"" if seed is None else jsonl(sphere(500, seed=seed))
+        return streamdp("run", *flags, "--append", seed, stdin=records)
+
+    train("--label", "y", "--state", tmp_path, "--epsilon", 4, stdin=jsonl(sphere(3000)))
+    assert json.loads(run(0.2).stdout)["privacy"]["epsilon_now"] == 0.2
+    assert "epsilon (it has 4, and" in run(5).stderr
+    privacy = json.loads(run(2, seed=1).stdout)["privacy"]
+    assert (privacy["epsilon"], privacy["epsilon_now"]) == (4, 2)
+    assert privacy["changes"] == [{"records": 3000, "epsilon": 4, "delta": 1e-8, "dropped": ["x2"]}]
+    assert run(1).returncode == 0 and "epsilon (it has 2, and" in run(3).stderr
+    assert run(2).returncode == 0 and statement(tmp_path)["now"]["after_records"] == 3000
+
+
+def test_a_period_that_only_a_stricter_budget_could_open_binds_it(live):
+    limit = {"lifetime_epsilon": 1.5e9}
+    live(Days(0, of_jane(1), 1, "dry"), **limit)
+    live(Days(2, of_jane(10), crash_at_commit=2), epsilon=1e8, **limit)
+    dropped = live(Days(2, "dry", keep_unconfirmed=False), epsilon=1e8, **limit)[-1]
+    assert dropped["records"] == 1
+    with pytest.raises(PrivacyError, match="epsilon"):
+        live(Days(2, of_jane(10)), **limit)
 
 
 def test_a_change_inside_a_pass_adds_no_pass(plain, tmp_path, monkeypatch):
