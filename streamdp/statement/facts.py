@@ -45,7 +45,8 @@ NOT_COVERED = [
     "an early record that passes for a CSV header. With Kafka: a copied, restored or empty state, "
     "if the group's offsets are lost or reset, or it is started in another group.",
     "CSV with an unpaired quote, which stops the run, or with a line break in a cell under "
-    "--no-multiline. Where a run stopped, for such a quote or for used records that came again.",
+    "--no-multiline. Where a run stopped, for such a quote or for used records that came again. "
+    "That a topic was refused because it shared no event id with its history.",
     "In a change stream: a row that has no key, or that comes under a new key, unless Debezium "
     "marks that as a change of key. Debezium for SQL Server does so only by the event_serial_no "
     "of its envelope.",
@@ -165,12 +166,14 @@ def _events(spec: ModelSpec | None, guarantee: Guarantee) -> dict[str, Any] | No
     elif spec:
         claim += (
             " A message without a key is an event of its own. So is each that was read with "
-            "--new-records, or by release 1.1 or earlier."
+            "--new-records, from a file, or by release 1.1 or earlier."
         )
     return {"field": field, "window": window, "claim": claim}
 
 
 def _protected(spec: ModelSpec | None, guarantee: Guarantee) -> str:
+    if not guarantee.private:
+        return "Nobody. What follows tells how the same settings would work without a seed."
     if guarantee.local:
         return (
             "Each record, per report. Its owner adds the noise, so the daemon never sees it. "
@@ -216,7 +219,7 @@ def _person_gap(guarantee: Guarantee) -> str:
 
 def _repeat_gap(guarantee: Guarantee) -> str:
     if guarantee.event_window is None:
-        return "A record that its producer sends twice."
+        return "A record that its producer sends twice, or that is in both a file and a topic."
     return (
         "An event that is sent under two ids, or again after its id was forgotten. The ids "
         "themselves, which are taken to say nothing of what an event holds."

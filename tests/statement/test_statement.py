@@ -57,6 +57,9 @@ def test_it_is_dated_and_claims_no_more_than_its_settings_give():
     assert f"Made on 1970-12-31 (UTC) by streamdp {version('streamdp')}" in page
     assert "presence" not in page and "A record that its producer sends twice" in page
     assert "at most 73" not in page_of(seed=1) and "nothing limits" in page_of(seed=1)
+    assert "changes the odds" in page and "changes the odds" not in " ".join(
+        page_of(seed=1).split()
+    )
     assert "promises little" in " ".join(page_of(epsilon=1000).split())
 
 
