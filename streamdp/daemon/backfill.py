@@ -30,25 +30,26 @@ class HistorySource(FileSource):
         self._topic = min(budgets, key=budgets.__getitem__, default=None)
         if self._topic:
             log.info("the history gets the smallest topic_epsilon, %g", budgets[self._topic])
-        self._may_repeat_a_topic = False
+        self._danger: str | None = None
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         ledger, progress = unconfirmed or confirmed, self._progress()
-        window = self._spec.plan.event_window
-        is_whole = window is not None and progress.slots - ledger.history <= window
-        has_every_id = is_whole and not (progress.doubted_until or ledger.is_inherited)
-        is_harmless = has_every_id or takes_repeats(self._spec.settings)
-        self._may_repeat_a_topic = bool(ledger.kafka.topic_ids) and not is_harmless
+        if ledger.kafka.topic_ids and not takes_repeats(self._spec.settings):
+            others, window = progress.slots - ledger.history, self._spec.plan.event_window
+            if window is None:
+                self._danger = "has no event_id"
+            elif others > window or progress.doubted_until or ledger.is_inherited:
+                self._danger = "no longer knows the id of every event"
+            elif (others or not ledger.history) and not ledger.kafka.matches_ids:
+                self._danger = "has never seen that files write their ids as its topics do"
         return super().start(confirmed, unconfirmed)
 
     def poll(self, timeout: float) -> list[Chunk]:
-        if (chunks := super().poll(timeout)) and self._may_repeat_a_topic:
-            has_ids = self._spec.settings.privacy.event_id
+        if (chunks := super().poll(timeout)) and self._danger:
             raise PrivacyError(
-                "this state has begun to read Kafka, and "
-                + ("no longer knows the id of every event" if has_ids else "has no event_id")
-                + ", so a record that is in both these files and a topic would spend its budget "
-                "twice. If no topic that it reads holds these records, pass --new-records"
+                f"this state has begun to read Kafka, and {self._danger}, so a record that is in "
+                "both these files and a topic would spend its budget twice. If no topic that it "
+                "reads holds these records, pass --new-records"
             )
         return [chunk._replace(topic=self._topic) for chunk in chunks]
 

@@ -1,7 +1,11 @@
 """Checks the settings of an input, and opens it if it is files or a pipe."""
 
+import fcntl
 import logging
+import sys
+import termios
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +18,7 @@ from streamdp.sources.columns import Wanted
 from streamdp.sources.file import FileSource
 from streamdp.sources.parts import Part
 from streamdp.sources.repeats import RepeatRule, takes_repeats
+from streamdp.state.database import DATABASE
 
 log = logging.getLogger(__name__)
 
@@ -45,31 +50,43 @@ def check_input(settings: Settings, file: FileInput) -> None:
         raise SettingsError("--kafka needs --topic")
 
 
+def check_topic_input(settings: Settings) -> None:
+    """Catch what was meant for a history. No record of the topic may decide whether it runs."""
+    written, has_begun = (
+        settings.input.format,
+        Path(settings.service.state or "", DATABASE).exists(),
+    )
+    if written in ("csv", "tsv") and not (has_begun or settings.learning.warm_start):
+        raise SettingsError(
+            f"a Kafka topic must hold JSON or Avro, not {written}. If that is the format of its "
+            "history, read those files first, or pass --format auto"
+        )
+    with suppress(OSError, ValueError, AttributeError):  # it may be closed
+        if not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))):
+            log.warning("standard input is not read. If it is the topic's history, pass - as FILE")
+
+
 def input_settings(settings: Settings, paths: Sequence[str]) -> Settings:
     """Of settings that describe both a topic and its history, those for the one that is read."""
     if not settings.kafka.servers:
         return settings
     if not paths:
-        return _for_topic(settings)
+        is_of_files = settings.input.format in ("csv", "tsv")
+        for_topic = replace(settings.input, format="auto") if is_of_files else settings.input
+        return replace(settings, input=for_topic)
     log.info("the files are taken for the history of the topic, and Kafka is not used")
     if not (settings.privacy.event_id or takes_repeats(settings)):
+        if settings.kafka.connect_json and not settings.kafka.debezium:
+            raise SettingsError(
+                "a file has no message keys, so a row of the history would count again when "
+                "Connect sends it again. Name the column of its key with --event-id, or pass "
+                "--new-records if no row ever comes twice"
+            )
         log.warning(
             "without event_id, an event cannot be recognised when it comes again in the topic. "
             "If your records have an id, name it before the state is made"
         )
     return for_files(settings)
-
-
-def _for_topic(settings: Settings) -> Settings:
-    from streamdp.kafka.check import holds_only_lines  # Kafka's client is slow to import
-
-    if (written := settings.input.format) not in ("csv", "tsv"):
-        return settings
-    settings = replace(settings, input=replace(settings.input, format="auto"))
-    if settings.kafka.topics and holds_only_lines(settings):
-        raise SettingsError(f"a Kafka topic must hold JSON or Avro, not {written}")
-    log.info("format = %s describes files, so the topic is read as JSON or Avro", written)
-    return settings
 
 
 def open_files(

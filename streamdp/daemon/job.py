@@ -7,16 +7,24 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from streamdp.clock import SYSTEM_CLOCK, Clock
 from streamdp.daemon.backfill import HistorySource
-from streamdp.daemon.inputs import FileInput, check_input, input_settings, open_files
+from streamdp.daemon.inputs import (
+    FileInput,
+    check_input,
+    check_topic_input,
+    input_settings,
+    open_files,
+)
 from streamdp.daemon.loop import Daemon
 from streamdp.daemon.stop import Stop
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http.status import DaemonStatus
 from streamdp.pipeline import daemon_pipeline
 from streamdp.privacy.entropy import warn_if_seeded
+from streamdp.schema.encoding import Encoding
 from streamdp.schema.guarantee import rounded_up
 from streamdp.schema.spec import SMALLEST_BATCH, ModelSpec
 from streamdp.schema.verdict import beats_base_rate, verdict
@@ -33,6 +41,9 @@ from streamdp.state.origin import load_origin, refuse_inherited_name, refuse_res
 from streamdp.state.outputs import ModelFile, Output, Stdout, print_document
 from streamdp.state.store import Store
 
+if TYPE_CHECKING:
+    from streamdp.kafka.source import KafkaSource
+
 log = logging.getLogger(__name__)
 
 
@@ -41,6 +52,8 @@ def open_job(settings: Settings, file: FileInput) -> Iterator["Job"]:
     check_input(settings, file)
     if settings.kafka.servers and not (settings.service.state and settings.kafka.group):
         raise SettingsError("Kafka needs --state and --group, so that no record is used twice")
+    if settings.kafka.servers and not file.paths:
+        check_topic_input(settings)
     file = file._replace(is_history=bool(settings.kafka.servers and file.paths))
     with ExitStack() as stack:
         yield Job(ModelSpec(input_settings(settings, file.paths)), file, stack, SYSTEM_CLOCK)
@@ -73,6 +86,9 @@ class Job:
             log.info("serving %s", url)
         outputs = [stack.enter_context(closing(output)) for output in self._open_outputs(folder)]
         self._daemon = Daemon(self._store, self._status, outputs, self._source, self.stop, clock)
+        if self._settings.kafka.servers:
+            store, topics = self._store, cast("KafkaSource", self._source)
+            topics.require_matching_ids(spec.layout_for(Encoding()), store, store.hash_key)
         self._rejections.may_name = self._daemon.public_names.__contains__
         self._state = self._daemon.learner.state
         self._began = clock.monotonic(), self._state.records
@@ -82,9 +98,7 @@ class Job:
         if settings.kafka.servers:
             from streamdp.kafka.source import KafkaSource, UpdatesSource
 
-            if settings.kafka.updates_topic:
-                return UpdatesSource(settings)
-            return KafkaSource(settings, self._report_overlap)
+            return (UpdatesSource if settings.kafka.updates_topic else KafkaSource)(settings)
         stream = UNNAMED if file.append is None else APPENDED + file.append
         if file.is_history:
             kind = partial(HistorySource, self._spec, lambda: self._store.progress)
@@ -108,16 +122,6 @@ class Job:
         size = plan.event_window
         window = EventWindow(size, lambda: self._store.progress.slots) if size else None
         return RepeatRule(not self._settings.input.new_records, window)
-
-    def _report_overlap(self) -> None:
-        if repeats := self._rejections.repeats:
-            log.info("caught up with the topic, where %s records were repeats", f"{repeats:,}")
-        else:
-            log.warning(
-                "no record of the topic so far has the id of an event of the history. If the two "
-                "overlap, they write their ids differently, and those events have counted twice. "
-                "If not, any events between them are missing"
-            )
 
     def _refuse_used_input(
         self, file: FileInput, stored: Checkpoint | None, ledger: Ledger

@@ -62,9 +62,6 @@ class Feed:
         unread = any(self._consumed.get(s, 0) < cursors[s].stable_end for s in cursors)
         return unread or self.inside_turn or self.background.outage is not None
 
-    def has_reached(self, ends: dict[str, int]) -> bool:
-        return all(self._consumed[stream] >= end for stream, end in ends.items())
-
     def lag(self) -> dict[str, int]:
         return self.reader.lag(self._consumed)
 

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Decoder
 from streamdp.kafka.background import OutageWatch
+from streamdp.kafka.check import sample
 from streamdp.kafka.client.base import (
     MAX_VALUE_BYTES,
     NO_EPOCH,
@@ -27,6 +27,7 @@ from streamdp.kafka.client.exceptions import AccessDenied, with_retries
 from streamdp.kafka.feed import Feed
 from streamdp.kafka.log_changes import Truncated, truncated_error
 from streamdp.kafka.offsets.claims import Claims, join_exclusively
+from streamdp.kafka.offsets.handover import unmatched_ids
 from streamdp.kafka.offsets.resume import ResumePlan, reader_settings, resume
 from streamdp.kafka.offsets.scorer_group import refuse_scorers_group
 from streamdp.kafka.offsets.usage import LiveBrokers
@@ -34,13 +35,16 @@ from streamdp.kafka.reader import Reader
 from streamdp.kafka.topics.journal import UPDATES_CONFIG, Journal
 from streamdp.kafka.values.decoder import Preparer, ValueDecoder
 from streamdp.kafka.values.keys import with_keys
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.limits import MAX_EVENT_WINDOW, MAX_RECORD_BYTES
+from streamdp.privacy.events import EventIds, EventLog
+from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk, Health, Start
 from streamdp.sources.ledger import KafkaEntry, Ledger, topic_of
 
 log = logging.getLogger(__name__)
 
+_IDS_TRIED = 200_000  # of a topic's oldest, for one that the history holds
 _GROUP_SECONDS = 60  # its coordinator may be loading, or its members rebalancing
 # A change of leader interrupts reading for a moment. That is not an outage.
 _OUTAGE_SECONDS = 1.0
@@ -55,10 +59,8 @@ class KafkaSource:
     _feed: Feed
     _entry: KafkaEntry
     _stored: dict[str, int]
-    _overlap: dict[str, int]
 
-    def __init__(self, settings: Settings, after_overlap: Callable[[], None] | None = None) -> None:
-        """`after_overlap` is called once the records that a history may hold too have been read."""
+    def __init__(self, settings: Settings) -> None:
         reader = reader_settings(settings.kafka)
         if not reader.topics or not reader.group:
             raise SettingsError("reading from Kafka needs --topic and --group")
@@ -72,7 +74,7 @@ class KafkaSource:
                 "each message's key is taken to name a row, which counts once. If messages with "
                 "one key are different events, pass --event-id or --new-records"
             )
-        self._started, self._after_overlap = False, after_overlap
+        self._started = False
         self._outages = OutageWatch(self.health, _OUTAGE_SECONDS, "reading from Kafka again")
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
@@ -95,11 +97,22 @@ class KafkaSource:
     def decoder(self) -> Decoder:
         return self._decoder
 
+    def require_matching_ids(self, layout: Layout, events: EventLog, hash_key: bytes) -> None:
+        """Refuse a topic that may repeat a history under other ids. Call it before any commit."""
+        if not self._plan.overlapping:
+            return
+        used = EventIds(MAX_EVENT_WINDOW, hash_key, events)
+
+        def has_a_used_id(chunk: Chunk) -> bool:
+            return used.knows_any(self._decoder.decode(chunk.payloads, layout).event_ids or ())
+
+        for topic in sorted(self._plan.overlapping):
+            kafka = replace(self._settings.kafka, topics=(topic,), from_beginning=True)
+            if not sample(replace(self._settings, kafka=kafka), _IDS_TRIED, has_a_used_id)[1]:
+                raise unmatched_ids(topic)
+
     def poll(self, timeout: float) -> list[Chunk]:
         self._claims.background.raise_failure()
-        if self._overlap and self._after_overlap and self._feed.has_reached(self._overlap):
-            self._overlap = {}
-            self._after_overlap()
         try:
             chunks = self._feed.take(timeout)
         except Truncated as error:
@@ -143,7 +156,7 @@ class KafkaSource:
             join_exclusively(group, partitions)
             plan = resume(brokers, self._settings, partitions, confirmed, unconfirmed)
             self._entry = replace(plan.entry, instance=instance)
-            self._plan, self._stored, self._overlap = plan, plan.start.offsets, plan.overlap
+            self._plan, self._stored = plan, plan.start.offsets
             self._decoder.decodes_keys = plan.entry.decodes_keys
             self._claims = Claims(client, group, partitions, plan)
             reader = Reader(

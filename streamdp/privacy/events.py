@@ -99,6 +99,11 @@ class EventIds(Secret):
         first[places] = ~known
         return first
 
+    def knows_any(self, ids: Sequence[str | None]) -> bool:
+        """Of closed batches. The ids take no slot."""
+        hashes = [each for each in keyed_hashes(ids, self._hash_key, b"event") if each is not None]
+        return bool(self._are_known(np.array(hashes, np.int64)).any())
+
     def settle(self, batch: HeldIds) -> None:
         """Call when a batch closes, before its noisy values go anywhere."""
         self._open.discard(batch)

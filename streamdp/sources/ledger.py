@@ -61,6 +61,7 @@ class KafkaEntry(Struct, frozen=True):
     # Of the states behind a warm start, until their groups' usage has been taken over.
     origins: tuple["KafkaEntry", ...] = ()
     decodes_keys: bool = False  # Connect's decimals, to match the ids and people of a history
+    matches_ids: bool = False  # a topic was seen to write its event ids as the history does
 
     @property
     def records_group(self) -> str:

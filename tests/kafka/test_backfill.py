@@ -92,15 +92,13 @@ def test_the_section_of_the_manual(pipeline, history, tmp_path):
     def newest():
         return json.loads((tmp_path / "state/model.json").read_text())
 
-    here["env"] = {**os.environ, **here["env"]}
+    here["env"] = {**os.environ, **here["env"], "STREAMDP_FLUSH_AFTER": "1"}
     with running(*live, **here) as process:
         published = wait_for(pipeline.published)
-        log = ""
-        while "caught up" not in log and (line := process.stderr.readline()):
-            log += line.decode()
+        wait_for(lambda: newest()["records"] == 20_000)
         process.terminate()
-        log += process.stderr.read().decode()
-    assert process.returncode == 0 and "8,000 records were repeats" in log
+        log = process.stderr.read().decode()
+    assert process.returncode == 0 and "8,000 records hold no new row" in log
     assert log.count("warning") == 1, log  # of the seed
     assert json.loads(published[0].value())["weights"] == first["weights"]
     model = newest()
@@ -131,7 +129,7 @@ def test_a_key_counts_once_in_any_format_and_however_long_the_history(
     exact, history, registry, unit
 ):
     keys = [*range(10), *range(2**63 - 10, 2**63), *range(10**30, 10**30 + 10)]
-    keys += [str(uuid.UUID(int=number << 100)) for number in range(10)]
+    keys += [str(uuid.UUID(int=(number + 10) << 100)) for number in range(10)]
     keys += [f"Ärende {number}" for number in range(10)]
     rows = [event(number, key) for number, key in enumerate(keys)]
     padded = [row | {"id": f"{row['id']:04}"} for row in rows[:10]]
@@ -149,6 +147,7 @@ def test_a_key_counts_once_in_any_format_and_however_long_the_history(
     schema = record_schema("Row", id=["long", "string"], **dict.fromkeys([*rows[0]][1:], "int"))
     registry.register(1, schema)
     flipped = [row | {"y": 0} for row in rows]
+    flipped[30:40] = [row | {"id": row["id"].upper()} for row in flipped[30:40]]
     flags = *unit, "--connect-json", "--schema-registry", registry.url
     flags += "--format", "csv", "--delimiter", ";", "--encoding", "cp1252", "--no-multiline"
     exact.create()
@@ -173,13 +172,14 @@ def test_a_killed_backfill_goes_on_and_takes_later_parts_while_it_knows_every_id
         wait_for(lambda: model_file.exists() and json.loads(model_file.read_text())["records"])
         process.kill()
     exact.create()
+    exact.produce(as_values(events(10, y=0)))
     daemon = exact.run(*flags, from_beginning=False)
-    daemon.until(daemon.model)
+    daemon.until(lambda: daemon.model().get("offsets", {}).get(f"{exact.topic}:0"))
     daemon.stop()
     assert "a backfill was cut short" in daemon.log
     assert uses(train(*backfill[1:])) == pytest.approx([20] * AXES, abs=0.1)
 
-    exact.produce(as_values(events(10, y=0) + events(count, count + 20)))
+    exact.produce(as_values(events(count, count + 20)))
     daemon = exact.run(*flags, from_beginning=False)
     daemon.reach(count + 30)
     daemon.stop()
@@ -222,6 +222,11 @@ def test_without_ids_no_record_that_both_may_hold_is_read(exact, history):
         refused = streamdp("run", *exact.arguments(), *more)
         assert refused.returncode == 3 and "turn from_beginning off" in refused.stderr
     assert not exact.group_offsets() and not exact.published()
+    exact.set_group_offset(0)
+    for more in (), workers:
+        refused = streamdp("run", *exact.arguments(from_beginning=False), *more)
+        assert refused.returncode == 3 and "a group that has no offsets" in refused.stderr
+    exact.group += "-new"
 
     daemon = exact.run(from_beginning=False)
     daemon.reach(20)
@@ -250,20 +255,63 @@ def test_files_that_are_no_history_only_bring_a_warning(exact, history):
     assert uses(daemon.reach(20)) == once(20) and "may spend its budget twice" in daemon.log
 
 
-def test_ids_that_never_match_are_told(exact, history):
+def test_a_topic_that_shares_no_id_with_the_history_is_refused_before_any_use(exact, history):
+    (history / "a.csv").write_bytes(quoted_csv(events(10)))
+    exact.create()
+    exact.create(topic=(other := f"{exact.topic}-other"))
+    exact.produce(as_values(events(10, y=0)))
+    exact.produce(as_values([event(n, f"#{n}") for n in range(10, 20)]), topic=other)
+    train(history, *exact.arguments(), *IDS)
+    before = (model_file := exact.folder / "state/model.json").read_bytes()
+    both = exact.arguments(from_beginning=False, topic=f"{exact.topic},{other}")
+    refused = streamdp("run", *both, *IDS, "--model-topic", exact.model_topic)
+    assert refused.returncode == 3 and f"{other!r} writes their ids in another" in refused.stderr
+    assert model_file.read_bytes() == before
+    assert not exact.group_offsets() and not exact.published()
+
+    assert uses(exact.learn(20, *IDS)) == once(10)
+    assert streamdp("run", *exact.arguments(topic=other), *IDS).returncode == 3
+    assert uses(exact.learn(30, *IDS, "--new-records", topic=other)) == once(20)
+
+
+def test_files_after_a_topic_are_refused_if_no_id_was_ever_seen_in_both(exact, history):
     (history / "a.csv").write_bytes(quoted_csv(events(10)))
     exact.create()
     exact.produce(as_values([event(number, f"#{number}") for number in range(10)]))
-    train(history, *exact.arguments(), *IDS)
-    daemon = exact.run(*IDS)
-    daemon.until(lambda: "write their ids differently" in daemon.log)
+    exact.learn(10, *IDS)
+    refused = streamdp("run", history, *exact.arguments(), *IDS)
+    assert refused.returncode == 3 and "has never seen that files write" in refused.stderr
 
 
-def test_a_topic_of_csv_lines_is_refused_before_any_is_used(exact):
-    exact.create()
-    exact.produce([b"1,0,1"] * 10)
-    refused = streamdp("run", *exact.arguments(), "--format", "csv", "--columns", "x0,x1,y")
+def test_a_history_of_connects_rows_needs_their_key(plain, history):
+    (history / "a.csv").write_bytes(quoted_csv(events(10)))
+    flags = history, *plain(AXES, 1e9), *NO_BROKER, "--connect-json"
+    refused = streamdp("run", *flags)
+    assert refused.returncode == 2 and "--event-id" in refused.stderr
+    assert uses(train(*flags, *IDS)) == once(10)
+
+
+def test_the_format_of_a_history_is_refused_without_one_and_no_record_decides(exact, history):
+    flags = *exact.arguments(from_beginning=False), "--format", "csv"
+    refused = streamdp("run", *flags)
     assert refused.returncode == 2 and "must hold JSON or Avro" in refused.stderr
+
+    (history / "a.csv").write_bytes(quoted_csv(events(10)))
+    train(history, *flags)
+    exact.create()
+    exact.produce([b"not JSON"])
+    exact.run("--format", "csv", from_beginning=False).reach(10)
+
+
+def test_a_history_on_standard_input_needs_a_dash(exact, history):
+    (file := history / "a.csv").write_bytes(quoted_csv(events(10)))
+    with file.open("rb") as stdin, running("run", *exact.arguments(), stdin=stdin) as process:
+        assert b"pass - as FILE" in process.stderr.readline()
+    flags = *exact.arguments(state="other"), *IDS
+    assert uses(train("-", *flags, stdin=file.read_bytes())) == once(10)
+    exact.create()
+    exact.produce(as_values(events(20)))
+    assert uses(exact.learn(30, *IDS, state="other", from_beginning=False)) == once(20)
 
 
 def test_a_scorer_does_not_split_json_by_the_columns_of_the_history():

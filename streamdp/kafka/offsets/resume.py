@@ -32,7 +32,7 @@ class ResumePlan(NamedTuple):
     skipped: int
     seen: frozenset[UsedOffset]
     read_usage: Callable[[], Usage]  # rereads the group that was joined
-    overlap: dict[str, int]  # at the first start after a backfill, the ends of the unread records
+    overlapping: set[str]  # new topics in which only their ids tell the events of a history
 
 
 def reader_settings(kafka: KafkaSettings) -> KafkaSettings:
@@ -94,8 +94,12 @@ def resume(
     from_oldest = reader.from_beginning or handover.starts_at_oldest
     skipped = logs.fill_gaps(current.keys() if from_oldest else known)
     new = [stream for stream in partitions if topic_of(stream) not in known]
-    ends = {s: logs.newest[s] for s in new if logs.newest[s] > offsets[s]}
-    handover.check([ends[s] - offsets[s] for s in ends], [offsets[s] - logs.oldest[s] for s in new])
+    unread = {s: logs.newest[s] - offsets[s] for s in new if logs.newest[s] > offsets[s]}
+    skips = any(offsets[s] > logs.oldest[s] for s in new)
+    if kafka.updates_topic:  # its workers are yet to look at their topics
+        skips = not (handover.is_first and (kafka.from_beginning or groups.topics_with_offsets()))
+        unread = {} if skips else dict.fromkeys(partitions, 1)
+    overlapping = handover.check(unread, skips=skips)
     # A recreated topic may have fewer partitions.
     offsets |= dict.fromkeys(kept.offsets.keys() - offsets.keys(), 0)
 
@@ -112,12 +116,13 @@ def resume(
             earlier=tuple(sorted(continued & {use.token for use in uses})),
             decodes_keys=handover.is_first
             or any(entry.decodes_keys for entry in (kept.kafka, *kept.kafka.origins)),
+            matches_ids=kept.kafka.matches_ids or bool(overlapping),  # or it is never committed
         ),
         floor={stream: min(claimed.get(stream, 0), offsets[stream]) for stream in offsets},
         skipped=skipped,
         seen=frozenset(uses),
         read_usage=groups.joined,
-        overlap=ends if handover.is_first and settings.privacy.event_id else {},
+        overlapping=overlapping,
     )
 
 
