@@ -87,6 +87,11 @@ def _estimate(variants: Array, other_error: float = 0.0) -> Estimate:
     return Estimate(float(variants[0]), math.hypot(spread, other_error))
 
 
+def _share(part: Array, whole: Array, noise: float) -> Estimate:
+    """However smooth the counts are taken to be, the noise can hide some records that differ."""
+    return _estimate(part / whole, OVERLOOKED * noise / whole[0])
+
+
 def _auc(negative: Array, positive: Array, occupied: NDArray[np.bool_]) -> Array:
     """Two scores in one bin are a tie, unless the bins on both sides show how the odds rise."""
     beaten = np.cumsum(negative, axis=1) - negative / 2
@@ -102,17 +107,12 @@ def _operating_points(variants: Array, noise: float) -> tuple[OperatingPoint, ..
     """Only at the thresholds that divide the records."""
     reached = np.cumsum(variants[..., ::-1], axis=2)[..., ::-1]
     flagged = reached.sum(axis=1)
-
-    def share_of(label: int, at: int) -> Estimate:
-        whole = reached[:, label, 0]
-        return _estimate(reached[:, label, at] / whole, OVERLOOKED * noise / whole[0])
-
     return tuple(
         OperatingPoint(
             threshold,
-            recall=share_of(1, at),
-            false_positive_ratio=share_of(0, at),
-            precision=_estimate(reached[:, 1, at] / flagged[:, at])
+            recall=_share(reached[:, 1, at], reached[:, 1, 0], noise),
+            false_positive_ratio=_share(reached[:, 0, at], reached[:, 0, 0], noise),
+            precision=_share(reached[:, 1, at], flagged[:, at], noise)
             if flagged[0, at] > LEAST_PART * noise
             else None,
         )
@@ -129,7 +129,7 @@ def _calibration(variants: Array, noise: float) -> tuple[CalibrationBin, ...]:
             float(_EDGES[at + 1]),
             share=float(totals[0, at] / totals[0].sum()),
             predicted=float(_CHANCES[at]),
-            observed=_estimate(variants[:, 1, at] / totals[:, at]),
+            observed=_share(variants[:, 1, at], totals[:, at], noise),
         )
         for at in np.flatnonzero(totals[0] > LEAST_PART * noise)
     )
