@@ -52,6 +52,7 @@ def test_the_model_alone_gives_its_identity_its_whole_statement_and_its_settings
     assert all(words in part for words in (model["id"], digest) for part in (opening, approval))
     for words in "3,000 records", "ε = 2, δ = 1e-08 per person", 'ignore = ["note"]', 'x0 = "raw"':
         assert words in page.text
+    assert "new_records" in page.text  # it is not published, so the card must not call it unset
     assert "Signature" in approval and not is_flagged(page) and "NOT PRIVATE" not in top_of(page)
 
 

@@ -91,7 +91,7 @@ def _judged(evaluation: Evaluation | None) -> str:
         return "None was given."
     if not evaluation.private:
         return evaluation.verdict
-    return f"{evaluation.verdict} These are noised, at their own ε = {evaluation.epsilon:g}."
+    return f"{evaluation.verdict} The figures are noised, at their own ε = {evaluation.epsilon:g}."
 
 
 def _alerts(explanation: Explanation, evaluation: Evaluation | None) -> list[str]:
@@ -149,8 +149,10 @@ def _settings(document: Document) -> Element:
         return tag("div.settings", *(tag("code", pair) for pair in pairs))
 
     lead = (
-        "These are the settings under which this step was made. A seed, the input's format and the "
-        "service's settings are never published. Any other that is not listed was not set."
+        "These are the settings under which this step was made. It does not publish a seed, the "
+        "path of a warm start, how its input was read, whether new_records turned off the check "
+        "for used records, or the settings of Kafka and the service. Any other that is not listed "
+        "was not set."
     )
     if document.privacy.changes:
         lead += " Earlier records were used under other settings, as the privacy statement tells."
