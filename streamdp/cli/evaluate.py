@@ -8,7 +8,7 @@ from streamdp.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
-_SHARED = "--model", "--label", "--threshold"
+_SHARED = "--model", "--label", "--threshold", "--new-records"
 
 
 @click.command()

@@ -22,12 +22,14 @@ def exact_figures(outcomes: Outcomes) -> Figures:
     confusions = cells.reshape(classes, classes).astype(np.float64)
     by_class, right = confusions.sum(axis=1), float(confusions.trace()) / count
     worst = max(float(losses.max()), math.log(count + 1))  # that a record may be expected to lose
+    constants = constant_losses(by_class)
     figures = Figures(
         by_class,
+        constants,
         confusions,
         Figure(right, right * (1 - right) / count, count),
         Figure(float(losses.mean()), float(losses.var()) / count, count, top=worst),
-        lead_std=float((constant_losses(by_class)[labels] - losses).std()) / math.sqrt(count),
+        lead_std=float((constants[labels] - losses).std()) / math.sqrt(count),
     )
     if classes > 2:
         return figures

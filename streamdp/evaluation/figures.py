@@ -24,6 +24,7 @@ class Figure(NamedTuple):
     records: float  # on which it rests
     noise: float = 0.0  # the standard deviation of every other error
     top: float = 1.0
+    cut_off: float = 0.0  # at most what the values that were cut to `top` would add
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -39,11 +40,12 @@ class Figure(NamedTuple):
             math.hypot(self.top * (reach + side), LAPLACE_REACH * self.noise)
             for side in (-shift, shift)
         )
-        return max(0.0, self.value - below), min(self.top, self.value + above)
+        return max(0.0, self.value - below), min(self.top, self.value + above) + self.cut_off
 
 
 class Figures(NamedTuple):
-    by_class: Array  # how many records have each label
+    by_class: Array  # how many records have each label; a noisy count may be negative
+    constants: Array  # the constant's loss on a record of each class
     confusions: Array
     accuracy: Figure
     log_loss: Figure
@@ -52,11 +54,16 @@ class Figures(NamedTuple):
     calibration: tuple[CalibrationBin, ...] = ()
     thresholds: tuple[OperatingPoint, ...] = ()
     confusion_noise: float = 0.0  # of each of the confusions
+    sure_and_wrong: int = 0
 
 
-def constant_losses(by_class: Array) -> Array:
-    """For a record of each class, if every answer is the shares of the classes."""
-    return np.asarray(np.log(by_class.sum() / by_class.clip(1)))
+def constant_losses(by_class: Array, least: float = 1) -> Array:
+    """For a record of each class, if every answer is the shares of the classes.
+
+    Their sum over the records is concave in each count, so noise makes the constant look better
+    on average, and never the model. Raising negative counts to 0 would do the reverse.
+    """
+    return np.asarray(np.log(by_class.sum() / by_class.clip(least)))
 
 
 def evaluation_of(
@@ -69,7 +76,8 @@ def evaluation_of(
 ) -> Evaluation:
     """`plan` is the one that noised the figures, if any did."""
     shares = figures.by_class / figures.by_class.sum()
-    constant = float(shares @ constant_losses(figures.by_class))
+    constant = max(0.0, float(shares @ figures.constants))
+    lead = constant - figures.log_loss.value - figures.log_loss.cut_off
     named = {"accuracy": figures.accuracy, "log_loss": figures.log_loss, "auc": figures.auc}
     auc = figures.auc.value if figures.auc else None
     return Evaluation(
@@ -83,13 +91,14 @@ def evaluation_of(
         per_event=bool(plan and plan.event_window),
         records=slots,
         judged=round(figures.accuracy.records),
-        beats_constant=constant - figures.log_loss.value > NORMAL_REACH * figures.lead_std,
+        beats_constant=lead > NORMAL_REACH * figures.lead_std,
         accuracy=figures.accuracy.value,
         log_loss=figures.log_loss.value,
         largest_loss=figures.log_loss.top if plan else None,
+        sure_and_wrong=figures.sure_and_wrong,
         auc=auc if len(shares) == 2 else UNSET,
         intervals={name: figure.interval for name, figure in named.items() if figure},
-        constant_accuracy=float(shares.max()),
+        constant_accuracy=min(1.0, float(shares.max())),
         constant_log_loss=constant,
         confusions=tuple(map(tuple, figures.confusions.clip(0).round().astype(int).tolist())),
         confusion_noise=figures.confusion_noise,

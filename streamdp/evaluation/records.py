@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamdp.clock import SYSTEM_CLOCK
-from streamdp.errors import StreamdpError
+from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.evaluation.outcomes import Outcomes
 from streamdp.formats.base import REJECTED, REPEAT
 from streamdp.formats.reasons import MISTYPED_CLASS, NO_CLASSES, NUMERIC_LABEL, UNDECLARED_LABEL
@@ -21,7 +21,9 @@ from streamdp.scoring.tally import FieldWatch, Tally
 from streamdp.settings import Settings
 from streamdp.sources.columns import wanted_by
 from streamdp.sources.file import FileSource
+from streamdp.sources.ledger import Ledger
 from streamdp.sources.rejections import RejectionLog
+from streamdp.sources.repeats import RepeatRule
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,10 @@ def read_outcomes(
     # Like `run`, a private evaluation passes over no line for what it holds.
     wanted = wanted_by(document, (*keys, *watch.leading))._replace(keys=keys, is_scored=not plan)
     outcomes = Outcomes(len(document.classes), threshold)
-    with closing(FileSource(paths, reading, wanted)) as source:
+    rule = RepeatRule() if plan and not (gate or reading.new_records) else None
+    with closing(FileSource(paths, reading, wanted, repeats=rule)) as source:
+        if rule:
+            _refuse_copies(source)
         for chunk, decoder in source.read_all():
             for start in range(0, len(chunk.payloads), scorer.slice_length):
                 rows = decoder.decode(chunk.payloads[start : start + scorer.slice_length], layout)
@@ -76,3 +81,13 @@ def read_outcomes(
             raise
         log.warning("%s", error)  # no exact count may decide whether private figures are printed
     return outcomes
+
+
+def _refuse_copies(source: FileSource) -> None:
+    try:
+        source.start(Ledger(), None)
+    except PrivacyError:
+        raise PrivacyError(
+            "one of these files repeats the records of another, which would spend their epsilon "
+            "twice. Take it out or, if the records merely look alike, pass --new-records"
+        ) from None

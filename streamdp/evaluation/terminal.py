@@ -96,8 +96,5 @@ def _notes(evaluation: Evaluation) -> Iterator[str]:
             f"Probabilities are of the class “{evaluation.classes[1]}”, and ± is one standard "
             "deviation. Rows that concern few records are left to --json."
         )
-    if evaluation.largest_loss is not None:
-        yield (
-            f"Each count has noise of about {evaluation.confusion_noise:,.0f}, and a record's log "
-            f"loss counts up to {evaluation.largest_loss:.1f}."
-        )
+    if evaluation.private:
+        yield f"Each count has noise of about {evaluation.confusion_noise:,.0f}."

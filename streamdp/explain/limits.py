@@ -5,13 +5,12 @@ from collections import defaultdict
 from streamdp.explain.explanation import Explanation
 from streamdp.explain.wording import with_noise
 from streamdp.field_log import DRIFTING, RARE
-from streamdp.schema.evaluation import Evaluation
+from streamdp.schema.evaluation import LARGE_EPSILON, Evaluation
 from streamdp.schema.meanings import rarely_held, verdicts
 from streamdp.schema.verdict import DEVIATIONS, beats_base_rate
 from streamdp.training.state import state_of
 
 MANY_REJECTED, MOST_NAMED = 0.02, 10
-LARGE_EPSILON = 5  # past it, the bound lets an attacker be right more than 99 times in 100
 OF_ANY_MODEL = [
     "It has not been checked for fairness. Any field can stand in for a protected trait, and "
     "privacy noise costs small groups the most accuracy.",

@@ -4,6 +4,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from streamdp.schema.quality import CalibrationBin, OperatingPoint
 
+LARGE_EPSILON = 5  # past it, the bound lets an attacker be right more than 99 times in 100
+
 
 class ModelVersion(Struct, frozen=True):
     id: str
@@ -28,6 +30,7 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     accuracy: float
     log_loss: float
     largest_loss: float | None = None  # if it is private: a record's loss counted up to this
+    sure_and_wrong: int = 0  # if private: about how many lost more, if that shows through the noise
     auc: float | UnsetType | None = UNSET  # of two classes; None unless both are plainly there
     # At 95%, of "accuracy", "log_loss" and, if it is a number, "auc".
     intervals: dict[str, tuple[float, float]]
@@ -44,6 +47,13 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def verdict(self) -> str:
         losses = f"its log loss is {self.log_loss:.4f}, against {self.constant_log_loss:.4f}"
+        if self.largest_loss is not None:
+            losses += f", if no record's loss counts above {self.largest_loss:.1f}"
+        if self.sure_and_wrong:
+            losses += (
+                f". But it was very sure and wrong on about {self.sure_and_wrong:,} records, so "
+                f"its whole log loss may be as high as {self.intervals['log_loss'][1]:.4f}"
+            )
         if self.beats_constant:
             return f"The model beats a constant answer: {losses}."
         if self.auc is None or self.constant_accuracy == 1:
@@ -71,7 +81,9 @@ class Evaluation(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 f"These figures are noised: {spent}. But the model was made with a seed and is "
                 "NOT private, so nothing protects the records that it learned from."
             )
+        is_weak = (self.epsilon or 0) >= LARGE_EPSILON
+        use = "but so large an ε promises little" if is_weak else "and may be published"
         return (
-            f"These figures are noised, and may be published: {spent}, and it adds to the model's "
-            "own ε for anyone that the model also learned from."
+            f"These figures are noised, {use}: {spent}, and it adds to the model's own ε for "
+            "anyone that the model also learned from."
         )

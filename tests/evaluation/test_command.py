@@ -181,6 +181,16 @@ def test_no_content_shows_in_private_figures_but_through_noise(model, steady_noi
     assert "debt" not in done.stdout and "for each record, not each person" in done.stdout
 
 
+def test_a_copy_of_a_file_does_not_spend_epsilon_twice(model, tmp_path, steady_noise):
+    HELD_OUT[:1000].to_csv(tmp_path / "a.csv", index=False)
+    HELD_OUT[1000:].to_parquet(tmp_path / "b.parquet")
+    assert figures(model, "--epsilon", 1, tmp_path) == figures(model, "--epsilon", 1)
+    HELD_OUT[:1000].to_parquet(tmp_path / "c.parquet")
+    done = evaluate(model, "--epsilon", 1, tmp_path)
+    assert (done.returncode, done.stdout) == (3, "") and "epsilon twice" in done.stderr
+    assert figures(model, "--epsilon", 1, "--new-records", tmp_path)["records"] == 3000
+
+
 def test_private_figures_protect_each_person_and_event_if_the_model_does(tmp_path, steady_noise):
     def keyed(table):
         return table.assign(who=table.index // 4, event=table.index)
@@ -193,7 +203,7 @@ def test_private_figures_protect_each_person_and_event_if_the_model_does(tmp_pat
     assert (found["records"], found["confusions"]) == (4000, counted["confusions"])
     done = evaluate(model, "--epsilon", 2, table=twice)
     assert "each person, of whose records up to 2" in done.stdout
-    assert "Each count has noise of about 14," in done.stdout  # as for one record at ε = 1
+    assert "Each count has noise of about 14." in done.stdout  # as for one record at ε = 1
     assert "lacks the columns 'who', 'event'" in evaluate(model, "--epsilon", 2).stderr
 
     older = json.loads(model.read_text())
@@ -202,11 +212,15 @@ def test_private_figures_protect_each_person_and_event_if_the_model_does(tmp_pat
     assert "protects each person" in evaluate(model, "--epsilon", 2, "--label", "y").stderr
 
 
-def test_figures_of_a_seeded_model_are_not_called_fit_to_publish(model, tmp_path, steady_noise):
+def test_figures_of_a_seeded_model_or_a_huge_epsilon_are_not_called_fit_to_publish(
+    model, tmp_path, steady_noise
+):
     (seeded := tmp_path / "model.json").write_text(
         model.read_text().replace('"private": true', '"private": false')
     )
     assert "may be published" in evaluate(model, "--epsilon", 1).stdout
+    text = evaluate(model, "--epsilon", 1000).stdout
+    assert "promises little" in text and "may be published" not in text
     text = evaluate(seeded, "--epsilon", 1).stdout
     assert "NOT private" in text and "may be published" not in text
 

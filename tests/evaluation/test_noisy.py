@@ -8,6 +8,7 @@ import pytest
 
 from streamdp.errors import StreamdpError
 from streamdp.evaluation.exact import exact_figures
+from streamdp.evaluation.figures import evaluation_of
 from streamdp.evaluation.noisy import noisy_figures, release
 from streamdp.privacy.entropy import Entropy
 from streamdp.privacy.noise import Noise
@@ -74,6 +75,53 @@ def test_the_intervals_allow_for_the_noise_and_the_bins(sample, count, epsilon, 
     for name in ("auc", "log_loss", "accuracy")[not auc_error :]:
         assert coverage(noisy, truth, name) >= 0.9, name
     assert not auc_error or np.sqrt(np.mean(np.square(errors))) < auc_error
+
+
+def evaluations(chances, labels, runs=60):
+    """At ε = 1."""
+    outcomes, plan = outcomes_of(chances, labels), Plan(1, 0)
+    model = mock.Mock(id="m", step=1, classes=tuple(map(str, range(chances.shape[1]))))
+    noisy = (noisy_figures(release(outcomes, plan, Entropy(seed))) for seed in range(runs))
+    return [evaluation_of(each, model, "y", len(labels), None, plan) for each in noisy]
+
+
+@pytest.mark.parametrize(("classes", "count"), [(2, 1400), (100, 5000), (256, 20_000)])
+def test_noise_in_rare_classes_does_not_let_a_constant_beat_itself(classes, count):
+    shares = np.arange(1.0, classes + 1) ** -3
+    shares /= shares.sum()
+    labels = np.random.default_rng(0).choice(classes, count, p=shares)
+    found = evaluations(np.tile(shares, (count, 1)), labels)
+    assert np.mean([each.beats_constant for each in found]) < 0.1
+    assert np.mean([each.constant_accuracy for each in found]) == pytest.approx(shares[0], abs=0.02)
+
+
+@pytest.mark.parametrize(("classes", "wrong"), [(2, 200), (5, 300)])
+def test_the_cap_on_losses_does_not_pass_a_model_that_is_sure_and_wrong(classes, wrong):
+    labels = np.arange(6000) % classes
+    chances = np.eye(classes)[(labels + (np.arange(6000) < wrong)) % classes]
+    truth = exact_figures(outcomes_of(chances, labels)).log_loss.value
+    assert truth > np.log(classes)
+    for each in evaluations(chances, labels, 20):
+        assert each.log_loss < each.constant_log_loss and not each.beats_constant
+        assert truth < each.intervals["log_loss"][1] < 2 * truth
+        assert each.sure_and_wrong == pytest.approx(wrong, abs=100)
+        assert "very sure and wrong" in each.verdict
+
+
+@pytest.mark.parametrize("sample", [two_classes(6000), many_classes(6000)])
+def test_a_calibrated_model_passes_and_its_verdict_tells_of_the_cap(sample):
+    passed = [each for each in evaluations(*sample) if not each.sure_and_wrong]
+    assert len(passed) > 55 and all(each.beats_constant for each in passed)
+    assert "if no record's loss counts above 8.7" in passed[0].verdict
+
+
+def test_an_error_bar_allows_for_the_mistakes_that_noise_can_hide():
+    chances, labels = two_classes(16_000, spread=4)
+    labels[np.flatnonzero(chances[:, 1] > 0.9999)[::10]] = 0  # 7 of 69
+    truth = exact_figures(outcomes_of(chances, labels)).thresholds[-1].precision.value
+    for each in evaluations(chances, labels, 10):
+        for rate in each.thresholds[-1].precision, each.calibration[-1].observed:
+            assert abs(rate.value - truth) < 3 * rate.std < 0.3
 
 
 def test_only_the_noisy_count_decides_whether_there_are_figures():

@@ -19,11 +19,8 @@ def evaluation_section(evaluation: Evaluation) -> Element:
     )
     if evaluation.threshold is not None:
         lead += f" Accuracy and confusions are at the threshold {evaluation.threshold:g}."
-    if evaluation.largest_loss is not None:
-        lead += (
-            f" Each count has noise of about {evaluation.confusion_noise:,.0f}, and a record's log "
-            f"loss counts up to {evaluation.largest_loss:.1f}."
-        )
+    if evaluation.private:
+        lead += f" Each count has noise of about {evaluation.confusion_noise:,.0f}."
     figures = [
         (figure, f"{title} ({span}); a constant answer gives {constant}")
         for title, figure, span, constant in measures(evaluation)
