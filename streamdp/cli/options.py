@@ -59,7 +59,7 @@ RECORDS = [
     Flag("--ignore", "A,B", "Fields to leave out, such as ids."),
     Flag("--event-id", "FIELD", "An event whose id, in this field, comes again counts once."),
     Flag("--event-window", "N", "Remember an id for N further records. Default 1000000."),
-    Flag("--new-records", None, "The input only looks like a used one: learn from all of it."),
+    Flag("--new-records", None, "The input only looks like a used one: use all of it."),
     Flag("--seed", "N", "Repeatable, and NOT private."),
     Flag("--field", "NAME=KIND", "Declare one field's kind. May be repeated.", "fields"),
 ]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
+from streamdp.errors import PrivacyError, SettingsError
 from streamdp.river.core import Core
 from streamdp.schema.spec import SMALLEST_BATCH
 from streamdp.values.notation import look_up
@@ -17,18 +18,29 @@ from streamdp.values.scalars import class_indices
 
 def adapted(model: Any, core: Core) -> "Adapted | None":
     """If an adaptor is fitting this model, gives it an `Adapted` in the model's place."""
-    adaptor = (frame := _adaptors_frame()) and frame.f_locals["self"]
-    if adaptor is None or adaptor.instance_ is not model:
+    frame = _adaptors_frame()
+    if frame is None or (adaptor := frame.f_locals["self"]).instance_ is not model:
         return None
-    adaptor.instance_ = stand_in = Adapted(model, list(adaptor.classes_), core)
+    if _is_fit(frame) and core.learner.state.records:
+        raise PrivacyError(
+            "this model has learned already, and `fit` could give it the same rows again. Wrap a "
+            "new model, or give only new rows to `partial_fit`"
+        )
+    names = list(getattr(adaptor, "feature_names_in_", range(adaptor.n_features_in_)))
+    settings = core.settings
+    given = [*settings.input.ignore, *(settings.features or settings.fields or ())]
+    given += filter(None, (settings.privacy.person, settings.privacy.event_id))
+    if not hasattr(adaptor, "feature_names_in_") and {*given} - {*map(str, names)}:
+        raise SettingsError("the settings name columns, but X has no names: pass a data frame")
+    adaptor.instance_ = stand_in = Adapted(model, list(adaptor.classes_), names, core)
     return stand_in
 
 
 class Adapted:
     """Learns from each table as a whole. Anything else that is asked of it goes to the model."""
 
-    def __init__(self, model: Any, classes: list[Any], core: Core) -> None:
-        self._model, self._classes = model, classes
+    def __init__(self, model: Any, classes: list[Any], names: list[Any], core: Core) -> None:
+        self._model, self._classes, self._names = model, classes, names
         self._rows: list[dict[Any, Any]] = []
         self._labels: list[Any] = []
         self._expected, self._is_fit, self._waiting = 0, False, 0
@@ -42,9 +54,9 @@ class Adapted:
         if not self._rows:
             frame = _adaptors_frame()
             self._expected = len(frame.f_locals["y"]) if frame else 1
-            self._is_fit = bool(frame and frame.f_back and frame.f_back.f_code.co_name == "fit")
+            self._is_fit = bool(frame and _is_fit(frame))
         model = self._model
-        self._rows.append(dict(x))
+        self._rows.append(self._named(x))
         self._labels.append(y if model._multiclass else model._labels[self._places[int(y)]])
         if len(self._rows) >= self._expected:
             rows, labels, self._rows, self._labels = self._rows, self._labels, [], []
@@ -55,7 +67,9 @@ class Adapted:
 
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
         self._flush(SMALLEST_BATCH)
-        chances: dict[Any, float] = self._model.predict_proba_one(x)
+        if self._waiting:
+            self._model._core.warn_if_unlearned()
+        chances: dict[Any, float] = self._model.predict_proba_one(self._named(x))
         if self._model._multiclass:
             return chances
         ordered = list(chances.values())
@@ -65,6 +79,10 @@ class Adapted:
         chances = self.predict_proba_one(x)
         best = max(chances, key=chances.__getitem__)
         return best if self._model._multiclass else self._classes.index(best)
+
+    def _named(self, x: Mapping[Any, Any]) -> dict[Any, Any]:
+        """The adaptor has put each column's position in the place of its name."""
+        return {self._names[at] if type(at) is int else at: value for at, value in x.items()}
 
     def _flush(self, least: int = 1) -> None:
         """The tables of `partial_fit` wait for a use of the model, since small batches spoil it."""
@@ -81,6 +99,10 @@ class Adapted:
     def __getstate__(self) -> dict[str, Any]:
         self._flush()
         return vars(self) | {"_rows": [], "_labels": []}
+
+
+def _is_fit(frame: FrameType) -> bool:
+    return bool(frame.f_back and frame.f_back.f_code.co_name == "fit")
 
 
 def _adaptors_frame() -> FrameType | None:

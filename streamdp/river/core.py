@@ -157,7 +157,7 @@ class Core:
 
     def export(self) -> Model:
         with self._lock:
-            self._warn_if_unlearned()
+            self.warn_if_unlearned()
             document = self.learner.document()
         return Model(replace(document, id=hashlib.sha256(codec.encode(document)).hexdigest()[:32]))
 
@@ -190,7 +190,7 @@ class Core:
         self._secrets = _Secrets(self.learner)
         return self._secrets
 
-    def _warn_if_unlearned(self) -> None:
+    def warn_if_unlearned(self) -> None:
         if (secrets := self._secrets) is None:
             return
         state = self.learner.state
@@ -242,7 +242,7 @@ class Core:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            self._warn_if_unlearned()
+            self.warn_if_unlearned()
             return _unpickle, (codec.encode((self.settings, self.learner.state)),)
 
 

@@ -1,5 +1,6 @@
 """A model with all that is needed to learn on from it. Every value in it is noisy or declared."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamdp.schema.fields.presence import PresenceField
 
 PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
 LEAST_MISSING = 0.02  # of the records. A field that fewer lack is one that they nearly always hold
-SURE_GAP = 3.0  # standard deviations
+SURE_GAP, NOISIEST_GAP = 3.0, 0.1  # in standard deviations, and the largest of those to go by
 
 # What is yet to be settled about a field: its kind, or the setting that would tell how to read it.
 Doubt = Literal["kind", "date_order", "decimal"]
@@ -75,17 +76,20 @@ class Fit(Struct, frozen=True):
 
     @property
     def gaps(self) -> dict[str, float]:
-        """The share of records that lack each surveyed field, or 0 if nearly all hold it."""
+        """The share of records that lack each field, or 0 if nearly all hold it.
+
+        A field is left out if noise hides that, or if it is raw, and so is 0 where it is absent.
+        """
         encoding, gaps = self.encoding, {}
         for name, fields in encoding.named.items():
-            share, std = self.notes.gaps.get(name, (0.0, 0.0))
-            if PresenceField(name) in fields:
-                share, std = 1 - self.means[encoding.terms_of(PresenceField(name))[0]], 0.0
-            if any(field.placeholders for field in fields):  # what they mean has been learned
-                gaps[name] = round(float(np.clip(share, LEAST_MISSING, 1)), 3)
-            elif name in self.notes.gaps:
-                is_plain = share > max(LEAST_MISSING, SURE_GAP * std)
-                gaps[name] = round(float(min(share, 1)), 3) if is_plain else 0.0
+            share, std = self.notes.gaps.get(name, (0.0, math.inf))
+            if PresenceField(name) in fields:  # then the model learns what its absence means
+                held = self.means[encoding.terms_of(PresenceField(name))[0]]
+                gaps[name] = round(float(np.clip(1 - held, LEAST_MISSING, 1)), 3)
+            elif share > max(LEAST_MISSING, SURE_GAP * std):
+                gaps[name] = round(min(share, 1.0), 3)
+            elif std <= NOISIEST_GAP and not (fields[0].unscaled or fields[0].placeholders):
+                gaps[name] = 0.0
         return gaps
 
     @property

@@ -1,6 +1,6 @@
 """The logit of one record, from each kind's formula for one, where NumPy would be slower."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -40,7 +40,7 @@ class OneRecord:
         table = [row[encoding.pair_terms], *places.reshape(-1, 2).T, *typical.centres.T]
         self._pairs = list(zip(*(column.tolist() for column in table), strict=True))
 
-    def logit(self, cells: Cells, lost: Sequence[int] = ()) -> float:
+    def logit(self, cells: Cells, lost: Collection[int] = ()) -> float:
         total = self._intercept
         for pick, formula in self._sums:
             total += formula(pick(cells))
@@ -51,7 +51,7 @@ class OneRecord:
             total += sum([w * (x[i] - a) * (x[j] - b) for w, i, j, a, b in self._pairs])
         return total
 
-    def effects(self, cells: Cells, lost: Sequence[int]) -> list[float]:
+    def effects(self, cells: Cells, lost: Collection[int]) -> list[float]:
         """One row of what scoring/effects.py gives."""
         effects = self._negated_levels.copy()
         for names, pick, formula in self._formulas:
@@ -65,7 +65,7 @@ class OneRecord:
             effects[other] += w * (x[j] - usual_j) * ((x[i] + usual_i) / 2 - a)
         return effects
 
-    def _factors_of(self, cells: Cells, lost: Sequence[int]) -> list[float]:
+    def _factors_of(self, cells: Cells, lost: Collection[int]) -> list[float]:
         return [
             mean if name in lost else sum(formula(pick(cells)))
             for pick, formula, name, mean in self._factors

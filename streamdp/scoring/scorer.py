@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from math import tanh
 from typing import Any, NamedTuple
@@ -141,15 +141,17 @@ class Scorer:
         lean = 0.5 * tanh(0.5 * self.one_record.logit(cells, lost))
         return 0.5 - lean, 0.5 + lean
 
-    def lost_from(self, cells: Cells) -> Sequence[int]:
+    def lost_from(self, cells: Cells) -> Collection[int]:
         if cells and cells[0] != cells[0] and all(x != x for x in cells[: len(self.layout.fields)]):
             self.warn(NO_KNOWN_FIELD)
         total = sum(self._watched(cells))  # NaN, if any of them is
         return () if total == total else self.typical.lost_from(cells)
 
-    def _warn_of_lost(self, places: Sequence[int]) -> None:
+    def _warn_of_lost(self, places: Collection[int]) -> None:
         new = [
-            name for p in places if f"lost {(name := self.encoding.names[p])}" not in self._warned
+            name
+            for p in sorted(places)
+            if f"lost {(name := self.encoding.names[p])}" not in self._warned
         ]
         if new:
             self._warned.update(f"lost {name}" for name in new)

@@ -15,6 +15,7 @@ import numpy as np
 from streamdp.errors import StreamdpError
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.fields.categories import CategoryField
+from streamdp.schema.fields.presence import PresenceField
 from streamdp.schema.fit import LEAST_MISSING
 from streamdp.schema.scores import THRESHOLDS
 from streamdp.scoring.reliance import Reliance
@@ -80,12 +81,12 @@ class FieldWatch:
     """Counts the faults in the fields that one model relies on."""
 
     def __init__(self, typical: Typical, weights: Array) -> None:
-        encoding, gaps = typical.encoding, typical.spread.gaps
+        encoding = typical.encoding
         self._typical, (relied, self.leading) = typical, Reliance.of(typical, weights)
         self.relied = {typical.places[name]: name for name in relied}
         self._places = np.array(list(self.relied), np.int64)
         # The share of the model's own records that had each fault.
-        self.usual = {(name, MISSING): gaps.get(name, UNKNOWN_GAP) for name in relied}
+        self.usual = {(name, MISSING): _usual_gap(typical, name) for name in relied}
         categories, shares = [], [np.empty(0)]
         for category in encoding.of(CategoryField):
             own = typical.means[encoding.terms_of(category)]
@@ -145,6 +146,18 @@ class FieldWatch:
                 "model relies most, so do not trust these scores. Has a field been renamed, or is "
                 "it written in another way?"
             )
+
+
+def _usual_gap(typical: Typical, name: str) -> float:
+    own, spread = typical.encoding.named[name], typical.spread
+    if name in spread.gaps:
+        return spread.gaps[name]
+    if PresenceField(name) in own:  # in a model of release 1.1.0
+        (held,) = typical.means[typical.encoding.terms_of(PresenceField(name))]
+        return round(float(np.clip(1 - held, LEAST_MISSING, 1)), 3)
+    # A sparse record leaves out the raw fields that are 0.
+    may_be_sparse = own[0].unscaled and not np.all(spread.percentiles.get(name, 0))
+    return 1.0 if may_be_sparse else UNKNOWN_GAP
 
 
 def _listed(counts: Counter[str]) -> str:

@@ -73,13 +73,13 @@ class Typical:
             absent[:, place] &= is_missing[:, cell]
         return absent
 
-    def lost_from(self, cells: Sequence[Any]) -> list[int]:
+    def lost_from(self, cells: Sequence[Any]) -> set[int]:
         """The lost names of one record."""
-        return [
+        return {
             place
             for place, first, rest in self._watched
             if cells[first] != cells[first] and all(cells[at] != cells[at] for at in rest)
-        ]
+        }
 
     def levels(self, weights: Array, counted: Flags | bool = True) -> Array:
         """Names × rows: what each adds to a typical record's logit, by the `counted` terms."""

@@ -282,7 +282,8 @@ def _published(spec: ModelSpec, guarantee: Guarantee) -> list[str]:
         items.append(
             "Noisy centres, scales, magnitudes and percentiles of the numbers and times, and noisy "
             "means of the terms. Those give the share of each common hash bucket or declared "
-            "value. The noisy share of each class, and so of the records that were usable."
+            "value. The noisy share of each class, and so of the records that were usable, and "
+            "of the records that lack each field."
         )
     if not spec.plain:
         items.append(

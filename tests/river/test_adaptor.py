@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
-from streamdp import DPClassifier, PrivacyError
+from streamdp import DPClassifier, PrivacyError, SettingsError
 
 
 def table(count, seed=0):
@@ -62,3 +62,29 @@ def test_the_tables_of_partial_fit_make_one_batch_and_none_may_come_twice():
     assert model.score(*table(500, seed=1)) > 0.88
     learned = model.instance_.to_model()
     assert (learned.records, learned.step) == (3000, 1)
+
+
+def test_settings_and_the_exported_model_go_by_the_columns_names():
+    X, y = table(3000)
+    frame = pd.DataFrame(X, columns=["race", "age", "shoe"])
+    model = adaptor(ignore=["race"]).fit(frame, y)
+    exported = model.instance_.to_model()
+    assert exported._document.encoder.names == ["age", "shoe"]
+    chances = exported.predict_proba_many(frame[:50]).to_numpy()
+    assert model.predict_proba(frame[:50]) == pytest.approx(chances) and np.ptp(chances[:, 1]) > 0.3
+    with pytest.raises(SettingsError, match="X has no names"):
+        adaptor(ignore=["race"]).fit(X, y)
+
+
+def test_fit_refuses_a_model_that_has_learned():
+    (X, y), model = table(1000), DPClassifier(1.0, seed=1)
+    model.learn_many(pd.DataFrame(X), y)
+    model.flush()
+    with pytest.raises(PrivacyError, match="has learned already"):
+        convert_river_to_sklearn(model).fit(X, y)
+
+
+def test_a_model_whose_few_rows_still_wait_says_so(caplog):
+    X, y = table(300)
+    adaptor().partial_fit(X, y, classes=[0, 1]).predict(X[:2])
+    assert "has learned nothing yet" in caplog.text

@@ -82,6 +82,26 @@ def test_fields_that_share_buckets_are_listed_and_score_alike_by_both_routes():
     assert model.predict_proba_one(record) == pytest.approx(answer["probabilities"])
 
 
+@pytest.mark.parametrize("held", [0.6, 0.1])
+def test_an_absent_raw_field_is_zero_and_no_fault(held, tmp_path):
+    rng = np.random.default_rng(0)
+    flags = (rng.random(8000) < held).tolist()
+    records = [{"a": rng.normal(), "y": int(w)} | ({"w": 1} if w else {}) for w in flags]
+    model = Run(features={"a": "raw", "w": "raw"}).learn(records).model
+    (tmp_path / "m.json").write_text(model.to_json())
+    assert model.predict_proba_one({"a": 0}) == model.predict_proba_one({"a": 0, "w": 0})
+    done = streamdp("predict", "--model", tmp_path / "m.json", stdin=jsonl([{"a": 0}] * 100))
+    assert (done.returncode, done.stderr) == (0, "") and "missing" not in done.stdout
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_does_not_make_an_optional_field_seem_always_held(seed):
+    records = [x if x["shoe"] > -0.25 else without(x, "age", "job") for x in applicants(8000, seed)]
+    features = {"age": {"min": 0, "max": 90}, "job": "category", "shoe": "number"}
+    gaps = Run(delta=0, features=features, seed=seed).learn(records).model._document.spread.gaps
+    assert gaps.get("age") != 0 and gaps.get("job") != 0
+
+
 def test_a_model_without_gaps_keeps_its_scores(model):
     document = json.loads(model.to_json())
     del document["spread"]["gaps"]

@@ -38,6 +38,7 @@ class Distribution(NamedTuple):
     below: Array
     error: float = GUESSED  # in those shares
     missing: float = 0.0  # the share of records, if it plainly is above 0
+    missing_noise: float = 1.0
 
     @classmethod
     def of(cls, percentiles: Array, error: float) -> "Distribution":
@@ -148,7 +149,9 @@ def _first_looks(
         if len(held := np.flatnonzero(masses)):
             missing = float(counts[0]) * (counts[0] > SURE_BIN * error)
             below = _cumulated(masses[held[0] : held[-1] + 1])
-            found[field] = Distribution(FIRST_CUTS[held[0] : held[-1] + 2], below, GUESSED, missing)
+            found[field] = Distribution(
+                FIRST_CUTS[held[0] : held[-1] + 2], below, GUESSED, missing, error
+            )
     return found
 
 
@@ -180,7 +183,7 @@ def _refined(
 ) -> Distribution | None:
     """None if the numbers have left the range that was known."""
     missing, seen = float(shares[0]), shares[1 : len(cuts) + 2]
-    known = known._replace(missing=missing * (missing > SURE_BIN * error))
+    known = known._replace(missing=missing * (missing > SURE_BIN * error), missing_noise=error)
     if seen[0] + seen[-1] > max(0.3 * seen.sum(), SURE_BIN * error):
         return None
     # A tail that goes on past its guard is lengthened.

@@ -22,7 +22,7 @@ from streamdp.training.carry import with_fields, with_scales
 from streamdp.training.discovery.percentiles import Distribution, find_distributions
 from streamdp.training.discovery.placeholders import with_placeholders
 from streamdp.training.discovery.profile import ID_REPEATS, repeats_of
-from streamdp.training.shares import share_for, share_for_counts, unexplained
+from streamdp.training.shares import HEAVY_TAILS, share_for, share_for_counts, unexplained
 from streamdp.training.sizes import STRETCH
 from streamdp.values.dates import EARLY, WEEK, YEAR
 
@@ -228,16 +228,22 @@ def _with_ids_muted(spec: ModelSpec, fit: Fit, records: Records) -> Fit:
 def _with_gaps(fit: Fit, found: dict[str, Distribution], records: Records, part: float) -> Fit:
     """How often each field is absent, so that a scorer can tell a lost one from an optional one."""
     named = fit.encoding.named
-    seen = {name: (each.missing, 0.0) for name, each in found.items() if name in named}
-    seen |= {field.name: (0.0, 0.0) for field in fit.encoding.of(PresenceField)}
-    counted = [f for f in fit.encoding.of(SparseField) if not (f.is_muted or f.name in seen)]
-    counted = [field for field in counted if named[field.name][0] is field]
+    seen = {name: (f.missing, f.missing_noise) for name, f in found.items() if name in named}
+    counted = [
+        field
+        for field in fit.encoding.of(SparseField)
+        if named[field.name][0] is field and not (field.is_muted or field.name in seen)
+        if PresenceField(field.name) not in named[field.name]
+    ]
     if counted:
         share = share_for_counts(records, len(counted), 0.005 * fit.usable_share, 0.01)
         noisy = records.histograms(dict.fromkeys(counted, np.empty(0)), share)
         slots = max(fit.usable_share * records.size, 1.0)
         for field, (lacking, _) in zip(counted, noisy.values.tolist(), strict=True):
-            seen[field.name] = lacking / slots, noisy.std / slots
+            seen[field.name] = (
+                lacking / slots,
+                noisy.std / slots * (HEAVY_TAILS if records.pure else 1),
+            )
     gaps = {name: each for name, each in fit.notes.gaps.items() if name in named}
     for name, (lacking, std) in seen.items():
         if name in gaps:
@@ -246,7 +252,7 @@ def _with_gaps(fit: Fit, found: dict[str, Distribution], records: Records, part:
                 old + part * (lacking - old),
                 math.hypot((1 - part) * old_std, part * std),
             )
-        gaps[name] = round(float(lacking), 4), round(std, 4)
+        gaps[name] = round(float(lacking), 4), round(float(std), 4)
     return replace(fit, notes=replace(fit.notes, gaps=gaps))
 
 
