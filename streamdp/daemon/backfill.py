@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from streamdp.errors import PrivacyError
 from streamdp.privacy.events import Progress
+from streamdp.schema.encoding import Encoding
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk, Start
 from streamdp.sources.file import FileSource
-from streamdp.sources.ledger import Ledger
+from streamdp.sources.ledger import STYLED_IDS, Ledger, id_styles
 from streamdp.sources.repeats import takes_repeats
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class HistorySource(FileSource):
         if self._topic:
             log.info("the history gets the smallest topic_epsilon, %g", budgets[self._topic])
         self._danger: str | None = None
+        self._styles = frozenset[int]()
 
     def start(self, confirmed: Ledger, unconfirmed: Ledger | None) -> Start:
         ledger, progress = unconfirmed or confirmed, self._progress()
@@ -51,6 +53,11 @@ class HistorySource(FileSource):
                 "both these files and a topic would spend its budget twice. If no topic that it "
                 "reads holds these records, pass --new-records"
             )
+        decoder, has_ids = self.decoder(), self._spec.settings.privacy.event_id
+        if chunks and decoder and has_ids and not self._styles:
+            layout = self._spec.layout_for(Encoding())
+            rows = decoder.decode(chunks[0].payloads[:STYLED_IDS], layout)
+            self._styles = id_styles(rows.event_ids or ())
         return [chunk._replace(topic=self._topic) for chunk in chunks]
 
     def annotate(self, ledger: Ledger) -> Ledger:
@@ -59,5 +66,6 @@ class HistorySource(FileSource):
             return ledger
         history, lasting = self._entry.history + used, self._progress().slots
         entry = replace(ledger.files[self._stream], history=history, lasting=lasting)
+        entry = replace(entry, id_styles=entry.id_styles | self._styles)
         entry = replace(entry, is_cut_short=self._used < self._next_offset or bool(self.parts_left))
         return replace(ledger, files=ledger.files | {self._stream: entry})

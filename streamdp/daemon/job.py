@@ -88,7 +88,9 @@ class Job:
         self._daemon = Daemon(self._store, self._status, outputs, self._source, self.stop, clock)
         if self._settings.kafka.servers:
             store, topics = self._store, cast("KafkaSource", self._source)
-            topics.require_matching_ids(spec.layout_for(Encoding()), store, store.hash_key)
+            topics.require_matching_ids(
+                spec.layout_for(Encoding()), store, store.hash_key, ledger.id_styles
+            )
         self._rejections.may_name = self._daemon.public_names.__contains__
         self._state = self._daemon.learner.state
         self._began = clock.monotonic(), self._state.records

@@ -40,7 +40,7 @@ from streamdp.privacy.events import EventIds, EventLog
 from streamdp.schema.layout import Layout
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk, Health, Start
-from streamdp.sources.ledger import KafkaEntry, Ledger, topic_of
+from streamdp.sources.ledger import STYLED_IDS, KafkaEntry, Ledger, id_styles, topic_of
 
 log = logging.getLogger(__name__)
 
@@ -97,19 +97,31 @@ class KafkaSource:
     def decoder(self) -> Decoder:
         return self._decoder
 
-    def require_matching_ids(self, layout: Layout, events: EventLog, hash_key: bytes) -> None:
+    def require_matching_ids(
+        self, layout: Layout, events: EventLog, hash_key: bytes, styles: frozenset[int]
+    ) -> None:
         """Refuse a topic that may repeat a history under other ids. Call it before any commit."""
         if not self._plan.overlapping:
             return
-        used = EventIds(MAX_EVENT_WINDOW, hash_key, events)
+        used, seen = EventIds(MAX_EVENT_WINDOW, hash_key, events), set[int]()
 
         def has_a_used_id(chunk: Chunk) -> bool:
-            return used.knows_any(self._decoder.decode(chunk.payloads, layout).event_ids or ())
+            ids = self._decoder.decode(chunk.payloads, layout).event_ids or []
+            seen.update(id_styles(ids[:STYLED_IDS]))
+            return used.knows_any(ids)
 
         for topic in sorted(self._plan.overlapping):
             kafka = replace(self._settings.kafka, topics=(topic,), from_beginning=True)
-            if not sample(replace(self._settings, kafka=kafka), _IDS_TRIED, has_a_used_id)[1]:
+            seen.clear()
+            if sample(replace(self._settings, kafka=kafka), _IDS_TRIED, has_a_used_id)[1]:
+                continue
+            if seen and seen.isdisjoint(styles):
                 raise unmatched_ids(topic)
+            log.warning(
+                "the oldest records of %r have ids like the history's, and none of its events. Any "
+                "events between the export and those records are not learned",
+                topic,
+            )
 
     def poll(self, timeout: float) -> list[Chunk]:
         self._claims.background.raise_failure()

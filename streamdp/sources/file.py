@@ -198,7 +198,8 @@ class FileSource:
         table, account = self._table, self._account
         unread = table.unread if table.has_parquet else self._entry.unread
         entry = FileEntry(self._framing, account.key, b"", self._old_cut, sampled, unread)
-        entry = replace(entry, history=self._entry.history, lasting=self._entry.lasting)
+        old = self._entry
+        entry = replace(entry, history=old.history, lasting=old.lasting, id_styles=old.id_styles)
         if table.in_parts:
             entry = replace(entry, parts=account.packed())
         elif (now := self._open) and now.fingerprint:

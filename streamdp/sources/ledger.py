@@ -4,6 +4,7 @@ It is committed with the model. A source changes only its own entries, and all o
 along, so that nothing is forgotten by reading something else for a while.
 """
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -35,6 +36,19 @@ class OldCut(Struct, frozen=True):
     multiline: bool = False
 
 
+STYLED_IDS = 200  # that are enough to show how an input writes its ids
+
+
+def id_styles(ids: Iterable[str | None]) -> frozenset[int]:
+    """For each id, four bits: whether it has digits, small letters, capitals and other marks."""
+    kinds = "[0-9]", "[a-z]", "[A-Z]", "[^0-9a-zA-Z]"
+    return frozenset(
+        sum(bool(re.search(kind, each)) << bit for bit, kind in enumerate(kinds))
+        for each in ids
+        if each is not None
+    )
+
+
 class FileEntry(Struct, frozen=True):
     framing: Framing
     # A keyed hash of the used records. A state of format 1 has none, until it uses more of them.
@@ -47,6 +61,7 @@ class FileEntry(Struct, frozen=True):
     parts: bytes = b""  # in place of `digest`, once it has been several: see used_parts.py
     history: int = 0  # how many of its records a backfill has used
     lasting: int = 0  # the slot at which that ended. Event ids up to there are never forgotten
+    id_styles: frozenset[int] = frozenset()  # of that history's first events: see `id_styles`
     is_cut_short: bool = False  # that backfill had more to read
 
 
@@ -88,6 +103,10 @@ class Ledger(Struct, frozen=True):
     def history(self) -> int:
         """The records that backfills have used."""
         return sum(entry.history for entry in self.files.values())
+
+    @property
+    def id_styles(self) -> frozenset[int]:
+        return frozenset().union(*(entry.id_styles for entry in self.files.values()))
 
     @property
     def lasting(self) -> int:

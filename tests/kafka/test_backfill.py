@@ -274,6 +274,14 @@ def test_a_topic_that_shares_no_id_with_the_history_is_refused_before_any_use(ex
     assert uses(exact.learn(30, *IDS, "--new-records", topic=other)) == once(20)
 
 
+def test_a_topic_may_begin_where_the_history_ends(exact, history):
+    (history / "a.csv").write_bytes(quoted_csv(events(10)))
+    train(history, *exact.arguments(), *IDS)
+    exact.create()
+    exact.produce(as_values(events(10, 20)))
+    assert uses(exact.learn(20, *IDS)) == once(20)
+
+
 def test_files_after_a_topic_are_refused_if_no_id_was_ever_seen_in_both(exact, history):
     (history / "a.csv").write_bytes(quoted_csv(events(10)))
     exact.create()

@@ -57,9 +57,9 @@ class Handover:
 
 def unmatched_ids(topic: str) -> PrivacyError:
     return _refusal(
-        f"if {topic!r} writes their ids in another way: none of its oldest records has an id that "
-        "this state knows",
-        "it writes them as the files do, or holds none of their events",
+        f"since {topic!r} writes their ids in another way: those of its oldest records are "
+        "unknown, and made of other kinds of character",
+        "it holds none of their events",
     )
 
 
