@@ -17,7 +17,7 @@ from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.kept import KeptFields, OpeningDecoder
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.limits import MAX_FIELDS
-from streamdp.privacy.matrix import Integers
+from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.document import Document
 from streamdp.scoring.scorer import Scorer, Scores
 from streamdp.scoring.tally import FieldWatch, Tally
@@ -58,7 +58,7 @@ class Answerer:
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[Answer]:
         answers: list[Answer] = []
         for scores in self._slices(payloads, decoder):
-            answers += self._answers(scores, self._reasons)
+            answers += self._answers(scores)
         if self._kept.names:
             assert isinstance(decoder, OpeningDecoder)
             self._kept.check(decoder.header)
@@ -68,17 +68,26 @@ class Answerer:
 
     def lines(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[bytes]:
         """The answers as JSON lines. It is quicker than encoding those of `many`."""
-        if self._kept.names or self._signature or self._reasons:
+        if self._kept.names or self._signature:
             for start in range(0, len(payloads), length := self.scorer.slice_length):
                 yield codec.encode_lines(self.many(payloads[start : start + length], decoder))
             return
-        names = [codec.encode(name).replace(b"%", b"%%") for name in self._classes]
-        entries = b",".join([name + b":%b" for name in names])
-        forms = [b'{"prediction":%b,"probabilities":{%b}}\n' % (name, entries) for name in names]
+        classes = [codec.encode(name).replace(b"%", b"%%") for name in self._classes]
+        names = np.array(list(map(codec.encode, self.scorer.encoding.names)), object)
+        rest = b'"probabilities":{%b}' % b",".join([name + b":%b" for name in classes])
+        if self._reasons:
+            each = [b'{"field":%b,"effect":%b}'] * min(self._reasons, len(self._causes))
+            rest += b',"reasons":[%b],"other":%%b,"baseline":%%b' % b",".join(each)
+        forms = [b'{"prediction":%b,%b}\n' % (name, rest) for name in classes]
         for scores in self._slices(payloads, decoder):
-            numbers = iter(codec.encode(scores.chances.ravel().tolist())[1:-1].split(b","))
-            rows = zip(*[numbers] * len(names), strict=True)
-            lines = list(map(mod, map(forms.__getitem__, self._best(scores).tolist()), rows))
+            best, columns = self._best(scores), list(map(_encoded, scores.chances.T))
+            if self._reasons:
+                places, effects, *rests = self._ranked(scores, best, self._reasons)
+                for place, effect in zip(places.T, effects.T, strict=True):
+                    columns += names[place].tolist(), _encoded(effect)
+                columns += map(_encoded, rests)
+            rows = zip(*columns, strict=True)
+            lines = list(map(mod, map(forms.__getitem__, best.tolist()), rows))
             for slot, missing in self._missing(scores).items():
                 lines[slot] = b'%b,"missing":%b}\n' % (lines[slot][:-2], codec.encode(missing))
             for slot, rejection in scores.rows.rejections.items():
@@ -96,24 +105,32 @@ class Answerer:
         scorer = self.scorer
         if isinstance(cells := scorer.reader.cells(record), Rejection):
             return self.error(cells)
+        lost, effects = scorer.lost_from(cells), []
         if len(self._classes) > 2:
-            return self._answers(self._counted(scorer.score(scorer.reader.rows(cells))), reasons)[0]
-        lost = scorer.lost_from(cells)
-        if reasons:
-            effects = scorer.one_record.effects(cells, lost)
-            logit = self._baseline + sum(effects)
+            rows, terms, flags, table = scorer.score(scorer.reader.rows(cells))
+            chances, best = table[0].tolist(), (row := int(table.argmax()))
+            if reasons:
+                (effects,) = scorer.effects.of(rows.cells, terms, flags, np.array([row])).tolist()
         else:
-            logit = scorer.one_record.logit(cells, lost)
-        lean = 0.5 * tanh(0.5 * logit)
-        chances = 0.5 - lean, 0.5 + lean
-        best = chances[1] > 0.5 if self._threshold is None else chances[1] >= self._threshold
+            if reasons:
+                effects = scorer.one_record.effects(cells, lost)
+                logit = self._baselines[0] + sum(effects)
+            else:
+                logit = scorer.one_record.logit(cells, lost)
+            lean = 0.5 * tanh(0.5 * logit)
+            chances, row = [0.5 - lean, 0.5 + lean], 0
+            best = (
+                chances[1] > chances[0]
+                if self._threshold is None
+                else chances[1] >= self._threshold
+            )
         answer = self._answer(chances, best)
         if reasons:
-            sizes, names = list(map(abs, effects)), scorer.encoding.names
-            order = sorted(self._causes, key=sizes.__getitem__, reverse=True)
+            names = scorer.encoding.names
+            order = sorted(self._causes, key=[*map(abs, effects)].__getitem__, reverse=True)
             answer["reasons"] = [{"field": names[i], "effect": effects[i]} for i in order[:reasons]]
-            answer["other"] = sum([effects[i] for i in order[reasons:]], 0.0)
-            answer["baseline"] = self._baseline
+            answer["other"] = sum(map(effects.__getitem__, order[reasons:]), 0.0)
+            answer["baseline"] = self._baselines[row]
         if lost and (
             missing := [name for place, name in self.watch.relied.items() if place in lost]
         ):
@@ -141,42 +158,39 @@ class Answerer:
             raise ValueError("the shares of its fields are not numbers")
 
     def _slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
-        return map(self._counted, self.scorer.slices(payloads, decoder))
+        for scores in self.scorer.slices(payloads, decoder):
+            if self._tally:
+                usable = scores.rows.labels != REJECTED
+                self._tally.add(self.watch, scores.rows.cells[usable], scores.chances[usable])
+            yield scores
 
-    def _counted(self, scores: Scores) -> Scores:
-        if self._tally:
-            usable = scores.rows.labels != REJECTED
-            self._tally.add(self.watch, scores.rows.cells[usable], scores.chances[usable])
-        return scores
-
-    def _answers(self, scores: Scores, reasons: int | None) -> list[Answer]:
-        best = self._best(scores)
+    def _answers(self, scores: Scores) -> list[Answer]:
+        best, names = self._best(scores), self.scorer.encoding.names
         answers = list(map(self._answer, scores.chances.tolist(), best.tolist()))
-        if reasons:
-            self._add_reasons(answers, scores, best * (len(self._classes) > 2), reasons)
+        if self._reasons:
+            ranked = (each.tolist() for each in self._ranked(scores, best, self._reasons))
+            for answer, places, effects, other, baseline in zip(answers, *ranked, strict=True):
+                pairs = zip(places, effects, strict=True)
+                answer["reasons"] = [{"field": names[i], "effect": x} for i, x in pairs]
+                answer["other"], answer["baseline"] = other, baseline
         for slot, missing in self._missing(scores).items():
             answers[slot]["missing"] = missing
         for slot, rejection in scores.rows.rejections.items():
             answers[slot] = self.error(rejection)
         return answers
 
-    def _add_reasons(
-        self, answers: list[Answer], scores: Scores, rows: Integers, count: int
-    ) -> None:
-        """`rows` has the row of the weights that is to be explained, for each record."""
-        effects, names = self.scorer.effects, self.scorer.encoding.names
+    def _ranked(
+        self, scores: Scores, best: Integers, count: int
+    ) -> tuple[Integers, Array, Array, Array]:
+        """For each record: the names with the largest effects, those, the rest, the baseline."""
+        effects, rows = self.scorer.effects, best * (len(self._classes) > 2)
         found = effects.of(scores.rows.cells, scores.terms, scores.lost, rows)[:, self._causes]
         order = (-np.abs(found)).argsort(axis=1, kind="stable")
         ranked, places = (
             np.take_along_axis(found, order, 1),
             np.take(self._causes, order[:, :count]),
         )
-        pairs = zip(places.ravel().tolist(), ranked[:, :count].ravel().tolist(), strict=True)
-        reasons, width = [{"field": names[i], "effect": x} for i, x in pairs], places.shape[1]
-        rests = ranked[:, count:].sum(axis=1).tolist(), effects.baselines[rows].tolist()
-        for slot, (answer, other, baseline) in enumerate(zip(answers, *rests, strict=True)):
-            answer["reasons"] = reasons[slot * width : (slot + 1) * width]
-            answer["other"], answer["baseline"] = other, baseline
+        return places, ranked[:, :count], ranked[:, count:].sum(axis=1), effects.baselines[rows]
 
     def _best(self, scores: Scores) -> Integers:
         if self._threshold is None:
@@ -213,5 +227,9 @@ class Answerer:
         ]
 
     @cached_property
-    def _baseline(self) -> float:
-        return float(self.scorer.effects.baselines[0])
+    def _baselines(self) -> list[float]:
+        return list(self.scorer.effects.baselines.tolist())
+
+
+def _encoded(numbers: Array) -> list[bytes]:
+    return codec.encode(numbers.tolist())[1:-1].split(b",")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
 
 from streamdp.formats.rows import tuple_getter
-from streamdp.privacy.matrix import Array
+from streamdp.privacy.matrix import Array, as_slice
 from streamdp.schema.fields.base import Field, QuickFormula
 from streamdp.scoring.typical import Typical
 
@@ -17,8 +17,7 @@ Picker = Callable[[Cells], Cells]
 
 
 def picker(places: list[int]) -> Picker:
-    is_run = places and places == list(range(places[0], places[-1] + 1))
-    return itemgetter(slice(places[0], places[-1] + 1)) if is_run else tuple_getter(places)
+    return itemgetter(run) if isinstance(run := as_slice(places), slice) else tuple_getter(places)
 
 
 class OneRecord:
@@ -55,7 +54,10 @@ class OneRecord:
         """One row of what scoring/effects.py gives."""
         effects = self._negated_levels.copy()
         for names, pick, formula in self._formulas:
-            for name, part in zip(names, formula(pick(cells))):  # noqa: B905
+            if isinstance(names, slice):
+                effects[names] = map(add, effects[names], formula(pick(cells)))
+                continue
+            for name, part in zip(names, formula(pick(cells)), strict=True):
                 effects[name] += part
         for name in lost:
             effects[name] = 0.0
@@ -88,11 +90,11 @@ class OneRecord:
         return list((0.0 - self._typical.levels(self._row[None])[:, 0]).tolist())
 
     @cached_property
-    def _formulas(self) -> list[tuple[list[int], Picker, QuickFormula]]:
+    def _formulas(self) -> list[tuple[slice | list[int], Picker, QuickFormula]]:
         places, row = self._typical.places, self._row
         return [
             (
-                [places[f.name] for f in fields],
+                as_slice([places[f.name] for f in fields]),
                 self._picker(fields),
                 kind.quick_formula(fields, row[at]),
             )

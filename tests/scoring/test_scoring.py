@@ -197,10 +197,11 @@ def test_other_files_are_refused(text):
     ("classes", "threshold"),
     [(["0", "1"], None), (['50%b "é"', "a,%"], 0.3), (["0", "1", "2"], None)],
 )
-def test_lines_are_the_answers_as_json(classes, threshold):
+@pytest.mark.parametrize("reasons", [None, 2, 99])
+def test_lines_are_the_answers_as_json(classes, threshold, reasons):
     labelled = [x | {"y": classes[x["y"] % len(classes)]} for x in records(1500)]
     document = Run(features=MIXED, classes=classes).learn(labelled).learner.document()
-    answerer = Answerer(document, ScoringSettings(threshold=threshold))
+    answerer = Answerer(document, ScoringSettings(threshold=threshold, reasons=reasons))
     labelled[1200] = {"r": "text"}
     expected = answerer.many(labelled, MappingDecoder())
     lines = b"".join(answerer.lines(labelled, MappingDecoder()))

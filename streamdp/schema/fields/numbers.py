@@ -109,9 +109,14 @@ class NumberField(DenseField, frozen=True):
 
     @classmethod
     def quick_formula(cls, fields: Sequence[Self], weights: Array) -> QuickFormula:
-        if terms_of := _by_powers(fields):
-            by_term, ones = weights.reshape(len(cls.gains), -1), np.ones(len(cls.gains))
-            return lambda cells: ones.dot(terms_of(cells).reshape(by_term.shape) * by_term).tolist()
+        if powers_of := _by_powers(fields):
+            rows, ones = weights.reshape(len(cls.gains), -1), np.ones(len(cls.gains))
+
+            def of_many(cells: Sequence[float]) -> list[float]:
+                found = ones.dot(powers_of(cells).real.reshape(rows.shape) * rows).tolist()
+                return found if (total := sum(found)) == total else [*np.nan_to_num(found).tolist()]
+
+            return of_many
         by_term = weights.reshape(len(cls.gains), -1)
         constants, *powers = _POWERS @ by_term[1:]
         centres, scales, bounded = np.array([(f.centre, f.scale, f.bounded) for f in fields]).T
@@ -151,9 +156,15 @@ class NumberField(DenseField, frozen=True):
 
     @classmethod
     def quick_sum(cls, fields: Sequence[Self], weights: Array) -> Callable[[Sequence[Any]], float]:
-        if terms_of := _by_powers(fields):
-            return lambda cells: float(terms_of(cells).dot(weights))
-        return super().quick_sum(fields, weights)
+        by_field, factors = super().quick_sum(fields, weights), weights.astype(complex)
+        if not (powers_of := _by_powers(fields)):
+            return by_field
+
+        def of_many(cells: Sequence[float]) -> float:
+            total = float(powers_of(cells).dot(factors).real)
+            return total if total == total else by_field(cells)
+
+        return of_many
 
     @property
     def meaning(self) -> str:
@@ -171,11 +182,11 @@ class NumberField(DenseField, frozen=True):
         return {key: value for key, value in super().stored.items() if key not in unset}
 
 
-def _by_powers(fields: Sequence[NumberField]) -> Callable[[Sequence[float]], Array] | None:
-    """One record's terms, from the cosine form of the Chebyshev polynomials, if that is quicker.
+def _by_powers(fields: Sequence[NumberField]) -> Callable[[Sequence[float]], Any] | None:
+    """For many fields: one record's terms as real parts, with NaN for a missing value.
 
-    Tk(u) is the real part of z^k, where z is d + i scaled to a length of 1. The trend is that of
-    d + 3i.
+    By the cosine form of the Chebyshev polynomials, Tk(u) is the real part of z^k, where z is d + i
+    scaled to a length of 1. The trend is that of d + 3i.
     """
     if len(fields) < MANY_FIELDS or any(field.bounded for field in fields):
         return None
@@ -186,10 +197,7 @@ def _by_powers(fields: Sequence[NumberField]) -> Callable[[Sequence[float]], Arr
     sources = np.arange(len(orders)) % count + count * (orders > 1)
     powers = orders.astype(complex)
 
-    def terms_of(cells: Sequence[float]) -> Array:
-        points = np.sign(np.frombuffer(pack(*cells) * 2, complex) - centres)
-        terms: Array = (points[sources] ** powers).real
-        total = sum(cells)
-        return terms if total == total else np.nan_to_num(terms)
+    def powers_of(cells: Sequence[float]) -> Any:
+        return np.sign(np.frombuffer(pack(*cells) * 2, complex) - centres)[sources] ** powers
 
-    return terms_of
+    return powers_of
