@@ -109,7 +109,7 @@ class Bench:
     def predict(self) -> None:
         model = self.folder / "model.json"
         for path in self.events, self.jsonl, self.folder / "data.csv":
-            pairs = []
+            pairs, explained = [], []
             for _ in range(self.repeats):
                 learning = measure(*RUN, path)
                 model.write_bytes(learning.output)
@@ -117,7 +117,10 @@ class Bench:
                 count = scoring.output.count(b'"prediction"')
                 assert count == json.loads(learning.output)["records"]
                 pairs.append((count / scoring.cpu_seconds, count / learning.cpu_seconds))
+                reasoning = measure("streamdp", "predict", "--model", model, "--reasons", "3", path)
+                explained.append((count / reasoning.cpu_seconds, count / scoring.cpu_seconds))
             report(f"predict on {path.name}, run", pairs)
+            report(f"predict --reasons 3 on {path.name}, without", explained)
 
     def kafka(self) -> None:
         with Broker() as broker:

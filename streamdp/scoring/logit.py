@@ -1,6 +1,6 @@
 """The logit of one record, from each kind's formula for one, where NumPy would be slower."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from operator import add, itemgetter
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamdp.formats.rows import tuple_getter
-from streamdp.privacy.matrix import Array, as_slice
+from streamdp.privacy.matrix import Array, Integers, as_slice
 from streamdp.schema.fields.base import Field, QuickFormula
 from streamdp.scoring.typical import Typical
 
@@ -35,7 +35,10 @@ class OneRecord:
             for kind, fields, _, terms in self._sections
         ]
         terms, places = np.unique(encoding.factors, return_inverse=True)
-        self._factors = list(map(self._factor, terms.tolist()))
+        self._factors = list(self._factor_formulas(terms))
+        self._typical_factors = list(
+            zip(typical.owners[terms].tolist(), typical.means[terms].tolist(), strict=True)
+        )
         table = [row[encoding.pair_terms], *places.reshape(-1, 2).T, *typical.centres.T]
         self._pairs = list(zip(*(column.tolist() for column in table), strict=True))
 
@@ -68,22 +71,33 @@ class OneRecord:
         return effects
 
     def _factors_of(self, cells: Cells, lost: Collection[int]) -> list[float]:
-        return [
-            mean if name in lost else sum(formula(pick(cells)))
-            for pick, formula, name, mean in self._factors
-        ]
+        factors = [0.0] * len(self._typical_factors)
+        for places, pick, formula in self._factors:
+            for place, part in zip(places, formula(pick(cells))):  # noqa: B905
+                factors[place] += part
+        if lost:
+            pairs = zip(factors, self._typical_factors, strict=True)
+            return [mean if name in lost else x for x, (name, mean) in pairs]
+        return factors
 
     def _picker(self, fields: Sequence[Field]) -> Picker:
         cell_of = self._typical.encoding.cell_of
         return picker([self._item_places[f] if f.many else cell_of(f) for f in fields])
 
-    def _factor(self, term: int) -> tuple[Picker, QuickFormula, int, float]:
-        """A term that a pair multiplies is its field's part of the logit, with one weight of 1."""
-        typical, encoding = self._typical, self._typical.encoding
-        section = next(each for each in encoding.sections(Field) if term < each.terms.stop)
-        fields = [field for field in section.fields if term in encoding.terms_of(field)]
-        formula = section.kind.quick_formula(fields, 1.0 * (encoding.terms_of(fields[0]) == term))
-        return self._picker(fields), formula, int(typical.owners[term]), float(typical.means[term])
+    def _factor_formulas(self, terms: Integers) -> Iterator[tuple[list[int], Picker, QuickFormula]]:
+        """A term that a pair multiplies is its field's part of the logit, with one weight of 1.
+
+        So one formula gives the first such term of every field of a kind, another the second.
+        """
+        encoding = self._typical.encoding
+        rounds: dict[tuple[type[Field], int], dict[Field, int]] = {}
+        for field in encoding.fields if len(terms) else ():
+            for turn, place in enumerate(np.isin(terms, encoding.terms_of(field)).nonzero()[0]):
+                rounds.setdefault((type(field), turn), {})[field] = int(place)
+        for (kind, _), places in rounds.items():
+            fields, names = list(places), {encoding.terms[terms[at]] for at in places.values()}
+            weights = np.array([name in names for name in kind.term_names(fields)], np.float64)
+            yield list(places.values()), self._picker(fields), kind.quick_formula(fields, weights)
 
     @cached_property
     def _negated_levels(self) -> list[float]:
