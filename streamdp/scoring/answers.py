@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from math import isfinite, tanh
+from math import tanh
 from numbers import Integral
 from operator import mod
 from typing import Any
@@ -20,7 +20,7 @@ from streamdp.limits import MAX_FIELDS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.document import Document
 from streamdp.scoring.scorer import Scorer, Scores
-from streamdp.scoring.tally import FieldWatch, Tally
+from streamdp.scoring.tally import Counts, FieldWatch, Tally
 from streamdp.settings import ScoringSettings
 
 Answer = dict[str, Any]
@@ -151,11 +151,10 @@ class Answerer:
     def try_out(self) -> None:
         """Raises, with an exception of any kind, if the model cannot score a blank record."""
         blank = MappingDecoder().decode([Rejection("blank")], self.scorer.layout)
-        (chances,) = self.scorer.score(blank).chances
-        if len(chances) != len(self._classes) or not all(map(isfinite, chances)):
+        chances = self.scorer.score(blank).chances
+        if chances.size != len(self._classes) or not np.isfinite(chances).all():
             raise ValueError("the classes do not each get a probability")
-        if not all(map(isfinite, self.watch.usual.values())):
-            raise ValueError("the shares of its fields are not numbers")
+        self.watch.count(Counts(), blank.cells, chances)
 
     def _slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
         for scores in self.scorer.slices(payloads, decoder):
