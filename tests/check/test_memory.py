@@ -23,4 +23,5 @@ def test_plan_and_check_estimate_a_little_over_the_peak(tmp_path, records, class
     said = int(re.search(r"(\d+) MB of memory", streamdp("check", *flags).stderr)[1])
     planned = streamdp("plan", "--json", *settings[:2], *settings[4:], "--fields", 30).stdout
     assert json.loads(planned)["memory_megabytes"] == said
-    assert 1 <= said / measure("streamdp", "run", *flags).megabytes < 1.6
+    # Seeded, since noise can hide all of so few records, and such a run holds next to nothing.
+    assert 1 <= said / measure("streamdp", "run", *flags, "--seed", "1").megabytes < 1.6
