@@ -45,6 +45,7 @@ def test_rivers_checks_pass_with_no_skips(name):
         else:
             check(model.clone())
     # The checks prove little unless steps are taken within their shortest streams.
+    model = model.clone({"seed": 1})  # noise hides so few records now and then
     for x, y in datasets.Phishing().take(200 if name == "defaults" else 30):
         model.learn_one(x, y)
     model.flush()
