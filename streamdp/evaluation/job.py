@@ -25,10 +25,7 @@ def evaluate(
     paths: Sequence[str], document: Document, settings: Settings, threshold: float | None
 ) -> Evaluation:
     """It is private if the settings have an epsilon. What they leave out is as the model's."""
-    if threshold is not None and len(document.classes) != 2:
-        raise SettingsError(
-            f"threshold needs a model of two classes, and this one has {len(document.classes)}"
-        )
+    document.check_threshold(threshold)
     own = spec.settings if (spec := spec_of(document.settings)) else Settings()
     reading = _reading(settings.input, own.input, document)
     privacy, plan = PrivacySettings(), None

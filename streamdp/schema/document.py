@@ -88,6 +88,12 @@ class Document(Struct, frozen=True, kw_only=True):
         """Complete a document of release 1.0 or 1.1 from the state that holds it."""
         return self if self.settings else replace(self, settings=public_settings(spec))
 
+    def check_threshold(self, threshold: float | None) -> None:
+        if threshold is not None and len(self.classes) != 2:
+            raise SettingsError(
+                f"threshold needs a model of two classes, and this one has {len(self.classes)}"
+            )
+
     def check_spread(self) -> None:
         """Raise if the spread or the preconditioner has a wrong shape."""
         by, spread = self.training.preconditioner, self.spread or Spread()

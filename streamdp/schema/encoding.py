@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdp.limits import MAX_WEIGHTS
-from streamdp.privacy.matrix import Array, Integers
+from streamdp.privacy.matrix import Integers
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import DenseField, Field, SparseField
 from streamdp.schema.fields.hashed import HashedField
@@ -116,14 +116,6 @@ class Encoding:
         for *_, terms in self.sections(SparseField):
             found[terms] = True
         return found
-
-    @cached_property
-    def item_sizes(self) -> Array:
-        """For each term, its usual value where a sparse field adds to it; otherwise 1."""
-        sizes = np.ones(self.size)
-        for kind, _, _, terms in self.sections(SparseField):
-            sizes[terms] = kind.usual_items**-0.5
-        return sizes
 
     @cached_property
     def named(self) -> dict[str, list[Field]]:

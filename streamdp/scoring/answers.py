@@ -41,10 +41,7 @@ class Answerer:
         *,
         signed: bool = False,
     ) -> None:
-        if scoring.threshold is not None and len(document.classes) != 2:
-            raise SettingsError(
-                f"threshold needs a model of two classes, and this one has {len(document.classes)}"
-            )
+        document.check_threshold(scoring.threshold)
         self._classes, self._reasons = document.classes, scoring.reasons
         self._threshold, self._kept = scoring.threshold, KeptFields(scoring.keep)
         self.scorer, self._json = scorer or Scorer(document), JsonDecoder()
