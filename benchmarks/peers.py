@@ -3,6 +3,9 @@
 import json
 import sys
 import time
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -83,20 +86,19 @@ def calls(path: str, who: str, count: str) -> None:
     from streamdp import DPClassifier
 
     model = DPClassifier(1.0) if who == "streamdp" else river_pipeline(categories=False)
-    with Path(path).open() as file:
-        records = [json.loads(line) for line, _ in zip(file, range(50_000), strict=False)]
-    labels = [record.pop("label") for record in records]
-    rounds = max(1, int(count) // len(records))
-    began = time.process_time()
-    for _ in range(rounds):
-        for x, y in zip(records, labels, strict=True):
-            model.learn_one(x, y)
-    learned = time.process_time()
-    for _ in range(rounds):
-        for x in records:
-            model.predict_proba_one(x)
-    total = rounds * len(records)
-    print(total / (learned - began), total / (time.process_time() - learned))
+
+    def rate(call: Callable[[Any, int], object]) -> float:
+        """No record comes twice, since a model would take the repeats for evidence."""
+        seconds = 0.0
+        with Path(path).open() as file:
+            while records := list(map(json.loads, islice(file, 50_000))):
+                labels = [record.pop("label") for record in records]
+                began = time.process_time()
+                deque(map(call, records, labels), maxlen=0)
+                seconds += time.process_time() - began
+        return int(count) / seconds
+
+    print(rate(model.learn_one), rate(lambda x, _: model.predict_proba_one(x)))
 
 
 if __name__ == "__main__":

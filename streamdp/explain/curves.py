@@ -14,7 +14,7 @@ from streamdp.schema.fields.base import DenseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.times import PERIODS, CycleField, TrendField
 from streamdp.schema.fields.words import LengthField
-from streamdp.schema.fit import PERCENTILES
+from streamdp.schema.fit import PERCENTILES, terms_at
 from streamdp.values.dates import DAY
 
 POINTS = 49
@@ -97,13 +97,6 @@ def _column_variances(columns: Array, of_terms: Array) -> Array:
         left = of_terms[at] - variances @ columns[:, at] ** 2
         variances[at] = max(left, LEAST_OWN * of_terms[at]) / columns[at, at] ** 2
     return variances
-
-
-def terms_at(field: DenseField, points: Array) -> Array:
-    """Evaluate the field's terms at the points, as a terms × points array."""
-    terms = np.empty((len(field.gains), 1, len(points)))
-    field.formula([field])(points[:, None], terms)
-    return terms[:, 0]
 
 
 def sample_of(model: Published, field: DenseField, held: float) -> Sample:

@@ -7,12 +7,13 @@ import numpy as np
 
 from streamdp.explain import axes
 from streamdp.explain.bars import value_labels
-from streamdp.explain.curves import sample_of, terms_at
+from streamdp.explain.curves import sample_of
 from streamdp.explain.effects import SHAPE_ERROR, Grid, strength_of
 from streamdp.explain.names import Names
 from streamdp.explain.published import Published
 from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import DenseField, Field, SparseField
+from streamdp.schema.fit import terms_at
 
 # A number is shown at these quantiles. With these shares, they vary as much as a normal one does.
 LEVELS, LEVEL_SHARES = [0.05, 0.25, 0.5, 0.75, 0.95], [0.14, 0.24, 0.24, 0.24, 0.14]

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from river import datasets, linear_model, preprocessing
 
+from streamdp.evaluation.exact import exact_figures
+from streamdp.evaluation.outcomes import Outcomes
 from streamdp.river.classifier import DPClassifier
 
 Example = tuple[dict[str, Any], Any]
@@ -53,10 +55,9 @@ def compare(data: Split, private: DPClassifier, advance: Callable[[float], None]
 
 
 def score(name: str, chances: Sequence[float], labels: Sequence[bool]) -> Result:
-    """Return the accuracy and the exact AUC. River's ROCAUC tries only ten thresholds."""
-    given, positive = np.array(chances), np.array(labels)
-    negatives = np.sort(given[~positive])
-    below = np.searchsorted(negatives, given[positive], side="left")
-    up_to = np.searchsorted(negatives, given[positive], side="right")
-    auc = (below + up_to).mean() / 2 / len(negatives)
-    return Result(name, float(((given > 0.5) == positive).mean()), float(auc))
+    """As `streamdp evaluate` does. River's ROCAUC tries only ten thresholds."""
+    outcomes, given = Outcomes(2), np.array(chances)
+    outcomes.add(np.column_stack([1 - given, given]), np.array(labels, np.int64))
+    figures = exact_figures(outcomes)
+    assert figures.auc
+    return Result(name, figures.accuracy.value, figures.auc.value)

@@ -72,10 +72,8 @@ class ClippedSum(Secret):
 
         `sources` gives each new column's old index, or −1 for none.
         """
-        known = sources[sources >= 0]
-        if len(set(known.tolist())) < len(known) or share.pure != (
-            self._newest_noise.shape != "gaussian"
-        ):
+        known, was_pure = sources[sources >= 0], self._newest_noise.shape != "gaussian"
+        if len(set(known.tolist())) < len(known) or share.pure != was_pure:
             raise ValueError("a column cannot be repeated, nor the kind of noise changed")
 
         def moved(ring: NDArray[Any]) -> NDArray[Any]:

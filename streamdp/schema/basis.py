@@ -33,11 +33,7 @@ class Basis(NamedTuple):
 
     def mixed(self, places: Integers, matrix: Array, sizes: Array) -> "Basis":
         """With one more mixing, whose columns have a variance of 1 before they get these sizes."""
-        gains, variances, held = (
-            self.gains.copy(),
-            self.variances.copy(),
-            self.held_variances.copy(),
-        )
+        gains, variances, held = np.array([self.gains, self.variances, self.held_variances])
         gains[places], variances[places], held[places] = sizes, sizes**2, sizes**2
         mixings = *self.mixings, Mixing(places[None], matrix[None])
         return Basis(self.means, mixings, gains, variances, held)

@@ -1,13 +1,16 @@
 """A model with all that is needed to learn on from it. Every value in it is noisy or declared."""
 
 import math
-from typing import Literal
+from collections.abc import Collection
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.encoding import Encoding
+from streamdp.schema.fields.base import DenseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 
@@ -19,12 +22,17 @@ SURE_GAP, NOISIEST_GAP = 3.0, 0.1  # in standard deviations, and the largest of 
 Doubt = Literal["kind", "date_order", "decimal"]
 
 
-def typical_terms(field: NumberField, percentiles: Array) -> Array:
-    """The field's terms × a hundred values that are spread as its own are."""
-    values = np.interp((np.arange(100) + 0.5) / 100, np.array(PERCENTILES) / 100, percentiles)
+def terms_at(field: DenseField, values: Array) -> Array:
+    """The field's terms × these values."""
     terms = np.empty((len(field.gains), 1, len(values)))
     field.formula([field])(values[:, None], terms)
     return terms[:, 0]
+
+
+def typical_terms(field: NumberField, percentiles: Array) -> Array:
+    """The field's terms × a hundred values that are spread as its own are."""
+    levels = (np.arange(100) + 0.5) / 100
+    return terms_at(field, np.interp(levels, np.array(PERCENTILES) / 100, percentiles))
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
@@ -111,6 +119,15 @@ class Fit(Struct, frozen=True):
         assert shares is not None
         odds = shares[1:] / shares[0] if len(shares) == 2 else shares / shares.mean()
         return np.asarray(np.log(odds))
+
+    def without_sizes(self, names: Collection[str]) -> "Fit":
+        """Without what was measured of these numbers' sizes, so that a survey finds them afresh."""
+        sizes: list[dict[str, Any]] = [self.percentiles, self.notes.magnitudes, self.notes.evidence]
+        percentiles, magnitudes, evidence = (
+            {name: each for name, each in known.items() if name not in names} for known in sizes
+        )
+        notes = replace(self.notes, magnitudes=magnitudes, evidence=evidence)
+        return replace(self, percentiles=percentiles, notes=notes)
 
     @classmethod
     def blank(cls, encoding: Encoding, rows: int) -> "Fit":

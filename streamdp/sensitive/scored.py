@@ -53,10 +53,8 @@ class HeldScores(Secret):
         return cls(slots, encoding, found, lengths)
 
     def part(self, start: int, stop: int) -> "HeldScores":
-        slots, at = (
-            Slots(self._slots.holder, self._slots.runs_between(start, stop)),
-            slice(start, stop),
-        )
+        slots = Slots(self._slots.holder, self._slots.runs_between(start, stop))
+        at = slice(start, stop)
         return HeldScores(slots, self._encoding, self._logits[:, at], self._lengths[at])
 
     def misfit(self, share: float) -> Noisy:
@@ -93,12 +91,11 @@ class HeldScores(Secret):
     def pair_errors(self, basis: Basis, columns: Integers, share: float) -> Noisy:
         encoding, (first, second) = self._encoding, pair_places(len(columns))
         deviations = np.sqrt(basis.variances[columns, None], dtype=np.float32)
+        encoder = Encoder(encoding, columns, sparse=False)
 
         def factors() -> Iterator[tuple[Floats, Matrix]]:
             start = 0
-            for slab, terms in self._slots.encoded(
-                encoding, Encoder(encoding, columns, sparse=False)
-            ):
+            for slab, terms in self._slots.encoded(encoding, encoder):
                 mapped = basis.dense_columns(terms.dense.T, terms.columns)
                 chosen = mapped[terms.columns.searchsorted(columns)] / deviations
                 chosen.clip(-LARGEST_FACTOR, LARGEST_FACTOR, out=chosen)

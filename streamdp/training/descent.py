@@ -68,12 +68,8 @@ def descend(
     """`parts` are the weights' in the blend. `earlier` is the descent that led to `fit`."""
     l2, groups = _penalty(spec, fit), len(gradients.groups)
     steps = groups * max(1, round(steps / groups))  # so that each group spends the same
-    slots, rarer, length = (
-        fit.usable_share * gradients.size,
-        fit.rarer_share * gradients.size,
-        basis.length,
-    )
-    prior = _prior(spec, basis)
+    slots, rarer = fit.usable_share * gradients.size, fit.rarer_share * gradients.size
+    prior, length = _prior(spec, basis), basis.length
     # Two descents on one batch divide the wander as they do the budget.
     wander = WANDER * prior * heat_of(parts) * math.sqrt(share / 0.6)
     wander[-1] *= LEVEL_WANDER if fit.encoding.intercept else 1
@@ -83,10 +79,8 @@ def descend(
     move, velocity, last, mean_move = np.zeros((4, *fit.weights.shape))
     speed, travelled, mean_travelled = np.zeros((3, len(basis.gains)))
     kept, mean_kept, brake = 1.0, 0.0, math.sqrt(earlier.brake) if earlier else 1.0
-    curvature, doubt = (
-        earlier.curvature if earlier else _first_curvature(spec, rarer),
-        (rarer / 4) ** 2,
-    )
+    curvature = earlier.curvature if earlier else _first_curvature(spec, rarer)
+    doubt = (rarer / 4) ** 2
     shares = share / steps * (1 - CURVATURE_PART), share / steps * CURVATURE_PART
 
     for step in range(steps):
@@ -112,12 +106,8 @@ def descend(
 
         velocity, speed = momentum * velocity + rates * values, momentum * speed + rates
         decay = 1 + l2 * float(speed[:-1].max(initial=0)) * slots / length
-        move, kept, last, travelled = (
-            (move + velocity) / decay,
-            kept / decay,
-            values,
-            travelled + speed,
-        )
+        move, kept = (move + velocity) / decay, kept / decay
+        last, travelled = values, travelled + speed
         if step >= steps - averaged:
             mean_move += move / averaged
             mean_travelled += travelled / averaged
@@ -158,8 +148,5 @@ def _overshoot(gradient: Noisy, last: Array) -> float:
     """The part of the last step that went past the minimum. 0 if noise may explain it."""
     turn, size = -float((gradient.values * last).sum()), float((last**2).sum())
     signal = max(size - np.count_nonzero(last) * gradient.std**2, size / 3)
-    return (
-        turn / (turn + signal)
-        if turn > max(4 * gradient.std * math.sqrt(size), signal / 3)
-        else 0.0
-    )
+    is_plain = turn > max(4 * gradient.std * math.sqrt(size), signal / 3)
+    return turn / (turn + signal) if is_plain else 0.0

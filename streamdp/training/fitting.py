@@ -106,9 +106,8 @@ def learn(
         errors = scored.misfit(level_share)
         curvature = last.curvature * measured.size / records.size / max(1, spec.rows / 2)
         doubt = LEVEL_ERROR**2 * parts[-1] + DRIFTING_ERROR**2 * is_drifting
-        shift = (errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)).clip(
-            -2, 2
-        )
+        newton = errors.values[:, 0] * curvature / (curvature**2 + errors.std**2 / doubt)
+        shift = newton.clip(-2, 2)
         weights = fit.weights.copy()
         weights[:, -1] += shift / parts[-1]
         fit = replace(fit, weights=weights)

@@ -25,6 +25,11 @@ def share_for_counts(records: Records, histograms: int, error: float, most: floa
     return share_for(records, math.sqrt(2 * histograms), error, most)
 
 
+def tails(records: Records) -> float:
+    """The factor on a count's σ, before it is held against a bar that was set for a Gaussian."""
+    return HEAVY_TAILS if records.pure else 1
+
+
 def unexplained(gaps: Array, std: float) -> float:
     """The part of these gaps that is plainly more than their noise: James and Stein's factor."""
     by_noise = (gaps.size + 3 * math.sqrt(2 * gaps.size)) * std**2

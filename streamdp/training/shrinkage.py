@@ -22,17 +22,15 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     Each column is taken alone, and the loss for a parabola.
     """
     fit, rows, length = descent.fit, len(descent.move), basis.length
-    holds = (
-        descent.curvature * (2 / (rows - 1) if rows > 1 else 1) * basis.variances / length + 1e-12
-    )
+    curvature = descent.curvature * (2 / (rows - 1) if rows > 1 else 1)
+    holds = curvature * basis.variances / length + 1e-12
     response = -np.expm1(-descent.travelled * holds)
     chance = (1 if rows > 1 else 2) * holds / length
     variances = (response / holds) ** 2 * (1.15 * descent.noise**2 + chance)  # averaging costs 15%
     # Fields that are alike may each look like noise, so little is taken off if noise is harmless.
     harm = float(parts * variances @ basis.variances)
-    factors, slopes = 1 - (1 - _shrinkage(fit, basis, descent.move, variances, parts)) * harm / (
-        harm + HARMLESS
-    )
+    taken = 1 - _shrinkage(fit, basis, descent.move, variances, parts)
+    factors, slopes = 1 - taken * harm / (harm + HARMLESS)
     factors[_idle_flags(descent, parts)] = 0
     fit = replace(
         fit,
@@ -43,10 +41,8 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     # An unseen bucket that holds a record is held harder than the average one, but not so hard as
     # the commonest that could have stayed unseen.
     own = holds * np.sqrt((basis.held_variances + 1e-12) / (basis.variances + 1e-12))
-    moved, is_bucket = (
-        parts * -np.expm1(-descent.travelled * own) / own / length,
-        fit.encoding.is_bucket,
-    )
+    moved = parts * -np.expm1(-descent.travelled * own) / own / length
+    is_bucket = fit.encoding.is_bucket
     dense = float(slopes * moved @ (basis.variances * ~is_bucket))
     influence = Influence(dense, slopes * moved * basis.gains**2 * is_bucket)
     return fit, influence, float(moved @ basis.variances)

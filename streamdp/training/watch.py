@@ -101,12 +101,8 @@ def find_new_units(fit: Fit, records: Records) -> tuple[Fit, list[str]]:
 
 def in_new_units(fit: Fit, names: list[str]) -> Fit:
     """Their scales are to be found afresh, and their weights kept."""
-    percentiles = {name: each for name, each in fit.percentiles.items() if name not in names}
     counts = fit.notes.rescalings | {name: fit.notes.rescalings.get(name, 0) + 1 for name in names}
-    magnitudes = {name: each for name, each in fit.notes.magnitudes.items() if name not in names}
-    evidence = {name: each for name, each in fit.notes.evidence.items() if name not in names}
-    notes = replace(fit.notes, rescalings=counts, magnitudes=magnitudes, evidence=evidence)
-    return replace(fit, percentiles=percentiles, notes=notes)
+    return replace(fit, notes=replace(fit.notes, rescalings=counts)).without_sizes(names)
 
 
 def has_same_labels(records: Records, newest: int) -> bool:

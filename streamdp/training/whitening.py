@@ -64,13 +64,8 @@ def first_basis(fit: Fit) -> Basis:
         mixings.append(Mixing(places, matrices))
     if encoding.intercept:
         gains[-1] = variances[-1] = 1
-    return Basis(
-        fit.means,
-        tuple(mixings),
-        gains,
-        variances * gains**2,
-        np.maximum(held, variances) * gains**2,
-    )
+    held = np.maximum(held, variances)
+    return Basis(fit.means, tuple(mixings), gains, variances * gains**2, held * gains**2)
 
 
 def _is_constant(fit: Fit, field: NumberField) -> bool:
@@ -113,12 +108,8 @@ def with_correlations(fit: Fit, records: Records) -> Fit:
         gaps *= np.abs(gaps) > 2 * std * (1 + np.eye(count))
         values, vectors = np.linalg.eigh(np.eye(count) + gaps)
         root = _power(covariance, 0.5)
-        covariance = (
-            root
-            @ (vectors * np.maximum(values, min(1, floor * (1 + 3 * floor))))
-            @ vectors.T
-            @ root
-        )
+        floored = np.maximum(values, min(1, floor * (1 + 3 * floor)))
+        covariance = root @ (vectors * floored) @ vectors.T @ root
         # A field that hardly varies now may do so later, and must not have a huge weight then.
         covariance += np.diag((LEAST_DIAGONAL - covariance.diagonal()).clip(0))
         notes = replace(fit.notes, correlated=names, correlations=covariance.round(6))

@@ -55,9 +55,8 @@ def page(explanation: Explanation, text: bytes, evaluation: Evaluation | None, n
     is_exact = evaluation is not None and not evaluation.private
     is_covered = document.privacy.private and not (is_exact or explanation.names.records)
     # Each printed sheet carries these. They are CSS, so they hold no text of the model's.
-    margins = f'--sheet:"{TITLE}, SHA-256 {digest[:16]}"' + ';--flag:"NOT PRIVATE"' * (
-        not is_covered
-    )
+    margins = f'--sheet:"{TITLE}, SHA-256 {digest[:16]}"'
+    margins += "" if is_covered else ';--flag:"NOT PRIVATE"'
     html = tag("html", head, tag("body", main), lang="en", style=margins)
     return f"<!doctype html>\n{tostring(html, 'unicode', method='html')}\n"
 

@@ -23,7 +23,7 @@ from streamdp.schema.spec import MOST_OWN_WEIGHTS, ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.names import reading_of
 from streamdp.training.discovery.profile import AMOUNTS, TEXT_REPEATS, Kind, Profile, repeats_of
-from streamdp.training.shares import HEAVY_TAILS, share_for_counts
+from streamdp.training.shares import share_for_counts, tails
 
 # In standard deviations. A kind is for good, and every bin of every field gives noise a chance.
 SURE_SHAPE, SURE_KIND, CLEAR_KIND = 3.8, 6.0, 15.0
@@ -95,7 +95,7 @@ def _settle(
 def profiles_of(records: Records, probes: Sequence[ShapeProbe], share: float) -> dict[str, Profile]:
     """Of the fields whose counts are clear enough to go by."""
     noisy = records.shapes(probes, share)
-    std, found = noisy.std * (HEAVY_TAILS if records.pure else 1), {}
+    std, found = noisy.std * tails(records), {}
     for probe, counts in zip(probes, noisy.values, strict=True):
         sure = counts > SURE_SHAPE * std
         profile = Profile(counts * sure, std)

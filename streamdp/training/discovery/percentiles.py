@@ -13,7 +13,7 @@ from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
 from streamdp.schema.fit import PERCENTILES, Evidence, Fit
 from streamdp.schema.queries import Records
-from streamdp.training.shares import HEAVY_TAILS, share_for_counts, unexplained
+from streamdp.training.shares import share_for_counts, tails, unexplained
 
 ROUNDS = 5
 # The most for one round. With δ = 0 the noise falls with the share itself, and not with its root.
@@ -59,14 +59,11 @@ class Distribution(NamedTuple):
         """Rounded, to keep the model document short."""
         values = self.quantiles(_LEVELS)
         steps = np.diff(values)
-        steps = np.where(
-            steps > np.abs(values[1:]) * 1e-9, steps, np.inf
-        )  # but not within one value
+        steps[steps <= np.abs(values[1:]) * 1e-9] = np.inf  # they lie within one value
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
         nearest = np.minimum(nearest, np.ptp(values[3:-3]) or np.inf)
-        digits = 2 - np.log10(
-            np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6)
-        )
+        nearest = np.where(nearest < np.inf, nearest, np.abs(values) / 1e9 + ZERO / 1e6)
+        digits = 2 - np.log10(nearest)
         rounded = list(map(round, values.tolist(), digits.astype(int).tolist()))
         return np.maximum.accumulate(rounded) + 0.0
 
@@ -102,7 +99,7 @@ def find_distributions(
         cuts = {f: _cuts(found[f], error) if f in found else FIRST_CUTS for f in unsettled}
         noisy = records.histograms(cuts, share)
         shares = dict(zip(cuts, noisy.values / slots, strict=True))
-        error, unsettled = noisy.std / slots * (HEAVY_TAILS if records.pure else 1), []
+        error, unsettled = noisy.std / slots * tails(records), []
         for field in (field for field in cuts if field not in blank):
             refined = _refined(found.pop(field), cuts[field], shares[field], error, part)
             evidence[field.name] = Evidence(round(refined.error, 4) if refined else GUESSED)
@@ -112,8 +109,7 @@ def find_distributions(
             is_zero = np.ptp(first.edges) <= 2 * ZERO
             unsettled += [field] * (not (is_zero and field in all_zero))
             (all_zero if is_zero else found)[field] = first
-    found = all_zero | found
-    return found, evidence
+    return all_zero | found, evidence
 
 
 def _is_narrow(known: Distribution) -> bool:

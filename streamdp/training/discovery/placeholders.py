@@ -22,7 +22,7 @@ from streamdp.training.discovery.percentiles import (
     Distribution,
     find_distributions,
 )
-from streamdp.training.shares import HEAVY_TAILS, share_for_counts
+from streamdp.training.shares import share_for_counts, tails
 
 _EITHER_SIGN = [
     *(10.0**digits - 1 for digits in range(1, 13)),
@@ -65,14 +65,14 @@ def with_placeholders(
         suspects, names = _suspects(fields, found, records), set()
         while suspects:
             tried = {f: _with(f, own) for f, own in suspects.items()}
-            blank = _unmeasured(fit, {field.name for field in tried})
+            blank = fit.without_sizes({field.name for field in tried})
             rests, evidence = find_distributions(blank, list(tried.values()), records, part)
             left = {}
             for field, new in tried.items():
                 name, rest = field.name, rests.get(new)
                 kept = _confirmed(suspects[field], found[name], rest) if rest else {}
                 if rest and kept == suspects[field]:
-                    fit, found[name] = _unmeasured(fit, {name}), rest
+                    fit, found[name] = fit.without_sizes({name}), rest
                     fit.notes.evidence[name] = evidence[name]
                     fit = with_fields(fit, [new if f == field else f for f in fit.encoding.fields])
                     names.add(name)
@@ -84,15 +84,6 @@ def with_placeholders(
 
 def _with(field: NumberField, more: Mapping[float, float]) -> NumberField:
     return replace(field, placeholders=tuple(sorted({*field.placeholders, *more})))
-
-
-def _unmeasured(fit: Fit, names: set[str]) -> Fit:
-    """What was noted of these fields' sizes was of the placeholders too."""
-    percentiles = {name: each for name, each in fit.percentiles.items() if name not in names}
-    magnitudes = {name: each for name, each in fit.notes.magnitudes.items() if name not in names}
-    evidence = {name: each for name, each in fit.notes.evidence.items() if name not in names}
-    notes = replace(fit.notes, magnitudes=magnitudes, evidence=evidence)
-    return replace(fit, percentiles=percentiles, notes=notes)
 
 
 def _suspects(
@@ -134,7 +125,7 @@ def _held(
     records: Records, points: Mapping[NumberField, Array], share: float, deviations: float
 ) -> dict[NumberField, dict[float, float]]:
     noisy = records.matches(dict(points.items()), share)
-    bar = deviations * noisy.std * (HEAVY_TAILS if records.pure else 1)
+    bar = deviations * noisy.std * tails(records)
     bar, counts = max(bar, LEAST_HELD * records.size), iter(noisy.values[0].tolist())
     held = {
         field: {x: count / records.size for x in own.tolist() if (count := next(counts)) > bar}

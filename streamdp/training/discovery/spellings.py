@@ -24,7 +24,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.training.carry import with_fields
 from streamdp.training.discovery.kinds import TELLING_COMMAS, profiles_of
 from streamdp.training.discovery.profile import AMOUNTS, MARKERS, NEARLY_ALL, TRUTHS, Profile
-from streamdp.training.shares import HEAVY_TAILS, share_for_counts
+from streamdp.training.shares import share_for_counts, tails
 
 UNIT_BUCKETS = 128
 SURE_BIN = 4.5  # standard deviations
@@ -88,7 +88,7 @@ def _mixed(fit: Fit, held: Held, profiles: Mapping[str, Profile]) -> list[Field]
     records, cuts = held.records(held.stretch_start), np.arange(1.0, probes.BINS)
     share = share_for_counts(records, len(asked), 0.005, 0.03)
     noisy = records.histograms(dict.fromkeys(asked, cuts), share)
-    sure = noisy.values[:, 1:] > SURE_BIN * noisy.std * (HEAVY_TAILS if records.pure else 1)
+    sure = noisy.values[:, 1:] > SURE_BIN * noisy.std * tails(records)
     # Postcodes of one width are padded or not by their length, so 1011 can only be 01011.
     widths = {UnitProbe: probes.BINS, ZerosProbe: probes.PADDINGS}
     return [

@@ -22,7 +22,7 @@ from streamdp.training.carry import with_fields, with_scales
 from streamdp.training.discovery.percentiles import Distribution, find_distributions
 from streamdp.training.discovery.placeholders import with_placeholders
 from streamdp.training.discovery.profile import ID_REPEATS, repeats_of
-from streamdp.training.shares import HEAVY_TAILS, share_for, share_for_counts, unexplained
+from streamdp.training.shares import share_for, share_for_counts, tails, unexplained
 from streamdp.training.sizes import STRETCH
 from streamdp.values.dates import EARLY, WEEK, YEAR
 
@@ -239,19 +239,15 @@ def _with_gaps(fit: Fit, found: dict[str, Distribution], records: Records, part:
         share = share_for_counts(records, len(counted), 0.005 * fit.usable_share, 0.01)
         noisy = records.histograms(dict.fromkeys(counted, np.empty(0)), share)
         slots = max(fit.usable_share * records.size, 1.0)
+        std = noisy.std / slots * tails(records)
         for field, (lacking, _) in zip(counted, noisy.values.tolist(), strict=True):
-            seen[field.name] = (
-                lacking / slots,
-                noisy.std / slots * (HEAVY_TAILS if records.pure else 1),
-            )
+            seen[field.name] = lacking / slots, std
     gaps = {name: each for name, each in fit.notes.gaps.items() if name in named}
     for name, (lacking, std) in seen.items():
         if name in gaps:
             old, old_std = gaps[name]
-            lacking, std = (
-                old + part * (lacking - old),
-                math.hypot((1 - part) * old_std, part * std),
-            )
+            lacking = old + part * (lacking - old)
+            std = math.hypot((1 - part) * old_std, part * std)
         gaps[name] = round(float(lacking), 4), round(float(std), 4)
     return replace(fit, notes=replace(fit.notes, gaps=gaps))
 
@@ -271,9 +267,8 @@ def _with_means(fit: Fit, records: Records, part: float) -> Fit:
         gaps, std = gaps_in(terms, 0.75 * math.sqrt(len(terms)), 0.015)
         # Percentiles, or earlier batches, have already told most means to within about 0.05.
         trust = max(part / (1 + (std / 0.05) ** 2), unexplained(gaps, std) * (std < 0.3))
-        means[terms] = (means[terms] + gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)).clip(
-            -1, 1
-        )
+        moves = gaps * np.where(np.abs(gaps) > 4 * std, 1, trust)
+        means[terms] = (means[terms] + moves).clip(-1, 1)
     if sets := [field for field in encoding.of(SparseField) if not field.is_muted]:
         terms = np.concatenate(encoding.value_sets)
         gaps, std = gaps_in(terms, math.sqrt(len(sets)), 0.005)
