@@ -104,6 +104,7 @@ class ServiceSettings(Table, frozen=True):
     publish_interval: NonNegative = 1.0
     flush_after: Positive | None = None
     stdout: Literal["last", "all", "none"] = "last"
+    token_file: Name | None = None
 
 
 class KafkaSettings(Table, frozen=True):

@@ -82,6 +82,9 @@ KAFKA = [
 ]
 RUNNING = [
     Flag("--listen", "HOST:PORT", "Serve HTTP. A bare port binds to loopback."),
+    Flag(
+        "--token-file", "FILE", "HTTP requests, but for probes, need a bearer token in this file."
+    ),
     Flag("--flush-after", "SECONDS", "Use a partial batch once the stream is this quiet."),
 ]
 PUBLISHING = [

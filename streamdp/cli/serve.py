@@ -15,6 +15,7 @@ from streamdp.cli.signals import on_stop_signal, stoppable
 # The learner's flags that a scorer has too, and their help where it differs.
 _SHARED = {
     "--listen": None,
+    "--token-file": None,
     "--config": None,
     "--kafka": None,
     "--model-topic": "Follow the models in this topic, instead of --model.",

@@ -10,11 +10,12 @@ from typing import cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from streamdp.http.admission import Guard
 from streamdp.http.responses import RETRY_SOON, error_response, too_large
 
 MAX_CONNECTIONS = 512
 STALLED_SECONDS = 10
-# A longer body, or one of unknown length, needs a slot. That bounds the memory of all together.
+# A longer body, one of unknown length, and a long answer need a slot. That bounds their memory.
 SMALL_BODY_BYTES = 16 << 10
 BODY_SLOTS = 8
 MAX_WAITING_BODIES = 128
@@ -51,7 +52,7 @@ class Connection(asyncio.Protocol):
         self._inner.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._connections.open.pop(self.transport, None)
+        self._connections.open.discard(self)
         self._inner.connection_lost(exc)
 
     @property
@@ -81,9 +82,27 @@ class Connection(asyncio.Protocol):
             return is_trickling or self.idle_seconds > STALLED_SLOT_SECONDS
         return self.idle_seconds > STALLED_SECONDS
 
+    async def take_slot(self) -> None:
+        """It is held until the answer is out. Raises if the client has left meanwhile."""
+        if self.slot_taken_at is None:
+            self._connections.waiting.add(self)
+            try:
+                await self._connections.slots.acquire()
+            finally:
+                self._connections.waiting.remove(self)
+            self.slot_taken_at = self.active_at = self._now()
+        if self.transport.is_closing():
+            raise ConnectionResetError
+
+    def end_request(self) -> None:
+        if self.slot_taken_at is not None:
+            self._connections.slots.release()
+        self.request, self.slot_taken_at, self.was_answered = None, None, True
+
     async def send(self, request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
         """A long body goes out in pieces, or each slow or idle client would hold a copy of it."""
         self.active_at, body = self._now(), b""
+        self.slot_taken_at = self.slot_taken_at and self.active_at  # scoring took none of its time
         if (response.content_length or 0) > _PIECE_BYTES and request.method != "HEAD":
             body = cast(bytes, cast(web.Response, response).body)
             response = web.StreamResponse(status=response.status, headers=response.headers)
@@ -91,7 +110,7 @@ class Connection(asyncio.Protocol):
         response.headers["Server"] = "streamdp"
         if self._connections.is_draining:
             response.force_close()
-        if body or self.slot_taken_at is not None:  # a slot is held until the answer is out
+        if body or self.slot_taken_at is not None:
             await response.prepare(request)
             for start in range(0, len(body), _PIECE_BYTES):
                 await response.write(body[start : start + _PIECE_BYTES])
@@ -99,52 +118,61 @@ class Connection(asyncio.Protocol):
         return response
 
 
+def connection_of(request: web.Request) -> Connection:
+    if request.transport is None or request.transport.is_closing():
+        raise ConnectionResetError
+    return cast(Connection, request.transport.get_protocol())
+
+
 class Connections:
     """All the clients of one server."""
 
-    def __init__(self) -> None:
-        self.open: dict[asyncio.BaseTransport | None, Connection] = {}
-        self._slots = asyncio.Semaphore(BODY_SLOTS)
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self.open: set[Connection] = set()
+        self.slots = asyncio.Semaphore(BODY_SLOTS)
         self.waiting: set[Connection] = set()  # for a slot
         self.is_draining = False
 
     def admit(self, connection: Connection) -> None:
         if len(self.open) >= MAX_CONNECTIONS:
-            evicted = max(self.open.values(), key=lambda other: other.eviction_rank)
-            self.open.pop(evicted.transport).transport.abort()
-        self.open[connection.transport] = connection
+            evicted = max(self.open, key=lambda other: other.eviction_rank)
+            self.open.remove(evicted)
+            evicted.transport.abort()
+        self.open.add(connection)
 
     def drop_stalled(self) -> None:
-        for connection in [each for each in self.open.values() if each.is_stalled]:
+        for connection in [each for each in self.open if each.is_stalled]:
             connection.transport.abort()
 
     async def drain(self) -> None:
         """Lets active clients finish, since aiohttp reads nothing once its shutdown begins."""
         self.is_draining = True
-        while any(each.idle_seconds < _DRAINED_SECONDS for each in self.open.values()):
+        while any(each.idle_seconds < _DRAINED_SECONDS for each in self.open):
             await asyncio.sleep(_DRAINED_SECONDS)
 
     @web.middleware
     async def apply_limits(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (connection := self.open.get(request.transport)) is None:
-            raise ConnectionResetError
-        connection.request, length = request, request.content_length
+        connection = connection_of(request)
+        connection.request = request
         try:
-            if not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES):
-                return await connection.send(request, await handler(request))
-            if length is not None and length > request.client_max_size:
-                return await connection.send(request, too_large(request))
-            if len(self.waiting) >= MAX_WAITING_BODIES:
-                busy = error_response(503, "too many large bodies are waiting", **RETRY_SOON)
-                return await connection.send(request, busy)
-            self.waiting.add(connection)
-            async with self._slots:
-                self.waiting.remove(connection)
-                connection.slot_taken_at = connection.active_at = asyncio.get_running_loop().time()
-                # A request caches its body, and an idle connection keeps its last request.
-                return await connection.send(request, await handler(request.clone()))
+            return await connection.send(request, await self._respond(request, handler))
         except OSError as error:
             traceback.clear_frames(error.__traceback__)  # they hold the response, in a cycle
             raise
         finally:
-            connection.request, connection.slot_taken_at, connection.was_answered = None, None, True
+            connection.end_request()
+
+    async def _respond(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (refusal := self._guard.refusal(request)) is not None:
+            return refusal
+        length = request.content_length
+        if not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES):
+            return await handler(request)
+        if length is not None and length > request.client_max_size:
+            return too_large(request)
+        if len(self.waiting) >= MAX_WAITING_BODIES:
+            return error_response(503, "too many large requests are waiting", **RETRY_SOON)
+        await connection_of(request).take_slot()
+        # A request caches its body, and an idle connection keeps its last request.
+        return await handler(request.clone())

@@ -1,17 +1,20 @@
 """The HTTP routes. They read only the shared status and, for a prediction, the request."""
 
 import asyncio
+import codecs
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
+from streamdp import codec
 from streamdp.clock import Clock
 from streamdp.formats.arrays import TooManyRecords, split_array
-from streamdp.http.connections import SMALL_BODY_BYTES
+from streamdp.http.connections import SMALL_BODY_BYTES, connection_of
 from streamdp.http.metrics import DaemonCollector
 from streamdp.http.responses import error_response, json_response
 from streamdp.http.status import DaemonStatus, Publication
@@ -19,9 +22,11 @@ from streamdp.statement.facts import make_statement
 
 LIVENESS_SECONDS = 60
 MAX_RECORDS_IN_BODY = 10_000
+MAX_ANSWER_BYTES = 32 << 20
+SMALL_ANSWER_BYTES = 64 << 10  # a request that might get more needs a slot, as a large body does
 
 _NO_MODEL = "no model has been published yet"
-# Large bodies are scored off the event loop, so that they hold up no probe.
+# Large requests are scored off the event loop, so that they hold up no probe.
 _SCORING_THREAD = ThreadPoolExecutor(1, "http-large")
 
 
@@ -53,9 +58,19 @@ def monitoring_routes(
     registry = CollectorRegistry()
     registry.register(collector)
 
+    rendering: asyncio.Task[bytes] | None = None
+
+    async def render() -> bytes:
+        nonlocal rendering
+        rendering = None
+        return generate_latest(registry)
+
     async def metrics(request: web.Request) -> web.Response:
-        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        return web.Response(body=generate_latest(registry), headers=headers)
+        """Scrapes that come together share one page, so that none waits for hundreds of others."""
+        nonlocal rendering
+        rendering = rendering or asyncio.create_task(render())
+        page = await asyncio.shield(rendering)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def live(request: web.Request) -> web.Response:
         if clock.monotonic() - alive_at() > LIVENESS_SECONDS:
@@ -68,8 +83,6 @@ def monitoring_routes(
 def model_routes(
     newest: Callable[[], Publication | None], on_predict: Callable[[], None] = lambda: None
 ) -> list[web.RouteDef]:
-    """Each route calls `newest` once, so that a request never meets two models."""
-
     async def ready(request: web.Request) -> web.Response:
         return json_response({"ready": True}) if newest() else error_response(503, _NO_MODEL)
 
@@ -87,11 +100,15 @@ def model_routes(
     async def score(request: web.Request) -> web.Response:
         body = await request.read()
         on_predict()
-        if (publication := newest()) is None:
-            return error_response(503, _NO_MODEL)
-        if len(body) <= SMALL_BODY_BYTES:
-            return _score(publication, body)
-        return await asyncio.wrap_future(_SCORING_THREAD.submit(_score, publication, body))
+        if most := _records_in_small_request(newest(), body):
+            with suppress(TooManyRecords):
+                return _score(newest, body, most)
+        await connection_of(request).take_slot()
+        try:
+            job = _SCORING_THREAD.submit(_score, newest, body, MAX_RECORDS_IN_BODY)
+            return await asyncio.wrap_future(job)
+        except TooManyRecords:
+            return error_response(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
 
     return [web.get("/readyz", ready), web.get("/v1/model", model), web.post("/v1/predict", score)]
 
@@ -101,15 +118,30 @@ def model_summary(publication: Publication | None) -> dict[str, object]:
     return {key: getattr(model, key, None) for key in ("id", "step", "records")}
 
 
-def _score(publication: Publication, body: bytes) -> web.Response:
-    body = body.removeprefix(b"\xef\xbb\xbf").strip()
+def _records_in_small_request(publication: Publication | None, body: bytes) -> int:
+    """The most that the event loop may score itself."""
+    if publication and publication.has_answerer and len(body) <= SMALL_BODY_BYTES:
+        return SMALL_ANSWER_BYTES // publication.answerer.longest_answer
+    return 0
+
+
+def _score(newest: Callable[[], Publication | None], body: bytes, most: int) -> web.Response:
+    """It takes the model only now, or each request that waits could keep another in memory."""
+    if (publication := newest()) is None:
+        return error_response(503, _NO_MODEL)
+    body, answerer = body.removeprefix(codecs.BOM_UTF8).strip(), publication.answerer
     if not body.startswith(b"["):
-        (answer,) = publication.answerer.of_json([body])
+        (answer,) = answerer.of_json([body])
         return json_response(answer, 400 if "error" in answer else 200)
     try:
-        records = split_array(body, MAX_RECORDS_IN_BODY)
+        records = split_array(body, most)
     except ValueError:
         return error_response(400, "send one JSON object, or an array of them")
-    except TooManyRecords:
-        return error_response(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
-    return json_response(publication.answerer.of_json(records))
+    text = bytearray(b"[")
+    for some in answerer.slices(records):
+        text += b"," * (len(text) > 1) + codec.encode(answerer.of_json(some))[1:-1]
+        if len(text) > MAX_ANSWER_BYTES:
+            limit = f"the limit of {MAX_ANSWER_BYTES:,} bytes"
+            return error_response(413, f"the answer is over {limit}; send fewer records at a time")
+    text += b"]\n"
+    return web.Response(body=text, content_type="application/json")

@@ -36,6 +36,11 @@ class Publication:
         scorer = Scorer(self.model, self.reading, self.warned)
         return Answerer(self.model, self.scoring, scorer, self.tally, signed=True)
 
+    @property
+    def has_answerer(self) -> bool:
+        """That of a large model takes too long to make on the event loop."""
+        return "answerer" in vars(self)
+
     @cached_property
     def etag(self) -> str:
         return hashlib.sha256(self.document).hexdigest()[:32]

@@ -27,6 +27,8 @@ Answer = dict[str, Any]
 
 # Up to this many records are quicker to score one by one than as a matrix.
 _FEW = 4
+_SLICE_BYTES = 2 << 20  # of the answers that are made together
+_NUMBER_BYTES, _KEYS_BYTES = 26, 200  # in JSON: a number with its marks, and an answer's own keys
 
 
 class Answerer:
@@ -47,15 +49,26 @@ class Answerer:
         self.scorer, self._json = scorer or Scorer(document), JsonDecoder()
         self._signature = {"model": {"id": document.id, "step": document.step}} if signed else {}
         self._tally = tally
+        names = document.encoder.names
+        reasons = sorted(names, key=len, reverse=True)[: scoring.reasons or 0]
+        texts = [document.id, *self._classes, max(self._classes, key=len), *reasons, *names]
+        numbers = len(self._classes) + 2 * len(reasons)
+        # In bytes, with every field missing. The values of kept fields come on top.
+        self.longest_answer = (
+            len(codec.encode([texts, scoring.keep])) + _NUMBER_BYTES * numbers + _KEYS_BYTES
+        )
 
     @cached_property
     def watch(self) -> FieldWatch:
         return FieldWatch(self.scorer.typical, self.scorer.weights)
 
+    def slices(self, payloads: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        """As many at a time as `many` and `of_json` may be given. That bounds their memory."""
+        length = min(self.scorer.slice_length, 1 + _SLICE_BYTES // self.longest_answer)
+        return (payloads[start : start + length] for start in range(0, len(payloads), length))
+
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[Answer]:
-        answers: list[Answer] = []
-        for scores in self._slices(payloads, decoder):
-            answers += self._answers(scores)
+        answers = self._answers(self._score(payloads, decoder))
         if self._kept.names:
             assert isinstance(decoder, OpeningDecoder)
             self._kept.check(decoder.header)
@@ -66,8 +79,8 @@ class Answerer:
     def lines(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[bytes]:
         """The answers as JSON lines. It is quicker than encoding those of `many`."""
         if self._kept.names or self._signature:
-            for start in range(0, len(payloads), length := self.scorer.slice_length):
-                yield codec.encode_lines(self.many(payloads[start : start + length], decoder))
+            for some in self.slices(payloads):
+                yield codec.encode_lines(self.many(some, decoder))
             return
         classes = [codec.encode(name).replace(b"%", b"%%") for name in self._classes]
         names = np.array(list(map(codec.encode, self.scorer.encoding.names)), object)
@@ -76,7 +89,8 @@ class Answerer:
             each = [b'{"field":%b,"effect":%b}'] * min(self._reasons, len(self._causes))
             rest += b',"reasons":[%b],"other":%%b,"baseline":%%b' % b",".join(each)
         forms = [b'{"prediction":%b,%b}\n' % (name, rest) for name in classes]
-        for scores in self._slices(payloads, decoder):
+        for some in self.slices(payloads):
+            scores = self._score(some, decoder)
             best, columns = self._best(scores), list(map(_encoded, scores.chances.T))
             if self._reasons:
                 places, effects, *rests = self._ranked(scores, best, self._reasons)
@@ -153,12 +167,12 @@ class Answerer:
             raise ValueError("the classes do not each get a probability")
         self.watch.count(Counts(), blank.cells, chances)
 
-    def _slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
-        for scores in self.scorer.slices(payloads, decoder):
-            if self._tally:
-                usable = scores.rows.labels != REJECTED
-                self._tally.add(self.watch, scores.rows.cells[usable], scores.chances[usable])
-            yield scores
+    def _score(self, payloads: Sequence[Any], decoder: Decoder) -> Scores:
+        scores = self.scorer.score(decoder.decode(payloads, self.scorer.layout))
+        if self._tally:
+            usable = scores.rows.labels != REJECTED
+            self._tally.add(self.watch, scores.rows.cells[usable], scores.chances[usable])
+        return scores
 
     def _answers(self, scores: Scores) -> list[Answer]:
         best, names = self._best(scores), self.scorer.encoding.names

@@ -33,7 +33,8 @@ def run_scorer(
             from streamdp.http.server import serve  # aiohttp is slow to import
             from streamdp.serving.monitoring import scorer_routes
 
-            log.info("serving %s", stack.enter_context(serve(listen, scorer_routes(status))))
+            server = serve(listen, scorer_routes(status), settings.service.token_file)
+            log.info("serving %s", stack.enter_context(server))
         on_stop_signal(stop.set)
         for thread in threads:
             thread.start()

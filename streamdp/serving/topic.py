@@ -86,7 +86,7 @@ class TopicScorer:
             keys = [key for key, _ in chunk.payloads]
             values = [value for _, value in chunk.payloads]
             payloads = self._prepare(chunk._replace(payloads=values)).payloads
-            answers = map(codec.encode, answerer.many(payloads, self._decoder))
+            answers = map(codec.encode, answerer.many(payloads, self._decoder) if payloads else ())
             origins = (f"{chunk.stream}:{offset}" for offset in chunk.offsets)
             outputs += map(Output, keys, answers, origins)
         self._producer.write(outputs, codec.encode(answerer.error(TOO_LARGE)))

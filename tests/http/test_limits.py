@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import select
 import socket
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +14,12 @@ from threading import Event
 import pytest
 from aiohttp import web
 
-from streamdp.http import connections, routes, server
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.http import admission, connections, routes, server
 from streamdp.http.responses import json_response
 from streamdp.http.status import Publication
 from streamdp.limits import MAX_BODY_BYTES
+from streamdp.settings import ScoringSettings
 from tests.serving.models import model
 from tests.support import free_port, http, wait_for
 
@@ -31,8 +34,11 @@ def check_for_stalls_often(monkeypatch):
 
 
 @contextmanager
-def serving(document=None):
-    port, publication = free_port(), Publication(document or model(1), 0)
+def serving(document=None, **scoring):
+    port, publication = (
+        free_port(),
+        Publication(document or model(1), 0, ScoringSettings(**scoring)),
+    )
     with server.serve(str(port), routes.model_routes(lambda: publication)):
         yield port
 
@@ -250,6 +256,72 @@ def test_large_bodies_wait_for_a_slot_and_too_many_are_refused(monkeypatch):
         assert {sender.recv(12) for sender in senders} == {b"HTTP/1.1 200"}
 
 
+def empty_records(count):
+    return b"[%b]" % b",".join([b"{}"] * count)
+
+
+def test_an_answer_over_the_limit_is_refused_before_it_is_all_made():
+    """Whole, it would take 540 MB."""
+    with serving(model(1, classes=["a" * 30_000, "b" * 35_000])) as port:
+        status, text, _ = http(port, "/v1/predict", empty_records(100))
+        assert status == 200 and len(json.loads(text)) == 100
+        with peak_under(60):
+            status, text, _ = http(port, "/v1/predict", empty_records(5400))
+    assert status == 413 and b"the answer is over the limit of 33,554,432 bytes" in text
+
+
+def test_answers_that_nobody_reads_share_one_bound_and_hold_up_no_small_request(monkeypatch):
+    monkeypatch.setattr(connections, "STALLED_SLOT_SECONDS", 600)
+    monkeypatch.setattr(connections, "STALLED_SECONDS", 600)
+    body, long_names = empty_records(500), ["a" * 1000, "b" * 1000]
+    with serving(model(1, classes=long_names), reasons=3) as port, ExitStack() as stack:
+        assert http(port, "/v1/predict", RECORD)[0] == 200
+        with peak_under(30):  # the answers take 160
+            senders = [stack.enter_context(connect(port)) for _ in range(100)]
+            for sender in senders:
+                sender.sendall(head(len(body)) + body)
+            wait_for(lambda: len(select.select(senders, [], [], 0)[0]) == connections.BODY_SLOTS)
+            assert http(port, "/v1/predict", empty_records(5))[0] == 200
+        assert len(select.select(senders, [], [], 0)[0]) == connections.BODY_SLOTS
+        stack.close()
+        assert len(json.loads(http(port, "/v1/predict", body)[1])) == 500
+
+
+@pytest.mark.parametrize("path", ["/v1/status", "/metrics"])
+def test_a_probe_does_not_wait_for_all_the_requests_before_it(monkeypatch, path):
+    monkeypatch.setattr(admission, "_TURN_SECONDS", 0)
+    served, is_held, may_go = [], Event(), Event()
+
+    class Counting:
+        def collect(self):
+            served.append(path)
+            return []
+
+    async def status(request):
+        return json_response(Counting().collect())
+
+    async def hold(request):
+        is_held.set()
+        return json_response(may_go.wait(30))  # it blocks the event loop
+
+    port = free_port()
+    probes = routes.monitoring_routes(Counting(), SYSTEM_CLOCK, lambda: served.append("probe") or 0)
+    others = [web.get("/v1/status", status), web.get("/hold", hold)]
+    with server.serve(str(port), probes + others), ExitStack() as stack:
+        clients = [stack.enter_context(client(port)) for _ in range(102)]
+        for each in clients:
+            assert ask(each, "GET", "/v1/status", None)[0] == 200
+        served.clear()
+        clients[0].request("GET", "/hold")
+        assert is_held.wait(30)
+        for each, target in zip(clients[1:], [path] * 100 + ["/livez"], strict=True):
+            each.request("GET", target)
+        may_go.set()
+        assert {each.getresponse().status for each in clients[:-1]} == {200}
+        clients[-1].getresponse()
+    assert served.index("probe") < 10
+
+
 def test_a_failing_route_gives_json_and_logs_no_value(caplog):
     async def fail(request):
         return float(await request.read())
@@ -264,7 +336,7 @@ def test_a_failing_route_gives_json_and_logs_no_value(caplog):
 def test_slow_scoring_is_no_stall_holds_up_no_probe_and_is_answered_at_a_stop(monkeypatch):
     began, may_end = Event(), Event()
 
-    def slow(publication, body):
+    def slow(*_):
         began.set()
         return json_response({}, 200 if may_end.wait(30) else 500)
 
