@@ -5,6 +5,7 @@ import codecs
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
@@ -26,8 +27,9 @@ MAX_ANSWER_BYTES = 32 << 20
 SMALL_ANSWER_BYTES = 64 << 10  # a request that might get more needs a slot, as a large body does
 
 _NO_MODEL = "no model has been published yet"
-# Large requests are scored off the event loop, so that they hold up no probe.
-_SCORING_THREAD = ThreadPoolExecutor(1, "http-large")
+# These are scored off the event loop, so that they hold up no probe: large requests, and the first
+# that meet a new model.
+_LARGE_THREAD, _FIRST_THREAD = ThreadPoolExecutor(1, "large"), ThreadPoolExecutor(1, "first")
 
 
 def daemon_routes(status: DaemonStatus) -> list[web.RouteDef]:
@@ -97,16 +99,21 @@ def model_routes(
         response.headers["Cache-Control"] = "no-cache"
         return response
 
+    def is_prepared() -> bool:
+        return (publication := newest()) is None or publication.has_answerer
+
     async def score(request: web.Request) -> web.Response:
         body = await request.read()
         on_predict()
-        if most := _records_in_small_request(newest(), body):
-            with suppress(TooManyRecords):
-                return _score(newest, body, most)
+        job = partial(_score, newest, body)
+        with suppress(TooManyRecords):
+            if len(body) <= SMALL_BODY_BYTES and is_prepared():
+                return job(small=True)
+            if len(body) <= SMALL_BODY_BYTES:
+                return await asyncio.wrap_future(_FIRST_THREAD.submit(job, small=True))
         await connection_of(request).take_slot()
         try:
-            job = _SCORING_THREAD.submit(_score, newest, body, MAX_RECORDS_IN_BODY)
-            return await asyncio.wrap_future(job)
+            return await asyncio.wrap_future(_LARGE_THREAD.submit(job, small=False))
         except TooManyRecords:
             return error_response(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
 
@@ -118,18 +125,14 @@ def model_summary(publication: Publication | None) -> dict[str, object]:
     return {key: getattr(model, key, None) for key in ("id", "step", "records")}
 
 
-def _records_in_small_request(publication: Publication | None, body: bytes) -> int:
-    """The most that the event loop may score itself."""
-    if publication and publication.has_answerer and len(body) <= SMALL_BODY_BYTES:
-        return SMALL_ANSWER_BYTES // publication.answerer.longest_answer
-    return 0
-
-
-def _score(newest: Callable[[], Publication | None], body: bytes, most: int) -> web.Response:
+def _score(newest: Callable[[], Publication | None], body: bytes, *, small: bool) -> web.Response:
     """It takes the model only now, or each request that waits could keep another in memory."""
     if (publication := newest()) is None:
         return error_response(503, _NO_MODEL)
     body, answerer = body.removeprefix(codecs.BOM_UTF8).strip(), publication.answerer
+    most = SMALL_ANSWER_BYTES // answerer.longest_answer if small else MAX_RECORDS_IN_BODY
+    if not most:
+        raise TooManyRecords
     if not body.startswith(b"["):
         (answer,) = answerer.of_json([body])
         return json_response(answer, 400 if "error" in answer else 200)

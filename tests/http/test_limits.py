@@ -336,7 +336,7 @@ def test_a_failing_route_gives_json_and_logs_no_value(caplog):
 def test_slow_scoring_is_no_stall_holds_up_no_probe_and_is_answered_at_a_stop(monkeypatch):
     began, may_end = Event(), Event()
 
-    def slow(*_):
+    def slow(*_, small):
         began.set()
         return json_response({}, 200 if may_end.wait(30) else 500)
 
