@@ -13,6 +13,7 @@ from streamdp.field_log import warn_of_absent
 from streamdp.formats.base import Decoder
 from streamdp.formats.reasons import MISTYPED_CLASS
 from streamdp.http.address import parse_address
+from streamdp.http.tokens import read_tokens
 from streamdp.limits import LEAST_HOLDERS
 from streamdp.remote.reports import ReportBatcher
 from streamdp.schema.encoding import Encoding
@@ -37,6 +38,8 @@ def check_all(settings: Settings, paths: Sequence[str], count: int) -> None:
     settings = input_settings(settings, paths) if count else settings
     if settings.service.listen:
         parse_address(settings.service.listen)
+        if settings.service.token_file:
+            read_tokens(settings.service.token_file)
     learner = Learner(spec := ModelSpec(settings))
     log.info("the settings are valid: ε = %g, δ = %g", spec.plan.epsilon, spec.plan.delta)
     if settings.features:

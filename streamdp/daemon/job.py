@@ -82,8 +82,8 @@ class Job:
             from streamdp.http.routes import daemon_routes
             from streamdp.http.server import serve
 
-            url = stack.enter_context(serve(service.listen, daemon_routes(self._status)))
-            log.info("serving %s", url)
+            server = serve(service.listen, daemon_routes(self._status), service.token_file)
+            log.info("serving %s", stack.enter_context(server))
         outputs = [stack.enter_context(closing(output)) for output in self._open_outputs(folder)]
         self._daemon = Daemon(self._store, self._status, outputs, self._source, self.stop, clock)
         if self._settings.kafka.servers:

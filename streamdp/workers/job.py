@@ -38,7 +38,8 @@ def run_worker(
             from streamdp.http.server import serve  # aiohttp is slow to import
             from streamdp.workers.monitoring import worker_routes
 
-            log.info("serving %s", stack.enter_context(serve(listen, worker_routes(status))))
+            server = serve(listen, worker_routes(status), settings.service.token_file)
+            log.info("serving %s", stack.enter_context(server))
         thread = Worker(ModelSpec(settings), status, rejections, clock).background
         on_stop_signal(stop.set, lambda: status.alive_at)
         thread.start()
