@@ -1,9 +1,10 @@
 """Gives each value in a nested record a dotted name. docs/input.md shows the rules."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import filterfalse, islice
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from streamdp.formats.coded import Coded
 from streamdp.formats.json_text import parse_embedded
 from streamdp.formats.matching import LOOSE, Matcher, Role
 from streamdp.formats.reasons import Unreadable
-from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NAMES, MAX_NESTING, MAX_VALUES
 from streamdp.schema.fields.times import TimeField
 from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import ShapeProbe
@@ -51,6 +52,19 @@ def is_filler(value: Any) -> bool:
     return canonical_text(value) in (None, "0")
 
 
+class Allowance:
+    """Bounds the work on one record, whose objects may be empty, or shared many times over."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._values = 0
+
+    def spend(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise Unreadable(reasons.TOO_MANY_VALUES)
+
+
 class Flattener:
     def __init__(self, layout: Layout, matcher: Matcher) -> None:
         self._notation, self._roles = layout.notation, matcher.roles
@@ -60,7 +74,7 @@ class Flattener:
 
     def flatten(self, record: Any) -> dict[str, Any]:
         flat: dict[str, Any] = {}
-        self._add(flat, "", record.items(), 1, iter(range(1, MAX_FIELDS * MAX_NESTING + 1)))
+        self._add(flat, "", record, 1, Allowance())
         return flat
 
     def is_one_value(self, name: str, values: Any) -> bool:
@@ -76,13 +90,17 @@ class Flattener:
         return has_objects and self._roles[name].is_list is not False
 
     def _add(
-        self, flat: dict[str, Any], prefix: str, items: Items, depth: int, allowance: Iterator[int]
+        self, flat: dict[str, Any], prefix: str, holder: Any, depth: int, allowance: Allowance
     ) -> None:
-        """`allowance` bounds the work on objects that are shared or empty."""
         if depth > MAX_NESTING:
             raise Unreadable(reasons.TOO_DEEP)
-        for key, value in items:
+        if (size := length_hint(holder)) > MAX_FIELDS:
+            raise Unreadable(reasons.TOO_MANY_FIELDS)
+        allowance.spend(size)
+        items = items_inside(holder) if prefix else holder.items()  # a list is no record
+        for key, value in items or ():
             name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
+            allowance.names.add(name)
             role = self._roles[name]
             if type(value) is Coded:
                 value = self._uncoded(name, role, value)
@@ -97,11 +115,11 @@ class Flattener:
                 flat[name] = self._scalar(role, value)
             else:
                 self._add_inner(flat, name, value, depth + 1, allowance)
-            if len(flat) > MAX_FIELDS or not next(allowance, 0):
+            if len(flat) > MAX_FIELDS or len(allowance.names) > MAX_NAMES:
                 raise Unreadable(reasons.TOO_MANY_FIELDS)
 
     def _add_inner(
-        self, flat: dict[str, Any], name: str, value: Any, depth: int, allowance: Iterator[int]
+        self, flat: dict[str, Any], name: str, value: Any, depth: int, allowance: Allowance
     ) -> None:
         role, is_object = self._roles[name], isinstance(value, dict | Mapping)
         if is_object and role.known_as and self._is_wrapper(name, value):
@@ -109,32 +127,37 @@ class Flattener:
         elif role.known_as in self._strict:
             flat[name] = reasons.NOT_A_NUMBER
         elif is_object and role.is_list:
-            flat[name] = joined(key for key, x in value.items() if not is_filler(x))
+            keys = (key for key, x in islice(value.items(), MAX_FIELDS) if not is_filler(x))
+            flat[name] = joined(keys)
         if not is_object and self.is_one_value(name, value):
             items = list(islice(value, MAX_FIELDS))
-            inside = (x for each in items if isinstance(each, Mapping) for x in each.values())
+            objects = list(filter(_is_nested, items))
+            allowance.spend(len(items) + sum(map(length_hint, objects)))
+            inside = (x for each in objects if isinstance(each, Mapping) for x in each.values())
             texts = (x for x in inside if isinstance(x, str) and read_number(x, None) is None)
             flat[name] = joined(filterfalse(_is_nested, items)) or joined(texts)
             if not (role.is_list and role.is_holder):
                 return
         if is_object or not self.is_pooled(name, value):
-            self._add(flat, f"{name}.", items_inside(value) or (), depth, allowance)
+            self._add(flat, f"{name}.", value, depth, allowance)
         else:
             self._pool(flat, name, value, depth, allowance)
 
     def _pool(
-        self, flat: dict[str, Any], name: str, objects: Any, depth: int, allowance: Iterator[int]
+        self, flat: dict[str, Any], name: str, objects: Any, depth: int, allowance: Allowance
     ) -> None:
         """Each key's texts and whole numbers, which may be ids, are tags. Its numbers add up."""
         pooled: dict[str, list[Any]] = {}
         prefix = f"{name}.{EACH}."
         if len(objects) > MAX_FIELDS:
             raise Unreadable(reasons.TOO_MANY_FIELDS)
+        allowance.spend(len(objects))
         for each in (each for each in objects if isinstance(each, Mapping)):
             own: dict[str, Any] = {}
-            self._add(own, prefix, each.items(), depth + 1, allowance)
+            self._add(own, prefix, each, depth + 1, allowance)
             for key, value in own.items():
                 pooled.setdefault(key, []).append(value)
+        allowance.spend(len(pooled))  # each list around this one pools them again
         for key, values in pooled.items():
             numbers = [read_number(value, self._notation) for value in values]
             if amounts := [x for x in numbers if x is not None and not math.isnan(x)]:
@@ -142,7 +165,7 @@ class Flattener:
             if tags := [v for v, x in zip(values, numbers, strict=True) if x is None or x % 1 == 0]:
                 flat[key] = joined(tags)
 
-    def _open(self, flat: dict[str, Any], name: str, depth: int, allowance: Iterator[int]) -> None:
+    def _open(self, flat: dict[str, Any], name: str, depth: int, allowance: Allowance) -> None:
         """JSON in a text gives the fields that the record has in no other way."""
         if (parsed := parse_embedded(flat[name])) is None:
             return

@@ -7,7 +7,7 @@ in each dtype that it could have been given.
 
 import datetime
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.formats.flattening import is_filler, items_inside
+from streamdp.formats.flattening import Allowance, is_filler, items_inside
 from streamdp.formats.mappings import FieldPicker, MappingDecoder
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import Picked
@@ -65,8 +65,7 @@ class RowPicker(FieldPicker):
                 return picked
         zeros: dict[str, Any] = {}
         try:
-            allowance = iter(range(MAX_FIELDS * MAX_NESTING))
-            held = self._held(record.items(), "", 1, allowance, zeros if in_frame else None)
+            held = self._held(record.items(), "", 1, Allowance(), zeros if in_frame else None)
         except Unreadable as error:
             return error.rejection, ()
         except MemoryError:
@@ -86,7 +85,7 @@ class RowPicker(FieldPicker):
         items: Iterable[tuple[Any, Any]],
         prefix: str,
         depth: int,
-        allowance: Iterator[int],
+        allowance: Allowance,
         zeros: dict[str, Any] | None,
     ) -> dict[Any, Any]:
         """Without the fillers. In a frame, those of known fields are put in `zeros`."""
@@ -97,27 +96,36 @@ class RowPicker(FieldPicker):
             name, kind = prefix + (key if isinstance(key, str) else str(key)), type(value)
             if value is None:
                 continue
-            if kind not in _PLAIN_TYPES and (inner := items_inside(value)) is not None:
-                if next(allowance, None) is None:
-                    raise Unreadable(reasons.TOO_MANY_FIELDS)
-                if self.matcher.roles[name].is_unread:
-                    continue
-                if isinstance(value, Mapping):
-                    value = self._held(inner, f"{name}.", depth + 1, allowance, zeros)
-                elif self.flattener.is_pooled(name, value):
-                    value = [*self._held(inner, f"{name}.", depth + 1, allowance, zeros).values()]
-                elif not self.flattener.is_one_value(name, value):
-                    value = self._held(inner, f"{name}.", depth + 1, allowance, zeros)
-                elif zeros is not None:  # a frame may widen a list's items, but adds none
-                    value = [self._in_any_dtype(name, x) for x in islice(value, MAX_FIELDS)]
-                held[key] = value
+            if kind not in _PLAIN_TYPES and items_inside(value) is not None:
+                if not self.matcher.roles[name].is_unread:
+                    held[key] = self._held_inside(name, value, depth + 1, allowance, zeros)
             elif _is_missing(value):
                 continue
             elif zeros is None or not is_filler(value := self._in_any_dtype(name, value)):
                 held[key] = value
             elif self._known_as(name):
                 zeros[name] = value
+            if len(held) > MAX_FIELDS:
+                raise Unreadable(reasons.TOO_MANY_FIELDS)
         return held
+
+    def _held_inside(
+        self, name: str, value: Any, depth: int, allowance: Allowance, zeros: dict[str, Any] | None
+    ) -> Any:
+        """A frame may add keys to an object, and widen a list's items, but adds no item."""
+        if isinstance(value, Mapping):
+            held = self._held(value.items(), f"{name}.", depth, allowance, zeros)
+            allowance.spend(len(held))
+            return held
+        allowance.spend(min(len(value), MAX_FIELDS))
+        is_pooled = self.flattener.is_pooled(name, value)
+        if not is_pooled and self.flattener.is_one_value(name, value):
+            items = islice(value, MAX_FIELDS)
+            return value if zeros is None else [self._in_any_dtype(name, x) for x in items]
+        if len(value) > MAX_FIELDS:
+            raise Unreadable(reasons.TOO_MANY_FIELDS)
+        held = self._held(enumerate(value), f"{name}.", depth, allowance, zeros)
+        return list(held.values()) if is_pooled else held
 
     def _known_as(self, name: str) -> str | None:
         """A filler under a name that is not valid must not reject its row."""
@@ -128,7 +136,8 @@ class RowPicker(FieldPicker):
 
     def _in_any_dtype(self, name: str, value: Any) -> Any:
         """One form for a value, whether or not another row has widened its column."""
-        if isinstance(value, float | str) or self._known_as(name) in self._exact:
+        is_small = type(value) is int and abs(value) <= EXACT_IN_FLOAT
+        if is_small or isinstance(value, float | str) or self._known_as(name) in self._exact:
             return value
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]").item()

@@ -57,7 +57,7 @@ class Matcher:
         # A model that held a lone surrogate could not be written.
         if len(name) > MAX_NAME_LENGTH or name.encode(errors="replace").decode() != name:
             raise reasons.Unreadable(reasons.BAD_NAME)
-        layout = self._layout
+        layout, loose = self._layout, loose_key(name)
         is_ignored, closeness, known = layout.ignores(name), EXACT, None
         if name in self._names:
             known = name
@@ -65,11 +65,12 @@ class Matcher:
             closeness, known = RESPELLED, self._by_key.get(self._key(name))
         if not (known or is_ignored):
             spellings = unwrapped(name), unwrapped(name, brief=True)
-            known = next(filter(None, map(self._by_loose_key.get, map(loose_key, spellings))), None)
-            own_key = loose_key(name.rpartition(".")[2])
-            closeness = LOOSE if loose_key(known or "").endswith(own_key) else UNWRAPPED
+            keys = (loose if each == name else loose_key(each) for each in spellings)
+            if known := next(filter(None, map(self._by_loose_key.get, keys)), None):
+                own_key = loose_key(name.rpartition(".")[2])
+                closeness = LOOSE if loose_key(known).endswith(own_key) else UNWRAPPED
         is_list = True if known in self._lists else False if layout.is_vector(name) else None
-        return Role(known, closeness, is_ignored, loose_key(name) in self._holders, is_list)
+        return Role(known, closeness, is_ignored, loose in self._holders, is_list)
 
     def _match(self, keys: Sequence[Any]) -> Match | None:
         """None if a key is no text."""

@@ -4,12 +4,13 @@ import difflib
 from collections.abc import Sequence
 
 from streamdp.formats.base import Rejection
-from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, MAX_RECORD_BYTES
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, MAX_RECORD_BYTES, MAX_VALUES
 from streamdp.values.scalars import canonical_text, match_key, to_number
 
 TOO_LONG = Rejection(f"longer than {MAX_RECORD_BYTES >> 20} MiB")
 TOO_DEEP = Rejection(f"nested more than {MAX_NESTING} deep")
 TOO_MANY_FIELDS = Rejection(f"more than {MAX_FIELDS} fields")
+TOO_MANY_VALUES = Rejection(f"more than {MAX_VALUES} values")
 BAD_NAME = Rejection(f"a field name is not Unicode text of at most {MAX_NAME_LENGTH} characters")
 TOMBSTONE = Rejection("tombstone")
 NOT_UTF8 = Rejection("invalid UTF-8")

@@ -12,7 +12,7 @@ import msgspec
 
 from streamdp.formats.base import Rejection
 from streamdp.formats.rows import Picked, Values
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.limits import MAX_RECORD_BYTES, MAX_VALUES
 
 _MISSES_PER_SAMPLE = 256  # making a template takes about as long as a few dozen of them
 
@@ -48,7 +48,7 @@ class LinePicker:
             values, names = self._pick(payload := payloads[len(records)])
             records.append(values)
             unknown.append(names)
-            if not isinstance(values, Rejection):
+            if not isinstance(values, Rejection) and _is_within_limits(payload):
                 if self._misses % _MISSES_PER_SAMPLE == 0:
                     template = self._template = self._template_like(payload)
                 self._misses += 1
@@ -56,6 +56,13 @@ class LinePicker:
 
 
 def _screened(payloads: Sequence[Any]) -> Sequence[bytes]:
-    if set(map(type, payloads)) == {bytes} and max(map(len, payloads)) <= MAX_RECORD_BYTES:
+    if set(map(type, payloads)) == {bytes} and max(map(len, payloads)) <= MAX_VALUES:
         return payloads
-    return [p if type(p) is bytes and len(p) <= MAX_RECORD_BYTES else b"?" for p in payloads]
+    return [payload if _is_within_limits(payload) else b"?" for payload in payloads]
+
+
+def _is_within_limits(line: Any) -> bool:
+    """A template does not count the items of lists, so it gets no line that may have too many."""
+    if type(line) is not bytes or len(line) > MAX_RECORD_BYTES:
+        return False
+    return line.count(b",") < MAX_VALUES // 2

@@ -7,9 +7,9 @@ from streamdp.values.scalars import name_key
 # In a name, these stand for all the objects of a list: items.*.sku and items.+.price.
 EACH, SUM = "*", "+"
 
-# x1_1 and x11 stay apart.
-_JOINT = re.compile(r"(?<![0-9])[ .]+|[ .]+(?![0-9])")
-_SPACE = re.compile(r"(?<![0-9]) | (?![0-9])")
+# x1_1 and x11 stay apart. Each pattern starts at a separator, which is found quickly.
+_JOINT = re.compile(r"[ .](?:(?<![0-9].)[ .]*|[ .]*(?![0-9]))")
+_SPACE = re.compile(r" (?:(?<![0-9] )|(?![0-9]))")
 _TYPES = "boolean|int|integer|long|float|double|string|bytes|array|map|timestamp"
 # Avro's unions and named records, MongoDB's $numberLong, and Protobuf's and Firestore's values.
 _WRAPPER = re.compile(

@@ -42,7 +42,6 @@ _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print much longer ones
 # From here on, one float stands for several whole numbers.
 EXACT_IN_FLOAT, _EXACT_IN_FLOAT32 = 2**53, 2**24
 _PRINTED_FLOAT = re.compile(r"[+-]?[0-9]++\.([0-9]++)(?:[eE]\+?([0-9]{1,3}))?")
-_GAPS = re.compile(r"[\s_-]+")
 
 
 def to_scalar(value: Any) -> Scalar:
@@ -140,7 +139,7 @@ def padded_key(value: object) -> str:
 
 def name_key(name: str) -> str:
     """Return the key by which a field's name matches when no name is spelled exactly alike."""
-    return _GAPS.sub(" ", tidy(name).casefold()).strip()
+    return " ".join(tidy(name).casefold().replace("_", " ").replace("-", " ").split())
 
 
 def listed_indices(values: Sequence[str]) -> dict[str, int]:
