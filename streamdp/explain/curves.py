@@ -115,7 +115,7 @@ def sample_of(model: Published, field: DenseField, held: float) -> Sample:
         points = np.unique(np.linspace(1, 3 * usual, POINTS).round())
         prior = np.exp(-2 * np.log(points / usual) ** 2) / points
         return Sample(points, _tilted(field, points, prior, means), "count")
-    points = means[0] + np.linspace(-1, 1, POINTS)
+    points = means[0] + np.linspace(-1, 1, POINTS) * max(1, 1e-5 * abs(means[0]))
     return Sample(points, np.full(POINTS, 1 / POINTS), note=RAW_RANGE)
 
 
@@ -149,8 +149,8 @@ def _number_sample(
     sure = next((level for level in PERCENTILES if level > 100 * SURE_TAIL * error), WINSORISED)
     undrawn = min(max(UNDRAWN, sure), WINSORISED)
     low, high = at([undrawn, 100 - undrawn]) if spread_out else held[[0, -1]]
-    if high - low <= least:
-        reach = max(field.scale, abs(field.centre), least)
+    if high - low <= max(least, 1e-9 * abs(high)):
+        reach = max(field.scale, abs(field.centre), least, 1e-5 * abs(high))
         low, high, note = low - reach, high + reach, ONE_VALUE
     between = np.linspace(low, high, POINTS)
     if axis == "number" and 0 < SKEWED * low < high and 5 * np.median(held) < high:
