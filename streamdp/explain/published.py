@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.document import Document, Spread
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fit import Notes
 from streamdp.training.state import state_of
 from streamdp.training.whitening import first_basis
@@ -31,10 +29,7 @@ class Published(NamedTuple):
 
     @classmethod
     def of(cls, document: Document) -> "Published":
-        document.check_spread()
         encoding, weights, spread = document.encoder, document.weights, document.spread or Spread()
-        if any(field.scale <= 0 for field in encoding.of(NumberField)):
-            raise SettingsError("this is not a streamdp model: a number's scale is not above 0")
         if len(weights) > 1:
             weights = weights - weights.mean(axis=0)
         fit = state_of(document).fit

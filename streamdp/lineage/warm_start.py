@@ -26,7 +26,6 @@ def warm_state(spec: ModelSpec, old: Document) -> LearnerState:
             f"cannot warm-start from this model: {reason}. The new model would carry what the old "
             "one tells of its records, and so would not keep the guarantee that it states"
         )
-    old.check_spread()
     fit = replace(_fit_of(old), weights=_for_classes(old, spec.classes))
     if old.classes != spec.classes:
         fit = replace(fit, notes=replace(fit.notes, class_shares=None))

@@ -10,7 +10,6 @@ from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array
 from streamdp.schema.changes import Change, plan_after
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fit import PERCENTILES
 from streamdp.schema.messages import Training
 from streamdp.schema.public_settings import PublicSettings, public_settings
 from streamdp.schema.quality import Quality
@@ -93,16 +92,6 @@ class Document(Struct, frozen=True, kw_only=True):
             raise SettingsError(
                 f"threshold needs a model of two classes, and this one has {len(self.classes)}"
             )
-
-    def check_spread(self) -> None:
-        """Raise if the spread or the preconditioner has a wrong shape."""
-        by, spread = self.training.preconditioner, self.spread or Spread()
-        by_term = [spread.noise, spread.shares, spread.means, spread.response]
-        by_term += [by.mean, by.gain] if by else []
-        if any(each is not None and each.shape != (self.encoder.size,) for each in by_term) or any(
-            each.shape != (len(PERCENTILES),) for each in spread.percentiles.values()
-        ):
-            raise SettingsError("this is not a streamdp model: its spread does not fit its terms")
 
 
 def guarantee_of(spec: ModelSpec, periods: int, changes: tuple[Change, ...] = ()) -> Guarantee:

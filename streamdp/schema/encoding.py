@@ -9,12 +9,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdp.limits import MAX_WEIGHTS
+from streamdp.limits import MAX_DOCUMENT_BYTES, MAX_FIELDS, MAX_WEIGHTS
 from streamdp.privacy.matrix import Integers
 from streamdp.schema.fields import KINDS
 from streamdp.schema.fields.base import DenseField, Field, SparseField
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
+from streamdp.schema.fields.times import PERIODS
 
 F = TypeVar("F", bound=Field)
 
@@ -37,6 +38,28 @@ class Pair(msgspec.Struct, frozen=True):
     @property
     def name(self) -> str:
         return "*".join(self.terms)
+
+
+def stored_fields(encoder: dict[str, Any]) -> list[Field]:
+    """Raises ValueError if there are too many, before naming their terms would take all memory."""
+    lists = [msgspec.convert(encoder.get(kind.key, ()), list[Any]) for kind in KINDS]
+    if max(map(len, lists)) > len(PERIODS) * MAX_FIELDS:
+        raise ValueError(f"it has more than {MAX_FIELDS:,} fields")
+    fields = [field for kind in KINDS for field in kind.load(encoder)]
+    if sum(map(_own_values, fields)) > MAX_WEIGHTS:
+        raise ValueError(f"it has more than {MAX_WEIGHTS:,} weights")
+    return fields
+
+
+def fewest_characters(fields: list[Field]) -> int:
+    """That the names of their terms take in JSON."""
+    shared = max((f.buckets for f in fields if type(f) is HashedField), default=0)
+    return 4 * shared + sum((len(field.name) + 4) * _own_values(field) for field in fields)
+
+
+def _own_values(field: Field) -> int:
+    buckets = 0 if type(field) is HashedField else getattr(field, "buckets", 0)
+    return buckets or len(getattr(field, "values", ()))
 
 
 class Encoding:
@@ -174,10 +197,9 @@ class Encoding:
     @classmethod
     def from_json_value(cls, value: Any) -> "Encoding":
         stored = msgspec.convert(value, dict[str, Any])
-        fields = [field for kind in KINDS for field in kind.load(stored)]
-        own = (getattr(field, "buckets", 0) for field in fields if type(field) is not HashedField)
-        if sum(own) > MAX_WEIGHTS:  # before their terms are named, which would take all memory
-            raise ValueError(f"it has more than {MAX_WEIGHTS:,} weights")
+        fields = stored_fields(stored)
+        if fewest_characters(fields) > MAX_DOCUMENT_BYTES:
+            raise ValueError("it has too many terms")
         pairs = msgspec.convert(stored.get("pairs", ()), tuple[Pair, ...])
         intercept = msgspec.convert(stored.get("intercept", True), bool)
         return cls(fields, intercept, pairs, msgspec.convert(stored.get("reading", 1), int))

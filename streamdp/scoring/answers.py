@@ -15,12 +15,11 @@ from streamdp.formats.base import REJECTED, Decoder, Rejection
 from streamdp.formats.json_text import parse_object
 from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.kept import KeptFields, OpeningDecoder
-from streamdp.formats.mappings import MappingDecoder
 from streamdp.limits import MAX_FIELDS
 from streamdp.privacy.matrix import Array, Integers
 from streamdp.schema.document import Document
 from streamdp.scoring.scorer import Scorer, Scores
-from streamdp.scoring.tally import Counts, FieldWatch, Tally
+from streamdp.scoring.tally import FieldWatch, Tally
 from streamdp.settings import ScoringSettings
 
 Answer = dict[str, Any]
@@ -158,14 +157,6 @@ class Answerer:
 
     def error(self, rejection: Rejection) -> Answer:
         return {"error": str(rejection), **self._signature}
-
-    def try_out(self) -> None:
-        """Raises, with an exception of any kind, if the model cannot score a blank record."""
-        blank = MappingDecoder().decode([Rejection("blank")], self.scorer.layout)
-        chances = self.scorer.score(blank).chances
-        if chances.size != len(self._classes) or not np.isfinite(chances).all():
-            raise ValueError("the classes do not each get a probability")
-        self.watch.count(Counts(), blank.cells, chances)
 
     def _score(self, payloads: Sequence[Any], decoder: Decoder) -> Scores:
         scores = self.scorer.score(decoder.decode(payloads, self.scorer.layout))

@@ -63,5 +63,5 @@ def effect_sizes(typical: Typical, weights: Array) -> dict[str, float]:
 
 def _mean_squares(field: SparseField, shares: Array) -> Array:
     """Of a sparse field's terms. The values that were too rare to see are spread over them all."""
-    seen = shares / field.usual_items**0.5
+    seen = shares.clip(0) / field.usual_items**0.5
     return np.asarray(seen + max(0.0, 1 - seen.sum()) / len(seen))

@@ -3,7 +3,6 @@
 Reasons are measured against it, and a lost field takes its terms from it.
 """
 
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,13 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdp.errors import SettingsError
 from streamdp.privacy.matrix import Array, Matrix, add_up
 from streamdp.schema.document import Document, Spread
 from streamdp.schema.fields.categories import CategoryField
 from streamdp.schema.fields.hashed import HashedField
-
-log = logging.getLogger(__name__)
 
 Flags = NDArray[np.bool_]
 
@@ -26,12 +22,7 @@ class Typical:
     """A name is given by its place in `Encoding.names`. Nothing here depends on the weights."""
 
     def __init__(self, document: Document) -> None:
-        try:
-            document.check_spread()
-            self.spread, self.means = document.spread or Spread(), document.term_means.copy()
-        except SettingsError:  # as after an edit by hand. Whole records score the same without it
-            log.warning("the model's spread does not fit its terms, so no typical value is known")
-            self.spread, self.means = Spread(), np.zeros(document.encoder.size)
+        self.spread, self.means = document.spread or Spread(), document.term_means.copy()
         self.encoding = encoding = document.encoder
         self.places = {name: place for place, name in enumerate(encoding.names)}
         gaps = self.spread.gaps

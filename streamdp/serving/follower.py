@@ -60,7 +60,7 @@ class Follower:
             fetched.text, published_at, self._scoring, self._reading, self._warned, status.tally
         )
         try:
-            _check_usable(new)
+            new.answerer.watch  # noqa: B018  made here, so that no request waits for it
         except SettingsError as error:
             status.bad_models += 1
             self._model_error = f"cannot use the model of {self._source.name}: {error}"
@@ -81,12 +81,3 @@ class Follower:
         elif logged and not problem:
             log.info("following %s", self._source.name)
             self._logged = None, now
-
-
-def _check_usable(publication: Publication) -> None:
-    try:
-        publication.answerer.try_out()
-    except (SettingsError, MemoryError):
-        raise
-    except Exception:  # a damaged document can fail anywhere
-        raise SettingsError("this is not a streamdp model: it cannot score a record") from None

@@ -1,5 +1,6 @@
 """Reads a model from what `--model` names: a file, or the URL of a daemon."""
 
+import hashlib
 import os
 import re
 from dataclasses import replace
@@ -11,7 +12,7 @@ from streamdp.errors import SettingsError, StreamdpError
 from streamdp.http_client import fetch, parse_url
 from streamdp.limits import MAX_DOCUMENT_BYTES
 from streamdp.schema.document import Document
-from streamdp.scoring.predictor import last_document, parse_document
+from streamdp.scoring.predictor import last_document, parse_document, read_document
 
 TIMEOUT_SECONDS = 5
 
@@ -43,7 +44,7 @@ class FileModelSource:
     def __init__(self, path: str) -> None:
         self.name = path
         self._version: tuple[int, ...] | None = None
-        self._text: bytes | None = None
+        self._digest = b""
 
     def fetch_if_changed(self) -> FetchedModel | None:
         path = Path(self.name)
@@ -53,12 +54,12 @@ class FileModelSource:
                 version = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
                 if version == self._version:
                     return None
-                text = last_document(file.read())
+                text = read_document(file)
         except OSError as error:
             raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
         # Replacing a file changes its ctime too, so a new version may hold the same text.
-        self._version, before, self._text = version, self._text, text
-        return None if text == before else FetchedModel(text, stat.st_mtime)
+        self._version, before, self._digest = version, self._digest, hashlib.sha256(text).digest()
+        return None if self._digest == before else FetchedModel(text, stat.st_mtime)
 
 
 class UrlModelSource:

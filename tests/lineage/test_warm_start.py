@@ -126,11 +126,6 @@ def test_a_weaker_guarantee_is_refused(old, privacy, settings, reason):
         warmed(replace(old, privacy=replace(old.privacy, **privacy)), **settings)
 
 
-def test_a_damaged_model_is_refused(old):
-    with pytest.raises(SettingsError, match="its spread does not fit its terms"):
-        warmed(replace(old, spread=replace(old.spread, shares=np.ones(2))))
-
-
 @pytest.mark.parametrize("folder", ["format-1", "format-2", "release-1.1.0"])
 def test_a_released_model_keeps_its_scores_and_counts_for_its_records(folder):
     old = load_document(FIXTURES / folder / "model.json")

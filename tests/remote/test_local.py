@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from streamdp import Model, SettingsError, local_report
+from streamdp import Model, SettingsError, codec, local_report
 from streamdp.pipeline import daemon_pipeline
+from streamdp.schema.document import Document
 from streamdp.sources.rejections import RejectionLog
 from tests.harness import Run, accuracy, raw
 from tests.support import sphere, streamdp, train
@@ -90,7 +91,7 @@ def test_malformed_and_overspent_reports_add_nothing():
 def test_a_hostile_model_cannot_make_a_report_fail_or_warn(part, change, recwarn):
     document = json.loads(server(intercept=False).model.to_json())
     document[part] |= change
-    model = Model.from_json(json.dumps(document))
+    model = Model(codec.decode(json.dumps(document), Document))  # past the check on loading
     for record in {"x0": 1, "y": 1}, {"x0": 9, "x1": -9, "hiv": "yes", "y": 1}:
         assert gradient(report(record, model)).shape == (1, 5)
     assert not recwarn

@@ -38,6 +38,7 @@ from tests.serving.models import (
 from tests.support import free_port, http, streamdp, wait_for
 
 BAD_MODELS = [b"", model(9)[:500], model(9, format=99), model(9, classes=["only"]), b"\xff[]"]
+BAD_MODELS += [model(9, weights=[[1e308, -1e308] * 270 + [0]])]
 
 
 class Scorer(Daemon):

@@ -118,7 +118,8 @@ class HashedField(SparseField, frozen=True):
     @classmethod
     def load(cls, encoder: Mapping[str, Any]) -> Sequence[Self]:
         shared = {"buckets": encoder.get("buckets")}
-        return [msgspec.convert(stored | shared, cls) for stored in encoder.get(cls.key, ())]
+        entries = msgspec.convert(encoder.get(cls.key, ()), list[dict[str, Any]])
+        return [msgspec.convert(stored | shared, cls) for stored in entries]
 
     @property
     def _salt(self) -> int:
