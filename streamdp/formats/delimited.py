@@ -30,8 +30,9 @@ class CsvDecoder:
         self, columns: Sequence[str], delimiter: str = ",", decimal: str | None = None
     ) -> None:
         self.header = tuple(dict.fromkeys(name for name in columns if name))
-        self.columns, self.delimiter, self.decimal = tuple(columns), delimiter, decimal
-        self._named_width = max((i + 1 for i, name in enumerate(columns) if name), default=0)
+        named = max((i + 1 for i, name in enumerate(columns) if name), default=0)
+        self.columns, self._full_width = tuple(columns[:named]), len(columns)
+        self.delimiter, self.decimal = delimiter, decimal
         self._reader = PerLayout(partial(_CsvReader, self))
 
     def decode(self, payloads: Sequence[Any], layout: Layout) -> Rows:
@@ -44,7 +45,7 @@ class CsvDecoder:
         return dict(zip(self.columns, map(str.strip, cells), strict=True))
 
     def split(self, line: Any) -> list[str] | Rejection:
-        """One cell for each column. Only unnamed last ones may be lacking, and empty ones spare."""
+        """The cells up to the last named column. Any past the header's end must be empty."""
         if type(line) is not bytes:
             return line if isinstance(line, Rejection) else reasons.TOMBSTONE
         if len(line) > MAX_RECORD_BYTES:
@@ -53,8 +54,8 @@ class CsvDecoder:
         if not isinstance(cells, Rejection):
             if len(cells) == width:
                 return cells
-            if len(cells) >= self._named_width and not "".join(cells[width:]).strip():
-                return cells[:width] + [""] * (width - len(cells))
+            if len(cells) > width and not "".join(cells[self._full_width :]).strip():
+                return cells[:width]
             cells = reasons.TOO_FEW_CELLS if len(cells) < width else reasons.TOO_MANY_CELLS
         return reasons.ESCAPED_QUOTE if cells in _MISCOUNTS and b'\\"' in line else cells
 

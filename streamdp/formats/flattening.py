@@ -14,7 +14,7 @@ from streamdp.formats.coded import Coded
 from streamdp.formats.json_text import parse_embedded
 from streamdp.formats.matching import LOOSE, Matcher, Role
 from streamdp.formats.reasons import Unreadable
-from streamdp.limits import MAX_FIELDS, MAX_NAMES, MAX_NESTING, MAX_VALUES
+from streamdp.limits import MAX_FIELDS, MAX_NAMES, MAX_NESTING, MAX_PATH_CHARACTERS, MAX_VALUES
 from streamdp.schema.fields.times import TimeField
 from streamdp.schema.layout import Layout
 from streamdp.schema.shapes import ShapeProbe
@@ -56,8 +56,18 @@ class Allowance:
     """Bounds the work on one record, whose objects may be empty, or shared many times over."""
 
     def __init__(self) -> None:
-        self.names: set[str] = set()
-        self._values = 0
+        self._names: set[str] = set()
+        self._values = self._path_characters = 0
+
+    def note(self, name: str, prefix: str) -> None:
+        """A new name is slow to match, and a short record can repeat a long prefix many times."""
+        if name not in self._names:
+            self._names.add(name)
+            self._path_characters += len(prefix)
+            if len(self._names) > MAX_NAMES:
+                raise Unreadable(reasons.TOO_MANY_FIELDS)
+            if self._path_characters > MAX_PATH_CHARACTERS:
+                raise Unreadable(reasons.LONG_PATHS)
 
     def spend(self, values: int) -> None:
         self._values += values
@@ -100,7 +110,7 @@ class Flattener:
         items = items_inside(holder) if prefix else holder.items()  # a list is no record
         for key, value in items or ():
             name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
-            allowance.names.add(name)
+            allowance.note(name, prefix)
             role = self._roles[name]
             if type(value) is Coded:
                 value = self._uncoded(name, role, value)
@@ -115,7 +125,7 @@ class Flattener:
                 flat[name] = self._scalar(role, value)
             else:
                 self._add_inner(flat, name, value, depth + 1, allowance)
-            if len(flat) > MAX_FIELDS or len(allowance.names) > MAX_NAMES:
+            if len(flat) > MAX_FIELDS:
                 raise Unreadable(reasons.TOO_MANY_FIELDS)
 
     def _add_inner(

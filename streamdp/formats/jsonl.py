@@ -16,7 +16,7 @@ from streamdp.formats.mappings import FieldPicker
 from streamdp.formats.reasons import Unreadable
 from streamdp.formats.rows import tuple_getter
 from streamdp.formats.templates import LinePicker, Template
-from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NESTING, MAX_PATH_CHARACTERS
 from streamdp.schema.layout import Layout
 from streamdp.values.names import holders_of
 from streamdp.values.scalars import Scalar
@@ -61,6 +61,8 @@ class _JsonReader(FieldPicker):
                 _add_absent(sample, name)
             record, _ = self._struct(sample, "", "", paths)
         except (_Unsuitable, Unreadable, UnicodeError):
+            return None
+        if sum(map(len, paths)) > MAX_PATH_CHARACTERS:
             return None
         leaves = tuple(name for name, path in paths.items() if path)
         match, known = self.matcher.matches[leaves], sum(bool(roles[x].known_as) for x in leaves)

@@ -16,6 +16,7 @@ from pyarrow import types
 from streamdp.values.dates import within_range
 
 _EPOCH = datetime(1970, 1, 1)
+_BYTES = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
@@ -44,6 +45,34 @@ def values_of(array: Any) -> list[Any]:
     return _texts(array)
 
 
+def least_bytes(array: Any) -> int:
+    """That its values take in JSON. Unlike their size in Arrow, it counts each repeat."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return least_bytes(array.storage)
+    if types.is_dictionary(kind) and _is_bytes(kind.value_type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if types.is_struct(kind):
+        keys = sum(len(field.name) for field in kind) * (len(array) - array.null_count)
+        return int(keys + sum(map(least_bytes, array.flatten())))
+    if types.is_map(kind):
+        return least_bytes(_entries(array, array.keys)) + least_bytes(_entries(array, array.items))
+    if types.is_nested(kind):
+        return len(items := array.flatten()) + least_bytes(items)
+    if _is_bytes(kind):
+        return pc.sum(pc.binary_length(array)).as_py() or 0
+    return int(len(array) - array.null_count)
+
+
+def _is_bytes(kind: Any) -> bool:
+    return kind in _BYTES or types.is_fixed_size_binary(kind)
+
+
+def _entries(maps: Any, half: Any) -> Any:
+    """A slice of an array of maps still has the keys and the items of all its rows."""
+    return half[maps.offsets[0].as_py() : maps.offsets[-1].as_py()]
+
+
 def _each(array: Any, convert: Callable[[Any], Any]) -> list[Any]:
     return [None if value is None else convert(value) for value in array.to_pylist()]
 
@@ -53,8 +82,9 @@ def _nested(array: Any) -> list[Any]:
         names, columns = [field.name for field in array.type], map(values_of, array.flatten())
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     if types.is_map(array.type):
-        pairs = list(zip(map(str, values_of(array.keys)), values_of(array.items), strict=True))
-        return [dict(pairs[start:stop]) for start, stop in pairwise(array.offsets.to_pylist())]
+        keys, items = (values_of(_entries(array, half)) for half in (array.keys, array.items))
+        pairs, ends = list(zip(map(str, keys), items, strict=True)), array.offsets.to_pylist()
+        return [dict(pairs[start - ends[0] : stop - ends[0]]) for start, stop in pairwise(ends)]
     items, lengths = values_of(array.flatten()), pc.list_value_length(array).to_pylist()
     ends = accumulate((length or 0 for length in lengths), initial=0)
     return [items[start:stop] for start, stop in pairwise(ends)]

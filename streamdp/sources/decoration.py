@@ -7,6 +7,7 @@ from itertools import compress
 
 from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
+from streamdp.limits import MAX_TITLE_LINES
 from streamdp.sources.lines import Lines
 from streamdp.sources.opening import Dialect
 from streamdp.values.scalars import canonical_text, to_number
@@ -24,7 +25,9 @@ _DIGIT = re.compile(r"(?<![^\W\d_])\d")  # but not that of m2
 def undecorated(lines: Lines, dialect: Dialect, numbers: Collection[str], *, is_top: bool) -> Lines:
     """`numbers` are the columns of numbers and times. `is_top` tells that no record came before."""
     texts, places = lines
-    while is_top and texts and (what := _decoration(texts[0], dialect, numbers)):
+    for _ in range(MAX_TITLE_LINES if is_top else 0):
+        if not (texts and (what := _decoration(texts[0], dialect, numbers))):
+            break
         log.info("line %d is taken for %s, and gets no answer", places[0], what)
         texts, places = texts[1:], places[1:]
     # These may be records, so they keep their answers.

@@ -11,7 +11,7 @@ from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
 from streamdp.formats.text import is_utf8
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.limits import MAX_HEADER_CELLS, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.header_rule import HeaderRule, Verdict, filled
@@ -85,6 +85,11 @@ class HeaderSearch:
             return SettingsError(
                 f"the input's first lines have no {self.delimiters[0]!r} between cells; "
                 "set delimiter"
+            )
+        if any(_is_too_wide(line, mark) for line in self._lines_above for mark in self.delimiters):
+            return SettingsError(
+                f"one of the input's first lines has over {MAX_HEADER_CELLS:,} cells or "
+                f"{MAX_RECORD_BYTES >> 20} MiB, which is too wide for a header; remove some columns"
             )
         if self._doubted:
             return SettingsError(
@@ -176,9 +181,13 @@ def delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:
     return ("\t", *_DELIMITERS) if suffix in (".tsv", ".tab") else _DELIMITERS
 
 
+def _is_too_wide(line: bytes, delimiter: str) -> bool:
+    return len(line) > MAX_RECORD_BYTES or line.count(delimiter.encode()) >= MAX_HEADER_CELLS
+
+
 def _cells(line: bytes, delimiter: str) -> list[str]:
+    if _is_too_wide(line, delimiter):
+        return []
     # A line in another encoding still has its shape, which keeps the next from being the header.
     cells = split_cells(line.decode(errors="replace").encode(), delimiter)
-    if isinstance(cells, Rejection) or len(line) > MAX_RECORD_BYTES:
-        return []
-    return [cell.strip() for cell in cells]
+    return [] if isinstance(cells, Rejection) else [cell.strip() for cell in cells]

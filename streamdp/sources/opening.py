@@ -6,14 +6,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
+from streamdp.limits import MAX_COMMENT_LINES, MAX_TITLE_LINES
 from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.header import Header, HeaderSearch
 from streamdp.sources.header_rule import LINES_BELOW
 from streamdp.sources.lines import Lines
-
-MAX_TITLE_LINES = 30
-MAX_COMMENT_LINES = 200
 
 _WHITESPACE = b" \t\r\f\v"
 _COMMENT_MARKS = (b"#", b"//")

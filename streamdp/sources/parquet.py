@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.json_text import NEEDS_ESCAPE
-from streamdp.sources.arrow import values_of
+from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.sources.arrow import least_bytes, values_of
 from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
@@ -20,8 +21,8 @@ from streamdp.values.names import loose_key
 from streamdp.values.scalars import name_key
 
 MOST_ROWS, PIECE_BYTES = 2048, 4 << 20
-_PROBED_ROWS = 16
-_GROWTH = 4  # of a value, as an object of Python's
+UNPACKED_ROWS = 256  # at once. A file does not tell how long its values are before that
+_TOO_LONG = b"?" * (MAX_RECORD_BYTES + 1)  # stands for a row that is not worth converting
 _BUFFER_BYTES = 16 << 10  # for each column. Without one, a whole row group is read at once
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # a frame's, if it had no name
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -54,15 +55,20 @@ class ParquetReader:
                         "integer or as text"
                     )
             self.close = stack.pop_all().close
+        self._row = _row_maker(list(self._keys.values()))
         self._pieces = self._read_pieces()
 
     def holds_records(self) -> bool:
         return bool(self._file.metadata.num_rows)
 
     def read(self, timeout: float) -> Lines:
+        texts, size = list[bytes](), 0
         with _translated_errors():
-            texts = next(self._pieces, None)
-        if texts is None:
+            for piece in self._pieces:
+                texts, size = texts + piece, size + sum(map(len, piece))
+                if len(texts) >= MOST_ROWS or size >= PIECE_BYTES:
+                    break
+        if not texts:
             if self._count != self._file.metadata.num_rows:
                 raise _damaged()
             self.ended = True
@@ -93,28 +99,35 @@ class ParquetReader:
         return [n for n in missing(names, self._names) if not loose_key(n).startswith(self._nested)]
 
     def _read_pieces(self) -> Iterator[list[bytes]]:
-        row = _row_maker(list(self._keys.values()))
         named = list(dict.fromkeys(self._fields[at].name for at in sorted(self._read)))
         written = numbered([field.name for field in self._fields])
+        key_bytes = sum(map(len, self._keys.values()))
         for group in range(self._file.metadata.num_row_groups):
-            rows = self._rows_at_once(group, named)
+            # Not by each column's own size: asked for damaged facts of one, pyarrow aborts.
+            facts = self._file.metadata.row_group(group)
+            row_bytes = max(1, facts.total_byte_size // max(1, facts.num_rows), key_bytes)
+            rows = min(UNPACKED_ROWS, 1 + PIECE_BYTES // row_bytes)
             for batch in self._file.iter_batches(rows, [group], named, use_threads=False):
                 found = dict(zip(numbered(batch.schema.names), batch.columns, strict=True))
-                columns = [
-                    values_of(found[written[at]]) if at in self._read else repeat(None, len(batch))
-                    for at in self._keys
-                ]
-                yield list(map(_encode, map(row, *columns))) if columns else [b"{}"] * len(batch)
+                yield from self._lines({at: found[written[at]] for at in self._read}, len(batch))
 
-    def _rows_at_once(self, group: int, named: list[str]) -> int:
-        # Not by each column's own size: asked for damaged facts of one, pyarrow aborts.
-        facts = self._file.metadata.row_group(group)
-        row_bytes = facts.total_byte_size // max(1, facts.num_rows)
-        if facts.num_rows > _PROBED_ROWS**2:  # a long value that recurs is stored only once
-            first = self._file.iter_batches(_PROBED_ROWS, [group], named, use_threads=False)
-            for batch in islice(first, 1):
-                row_bytes = max(row_bytes, _GROWTH * batch.nbytes // _PROBED_ROWS)
-        return int(min(MOST_ROWS, 1 + PIECE_BYTES // max(1, row_bytes)))
+    def _lines(self, arrays: dict[int, Any], count: int) -> Iterator[list[bytes]]:
+        """In pieces that are small enough to convert."""
+        is_large = sum(map(least_bytes, arrays.values())) > MAX_RECORD_BYTES
+        if is_large and count == 1:
+            yield [_TOO_LONG]
+        elif is_large:
+            for start, stop in (0, count // 2), (count // 2, count):
+                yield from self._lines(
+                    {at: a[start:stop] for at, a in arrays.items()}, stop - start
+                )
+        elif self._keys:
+            columns = [
+                values_of(arrays[at]) if at in arrays else repeat(None, count) for at in self._keys
+            ]
+            yield list(map(_encode, map(self._row, *columns)))
+        else:
+            yield [b"{}"] * count
 
 
 def _row_maker(keys: list[str]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from itertools import compress, repeat
 from typing import Protocol
 
 from streamdp.errors import SettingsError
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.limits import MAX_GAP_BYTES, MAX_GAP_LINES, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.ledger import OldCut
@@ -63,6 +63,7 @@ class RecordReader:
         # Follows the quotes of lines that were cut one by one, which may end inside a record.
         self._old_joiner: QuotedLineJoiner | None = None
         self._count = self._last_old_line = 0
+        self._gap_lines = self._gap_bytes = 0  # since the last read that gave a record
         self._raw = RawInput(path)
         text = Transcoded(Unzipped(self._raw), settings.encoding)
         self._blocks = Gathered(Unescaped(text) if settings.escape else text)
@@ -77,20 +78,23 @@ class RecordReader:
         return self._raw.waited
 
     def read(self, timeout: float) -> Lines:
-        if self._joiner and self._joiner.fault:
-            raise self._joiner.fault
+        self._raise_fault()
         block = self._blocks.read(timeout)
         self.ended, self.is_flowing = block is None, bool(block)
         if block:  # far quicker to ask of a block than of its lines
             self.is_surely_text &= block.isascii()
             self._has_met_quote |= b'"' in block
         lines = self._splitter.finish() if block is None else self._splitter.feed(block)
+        self._gap_lines += len(lines.texts)
+        self._gap_bytes += len(block or b"")
         if self.dialect is None:
             lines = self._from_first_record(lines)
         if self.dialect is None:
             return NO_LINES
         records = self._cut(lines, self.dialect)
         self._count += len(records.texts)
+        if records.texts:
+            self._gap_lines = self._gap_bytes = 0
         self.ended &= not (self._joiner and self._joiner.fault)
         return records
 
@@ -99,6 +103,24 @@ class RecordReader:
 
     def close(self) -> None:
         self._raw.close()
+
+    def _raise_fault(self) -> None:
+        has_many_lines = self._gap_lines > MAX_GAP_LINES
+        if self._joiner and has_many_lines:
+            self._joiner.feed(NO_LINES, ended=True)  # an open quote is the likelier cause
+        if self._joiner and self._joiner.fault:
+            raise self._joiner.fault
+        where = f"after record {self._count:,}" if self._count else "before its first record"
+        if has_many_lines:
+            raise SettingsError(
+                f"{where}, the input has over {MAX_GAP_LINES:,} blank lines or repeated headers "
+                "in a row; take them out"
+            )
+        if self._gap_bytes > MAX_GAP_BYTES:
+            raise SettingsError(
+                f"{where}, the input has over {MAX_GAP_BYTES >> 20} MiB in which no record ends. "
+                "Put each record on a line of its own, as jq -c '.[]' does for a JSON array"
+            )
 
     def _joined(self, lines: Lines) -> Lines:
         if self._joiner and self._has_met_quote:

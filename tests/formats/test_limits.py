@@ -45,8 +45,18 @@ def names_looked_at(monkeypatch):
         ([[[]] * 400] * 100, reasons.TOO_MANY_FIELDS, MAX_VALUES),
         (tag_lists(LISTS, MAX_FIELDS), reasons.TOO_MANY_VALUES, LISTS + 1),
         ([dict.fromkeys("abcdefghijklmnopq", 1)] * 4000, reasons.TOO_MANY_VALUES, MAX_NAMES),
+        ({"k" * 200: [1] * MAX_FIELDS}, reasons.LONG_PATHS, MAX_FIELDS // 2),
     ],
-    ids=["empty lists", "numbers", "empty objects", "keys", "a table", "tags", "order lines"],
+    ids=[
+        "empty lists",
+        "numbers",
+        "empty objects",
+        "keys",
+        "a table",
+        "tags",
+        "order lines",
+        "a long path",
+    ],
 )
 def test_a_large_value_is_rejected_early(route, value, reason, most_names, names_looked_at):
     assert ROUTES[route]({"v": value}).rejections == {0: reason}

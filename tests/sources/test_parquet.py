@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamdp.formats import reasons
 from streamdp.settings import InputSettings
 from streamdp.sources.file import FileSource
 from tests.sources.tables import SEEDED, answers, learned, visits, write
@@ -65,7 +66,7 @@ def records_in(path, **settings):
 @pytest.mark.parametrize("rows_at_once", [1, 100])
 @pytest.mark.parametrize("kind", TYPES)
 def test_each_type_is_read_by_its_meaning(tmp_path, monkeypatch, kind, rows_at_once):
-    monkeypatch.setattr("streamdp.sources.parquet.MOST_ROWS", rows_at_once)
+    monkeypatch.setattr("streamdp.sources.parquet.UNPACKED_ROWS", rows_at_once)
     array, expected = TYPES[kind]
     column = pa.chunked_array([pa.nulls(1, array.type), array])
     pq.write_table(pa.table({"v": column}), path := tmp_path / "t")
@@ -134,6 +135,32 @@ def test_one_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch, disti
     finally:
         tracemalloc.stop()
     assert len(held) == 4000 and max(held) + peak < sum(map(len, texts)) / 2
+
+
+LONG = "x" * (2 << 20)
+MAP = pa.map_(pa.string(), pa.string())
+LONG_AND_SHORT = {
+    "text": pa.array([LONG, "a"]),
+    "dictionary": pa.array([LONG, "a"]).dictionary_encode(),
+    "list": pa.array([[None] * (2 << 20), [None]]),
+    "struct": pa.array([{"k": [LONG]}, {"k": ["a"]}]),
+    "map": pa.array([{"k": LONG}, {"k": "a"}], MAP),
+    "long keys": pa.array([[{"k" * 200: 1}] * 20_000, [{"k" * 200: 1}]]),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_AND_SHORT)
+def test_a_long_row_is_rejected_without_being_converted(tmp_path, kind):
+    column = LONG_AND_SHORT[kind].take([1] * 20 + [0, 0, 0, 1])
+    pq.write_table(pa.table({"v": column}), path := tmp_path / "t")
+    pq.write_table(pa.table({"v": column[:1]}), alone := tmp_path / "alone")
+    [short] = records_in(alone)
+    tracemalloc.start()
+    try:
+        assert list(records_in(path)) == [short] * 20 + [reasons.TOO_LONG] * 3 + [short]
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(LONG)
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_ignored_struct_may_hold_the_label(tmp_path):
