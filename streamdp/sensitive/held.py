@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,13 @@ from streamdp.schema.budget import fractions
 from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.base import Field
 from streamdp.schema.queries import Reading
+from streamdp.sensitive import room
 from streamdp.sensitive.records import HeldRecords
-from streamdp.sensitive.slab import Slab
+from streamdp.sensitive.slab import Slab, places_of
 from streamdp.sensitive.slots import Context
 from streamdp.sources.base import Chunk
+
+READ_ONCE = Rejection("a field that was found later, in a record too long to be kept", whole=False)
 
 
 @cache
@@ -33,12 +36,12 @@ def _keep_freed_memory() -> None:
 
 
 class _Piece(NamedTuple):
-    """Records of the open stretch, which are kept raw."""
+    """Records of the open stretch, which are kept raw if there is room."""
 
     chunk: Chunk
-    decoder: Decoder
+    decoder: Decoder | None  # None if the chunk has lost its payloads
     counted: NDArray[np.bool_]
-    names: Sequence[tuple[str, ...]]  # that are unknown
+    names: Sequence[bytes]  # that are unknown, packed
     rejections: Mapping[int, Rejection]
     notices: Mapping[int, Rejection]
 
@@ -58,8 +61,14 @@ class HeldBatch(Secret):
         self._pieces: list[_Piece] = []
         self._reading = Reading(Encoding())
         self._layout = spec.layout_for(Encoding())
+        self._places = places_of(self._layout.fields)
 
     def add(self, chunk: Chunk, decoder: Decoder) -> None:
+        for start, stop, stays in room.pieces(chunk.payloads, self.size - self.stretch_start):
+            self.context.pulse()
+            self._add_piece(chunk.part(start, stop), decoder, stays)
+
+    def _add_piece(self, chunk: Chunk, decoder: Decoder, stays: bool) -> None:
         rows, gate = decoder.decode(chunk.payloads, self._layout), self.context.gate
         counted, repeats = np.ones(len(rows.labels), np.bool_), list[int]()
         if gate is not None:
@@ -69,7 +78,10 @@ class HeldBatch(Secret):
         self.context.rejections.note(
             chunk, 0, len(counted), problems | dict.fromkeys(repeats, REPEAT)
         )
-        self._keep(chunk, decoder, counted, rows, problems)
+        if stays:
+            self._keep(chunk, decoder, counted, rows, problems)
+        else:
+            self._keep(chunk._replace(payloads=()), None, counted, rows, problems)
 
     def settle(self) -> None:
         """Call before any noisy value of the records so far goes anywhere."""
@@ -81,9 +93,13 @@ class HeldBatch(Secret):
         self._reading = reading
         if (layout := self.context.spec.layout_for(*reading)) == self._layout:
             return
-        self._layout = layout
-        for chunk, decoder, counted, _, logged, _ in self._reopen()[0]:
+        self._layout, self._places = layout, places_of(layout.fields)
+        for piece, slab in zip(*self._reopen(), strict=True):
             self.context.pulse()
+            chunk, decoder, counted, _, logged, _ = piece
+            if decoder is None:
+                self._keep_unread(piece, slab)
+                continue
             rows = decoder.decode(chunk.payloads, layout)
             new = {slot: each for slot, each in rows.rejections.items() if slot not in logged}
             self.context.rejections.note(chunk, 0, 0, new)
@@ -117,7 +133,7 @@ class HeldBatch(Secret):
         if tuple(slots) != (range(self.stretch_start, self.size),):
             raise ValueError("only the open stretch has names")
         for piece, slab in zip(self._pieces, self._slabs[self._ended_stretches :], strict=True):
-            yield from compress(piece.names, slab.unknown.tolist())
+            yield from room.unpacked_names([*compress(piece.names, slab.unknown.tolist())])
 
     @property
     def _ended_stretches(self) -> int:
@@ -126,15 +142,26 @@ class HeldBatch(Secret):
     def _keep(
         self,
         chunk: Chunk,
-        decoder: Decoder,
+        decoder: Decoder | None,
         counted: NDArray[np.bool_],
         rows: Rows,
         logged: Mapping[int, Rejection],
     ) -> None:
-        self._pieces.append(
-            _Piece(chunk, decoder, counted, rows.unknown or (), logged, rows.notices)
-        )
-        self._append(Slab.of(self._layout.fields, rows, counted))
+        names = room.packed_names(rows.unknown or (), self.size - self.stretch_start)
+        room.drop_spare_items(rows, self._reading.encoding, self.size)
+        self._pieces.append(_Piece(chunk, decoder, counted, names, logged, rows.notices))
+        self._append(Slab.of(self._places, rows, counted))
+
+    def _keep_unread(self, piece: _Piece, slab: Slab) -> None:
+        """Its cells stay as they were read, so it lacks the fields that were found since."""
+        is_known = set(self._layout.names).__contains__
+        left = [tuple(filterfalse(is_known, each)) for each in room.unpacked_names(piece.names)]
+        counts = np.minimum(slab.unknown, list(map(len, left)) or 0)
+        names, notices = room.packed_names(left, self.size - self.stretch_start), piece.notices
+        if not self._places.keys() <= slab.places.keys():
+            notices = {**dict.fromkeys(np.flatnonzero(slab.weights).tolist(), READ_ONCE), **notices}
+        self._pieces.append(piece._replace(names=names, notices=notices))
+        self._append(slab._replace(unknown=counts))
 
     def _append(self, slab: Slab) -> None:
         self._slabs.append(slab)

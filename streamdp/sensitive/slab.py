@@ -30,7 +30,7 @@ class Slab(NamedTuple):
     unknown: Integers  # how many unknown names each holds
 
     @classmethod
-    def of(cls, fields: Sequence[Field], rows: Rows, counted: NDArray[np.bool_]) -> "Slab":
+    def of(cls, places: Mapping[Any, int], rows: Rows, counted: NDArray[np.bool_]) -> "Slab":
         counted = counted.copy()
         counted[rows.routine_slots] = False  # like a slot over its cap, it adds zero to everything
         rejected = counted & (rows.labels == REJECTED)
@@ -42,7 +42,6 @@ class Slab(NamedTuple):
         unknown = np.zeros(len(usable), np.int64)
         if rows.unknown and any(rows.unknown):
             unknown[:] = usable * np.fromiter(map(len, rows.unknown), np.int64)
-        places = {field.source: place for place, field in enumerate(fields)}
         return cls(places, cells, items, rows.labels * usable, weights, rejected, unknown)
 
     @classmethod
@@ -97,6 +96,10 @@ class Slab(NamedTuple):
             return math.nan
         values, repeats = np.unique(self.cells[place], return_inverse=True)
         return np.array(list(map(_code_of, values.tolist())))[repeats]
+
+
+def places_of(fields: Sequence[Field]) -> dict[Any, int]:
+    return {field.source: place for place, field in enumerate(fields)}
 
 
 def _counts(cells: Array) -> Integers:
