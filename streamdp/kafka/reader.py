@@ -12,6 +12,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from streamdp.kafka.background import Outage
@@ -24,7 +25,7 @@ TURN_RECORDS = 2048
 
 _PIECE_BYTES = 6 << 20
 _BUFFER_BYTES = 16 << 20  # for all the partitions that wait for their turn
-_RECORD_BYTES = 100  # what a record takes in memory, beside its value
+_RECORD_BYTES = 100  # what a record takes in memory, beside its key and value
 _IDLE_SECONDS = 0.4
 _REFRESH_SECONDS = 1.0
 _TRANSACTION_SECONDS = 2.0  # a transaction that is open for less is not reported
@@ -71,7 +72,8 @@ class Cursor:
             self.epochs = [*self.epochs, (offsets[epochs.index(epoch, first)], epoch)]
         self.offsets += offsets[first:] if first else offsets
         self.payloads += payloads[first:] if first else payloads
-        self.size += sum(map(len, filter(None, records.values))) + _RECORD_BYTES * len(offsets)
+        texts = filter(None, chain(records.keys, records.values))
+        self.size += sum(map(len, texts)) + _RECORD_BYTES * len(offsets)
         self.fetched = offsets[-1] + 1
 
     def take(self, count: int) -> Chunk:
@@ -208,7 +210,8 @@ class Reader:
                 consumer.pause_only(paused)
                 self._paused = paused
             for records in (polled := consumer.poll(seconds)):
-                self.cursors[records.stream].add(records, self._payloads(records))
+                keyed = records._replace(keys=list(records.keys))  # they are read twice
+                self.cursors[records.stream].add(keyed, self._payloads(keyed))
             if wanted and all(records.stream != wanted.partition.stream for records in polled):
                 wanted.fetched = max(wanted.fetched, consumer.position(wanted.partition.stream))
         except Truncated:

@@ -44,6 +44,10 @@ class AccessDenied(SettingsError):
     """An ACL is missing. Kafka says so whether or not the topic or the group exists."""
 
 
+class RecordRefused(StreamdpError):
+    """The broker finds a message invalid, as a compacted topic does one without a key."""
+
+
 class TopicRejected(StreamdpError):
     """The cluster refuses to create a topic with these settings."""
 
@@ -74,7 +78,7 @@ def translate(name: str, kind: Literal["topic", "group"], which: str) -> Excepti
                 "Run only one of them"
             )
         case "INVALID_RECORD":
-            return StreamdpError(
+            return RecordRefused(
                 f"{subject} refuses a message. If it is compacted, every record needs a key"
             )
         case "IncompatibleBrokerVersion" | "UNSUPPORTED_VERSION" | "_UNSUPPORTED_FEATURE":

@@ -56,6 +56,8 @@ def _as_keywords(properties: Mapping[str, Any]) -> dict[str, Any]:
 def _error_name(error: Any) -> str:
     if isinstance(error, errors.CommitFailedError):
         return "REBALANCE_IN_PROGRESS"
+    if type(error) is errors.KafkaError and "invalid records" in str(error):
+        return "INVALID_RECORD"  # of another record in its batch
     return str(getattr(error, "message", None) or type(error).__name__)
 
 
