@@ -5,7 +5,8 @@ It reads in the same turns as a learner, so offsets and lag tell nothing of how 
 
 import logging
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from streamdp.errors import PrivacyError
@@ -41,8 +42,8 @@ class ScorerConsumer:
         self._assignment: dict[str, Partition] | None = None
         self._done: dict[str, int] = {}  # where each stream's last turn ended
         self._uncommitted: dict[Partition, int] = {}
-        self.finished = 0  # records in completed turns
-        self._in_turn = 0
+        self.finished = 0  # records in committed turns
+        self._unfinished = self._in_turn = 0  # those taken since, and those in the open turn
         self._partitions = with_retries(lambda: client.partitions(settings.topics))
 
     def begin(self) -> int:
@@ -62,28 +63,29 @@ class ScorerConsumer:
                     log.info("scoring the records that come from now on; see --from-beginning")
         return max(Counter(map(topic_of, self._partitions)).values())
 
-    def take(self) -> Piece | None:
-        """Return the next (key, value) pairs. Call it only when done with all earlier ones."""
-        try:
-            if self._assignment is not None:
+    def keep_alive(self) -> bool:
+        """Whether it still holds its partitions. If not, what it took is another's to score."""
+        if self._assignment is not None:
+            with self._in_group():
                 self._member.keep_alive()
-            else:
+        return self._assignment is not None
+
+    def take(self) -> Piece | None:
+        """Return the next (key, value) pairs."""
+        if self._assignment is None:
+            with self._in_group():
                 self._join()
-        except Rebalance:
-            self._drop_assignment()
-        except GroupConflict:
-            raise PrivacyError(
-                f"the group {self._group!r} is held by something else, such as a learner or "
-                "another client. Give the scorer a --group of its own"
-            ) from None
+        else:
+            self.keep_alive()
         try:
             piece = self._reader.read() if self._reader else None
         except (Truncated, PrivacyError):  # a new log, which a scorer may read from its start
             self._drop_assignment()
             return None
-        self._in_turn += len(piece.chunk.offsets) if piece else 0
+        count = len(piece.chunk.offsets) if piece else 0
+        self._unfinished, self._in_turn = self._unfinished + count, self._in_turn + count
         if piece and self._assignment and piece.turn_end is not None:
-            self.finished, self._in_turn = self.finished + self._in_turn, 0
+            self._in_turn = 0
             stream = piece.chunk.stream
             self._done[stream] = self._uncommitted[self._assignment[stream]] = piece.turn_end
         return piece
@@ -91,11 +93,10 @@ class ScorerConsumer:
     def commit(self) -> None:
         """Commit the completed turns. After a rebalance, the next owner reads them again."""
         if self._uncommitted:
-            try:
+            with self._in_group():
                 self._member.commit(self._uncommitted, SCORER_TOKEN)
-            except Rebalance:
-                self._drop_assignment()
-            self._uncommitted = {}
+                self.finished += self._unfinished - self._in_turn
+                self._uncommitted, self._unfinished = {}, self._in_turn
 
     @property
     def behind(self) -> bool:
@@ -111,6 +112,18 @@ class ScorerConsumer:
     def close(self) -> None:
         self._member.leave()
         self._drop_assignment()
+
+    @contextmanager
+    def _in_group(self) -> Iterator[None]:
+        try:
+            yield
+        except Rebalance:
+            self._drop_assignment()
+        except GroupConflict:
+            raise PrivacyError(
+                f"the group {self._group!r} is held by something else, such as a learner or "
+                "another client. Give the scorer a --group of its own"
+            ) from None
 
     def _join(self) -> None:
         client, group = self._client, self._group
@@ -135,4 +148,5 @@ class ScorerConsumer:
     def _drop_assignment(self) -> None:
         if self._reader:
             self._reader.close()
-        self._reader, self._assignment, self._uncommitted, self._in_turn = None, None, {}, 0
+        self._reader, self._assignment, self._uncommitted = None, None, {}
+        self._unfinished = self._in_turn = 0

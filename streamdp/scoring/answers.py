@@ -56,14 +56,15 @@ class Answerer:
         self.longest_answer = (
             len(codec.encode([texts, scoring.keep])) + _NUMBER_BYTES * numbers + _KEYS_BYTES
         )
+        # The most records to give to `many` or `of_json` at once. It bounds their memory.
+        self.slice_length = min(self.scorer.slice_length, 1 + _SLICE_BYTES // self.longest_answer)
 
     @cached_property
     def watch(self) -> FieldWatch:
         return FieldWatch(self.scorer.typical, self.scorer.weights)
 
     def slices(self, payloads: Sequence[Any]) -> Iterator[Sequence[Any]]:
-        """As many at a time as `many` and `of_json` may be given. That bounds their memory."""
-        length = min(self.scorer.slice_length, 1 + _SLICE_BYTES // self.longest_answer)
+        length = self.slice_length
         return (payloads[start : start + length] for start in range(0, len(payloads), length))
 
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[Answer]:

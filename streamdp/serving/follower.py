@@ -6,7 +6,7 @@ import math
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http.status import Publication
 from streamdp.kafka.background import Background
-from streamdp.serving.model_source import FetchedModel, ModelSource
+from streamdp.serving.model_source import FetchedModel, ModelSource, Throttled
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import InputSettings, ScoringSettings
 
@@ -31,8 +31,9 @@ class Follower:
         self._logged: tuple[str | None, float] = None, -math.inf
         self.background = Background("models", self._step, lambda: None)
 
-    def poll(self) -> None:
-        """Checks the source once. A SettingsError is raised only while no model is in use."""
+    def poll(self) -> float:
+        """Returns the seconds to wait. Raises SettingsError only while no model is in use."""
+        pause = _POLL_SECONDS
         try:
             if fetched := self._source.fetch_if_changed():
                 self._load(fetched)
@@ -43,12 +44,13 @@ class Follower:
             if isinstance(error, SettingsError) and self._status.publication is None:
                 raise
             problem = str(error)
+            pause = max(pause, error.seconds) if isinstance(error, Throttled) else pause
         self._status.source_error = problem
         self._log_change(problem)
+        return pause
 
     def _step(self) -> None:
-        self.poll()
-        self.background.stopping.wait(_POLL_SECONDS)
+        self.background.stopping.wait(self.poll())
 
     def _load(self, fetched: FetchedModel) -> None:
         status, old = self._status, self._status.publication

@@ -15,6 +15,21 @@ from streamdp.schema.document import Document
 from streamdp.scoring.predictor import last_document, parse_document, read_document
 
 TIMEOUT_SECONDS = 5
+USUAL_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5, 60  # after a 429
+_HINTS = {
+    401: ", so it wants a login. A daemon takes its token as in http://scorer:TOKEN@HOST",
+    429: ", so it gets too many requests",
+    503: " (a daemon does so until it has a model)",
+}
+
+
+class Throttled(StreamdpError):
+    """The source asks not to be polled for a while."""
+
+    def __init__(self, message: str, retry_after: str) -> None:
+        super().__init__(message)
+        asked = float(retry_after) if retry_after.isdecimal() else USUAL_PAUSE_SECONDS
+        self.seconds = min(asked, LONGEST_PAUSE_SECONDS)
 
 
 class FetchedModel(NamedTuple):
@@ -87,8 +102,10 @@ class UrlModelSource:
         if reply.status == 304 and self._etag:
             return None
         if reply.status >= 300:
-            hint = " (a daemon does so until it has a model)" if reply.status == 503 else ""
-            raise self._failure(f"it answered {reply.status}{hint}")
+            failure = self._failure(f"it answered {reply.status}{_HINTS.get(reply.status, '')}")
+            if reply.status == 429:
+                raise Throttled(str(failure), reply.headers.get("Retry-After", ""))
+            raise failure
         if reply.defect:
             raise self._failure(reply.defect)
         self._etag = reply.headers["ETag"]

@@ -12,7 +12,9 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from aiohttp import web
 
+from streamdp.clock import SYSTEM_CLOCK
 from streamdp.config import read_toml
 from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.http import server
@@ -21,6 +23,8 @@ from streamdp.http.status import Publication
 from streamdp.serving import follower, job, model_source
 from streamdp.serving.checks import scorer_settings
 from streamdp.serving.model_source import fetch_document, open_source
+from streamdp.serving.status import ScorerStatus
+from streamdp.settings import ScoringSettings
 from tests.harness import Run
 from tests.kafka.pipeline import Daemon
 from tests.scoring.applicants import applicants, without
@@ -152,6 +156,18 @@ def test_a_url_is_awaited_followed_and_outlived(follow, caplog):
     assert ask(scorer, {"a": 1})["model"]["step"] == 2
     assert scorer.metric("scorer_requests_total") == 2
     assert "hunter2" not in caplog.text + json.dumps(scorer.status())
+
+
+@pytest.mark.parametrize(("retry_after", "pause"), [("7", 7), ("9" * 30, 60), ("Fri, 1 Jan", 5)])
+def test_a_source_that_answers_429_is_named_so_and_left_alone(retry_after, pause):
+    async def busy(request):
+        return web.Response(status=429, headers={"Retry-After": retry_after})
+
+    status = ScorerStatus(SYSTEM_CLOCK, 0)
+    with server.serve(str(free_port()), [web.get("/v1/model", busy)]) as url:
+        following = follower.Follower(open_source(url), status, ScoringSettings(), None)
+        assert following.poll() == pause
+    assert status.source_error.endswith("it answered 429, so it gets too many requests")
 
 
 def test_a_login_is_sent_to_its_own_url_alone_and_is_never_shown(monkeypatch):

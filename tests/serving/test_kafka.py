@@ -9,11 +9,21 @@ from threading import Event
 
 import confluent_kafka as rdkafka
 import pytest
+from confluent_kafka.admin import OffsetSpec
 
 from streamdp import Model
+from streamdp.clock import SYSTEM_CLOCK
+from streamdp.http.status import Publication
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client.base import Membership
 from streamdp.kafka.reader import TURN_RECORDS
+from streamdp.kafka.scorer_producer import ScorerProducer
+from streamdp.serving.status import ScorerStatus
+from streamdp.serving.topic import TopicScorer
+from streamdp.settings import ScoringSettings
 from tests.broker import PASSWORD
 from tests.kafka.client.logins import sasl, tls
+from tests.kafka.pipeline import choose
 from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.serving.models import Load, assert_agrees, model, predicted, publish, reach_step, records
 from tests.support import http, wait_for
@@ -175,11 +185,11 @@ def test_its_progress_moves_by_turns_and_not_by_fetches(pipeline, serve, outputs
 def test_no_offset_is_committed_for_an_output_that_was_refused(pipeline, serve, outputs, tmp_path):
     pipeline.create()
     scored = outputs()
-    pipeline.create(topic=scored.topic, cleanup_policy="compact")
-    pipeline.produce(5)  # with no keys
+    pipeline.create(topic=scored.topic, max_message_bytes="100")
+    pipeline.produce(5)
     path = publish(tmp_path / "model.json", model(1))
     scorer = serve("--model", path, *scored.flags, "--from-beginning")
-    assert scorer.exit_status() == 1 and "every record needs a key" in scorer.log
+    assert scorer.exit_status() == 1 and "raise its max.message.bytes" in scorer.log
     assert pipeline.group_offsets() == {0: 0}
 
 
@@ -327,3 +337,62 @@ def test_scorers_share_a_group_with_each_other_and_with_no_learner(
     send(pipeline, pipeline.topic, keyed(records(100)))
     scorers[0].until(lambda: sum(s.metric("scorer_outputs_total") for s in scorers) == 100)
     assert all(scorer.metric("scorer_outputs_total") for scorer in scorers)
+
+
+def test_no_key_or_header_stops_the_scorer(pipeline, each_client, serve, outputs, tmp_path):
+    pipeline.create()
+    scored, value = outputs(), b'{"a": 1}'
+    pipeline.create(topic=scored.topic, cleanup_policy="compact", max_message_bytes="500000")
+    producer = pipeline.producer(compression_type="gzip", message_max_bytes=50 << 20)
+    keys = [b"first", b"k" * 3_000_000, b"k" * 700_000, b"headers", None, b"last"]
+    for key in keys:
+        headers = [("h", b"h" * 3_000_000), *[("h", b"")] * 20_000] * (key == b"headers")
+        producer.produce(pipeline.topic, value, key, headers=headers)
+    assert producer.flush(60) == 0
+    path = publish(tmp_path / "model.json", model(1))
+    scorer = serve("--model", path, *scored.flags, "--from-beginning", *choose(each_client))
+    scorer.until(lambda: pipeline.group_offsets() == {0: 6})
+    scorer.until(lambda: len(scored.keys()) == 6)
+    origins = [f"{pipeline.topic}:0:{offset}".encode() for offset in range(6)]
+    found = {dict(m.headers())["streamdp.input"]: m for m in scored.messages}
+    assert [found[origin].key() for origin in origins] == [
+        *(b"first", *origins[1:3], b"headers", origins[4], b"last")
+    ]
+    errors = [json.loads(found[origin].value()).get("error") for origin in origins]
+    assert errors == [None, *["the key is too large for the output topic"] * 2, None, None, None]
+
+
+def test_a_scorer_that_was_away_from_its_group_repeats_no_output(
+    pipeline, each_client, outputs, monkeypatch
+):
+    """Its output topic is away for longer than `max.poll.interval.ms`."""
+    pipeline.create()
+    scored, usual = outputs(), Membership.properties
+    pipeline.create(topic=scored.topic)
+    send(pipeline, pipeline.topic, keyed(records(100)))
+    brief = {"max.poll.interval.ms": 1000}
+    monkeypatch.setattr(Membership, "properties", lambda *given: usual(*given) | brief)
+    status = ScorerStatus(SYSTEM_CLOCK, 0, Publication(model(1), 0))
+    settings = pipeline.settings(properties={"session.timeout.ms": "1000"})
+    scorer = TopicScorer(settings, ScoringSettings(output_topic=scored.topic), status)
+    groups, failed = pipeline.admin.describe_consumer_groups, []
+
+    def fail_slowly(*_):
+        monkeypatch.setattr(ScorerProducer, "write", write)
+        failed.append(
+            wait_for(lambda: not groups([pipeline.group])[pipeline.group].result().members)
+        )
+        raise Outage("away")
+
+    write = ScorerProducer.write
+    monkeypatch.setattr(ScorerProducer, "write", fail_slowly)
+    scorer.background.start()
+    try:
+        wait_for(lambda: scorer.background.raise_failure() or pipeline.group_offsets() == {0: 100})
+    finally:
+        scorer.background.stop(30)
+    end = {rdkafka.TopicPartition(scored.topic, 0): OffsetSpec.latest()}
+    assert failed and [
+        each.result().offset for each in pipeline.admin.list_offsets(end).values()
+    ] == [100]
+    assert status.outputs == 100
