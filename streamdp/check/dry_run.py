@@ -28,7 +28,7 @@ from streamdp.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS = 10
+TIMEOUT_SECONDS, SAMPLE_BYTES = 10, 128 << 20
 # The table's words for a kind, and the setting that declares it. Any other is a category.
 _FEATURES = {"a number": "number", "text": "text", "tags": "tags", "a time": "datetime"}
 
@@ -135,4 +135,4 @@ def _sample(settings: Settings, paths: Sequence[str], count: int) -> Pieces:
         log.info("Kafka answers, and the topics exist")
         return [(chunk, decoder) for chunk in chunks]
     with closing(open_files(settings, paths)) as source:
-        return preview(source, count, TIMEOUT_SECONDS)
+        return preview(source, count, TIMEOUT_SECONDS, SAMPLE_BYTES)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdp.formats.base import Decoder, Rows
-from streamdp.limits import LEAST_HOLDERS
+from streamdp.limits import LEAST_HOLDERS, MAX_FIELDS
 from streamdp.privacy.matrix import Array
 from streamdp.schema.codes import is_plain
 from streamdp.schema.encoding import Encoding
@@ -51,7 +51,8 @@ class Sample:
         self._declared = Encoding([*spec.declared.fields, *spec.overrides.fields]).named
         held = (names for rows in self._decoded(self._bare) for names in rows.unknown or ())
         holders = Counter(name for names in held for name in names)
-        common = sorted(name for name, count in holders.items() if count >= LEAST_HOLDERS)
+        commonest = holders.most_common(MAX_FIELDS)
+        common = sorted(name for name, count in commonest if count >= LEAST_HOLDERS)
         self.names = list(pieces[0][1].header or common)  # all that may be shown
         self.has_rare_names = len(holders) > len(self.names)
         declared = replace(self._bare, ignored=frozenset(self._declared))

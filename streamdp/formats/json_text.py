@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdp.formats import reasons
 from streamdp.formats.base import Rejection
-from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES
+from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES, MAX_VALUES
 
 NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # no key of a msgspec Struct may hold these
 _LONGEST_INTEGER = 4000
@@ -38,10 +38,8 @@ def parse_embedded(text: str) -> dict[str, Any] | list[Any] | None:
 
 def _parse(text: bytes) -> Any:
     try:
-        if len(text) > MAX_RECORD_BYTES:
-            return reasons.TOO_LONG
-        if _is_too_deep(text):
-            return reasons.TOO_DEEP
+        if excess := _excess(text):
+            return excess
         try:
             return msgspec.json.decode(text)
         except msgspec.DecodeError:
@@ -54,13 +52,21 @@ def _parse(text: bytes) -> Any:
         return reasons.NOT_JSON
 
 
-def _is_too_deep(text: bytes) -> bool:
-    """A parser's own limit depends on its caller's depth, and so on the records around this one."""
+def _excess(text: bytes) -> Rejection | None:
+    """The limit that it passes, told without a parser.
+
+    A parser holds up every thread while it works. Its own limit of depth depends on its caller's,
+    and so on the records around this one.
+    """
+    if len(text) > MAX_RECORD_BYTES:
+        return reasons.TOO_LONG
     if text.count(b"[") + text.count(b"{") <= MAX_PARSED_NESTING:
-        return False
+        return None
     outside_texts = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     steps = _DEPTH_STEPS[np.frombuffer(outside_texts, np.uint8)]
-    return bool(steps.cumsum().max(initial=0) > MAX_PARSED_NESTING)
+    if steps.cumsum().max(initial=0) > MAX_PARSED_NESTING:
+        return reasons.TOO_DEEP
+    return reasons.TOO_MANY_VALUES if np.count_nonzero(steps > 0) > MAX_VALUES else None
 
 
 def _as_json(token: re.Match[str]) -> str:

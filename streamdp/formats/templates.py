@@ -56,7 +56,7 @@ class LinePicker:
 
 
 def _screened(payloads: Sequence[Any]) -> Sequence[bytes]:
-    if set(map(type, payloads)) == {bytes} and max(map(len, payloads)) <= MAX_VALUES:
+    if set(map(type, payloads)) == {bytes} and max(map(len, payloads)) <= MAX_VALUES // 2:
         return payloads
     return [payload if _is_within_limits(payload) else b"?" for payload in payloads]
 
@@ -65,4 +65,4 @@ def _is_within_limits(line: Any) -> bool:
     """A template does not count the items of lists, so it gets no line that may have too many."""
     if type(line) is not bytes or len(line) > MAX_RECORD_BYTES:
         return False
-    return line.count(b",") < MAX_VALUES // 2
+    return sum(map(line.count, b",[{")) <= MAX_VALUES // 2

@@ -56,3 +56,11 @@ def test_a_model_from_csv_scores_json_by_the_same_rules(tmp_path):
     assert json.loads(from_json.stdout)["probabilities"]["1"] > 0.9
     unknown = streamdp("predict", "--model", model, stdin='{"total": 1}\n' * 2)
     assert "probabilities" in unknown.stdout and unknown.stderr.count("no value in any field") == 1
+
+
+def test_check_takes_fewer_records_if_they_are_long(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamdp.check.dry_run.SAMPLE_BYTES", 1 << 20)
+    records = [{"x": i, "scan": "a" * 10_000, "y": i % 2} for i in range(1000)]
+    (path := tmp_path / "long.jsonl").write_bytes(jsonl(records))
+    tried = re.search(r"(\d+) of \1 records can be used", streamdp("check", *FLAGS, path).stderr)
+    assert 100 < int(tried[1]) < 500

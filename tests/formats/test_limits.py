@@ -38,9 +38,9 @@ def names_looked_at(monkeypatch):
 @pytest.mark.parametrize(
     ("value", "reason", "most_names"),
     [
-        ([[]] * 250_000, reasons.TOO_MANY_FIELDS, 1),
+        ([[]] * 50_000, reasons.TOO_MANY_FIELDS, 1),
         ([1] * 250_000, reasons.TOO_MANY_FIELDS, 1),
-        ([{}] * 250_000, reasons.TOO_MANY_FIELDS, 1),
+        ([{}] * 50_000, reasons.TOO_MANY_FIELDS, 1),
         (dict.fromkeys(map(str, range(50_000)), 1), reasons.TOO_MANY_FIELDS, 1),
         ([[[]] * 400] * 100, reasons.TOO_MANY_FIELDS, MAX_VALUES),
         (tag_lists(LISTS, MAX_FIELDS), reasons.TOO_MANY_VALUES, LISTS + 1),
@@ -67,8 +67,15 @@ def test_a_large_value_is_rejected_early(route, value, reason, most_names, names
 def test_what_is_within_the_limits_or_ignored_is_read(route):
     wrapped = {f"k{at}": {"double": 1.5} for at in range(MAX_FIELDS)}
     lines = {"v": [dict.fromkeys("abcdefghij", 1)] * 4000}
-    for record in wrapped, lines, tag_lists(LISTS - 1, MAX_FIELDS), {"skip": [[]] * 250_000}:
+    for record in wrapped, lines, tag_lists(LISTS - 1, MAX_FIELDS), {"skip": [[1, 2, 3]] * 60_000}:
         assert not ROUTES[route](record).rejections
+
+
+@pytest.mark.parametrize("name", ["v", "skip"])
+def test_a_megabyte_of_empty_lists_is_not_parsed(name, monkeypatch):
+    line = b'{"%b":[%b[]]}' % (name.encode(), b"[]," * 340_000)
+    monkeypatch.delattr("msgspec.json.decode")
+    assert JsonDecoder().decode([line], LAYOUT).rejections == {0: reasons.TOO_MANY_VALUES}
 
 
 def test_a_template_takes_no_line_that_would_be_rejected_alone():
