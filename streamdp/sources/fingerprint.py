@@ -28,18 +28,35 @@ class Fingerprint:
         self._first = 0  # its offset
         self._unfinished = False
 
+    @property
+    def is_due(self) -> bool:
+        """Whether some of the used records have yet to come."""
+        return self._seen < self._to_check
+
     def add(self, records: Sequence[bytes], *, ended: bool) -> None:
         """Raises PrivacyError unless the used records are the same."""
+        was_due, used = self.is_due, self._to_check
+        self.take(records, ended=ended)
+        if was_due and not (self.is_due or self.matches(partly=False) or self.matches(partly=True)):
+            raise PrivacyError(
+                f"the first {used:,} records of this input are not those that the state has used "
+                f"under its name: it was reordered, edited or replaced. {WAY_ON}"
+            )
+        if ended and self._seen and self.is_due:
+            raise PrivacyError(
+                f"this input has {self._seen:,} records, but the state has used {used:,} under its "
+                f"name, so it is another input. {WAY_ON}"
+            )
+
+    def take(self, records: Sequence[bytes], *, ended: bool) -> None:
         if records:
             self._hash_up_to(self._seen)
             self._first, self._unhashed, self._unfinished = self._hashed, records, ended
-        if self._first < self._to_check <= self._seen:
-            self._check()
-        if ended and 0 < self._seen < self._to_check:
-            raise PrivacyError(
-                f"this input has {self._seen:,} records, but the state has used {self._to_check:,} "
-                f"under its name, so it is another input. {WAY_ON}"
-            )
+
+    def matches(self, *, partly: bool) -> bool:
+        """Whether the used records have just ended, and are those of the digest."""
+        stored = self.digest[:DIGEST_BYTES]
+        return not self.is_due and stored in self.digests_at(self._to_check, partly=partly)
 
     def mark(self, offset: int) -> None:
         """The records below this offset are used. The last of them is in the newest chunk."""
@@ -68,30 +85,3 @@ class Fingerprint:
             self._hash.update(b"\n".join(records))
             self._hash.update(b"\n")
             self._hashed = offset
-
-    def _check(self) -> None:
-        used, self._to_check = self._to_check, 0
-        stored = self.digest[:DIGEST_BYTES]
-        if any(stored in self.digests_at(used, partly=partly) for partly in (False, True)):
-            return
-        raise PrivacyError(
-            f"the first {used:,} records of this input are not those that the state has used under "
-            f"its name: it was reordered, edited or replaced. {WAY_ON}"
-        )
-
-
-class Beginning:
-    """Is shown another input's records in turn, and tells if they open with the used ones."""
-
-    def __init__(self, key: bytes, digest: bytes, used: int) -> None:
-        self._hash, self._digest = hmac.new(key, digestmod="sha256"), digest
-        self.left = used
-
-    def is_completed_by(self, records: Sequence[bytes]) -> bool:
-        if not (records := records[: self.left]):
-            return False
-        self.left -= len(records)
-        self._hash.update(b"\n".join(records))
-        unfinished = self._hash.digest()
-        self._hash.update(b"\n")
-        return self._digest in (unfinished, self._hash.digest())

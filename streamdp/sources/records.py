@@ -13,7 +13,7 @@ from streamdp.sources.ledger import OldCut
 from streamdp.sources.lines import NO_LINES, Lines, LineSplitter
 from streamdp.sources.opening import Dialect, Opening
 from streamdp.sources.quotes import QuotedLineJoiner
-from streamdp.sources.stream import Gathered, RawInput, Transcoded, Unescaped, Unzipped
+from streamdp.sources.stream import TextStream
 
 
 class Reader(Protocol):
@@ -64,9 +64,8 @@ class RecordReader:
         self._old_joiner: QuotedLineJoiner | None = None
         self._count = self._last_old_line = 0
         self._gap_lines = self._gap_bytes = 0  # since the last read that gave a record
-        self._raw = RawInput(path)
-        text = Transcoded(Unzipped(self._raw), settings.encoding)
-        self._blocks = Gathered(Unescaped(text) if settings.escape else text)
+        self._stream = TextStream(path, settings.encoding, has_escapes=bool(settings.escape))
+        self.close = self._stream.close
 
     @property
     def is_inside_a_record(self) -> bool:
@@ -75,11 +74,11 @@ class RecordReader:
 
     @property
     def waited(self) -> float:
-        return self._raw.waited
+        return self._stream.waited
 
     def read(self, timeout: float) -> Lines:
         self._raise_fault()
-        block = self._blocks.read(timeout)
+        block = self._stream.read(timeout)
         self.ended, self.is_flowing = block is None, bool(block)
         if block:  # far quicker to ask of a block than of its lines
             self.is_surely_text &= block.isascii()
@@ -100,9 +99,6 @@ class RecordReader:
 
     def holds_records(self) -> bool:
         return next(chunks_of(self), None) is not None
-
-    def close(self) -> None:
-        self._raw.close()
 
     def _raise_fault(self) -> None:
         has_many_lines = self._gap_lines > MAX_GAP_LINES

@@ -54,35 +54,30 @@ class RejectionLog:
     def note(self, chunk: Chunk, start: int, count: int, found: Mapping[int, Rejection]) -> None:
         """`found` is keyed by slot, among the `count` records of the chunk from `start` on."""
         self.seen += count
-        if not found:
-            return
-        for slot, each in found.items():
+        for slot, each in sorted(found.items()):
+            if each.field and not self.may_name(each.field):
+                each = each._replace(field=None)
             if each.routine:
                 if each not in self._routine:
                     log.info(PASSED_OVER, place(chunk, start + slot), each)
                 self._routine[each] += 1
                 self.seen -= 1
-        found = {
-            slot: each._replace(field=None)
-            if each.field and not self.may_name(each.field)
-            else each
-            for slot, each in found.items()
-            if not each.routine
-        }
-        for slot, notice in found.items():
-            if not notice.whole:
-                if notice not in self._notices:
-                    log.warning(NOTICE, place(chunk, start + slot), notice)
-                self._notices[notice] += 1
-        if not (found := {slot: reason for slot, reason in found.items() if reason.whole}):
+            elif each.whole:
+                if self._shown < SHOWN_ONE_BY_ONE:
+                    log.warning("rejected %s: %s", place(chunk, start + slot), each)
+                self._reasons[each] += 1
+                self._shown += 1
+            else:
+                if each not in self._notices:
+                    log.warning(NOTICE, place(chunk, start + slot), each)
+                self._notices[each] += 1
+        if not any(each.whole and not each.routine for each in found.values()):
             return
-        self._reasons.update(found.values())
-        for slot in sorted(found)[: SHOWN_ONE_BY_ONE - self._shown]:
-            log.warning("rejected %s: %s", place(chunk, start + slot), found[slot])
-            self._shown += 1
         if not self._advised and self.rejected >= max(SUSPICIOUS_RUN, SUSPICIOUS_SHARE * self.seen):
             self._advised = True
-            log.warning("%s rejected: %s", self._how_many(), self.advice())
+            share = f"{self.rejected / self.seen:.0%} of the records so far were"
+            how_many = "every record so far was" if self.rejected == self.seen else share
+            log.warning("%s rejected: %s", how_many, self.advice())
         if self._clock.monotonic() - self._summarised_at > SUMMARY_SECONDS:
             self.summarise()
 
@@ -108,11 +103,6 @@ class RejectionLog:
                 "sent again, the field of the event id, or without one the message's key, does "
                 "not differ from one event to the next"
             )
-
-    def _how_many(self) -> str:
-        if self.rejected == self.seen:
-            return "every record so far was"
-        return f"{self.rejected / self.seen:.0%} of the records so far were"
 
     def advice(self) -> str:
         commonest = self._reasons.most_common(1)[0][0]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from streamdp.errors import PrivacyError, StreamdpError
 from streamdp.formats.text import reread
 from streamdp.settings import Settings
-from streamdp.sources.fingerprint import Beginning
+from streamdp.sources.fingerprint import Fingerprint
 from streamdp.sources.ledger import INHERITED, Framing, Ledger
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
@@ -116,8 +116,10 @@ class RepeatCheck:
         if not (texts := records.texts[start:]):
             return
         for old, multiline in self._beginnings:
-            if old.left and old.is_completed_by(as_once_cut(texts, dialect, multiline=multiline)):
-                raise self._refusal("its beginning")
+            if old.is_due:
+                old.take(as_once_cut(texts, dialect, multiline=multiline), ended=False)
+                if old.matches(partly=False):
+                    raise self._refusal("its beginning")
         digests = line_digests(texts)
         for at, run in sorted(self._finder.find(digests)):
             line = records.numbers[start + max(0, at)]
@@ -139,9 +141,9 @@ class RepeatCheck:
             if offset + run.length <= used:
                 sample.renew(run, self._first_slot + offset)
 
-    def _beginnings_unless(self, used: int) -> list[tuple[Beginning, bool]]:
+    def _beginnings_unless(self, used: int) -> list[tuple[Fingerprint, bool]]:
         return [
-            (Beginning(entry.key, entry.digest, count), entry.framing.multiline)
+            (Fingerprint(entry.key, entry.digest, count), entry.framing.multiline)
             for entry, count in self._old_inputs
             if not used
         ]

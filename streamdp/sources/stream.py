@@ -1,4 +1,7 @@
-"""The bytes of a file or pipe as they arrive: unzipped, and decoded if they need to be."""
+"""The bytes of a file or pipe as they arrive: unzipped, and decoded if they need to be.
+
+Each stage takes blocks and gives blocks. An empty block tells that nothing was ready in time.
+"""
 
 import codecs
 import os
@@ -8,6 +11,8 @@ import stat
 import sys
 import time
 import zlib
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from streamdp.errors import EarlyEnd, SettingsError, StreamdpError
@@ -44,10 +49,10 @@ _FOREIGN_FORMATS = {
 }
 
 
-class RawInput:
-    """Each `read` gives one block, b"" if nothing is ready in time, or None at the end."""
+class TextStream:
+    """A path of None is standard input."""
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, encoding: str | None, *, has_escapes: bool) -> None:
         self._owned = path is not None
         try:
             self._file: Any = sys.stdin.buffer if path is None else _open_without_waiting(path)
@@ -55,29 +60,54 @@ class RawInput:
             raise SettingsError(f"cannot read {path}: {error.strerror}") from None
         except AttributeError:
             raise SettingsError("standard input is closed; name a file to read") from None
-        self.waited = 0.0  # seconds, for a pipe's writer
-        self._read = getattr(self._file, "read1", self._file.read)
         try:
             self._may_block = not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
         except OSError:  # standard input was replaced by an object in memory
             self._may_block = False
+        self.waited = self._timeout = 0.0  # seconds, for a pipe's writer
+        self._fault: StreamdpError | None = None
+        text = _as_utf8(_unzipped(self._raw_blocks()), encoding)
+        self._blocks = _unescaped(text) if has_escapes else text
 
     def read(self, timeout: float) -> bytes | None:
+        """None at the end. A fault is raised after the bytes that came before it.
+
+        If lines are long, it joins the blocks that are ready, as each costs time for each field.
+        """
+        if self._fault:
+            raise self._fault
+        self._timeout = timeout
+        parts, missing = [], 0
         try:
-            if self._may_block and not self._is_ready(timeout):
-                return b""
-            block: bytes | None = self._read(BLOCK_BYTES)
-        except OSError as error:
-            raise StreamdpError(f"cannot read the input: {error.strerror}") from None
-        return b"" if block is None else block or None
+            for block in self._blocks:
+                parts.append(block)
+                missing = (missing or _wanted_bytes(block)) - len(block)
+                self._timeout = 0
+                if not block or missing <= 0:
+                    break
+        except StreamdpError as fault:
+            self._fault = fault
+            if not parts:
+                raise
+        return b"".join(parts) if parts else None
 
     def close(self) -> None:
         if self._owned:
             self._file.close()
 
-    def _is_ready(self, timeout: float) -> bool:
+    def _raw_blocks(self) -> Iterator[bytes]:
+        read = getattr(self._file, "read1", self._file.read)
+        try:
+            while (block := read(BLOCK_BYTES) if self._is_ready() else None) != b"":
+                yield block or b""
+        except OSError as error:
+            raise StreamdpError(f"cannot read the input: {error.strerror}") from None
+
+    def _is_ready(self) -> bool:
+        if not self._may_block:
+            return True
         began = time.monotonic()
-        ready = select.select([self._file], [], [], timeout)[0]
+        ready = select.select([self._file], [], [], self._timeout)[0]
         self.waited += time.monotonic() - began
         return bool(ready)
 
@@ -87,133 +117,84 @@ def _open_without_waiting(path: str) -> Any:
     return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
-class Unzipped:
-    """Passes on what is not gzip. Blocks stay bounded however well the input compresses."""
-
-    def __init__(self, raw: RawInput) -> None:
-        self._raw = raw
-        self._is_gzip: bool | None = None
-        self._pending = b""
-        self._member: Any = None
-        self._member_has_more = False
-
-    def read(self, timeout: float) -> bytes | None:
-        if self._is_gzip:
-            return self._inflate(timeout)
-        block = self._raw.read(timeout)
-        if self._is_gzip is False:
-            return block
-        self._pending += block or b""
-        if block is not None and len(self._pending) < len(_GZIP_MAGIC):
-            return b""
-        self._is_gzip = self._pending.startswith(_GZIP_MAGIC)
-        return self._inflate(0) if self._is_gzip else self._pending or None
-
-    def _inflate(self, timeout: float) -> bytes | None:
-        if not self._pending and not self._member_has_more:
-            block = self._raw.read(timeout)
-            if block is None and self._member is not None:
-                raise EarlyEnd("the gzip input is cut short; the records before it were read")
-            if not block:
-                return block
-            self._pending = block
-        if self._member is None:
-            self._pending = self._pending.lstrip(b"\0")  # padding after a member
-            if not self._pending:
-                return b""
-            self._member = zlib.decompressobj(_GZIP_WINDOW)
-        try:
-            inflated: bytes = self._member.decompress(self._pending, BLOCK_BYTES)
-        except zlib.error:
-            raise StreamdpError("the gzip input is damaged; test it with gzip -t") from None
-        self._pending = self._member.unconsumed_tail
-        self._member_has_more = len(inflated) == BLOCK_BYTES and not self._member.eof
-        if self._member.eof:
-            self._pending, self._member = self._member.unused_data, None
-        return inflated
+def _wanted_bytes(block: bytes) -> int:
+    if lines := block.count(b"\n", 0, _SAMPLE_BYTES):
+        return GATHERED_LINES * min(len(block), _SAMPLE_BYTES) // lines
+    return GATHERED_BYTES if b"\n" in block else 0
 
 
-class Transcoded:
-    """Converts the given encoding to UTF-8, and refuses an input that does not open as text."""
-
-    def __init__(self, unzipped: Unzipped, encoding: str | None = None) -> None:
-        self._unzipped, self._encoding = unzipped, encoding
-        self._opening: bytes | None = b""
-        self._decoder = decoder_for(encoding) if encoding else None
-        self._ended = False
-
-    def read(self, timeout: float) -> bytes | None:
-        if self._ended:
-            return None
-        block = self._unzipped.read(timeout)
-        self._ended = block is None
-        block = block or b""
-        if self._opening is None:
-            return self._to_utf8(block)
-        opening = self._opening = self._opening + block
-        has_line = len(opening) >= 4 and b"\n" in opening
-        if len(opening) < _SIGNATURE_BYTES and not has_line and not self._ended:
-            return b""
-        self._opening = None
-        for signature, description in _FOREIGN_FORMATS.items():
-            if re.match(signature, opening):
-                raise SettingsError(f"the input is {description}")
-        if self._decoder is None and _UTF_16_OR_32.match(opening):
-            raise SettingsError(
-                "the input is not UTF-8; name its encoding with --encoding, such as utf-16"
-            )
-        return self._to_utf8(opening).removeprefix(codecs.BOM_UTF8)
-
-    def _to_utf8(self, block: bytes) -> bytes:
-        if self._decoder is None:
-            return block
-        try:
-            return self._decoder.decode(block, self._ended).encode(errors="surrogatepass")
-        except UnicodeError:  # only for want of a byte-order mark
-            raise SettingsError(
-                f"the input lacks the byte-order mark of {self._encoding}; give --encoding with "
-                "the order of its bytes, such as utf-16-le"
-            ) from None
+def _unzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Passes on what is not gzip."""
+    opening = b""
+    for block in blocks:
+        if len(opening := opening + block) >= len(_GZIP_MAGIC):
+            break
+        yield b""
+    blocks = chain([opening], blocks)
+    yield from _inflated(blocks) if opening.startswith(_GZIP_MAGIC) else blocks
 
 
-class Unescaped:
-    """CSV whose quotes are escaped by backslashes, as CSV whose quotes are doubled."""
+def _inflated(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Blocks stay bounded however well the input compresses."""
+    member = None
+    for block in blocks:
+        if not (member or (block := block.lstrip(b"\0"))):  # padding may follow a member
+            yield b""
+        while member or block:
+            member = member or zlib.decompressobj(_GZIP_WINDOW)
+            try:
+                inflated = member.decompress(block, BLOCK_BYTES)
+            except zlib.error:
+                raise StreamdpError("the gzip input is damaged; test it with gzip -t") from None
+            yield inflated
+            if member.eof:
+                block, member = member.unused_data.lstrip(b"\0"), None
+            elif not (block := member.unconsumed_tail) and len(inflated) < BLOCK_BYTES:
+                break
+    if member:
+        raise EarlyEnd("the gzip input is cut short; the records before it were read")
 
-    def __init__(self, blocks: Transcoded) -> None:
-        self._blocks = blocks
-        self._unpaired = b""  # a backslash at the end of a block
 
-    def read(self, timeout: float) -> bytes | None:
-        if (block := self._blocks.read(timeout)) is None:
-            last, self._unpaired = self._unpaired, b""
-            return last or None
-        block = self._unpaired + block
-        end = len(block) - (len(block) - len(block.rstrip(b"\\"))) % 2
-        self._unpaired = block[end:]
-        return _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], block[:end])
-
-
-class Gathered:
-    """Joins the blocks that are ready, if lines are long. Each block costs time for each field."""
-
-    def __init__(self, blocks: Transcoded | Unescaped) -> None:
-        self._blocks = blocks
-        self._fault: StreamdpError | None = None  # raised after the bytes that came before it
-
-    def read(self, timeout: float) -> bytes | None:
-        if self._fault:
-            raise self._fault
-        if not (block := self._blocks.read(timeout)) or b"\n" not in block:
-            return block
-        lines = block.count(b"\n", 0, _SAMPLE_BYTES)
-        wanted = (
-            GATHERED_LINES * min(len(block), _SAMPLE_BYTES) // lines if lines else GATHERED_BYTES
+def _as_utf8(blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    """Converts the given encoding, and refuses an input that does not open as text."""
+    opening = b""
+    for block in blocks:
+        opening += block
+        if len(opening) >= _SIGNATURE_BYTES or (len(opening) >= 4 and b"\n" in opening):
+            break
+        yield b""
+    for signature, description in _FOREIGN_FORMATS.items():
+        if re.match(signature, opening):
+            raise SettingsError(f"the input is {description}")
+    if encoding is None and _UTF_16_OR_32.match(opening):
+        raise SettingsError(
+            "the input is not UTF-8; name its encoding with --encoding, such as utf-16"
         )
-        parts, missing = [block], wanted - len(block)
-        try:
-            while missing > 0 and (block := self._blocks.read(0)):
-                parts.append(block)
-                missing -= len(block)
-        except StreamdpError as fault:
-            self._fault = fault
-        return b"".join(parts)
+    blocks = chain([opening], blocks)
+    blocks = _transcoded(blocks, encoding) if encoding else blocks
+    yield next(blocks).removeprefix(codecs.BOM_UTF8)
+    yield from blocks
+
+
+def _transcoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    decode = decoder_for(encoding).decode
+    try:
+        for block in blocks:
+            yield decode(block).encode(errors="surrogatepass")
+        yield decode(b"", True).encode(errors="surrogatepass")
+    except UnicodeError:  # only for want of a byte-order mark
+        raise SettingsError(
+            f"the input lacks the byte-order mark of {encoding}; give --encoding with the order "
+            "of its bytes, such as utf-16-le"
+        ) from None
+
+
+def _unescaped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """CSV whose quotes are escaped by backslashes, as CSV whose quotes are doubled."""
+    unpaired = b""  # a backslash at the end of a block
+    for block in blocks:
+        block = unpaired + block
+        end = len(block) - (len(block) - len(block.rstrip(b"\\"))) % 2
+        unpaired = block[end:]
+        yield _ESCAPE.sub(lambda escape: b'""' if escape[1] == b'"' else escape[1], block[:end])
+    yield unpaired
