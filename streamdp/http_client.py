@@ -5,16 +5,21 @@ A login is kept apart from its URL, so that no message can show it and no redire
 
 import base64
 import http.client
+import io
 import re
 import ssl
+import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from email.message import Message
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+CUT_SHORT = "its answer was cut short"
+_SLOWEST = 64 << 10  # bytes a second, once twice the timeout has passed
+_FRAMING_BYTES = 1 << 20  # for headers and redirects
 # No "@" may follow the host: a password with a "/" in it would pass for a host and a path.
 _URL = re.compile(
     r"(?P<scheme>https?)://((?P<login>[^\s/?#]*)@)?(?P<host>([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?)"
@@ -48,6 +53,48 @@ def parse_url(url: str) -> Endpoint | None:
     return Endpoint(origin, path, mark + query, unquote(parts["login"] or "") or None)
 
 
+class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    """Bounds a whole exchange. urllib times each read alone, and reads a redirect of any length."""
+
+    def __init__(self, tls: ssl.SSLContext | None, timeout: float, max_bytes: int) -> None:
+        urllib.request.HTTPSHandler.__init__(self, context=tls)
+        self._deadline, self._bytes_left = (
+            time.monotonic() + 2 * timeout,
+            2 * max_bytes + _FRAMING_BYTES,
+        )
+
+    def do_open(self, http_class: Any, req: Any, **options: Any) -> Any:
+        metered: Any = type("Metered", (http_class,), {"response_class": self._response})
+        return super().do_open(metered, req, **options)
+
+    def _response(self, *arguments: Any, **options: Any) -> Any:
+        response: Any = http.client.HTTPResponse(*arguments, **options)
+        response.fp = io.BufferedReader(_Metered(response.fp, self._spend))
+        return response
+
+    def _spend(self, count: int) -> None:
+        self._deadline += count / _SLOWEST
+        self._bytes_left -= count
+        if self._bytes_left < 0 or time.monotonic() > self._deadline:
+            raise TimeoutError("its answer does not end")
+
+
+class _Metered(io.RawIOBase):
+    def __init__(self, file: io.BufferedReader, spend: Callable[[int], None]) -> None:
+        self._file, self._spend = file, spend
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._spend(count := self._file.readinto1(buffer))
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
 def fetch(
     endpoint: Endpoint,
     *,
@@ -62,9 +109,10 @@ def fetch(
     if endpoint.login:
         login = base64.b64encode(endpoint.login.encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {login}")
+    handler = _Handler(endpoint.tls, timeout, max_bytes)
     try:
         try:
-            response = urllib.request.urlopen(request, timeout=timeout, context=endpoint.tls)
+            response = urllib.request.build_opener(handler).open(request, timeout=timeout)
         except urllib.error.HTTPError as error:
             response = error
         with response:
@@ -77,4 +125,4 @@ def fetch(
         raise ConnectionError("its answer is not valid HTTP") from None
     if len(reply.body) > max_bytes:
         return reply._replace(body=b"", defect=f"its answer is longer than {max_bytes >> 20} MiB")
-    return reply._replace(body=b"", defect="its answer was cut short") if missing_bytes else reply
+    return reply._replace(body=b"", defect=CUT_SHORT) if missing_bytes else reply
