@@ -203,19 +203,19 @@ def _text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
-def _flatten(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `a.b = 1` as a nested table."""
+def _flatten(table: Mapping[Any, Any], stops: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `a.b = 1` as a nested table. One with a key of `stops` is a value."""
     for key, value in table.items():
-        if isinstance(value, Mapping) and value and not {"min", "max"} & value.keys():
-            yield from _flatten(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and value and value.keys().isdisjoint(stops):
+            yield from ((f"{key}.{name}", item) for name, item in _flatten(value, stops))
         else:
-            yield f"{prefix}{key}", value
+            yield str(key), value
 
 
 def _kinds(key: str, table: Any) -> dict[str, Feature]:
     if not isinstance(table, Mapping) or not (key == "features") <= len(table) <= MAX_FIELDS:
         raise SettingsError(f"{key} must map 1 to {MAX_FIELDS} field names to their kinds")
-    return {name: _feature(name, value) for name, value in _flatten(table)}
+    return {name: _feature(name, value) for name, value in _flatten(table, ("min", "max"))}
 
 
 def _feature(name: str, value: Any) -> Feature:
