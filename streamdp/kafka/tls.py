@@ -1,84 +1,89 @@
-"""Builds TLS settings from Java's or librdkafka's `ssl.*` properties."""
+"""TLS settings, from the `ssl.*` properties."""
 
 import re
 import ssl
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from streamdp.errors import SettingsError
-
-# For each part: the properties that name a file, then those that hold the PEM text itself.
-_AUTHORITY = (
-    ("ssl.ca.location", "ssl.truststore.location"),
-    ("ssl.ca.pem", "ssl.truststore.certificates"),
-)
-_CERTIFICATE = (
-    ("ssl.certificate.location", "ssl.keystore.location"),
-    ("ssl.certificate.pem", "ssl.keystore.certificate.chain"),
-)
-_KEY = (("ssl.key.location",), ("ssl.key.pem", "ssl.keystore.key"))
-_KEY_PASSWORD = "ssl.key.password"
-_HOST_CHECK = "ssl.endpoint.identification.algorithm"
-
-TLS_PROPERTIES = frozenset(
-    [name for part in (_AUTHORITY, _CERTIFICATE, _KEY) for names in part for name in names]
-    + [_KEY_PASSWORD, _HOST_CHECK, "ssl.truststore.type", "ssl.keystore.type"]
-)
+from streamdp.kafka.properties import HOST_CHECK, Properties
 
 _BLOCK = re.compile(r"(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)", re.DOTALL)
+_USUAL = {
+    "ssl.truststore.type": "PEM",
+    "ssl.keystore.type": "PEM",
+    "ssl.protocol": r"TLS(v1\.[23])?",
+    "ssl.enabled.protocols": r"TLSv1\.2, ?TLSv1\.3|TLSv1\.3, ?TLSv1\.2",
+    "enable.ssl.certificate.verification": "true",
+}
 
 
-def tls_context(properties: dict[str, str], prefix: str = "") -> ssl.SSLContext:
+@dataclass(frozen=True, repr=False)
+class Tls:
+    """The settings as a context, and as the PEM texts that it was made from."""
+
+    context: ssl.SSLContext
+    authorities: str  # in place of the system's, unless it is empty
+    certificates: str
+    key: str
+    password: str
+
+
+def take_tls(properties: Properties, prefix: str = "") -> Tls:
+    for name, usual in _USUAL.items():
+        properties.take_if(prefix + name, usual)
+    authorities = "".join(take_pem(properties, f"{prefix}ssl.ca"))
+    context = trusting(authorities, f"{prefix}ssl.ca")
+    check = properties.choose(prefix + HOST_CHECK, "https", "none", "true", "false", "")
+    context.check_hostname = check in ("https", "true")
+    identity = [
+        block
+        for part in ("certificate", "key")
+        for block in take_pem(properties, f"{prefix}ssl.{part}")
+    ]
+    certificates = "".join(block for block in identity if "PRIVATE KEY-----" not in block)
+    key = "".join(block for block in identity if "PRIVATE KEY-----" in block)
+    password = properties.take(f"{prefix}ssl.key.password") if identity else ""
+    if identity:
+        _load_identity(context, certificates + key, password)
+    return Tls(context, authorities, certificates, key, password)
+
+
+def trusting(authorities: str, name: str) -> ssl.SSLContext:
+    """Return a context that trusts these authorities, or if there are none the system's."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.check_hostname = properties.get(prefix + _HOST_CHECK, "https") not in ("", "none")
-    authority, certificate, key = (
-        _pem(properties, prefix, *part) for part in (_AUTHORITY, _CERTIFICATE, _KEY)
-    )
     try:
-        if authority:
-            context.load_verify_locations(cadata=authority)
+        if authorities:
+            context.load_verify_locations(cadata=authorities)
         else:
             context.load_default_certs()
-    except ssl.SSLError:
-        raise SettingsError(f"the {prefix}ssl trust store holds no valid certificate") from None
-    if certificate or key:
-        _load_identity(context, certificate + key, properties.get(prefix + _KEY_PASSWORD, ""))
+    except (ssl.SSLError, TypeError):
+        raise SettingsError(f"the trust store ({name}.*) holds no valid certificate") from None
     return context
 
 
-def librdkafka_tls(properties: dict[str, str]) -> dict[str, str]:
-    """Return the settings of `tls_context` as librdkafka options."""
-    identity = _pem(properties, "", *_CERTIFICATE) + _pem(properties, "", *_KEY)
-    blocks = [block[0] + "\n" for block in _BLOCK.finditer(identity)]
-    options = {
-        "ssl.ca.pem": _pem(properties, "", *_AUTHORITY),
-        "ssl.certificate.pem": "".join(b for b in blocks if "PRIVATE KEY-----" not in b),
-        "ssl.key.pem": "".join(b for b in blocks if "PRIVATE KEY-----" in b),
-        _KEY_PASSWORD: properties.get(_KEY_PASSWORD, ""),
-        _HOST_CHECK: "none" if properties.get(_HOST_CHECK) in ("", "none") else "https",
-    }
-    return {name: value for name, value in options.items() if value}
-
-
-def _pem(
-    properties: dict[str, str], prefix: str, files: tuple[str, ...], texts: tuple[str, ...]
-) -> str:
-    for name in (*files, *texts):
-        if not (value := properties.get(prefix + name)):
-            continue
-        if name in files:
-            try:
-                value = Path(value).read_text("latin-1")
-            except OSError as error:
-                raise SettingsError(f"cannot read {prefix}{name}: {error.strerror}") from None
-        if not (blocks := _BLOCK.findall(value)):
-            raise SettingsError(
-                f"{prefix}{name} is not PEM. Convert a JKS or PKCS12 store with "
-                "`keytool -importkeystore -deststoretype PKCS12` and then `openssl pkcs12`"
+def take_pem(properties: Properties, part: str) -> list[str]:
+    """Return the PEM blocks in the file or folder PART.location, or else in PART.pem."""
+    if location := properties.take(name := f"{part}.location"):
+        try:
+            files = (
+                filter(Path.is_file, path.iterdir())
+                if (path := Path(location)).is_dir()
+                else [path]
             )
-        return "".join(f"{begin}\n{_lines(body)}\n{end}\n" for begin, body, end in blocks)
-    return ""
+            text = "".join(file.read_text("latin-1") for file in sorted(files))
+        except OSError as error:
+            raise SettingsError(f"cannot read {properties.shown(name)}: {error.strerror}") from None
+    elif not (text := properties.take(name := f"{part}.pem")):
+        return []
+    if not (blocks := _BLOCK.findall(text)):
+        raise properties.error(
+            name,
+            "is not PEM. Convert a JKS or PKCS12 store with "
+            "`keytool -importkeystore -deststoretype PKCS12` and then `openssl pkcs12`",
+        )
+    return [f"{begin}\n{_lines(body)}\n{end}\n" for begin, body, end in blocks]
 
 
 def _lines(body: str) -> str:
@@ -96,7 +101,7 @@ def _load_identity(context: ssl.SSLContext, pem: str, password: str) -> None:
     except ssl.SSLError:
         raise SettingsError(
             "cannot load the TLS client certificate: it needs its own key, "
-            f"and {_KEY_PASSWORD} if that is encrypted"
+            "and ssl.key.password if that is encrypted"
         ) from None
     except OSError:
         raise SettingsError("a TLS client key needs a writable temporary folder") from None

@@ -27,7 +27,7 @@ _OUTAGE_SECONDS = 1
 class TopicScorer:
     def __init__(self, settings: Settings, scoring: ScoringSettings, status: ScorerStatus) -> None:
         assert scoring.output_topic
-        config = client_config(settings.kafka, warn=bool(scoring.model))
+        config = client_config(settings.kafka)
         self._prepare, self._decoder = scorer_decoding(settings, config.registry)
         KeptFields(scoring.keep).check(self._decoder.header)
         self._client = open_client(config)

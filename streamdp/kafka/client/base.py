@@ -109,15 +109,20 @@ class Membership(NamedTuple):
     def properties(self, config: ClientConfig) -> dict[str, Any]:
         """Return the member's properties. Its peers can see its client id, and so its role."""
         prefix = "" if self.role == "run" else f"streamdp.{self.role}."
-        session_ms = int(config.session_seconds * 1000)
         return {
             "client.id": prefix + config.client_id,
             "group.id": self.group,
             "group.instance.id": self.instance,
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(500, session_ms // 4),
-            "max.poll.interval.ms": max(60_000, session_ms),
+            "session.timeout.ms": config.session_ms,
+            "heartbeat.interval.ms": min(500, config.session_ms // 4),
+            "max.poll.interval.ms": max(60_000, config.session_ms),
         }
+
+
+def tuned(own: dict[str, Any], tuning: dict[str, Any], max_age: str) -> dict[str, Any]:
+    """Return a client's options. The user's win, but metadata stays as fresh as a member needs."""
+    ages = [options[max_age] for options in (own, tuning) if max_age in options]
+    return own | tuning | ({max_age: min(ages, key=int)} if ages else {})
 
 
 def has_role(client_id: str, role: Role) -> bool:

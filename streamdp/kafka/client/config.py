@@ -1,71 +1,93 @@
-"""How to reach the brokers and the schema registry, from the client properties."""
+"""How to reach the brokers and the schema registry. Each property is honoured, or refused."""
 
 import difflib
 import importlib.util
-import logging
 import re
-import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Any
 
 from streamdp.errors import SettingsError
-from streamdp.kafka.client.properties import read_properties
-from streamdp.kafka.tls import TLS_PROPERTIES, tls_context
-from streamdp.kafka.values.registry import REGISTRY_PROPERTIES, RegistryConfig, registry_config
+from streamdp.kafka.client.login import Login, take_login
+from streamdp.kafka.properties import Properties
+from streamdp.kafka.tls import Tls, take_tls
+from streamdp.kafka.values.registry import RegistryConfig, take_registry
 from streamdp.settings import KafkaSettings
 
-log = logging.getLogger(__name__)
-
-_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_MECHANISMS = (*_WITH_PASSWORD, "OAUTHBEARER", "GSSAPI", "AWS_MSK_IAM")
-# Properties that streamdp reads itself, so that they mean the same to both clients.
-_OWN = {
-    *("client.id", "session.timeout.ms", "request.timeout.ms"),
-    *("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password"),
-    *TLS_PROPERTIES,
-    *REGISTRY_PROPERTIES,
-}
-# Properties that streamdp overrides, each with the values that agree with its own, and why.
-_OVERRIDDEN = {
-    "enable.auto.commit": (("false",), "offsets are committed together with the model"),
-    "isolation.level": (("read_committed",), "a record aborted and sent again would count twice"),
-    "auto.offset.reset": (("none", "error"), "a reset could replay records; see --from-beginning"),
-    "allow.auto.create.topics": (("false",), "a deleted topic must be noticed"),
-    "group.instance.id": ((), "it comes from the state folder"),
-    "group.protocol": (("classic",), "one instance must hold all partitions"),
-    "partition.assignment.strategy": ((), "one instance must hold all partitions"),
-    "transactional.id": ((), "streamdp writes no transactions"),
-    "enable.ssl.certificate.verification": (("true",), "set ssl.ca.location to trust a broker"),
-}
-# Properties that are never passed on: streamdp controls writes, checksums, membership and logs.
-_IGNORED = re.compile(
-    r"acks|debug|partitioner|(.*\.)?retries|enable\.(idempotence|gapless\..*|partition\.eof)"
-    r"|(request\.required\.acks|linger|batch|queue\.buffering|max\.in\.flight|delivery)(\..*)?"
-    r"|max\.(request|block|poll)\..*|(receive\.)?message\..*|check\.crcs|heartbeat\..*|group\..*"
-    r"|bootstrap\..*|connections\.max\.idle\.ms|metric.*|enable\.metrics\.push|log\..*"
-    r"|api\.version.*|broker\.version\.fallback"
+USUAL_REQUEST_MS = 10_000
+_REQUEST_BYTES = 33 << 20  # room for the largest value that streamdp writes
+# All that a client may be given. None of it changes which records are read, kept or logged.
+_TUNING = (
+    r"(fetch|queued|reconnect|broker\.address|topic\.metadata|metadata|compression)\..*"
+    r"|socket\.(?!timeout).*|retry\.backoff\..*|(send|receive)\.buffer\.bytes|proxy\.url"
+    r"|client\.(rack|dns\.lookup)|max\.partition\.fetch\.bytes|receive\.message\.max\.bytes"
+    r"|connections\.max\.idle\.ms|heartbeat\.interval\.ms|max\.poll\.interval\.ms"
 )
-_FLAGS = {"bootstrap.servers": "--kafka", "group.id": "--group"}
+_OF_TLS = r"|ssl\.((cipher|curves|sigalgs|crl|engine)\..*|providers)"
+# What streamdp decides itself: a pattern of the values that agree with it, and why.
+_DECIDED = {
+    "enable.auto.commit": ("false", "offsets are committed together with the model"),
+    "isolation.level": ("read_committed", "a record aborted and sent again would count twice"),
+    "auto.offset.reset": ("none|error", "a reset could replay records; see --from-beginning"),
+    "allow.auto.create.topics": ("false", "a deleted topic must be noticed"),
+    "check.crcs": ("true", "a damaged batch must be noticed"),
+    "group.instance.id": ("", "it comes from the state folder"),
+    "group.protocol": ("classic", "one instance must hold all partitions"),
+    "partition.assignment.strategy": ("", "one instance must hold all partitions"),
+    "transactional.id": ("", "streamdp writes no transactions"),
+    "acks": ("all|-1", "a write must reach every replica"),
+    "enable.idempotence": ("false", "streamdp repeats its own writes"),
+    "retries": ("2147483647", "streamdp repeats a write until it succeeds"),
+    "delivery.timeout.ms": ("", "it follows request.timeout.ms"),
+    "enable.metrics.push": ("false", "counts of bytes would tell how long records are"),
+    "enable.ssl.certificate.verification": ("", "set ssl.ca.location to trust a broker"),
+    "config.providers": ("(env|file|[, ])+", "only env and file are known"),
+    "config.providers.env.class": (r".*\.EnvVarConfigProvider", "only Kafka's own is known"),
+    "config.providers.file.class": (r".*\.FileConfigProvider", "only Kafka's own is known"),
+}
+_FLAGS = {
+    "bootstrap.servers": "kafka",
+    "group.id": "group",
+    "schema.registry.url": "schema-registry",
+}
+_OFTEN_MISTYPED = [
+    *("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password", "sasl.jaas.config"),
+    *("ssl.ca.location", "session.timeout.ms", "request.timeout.ms", "basic.auth.user.info"),
+]
 
 
 @dataclass(frozen=True, repr=False)
 class ClientConfig:
     """Validated connection settings. They hold secrets, so the class has no repr."""
 
-    library: ModuleType  # kafka_python.py or confluent.py, with `LibraryClient` and `accepts`
+    library: ModuleType  # kafka_python.py or confluent.py, with `LibraryClient` and `options`
     servers: tuple[str, ...]  # each as HOST:PORT
     client_id: str
     group: str
     protocol: str
-    tls: ssl.SSLContext | None
-    properties: dict[str, str]
-    passed: dict[str, str]  # the properties that go to the client unchanged
-    session_seconds: float
-    request_seconds: float
+    tls: Tls | None
+    login: Login
+    session_ms: int
+    request_ms: int
+    linger_ms: int  # of a scorer's outputs. Models and updates are written at once
+    max_request_bytes: int
+    batch_bytes: int
     registry: RegistryConfig | None
+    tuning: dict[str, Any]  # the other properties, as the library's own options
     _brokers: list[str] = field(default_factory=list)
+
+    @property
+    def session_seconds(self) -> float:
+        return self.session_ms / 1000
+
+    @property
+    def request_seconds(self) -> float:
+        return self.request_ms / 1000
+
+    @property
+    def delivery_ms(self) -> int:
+        return self.linger_ms + self.request_ms + 1000
 
     def remember_brokers(self, brokers: Iterable[tuple[str, int]]) -> None:
         """Add known brokers to the bootstrap list, in case all of `servers` go down."""
@@ -78,29 +100,45 @@ class ClientConfig:
         return [list(dict.fromkeys(given + self._brokers)), *alone]
 
 
-def client_config(settings: KafkaSettings, warn: bool = True) -> ClientConfig:
-    """Read and check the client properties. With `warn`, log those that have no effect."""
+def client_config(settings: KafkaSettings) -> ClientConfig:
     if not settings.servers:
         raise SettingsError("name the Kafka brokers with --kafka HOST:PORT")
-    library = _library(settings.kafka_client)
-    properties, given = read_properties(settings)
-    passed, warnings = _filter_properties(properties, given, library)
-    protocol = _security(properties, settings.kafka_client)
-    for warning in warnings if warn else ():
-        log.warning("%s", warning)
-    return ClientConfig(
+    library, properties = _library(settings.kafka_client), Properties(settings)
+    servers = _addresses(settings.servers, "--kafka")
+    named = properties.left().get("bootstrap.servers", settings.servers)
+    if set(_addresses(named, "bootstrap.servers")) == set(servers):
+        properties.take("bootstrap.servers")
+    properties.take_if("group.id", f"(?-i:{re.escape(settings.group or '')})")
+    protocol = properties.choose(
+        "security.protocol", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"
+    )
+    tls = take_tls(properties) if protocol.endswith("SSL") else None
+    login = take_login(properties, tls) if protocol.startswith("SASL") else Login()
+    if login.mechanism == "AWS_MSK_IAM" and settings.kafka_client == "confluent":
+        raise SettingsError("only --kafka-client kafka-python has the sasl.mechanism AWS_MSK_IAM")
+    for name, (agreeing, _) in _DECIDED.items():
+        properties.take_if(name, agreeing)
+    largest = _number(properties, "max.request.size", _REQUEST_BYTES, 1000, 10**9)
+    tunable = _TUNING + (_OF_TLS if tls else "") + f"|{login.delegated}"
+    config = ClientConfig(
         library=library,
-        servers=tuple(_address(server) for server in settings.servers.split(",")),
-        client_id=properties.get("client.id") or "streamdp",
+        servers=servers,
+        client_id=properties.take("client.id", "streamdp"),
         group=settings.group or "streamdp",
         protocol=protocol,
-        tls=tls_context(properties) if protocol.endswith("SSL") else None,
-        properties=properties,
-        passed=passed,
-        session_seconds=_seconds(properties, "session.timeout.ms", 8),
-        request_seconds=_seconds(properties, "request.timeout.ms", 10),
-        registry=registry_config(settings, properties),
+        tls=tls,
+        login=login,
+        session_ms=_number(properties, "session.timeout.ms", 8000, 1000, 3_600_000),
+        request_ms=_number(properties, "request.timeout.ms", USUAL_REQUEST_MS, 1000, 3_600_000),
+        linger_ms=_number(properties, "linger.ms", 10, 0, 10_000),
+        max_request_bytes=largest,
+        batch_bytes=_number(properties, "batch.size", min(256 << 10, largest), 1, largest),
+        registry=take_registry(properties, settings, f"{login.username}:{login.password}"),
+        tuning=_take_tuning(properties, tunable, library),
     )
+    if refused := [f"{properties.shown(name)}{_why(name, tunable)}" for name in properties.left()]:
+        raise SettingsError(f"cannot honour these Kafka properties: {'; '.join(refused)}")
+    return config
 
 
 def _library(name: str) -> ModuleType:
@@ -109,76 +147,46 @@ def _library(name: str) -> ModuleType:
     return importlib.import_module(f"streamdp.kafka.client.{name.replace('-', '_')}")
 
 
-def _filter_properties(
-    properties: dict[str, str], given: set[str], library: ModuleType
-) -> tuple[dict[str, str], list[str]]:
-    """Return the properties to pass on, and warnings about the others."""
-    passed, warnings, unused = {}, [], []
-    for name, value in properties.items():
-        # A broken line in a file can leave a piece of a secret where a name should be.
-        shown = name if re.fullmatch(r"acks|retries|[a-z]+(\.[a-z]+)+", name) else "(unnamed)"
-        if name in _OVERRIDDEN:
-            agreeing, why = _OVERRIDDEN[name]
-            if value and value.lower() not in agreeing:
-                warnings.append(f"streamdp decides {name} itself, and overrides it: {why}")
-        elif name in _OWN:
-            continue
-        elif _IGNORED.fullmatch(name) and not (name in given and name in _FLAGS):
-            unused.append(shown)
-        elif name not in _FLAGS and library.accepts(name, value):
-            passed[name] = value
-        elif name in given:
-            raise SettingsError(f"the Kafka property {shown} is not supported{_hint(name)}")
-        else:
-            unused.append(shown)
-    if unused:
-        warnings.append(f"these Kafka properties have no effect here: {', '.join(unused)}")
-    return passed, warnings
+def _take_tuning(properties: Properties, tunable: str, library: ModuleType) -> dict[str, Any]:
+    tuning: dict[str, Any] = {}
+    for name, value in properties.left().items():
+        if re.fullmatch(tunable, name) and (options := library.options(name, value)):
+            tuning |= options
+            properties.take(name)
+    return tuning
 
 
-def _hint(name: str) -> str:
+def _why(name: str, tunable: str) -> str:
+    if name in _DECIDED:
+        return f" ({_DECIDED[name][1]})"
     if name in _FLAGS:
-        return f"; use {_FLAGS[name]}"
-    nearest = difflib.get_close_matches(name, _OWN, n=1, cutoff=0.8)
-    return f"; did you mean {nearest[0]}?" if nearest else " by this client, or its value is not"
+        return f" (use --{_FLAGS[name]}, or make the two agree)"
+    if re.fullmatch(tunable, name):
+        return " (not supported by this client, or its value is not)"
+    nearest = difflib.get_close_matches(name, _OFTEN_MISTYPED, n=1, cutoff=0.9)
+    if nearest and nearest != [name]:
+        return f" (did you mean {nearest[0]}?)"
+    if name.startswith(("sasl.", "ssl.", "https.")):
+        return " (of no use with this security.protocol and login)"
+    return ""
 
 
-def _address(server: str) -> str:
-    match = re.fullmatch(r"(?:\w+://)?(?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?", server.strip())
-    if not match or not 0 < (port := int(match[3] or 9092)) < 1 << 16:
-        raise SettingsError("--kafka takes HOST:PORT, or several with commas between them")
-    return _host_port(match[1] or match[2], port)
+def _addresses(servers: str, name: str) -> tuple[str, ...]:
+    found = []
+    for server in map(str.strip, servers.split(",")):
+        match = re.fullmatch(r"(?:\w+://)?(?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?", server)
+        if not match or not 0 < (port := int(match[3] or 9092)) < 1 << 16:
+            raise SettingsError(f"{name} takes HOST:PORT, or several with commas between them")
+        found.append(_host_port(match[1] or match[2], port))
+    return tuple(found)
 
 
 def _host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _seconds(properties: dict[str, str], name: str, default: float) -> float:
-    if not (value := properties.get(name)):
-        return default
-    if not value.isdecimal() or not 1000 <= int(value) <= 3_600_000:
-        raise SettingsError(f"{name} must be a whole number from 1000 to 3600000")
-    return int(value) / 1000
-
-
-def _security(properties: dict[str, str], client: str) -> str:
-    """Check and return the security protocol. Upper-cases `sasl.mechanism` in place."""
-    protocol = properties.get("security.protocol", "").upper()
-    if not protocol and any(name.startswith(("sasl.", "ssl.")) for name in properties):
-        raise SettingsError(f"with SASL or TLS, set security.protocol: {', '.join(_PROTOCOLS[1:])}")
-    if protocol and protocol not in _PROTOCOLS:
-        raise SettingsError(f"security.protocol must be one of {', '.join(_PROTOCOLS)}")
-    mechanism = properties.pop("sasl.mechanism", "").upper()
-    if protocol.startswith("SASL"):
-        if mechanism not in _MECHANISMS:
-            raise SettingsError(f"sasl.mechanism must be one of {', '.join(_MECHANISMS)}")
-        if mechanism == "AWS_MSK_IAM" and client == "confluent":
-            raise SettingsError("only --kafka-client kafka-python has AWS_MSK_IAM")
-        properties["sasl.mechanism"] = mechanism
-        for name in ("sasl.username", "sasl.password") if mechanism in _WITH_PASSWORD else ():
-            if not properties.get(name):
-                raise SettingsError(
-                    f"SASL needs {name}, or a username and a password in sasl.jaas.config"
-                )
-    return protocol or "PLAINTEXT"
+def _number(properties: Properties, name: str, default: int, least: int, most: int) -> int:
+    value = properties.take(name, str(default))
+    if not re.fullmatch(r"\d{1,10}", value) or not least <= int(value) <= most:
+        raise properties.error(name, f"must be a whole number from {least} to {most}")
+    return int(value)

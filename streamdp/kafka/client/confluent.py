@@ -1,5 +1,6 @@
 """The client interface on confluent-kafka, which wraps librdkafka."""
 
+import ssl
 import struct
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,26 +15,66 @@ from confluent_kafka import KafkaException, Message, TopicPartition, admin
 from streamdp.errors import SettingsError
 from streamdp.kafka.client import base, exceptions
 from streamdp.kafka.client.base import End, Entry, Membership, Partition, Records, UsedOffset
-from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.tls import librdkafka_tls
+from streamdp.kafka.client.config import USUAL_REQUEST_MS, ClientConfig
 from streamdp.kafka.values.decoder import Headers
 from streamdp.sources.ledger import stream_name
 
 _QUIET = {"log_level": 0}
+_REFRESH = "topic.metadata.refresh.interval.ms"
+_SPELLINGS = {
+    "fetch.max.wait.ms": "fetch.wait.max.ms",
+    "send.buffer.bytes": "socket.send.buffer.bytes",
+    "receive.buffer.bytes": "socket.receive.buffer.bytes",
+}
 _DENIAL_SECONDS = 0.5
 _TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
 _LOST = ("_AUTO_OFFSET_RESET", "_LOG_TRUNCATION", "OFFSET_OUT_OF_RANGE")
 _UNREADABLE = ("_BAD_MSG", "_BAD_COMPRESSION", "_NOT_IMPLEMENTED", "INVALID_MSG")
 
 
-def accepts(name: str, value: str) -> bool:
+def options(name: str, value: str) -> dict[str, Any]:
+    """Return a property as the library's options, or nothing if it cannot take it."""
+    found = {_SPELLINGS.get(name, name): value}
     try:
-        admin.AdminClient({name: value} | _QUIET)  # with no servers, it connects to nothing
+        admin.AdminClient(found | _QUIET)  # with no servers, it connects to nothing
     except KafkaException as error:
-        return "Failed to create" in error.args[0].str()  # a known property that needs others
+        return found if "Failed to create" in error.args[0].str() else {}  # it needs others
     except (TypeError, ValueError):  # the property takes a Python object
-        return False
-    return True
+        return {}
+    return found
+
+
+def _security(config: ClientConfig) -> dict[str, str]:
+    login, tls = config.login, config.tls
+    found = {
+        "security.protocol": config.protocol,
+        "sasl.mechanism": login.mechanism,
+        "sasl.username": login.username,
+        "sasl.password": login.password,
+    }
+    if tls:
+        found |= {
+            "ssl.ca.pem": tls.authorities,
+            "ssl.certificate.pem": tls.certificates,
+            "ssl.key.pem": tls.key,
+            "ssl.key.password": tls.password,
+            "ssl.endpoint.identification.algorithm": "https"
+            if tls.context.check_hostname
+            else "none",
+        }
+    if oauth := login.oauth:
+        endpoint = oauth.endpoint
+        trusted = endpoint.tls.get_ca_certs(binary_form=True) if endpoint.tls else []
+        found |= {
+            "https.ca.pem": "".join(map(ssl.DER_cert_to_PEM_cert, trusted)),
+            "sasl.oauthbearer.method": "oidc",
+            "sasl.oauthbearer.token.endpoint.url": endpoint.origin + endpoint.path + endpoint.query,
+            "sasl.oauthbearer.client.id": oauth.client_id,
+            "sasl.oauthbearer.client.secret": oauth.secret,
+            "sasl.oauthbearer.scope": oauth.scope,
+            "sasl.oauthbearer.extensions": oauth.extensions,
+        }
+    return {name: value for name, value in found.items() if value}
 
 
 @contextmanager
@@ -89,21 +130,17 @@ def _raise_if_denied(consumer: Any) -> None:
 class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
         self._config, self._admin, self._errors = config, None, list[Any]()
-        self._has_joined, properties = False, config.properties
+        self._has_joined = False
         # A request to a dead broker takes all of this time to fail.
-        self._seconds = config.request_seconds if properties.get("request.timeout.ms") else 3
-        login = ("sasl.mechanism", "sasl.username", "sasl.password")
+        self._seconds = 3 if config.request_ms == USUAL_REQUEST_MS else config.request_seconds
         self._options = _QUIET | {
             "client.id": config.client_id,
-            "security.protocol": config.protocol,
-            "socket.timeout.ms": min(300_000, int(config.request_seconds * 1000)),
+            "socket.timeout.ms": min(300_000, config.request_ms),
+            "reconnect.backoff.max.ms": 1000,
             "allow.auto.create.topics": False,
             "enable.metrics.push": False,  # its counts of bytes would tell how long records are
-            **{name: properties[name] for name in login if properties.get(name)},
-            **(librdkafka_tls(properties) if config.tls else {}),
+            **_security(config),
         }
-        if properties.get("sasl.oauthbearer.token.endpoint.url"):
-            self._options["sasl.oauthbearer.method"] = "oidc"
 
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
         found = []
@@ -154,12 +191,10 @@ class LibraryClient:
             exceptions.check_creation(failure.args[0].name(), failure.args[0].str(), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
-        tuning = base.fetch_sizes(len(offsets)) | {
+        options = base.fetch_sizes(len(offsets)) | {
             "queued.max.messages.kbytes": base.FETCH_BYTES >> 10,
             "queued.min.messages": 8 * base.POLL_RECORDS,
             "fetch.queue.backoff.ms": 5,
-        }
-        options = {
             "group.id": self._config.group,  # required, though it never joins or commits
             "auto.offset.reset": "error",
             "isolation.level": "read_committed",
@@ -167,24 +202,24 @@ class LibraryClient:
             "enable.partition.eof": True,
             "check.crcs": True,
         }
-        return _Consumer(self._connect(rdkafka.Consumer, tuning, options), offsets)
+        return _Consumer(self._connect(rdkafka.Consumer, options), offsets)
 
     def producer(self, *, retry: bool) -> base.Producer:
         options = {
             "acks": "all",
             "retries": 1 << 30 if retry else 0,
             "max.in.flight": 1,  # keeps the order through a retry
-            "linger.ms": 10 if retry else 0,
-            "batch.size": 256 << 10,
-            "message.max.bytes": base.MAX_VALUE_BYTES + (1 << 20),
-            "message.timeout.ms": int(self._config.request_seconds * 1000) + 1000,
+            "linger.ms": self._config.linger_ms if retry else 0,
+            "batch.size": self._config.batch_bytes,
+            "message.max.bytes": self._config.max_request_bytes,
+            "message.timeout.ms": self._config.delivery_ms,
             "partitioner": "murmur2_random",  # as Java's client and kafka-python have it
         }
-        return _Producer(self._connect(rdkafka.Producer, {}, options))
+        return _Producer(self._connect(rdkafka.Producer, options))
 
     def member(self, membership: Membership) -> base.Member:
-        tuning = {"topic.metadata.refresh.interval.ms": 3000}  # to assign added partitions
         options = membership.properties(self._config) | {
+            _REFRESH: 3000,  # so that added partitions are assigned
             # librdkafka takes no custom assignor, so the roles use different built-in ones.
             "partition.assignment.strategy": "range" if membership.role == "run" else "roundrobin",
             "enable.auto.commit": False,
@@ -195,7 +230,7 @@ class LibraryClient:
             if membership.instance and not self._has_joined:
                 self._await_empty(membership.group, membership.instance)
             self._has_joined = True
-            return self._connect(rdkafka.Consumer, tuning, options)
+            return self._connect(rdkafka.Consumer, options)
 
         return _Member(self._config, membership, connect, self.members)
 
@@ -203,7 +238,7 @@ class LibraryClient:
         self._admin = None
 
     def _non_member(self, group: str) -> Any:
-        return self._connect(rdkafka.Consumer, {}, {"group.id": group, "enable.auto.commit": False})
+        return self._connect(rdkafka.Consumer, {"group.id": group, "enable.auto.commit": False})
 
     def _await_empty(self, group: str, instance: str) -> None:
         """Wait until no other member is left. A second `run` that joined would stop both."""
@@ -233,7 +268,7 @@ class LibraryClient:
                 raise
 
     def _connect_admin(self) -> Any:
-        conn = self._connect(admin.AdminClient, {}, {"error_cb": self._errors.append})
+        conn = self._connect(admin.AdminClient, {"error_cb": self._errors.append})
         seconds = min(self._config.request_seconds, exceptions.CONNECT_SECONDS)
         cluster = conn.describe_cluster(request_timeout=seconds)
         if cluster.exception() is None:
@@ -244,14 +279,12 @@ class LibraryClient:
         self._errors.clear()
         raise exceptions.diagnose(reported, self._config.servers, self._config.protocol)
 
-    def _connect(self, kind: Any, tuning: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-        """Create a client. The user's properties override `tuning`; `options` override both."""
+    def _connect(self, kind: Any, own: dict[str, Any]) -> Any:
         servers = {"bootstrap.servers": ",".join(self._config.bootstrap_attempts()[0])}
-        tuning = {"reconnect.backoff.max.ms": 1000, **tuning}
         try:
-            return kind({**tuning, **self._config.passed, **self._options, **servers, **options})
+            return kind(self._options | servers | base.tuned(own, self._config.tuning, _REFRESH))
         except KafkaException as error:
-            # Each value has passed `accepts`, so this message holds only names.
+            # Each value has passed `options`, so this message holds only names.
             why = error.args[0].str().partition(": ")[2]
             raise SettingsError(f"confluent-kafka refuses these client properties: {why}") from None
 

@@ -11,7 +11,10 @@ from streamdp.kafka.background import RETRY_SECONDS, Outage
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5
-NO_TOKEN = "the OAuth token endpoint gives no token; check its URL, and the client's id and secret"
+NO_TOKEN = (
+    "the OAuth token endpoint gives no token; check its URL, https.ca.location, "
+    "and the client's id and secret"
+)
 _MUST_REJOIN = {"REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID"}
 
 
@@ -98,19 +101,16 @@ def check_creation(name: str, reason: str | None, topic: str) -> None:
 def diagnose(reported: str, servers: Sequence[str], protocol: str) -> Outage:
     """Return the reason why no connection was made, from what the client reported."""
     broker = f"the Kafka broker at {', '.join(servers)}"
-    if re.search("certificate verify failed", reported):
+    if "Failed to acquire SASL OAUTHBEARER token" in reported:
+        return Outage(NO_TOKEN)
+    if "certificate verify failed" in reported:
         return BadSettings(
             f"the certificate of {broker} is not trusted; check ssl.ca.location and the host's name"
         )
-    if re.search("IllegalSaslState|UnsupportedSaslMechanism|mechanism handshake failed", reported):
+    # Only the broker's own answer is a refusal. librdkafka calls a lost connection "Local".
+    if re.search("IllegalSaslState|UnsupportedSaslMechanism|handshake failed: Broker", reported):
         return BadSettings(f"{broker} does not accept this sasl.mechanism on this port")
-    if re.search("Failed to acquire SASL OAUTHBEARER token", reported):
-        return Outage(NO_TOKEN)
-    # kafka-python drops a refusal that arrives together with the hang-up.
-    refused = (
-        r"SaslAuthenticationFailed|SASL authentication error|identified(.*\n){1,2}.*disconnected"
-    )
-    if protocol.startswith("SASL") and re.search(refused, reported):
+    if re.search("SaslAuthenticationFailed|SASL authentication error(?!.*Local: )", reported):
         return BadSettings(
             f"authentication failed: {broker} refused the username or password, or the token"
         )

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import logging
+import socket
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,36 +18,46 @@ from kafka.coordinator.assignors.range import ConsumerProtocolAssignment, RangeP
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
-from streamdp.kafka.client import base, exceptions
+from streamdp.kafka.client import base, exceptions, patches
 from streamdp.kafka.client.base import End, Entry, Membership, Partition, Records, UsedOffset
 from streamdp.kafka.client.config import ClientConfig
-from streamdp.kafka.client.header_names import tolerate_any_header_name
-from streamdp.kafka.client.oauth import OAUTH_PROPERTIES, Tokens
+from streamdp.kafka.client.oauth import Tokens
 from streamdp.sources.ledger import stream_name
 
 # kafka-python logs every retry, and on some errors the bytes that it was reading.
 _LOG = logging.getLogger("kafka")
 _LOG.propagate = False
 _LOG.setLevel(logging.INFO)
-tolerate_any_header_name()
+patches.apply()
 
 _DEFAULTS = kafka.KafkaProducer.DEFAULT_CONFIG | kafka.KafkaConsumer.DEFAULT_CONFIG
-_STRING_OPTIONS = ("sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url")
+_TEXTS = "sasl_kerberos_name", "sasl_kerberos_domain_name", "proxy_url"
+_SIZES = "send_buffer_bytes", "receive_buffer_bytes"
+_NO_DELAY = socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+# Properties with few values: the option that each sets, and what each value means there.
+_CHOICES: dict[str, tuple[str, dict[str, Any]]] = {
+    "compression.type": (
+        "compression_type",
+        {"none": None} | {codec: codec for codec in ("gzip", "snappy", "lz4", "zstd")},
+    ),
+    "socket.keepalive.enable": (
+        "socket_options",
+        {"false": [_NO_DELAY], "true": [_NO_DELAY, (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]},
+    ),
+}
 _UNREADABLE = errors.CorruptRecordError, errors.UnsupportedCodecError
 _PACKAGES = {"GSSAPI": "gssapi", "AWS_MSK_IAM": "botocore"}
 
 
-def accepts(name: str, value: str) -> bool:
-    return name in OAUTH_PROPERTIES or _option(name, value) is not None
-
-
-def _option(name: str, value: str) -> bool | int | str | None:
+def options(name: str, value: str) -> dict[str, Any]:
+    """Return a property as the library's options, or nothing if it cannot take it."""
+    if name in _CHOICES:
+        key, meanings = _CHOICES[name]
+        return {key: meanings[value.lower()]} if value.lower() in meanings else {}
     key = name.replace(".", "_")
-    if type(default := _DEFAULTS.get(key)) is bool:
-        return {"true": True, "false": False}.get(value.lower())
-    if type(default) is int:
-        return int(value) if value.isdecimal() else None
-    return value if type(default) is str or key in _STRING_OPTIONS else None
+    if type(default := _DEFAULTS.get(key)) is int or key in _SIZES:
+        return {key: int(value)} if value.isdecimal() and len(value) <= 10 else {}
+    return {key: value} if type(default) is str or key in _TEXTS else {}
 
 
 def _as_keywords(properties: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,25 +102,23 @@ class _LogCapture(logging.Handler):
 class LibraryClient:
     def __init__(self, config: ClientConfig) -> None:
         self._config, self._admin = config, None
-        properties = config.properties
-        mechanism = properties.get("sasl.mechanism", "")
-        if mechanism in _PACKAGES and not importlib.util.find_spec(_PACKAGES[mechanism]):
-            raise SettingsError(f"{mechanism} needs `pip install {_PACKAGES[mechanism]}`")
-        request_ms = int(config.request_seconds * 1000)
-        self._passed = _as_keywords({n: _option(n, v) for n, v in config.passed.items()})
+        login, request_ms = config.login, config.request_ms
+        if (package := _PACKAGES.get(login.mechanism)) and not importlib.util.find_spec(package):
+            raise SettingsError(f"{login.mechanism} needs `pip install {package}`")
+        self._tokens = login.oauth and Tokens(login.oauth)
         self._options: dict[str, Any] = {
             "client_id": config.client_id,
             "security_protocol": config.protocol,
-            "ssl_context": config.tls,
-            "sasl_mechanism": mechanism or None,
-            "sasl_plain_username": properties.get("sasl.username"),
-            "sasl_plain_password": properties.get("sasl.password"),
+            "ssl_context": config.tls and config.tls.context,
+            "sasl_mechanism": login.mechanism or None,
+            "sasl_plain_username": login.username,
+            "sasl_plain_password": login.password,
+            "sasl_oauth_token_provider": self._tokens,
             "request_timeout_ms": request_ms,
             "connections_max_idle_ms": max(540_000, 2 * request_ms),
             "bootstrap_timeout_ms": min(request_ms, 1000 * exceptions.CONNECT_SECONDS),
+            "reconnect_backoff_max_ms": 1000,
         }
-        if mechanism == "OAUTHBEARER":
-            self._options["sasl_oauth_token_provider"] = Tokens(config.passed)
 
     def partitions(self, topics: Iterable[str]) -> dict[str, Partition]:
         found = []
@@ -161,30 +170,30 @@ class LibraryClient:
         exceptions.check_creation(name, answer.get("error_message"), topic)
 
     def consumer(self, offsets: Mapping[Partition, int]) -> base.Consumer:
-        tuning = _as_keywords(base.fetch_sizes(len(offsets)))
-        return _Consumer(self._consumer(tuning, auto_offset_reset="none"), offsets)
+        sizes = _as_keywords(base.fetch_sizes(len(offsets)))
+        return _Consumer(self._consumer(auto_offset_reset="none", **sizes), offsets)
 
     def producer(self, *, retry: bool) -> base.Producer:
-        request_ms = int(self._config.request_seconds * 1000)
+        config = self._config
         producer = self._connect(
             _QuietProducer,
             acks="all",
             enable_idempotence=False,
             retries=float("inf") if retry else 0,
             max_in_flight_requests_per_connection=1,  # keeps the order through a retry
-            linger_ms=10 if retry else 0,
-            batch_size=256 << 10,
-            max_request_size=base.MAX_VALUE_BYTES + (1 << 20),
-            max_block_ms=request_ms,
-            delivery_timeout_ms=request_ms + 1000,
+            linger_ms=config.linger_ms if retry else 0,
+            batch_size=config.batch_bytes,
+            max_request_size=config.max_request_bytes,
+            max_block_ms=config.request_ms,
+            delivery_timeout_ms=config.delivery_ms,
             metrics_enabled=False,
         )
-        return _Producer(producer, 3 * self._config.request_seconds)
+        return _Producer(producer, 2 * config.request_seconds + config.delivery_ms / 1000)
 
     def member(self, membership: Membership) -> base.Member:
         connect = partial(
             self._consumer,
-            {"metadata_max_age_ms": 3000},  # so that added partitions are assigned
+            metadata_max_age_ms=3000,  # so that added partitions are assigned
             partition_assignment_strategy=[_Assignor(membership)],
             **_as_keywords(membership.properties(self._config)),
         )
@@ -209,22 +218,20 @@ class LibraryClient:
                 self.close()  # it would go on asking a coordinator or a controller that has moved
                 raise
 
-    def _consumer(self, tuning: Mapping[str, Any], **options: Any) -> Any:
+    def _consumer(self, **options: Any) -> Any:
         return self._connect(
             kafka.KafkaConsumer,
-            tuning,
             enable_auto_commit=False,
             isolation_level="read_committed",
             metrics_enabled=False,
             **options,
         )
 
-    def _connect(self, kind: Any, tuning: Mapping[str, Any] | None = None, **options: Any) -> Any:
-        """Create a client. The user's properties override `tuning`; `options` override both."""
-        passed = {k: v for k, v in self._passed.items() if k in kind.DEFAULT_CONFIG}
-        options = {"reconnect_backoff_max_ms": 1000, **(tuning or {}), **passed, **options}
-        if tokens := self._options.get("sasl_oauth_token_provider"):
-            tokens.token()  # fetched now, so that a failure gets its own message
+    def _connect(self, kind: Any, **own: Any) -> Any:
+        tuning = {k: v for k, v in self._config.tuning.items() if k in kind.DEFAULT_CONFIG}
+        options = self._options | base.tuned(own, tuning, "metadata_max_age_ms")
+        if self._tokens:
+            self._tokens.token()  # fetched now, so that a failure gets its own message
         capture, networks = _LogCapture(), []
 
         def network(**config: Any) -> Any:
@@ -237,14 +244,14 @@ class LibraryClient:
         try:
             for servers in self._config.bootstrap_attempts():
                 try:
-                    more = {"bootstrap_servers": servers, "kafka_client": network}
-                    return kind(**self._options | options | more)
+                    return kind(**options, bootstrap_servers=servers, kafka_client=network)
                 except Exception as error:
                     if networks:
                         networks.pop().close()  # or its thread would stay
                     if isinstance(error, errors.KafkaConfigurationError):
+                        names = ", ".join([*tuning, "request_timeout_ms"]).replace("_", ".")
                         raise SettingsError(
-                            "kafka-python refuses these client properties"
+                            f"kafka-python refuses these together: {names}"
                         ) from None
         finally:
             _LOG.removeHandler(capture)

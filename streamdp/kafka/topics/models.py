@@ -31,7 +31,7 @@ class ModelTopic:
         if not settings.model_topic or settings.model_topic in settings.topics:
             raise SettingsError("--model-topic must name a topic that holds no records")
         self._topic = settings.model_topic
-        config = client_config(settings, warn=False)
+        config = client_config(settings)
         self._key, self._client = config.group.encode(), open_client(config)
         self._journal = Journal(self._client, self._topic, _TOPIC_CONFIG)
         self._changed = threading.Condition()

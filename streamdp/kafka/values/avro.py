@@ -15,7 +15,7 @@ from streamdp.formats.base import Rejection
 from streamdp.formats.coded import Coded
 from streamdp.formats.reasons import Unreadable
 from streamdp.kafka.values.connect import MAX_DECIMAL_BYTES, converter_for, iso_timestamp
-from streamdp.limits import MAX_FIELDS, MAX_NESTING
+from streamdp.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
 from streamdp.schema.shapes import EPOCH_SECONDS
 from streamdp.values.dates import within_range
 
@@ -110,6 +110,8 @@ def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
     """Drop the schema attributes that reading does not need, as fastavro is stricter than Java."""
     if node.keys() == {"type"}:
         return node["type"]
+    if node.get("type") == "enum" and max(map(len, node["symbols"]), default=0) > MAX_NAME_LENGTH:
+        raise ValueError  # each byte of a value could stand for all of it
     node.pop("default", None)
     node.pop("aliases", None)
     logical = str(node.pop("logicalType", None))
@@ -154,7 +156,8 @@ class _BoundsCheck:
     def __init__(self, data: bytes, named: dict[str, Any]) -> None:
         self._data, self._named = data, named
         self._at = 0
-        self._values_left = _MAX_VALUES
+        # A null takes no bytes, and a short value must not cost as much as a long one.
+        self._values_left = min(_MAX_VALUES, MAX_FIELDS + 8 * len(data))
 
     def skip(self, schema: Any, depth: int) -> None:
         self._values_left -= 1

@@ -7,7 +7,7 @@ rest, and never waits.
 import importlib.util
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -89,7 +89,7 @@ class Wrapped(NamedTuple):
     event_id: str | None  # from the message's key, if that serves as one
 
 
-_Readers = dict[int | UUID, BodyReader | Rejection]
+_Readers = Callable[[int | UUID], BodyReader | Rejection]
 
 
 class Preparer:
@@ -113,7 +113,7 @@ class Preparer:
         """Resolve schemas and mark envelopes. If the registry is down, raises Outage: retry."""
         if self._format == "reports":
             return _without_headers(chunk)
-        readers: _Readers = {}
+        readers = cache(partial(self._registry.reader_for, chunk=chunk)) if self._registry else None
         only_framed, payloads = self._format == "avro", chunk.payloads
         ids: Sequence[str | None] = [None] * len(payloads)
         if payloads and type(payloads[0]) is Keyed:
@@ -136,15 +136,15 @@ class Preparer:
             payloads = list(map(Wrapped, repeat(connect_row), payloads, ids))
         return chunk._replace(payloads=payloads)
 
-    def _unframe(self, value: bytes, readers: _Readers) -> bytes | Framed | Rejection:
+    def _unframe(self, value: bytes, readers: _Readers | None) -> bytes | Framed | Rejection:
         prefix, body = value[:_PREFIX_BYTES], value[_PREFIX_BYTES:]
         if (schema_id := _schema_id(prefix)) is None:
             return NOT_FRAMED if self._format == "avro" else reasons.NOT_JSON
-        if self._registry is None:
+        if readers is None:
             return body if body.lstrip().startswith(b"{") else NEEDS_REGISTRY
-        return self._framed(schema_id, body, readers)
+        return _framed(readers(schema_id), body)
 
-    def _by_headers(self, payload: Any, readers: _Readers) -> Any:
+    def _by_headers(self, payload: Any, readers: _Readers | None) -> Any:
         if type(payload) is not WithHeaders:
             return payload
         # With or without --debezium: the header outlives a transform that removes the envelope.
@@ -155,16 +155,13 @@ class Preparer:
             return payload.value
         if (schema_id := _schema_id(payload.schema_id or b"")) is None:
             return BAD_HEADER
-        if self._registry is None:
+        if readers is None:
             return HEADER_NEEDS_REGISTRY
-        return self._framed(schema_id, payload.value, readers)
+        return _framed(readers(schema_id), payload.value)
 
-    def _framed(self, schema_id: int | UUID, body: bytes, readers: _Readers) -> Framed | Rejection:
-        assert self._registry
-        if schema_id not in readers:
-            readers[schema_id] = self._registry.reader_for(schema_id)
-        read = readers[schema_id]
-        return read if isinstance(read, Rejection) else Framed(read, body)
+
+def _framed(read: BodyReader | Rejection, body: bytes) -> Framed | Rejection:
+    return read if isinstance(read, Rejection) else Framed(read, body)
 
 
 def _schema_id(written: bytes) -> int | UUID | None:

@@ -1,14 +1,21 @@
 """Client properties. These tests need no broker."""
 
+import tomllib
+
 import pytest
 
+from streamdp.config import make_settings
 from streamdp.errors import SettingsError
 from streamdp.kafka.client.config import client_config
-from streamdp.kafka.client.properties import parse
+from streamdp.kafka.properties import parse
 from streamdp.settings import KafkaSettings
 from tests.kafka.pipeline import CLIENTS
 
 SASL = {"security.protocol": "sasl_plaintext", "sasl.mechanisms": "PLAIN", "sasl.username": "al"}
+LOGIN = SASL | {"sasl.password": "hunter2"}
+IAM = {"security.protocol": "SASL_SSL", "sasl.mechanism": "AWS_MSK_IAM"}
+IAM_MODULE = "software.amazon.msk.auth.iam.IAMLoginModule required"
+URL = "https://127.0.0.1:8081"
 
 
 def config(properties=None, servers="127.0.0.1:9092", **more):
@@ -24,27 +31,42 @@ def test_javas_properties_format():
 def test_secrets_come_from_the_environment_and_from_files(tmp_path, monkeypatch):
     secret = "p\"w '${env:X}"
     monkeypatch.setenv("SECRET", secret)
-    monkeypatch.setenv("JAAS", r'm required username=al password="p\"w ' + "'${env:X}\";")
+    monkeypatch.setenv(
+        "JAAS", r'PlainLoginModule required username=al password="p\"w ' + "'${env:X}\";"
+    )
     (tmp_path / "whole").write_text(secret + "\n")
     (tmp_path / "keyed").write_text(f"other=1\npass={secret}\n")
     for written in [
         {"sasl.password": "${env:SECRET}"},
         {"sasl_plain_password": f"${{file:{tmp_path}/whole}}"},
         {"sasl.password": f"${{file:{tmp_path}/keyed:pass}}"},
-        {"sasl.jaas.config": "m required username='al' password=\"${env:SECRET}\";"},
+        {"sasl.jaas.config": "PlainLoginModule required username='al' password=\"${env:SECRET}\";"},
         {"sasl.jaas.config": "${env:JAAS}"},
     ]:
         made = config(SASL | written)
-        assert made.properties["sasl.password"] == secret
+        assert made.login.password == secret
         assert 'p"w' not in repr(made)
 
 
-def test_flags_beat_the_file_and_its_other_entries_are_named_in_a_warning(tmp_path, caplog):
-    path = tmp_path / "client.properties"
-    path.write_text("client.id=a\nacks=all\nauto.offset.reset=earliest\nHunter2\n")
+def test_flags_beat_the_file_and_an_empty_one_unsets(tmp_path):
+    (path := tmp_path / "client.properties").write_text("client.id=a\nauto.offset.reset=earliest")
     made = config({"client.id": "b", "auto.offset.reset": ""}, properties_file=str(path))
-    assert made.properties["client.id"] == "b"
-    assert caplog.messages == ["these Kafka properties have no effect here: acks, (unnamed)"]
+    assert made.client_id == "b"
+
+
+def test_a_refusal_of_a_file_names_every_entry_and_no_piece_of_a_secret(tmp_path):
+    (path := tmp_path / "client.properties").write_text("acks=0\nHunter2\nkey.deserializer=a.B")
+    with pytest.raises(
+        SettingsError, match=r"acks \(.*; entry 2 of .*; key.deserializer$"
+    ) as error:
+        config(properties_file=str(path))
+    assert "Hunter2" not in str(error.value)
+
+
+def test_unquoted_names_in_toml_keep_all_their_parts():
+    text = "[kafka.properties]\nfetch.min.bytes = 9\nconnections.max.idle.ms = 180000"
+    kafka = make_settings(tomllib.loads(text), epsilon=1, servers="127.0.0.1").kafka
+    assert client_config(kafka).tuning == {"fetch_min_bytes": 9, "connections_max_idle_ms": 180000}
 
 
 @pytest.mark.parametrize(
@@ -52,13 +74,25 @@ def test_flags_beat_the_file_and_its_other_entries_are_named_in_a_warning(tmp_pa
     [
         ({"group.id": "g"}, "use --group"),
         ({"sasl.pasword": "hunter2"}, "did you mean sasl.password"),
-        ({"sasl.password": "hunter2"}, "set security.protocol"),
+        ({"sasl.password": "hunter2"}, "sasl.password .of no use with this security.protocol"),
+        ({"bootstrap.servers": "hunter2:9092"}, "bootstrap.servers .use --kafka"),
+        ({"sasl.password": "hunter2", "sasl_plain_password": "b"}, "sasl_plain_password disagree"),
+        ({"sasl.jaas.config": 'a required password="x"hunter2";'}, "must look like"),
+        (LOGIN | {"sasl.jaas.config": "a.Hunter2 required;"}, "the module of sasl.jaas.config"),
+        (LOGIN | {"sasl.kerberos.service.name": "hunter2"}, "sasl.kerberos.service.name"),
+        (IAM | {"sasl.jaas.config": f'{IAM_MODULE} awsRoleArn="hunter2";'}, "awsRoleArn in sasl"),
+        ({"schema.registry.url": URL, "bearer.auth.token": "hunter2"}, "bearer.auth.token"),
+        ({"basic.auth.user.info": "hunter2"}, "basic.auth.user.info"),
+        ({"security.protocol": "SSL", "ssl.keystore.password": "hunter2"}, "ssl.keystore.password"),
         ({"security.protocol": "hunter2"}, "must be one of"),
         ({"session.timeout.ms": "hunter2"}, "whole number"),
         (SASL, "needs sasl.password"),
         (SASL | {"sasl.mechanisms": "hunter2"}, "SCRAM-SHA-512"),
         ({"fetch.min.bytes": "hunter2"}, "not supported by this client, or its value is not"),
-        (SASL | {"sasl.jaas.config": 'm required secret="hunter2";'}, "a username and a password"),
+        (
+            SASL | {"sasl.jaas.config": 'PlainLoginModule required secret="hunter2";'},
+            "a username and a password",
+        ),
         (SASL | {"sasl.password": "${env:STREAMDP_UNSET}"}, "STREAMDP_UNSET, which is not set"),
         ({"security.protocol": "SSL", "ssl.ca.location": "/hunter2"}, "cannot read ssl.ca"),
         ({"security.protocol": "SSL", "ssl.key.pem": "hunter2"}, "is not PEM"),
@@ -71,53 +105,85 @@ def test_a_refusal_names_its_cause_and_no_value(properties, message):
     assert "hunter2" not in str(refusal.value).lower()
 
 
-def test_properties_that_agree_with_streamdp_are_accepted(caplog):
-    agreeing = {"enable.auto.commit": "False", "isolation.level": "read_committed"}
-    assert config(agreeing).passed == {} and not caplog.messages
-
-
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize(
-    ("name", "value", "warning"),
+    ("name", "value"),
     [
-        ("enable.auto.commit", "true", "decides enable.auto.commit itself"),
-        ("enable_auto_commit", "true", "decides enable.auto.commit itself"),
-        ("isolation.level", "read_uncommitted", "would count twice"),
-        ("auto.offset.reset", "earliest", "--from-beginning"),
-        ("group.instance.id", "one", "state folder"),
-        ("enable.ssl.certificate.verification", "false", "ssl.ca.location"),
-        ("acks", "0", "no effect here: acks"),
-        ("request.required.acks", "0", "no effect"),
-        ("message.send.max.retries", "5", "no effect"),
-        ("check.crcs", "false", "no effect"),
-        ("api.version.request", "false", "no effect"),
+        ("enable.auto.commit", "true"),
+        ("enable_auto_commit", "true"),
+        ("auto.commit.enable", "true"),
+        ("isolation.level", "read_uncommitted"),
+        ("auto.offset.reset", "earliest"),
+        ("topic.auto.offset.reset", "earliest"),
+        ("topic.blacklist", ".*"),
+        ("group.instance.id", "one"),
+        ("enable.ssl.certificate.verification", "false"),
+        ("acks", "0"),
+        ("request.required.acks", "0"),
+        ("message.send.max.retries", "5"),
+        ("max.in.flight.requests.per.connection", "5"),
+        ("check.crcs", "false"),
+        ("enable.metrics.push", "true"),
+        ("debug", "all"),
     ],
 )
-def test_what_streamdp_decides_is_overridden_with_a_warning(client, name, value, warning, caplog):
-    assert config({name: value}, kafka_client=client).passed == {}
-    (message,) = caplog.messages
-    assert warning in message
+def test_what_could_break_the_guarantee_is_refused_by_name(client, name, value):
+    with pytest.raises(SettingsError, match=f"cannot honour these Kafka properties: {name}"):
+        config({name: value, "security.protocol": "SSL"}, kafka_client=client)
+
+
+CONFLUENT_CLOUD = f"""
+bootstrap.servers=127.0.0.1:9092
+security.protocol=SASL_SSL
+sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule   required \\
+    username='al'   password='a/b+c';
+sasl.mechanism=PLAIN
+client.dns.lookup=use_all_dns_ips
+session.timeout.ms=45000
+acks=all
+schema.registry.url={URL}
+basic.auth.credentials.source=USER_INFO
+basic.auth.user.info=key:secret
+"""
+MSK_IAM = f"""
+security.protocol=SASL_SSL
+sasl.mechanism=AWS_MSK_IAM
+sasl.jaas.config={IAM_MODULE};
+sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler
+"""
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_what_the_client_knows_passes_through(client, tmp_path, caplog):
-    known = {"fetch.min.bytes": "9", "client.rack": "a", "sasl.kerberos.service.name": "b"}
-    lines = [f"{name}={value}" for name, value in known.items()]
-    lines += ["security.protocol=PLAINTEXT", "key.deserializer=a.B", "retry.backoff.ms=soon"]
-    (path := tmp_path / "client.properties").write_text("\n".join(lines))
-    assert config(properties_file=str(path), kafka_client=client).passed == known
-    assert caplog.messages[0].endswith("no effect here: key.deserializer, retry.backoff.ms")
+def test_what_confluent_cloud_prints_works_as_pasted(client, tmp_path):
+    (path := tmp_path / "client.properties").write_text(CONFLUENT_CLOUD)
+    made = config(properties_file=str(path), kafka_client=client)
+    assert (made.login.password, made.session_ms) == ("a/b+c", 45_000)
+    assert made.registry[0].login == "key:secret"
+
+
+def test_what_msk_prints_works_as_pasted():
+    assert config(parse(MSK_IAM)).login.mechanism == "AWS_MSK_IAM"
+
+
+def test_other_oauth_grants_are_left_to_librdkafka():
+    login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER"}
+    grant = {"sasl.oauthbearer.config": "principal=al", "enable.sasl.oauthbearer.unsecure.jwt": "1"}
+    assert config(login | grant, kafka_client="confluent").tuning == grant
+    with pytest.raises(SettingsError, match=r"sasl\.oauthbearer\.config"):
+        config(login | grant)
 
 
 def test_a_kerberos_login_module_is_translated():
     jaas = 'a.Krb5LoginModule required useKeyTab=true keyTab="/k" principal="al@X" serviceName=b;'
     login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "gssapi"}
     made = config(login | {"sasl.jaas.config": jaas}, kafka_client="confluent")
-    assert made.passed == {
+    assert made.tuning == {
         "sasl.kerberos.keytab": "/k",
         "sasl.kerberos.principal": "al@X",
         "sasl.kerberos.service.name": "b",
     }
+    with pytest.raises(SettingsError, match=r"keyTab in sasl.jaas.config .not supported by this"):
+        config(login | {"sasl.jaas.config": jaas})
 
 
 def test_a_jks_store_is_refused_with_the_way_to_convert_it(tmp_path):

@@ -1,15 +1,21 @@
 """SASL and TLS against the real broker."""
 
+import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.kafka import check
-from streamdp.kafka.client.exceptions import with_retries
+from streamdp.kafka.background import Outage
+from streamdp.kafka.client.base import open_client
+from streamdp.kafka.client.config import client_config
+from streamdp.kafka.client.exceptions import BadSettings, with_retries
 from tests.broker import PASSWORD, USER
 from tests.kafka.client.logins import sasl, tls
 from tests.kafka.client.token_endpoint import CLIENT_ID, CLIENT_SECRET, TokenEndpoint
+from tests.kafka.clusters.proxy import SASL_AUTHENTICATE, SASL_HANDSHAKE, Proxy
 from tests.support import files_in, free_port
 
 JAAS = "org.apache.kafka.common.security.scram.ScramLoginModule required"
@@ -18,6 +24,14 @@ JAAS = "org.apache.kafka.common.security.scram.ScramLoginModule required"
 def sample(pipeline, servers, properties=None, **more):
     settings = pipeline.settings(servers=servers, properties=properties or {}, **more)
     return sum(len(chunk.payloads) for chunk in check.sample(settings, 10)[1])
+
+
+def connect(pipeline, servers, properties):
+    """One brief attempt."""
+    properties = properties | {"request.timeout.ms": "1000"}
+    kafka = pipeline.settings(servers=servers, properties=properties).kafka
+    with closing(open_client(client_config(kafka))) as client:
+        client.partitions(kafka.topics)
 
 
 @pytest.fixture
@@ -59,7 +73,7 @@ def test_a_java_properties_file_with_oauth(filled, broker, tmp_path):
     module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLogin"
     with TokenEndpoint() as endpoint:
         (path := tmp_path / "client.properties").write_text(
-            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nauto.offset.reset=earliest\n"
+            "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
             f"ssl.truststore.location={broker.folder / 'ca.pem'}\n"
             f"sasl.oauthbearer.token.endpoint.url={endpoint.url}\n"
             f"sasl.login.callback.handler.class={module}CallbackHandler\n"
@@ -80,6 +94,54 @@ def test_a_java_properties_file_with_oauth(filled, broker, tmp_path):
         assert refused.exit_status() and "the OAuth token endpoint gives no token" in refused.log
     logs = "".join(log.read_text() for log in filled.folder.glob("*.log"))
     assert not any(secret in logs for secret in (CLIENT_SECRET, "hunter2", *endpoint.tokens))
+
+
+def test_an_oauth_endpoint_may_have_a_private_authority(filled, broker):
+    with TokenEndpoint(keystore=broker.folder / "server.keystore") as endpoint:
+        oauth = {
+            "security.protocol": "SASL_SSL",
+            "sasl.mechanism": "OAUTHBEARER",
+            "sasl.oauthbearer.token.endpoint.url": endpoint.url,
+            "sasl.oauthbearer.client.id": CLIENT_ID,
+            "sasl.oauthbearer.client.secret": CLIENT_SECRET,
+        }
+        authority = str(broker.folder / "ca.pem")
+        assert sample(filled, broker.listener("sasltls"), oauth | {"ssl.ca.location": authority})
+        oauth |= {"security.protocol": "SASL_PLAINTEXT"}
+        assert sample(filled, broker.listener("sasl"), oauth | {"https.ca.location": authority})
+        asked = len(endpoint.requests)
+        with pytest.raises(Outage, match=r"https\.ca\.location"):
+            connect(filled, broker.listener("sasl"), oauth)
+        assert len(endpoint.requests) == asked
+
+
+def test_a_folder_of_authorities_and_the_check_of_the_brokers_name(filled, broker, tmp_path):
+    (folder := tmp_path / "authorities").mkdir()
+    shutil.copy(broker.folder / "client.pem", folder / "a.pem")
+    shutil.copy(broker.folder / "ca.pem", folder / "b.crt")
+    trust = {"security_protocol": "SSL", "ssl_cafile": str(folder)}
+    misnamed = broker.listener("tls").replace("127.0.0.1", "localhost")
+    assert sample(filled, broker.listener("tls"), trust) == 10
+    assert sample(filled, misnamed, trust | {"ssl_check_hostname": "False"}) == 10
+    with pytest.raises(BadSettings, match="is not trusted"):
+        connect(filled, misnamed, trust)
+
+
+@pytest.mark.parametrize("step", [SASL_HANDSHAKE, SASL_AUTHENTICATE])
+def test_a_connection_that_drops_during_the_login_is_tried_again(filled, broker, step):
+    with Proxy(broker.listener("sasl")) as proxy:
+        proxy.hang_ups[step] = 1000
+        with pytest.raises(Outage, match="closed the connection") as outage:
+            connect(filled, proxy.address, sasl("PLAIN"))
+        assert not isinstance(outage.value, BadSettings)
+        proxy.hang_ups[step] = 2
+        assert sample(filled, proxy.address, sasl("PLAIN")) == 10
+
+
+def test_a_refusal_that_comes_with_the_hang_up_is_not_lost(filled, broker):
+    wrong = tls(broker) | sasl("SCRAM-SHA-512", "SASL_SSL", "not-the-secret")
+    with pytest.raises(BadSettings, match="refused the username or password"):
+        connect(filled, broker.listener("sasltls"), wrong)
 
 
 def test_plain_scram_and_tls(filled, broker):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,13 +31,19 @@ def unsigned_jwt(claims):
 class TokenEndpoint:
     """Set `lifetime` for tokens that expire sooner, and `down` for answers of 503."""
 
-    def __init__(self, client_id=CLIENT_ID, client_secret=CLIENT_SECRET, lifetime=3600):
+    def __init__(
+        self, client_id=CLIENT_ID, client_secret=CLIENT_SECRET, lifetime=3600, keystore=None
+    ):
         self.client_id, self.client_secret = client_id, client_secret
         self.lifetime, self.down = lifetime, False
         self.requests, self.tokens = [], []
         self._server = ThreadingHTTPServer((HOST, 0), _Handler)
         self._server.endpoint = self
-        self.url = f"http://{HOST}:{self._server.server_port}/token"
+        if keystore:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(keystore)
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if keystore else 'http'}://{HOST}:{self._server.server_port}/token"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def __enter__(self):

@@ -13,6 +13,7 @@ from tests.kafka.clusters.frames import receive, send
 
 PRODUCE, FETCH, METADATA, OFFSET_COMMIT, OFFSET_FETCH, FIND_COORDINATOR = 0, 1, 3, 8, 9, 10
 API_VERSIONS, CREATE_TOPICS, DESCRIBE_CLUSTER = 18, 19, 60
+SASL_HANDSHAKE, SASL_AUTHENTICATE = 17, 36
 
 
 class Proxy:
@@ -20,6 +21,7 @@ class Proxy:
 
     def __init__(self, broker_address):
         self.newest_versions = {}  # by API key, where they are to be lower than the broker's
+        self.hang_ups = {}  # by API key: at how many of the next requests to hang up
         self.policy = None  # answers CreateTopics
         self.versions_used = set()  # pairs of API key and version
         self.fetched_bytes = self.throttled_fetches = 0
@@ -60,6 +62,9 @@ class Proxy:
         self.versions_used.add((key, version))
         if version > self.newest_versions.get(key, version):
             raise ConnectionError("a broker hangs up on a version that it does not know")
+        if self.hang_ups.get(key):
+            self.hang_ups[key] -= 1
+            raise ConnectionError
         if key == CREATE_TOPICS and self.policy:
             return self.policy.answer(request, version, forward)
         response = forward(request)

@@ -19,9 +19,9 @@ def preparer(url=None, format="auto", **more):
     return values.Preparer(settings, client_config(kafka).registry)
 
 
-def decode(prepare, *payloads, layout=LAYOUT):
+def decode(prepare, *payloads, layout=LAYOUT, topic=None):
     """For each payload, its x or its rejection."""
-    chunk = prepare.prepare(Chunk("t:0", payloads, range(len(payloads))))
+    chunk = prepare.prepare(Chunk(f"{topic}:0", payloads, range(len(payloads)), topic))
     rows = values.ValueDecoder().decode(chunk.payloads, layout)
     return [rows.rejections.get(slot, cells[0]) for slot, cells in enumerate(rows.cells.tolist())]
 

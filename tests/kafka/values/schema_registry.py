@@ -5,6 +5,7 @@ import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 from uuid import UUID
 
 import fastavro
@@ -17,6 +18,7 @@ class SchemaRegistry:
         self.down = False
         self.login = None
         self.knows_guids = True
+        self.allowance = float("inf")  # requests, before it answers 429
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -41,6 +43,12 @@ class SchemaRegistry:
         if subject:
             self.documents[f"/subjects/{subject}/versions/1"] = document
 
+    def register_in(self, context, schema_id, schema, subject, **more):
+        """As in Confluent's registry, the id finds it only together with its subject."""
+        document = {"schema": json.dumps(schema), "subject": f":.{context}:{subject}", **more}
+        self.documents[f"/schemas/ids/{schema_id}?subject={subject}"] = document
+        self.documents[f"/subjects/:.{context}:{subject}/versions/1"] = document
+
     def close(self):
         self._server.shutdown()
         self._server.server_close()
@@ -49,9 +57,12 @@ class SchemaRegistry:
         self.requests.append(path)
         if self.login and authorization != f"Basic {base64.b64encode(self.login).decode()}":
             return 401, {"error_code": 401, "message": "Unauthorized"}
+        if len(self.requests) > self.allowance:
+            return 429, {"error_code": 429, "message": "Too Many Requests"}
         if path.startswith("/schemas/guids/") and not self.knows_guids:
             return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
-        if document := self.documents.get(path.partition("?")[0]):
+        path = unquote(path)
+        if document := self.documents.get(path) or self.documents.get(path.partition("?")[0]):
             return 200, document
         if path.startswith(("/schemas/ids/", "/schemas/guids/")):
             return 404, {"error_code": 40403, "message": "Schema not found"}

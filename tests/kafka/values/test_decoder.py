@@ -11,7 +11,13 @@ from streamdp.formats import reasons
 from streamdp.kafka.background import Outage
 from streamdp.kafka.values import decoder as values
 from streamdp.kafka.values.avro import NOT_AVRO
-from streamdp.kafka.values.registry import INVALID_SCHEMA, UNKNOWN_SCHEMA, UNUSABLE_SCHEMA
+from streamdp.kafka.values.registry import (
+    HUGE_SCHEMA,
+    INVALID_SCHEMA,
+    PROTOBUF,
+    UNKNOWN_SCHEMA,
+    UNUSABLE_SCHEMA,
+)
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.times import TimeField
@@ -21,6 +27,7 @@ from streamdp.schema.shapes import Shape, ShapeProbe
 from streamdp.settings import InputSettings, Settings
 from streamdp.sources.base import Chunk
 from streamdp.values.notation import notation_for
+from tests.kafka.client.logins import sasl
 from tests.kafka.values.decoding import GOOD, LAYOUT, ROW, decode, long, preparer
 from tests.kafka.values.schema_registry import SchemaRegistry, avro, framed, guid, record_schema
 
@@ -37,7 +44,7 @@ def test_each_value_is_read_alone_whatever_its_neighbours_are(registry):
         framed(2, b'{"x": 4, "y": 0}'): 4.0,
         GOOD[:-1]: NOT_AVRO,
         GOOD + b"\x00": NOT_AVRO,
-        framed(3, b""): UNUSABLE_SCHEMA,
+        framed(3, b""): PROTOBUF,
         framed(4, b"\x00"): UNUSABLE_SCHEMA,
         framed(5, b"\x00"): INVALID_SCHEMA,
         framed(6, b"\x00"): UNKNOWN_SCHEMA,
@@ -46,6 +53,7 @@ def test_each_value_is_read_alone_whatever_its_neighbours_are(registry):
         b"": reasons.NOT_JSON,
         reasons.TOMBSTONE: reasons.TOMBSTONE,
     }
+    assert "Protobuf" in PROTOBUF.reason
     prepare = preparer(registry.url)
     assert decode(prepare, *expected) == list(expected.values())
     assert [decode(prepare, value)[0] for value in expected] == list(expected.values())
@@ -72,6 +80,60 @@ def test_an_unknown_id_is_not_remembered(registry):
     registry.register(1, ROW)
     assert decode(prepare, GOOD) == decode(prepare, GOOD) == [2.0]
     assert len(registry.requests) == 2
+
+
+def test_each_topic_finds_its_schemas_in_its_own_context(registry):
+    registry.register(1, record_schema("Row", y="int", x="int"))
+    registry.register(3, record_schema("Part", x="string"), subject="part")
+    registry.register_in("eu", 1, ROW, "a-value")
+    registry.register_in("eu", 3, ROW | {"name": "Part"}, "part")
+    references = [{"name": "Part", "subject": "part", "version": 1}]
+    registry.register_in("eu", 2, "Part", "a-value", references=references)
+    prepare = preparer(registry.url)
+    assert decode(prepare, GOOD, framed(2, GOOD[5:]), topic="a") == [2.0, 2.0]
+    assert decode(prepare, framed(1, long(1) + long(7)), topic="b") == [7]
+    assert decode(preparer(registry.url), framed(2, GOOD[5:]), topic="b") == [UNKNOWN_SCHEMA]
+
+
+def test_a_schema_whose_subject_is_not_the_topics_is_found(registry):
+    registry.register(1, ROW)
+    answer = registry._answer
+    refusal = 404, {"error_code": 40403}
+    registry._answer = lambda path, login: refusal if "subject=" in path else answer(path, login)
+    assert decode(preparer(registry.url), GOOD, topic="a") == [2.0]
+
+
+def test_a_flood_of_unknown_ids_gets_through_a_rate_limit(registry):
+    registry.register(1, ROW)
+    prepare, flood = preparer(registry.url), [framed(n, b"") for n in range(2, 52)] * 2
+    for registry.allowance in 30, 60, 90:
+        with pytest.raises(Outage, match="429"):
+            decode(prepare, *flood, GOOD, topic="a")
+    registry.allowance = 120
+    assert decode(prepare, *flood, GOOD, topic="a") == [UNKNOWN_SCHEMA] * 100 + [2.0]
+
+
+def test_a_huge_schema_rejects_its_own_records_and_is_fetched_once(registry):
+    registry.register(1, ROW)
+    registry.register(2, ROW | {"doc": "x" * (3 << 20)})
+    references = [{"name": name, "subject": name, "version": 1} for name in "abcdef"]
+    for name in "abcdef":
+        registry.register(9, record_schema(name) | {"doc": "x" * 900_000}, subject=name)
+    registry.register(3, ROW, references=references)
+    prepare, payloads = preparer(registry.url), [framed(n, GOOD[5:]) for n in (1, 2, 3)]
+    for _ in range(2):
+        assert decode(prepare, *payloads) == [2.0, HUGE_SCHEMA, HUGE_SCHEMA]
+    assert len(registry.requests) == 3 + 3
+
+
+def test_the_registry_may_inherit_the_sasl_login(registry):
+    registry.register(1, ROW)
+    registry.login = b"al:p@ss"
+    inherit = {"basic.auth.credentials.source": "SASL_INHERIT"}
+    login = sasl("PLAIN", password="p@ss") | {"sasl.username": "al"}
+    assert decode(preparer(registry.url, properties=login | inherit), GOOD) == [2.0]
+    with pytest.raises(SettingsError, match="SASL_INHERIT needs a SASL password"):
+        preparer(registry.url, properties=inherit)
 
 
 def test_a_registry_that_cannot_answer_rejects_nothing(registry):
@@ -151,6 +213,8 @@ def test_arrays_and_maps_are_read(registry):
         (["null", "Row"], b"\x02" * 10**6, reasons.TOO_DEEP),
         (["null", "Row"], b"\x01" * 10**6, NOT_AVRO),
         ("string", long(2**60), NOT_AVRO),
+        ({"type": "array", "items": "null"}, long(30_000) + long(0), reasons.TOO_MANY_FIELDS),
+        ({"type": "enum", "name": "E", "symbols": ["A" * 257]}, long(0), INVALID_SCHEMA),
         ("long", b"\xff" * 10**6, NOT_AVRO),
         (
             {"type": "bytes", "logicalType": "decimal", "precision": 9},
@@ -158,7 +222,18 @@ def test_arrays_and_maps_are_read(registry):
             NOT_AVRO,
         ),
     ],
-    ids=["nulls", "sized nulls", "keys", "nesting", "union", "string", "varint", "decimal"],
+    ids=[
+        "nulls",
+        "sized nulls",
+        "keys",
+        "nesting",
+        "union",
+        "string",
+        "few",
+        "enum",
+        "varint",
+        "decimal",
+    ],
 )
 def test_hostile_avro_is_rejected_alone(registry, kind, body, rejection):
     registry.register(1, ROW)
