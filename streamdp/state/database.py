@@ -34,6 +34,7 @@ OPTIONAL_TABLES = [
     "CREATE TABLE events (slots INTEGER PRIMARY KEY, read INTEGER NOT NULL, hashes BLOB NOT NULL)",
 ]
 
+_OLDEST_SQLITE = 3, 24  # the first with upserts
 _SMALLEST_DATABASE = 512
 _PRIME = 2**31 - 1
 _PEOPLE_SUM = f"SELECT coalesce(sum(used * ((hash % {_PRIME} + {_PRIME}) % {_PRIME} + 1)), 0)"
@@ -108,6 +109,10 @@ def translate_errors(folder: Path | None) -> Iterator[None]:
         yield
     except (sqlite3.DatabaseError, OSError, UnicodeDecodeError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_ERROR and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise StreamdpError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and streamdp needs 3.24 or later"
+            ) from None
         if not isinstance(error, OSError) and code not in _NOT_DAMAGE:
             raise damaged(folder, "SQLite cannot read its database") from None
         raise StreamdpError(

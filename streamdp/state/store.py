@@ -85,7 +85,8 @@ class Store:
             return dict(self._writer().execute(query, [codec.encode(people).decode()]))
 
     def increase(self, charges: Mapping[int, int]) -> None:
-        upsert = "INSERT INTO people VALUES (?, ?) ON CONFLICT DO UPDATE SET used = used + ?"
+        # SQLite before 3.35 must be told which conflict is meant.
+        upsert = "INSERT INTO people VALUES (?, ?) ON CONFLICT (hash) DO UPDATE SET used = used + ?"
         with translate_errors(self.folder):
             self._writer().executemany(upsert, [(person, n, n) for person, n in charges.items()])
         self._contents.add_charges(charges)
