@@ -9,7 +9,7 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy reads it when it is imported
 
 from tests.broker import Broker, shared
-from tests.counting import EXACT
+from tests.counting import AXES, exact_settings
 from tests.kafka.pipeline import CLIENTS, Pipeline
 from tests.kafka.values.schema_registry import SchemaRegistry
 from tests.workers.fleet import Fleet
@@ -75,6 +75,13 @@ def pipeline(broker, tmp_path):
 
 
 @pytest.fixture
+def exact(pipeline):
+    """A pipeline whose weights count the events on each axis."""
+    (pipeline.folder / "streamdp.toml").write_text(exact_settings(AXES, epsilon=1e9))
+    return pipeline
+
+
+@pytest.fixture
 def fleet(broker, tmp_path):
     with closing(Fleet(broker, tmp_path)) as fleet:
         yield fleet
@@ -97,9 +104,8 @@ def plain(tmp_path):
     """Flags for raw features and a tiny step, so that the weights are a sum over the records."""
 
     def flags(dimensions=3, epsilon=1, batch_size=10):
-        features = "\n".join(f'x{i} = "raw"' for i in range(dimensions))
         path = tmp_path / "plain.toml"
-        path.write_text(EXACT.format(epsilon=epsilon, features=features, batch_size=batch_size))
+        path.write_text(exact_settings(dimensions, epsilon, batch_size))
         return ["--config", path, "--state", tmp_path / "state"]
 
     return flags

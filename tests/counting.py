@@ -2,6 +2,7 @@
 
 import numpy as np
 
+AXES = 80  # of the fixture `exact`
 EXACT = """
 [privacy]
 epsilon = {epsilon}
@@ -18,6 +19,11 @@ momentum = 0
 averaging = "none"
 intercept = false
 """
+
+
+def exact_settings(dimensions, epsilon, batch_size=10):
+    features = "\n".join(f'x{i} = "raw"' for i in range(dimensions))
+    return EXACT.format(epsilon=epsilon, features=features, batch_size=batch_size)
 
 
 def uses(model, batch_size=10):

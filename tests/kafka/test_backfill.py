@@ -16,11 +16,10 @@ import pytest
 from streamdp.config import make_scoring_settings
 from streamdp.kafka.values.decoder import NOT_CSV, scorer_decoding
 from streamdp.sources.base import Chunk
-from tests.counting import EXACT, uses
+from tests.counting import AXES, uses
 from tests.kafka.values.schema_registry import avro, framed, record_schema
 from tests.support import ROOT, jsonl, quoted_csv, running, streamdp, train, wait_for
 
-AXES = 80
 IDS = "--event-id", "id"
 NO_BROKER = "--kafka", "127.0.0.1:1", "--topic", "a,b", "--group", "g"
 
@@ -47,15 +46,6 @@ def once(count):
 def history(tmp_path):
     (tmp_path / "history").mkdir()
     return tmp_path / "history"
-
-
-@pytest.fixture
-def exact(pipeline):
-    """The weights then count the events on each axis."""
-    features = "\n".join(f'x{i} = "raw"' for i in range(AXES))
-    config = EXACT.format(epsilon=1e9, features=features, batch_size=10)
-    (pipeline.folder / "streamdp.toml").write_text(config)
-    return pipeline
 
 
 def deliveries(count):

@@ -7,19 +7,10 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.counting import EXACT, uses
+from tests.counting import AXES, uses
 from tests.support import streamdp
 
-AXES, KILLS, EVENTS_PER_LIFE, PARTITIONS = 100, 10, 600, 3
-
-
-@pytest.fixture
-def exact(pipeline):
-    """The weights then count the events on each axis."""
-    features = "\n".join(f'x{i} = "raw"' for i in range(AXES))
-    config = EXACT.format(epsilon=1e9, features=features, batch_size=10)
-    (pipeline.folder / "streamdp.toml").write_text(config)
-    return pipeline
+KILLS, EVENTS_PER_LIFE, PARTITIONS = 10, 640, 3
 
 
 def event(number):
@@ -85,7 +76,7 @@ def test_a_warm_start_from_a_folder_takes_over_its_ids_and_learns_at_once(exact)
     exact.learn(10, "--event-id", "id")
     exact.produce(list(map(event, range(20))))
     warm = exact.learn(20, "--event-id", "id", "--warm-start", exact.folder / "state", state="new")
-    assert uses(warm) == pytest.approx([1] * 20 + [0] * 80, abs=0.01)
+    assert uses(warm) == pytest.approx([1] * 20 + [0] * (AXES - 20), abs=0.01)
 
 
 def row(number, wrap):
