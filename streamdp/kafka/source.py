@@ -170,7 +170,7 @@ class KafkaSource:
             self._entry = replace(plan.entry, instance=instance)
             self._plan, self._stored = plan, plan.start.offsets
             self._decoder.decodes_keys = plan.entry.decodes_keys
-            self._claims = Claims(client, group, partitions, plan)
+            self._claims = Claims(client, group, partitions, plan, self._config.session_seconds)
             reader = Reader(
                 open_client(self._config),
                 partitions,

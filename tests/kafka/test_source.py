@@ -3,6 +3,7 @@
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import confluent_kafka as rdkafka
 import pytest
@@ -91,12 +92,36 @@ def test_an_unconfirmed_position_is_dropped_if_this_group_cannot_vouch(pipeline,
     assert start == ({stream: 10, f"{other}:0": 0}, False, False)
 
 
-def test_a_member_that_was_replaced_cannot_commit(each_client, pipeline, stream, first):
-    confirmed = claim(first, {stream: 10})
-    pipeline.source().start(confirmed, None)
+@pytest.fixture
+def twins(each_client, pipeline, stream):
+    """The second has just taken the place of the first, from a copy of its state."""
+    first, second = (pipeline.source(properties={"session.timeout.ms": "3000"}) for _ in range(2))
+    first.start(Ledger(), None)
+    second.start(claim(first, {stream: 10}), None)
+    return first, second
+
+
+def test_a_member_that_was_replaced_cannot_commit(pipeline, stream, twins):
     with pytest.raises(PrivacyError, match="copy of this state"):
-        claim(first, {stream: 30})
+        claim(twins[0], {stream: 30})
     assert pipeline.group_offsets() == {0: 10}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_used_more", [False, True])
+def test_a_fenced_member_goes_on_only_if_nobody_stays_and_nothing_was_used(
+    pipeline, stream, twins, has_used_more
+):
+    first, second = twins
+    if has_used_more:
+        claim(second, {stream: 20})
+    wait_for(lambda: [first.poll(0.05)] and "who holds" in (first.health.reason or ""))
+    second.close()
+    with (
+        pytest.raises(PrivacyError, match="someone else moved") if has_used_more else nullcontext()
+    ):
+        claim(first, {stream: 30})
+    assert pipeline.group_offsets() == {0: 20 if has_used_more else 30}
 
 
 @pytest.mark.slow

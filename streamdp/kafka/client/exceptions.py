@@ -43,6 +43,10 @@ class UnreadableBatch(Outage):
     """A batch is damaged, or the client cannot parse it."""
 
 
+class Fenced(PrivacyError):
+    """Kafka has given a static member's place to a later join, which may have been its own."""
+
+
 class AccessDenied(SettingsError):
     """An ACL is missing. Kafka says so whether or not the topic or the group exists."""
 
@@ -76,7 +80,7 @@ def translate(name: str, kind: Literal["topic", "group"], which: str) -> Excepti
                 f"{subject} is full, or is held by another kind of reader or client"
             )
         case "FENCED_INSTANCE_ID":
-            return PrivacyError(
+            return Fenced(
                 f"an instance with a copy of this state folder took over {subject}. "
                 "Run only one of them"
             )

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from streamdp.errors import PrivacyError
 from streamdp.kafka.background import Background, Outage
 from streamdp.kafka.client.base import Client, Member, Partition
-from streamdp.kafka.client.exceptions import GroupConflict, Rebalance
+from streamdp.kafka.client.exceptions import Fenced, GroupConflict, Rebalance
 from streamdp.kafka.log_changes import require_same_topics
 from streamdp.kafka.offsets.resume import ResumePlan
 from streamdp.sources.ledger import Ledger, topic_of
@@ -17,6 +17,7 @@ _POLL_SECONDS = 0.25
 # Commits are repeated, as a client may not report that it was fenced or lost its coordinator.
 _REPEAT_SECONDS = 2.0
 _CONFIRM_SECONDS = 0.5
+_EXPIRY_SECONDS = 2.0  # beyond its session, for the broker to drop a member
 
 
 def join_exclusively(member: Member, streams: Collection[str]) -> None:
@@ -40,8 +41,14 @@ class Claims:
     """
 
     def __init__(
-        self, client: Client, group: Member, held: dict[str, Partition], plan: ResumePlan
+        self,
+        client: Client,
+        group: Member,
+        held: dict[str, Partition],
+        plan: ResumePlan,
+        session_seconds: float,
     ) -> None:
+        self._session_seconds = session_seconds
         self._client, self._group, self._held = client, group, held
         self._seen, self._read_usage = plan.seen, plan.read_usage
         self._floor = dict(plan.floor)
@@ -88,6 +95,20 @@ class Claims:
             self._checked = False
             if not isinstance(outage, Rebalance):
                 raise
+        except Fenced:
+            if self._is_replaced():
+                raise
+
+    def _is_replaced(self) -> bool:
+        """A client that rejoins after a stall can fence itself, with a join that it has given up.
+
+        Nobody keeps that member alive, so unlike another instance it is gone after a session.
+        """
+        self._checked = False
+        self._group.leave()
+        self.background.outage = f"waiting to see who holds the group {self._group.group!r}"
+        self.background.stopping.wait(self._session_seconds + _EXPIRY_SECONDS)
+        return bool(self._client.members(self._group.group))
 
     def _streams_to_claim(self, ledger: Ledger) -> list[str]:
         """Return the held streams, and those that were added and read since the last join."""
