@@ -1,7 +1,6 @@
 """Workers beside one process: the model's quality, and the CPU that each side spends.
 
-FOLDER holds NAME.train.csv and NAME.test.csv, as for benchmarks.accuracy. Needs Linux, Java and
-Maven.
+FOLDER holds the streams, as for benchmarks.accuracy. Needs Linux, Java and Maven.
 """
 
 import json
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from benchmarks.accuracy import DELTA, Stream, chances_of
+from benchmarks.accuracy import DELTA, Stream, chances_of, find_streams
 from benchmarks.speed import synthetic
 from benchmarks.streams import Record, print_head, print_row, read_records
 from streamdp import Model
@@ -125,9 +124,8 @@ def main(
     with Broker() as broker, tempfile.TemporaryDirectory() as scratch:
         if names := [name for name in only if name != "cost"]:
             print_head("Stream", "Learned by", "AUC", "Accuracy")
-        for name in names:
-            stream = Stream(folder / f"{name}.train.csv", Path(scratch))
-            compare_quality(broker, stream, counts, runs)
+            for stream in find_streams(folder, Path(scratch), names):
+                compare_quality(broker, stream, counts, runs)
         for count in counts if "cost" in only else ():
             print()
             print_head(f"Records, {count} workers", "Learner, CPU µs each", "Worker", "Ratio")

@@ -138,6 +138,7 @@ def worker_batcher(
     entropy: Entropy,
     rejections: RejectionLog,
     clock: Clock,
+    workers: float = 1,
 ) -> RecordBatcher:
     """It learns for a learner in another process, whose newest document `model` gives."""
     known: list[tuple[Document, LearnerState]] = []
@@ -147,6 +148,5 @@ def worker_batcher(
             known[:] = [(model(), state_of(model()))]
         return known[0][1]
 
-    return RecordBatcher(
-        spec, partial(new_lesson, spec, state, votes=True), entropy, rejections, clock
-    )
+    lesson = partial(new_lesson, spec, state, votes=True, workers=workers)
+    return RecordBatcher(spec, lesson, entropy, rejections, clock)

@@ -61,8 +61,9 @@ class Run:
         self.pipeline = memory_pipeline(self.learner)
         return self
 
-    def worker(self, seed=1):
-        return worker_batcher(self.spec, self._document, Entropy(seed), RejectionLog(), self.clock)
+    def worker(self, seed=1, among=1):
+        noise, rejections = Entropy(seed), RejectionLog()
+        return worker_batcher(self.spec, self._document, noise, rejections, self.clock, among)
 
     def _document(self):
         if self._published is None or self._published.step != self.learner.state.step:
@@ -79,7 +80,7 @@ class Run:
     def share_out(self, records, workers, turn=200, flow=Flow.LIVE):
         """Workers take turns, and see each new model at once."""
         seeds = range(first := workers * self._settings["seed"], first + workers)
-        batchers = list(map(self.worker, seeds))
+        batchers = [self.worker(seed, workers) for seed in seeds]
         for number, start in enumerate(range(0, len(records), turn)):
             part = records[start : start + turn]
             chunk = Chunk("", part, range(len(part)))

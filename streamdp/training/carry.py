@@ -108,6 +108,15 @@ def parts_of(precision: float, old: Fit, memory: float, encoding: Encoding | Non
     return precision / (precision + min(old.precision, memory) * seniority + 1e-30)
 
 
+def among(workers: float, parts: Array) -> Array:
+    """The parts of one fit, if so many workers each add a like one to the same model.
+
+    Their noise averages out, but their caution does not. So each must go as far, and be shrunk as
+    little, as suits the mean of them all.
+    """
+    return parts / (1 + (workers - 1) * parts)
+
+
 def blended(old: Fit, new: Fit, memory: float, *, is_stale: bool = False) -> Fit:
     """The mean of two fits by their precision, in the new one's encoding.
 

@@ -14,7 +14,7 @@ from streamdp.schema.messages import Result
 from streamdp.schema.queries import Records, Scored
 from streamdp.schema.spec import USUAL_NOISE, ModelSpec
 from streamdp.training import interactions
-from streamdp.training.carry import blended, parts_of, within
+from streamdp.training.carry import among, blended, parts_of, within
 from streamdp.training.descent import descend, heat_of, logit_noise
 from streamdp.training.discovery.survey import is_survey_due, sample_of, survey, with_classes
 from streamdp.training.gradients import Gradients
@@ -46,9 +46,15 @@ class Learned(NamedTuple):
 
 
 def learn(
-    spec: ModelSpec, old: Fit, records: Records, memory: float, *, is_drifting: bool = False
+    spec: ModelSpec,
+    old: Fit,
+    records: Records,
+    memory: float,
+    workers: float = 1,
+    *,
+    is_drifting: bool = False,
 ) -> Learned:
-    """`memory` is the most precision that `old` keeps in the blend."""
+    """`memory` is the most precision that `old` keeps in a blend with the fits of `workers`."""
     known_shares, old = old.notes.class_shares, with_classes(old, records)
     precision, codes = precision_of(old, records), dict[Field, Array]()
     rarer = old.rarer_share * records.size / records.noise
@@ -78,7 +84,8 @@ def learn(
 
     # A first, short fit shows which codes and products the model lacks.
     if steps > 3 and (codes or telling > PAIR_RECORDS):
-        first = descend(spec, fit, basis, gradients, FIRST_PART * share, steps // 3, parts)
+        joint = among(workers, parts)
+        first = descend(spec, fit, basis, gradients, FIRST_PART * share, steps // 3, joint)
         fit, steps = first.fit, steps - steps // 3
         if first.brake < 1 and not spec.settings.learning.steps:  # shorter steps must be more
             steps *= 3
@@ -93,9 +100,10 @@ def learn(
         if products or fit.encoding is not first.fit.encoding:
             gradients.encode(fit, basis)
 
-    last = descend(spec, fit, basis, gradients, records.left - level_share, steps, parts, first)
+    joint = among(workers, parts)
+    last = descend(spec, fit, basis, gradients, records.left - level_share, steps, joint, first)
     del gradients
-    fit, influence, optimism = shrunk(last, basis, parts)
+    fit, influence, optimism = shrunk(last, basis, joint, parts)
     fit, radius = replace(fit, precision=precision), spec.settings.learning.radius
     model = blended(old, fit, memory)
     model = replace(model, weights=within(radius, model.weights))

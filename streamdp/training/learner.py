@@ -35,12 +35,13 @@ def new_lesson(
     topic: str | None,
     *,
     votes: bool,
+    workers: float = 1,
 ) -> Lesson:
-    """`votes` tells that no header gives the names."""
+    """`votes` tells that no header gives the names. So many `workers` learn side by side."""
     votes &= spec.plan.finds_names
     if spec.plain:
         return plain.PlainLesson(spec, state, held, topic, votes=votes)
-    return BatchLesson(spec, state(), held, topic, votes=votes)
+    return BatchLesson(spec, state(), held, topic, votes=votes, workers=workers)
 
 
 class Learner:

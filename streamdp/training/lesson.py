@@ -25,9 +25,16 @@ class BatchLesson:
     """Holds a batch until it is due or the stream changes, and then takes many steps on it."""
 
     def __init__(
-        self, spec: ModelSpec, state: LearnerState, held: Held, topic: str | None, *, votes: bool
+        self,
+        spec: ModelSpec,
+        state: LearnerState,
+        held: Held,
+        topic: str | None,
+        *,
+        votes: bool,
+        workers: float,
     ) -> None:
-        self._spec, self._held, self._topic = spec, held, topic
+        self._spec, self._held, self._topic, self._workers = spec, held, topic, workers
         self._before = copy.copy(state)
         asked = math.ceil((state.batch_size or 0) * spec.noisiness(topic))
         self._due_at = asked or sizes.first_batch(spec, state.fit.encoding, topic)
@@ -91,7 +98,7 @@ class BatchLesson:
         spec, fit, records = self._spec, self._intake.fit, self._held.records()
         memory, size, results = sizes.longest_memory(spec, fit), records.size, list[Result]()
         if 0 < changed / 2 <= size - changed:
-            learned = learn(spec, fit, records.part(0, size - changed), memory)
+            learned = learn(spec, fit, records.part(0, size - changed), memory, self._workers)
             fit, records = learned.model, records.part(size - changed, size)
             results.append(learned.result)
         if new_units:  # only the end of the stretch is surely in the new unit
@@ -108,7 +115,7 @@ class BatchLesson:
             batches, kept = CHANGED_MEMORY if surprise.is_new_rule else DRIFTING_MEMORY
             kept = fit.precision * (1 - (1 - kept) * weight**2)
             memory = min(memory, max(batches * sizes.precision_of(fit, records), kept))
-        learned = learn(spec, fit, records, memory, is_drifting=is_drifting)
+        learned = learn(spec, fit, records, memory, self._workers, is_drifting=is_drifting)
         fit, measured = learned.model, (learned.measured, learned.scored, learned.shift)
         for each in self._untallied:
             self._windows += measuring.tallied(spec, *each)

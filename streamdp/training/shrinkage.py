@@ -16,10 +16,13 @@ LEAST_KEPT, LENIENCE = 0.15, 1.4  # of a field's move that looks like noise, and
 SURE_FLAG = 6.0  # in variances of the noise, beyond the one that is expected
 
 
-def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence, float]:
+def shrunk(
+    descent: Descent, basis: Basis, parts: Array, measured_parts: Array
+) -> tuple[Fit, Influence, float]:
     """The fit with its useless fields shrunk, a record's influence on it, and its optimism.
 
-    Each column is taken alone, and the loss for a parabola.
+    Each column is taken alone, and the loss for a parabola. `parts` are the weights' in the final
+    blend, and `measured_parts` in the one that is measured, which lacks other workers' fits.
     """
     fit, rows, length = descent.fit, len(descent.move), basis.length
     curvature = descent.curvature * (2 / (rows - 1) if rows > 1 else 1)
@@ -41,7 +44,7 @@ def shrunk(descent: Descent, basis: Basis, parts: Array) -> tuple[Fit, Influence
     # An unseen bucket that holds a record is held harder than the average one, but not so hard as
     # the commonest that could have stayed unseen.
     own = holds * np.sqrt((basis.held_variances + 1e-12) / (basis.variances + 1e-12))
-    moved = parts * -np.expm1(-descent.travelled * own) / own / length
+    moved = measured_parts * -np.expm1(-descent.travelled * own) / own / length
     is_bucket = fit.encoding.is_bucket
     dense = float(slopes * moved @ (basis.variances * ~is_bucket))
     influence = Influence(dense, slopes * moved * basis.gains**2 * is_bucket)

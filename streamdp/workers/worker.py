@@ -184,10 +184,10 @@ class Worker:
 
     def _read(self, feed: Feed) -> None:
         link, decoder, clock = self._link, ValueDecoder(), self._clock
+        workers = len(self._partitions) / len(self._claimed)  # if the others have like shares
         batcher = worker_batcher(
-            self._spec, lambda: link.model, self._entropy, self._rejections, clock
+            self._spec, lambda: link.model, self._entropy, self._rejections, clock, workers
         )
-
         earlier = self._status.records
 
         def pulse() -> None:

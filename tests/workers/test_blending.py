@@ -9,15 +9,15 @@ from streamdp.sources.base import Chunk
 from streamdp.workers.link import seal
 from tests.harness import Run
 from tests.support import sphere
-from tests.synthetic import auc, auc_of, chances, purchases
+from tests.synthetic import auc, auc_of, chances, fading, purchases
 
 TEST, LOGITS = purchases(5000, seed=99)
 BEST = auc(LOGITS, TEST)
 
 
-def updates_of(run, records, seed):
+def updates_of(run, records, seed, among=1):
     """One worker's batch, from the model as it stands."""
-    batcher = run.worker(seed)
+    batcher = run.worker(seed, among)
     batches = [*batcher.feed(Chunk("a", records, range(len(records))), run.decoder)]
     return [update for update, _ in [*batches, *batcher.flush(final=False)]]
 
@@ -36,11 +36,24 @@ def test_many_workers_in_step_do_not_overshoot():
     run = Run()
     for sweep in range(2):
         seeds = range(8 * sweep, 8 * sweep + 8)
-        for (update,) in [updates_of(run, purchases(1500, seed)[0], seed) for seed in seeds]:
+        for (update,) in [updates_of(run, purchases(1500, seed)[0], seed, 8) for seed in seeds]:
             run.learner.apply(update)
     said = np.array(chances(run.model, TEST))
     assert np.polyfit(LOGITS, np.log(said / (1 - said)), 1)[0] == pytest.approx(1, abs=0.3)
     assert auc_of(run.model, TEST) > BEST - 0.02
+
+
+def test_workers_that_share_a_noisy_backlog_are_not_each_as_cautious_as_one_alone():
+    (records, _), (test, logits) = fading(16_000, 30, 0.05), fading(4000, 30, 0.05, seed=9)
+
+    def slope(among):
+        run = Run()
+        for (update,) in [updates_of(run, records[seed::4], seed, among) for seed in range(4)]:
+            run.learner.apply(update)
+        said = np.array(chances(run.model, test))
+        return np.polyfit(logits, np.log(said / (1 - said)), 1)[0]
+
+    assert 0 < 1.5 * slope(among=1) < slope(among=4) < 1
 
 
 def test_a_small_batch_from_an_old_model_does_not_undo_a_large_one():
