@@ -63,7 +63,7 @@ class Daemon:
         self._published_records = 0
         recovered = recover(store, source, status.spec, clock.time())
         self.learner: Learner = recovered.learner
-        self._fields = FieldLog(self.learner)
+        self._fields, self._logged_lost = FieldLog(self.learner), self.learner.state.lost
         self._header: Sequence[str] | None = None
         # The field names that may be logged: declared, in a header, or published.
         self.public_names = set(status.spec.layout_for(status.spec.overrides).names)
@@ -249,10 +249,20 @@ class Daemon:
         self.public_names.update(self.learner.encoding.names)
         self._fields.note()
         self._label_order.warn()
+        self._warn_of_lost()
         now, stretch = self._clock.monotonic(), max(1, len(document) / LARGE_DOCUMENT_BYTES)
         self._due_at = now + self._settings.publish_interval * stretch
         self._status.publications += 1
         self._status.publishing_seconds += now - began
+
+    def _warn_of_lost(self) -> None:
+        if (lost := self.learner.state.lost) > self._logged_lost:
+            log.warning(
+                "%s records are lost, and %s in all: a worker claimed or skipped them, and no "
+                "update came. They are not read again",
+                *(f"{lost - self._logged_lost:,}", f"{lost:,}"),
+            )
+            self._logged_lost = lost
 
     def _commit(self, document: bytes) -> None:
         ledger = self._source.annotate(replace(self._ledger, offsets=dict(self.offsets)))

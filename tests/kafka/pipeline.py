@@ -42,9 +42,9 @@ def values(count):
 
 
 class Daemon:
-    def __init__(self, arguments, log, env=None, command="run"):
+    def __init__(self, arguments, log, env=None, command="run", program=STREAMDP):
         self.port, self._log = free_port(), log
-        words = [*STREAMDP, command, *map(str, arguments), "--listen", str(self.port)]
+        words = [*program, command, *map(str, arguments), "--listen", str(self.port)]
         env = env or {}
         if CLIENTS[0] != USUAL_CLIENT:
             env = {"STREAMDP_KAFKA_CLIENT": USUAL_CLIENT} | env
@@ -103,7 +103,7 @@ class Pipeline:
         self.client = {"bootstrap.servers": broker.address, "log_level": 0}
         self.client["reconnect.backoff.max.ms"] = 200
         self.admin = admin.AdminClient(self.client)
-        self.kafka_client = USUAL_CLIENT
+        self.kafka_client, self.program = USUAL_CLIENT, STREAMDP
         self._daemons, self._sources = [], []
         (folder / "streamdp.toml").write_text(CONFIG)
 
@@ -207,7 +207,8 @@ class Pipeline:
 
     def run(self, *more, env=None, **options):
         log = self.folder / f"daemon-{len(self._daemons)}.log"
-        self._daemons.append(Daemon([*self.arguments(**options), *more], log, env))
+        arguments = [*self.arguments(**options), *more]
+        self._daemons.append(Daemon(arguments, log, env, program=self.program))
         return self._daemons[-1]
 
     def learn(self, records, *more, **options):

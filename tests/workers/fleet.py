@@ -33,7 +33,9 @@ class Fleet(Pipeline):
             *self.client_flag(),
         ]
         log = self.folder / f"{command}-{len(self._daemons)}.log"
-        self._daemons.append(Daemon([*arguments, *more], log, command=command))
+        self._daemons.append(
+            Daemon([*arguments, *more], log, command=command, program=self.program)
+        )
         return self._daemons[-1]
 
     def learner(self, *more, state="state", batch=10):

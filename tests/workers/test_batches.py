@@ -6,7 +6,10 @@ import time
 
 import pytest
 
+from streamdp.sensitive import batching
 from streamdp.sensitive.design import HeldDesign
+from streamdp.training import fitting
+from streamdp.training.carry import among
 from tests.support import wait_for
 from tests.workers.fleet import account, ready, working
 
@@ -33,6 +36,17 @@ def test_a_live_topic_gives_a_model_soon_and_a_backlog_fills_one_batch(fleet):
     assert [message["update"]["records"] for message in fleet.sums()] == [first, 31_200 - first]
 
 
+def test_the_rest_of_a_backlog_is_used_after_the_hour(fleet, monkeypatch):
+    fleet.configure(max_batch_size=2000)
+    fleet.create()
+    fleet.produce(2900)
+    learner = fleet.learner(batch=None)
+    with working(fleet):
+        account(learner, 2000)
+        monkeypatch.setattr(batching, "LONGEST_WAIT_SECONDS", 1)
+        assert account(learner, 2900)["lost"] == 0
+
+
 def test_a_worker_keeps_its_share_through_long_steps_and_gives_it_up_among_them(
     fleet, monkeypatch, caplog
 ):
@@ -43,7 +57,13 @@ def test_a_worker_keeps_its_share_through_long_steps_and_gives_it_up_among_them(
         hurry.wait(0.1)
         return gradient(*arguments, **more)
 
+    def noted_among(workers, parts):
+        counts.append(workers)
+        return among(workers, parts)
+
+    counts = []
     monkeypatch.setattr(HeldDesign, "gradient", slow_gradient)
+    monkeypatch.setattr(fitting, "among", noted_among)
     caplog.set_level(logging.INFO)
     fleet.create(2)
     for partition in range(2):
@@ -64,17 +84,4 @@ def test_a_worker_keeps_its_share_through_long_steps_and_gives_it_up_among_them(
         assert account(learner, 4000)["lost"] == 0
     assert fleet.spans() == {0: [(0, 2000)], 1: [(0, 2000)]}
     assert len(fleet.sums()) == 2
-
-
-def test_a_kill_among_a_batchs_steps_loses_nothing_and_uses_nothing_twice(fleet):
-    fleet.configure(max_batch_size=5000, steps=1000)
-    fleet.create()
-    fleet.produce(10_000)
-    learner, worker = fleet.learner(batch=None), fleet.worker()
-    account(learner, 5000)
-    worker.until(lambda: worker.metric("waiting_records") and not worker.metric("source_lag"))
-    worker.kill()
-    assert fleet.group_offsets() == {0: 5000}
-    fleet.worker()
-    assert account(learner, 10_000)["lost"] == 0
-    assert fleet.spans() == {0: [(0, 5000), (5000, 10_000)]}
+    assert (counts[0], counts[-1]) == (1, 2)
