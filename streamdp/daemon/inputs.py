@@ -52,10 +52,8 @@ def check_input(settings: Settings, file: FileInput) -> None:
 
 def check_topic_input(settings: Settings) -> None:
     """Catch what was meant for a history. No record of the topic may decide whether it runs."""
-    written, has_begun = (
-        settings.input.format,
-        Path(settings.service.state or "", DATABASE).exists(),
-    )
+    written = settings.input.format
+    has_begun = Path(settings.service.state or "", DATABASE).exists()
     if written in ("csv", "tsv") and not (has_begun or settings.learning.warm_start):
         raise SettingsError(
             f"a Kafka topic must hold JSON or Avro, not {written}. If that is the format of its "

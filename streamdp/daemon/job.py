@@ -38,7 +38,7 @@ from streamdp.sources.repeats import EventWindow, RepeatRule
 from streamdp.state.checkpoint import Checkpoint
 from streamdp.state.history import History
 from streamdp.state.origin import load_origin, refuse_inherited_name, refuse_resuming, with_origin
-from streamdp.state.outputs import ModelFile, Output, Stdout, print_document
+from streamdp.state.outputs import ModelFile, Output, Stdout
 from streamdp.state.store import Store
 
 if TYPE_CHECKING:
@@ -199,7 +199,7 @@ class Job:
             raise StreamdpError("the input holds no records")
         # The model is printed whatever was rejected: only the exit status may tell.
         if self._settings.service.stdout == "last" and self._status.publication:
-            print_document(self._status.publication.document)
+            Stdout().publish(self._status.publication.document)
         if ended and rejections.seen and rejections.rejected == rejections.seen:
             raise StreamdpError(f"every record was rejected: {rejections.advice()}")
         updates = f"{state.step:,} update" + "s" * (state.step != 1)

@@ -10,14 +10,7 @@ from streamdp import codec
 from streamdp.formats.base import Decoder, Rejection
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
-from streamdp.schema.messages import (
-    MESSAGE_FORMAT,
-    Batch,
-    Message,
-    Spans,
-    Training,
-    Update,
-)
+from streamdp.schema.messages import MESSAGE_FORMAT, Batch, Message, Spans, Training, Update
 from streamdp.schema.spec import ModelSpec
 from streamdp.sources.base import Chunk
 from streamdp.sources.flow import Flow
@@ -35,13 +28,9 @@ class ReportBatcher:
         self._least_noise = spec.report_noise
         self._sum = np.zeros(training().weights.shape)
         self._spans: Spans = {}
-        self._slots = self._used = self.read = 0
+        self.unused = self._used = self.read = 0
         self._weight = 0.0
         self.pulse: Callable[[], None] = lambda: None
-
-    @property
-    def unused(self) -> int:
-        return self._slots
 
     def feed(self, chunk: Chunk, decoder: Decoder, flow: Flow = Flow.BACKLOG) -> Iterator[Batch]:
         batch_size = self._training().batch_size
@@ -53,23 +42,23 @@ class ReportBatcher:
             else:
                 self._rejections.note(chunk, index, 1, {})
                 self._add(report)
-            self._slots += 1
+            self.unused += 1
             chunk.extend(self._spans, index, index + 1)
             if self._weight >= batch_size:
                 yield from self.flush(final=False)
 
     def pause(self, flow: Flow) -> Iterator[Batch]:
-        self.read = self._used + self._slots
+        self.read = self._used + self.unused
         return iter(())
 
     def flush(self, *, final: bool) -> Iterator[Batch]:
-        if not self._slots:
+        if not self.unused:
             return
         gradient = Noisy(self._sum, self._least_noise * math.sqrt(self._weight))
-        update = Update(self._slots, self._training().stage.number, 0, gradient=gradient)
+        update = Update(self.unused, self._training().stage.number, 0, gradient=gradient)
         spans, self._spans = self._spans, {}
-        self._used += self._slots
-        self._sum, self._slots, self._weight = np.zeros_like(self._sum), 0, 0.0
+        self._used += self.unused
+        self._sum, self.unused, self._weight = np.zeros_like(self._sum), 0, 0.0
         yield update, spans
 
     def _read(self, payload: Any) -> Noisy | Rejection:

@@ -132,7 +132,6 @@ def read_contents(folder: Path, *, people: bool) -> Contents:
         if not size:
             return Contents()
         with _read_only(path) as db:
-            db.execute("BEGIN")
             return _read_verified(db, folder, people)
 
 
@@ -142,7 +141,6 @@ def stored_events(folder: Path) -> Iterator[tuple[Contents, Iterable[tuple[int, 
     with ExitStack() as stack:
         with translate_errors(folder):
             db = stack.enter_context(_read_only(folder / DATABASE))
-            db.execute("BEGIN")
             contents = _read_verified(db, folder, people=True)
         yield contents, db.execute("SELECT * FROM events") if contents.marks else ()
 
@@ -160,6 +158,7 @@ def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
             shutil.copyfile(log, Path(private, log.name))
             path, options = shutil.copyfile(path, Path(private, path.name)), "mode=ro"
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True)) as db:
+            db.execute("BEGIN")
             yield db
 
 

@@ -53,13 +53,9 @@ def write_atomically(path: Path, content: bytes, temporary: Path) -> None:
     temporary.replace(path)
 
 
-def print_document(document: bytes) -> None:
-    # Unbuffered, so that nothing is left to flush, and to block on, after a stop.
-    rest = memoryview(document + b"\n")
-    while rest:
-        rest = rest[os.write(sys.stdout.fileno(), rest) :]
-
-
 class Stdout(Output):
     def publish(self, document: bytes) -> None:
-        print_document(document)
+        # Unbuffered, so that nothing is left to flush, and to block on, after a stop.
+        rest = memoryview(document + b"\n")
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]

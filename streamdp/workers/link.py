@@ -85,12 +85,8 @@ class Link:
 
     def follow(self, wait_seconds: float = 0) -> None:
         arrived = self._take_in(self._models.read(wait_seconds))
-        if (
-            wait_seconds
-            and not arrived
-            and self._unanswered
-            and self._was_deleted(self._unanswered)
-        ):
+        is_overdue = wait_seconds and not arrived
+        if is_overdue and self._unanswered and self._was_deleted(self._unanswered):
             self._unanswered = None
 
     def close(self) -> None:

@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 
-from streamdp.errors import PrivacyError
 from streamdp.kafka.client.base import COMMIT_TOKEN, Client, Partition, UsedOffset
+from streamdp.kafka.log_changes import Truncated
 from streamdp.kafka.topics.claims import Claim
 from streamdp.sources.ledger import topic_of
 
@@ -63,13 +63,6 @@ def opening_claims(
             )
             start = foreign[stream]
         if start > newest[stream]:
-            raise truncated(stream)
+            raise Truncated(stream)
         opening[stream] = Claim(stream, start, partition.topic_id, first)
     return opening
-
-
-def truncated(stream: str) -> PrivacyError:
-    return PrivacyError(
-        f"the log of {stream} was truncated or replaced below the offset already used. "
-        "docs/kafka.md tells how to go on"
-    )

@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from streamdp.clock import Clock
+from streamdp.errors import PrivacyError
 from streamdp.kafka.background import RETRY_SECONDS, Background, Outage
 from streamdp.kafka.client.base import Membership, Partition, UsedOffset, open_client
 from streamdp.kafka.client.config import client_config
@@ -26,7 +27,7 @@ from streamdp.schema.spec import ModelSpec
 from streamdp.sources.flow import FlowMeter
 from streamdp.sources.rejections import RejectionLog
 from streamdp.workers.link import Link, seal
-from streamdp.workers.starts import opening_claims, truncated
+from streamdp.workers.starts import opening_claims
 from streamdp.workers.status import WorkerStatus
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,10 @@ class Worker:
         except (Rebalance, _Stopped):
             pass
         except Truncated as error:
-            raise truncated(error.stream) from None
+            raise PrivacyError(
+                f"the log of {error.stream} was truncated or replaced below the offset already "
+                "used. docs/kafka.md tells how to go on"
+            ) from None
         except Outage as outage:
             self._status.note_trouble(str(outage))
             raise
