@@ -3,6 +3,7 @@
     python -m benchmarks.flood [--only WORD] [--seconds N] -- serve --model MODEL [FLAG ...]
 
 Any command that takes `--listen` will do. Each load gets a new process, under a cap on memory.
+In brackets is the CPU time that the server used during a wait, which a busy machine does not swell.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from benchmarks.serving import cpu_seconds
 from benchmarks.streams import print_head, print_row
 from streamdp.limits import MAX_BODY_BYTES
 from tests.memory import cap, megabytes
@@ -78,13 +80,15 @@ async def flood(port: int, request: bytes, clients: int, reads: bool, seconds: f
     await asyncio.wait(tasks, timeout=seconds)
 
 
-def slowest(port: int, path: str, seconds: float) -> float:
+def slowest(port: int, pid: int, path: str, seconds: float) -> str:
     waits, end = [], time.monotonic() + seconds
     while (began := time.monotonic()) < end:
-        is_answered = http(port, path)[0] == 200
-        waits.append(time.monotonic() - began if is_answered else float("inf"))
+        used = cpu_seconds(pid)
+        if http(port, path)[0] != 200:
+            return "no answer"
+        waits.append((time.monotonic() - began, cpu_seconds(pid) - used))
         time.sleep(0.1)
-    return max(waits)
+    return "{:.2f} ({:.2f})".format(*map(max, zip(*waits, strict=True)))
 
 
 def main() -> None:
@@ -105,9 +109,11 @@ def main() -> None:
                 cap(server.pid, options.megabytes)
                 wait_for(lambda port=port: http(port, "/readyz")[0] == 200)
                 paths = "/livez", "/metrics"
-                probes = [pool.submit(slowest, port, path, options.seconds) for path in paths]
+                probes = [
+                    pool.submit(slowest, port, server.pid, path, options.seconds) for path in paths
+                ]
                 asyncio.run(flood(port, *load, options.seconds))
-                waits = [f"{probe.result():.2f}" for probe in probes]
+                waits = [probe.result() for probe in probes]
                 print_row(title, str(load[1]), *waits, f"{megabytes(server.pid, 'VmHWM'):,.0f}")
             finally:
                 server.kill()

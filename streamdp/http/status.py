@@ -34,7 +34,10 @@ class Publication:
     @cached_property
     def answerer(self) -> Answerer:
         scorer = Scorer(self.model, self.reading, self.warned)
-        return Answerer(self.model, self.scoring, scorer, self.tally, signed=True)
+        answerer = Answerer(self.model, self.scoring, scorer, self.tally, signed=True)
+        # The slow parts are made now, so that the event loop never has to.
+        _ = answerer.watch, len(self.model.classes) == 2 and scorer.one_record
+        return answerer
 
     @property
     def has_answerer(self) -> bool:

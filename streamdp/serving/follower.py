@@ -62,7 +62,7 @@ class Follower:
             fetched.text, published_at, self._scoring, self._reading, self._warned, status.tally
         )
         try:
-            new.answerer.watch  # noqa: B018  made here, so that no request waits for it
+            _ = new.answerer  # which checks the model
         except SettingsError as error:
             status.bad_models += 1
             self._model_error = f"cannot use the model of {self._source.name}: {error}"
