@@ -12,6 +12,8 @@ x-streamdp: &streamdp
   security_opt: ["no-new-privileges:true"]
   ulimits:
     core: 0 # a core dump would hold raw records
+  mem_limit: 2g
+  memswap_limit: 2g # no swap, which would hold them too
   stop_grace_period: 90s # a stop finishes the batch in hand
   # Bounded, because Compose cannot tell a crash from a refusal.
   restart: on-failure:5

@@ -12,6 +12,7 @@ import yaml
 from streamdp.cli.serve import serve
 from streamdp.config import read_toml
 from streamdp.errors import PrivacyError, SettingsError
+from streamdp.http.admission import PROBES
 from streamdp.http.metrics import DaemonCollector
 from streamdp.http.status import DaemonStatus, Publication
 from streamdp.serving.checks import scorer_settings
@@ -19,6 +20,22 @@ from tests.deploy import shipped
 from tests.deploy.shipped import ROOT, output
 from tests.harness import Run
 from tests.support import streamdp
+
+MANUAL = (ROOT / "docs/operations.md").read_text()
+PROMETHEUS_PODS = {
+    "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}},
+    "podSelector": {"matchLabels": {"app.kubernetes.io/name": "prometheus"}},
+}
+# By systemd's NEWS, the newest of these came with 247. Check there before you add one.
+DIRECTIVES_OF_SYSTEMD_247 = """
+After CapabilityBoundingSet Description DynamicUser Environment ExecStart LimitCORE LoadCredential
+LockPersonality MemoryMax MemorySwapMax NoNewPrivileges PrivateDevices PrivateTmp PrivateUsers
+ProtectClock ProtectControlGroups ProtectHome ProtectHostname ProtectKernelLogs ProtectKernelModules
+ProtectKernelTunables ProtectProc ProtectSystem Restart RestartPreventExitStatus RestartSec
+RestrictAddressFamilies RestrictNamespaces RestrictRealtime StartLimitIntervalSec StateDirectory
+StateDirectoryMode SystemCallArchitectures SystemCallErrorNumber SystemCallFilter TimeoutStopSec
+Type UMask WantedBy Wants
+"""
 
 
 def check_settings(arguments, variables):
@@ -98,6 +115,16 @@ def test_compose(program, stack):
         check_settings(services[name]["command"], shipped.variables(services[name]))
 
 
+def admitted(objects, labels):
+    """Whom the NetworkPolicies let reach a pod with these labels."""
+    policies = [item["spec"] for item in objects if item["kind"] == "NetworkPolicy"]
+    own = [
+        each for each in policies if each["podSelector"]["matchLabels"].items() <= labels.items()
+    ]
+    assert all(each["policyTypes"] == ["Ingress"] for each in own)
+    return [peer for each in own for rule in each["ingress"] for peer in rule["from"]]
+
+
 @pytest.mark.parametrize(
     ("folder", "kinds"),
     [
@@ -124,7 +151,21 @@ def test_kubernetes(program, tmp_path, folder, kinds):
         assert ("STREAMDP_UPDATES_TOPIC" in variables) == (folder == "workers")
         config = tmp_path / Path(variables["STREAMDP_CONFIG"]).name
         config.write_text(settings["data"][config.name])
-        check_settings(container["args"], variables | {"STREAMDP_CONFIG": str(config)})
+        place, key = variables["STREAMDP_TOKEN_FILE"].rsplit("/", 1)
+        (mount,) = [each for each in container["volumeMounts"] if each["mountPath"] == place]
+        (volume,) = [each for each in pod["spec"]["volumes"] if each["name"] == mount["name"]]
+        assert volume["secret"] == {"secretName": "streamdp-token", "defaultMode": 0o440}
+        assert f"generic streamdp-token --from-file={key}=" in MANUAL and "subPath" not in mount
+        (tmp_path / key).write_text("a-token")
+        local = {"STREAMDP_CONFIG": str(config), "STREAMDP_TOKEN_FILE": str(tmp_path / key)}
+        check_settings(container["args"], variables | local)
+        probes = [probe for name, probe in container.items() if name.endswith("Probe")]
+        assert {probe["httpGet"]["path"] for probe in probes} == set(PROBES)
+
+        is_scorer = container["args"] == ["serve"]
+        assert container["resources"]["limits"]["memory"] == ("1536Mi" if is_scorer else "2Gi")
+        clients = [{"podSelector": {"matchLabels": {"streamdp-client": "true"}}}] * is_scorer
+        assert admitted(objects, pod["metadata"]["labels"]) == [PROMETHEUS_PODS, *clients]
 
 
 @pytest.mark.parametrize("name", ["streamdp.service", "streamdp-scorer.service"])
@@ -133,6 +174,10 @@ def test_systemd(program, tmp_path, name):
     text = unit.read_text()
     keys = dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
     executable, *arguments = keys["ExecStart"].split()
+    (drop_in,) = re.findall(r"```ini\n(.*?)```", MANUAL, re.DOTALL)
+    text += drop_in
+    assert set(re.findall(r"^(\w+)=", text, re.MULTILINE)) <= set(DIRECTIVES_OF_SYSTEMD_247.split())
+    assert "%" not in text  # the specifier for credentials came with 251
     # systemd-analyze insists that the program exists.
     (tmp_path / unit.name).write_text(text.replace(executable, sys.executable))
     assert output(program("systemd-analyze"), "verify", tmp_path / unit.name) == ""

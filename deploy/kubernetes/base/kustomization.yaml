@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - statefulset.yaml
   - service.yaml
+  - networkpolicy.yaml
 configMapGenerator:
   - name: streamdp
     files: [streamdp.toml]

@@ -5,3 +5,4 @@ resources:
   - ../base
   - deployment.yaml
   - service.yaml
+  - networkpolicy.yaml

@@ -33,6 +33,8 @@ spec:
           env:
             - name: STREAMDP_CONFIG
               value: /etc/streamdp/streamdp.toml
+            - name: STREAMDP_TOKEN_FILE
+              value: /etc/streamdp-token/token
           ports:
             - name: http
               containerPort: 9464
@@ -49,10 +51,10 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # The largest batch takes up to 400 MB, while it fills and while it is worked on.
+          # The request fits a usual stream's largest batch, and the limit the largest model.
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            limits: {cpu: "2", memory: 1Gi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -61,12 +63,16 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/streamdp, readOnly: true}
             - {name: kafka, mountPath: /etc/streamdp-kafka, readOnly: true}
+            - {name: token, mountPath: /etc/streamdp-token, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: settings
           configMap: {name: streamdp}
         - name: kafka
           secret: {secretName: streamdp-kafka, optional: true}
+        # No pod starts without it. Only the pod's group may read it.
+        - name: token
+          secret: {secretName: streamdp-token, defaultMode: 0440}
         # In memory, because a TLS key passes through a file here.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
