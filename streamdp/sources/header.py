@@ -5,13 +5,15 @@ A line that is not taken for the header may be a record, so no message quotes a 
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 from streamdp.errors import SettingsError
 from streamdp.formats.base import Rejection
 from streamdp.formats.cells import split_cells
 from streamdp.formats.text import is_utf8
-from streamdp.limits import MAX_HEADER_CELLS, MAX_RECORD_BYTES
+from streamdp.limits import MAX_FIELDS, MAX_HEADER_CELLS, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.header_rule import HeaderRule, Verdict, filled
@@ -37,6 +39,8 @@ class HeaderSearch:
         self._settings, self._wanted = settings, wanted
         self._expected = list(dict.fromkeys(wanted.required))
         self._label = settings.label if settings.label in self._expected else None
+        self._describe = partial(describe, label=self._label)
+        self._checked = partial(column_names, wanted=wanted, ignored=settings.ignore)
         self.delimiters = delimiters_to_try(settings, suffix)
         self._lines_above: list[bytes] = []
         self._doubted = False
@@ -86,17 +90,18 @@ class HeaderSearch:
                 f"the input's first lines have no {self.delimiters[0]!r} between cells; "
                 "set delimiter"
             )
-        if any(_is_too_wide(line, mark) for line in self._lines_above for mark in self.delimiters):
+        tried = [(line, mark) for line in self._lines_above for mark in self.delimiters]
+        rows = list(starmap(_cells, tried))
+        if any(starmap(_is_too_wide, tried)) or max(map(filled, rows), default=0) > MAX_FIELDS:
             return SettingsError(
-                f"one of the input's first lines has over {MAX_HEADER_CELLS:,} cells or "
-                f"{MAX_RECORD_BYTES >> 20} MiB, which is too wide for a header; remove some columns"
+                f"the input's first lines are too wide for a header, with more than {MAX_FIELDS} "
+                f"columns or {MAX_RECORD_BYTES >> 20} MiB; remove some columns"
             )
         if self._doubted:
             return SettingsError(
                 "the input has no header, or one that looks like a record because it holds a "
                 "number or a class; name the columns with --columns"
             )
-        rows = [_cells(line, mark) for line in self._lines_above for mark in self.delimiters]
         lacking = min(map(self._missing, rows), key=len, default=[])
         if lacking and len(lacking) < len(self._expected):
             return SettingsError(f"the header lacks {self._describe(lacking)}; check the spelling")
@@ -131,7 +136,7 @@ class HeaderSearch:
         mixed = sum(len(cells) > 1 for cells in splits.values()) > 1
         least = 1 if self._wanted.names and self._label is None else 2
         for delimiter, cells in sorted(splits.items(), key=lambda item: -len(item[1])):
-            if filled(cells) < least or self._missing(cells):
+            if not least <= filled(cells) <= MAX_FIELDS or self._missing(cells):
                 continue
             rule = self._rule_for(cells)
             if self._wanted.names and not (rule.is_unvouched or self._held(cells)):
@@ -161,12 +166,6 @@ class HeaderSearch:
 
     def _missing(self, cells: Sequence[str]) -> list[str]:
         return missing(self._expected, numbered(cells))
-
-    def _describe(self, names: Sequence[str]) -> str:
-        return describe(names, self._label)
-
-    def _checked(self, cells: Sequence[str]) -> tuple[str, ...]:
-        return column_names(cells, self._wanted, self._settings.ignore)
 
 
 def delimiters_to_try(settings: InputSettings, suffix: str) -> tuple[str, ...]:

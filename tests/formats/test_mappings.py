@@ -113,7 +113,7 @@ def test_limits():
         (nested(MAX_NESTING + 1), reasons.TOO_DEEP),
         (looped, reasons.TOO_DEEP),
         (dict.fromkeys(map(str, range(MAX_FIELDS + 1))), reasons.TOO_MANY_FIELDS),
-        ({"a": shared}, reasons.TOO_MANY_FIELDS),
+        ({"a": shared}, reasons.LONG_PATHS),
         ({"n" * (MAX_NAME_LENGTH + 1): 1}, reasons.BAD_NAME),
         ({"\ud800": 1}, reasons.BAD_NAME),
         ({Broken(): 1}, reasons.NOT_AN_OBJECT),
