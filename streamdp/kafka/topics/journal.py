@@ -73,7 +73,7 @@ class Journal:
             size = sum(len(entry.value or b"") for entry in entries)
             raise StreamdpError(
                 f"a message of {size} bytes is too large for the topic {self.topic!r}; "
-                "raise the topic's max.message.bytes"
+                "raise the topic's max.message.bytes, or the property max.request.size"
             )
         return offsets[0]
 
