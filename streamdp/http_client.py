@@ -5,15 +5,15 @@ A login is kept apart from its URL, so that no message can show it and no redire
 
 import base64
 import http.client
-import io
 import re
 import ssl
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from email.message import Message
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -69,30 +69,17 @@ class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
 
     def _response(self, *arguments: Any, **options: Any) -> Any:
         response: Any = http.client.HTTPResponse(*arguments, **options)
-        response.fp = io.BufferedReader(_Metered(response.fp, self._spend))
+        raw = response.fp.raw
+        raw.readinto = partial(self._metered, raw.readinto)
         return response
 
-    def _spend(self, count: int) -> None:
+    def _metered(self, readinto: Any, buffer: Any) -> int:
+        count: int = readinto(buffer)
         self._deadline += count / _SLOWEST
         self._bytes_left -= count
         if self._bytes_left < 0 or time.monotonic() > self._deadline:
             raise TimeoutError("its answer does not end")
-
-
-class _Metered(io.RawIOBase):
-    def __init__(self, file: io.BufferedReader, spend: Callable[[int], None]) -> None:
-        self._file, self._spend = file, spend
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._spend(count := self._file.readinto1(buffer))
         return count
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
 
 
 def fetch(

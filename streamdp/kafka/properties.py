@@ -28,7 +28,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _LIKE_A_NAME = re.compile(r"acks|retries|debug|partitioner|[a-z]+\d?([._][a-z]+)+")
 
 # The name that streamdp uses for a property, and those of other clients and of JAAS's options.
-_SPELLINGS = {
+SPELLINGS = {
     "bootstrap.servers": ["metadata.broker.list"],
     "sasl.mechanism": ["sasl.mechanisms"],
     "sasl.username": ["sasl.plain.username", f"{JAAS}.username"],
@@ -70,7 +70,7 @@ _SPELLINGS = {
 }
 _NAMES = {
     prefix + other: prefix + name
-    for name, others in _SPELLINGS.items()
+    for name, others in SPELLINGS.items()
     for other in others
     for prefix in (("", REGISTRY) if name.startswith("ssl.") else ("",))
 }
@@ -105,13 +105,11 @@ class Properties:
     def take(self, name: str, default: str = "") -> str:
         return self._left.pop(name, default)
 
-    def choose(self, name: str, *choices: str) -> str:
-        """Take a property that must be one of `choices`, in any case. The first is its default."""
-        value = self.take(name, choices[0]).upper()
-        for choice in choices:
-            if value == choice.upper():
-                return choice
-        raise self.error(name, f"must be one of {', '.join(filter(None, choices))}")
+    def choose(self, name: str, default: str, *choices: str) -> str:
+        """Take a property that must be one of `choices`, which are in upper case."""
+        if (value := self.take(name, default).upper()) not in choices:
+            raise self.error(name, f"must be one of {', '.join(filter(None, choices))}")
+        return value
 
     def take_if(self, name: str, pattern: str) -> None:
         """Take a property if its value asks for what streamdp does anyway."""

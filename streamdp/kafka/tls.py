@@ -35,8 +35,8 @@ def take_tls(properties: Properties, prefix: str = "") -> Tls:
         properties.take_if(prefix + name, usual)
     authorities = "".join(take_pem(properties, f"{prefix}ssl.ca"))
     context = trusting(authorities, f"{prefix}ssl.ca")
-    check = properties.choose(prefix + HOST_CHECK, "https", "none", "true", "false", "")
-    context.check_hostname = check in ("https", "true")
+    check = properties.choose(prefix + HOST_CHECK, "HTTPS", "HTTPS", "NONE", "TRUE", "FALSE", "")
+    context.check_hostname = check in ("HTTPS", "TRUE")
     identity = [
         block
         for part in ("certificate", "key")

@@ -23,7 +23,6 @@ from streamdp.sources.ledger import stream_name
 # Below the "stable" offset, no transaction is open.
 End = Literal["oldest", "stable", "newest"]
 Role = Literal["run", "workers", "scorers"]
-Connect = Callable[[], Any]  # returns a new consumer of the library
 Members = Callable[[str], list[str] | None]  # as `Client.members`
 
 # streamdp's commits carry a token. Kafka's own tools and other consumers write none like it.
@@ -163,7 +162,11 @@ class Member(ABC):
     """
 
     def __init__(
-        self, config: ClientConfig, membership: Membership, connect: Connect, members: Members
+        self,
+        config: ClientConfig,
+        membership: Membership,
+        connect: Callable[[], Any],
+        members: Members,
     ) -> None:
         self._config, self._membership, self.group = config, membership, membership.group
         self._connect, self._members = connect, members

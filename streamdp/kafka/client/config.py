@@ -10,13 +10,14 @@ from typing import Any
 
 from streamdp.errors import SettingsError
 from streamdp.kafka.client.login import Login, take_login
-from streamdp.kafka.properties import Properties
+from streamdp.kafka.properties import SPELLINGS, Properties
 from streamdp.kafka.tls import Tls, take_tls
 from streamdp.kafka.values.registry import RegistryConfig, take_registry
 from streamdp.settings import KafkaSettings
 
 USUAL_REQUEST_MS = 10_000
 _REQUEST_BYTES = 33 << 20  # room for the largest value that streamdp writes
+_PROTOCOLS = "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"
 # All that a client may be given. None of it changes which records are read, kept or logged.
 _TUNING = (
     r"(fetch|queued|reconnect|broker\.address|topic\.metadata|metadata|compression)\..*"
@@ -24,7 +25,7 @@ _TUNING = (
     r"|client\.(rack|dns\.lookup)|max\.partition\.fetch\.bytes|receive\.message\.max\.bytes"
     r"|connections\.max\.idle\.ms|heartbeat\.interval\.ms|max\.poll\.interval\.ms"
 )
-_OF_TLS = r"|ssl\.((cipher|curves|sigalgs|crl|engine)\..*|providers)"
+_OF_TLS = r"ssl\.((cipher|curves|sigalgs|crl|engine)\..*|providers)"
 # What streamdp decides itself: a pattern of the values that agree with it, and why.
 _DECIDED = {
     "enable.auto.commit": ("false", "offsets are committed together with the model"),
@@ -51,10 +52,6 @@ _FLAGS = {
     "group.id": "group",
     "schema.registry.url": "schema-registry",
 }
-_OFTEN_MISTYPED = [
-    *("security.protocol", "sasl.mechanism", "sasl.username", "sasl.password", "sasl.jaas.config"),
-    *("ssl.ca.location", "session.timeout.ms", "request.timeout.ms", "basic.auth.user.info"),
-]
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,9 +106,7 @@ def client_config(settings: KafkaSettings) -> ClientConfig:
     if set(_addresses(named, "bootstrap.servers")) == set(servers):
         properties.take("bootstrap.servers")
     properties.take_if("group.id", f"(?-i:{re.escape(settings.group or '')})")
-    protocol = properties.choose(
-        "security.protocol", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"
-    )
+    protocol = properties.choose("security.protocol", "PLAINTEXT", *_PROTOCOLS)
     tls = take_tls(properties) if protocol.endswith("SSL") else None
     login = take_login(properties, tls) if protocol.startswith("SASL") else Login()
     if login.mechanism == "AWS_MSK_IAM" and settings.kafka_client == "confluent":
@@ -119,7 +114,7 @@ def client_config(settings: KafkaSettings) -> ClientConfig:
     for name, (agreeing, _) in _DECIDED.items():
         properties.take_if(name, agreeing)
     largest = _number(properties, "max.request.size", _REQUEST_BYTES, 1000, 10**9)
-    tunable = _TUNING + (_OF_TLS if tls else "") + f"|{login.delegated}"
+    tunable = "|".join([_TUNING, _OF_TLS if tls else "", login.delegated])
     config = ClientConfig(
         library=library,
         servers=servers,
@@ -163,7 +158,9 @@ def _why(name: str, tunable: str) -> str:
         return f" (use --{_FLAGS[name]}, or make the two agree)"
     if re.fullmatch(tunable, name):
         return " (not supported by this client, or its value is not)"
-    nearest = difflib.get_close_matches(name, _OFTEN_MISTYPED, n=1, cutoff=0.9)
+    nearest = difflib.get_close_matches(
+        name, [*SPELLINGS, *_DECIDED, "security.protocol"], n=1, cutoff=0.9
+    )
     if nearest and nearest != [name]:
         return f" (did you mean {nearest[0]}?)"
     if name.startswith(("sasl.", "ssl.", "https.")):

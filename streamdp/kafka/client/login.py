@@ -50,9 +50,7 @@ class Login:
 
 
 def take_login(properties: Properties, tls: Tls | None) -> Login:
-    if "sasl.mechanism" not in properties.left():
-        raise SettingsError("SASL needs sasl.mechanism, such as PLAIN or SCRAM-SHA-512")
-    mechanism = properties.choose("sasl.mechanism", *_WITH_PASSWORD, *_IMPLIED)
+    mechanism = properties.choose("sasl.mechanism", "", *_WITH_PASSWORD, *_IMPLIED)
     properties.take_if(JAAS, _MODULES)
     properties.take_if("sasl.oauthbearer.grant.type", "client_credentials")
     if mechanism == "OAUTHBEARER" and properties.left().keys() & _OTHER_GRANTS:

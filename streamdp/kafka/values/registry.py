@@ -33,6 +33,7 @@ PROTOBUF = Rejection("Protobuf, which streamdp cannot read (convert the topic to
 _MAX_SCHEMA_BYTES = 2 << 20  # with all that it refers to. Hosted registries allow 1 MB
 HUGE_SCHEMA = Rejection(f"the schema is longer than {_MAX_SCHEMA_BYTES >> 20} MiB")
 
+_LOGIN_SOURCES = "USER_INFO", "URL", "SASL_INHERIT"
 _TIMEOUT_SECONDS = 3
 _CACHED_SCHEMAS = 256
 _MAX_REFERENCES = 100
@@ -55,7 +56,7 @@ def take_registry(
     if not (urls := settings.schema_registry or properties.take(f"{REGISTRY}url")):
         return None
     servers = list(map(_server, _BETWEEN_URLS.split(urls.strip(", "))))
-    source = properties.choose("basic.auth.credentials.source", "USER_INFO", "URL", "SASL_INHERIT")
+    source = properties.choose("basic.auth.credentials.source", "USER_INFO", *_LOGIN_SOURCES)
     login = properties.take("basic.auth.user.info") if source == "USER_INFO" else None
     if source == "SASL_INHERIT" and (login := sasl_login) == ":":
         raise SettingsError("basic.auth.credentials.source=SASL_INHERIT needs a SASL password")

@@ -161,6 +161,14 @@ def test_what_confluent_cloud_prints_works_as_pasted(client, tmp_path):
     assert made.registry[0].login == "key:secret"
 
 
+def test_the_login_of_event_hubs_works_as_pasted():
+    secret = "Endpoint=sb://a.example/;SharedAccessKeyName=b;SharedAccessKey=c/d+e="
+    jaas = f'a.PlainLoginModule required username="$ConnectionString" password="{secret}";'
+    pasted = {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", "sasl.jaas.config": jaas}
+    login = config(pasted).login
+    assert (login.username, login.password) == ("$ConnectionString", secret)
+
+
 def test_what_msk_prints_works_as_pasted():
     assert config(parse(MSK_IAM)).login.mechanism == "AWS_MSK_IAM"
 

@@ -1,4 +1,4 @@
-"""Compressed batches that inflate to far more than they take on the broker."""
+"""Large writes, and compressed batches that inflate to far more than they take on the broker."""
 
 import tracemalloc
 from contextlib import closing
@@ -9,7 +9,7 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 
 from streamdp.formats import reasons
 from streamdp.kafka.client import kafka_python
-from streamdp.kafka.client.base import MAX_VALUE_BYTES, open_client
+from streamdp.kafka.client.base import MAX_VALUE_BYTES, Entry, open_client
 from streamdp.kafka.client.config import client_config
 
 assert kafka_python  # which mends the library
@@ -32,6 +32,15 @@ def test_an_oversized_part_spoils_only_its_own_record(codec):
     assert [(each.key, each.value, each.headers) for each in read[:3] + read[6:]] == good * 2
     blanked = [(each.key, len(each.value)) for each in read[3:6]]
     assert blanked == [(key, MAX_VALUE_BYTES + 1) for key in (b"a", None, b"c")]
+
+
+def test_no_request_is_larger_than_event_hubs_allows(pipeline, each_client):
+    pipeline.create(max_message_bytes="4000000")
+    limits = {"max.request.size": "1000000", "connections.max.idle.ms": "180000"}
+    with closing(open_client(client_config(pipeline.settings(properties=limits).kafka))) as client:
+        entries = [Entry(None, bytes(size)) for size in (900_000, 1_100_000, 900_000)]
+        with closing(client.producer(retry=True)) as producer:
+            assert producer.send(pipeline.topic, entries, 0) == [0, None, 1]
 
 
 def test_a_batch_is_never_in_memory_whole(pipeline, broker):
