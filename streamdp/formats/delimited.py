@@ -16,7 +16,7 @@ from streamdp.formats.cells import split_cells
 from streamdp.formats.mappings import FieldPicker
 from streamdp.formats.rows import Picked, RowBuilder, Values
 from streamdp.formats.templates import LinePicker, Template
-from streamdp.limits import MAX_RECORD_BYTES
+from streamdp.limits import MAX_NAMES, MAX_RECORD_BYTES
 from streamdp.schema.layout import Layout
 from streamdp.values.notation import Notation
 
@@ -69,12 +69,14 @@ class _CsvReader:
         self._picker = FieldPicker(layout, any_case=True)
         match = self._picker.matcher.matches[decoder.header]
         assert match is not None
-        self._unknown, self._holds_json = match.unknown, match.has_holder
+        # By position, each rejected row would be filled up to all the unnamed columns.
+        self._by_name = match.has_holder or len(decoder.columns) > MAX_NAMES
+        self._unknown = match.unknown
         known = {source: name for name, source in match.sources.items()}
         self._names = list(map(known.get, decoder.columns))
         numbers = {field.name for field in layout.fields if field.numeric}
         self._may_be_numbers = [i for i, name in enumerate(self._names) if name in numbers]
-        names = layout.names if self._holds_json else self._names
+        names = layout.names if self._by_name else self._names
         self.builder = RowBuilder(layout, names, self._notation)
         self.lines = LinePicker(self._pick, self._template_like)
 
@@ -83,7 +85,7 @@ class _CsvReader:
             return cells, ()
         if b'"' in line or self._decoder.delimiter != ",":  # or else no cell holds a comma
             self._notation.settle(cells, self._may_be_numbers)
-        if self._holds_json:
+        if self._by_name:
             named = zip(self._decoder.columns, cells, strict=True)
             return self._picker.pick({name: cell for name, cell in named if name})
         return cells, self._unknown
@@ -92,7 +94,7 @@ class _CsvReader:
         """A line of plain numbers, put in brackets, is a JSON array."""
         layout, delimiter = self._layout, self._decoder.delimiter.encode()
         numbers = {None, *layout.number_names}
-        if self._holds_json or not numbers.issuperset(set(self._names) - {layout.label}):
+        if self._by_name or not numbers.issuperset(set(self._names) - {layout.label}):
             return None
         types = tuple(float if name in numbers else int for name in self._names)
         decode = msgspec.json.Decoder(GenericAlias(tuple, types)).decode

@@ -12,6 +12,8 @@ from streamdp.formats.base import Rejection
 from streamdp.limits import MAX_PARSED_NESTING, MAX_RECORD_BYTES, MAX_VALUES
 
 NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # no key of a msgspec Struct may hold these
+# msgspec takes 1.5 seconds for a megabyte of numbers like 1e300, while no other thread can run.
+BYTES_AT_ONCE, _HUGE_EXPONENT = 32 << 10, re.compile(rb"[eE]\+?0*+[1-9][0-9]{2}")
 _LONGEST_INTEGER = 4000
 _DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "nan": "null"}
@@ -36,14 +38,20 @@ def parse_embedded(text: str) -> dict[str, Any] | list[Any] | None:
     return None if isinstance(parsed, Rejection) else parsed
 
 
+def is_slow_for_msgspec(text: bytes) -> bool:
+    return len(text) > BYTES_AT_ONCE and _HUGE_EXPONENT.search(text) is not None
+
+
 def _parse(text: bytes) -> Any:
     try:
         if excess := _excess(text):
             return excess
-        try:
-            return msgspec.json.decode(text)
-        except msgspec.DecodeError:
-            return _LENIENT_JSON.decode(str(text, "utf-8-sig"))
+        if not is_slow_for_msgspec(text):
+            try:
+                return msgspec.json.decode(text)
+            except msgspec.DecodeError:
+                pass
+        return _LENIENT_JSON.decode(str(text, "utf-8-sig"))
     except RecursionError:
         return reasons.TOO_DEEP
     except UnicodeError:

@@ -12,6 +12,7 @@ from streamdp.values.scalars import Scalar, canonical_text
 # A list is read as one text, with this after each item. Like a space, it splits words and tags.
 ITEM_END = "\x1f"
 SEPARATORS = ",;|、"
+_CHARACTERS_AT_ONCE = 4 * MAX_CHARACTERS  # no other thread runs while a pattern searches
 
 # Punctuation and symbols. `\w` would cut the words of scripts that have combining vowels.
 _MARKS = (
@@ -43,8 +44,13 @@ def are_tags(items: Iterable[Scalar]) -> bool:
 def words_of(values: Iterable[Scalar], *, unspaced: bool = False) -> list[list[str]]:
     """Return each value's words and marks. Long numbers rarely repeat, so their digits become 0."""
     # One line for each value. No step looks past white space, so none reaches another value.
-    text = "".join([_start_of(value).replace("\n", " ") + "\n" for value in values])
-    text = " ".join(_MARK.split(_LONG_NUMBER.sub(_zeros, text.upper())))
+    return _words([_start_of(value).replace("\n", " ") + "\n" for value in values], unspaced)
+
+
+def _words(lines: list[str], unspaced: bool) -> list[list[str]]:
+    if (half := len(lines) // 2) and sum(map(len, lines)) > _CHARACTERS_AT_ONCE:
+        return _words(lines[:half], unspaced) + _words(lines[half:], unspaced)
+    text = " ".join(_MARK.split(_LONG_NUMBER.sub(_zeros, "".join(lines).upper())))
     lines = (UNSPACED.sub(_in_pairs, text) if unspaced else text).split("\n")[:-1]
     return [x if len(x) <= MAX_ITEMS else sorted(set(x))[:MAX_ITEMS] for x in map(str.split, lines)]
 

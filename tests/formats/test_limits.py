@@ -10,6 +10,7 @@ from streamdp.formats.jsonl import JsonDecoder
 from streamdp.formats.mappings import MappingDecoder
 from streamdp.formats.matching import Matcher
 from streamdp.limits import MAX_FIELDS, MAX_NAMES, MAX_VALUES
+from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.words import TagsField
 from streamdp.schema.layout import Layout
 from streamdp.values.notation import notation_for
@@ -76,6 +77,15 @@ def test_a_megabyte_of_empty_lists_is_not_parsed(name, monkeypatch):
     line = b'{"%b":[%b[]]}' % (name.encode(), b"[]," * 340_000)
     monkeypatch.delattr("msgspec.json.decode")
     assert JsonDecoder().decode([line], LAYOUT).rejections == {0: reasons.TOO_MANY_VALUES}
+
+
+def test_a_long_record_of_huge_numbers_goes_to_the_parser_that_is_quick_with_them(monkeypatch):
+    layout, usual = Layout((NumberField("x"),)), b'{"x": 1e300}'
+    line = b'{%b"x": 2e300}' % (b'"x": 1e300, ' * 5000)
+    decoder = JsonDecoder()
+    decoder.decode([usual], layout)  # which gives it a template
+    monkeypatch.setattr("streamdp.formats.json_text._LENIENT_JSON.decode", lambda _: {"x": 7})
+    assert decoder.decode([usual, line], layout).cells.tolist() == [[1e300], [7]]
 
 
 def test_a_template_takes_no_line_that_would_be_rejected_alone():

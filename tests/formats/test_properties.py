@@ -98,7 +98,9 @@ def values_one_by_one():
 
 
 def plain_readers_only():
-    return mock.patch("streamdp.formats.templates._screened", lambda lines: [b"?"] * len(lines))
+    return mock.patch(
+        "streamdp.formats.templates._screened", lambda lines: iter([b"?"] * len(lines))
+    )
 
 
 def assert_one_result_for_each_slot(rows, count, layout):

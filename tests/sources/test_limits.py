@@ -4,8 +4,10 @@ import gzip
 
 import pytest
 
+from streamdp.formats import reasons
 from streamdp.formats.delimited import CsvDecoder
 from streamdp.limits import MAX_HEADER_CELLS, MAX_TITLE_LINES
+from tests.formats.helpers import LAYOUT, outcomes
 from tests.sources.tables import SEEDED, answers, visits, write
 from tests.support import streamdp, train
 
@@ -53,6 +55,12 @@ def test_the_blank_lines_of_a_whole_spreadsheet_are_passed_over(tmp_path):
 def test_a_short_row_is_not_filled_up_to_unnamed_last_columns():
     decoder = CsvDecoder(["age", "y", *[""] * 16_000])
     assert decoder.split(b"1,0") == decoder.split(b"1,0,x") == ["1", "0"]
+
+
+def test_a_table_may_have_very_many_unnamed_columns():
+    decoder = CsvDecoder(["age", *[""] * 16_000, "y"])
+    rows = decoder.decode([b"7" + b"," * 16_001 + b"1", b"7,1"], LAYOUT)
+    assert outcomes(rows) == [[7, None, 1], reasons.TOO_FEW_CELLS]
 
 
 def test_only_so_many_ruled_lines_go_without_an_answer(tmp_path):
