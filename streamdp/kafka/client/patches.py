@@ -23,7 +23,8 @@ from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
 from streamdp.kafka.client.base import FETCH_BYTES, MAX_VALUE_BYTES, POLL_RECORDS
 
-_MAX_HEADER_BYTES = 1 << 20  # of one record. A batch no larger than this is inflated whole
+_SMALL_BATCH = 1 << 20  # in bytes. Such a batch is inflated whole
+_MAX_HEADERS = _SMALL_BATCH // 2  # of one record: more than a small batch can hold
 _INFLATERS: dict[int, Callable[[Any], Any]] = {
     DefaultRecordBatch.CODEC_NONE: lambda file: file,
     DefaultRecordBatch.CODEC_GZIP: gzip.open,
@@ -72,8 +73,8 @@ def _take(part: Any, most: int) -> list[Any]:
 
 def _records(batch: Any) -> Iterator[Any]:
     written, inflate = bytes(batch._buffer[batch._pos :]), _INFLATERS[batch.compression_type]
-    start = inflate(io.BytesIO(written)).read(_MAX_HEADER_BYTES + 1)
-    if len(start) <= _MAX_HEADER_BYTES:
+    start = inflate(io.BytesIO(written)).read(_SMALL_BATCH + 1)
+    if len(start) <= _SMALL_BATCH:
         batch._buffer, batch._pos = bytearray(start), 0
         with suppress(CorruptRecordError):  # perhaps only a header's name
             yield from iter(batch.__next__, None)
@@ -93,9 +94,9 @@ def _record(batch: Any, stream: Any) -> Any:
     try:
         key = _field(stream)
         value = _field(stream)
-        if end - stream.tell() > _MAX_HEADER_BYTES:
+        if (count := _varint(stream)) > _MAX_HEADERS or end - stream.tell() > MAX_VALUE_BYTES:
             raise OverflowError
-        for _ in range(_varint(stream)):
+        for _ in range(count):
             headers.append(((_field(stream) or b"").decode(errors="replace"), _field(stream)))
     except OverflowError:
         value = bytes(MAX_VALUE_BYTES + 1)

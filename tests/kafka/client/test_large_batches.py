@@ -26,12 +26,18 @@ def batch_of(codec, *records):
 def test_an_oversized_part_spoils_only_its_own_record(codec):
     giant = bytes(MAX_VALUE_BYTES + 2)
     good = [(b"k", b"v", [("h", b"1"), ("é", None)]), (None, None, []), (b"", b"x" * 70_000, [])]
-    bad = [(b"a", giant, []), (giant, b"v", []), (b"c", b"v", [("h", bytes(1 << 20))])]
+    bad = [(b"a", giant, []), (giant, b"v", []), (b"c", b"v", [("h", giant)])]
     read = list(batch_of(codec, *good, *bad, *good))
     assert [(each.offset, each.timestamp) for each in read] == [(n, 1000 + n) for n in range(9)]
     assert [(each.key, each.value, each.headers) for each in read[:3] + read[6:]] == good * 2
     blanked = [(each.key, len(each.value)) for each in read[3:6]]
     assert blanked == [(key, MAX_VALUE_BYTES + 1) for key in (b"a", None, b"c")]
+
+
+def test_a_flood_of_headers_spoils_only_its_own_record():
+    flooded, after = batch_of(0, (b"a", b"v", [("", None)] * (2**19 + 1)), (b"b", b"v", []))
+    assert (len(flooded.value), flooded.headers) == (MAX_VALUE_BYTES + 1, [])
+    assert (after.key, after.value) == (b"b", b"v")
 
 
 def test_no_request_is_larger_than_event_hubs_allows(pipeline, each_client):
