@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -45,20 +45,30 @@ def values_of(array: Any) -> list[Any]:
     return _texts(array)
 
 
-def least_bytes(array: Any) -> int:
-    """That its values take in JSON. Unlike their size in Arrow, it counts each repeat."""
+def take_more_than(arrays: Collection[Any], limit: int) -> bool:
+    """Whether their values surely take more bytes in JSON. Most flat arrays need no closer look."""
+    are_flat = not any(each.type.num_fields or types.is_dictionary(each.type) for each in arrays)
+    if are_flat and sum(each.get_total_buffer_size() for each in arrays) < limit // 2:
+        return False
+    return sum(map(_least_bytes, arrays)) > limit
+
+
+def _least_bytes(array: Any) -> int:
+    """Unlike the size in Arrow, it counts each repeat of a value or a key."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        return least_bytes(array.storage)
+        return _least_bytes(array.storage)
     if types.is_dictionary(kind) and _is_bytes(kind.value_type):
         return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
     if types.is_struct(kind):
         keys = sum(len(field.name) for field in kind) * (len(array) - array.null_count)
-        return int(keys + sum(map(least_bytes, array.flatten())))
+        return int(keys + sum(map(_least_bytes, array.flatten())))
     if types.is_map(kind):
-        return least_bytes(_entries(array, array.keys)) + least_bytes(_entries(array, array.items))
+        return _least_bytes(_entries(array, array.keys)) + _least_bytes(
+            _entries(array, array.items)
+        )
     if types.is_nested(kind):
-        return len(items := array.flatten()) + least_bytes(items)
+        return len(items := array.flatten()) + _least_bytes(items)
     if _is_bytes(kind):
         return pc.sum(pc.binary_length(array)).as_py() or 0
     return int(len(array) - array.null_count)
@@ -93,9 +103,10 @@ def _nested(array: Any) -> list[Any]:
 def _floats(array: Any) -> list[Any]:
     if array.type.bit_width < 64:  # by its shortest digits, as in a text file: not 0.10000000149
         array = array.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
-    if pc.any(pc.is_inf(array)).as_py():  # JSON would make it null
-        return _each(array, lambda number: str(number) if math.isinf(number) else number)
-    return list(array.to_pylist())
+    numbers: list[Any] = array.to_pylist()
+    if math.isfinite(sum(filter(None, numbers))):
+        return numbers
+    return [str(x) if x and math.isinf(x) else x for x in numbers]  # JSON would make it null
 
 
 def _exact(number: Decimal) -> int | Decimal:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from streamdp.errors import SettingsError, StreamdpError
 from streamdp.formats.json_text import NEEDS_ESCAPE
 from streamdp.limits import MAX_RECORD_BYTES
-from streamdp.sources.arrow import least_bytes, values_of
+from streamdp.sources.arrow import take_more_than, values_of
 from streamdp.sources.columns import Wanted, column_names, describe, holders, missing, numbered
 from streamdp.sources.lines import NO_LINES, Lines
 from streamdp.sources.opening import Dialect
@@ -101,19 +101,20 @@ class ParquetReader:
     def _read_pieces(self) -> Iterator[list[bytes]]:
         named = list(dict.fromkeys(self._fields[at].name for at in sorted(self._read)))
         written = numbered([field.name for field in self._fields])
-        key_bytes = sum(map(len, self._keys.values()))
+        key_bytes, names = sum(map(len, self._keys.values())), list[str]()
         for group in range(self._file.metadata.num_row_groups):
             # Not by each column's own size: asked for damaged facts of one, pyarrow aborts.
             facts = self._file.metadata.row_group(group)
             row_bytes = max(1, facts.total_byte_size // max(1, facts.num_rows), key_bytes)
             rows = min(UNPACKED_ROWS, 1 + PIECE_BYTES // row_bytes)
             for batch in self._file.iter_batches(rows, [group], named, use_threads=False):
-                found = dict(zip(numbered(batch.schema.names), batch.columns, strict=True))
+                names = names or numbered(batch.schema.names)
+                found = dict(zip(names, batch.columns, strict=True))
                 yield from self._lines({at: found[written[at]] for at in self._read}, len(batch))
 
     def _lines(self, arrays: dict[int, Any], count: int) -> Iterator[list[bytes]]:
         """In pieces that are small enough to convert."""
-        is_large = sum(map(least_bytes, arrays.values())) > MAX_RECORD_BYTES
+        is_large = take_more_than(arrays.values(), MAX_RECORD_BYTES)
         if is_large and count == 1:
             yield [_TOO_LONG]
         elif is_large:
