@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from streamdp import codec
 from streamdp.clock import Clock
-from streamdp.errors import PrivacyError, StreamdpError
+from streamdp.errors import PrivacyError, SettingsError, StreamdpError
 from streamdp.kafka.background import Outage
 from streamdp.kafka.client.base import MAX_VALUE_BYTES, Client, Entry
 from streamdp.kafka.topics.journal import UPDATES_CONFIG, Journal, JournalRecord
-from streamdp.schema.document import DOCUMENT_FORMAT, Document
+from streamdp.schema.document import Document
 from streamdp.schema.messages import NO_STAGE, Message, Spans, Update
 from streamdp.schema.spec import ModelSpec
+from streamdp.scoring.predictor import parse_document
 from streamdp.sources.ledger import stream_name, topic_of
 
 _RETENTION_CHECK_SECONDS = 2
@@ -123,11 +124,11 @@ class Link:
     def _checked(self, value: bytes) -> Document:
         topic = self._models.topic
         try:
-            model = codec.decode(value, Document)
-        except ValueError:
-            model = None
-        if model is None or model.format > DOCUMENT_FORMAT:
-            raise StreamdpError(f"the topic {topic!r} holds a model that this streamdp cannot read")
+            model = parse_document(value)
+        except SettingsError as error:
+            raise StreamdpError(
+                f"the topic {topic!r} holds a model that this streamdp cannot read: {error}"
+            ) from None
         self._require_digest(model.training.settings_digest)
         return model
 
