@@ -163,7 +163,7 @@ def test_kubernetes(program, tmp_path, folder, kinds):
         assert {probe["httpGet"]["path"] for probe in probes} == set(PROBES)
 
         is_scorer = container["args"] == ["serve"]
-        assert container["resources"]["limits"]["memory"] == ("1536Mi" if is_scorer else "2Gi")
+        assert container["resources"]["limits"]["memory"] == "2Gi"
         clients = [{"podSelector": {"matchLabels": {"streamdp-client": "true"}}}] * is_scorer
         assert admitted(objects, pod["metadata"]["labels"]) == [PROMETHEUS_PODS, *clients]
 

@@ -57,7 +57,7 @@ spec:
           # The limit fits the largest model, as it is replaced under the worst load.
           resources:
             requests: {cpu: 500m, memory: 256Mi}
-            limits: {cpu: "2", memory: 1536Mi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
