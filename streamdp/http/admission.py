@@ -13,8 +13,9 @@ from streamdp.http.tokens import presents_one, read_tokens
 log = logging.getLogger(__name__)
 
 PROBES = "/livez", "/readyz"
+_QUICK = *PROBES, "/metrics"
 _CHALLENGE = {"WWW-Authenticate": 'Bearer realm="streamdp"'}
-_TURN_SECONDS = 0.01
+_TURN_SECONDS = 0.015
 
 
 class Guard:
@@ -44,15 +45,18 @@ class Turns:
     """The event loop would serve all the requests that have come before it looked for a probe."""
 
     def __init__(self) -> None:
-        self._queue, self._yielded_at = asyncio.Lock(), 0.0
+        self._now = asyncio.get_running_loop().time
+        self._ends_at, self._is_awaited = 0.0, False
 
     @web.middleware
     async def take(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in (*PROBES, "/metrics"):
-            now = asyncio.get_running_loop().time
-            await request.read()  # so that the handler has nothing left to wait for
-            async with self._queue:
-                if now() - self._yielded_at > _TURN_SECONDS:
-                    await asyncio.sleep(0)
-                    self._yielded_at = now()
+        if request.path in _QUICK:
+            return await handler(request)
+        await request.read()  # so that the handler has nothing left to wait for
+        while self._now() > self._ends_at:
+            is_first, self._is_awaited = not self._is_awaited, True
+            await asyncio.sleep(0)
+            if is_first:
+                self._ends_at, self._is_awaited = self._now() + _TURN_SECONDS, False
+                break
         return await handler(request)

@@ -119,9 +119,9 @@ class Connection(asyncio.Protocol):
 
 
 def connection_of(request: web.Request) -> Connection:
-    if request.transport is None or request.transport.is_closing():
+    if (transport := request.transport) is None or transport.is_closing():
         raise ConnectionResetError
-    return cast(Connection, request.transport.get_protocol())
+    return cast(Connection, transport.get_protocol())
 
 
 class Connections:
@@ -154,25 +154,23 @@ class Connections:
     @web.middleware
     async def apply_limits(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         connection = connection_of(request)
-        connection.request = request
+        connection.request, length = request, request.content_length
+        is_small = not request.body_exists if length is None else length <= SMALL_BODY_BYTES
         try:
-            return await connection.send(request, await self._respond(request, handler))
+            if (refusal := self._guard.refusal(request)) is not None:
+                return await connection.send(request, refusal)
+            if is_small:
+                return await connection.send(request, await handler(request))
+            if length is not None and length > request.client_max_size:
+                return await connection.send(request, too_large(request))
+            if len(self.waiting) >= MAX_WAITING_BODIES:
+                busy = error_response(503, "too many large requests are waiting", **RETRY_SOON)
+                return await connection.send(request, busy)
+            await connection.take_slot()
+            # A request caches its body, and an idle connection keeps its last request.
+            return await connection.send(request, await handler(request.clone()))
         except OSError as error:
             traceback.clear_frames(error.__traceback__)  # they hold the response, in a cycle
             raise
         finally:
             connection.end_request()
-
-    async def _respond(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (refusal := self._guard.refusal(request)) is not None:
-            return refusal
-        length = request.content_length
-        if not request.body_exists or (length is not None and length <= SMALL_BODY_BYTES):
-            return await handler(request)
-        if length is not None and length > request.client_max_size:
-            return too_large(request)
-        if len(self.waiting) >= MAX_WAITING_BODIES:
-            return error_response(503, "too many large requests are waiting", **RETRY_SOON)
-        await connection_of(request).take_slot()
-        # A request caches its body, and an idle connection keeps its last request.
-        return await handler(request.clone())

@@ -4,8 +4,6 @@ import asyncio
 import codecs
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
@@ -105,15 +103,19 @@ def model_routes(
     async def score(request: web.Request) -> web.Response:
         body = await request.read()
         on_predict()
-        job = partial(_score, newest, body)
-        with suppress(TooManyRecords):
-            if len(body) <= SMALL_BODY_BYTES and is_prepared():
-                return job(small=True)
-            if len(body) <= SMALL_BODY_BYTES:
-                return await asyncio.wrap_future(_FIRST_THREAD.submit(job, small=True))
+        if len(body) <= SMALL_BODY_BYTES:
+            try:
+                if is_prepared():
+                    return _score(newest, body, small=True)
+                job = _FIRST_THREAD.submit(_score, newest, body, small=True)
+                return await asyncio.wrap_future(job)
+            except TooManyRecords:
+                pass  # its answer makes it a large request
         await connection_of(request).take_slot()
         try:
-            return await asyncio.wrap_future(_LARGE_THREAD.submit(job, small=False))
+            return await asyncio.wrap_future(
+                _LARGE_THREAD.submit(_score, newest, body, small=False)
+            )
         except TooManyRecords:
             return error_response(413, f"send at most {MAX_RECORDS_IN_BODY:,} records at a time")
 

@@ -72,6 +72,7 @@ async def _run(
         logger=silent,
         access_log=None,
         auto_decompress=False,
+        tcp_keepalive=False,  # idle clients are dropped long before its first probe
         read_bufsize=SMALL_BODY_BYTES,
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,

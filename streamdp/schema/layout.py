@@ -27,9 +27,8 @@ class Layout:
     # With a notation, all formats read values and names alike. None keeps to model format 1.
     notation: Notation | None = None
     event_id: str | None = None
-    forgiven: frozenset[str] = (
-        frozenset()
-    )  # their unreadable values are missing, and reject nothing
+    # Their unreadable values are missing, and reject nothing.
+    forgiven: frozenset[str] = frozenset()
 
     @property
     def identifiers(self) -> tuple[str, ...]:

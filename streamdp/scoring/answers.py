@@ -108,6 +108,8 @@ class Answerer:
     def of_json(self, texts: Sequence[bytes]) -> list[Answer]:
         if len(texts) > _FEW:
             return self.many(texts, self._json)
+        if not self._kept.names:
+            return [self.one(parse_object(text), self._reasons) for text in texts]
         records = list(map(parse_object, texts))
         return [self.one(record, self._reasons) | self._kept.of(record) for record in records]
 
@@ -142,9 +144,7 @@ class Answerer:
             answer["reasons"] = [{"field": names[i], "effect": effects[i]} for i in order[:reasons]]
             answer["other"] = sum(map(effects.__getitem__, order[reasons:]), 0.0)
             answer["baseline"] = self._baselines[row]
-        if lost and (
-            missing := [name for place, name in self.watch.relied.items() if place in lost]
-        ):
+        if lost and (missing := [name for at, name in self.watch.relied.items() if at in lost]):
             answer["missing"] = missing
         if self._tally:
             self._tally.add_one(self.watch, cells[: len(scorer.layout.fields)], chances)
@@ -188,10 +188,8 @@ class Answerer:
         effects, rows = self.scorer.effects, best * (len(self._classes) > 2)
         found = effects.of(scores.rows.cells, scores.terms, scores.lost, rows)[:, self._causes]
         order = (-np.abs(found)).argsort(axis=1, kind="stable")
-        ranked, places = (
-            np.take_along_axis(found, order, 1),
-            np.take(self._causes, order[:, :count]),
-        )
+        ranked = np.take_along_axis(found, order, 1)
+        places = np.take(self._causes, order[:, :count])
         return places, ranked[:, :count], ranked[:, count:].sum(axis=1), effects.baselines[rows]
 
     def _best(self, scores: Scores) -> Integers:

@@ -18,10 +18,8 @@ class Effects:
         self.baselines, self._levels = typical.baseline(weights), typical.levels(weights).T
         # Each dense term and each half of a pair is one column, which belongs to one name.
         self._factors = dense_terms.searchsorted(encoding.factors).ravel()
-        self._usual, self._centres = (
-            typical.means[encoding.factors].ravel(),
-            typical.centres.ravel(),
-        )
+        self._usual = typical.means[encoding.factors].ravel()
+        self._centres = typical.centres.ravel()
         self._partners = np.arange(len(self._factors)) ^ 1
         self._dense = weights[:, dense_terms], typical.owners[dense_terms]
         self._halves = (

@@ -52,9 +52,8 @@ def effect_sizes(typical: Typical, weights: Array) -> dict[str, float]:
         squares[field.name] += max(0.0, float(spread.mean()))
         for term in names.keys() & terms.tolist() if names else ():
             names[term].add(field.name)
-    paired = (weights[:, encoding.pair_terms] ** 2).mean(axis=0) * variances[encoding.factors].prod(
-        1
-    )
+    products = variances[encoding.factors].prod(axis=1)
+    paired = (weights[:, encoding.pair_terms] ** 2).mean(axis=0) * products
     for (one, other), square in zip(encoding.factors.tolist(), paired.tolist(), strict=True):
         for name in names[one] | names[other]:
             squares[name] += square

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from math import tanh
 from typing import Any, NamedTuple
@@ -95,12 +95,12 @@ class Scorer:
         terms, lost = self._encoder.encode(rows), self._lost(rows)
         for notice in set(rows.notices.values()):
             self._notice(notice)
+        levels = 0.0
         if lost.any():
             self.typical.fill(terms, lost)
             # Not by BLAS, which may round a row differently by its position.
             levels = np.einsum("ij,jk->ik", lost, self._sparse_levels)
-            return Scores(rows, terms, lost, probabilities(logits_of(terms, self.weights) + levels))
-        return Scores(rows, terms, lost, probabilities(logits_of(terms, self.weights)))
+        return Scores(rows, terms, lost, probabilities(logits_of(terms, self.weights) + levels))
 
     def _lost(self, rows: Rows) -> Flags:
         if not np.isnan(rows.cells).any():
@@ -111,17 +111,12 @@ class Scorer:
             self.warn(NO_KNOWN_FIELD)
         return absent & self.typical.expected
 
-    def slices(self, payloads: Sequence[Any], decoder: Decoder) -> Iterator[Scores]:
-        for start in range(0, len(payloads), self.slice_length):
-            yield self.score(
-                decoder.decode(payloads[start : start + self.slice_length], self.layout)
-            )
-
     def many(self, payloads: Sequence[Any], decoder: Decoder) -> list[list[float] | Rejection]:
         """For callers whose results have no place for lost fields, so the log tells of them."""
         results: list[list[float] | Rejection] = []
-        for scores in self.slices(payloads, decoder):
-            start = len(results)
+        for start in range(0, len(payloads), self.slice_length):
+            some = payloads[start : start + self.slice_length]
+            scores = self.score(decoder.decode(some, self.layout))
             results += scores.chances.tolist()
             for slot, rejection in scores.rows.rejections.items():
                 results[start + slot] = rejection
@@ -148,11 +143,8 @@ class Scorer:
         return () if total == total else self.typical.lost_from(cells)
 
     def _warn_of_lost(self, places: Collection[int]) -> None:
-        new = [
-            name
-            for p in sorted(places)
-            if f"lost {(name := self.encoding.names[p])}" not in self._warned
-        ]
+        names = (self.encoding.names[place] for place in sorted(places))
+        new = [name for name in names if f"lost {name}" not in self._warned]
         if new:
             self._warned.update(f"lost {name}" for name in new)
             log.warning(

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from streamdp.clock import SYSTEM_CLOCK
 from streamdp.kafka.background import Background
 from streamdp.serving.follower import Follower
-from streamdp.serving.model_source import FileModelSource, ModelSource, open_source
+from streamdp.serving.model_source import FileModelSource, open_source
 from streamdp.serving.status import ScorerStatus
 from streamdp.settings import ScoringSettings, Settings
 
@@ -53,21 +53,18 @@ def _make_threads(
     settings: Settings, scoring: ScoringSettings, status: ScorerStatus
 ) -> dict[Background, float]:
     """Return each thread, with the seconds that a stop waits for it."""
-    source = _open_model_source(settings, scoring)
+    if scoring.model:
+        source = open_source(scoring.model)
+    else:
+        from streamdp.serving.topic_models import TopicModelSource  # slow to import
+
+        source = TopicModelSource(settings.kafka, scoring)
     follower = Follower(source, status, scoring, settings.input)
     if isinstance(source, FileModelSource):
         follower.poll()  # so that the first request finds a model
     threads = {follower.background: 0.0}
     if scoring.output_topic:
-        from streamdp.serving.topic import TopicScorer  # Kafka's client is slow to import
+        from streamdp.serving.topic import TopicScorer
 
         threads[TopicScorer(settings, scoring, status).background] = _STOP_SECONDS
     return threads
-
-
-def _open_model_source(settings: Settings, scoring: ScoringSettings) -> ModelSource:
-    if scoring.model:
-        return open_source(scoring.model)
-    from streamdp.serving.topic_models import TopicModelSource
-
-    return TopicModelSource(settings.kafka, scoring)

@@ -123,16 +123,8 @@ class NumberField(DenseField, frozen=True):
         near = np.minimum(scales, 1e100) ** 2
         # Past its limit, a number is as good as clipped. A bounded one always is.
         limits = np.where(bounded, -1, LARGEST_DEVIATION**2 * near)
-        table = [
-            centres,
-            limits,
-            near,
-            TREND_REACH**2 * near,
-            scales,
-            by_term[0],
-            constants,
-            *powers,
-        ]
+        far = TREND_REACH**2 * near
+        table = [centres, limits, near, far, scales, by_term[0], constants, *powers]
         curves = list(zip(*np.array(table).tolist(), strict=True))
 
         def parts(cells: Sequence[float]) -> list[float]:
