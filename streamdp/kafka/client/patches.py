@@ -28,7 +28,8 @@ _MAX_HEADERS = _SMALL_BATCH // 2  # of one record: more than a small batch can h
 _INFLATERS: dict[int, Callable[[Any], Any]] = {
     DefaultRecordBatch.CODEC_NONE: lambda file: file,
     DefaultRecordBatch.CODEC_GZIP: gzip.open,
-    DefaultRecordBatch.CODEC_SNAPPY: lambda file: io.BytesIO(snappy_decode(file.read())),  # ≤ 22:1
+    # Snappy inflates at most 22-fold. Without a view, each block would copy all those after it.
+    DefaultRecordBatch.CODEC_SNAPPY: lambda file: io.BytesIO(snappy_decode(file.getbuffer())),
     DefaultRecordBatch.CODEC_LZ4: lz4.frame.open,
     DefaultRecordBatch.CODEC_ZSTD: lambda file: zstandard.ZstdDecompressor().stream_reader(
         file, read_across_frames=True

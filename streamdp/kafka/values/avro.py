@@ -110,7 +110,8 @@ def _prune(logical_types: set[str], node: dict[str, Any]) -> Any:
     """Drop the schema attributes that reading does not need, as fastavro is stricter than Java."""
     if node.keys() == {"type"}:
         return node["type"]
-    if node.get("type") == "enum" and max(map(len, node["symbols"]), default=0) > MAX_NAME_LENGTH:
+    symbols = node.get("symbols", ()) if node.get("type") == "enum" else ()
+    if any(len(symbol) > MAX_NAME_LENGTH for symbol in symbols):
         raise ValueError  # each byte of a value could stand for all of it
     node.pop("default", None)
     node.pop("aliases", None)

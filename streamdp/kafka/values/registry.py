@@ -35,9 +35,8 @@ HUGE_SCHEMA = Rejection(f"the schema is longer than {_MAX_SCHEMA_BYTES >> 20} Mi
 
 _LOGIN_SOURCES = "USER_INFO", "URL", "SASL_INHERIT"
 _TIMEOUT_SECONDS = 3
-_CACHED_SCHEMAS = 256
+_CACHED_IDS = 4096  # more than the records that are retried together, or a retry might never end
 _MAX_REFERENCES = 100
-_REMEMBERED_UNKNOWN = 8192
 _MAX_ID = (1 << 31) - 1  # the registry's ids are signed 32-bit integers
 _NOT_FOUND = (40401, 40402, 40403)  # the registry's codes: no such subject, version, schema
 _BY_ID, _BY_GUID = "/schemas/ids/", "/schemas/guids/"
@@ -104,7 +103,7 @@ class Registry:
     def __init__(self, config: RegistryConfig, avro: bool) -> None:
         self._servers = deque(config)
         self._avro = avro
-        self._cached = functools.lru_cache(_CACHED_SCHEMAS)(self._load)
+        self._cached = functools.lru_cache(_CACHED_IDS)(self._load)
         self._unknown: OrderedDict[Hashable, None] = OrderedDict()
 
     def reader_for(self, schema_id: int | UUID, chunk: Chunk) -> BodyReader | Rejection:
@@ -117,7 +116,7 @@ class Registry:
                 return self._cached(schema_id, chunk.topic)
             except _NotFound:
                 self._unknown[question] = None
-                if len(self._unknown) > _REMEMBERED_UNKNOWN:
+                if len(self._unknown) > _CACHED_IDS:
                     self._unknown.popitem(last=False)
         return UNKNOWN_SCHEMA
 

@@ -113,6 +113,18 @@ def test_a_flood_of_unknown_ids_gets_through_a_rate_limit(registry):
     assert decode(prepare, *flood, GOOD, topic="a") == [UNKNOWN_SCHEMA] * 100 + [2.0]
 
 
+def test_many_known_ids_get_through_a_rate_limit(registry):
+    for n in range(300):
+        registry.register(n, {}, schemaType="JSON")
+    prepare = preparer(registry.url)
+    payloads = [framed(n, b'{"x": 4, "y": 0}') for n in range(300)]
+    registry.allowance = 280
+    with pytest.raises(Outage, match="429"):
+        decode(prepare, *payloads)
+    registry.allowance += 30
+    assert decode(prepare, *payloads) == [4.0] * 300
+
+
 def test_a_huge_schema_rejects_its_own_records_and_is_fetched_once(registry):
     registry.register(1, ROW)
     registry.register(2, ROW | {"doc": "x" * (3 << 20)})
@@ -346,6 +358,7 @@ def test_the_top_may_refer_to_other_subjects(registry, top, branch):
     [
         ("string", None, b"\x00"),
         ("int", "0", b"\x00"),
+        ({"type": "map", "values": "string"}, {"type": "enum", "of": "size"}, b"\x00"),
         (["null", "int"], "null", b"\x00"),
         ({"type": "double", "doc": ""}, 0, bytes(8)),
         ({"type": "array", "items": "int"}, None, b"\x00"),
