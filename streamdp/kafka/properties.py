@@ -60,6 +60,7 @@ SPELLINGS = {
     "basic.auth.credentials.source": [f"{REGISTRY}basic.auth.credentials.source"],
     "acks": ["request.required.acks"],
     "retries": ["message.send.max.retries"],
+    "max.in.flight": ["max.in.flight.requests.per.connection"],
     "max.request.size": ["message.max.bytes"],
     "compression.type": ["compression.codec"],
     "linger.ms": ["queue.buffering.max.ms"],
@@ -95,8 +96,10 @@ class Properties:
         self._entries = _entries(in_file) | _entries(given)
         self._left = {
             name: value
-            for name, (_, value) in self._entries.items()
-            if value or name.endswith(HOST_CHECK) or not _LIKE_A_NAME.fullmatch(name)
+            for name, (shown, value) in self._entries.items()
+            if value
+            or shown.replace("_", ".").endswith(HOST_CHECK)  # in Java's spelling, empty means off
+            or not _LIKE_A_NAME.fullmatch(name)
         }
 
     def left(self) -> dict[str, str]:

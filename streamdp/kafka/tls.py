@@ -11,6 +11,7 @@ from streamdp.kafka.properties import HOST_CHECK, Properties
 
 _BLOCK = re.compile(r"(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)", re.DOTALL)
 _USUAL = {
+    "ssl.ca.location": "(?-i:probe)",  # librdkafka's word for the system's authorities
     "ssl.truststore.type": "PEM",
     "ssl.keystore.type": "PEM",
     "ssl.protocol": r"TLS(v1\.[23])?",
@@ -81,7 +82,8 @@ def take_pem(properties: Properties, part: str) -> list[str]:
         raise properties.error(
             name,
             "is not PEM. Convert a JKS or PKCS12 store with "
-            "`keytool -importkeystore -deststoretype PKCS12` and then `openssl pkcs12`",
+            "`keytool -importkeystore -deststoretype PKCS12` and then `openssl pkcs12`. "
+            "A public authority, such as Amazon's, needs no store",
         )
     return [f"{begin}\n{_lines(body)}\n{end}\n" for begin, body, end in blocks]
 

@@ -120,8 +120,10 @@ class Membership(NamedTuple):
 
 def tuned(own: dict[str, Any], tuning: dict[str, Any], max_age: str) -> dict[str, Any]:
     """Return a client's options. The user's win, but metadata stays as fresh as a member needs."""
-    ages = [options[max_age] for options in (own, tuning) if max_age in options]
-    return own | tuning | ({max_age: min(ages, key=int)} if ages else {})
+    asked = str(tuning.get(max_age))  # to librdkafka, 0 and -1 mean never
+    if max_age in own and not (asked.isdecimal() and 0 < int(asked) < own[max_age]):
+        return own | tuning | {max_age: own[max_age]}
+    return own | tuning
 
 
 def has_role(client_id: str, role: Role) -> bool:

@@ -26,6 +26,8 @@ _TUNING = (
     r"|connections\.max\.idle\.ms|heartbeat\.interval\.ms|max\.poll\.interval\.ms"
 )
 _OF_TLS = r"ssl\.((cipher|curves|sigalgs|crl|engine)\..*|providers)"
+_WRITES = r".*\.(ByteArray|String)Serializer", "streamdp writes JSON, and keys as they came"
+_READS = r".*\.(ByteArray|String|KafkaAvro)Deserializer", "streamdp reads JSON and Avro itself"
 # What streamdp decides itself: a pattern of the values that agree with it, and why.
 _DECIDED = {
     "enable.auto.commit": ("false", "offsets are committed together with the model"),
@@ -40,17 +42,30 @@ _DECIDED = {
     "acks": ("all|-1", "a write must reach every replica"),
     "enable.idempotence": ("false", "streamdp repeats its own writes"),
     "retries": ("2147483647", "streamdp repeats a write until it succeeds"),
+    "max.in.flight": ("1", "a retry must keep the order"),
+    "partitioner": ("murmur2_random", "a key gets the partition that Java's client gives it"),
+    "key.serializer": _WRITES,
+    "value.serializer": _WRITES,
+    "key.deserializer": _READS,
+    "value.deserializer": _READS,
+    "api.version.request": ("true", "streamdp needs Kafka 2.8 or later"),
     "delivery.timeout.ms": ("", "it follows request.timeout.ms"),
+    "socket.timeout.ms": ("", "it follows request.timeout.ms"),
     "enable.metrics.push": ("false", "counts of bytes would tell how long records are"),
     "enable.ssl.certificate.verification": ("", "set ssl.ca.location to trust a broker"),
     "config.providers": ("(env|file|[, ])+", "only env and file are known"),
     "config.providers.env.class": (r".*\.EnvVarConfigProvider", "only Kafka's own is known"),
     "config.providers.file.class": (r".*\.FileConfigProvider", "only Kafka's own is known"),
 }
-_FLAGS = {
-    "bootstrap.servers": "kafka",
-    "group.id": "group",
-    "schema.registry.url": "schema-registry",
+# Why others are refused, by a pattern of their names.
+_REASONS = {
+    r"bootstrap\.servers": "use --kafka, or make the two agree",
+    r"group\.id": "use --group, or make the two agree",
+    r"schema\.registry\.url": "use --schema-registry, or make the two agree",
+    r"basic\.auth\..*": "of no use without a schema registry, or with its other login",
+    r".*store\.(type|password)": "stores are PEM files, and only ssl.key.password opens a key",
+    r".*ssl\.(protocol|enabled\.protocols)": "TLS 1.2 and 1.3 are both offered",
+    r".*\.aws(ProfileName|Role.*)": "name a profile in AWS_PROFILE",
 }
 
 
@@ -132,7 +147,10 @@ def client_config(settings: KafkaSettings) -> ClientConfig:
         tuning=_take_tuning(properties, tunable, library),
     )
     if refused := [f"{properties.shown(name)}{_why(name, tunable)}" for name in properties.left()]:
-        raise SettingsError(f"cannot honour these Kafka properties: {'; '.join(refused)}")
+        raise SettingsError(
+            f"cannot honour these Kafka properties: {'; '.join(refused)}. "
+            "Remove them, or unset a file's with -X NAME="
+        )
     return config
 
 
@@ -154,8 +172,9 @@ def _take_tuning(properties: Properties, tunable: str, library: ModuleType) -> d
 def _why(name: str, tunable: str) -> str:
     if name in _DECIDED:
         return f" ({_DECIDED[name][1]})"
-    if name in _FLAGS:
-        return f" (use --{_FLAGS[name]}, or make the two agree)"
+    for pattern, reason in _REASONS.items():
+        if re.fullmatch(pattern, name):
+            return f" ({reason})"
     if re.fullmatch(tunable, name):
         return " (not supported by this client, or its value is not)"
     nearest = difflib.get_close_matches(

@@ -64,9 +64,10 @@ def _security(config: ClientConfig) -> dict[str, str]:
         }
     if oauth := login.oauth:
         endpoint = oauth.endpoint
+        # This lists the system's authorities, but no certificate that a server has signed itself.
         trusted = endpoint.tls.get_ca_certs(binary_form=True) if endpoint.tls else []
         found |= {
-            "https.ca.pem": "".join(map(ssl.DER_cert_to_PEM_cert, trusted)),
+            "https.ca.pem": "".join(map(ssl.DER_cert_to_PEM_cert, trusted)) + oauth.authorities,
             "sasl.oauthbearer.method": "oidc",
             "sasl.oauthbearer.token.endpoint.url": endpoint.origin + endpoint.path + endpoint.query,
             "sasl.oauthbearer.client.id": oauth.client_id,

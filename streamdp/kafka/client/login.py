@@ -1,6 +1,5 @@
 """How to log in to the brokers, from the `sasl.*` properties."""
 
-import ssl
 from dataclasses import dataclass, replace
 
 from streamdp.errors import SettingsError
@@ -10,13 +9,14 @@ from streamdp.kafka.tls import Tls, take_pem, trusting
 
 _WITH_PASSWORD = "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"
 _MODULES = r"([\w.]+\.)?(Plain|Scram|OAuthBearer|Krb5|IAM)LoginModule"
+_HANDLER = "sasl.login.callback.handler.class"
 _OTHER_GRANTS = {
     f"sasl.oauthbearer.{name}" for name in ("grant.type", "config", "metadata.authentication.type")
 }
 # For each of the other mechanisms: what Java and librdkafka must be told, and streamdp need not.
 _IMPLIED = {
     "OAUTHBEARER": {
-        "sasl.login.callback.handler.class": r"org\.apache\..*\.OAuthBearerLoginCallbackHandler",
+        _HANDLER: r"org\.apache\..*\.OAuthBearerLoginCallbackHandler",
         "sasl.oauthbearer.method": "oidc",
         "https.truststore.type": "PEM",
     },
@@ -38,6 +38,7 @@ class OAuth:
     secret: str
     scope: str
     extensions: str  # NAME=VALUE, with commas between them
+    authorities: str  # as PEM, those that the properties name for the endpoint
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,19 +72,23 @@ def take_login(properties: Properties, tls: Tls | None) -> Login:
 
 
 def _take_oauth(properties: Properties, tls: Tls | None) -> OAuth:
+    if _HANDLER in properties.left():
+        raise properties.error(
+            _HANDLER,
+            "names a Java class, which streamdp cannot run. For Amazon MSK, set "
+            "sasl.mechanism=AWS_MSK_IAM, and otherwise sasl.oauthbearer.token.endpoint.url",
+        )
     names = "token.endpoint.url", "client.id", "client.secret", "scope", "extensions"
-    url, client_id, secret, *rest = (properties.take(f"sasl.oauthbearer.{n}") for n in names)
+    url, client_id, secret, scope, extensions = (
+        properties.take(f"sasl.oauthbearer.{name}") for name in names
+    )
     if not ((endpoint := parse_url(url.strip())) and client_id and secret):
         raise SettingsError(f"OAUTHBEARER needs sasl.oauthbearer.{', .'.join(names[:3])}")
-    if endpoint.origin.startswith("https:"):
-        endpoint = replace(endpoint, tls=_endpoint_tls(properties, tls))
-    return OAuth(endpoint, client_id, secret, *rest)
-
-
-def _endpoint_tls(properties: Properties, brokers: Tls | None) -> ssl.SSLContext:
-    """Without authorities of its own, the endpoint may have a public one, or the brokers'."""
-    own = "".join(take_pem(properties, "https.ca"))
-    context = trusting(own, "https.ca")
-    if brokers and brokers.authorities and not own:
-        context.load_verify_locations(cadata=brokers.authorities)
-    return context
+    if not endpoint.origin.startswith("https:"):
+        return OAuth(endpoint, client_id, secret, scope, extensions, "")
+    # Without authorities of its own, the endpoint may have a public one, or the brokers'.
+    authorities = "".join(take_pem(properties, "https.ca"))
+    context = trusting(authorities, "https.ca")
+    if not authorities and tls and (authorities := tls.authorities):
+        context.load_verify_locations(cadata=authorities)
+    return OAuth(replace(endpoint, tls=context), client_id, secret, scope, extensions, authorities)

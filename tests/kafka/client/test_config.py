@@ -15,6 +15,7 @@ SASL = {"security.protocol": "sasl_plaintext", "sasl.mechanisms": "PLAIN", "sasl
 LOGIN = SASL | {"sasl.password": "hunter2"}
 IAM = {"security.protocol": "SASL_SSL", "sasl.mechanism": "AWS_MSK_IAM"}
 IAM_MODULE = "software.amazon.msk.auth.iam.IAMLoginModule required"
+TLS = {"security.protocol": "SSL"}
 URL = "https://127.0.0.1:8081"
 
 
@@ -57,7 +58,7 @@ def test_flags_beat_the_file_and_an_empty_one_unsets(tmp_path):
 def test_a_refusal_of_a_file_names_every_entry_and_no_piece_of_a_secret(tmp_path):
     (path := tmp_path / "client.properties").write_text("acks=0\nHunter2\nkey.deserializer=a.B")
     with pytest.raises(
-        SettingsError, match=r"acks \(.*; entry 2 of .*; key.deserializer$"
+        SettingsError, match=r"acks \(.*; entry 2 of .*; key.deserializer .*Remove them"
     ) as error:
         config(properties_file=str(path))
     assert "Hunter2" not in str(error.value)
@@ -82,8 +83,16 @@ def test_unquoted_names_in_toml_keep_all_their_parts():
         (LOGIN | {"sasl.kerberos.service.name": "hunter2"}, "sasl.kerberos.service.name"),
         (IAM | {"sasl.jaas.config": f'{IAM_MODULE} awsRoleArn="hunter2";'}, "awsRoleArn in sasl"),
         ({"schema.registry.url": URL, "bearer.auth.token": "hunter2"}, "bearer.auth.token"),
-        ({"basic.auth.user.info": "hunter2"}, "basic.auth.user.info"),
-        ({"security.protocol": "SSL", "ssl.keystore.password": "hunter2"}, "ssl.keystore.password"),
+        ({"basic.auth.user.info": "hunter2"}, "basic.auth.user.info .of no use without a schema"),
+        (TLS | {"ssl.keystore.password": "hunter2"}, "ssl.keystore.password .stores are PEM"),
+        (TLS | {"ssl.truststore.type": "JKS"}, "ssl.truststore.type .stores are PEM"),
+        (TLS | {"ssl.enabled.protocols": "TLSv1.2"}, "ssl.enabled.protocols .TLS 1.2 and 1.3"),
+        (IAM | {"sasl.jaas.config": f'{IAM_MODULE} awsProfileName="hunter2";'}, "AWS_PROFILE"),
+        (
+            IAM | {"sasl.mechanism": "OAUTHBEARER", "sasl.login.callback.handler.class": "hunter2"},
+            "sasl.login.callback.handler.class .* sasl.mechanism=AWS_MSK_IAM",
+        ),
+        ({"partitioner": "consistent_random"}, r"partitioner \(.*-X NAME="),
         ({"security.protocol": "hunter2"}, "must be one of"),
         ({"session.timeout.ms": "hunter2"}, "whole number"),
         (SASL, "needs sasl.password"),
@@ -159,6 +168,32 @@ def test_what_confluent_cloud_prints_works_as_pasted(client, tmp_path):
     made = config(properties_file=str(path), kafka_client=client)
     assert (made.login.password, made.session_ms) == ("a/b+c", 45_000)
     assert made.registry[0].login == "key:secret"
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_what_streamdp_does_anyway_is_not_refused(client):
+    agreeing = {
+        "key.serializer": "org.apache.kafka.common.serialization.StringSerializer",
+        "value.serializer": "org.apache.kafka.common.serialization.ByteArraySerializer",
+        "key.deserializer": "org.apache.kafka.common.serialization.StringDeserializer",
+        "value.deserializer": "io.confluent.kafka.serializers.KafkaAvroDeserializer",
+        "max.in.flight.requests.per.connection": "1",
+        "partitioner": "murmur2_random",
+        "api.version.request": "true",
+        "ssl.ca.location": "probe",
+    }
+    made = config(TLS | agreeing, kafka_client=client)
+    assert (made.tuning, made.tls.authorities) == ({}, "")
+
+
+def test_only_javas_spelling_turns_the_check_of_names_off_when_it_is_empty():
+    registry = {"schema.registry.url": URL, "schema.registry.ssl.check.hostname": ""}
+    made = config(TLS | registry | {"ssl_check_hostname": ""})
+    assert made.tls.context.check_hostname
+    assert made.registry[0].tls.check_hostname
+    assert not config(
+        TLS | {"ssl.endpoint.identification.algorithm": ""}
+    ).tls.context.check_hostname
 
 
 def test_the_login_of_event_hubs_works_as_pasted():

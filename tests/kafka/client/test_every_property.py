@@ -136,3 +136,15 @@ def test_what_event_hubs_recommends_reaches_the_clients(given, client):
     assert member["heartbeat.interval.ms"] == "3000"
     # Or added partitions would wait three minutes for an owner.
     assert member.get("topic.metadata.refresh.interval.ms", member["metadata.max.age.ms"]) == "3000"
+
+
+@pytest.mark.parametrize(("asked", "age"), [("-1", 3000), ("0", 3000), ("0x10", 3000), ("9", 9)])
+def test_a_member_never_stops_refreshing_its_metadata(given, asked, age):
+    member = given("confluent", {"topic.metadata.refresh.interval.ms": asked})[2]
+    assert int(member["topic.metadata.refresh.interval.ms"]) == age
+
+
+def test_librdkafka_gets_a_token_endpoints_own_certificate(given, broker):
+    leaf = broker.folder / "client.pem"  # it is no authority's, like one that keytool signs itself
+    consumer = given("confluent", SETUPS["oauth"] | {"https.ca.location": str(leaf)})[0]
+    assert leaf.read_text().partition("BEGIN CERTIFICATE-----")[2][:60] in consumer["https.ca.pem"]
