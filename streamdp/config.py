@@ -77,6 +77,13 @@ def for_files(settings: Settings) -> Settings:
     return replace(settings, privacy=privacy, input=_of_files(settings), kafka=KafkaSettings())
 
 
+def refuse_idle_properties(kafka: KafkaSettings) -> None:
+    """Without a broker to connect to, no client would ever see them."""
+    given = [*filter(kafka.properties.get, kafka.properties), kafka.properties_file]
+    if not kafka.servers and (names := ", ".join(map(repr, filter(None, given)))):
+        raise SettingsError(f"Kafka properties need --kafka HOSTS. Add that, or remove {names}")
+
+
 def _of_files(settings: Settings) -> InputSettings:
     is_of_topic = settings.kafka.servers and settings.input.format in ("avro", "jsonl")
     return replace(settings.input, format="auto") if is_of_topic else settings.input

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamdp.config import for_files
+from streamdp.config import for_files, refuse_idle_properties
 from streamdp.errors import SettingsError
 from streamdp.settings import Settings
 from streamdp.sources.columns import Wanted
@@ -41,6 +41,7 @@ def check_input(settings: Settings, file: FileInput) -> None:
     is_on_disk = any(Path(path).is_file() or Path(path).is_dir() for path in file.paths)
     if settings.privacy.passes > 1 and (kafka.servers or not is_on_disk):
         raise SettingsError("--passes needs a FILE that can be read again, not a pipe or a topic")
+    refuse_idle_properties(kafka)
     if kafka.servers is None:
         if kafka.topics or kafka.model_topic or kafka.updates_topic or kafka.group:
             raise SettingsError("topics and groups need --kafka HOSTS")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamdp.config import Tables, make_scoring_settings
+from streamdp.config import Tables, make_scoring_settings, refuse_idle_properties
 from streamdp.errors import PrivacyError, SettingsError
 from streamdp.settings import ScoringSettings, Settings
 
@@ -34,6 +34,7 @@ def _check_source(settings: Settings, scoring: ScoringSettings, both_flags: bool
         raise SettingsError("name the model with --model, or with --kafka and --model-topic")
     if not kafka.servers and (scoring.output_topic or not scoring.model):
         raise SettingsError("topics and groups need --kafka HOSTS")
+    refuse_idle_properties(kafka)
     if scoring.model_group and not kafka.model_topic:
         raise SettingsError("--model-group needs --model-topic")
 

@@ -163,3 +163,18 @@ def test_a_number_may_be_typed_in_any_usual_way(typed):
     given = {"epsilon": typed, "clip": typed, "topics": ["t"], "topic_epsilon": {"t": typed}}
     privacy = make_settings(label=".5", **given).privacy
     assert (privacy.epsilon, privacy.clip, privacy.topic_epsilon) == (0.5, 0.5, {"t": 0.5})
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["run", "--epsilon", 1, "--label", "y"],
+        ["check", "--epsilon", 1, "--label", "y"],
+        ["serve", "--model", "model.json", "--listen", 0],
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_kafka_property_without_kafka_is_refused_by_its_name(command):
+    done = streamdp(*command, "-X", "sasl.password=secret")
+    assert done.returncode == 2 and "need --kafka" in done.stderr
+    assert "'sasl.password'" in done.stderr and "secret" not in done.stderr
