@@ -171,7 +171,7 @@ def _clip_outliers(percentiles: Array, field: NumberField) -> Array:
 
 def _tilted(field: DenseField, points: Array, prior: Array, means: Array) -> Array:
     """Tilt the prior exponentially, so that the terms' means come near their surveyed ones."""
-    terms = terms_at(field, points)
+    terms, means = terms_at(field, points), means.clip(-10, 10)  # the terms lie within ±1
 
     def tilted(tilt: Array) -> tuple[float, Array]:
         log_total = float(special.logsumexp(tilt @ terms, b=prior))
