@@ -271,9 +271,10 @@ class LibraryClient:
     def _connect_admin(self) -> Any:
         conn = self._connect(admin.AdminClient, {"error_cb": self._errors.append})
         seconds = min(self._config.request_seconds, exceptions.CONNECT_SECONDS)
-        cluster = conn.describe_cluster(request_timeout=seconds)
-        if cluster.exception() is None:
-            self._config.remember_brokers((node.host, node.port) for node in cluster.result().nodes)
+        with suppress(KafkaException):
+            # `describe_cluster` aborts the process if no broker is live. Any one topic will do.
+            if brokers := conn.list_topics("__consumer_offsets", timeout=seconds).brokers:
+                self._config.remember_brokers((each.host, each.port) for each in brokers.values())
             return conn
         conn.poll(0)
         reported = "\n".join(error.str() for error in self._errors)
