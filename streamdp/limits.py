@@ -2,7 +2,8 @@
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_QUOTED_BYTES = 64 << 20  # within which the quote that opens a CSV cell must find its pair
-# From one record's end to the next. A spreadsheet may write a million blank lines.
+LONG_LINE_BYTES = 256 << 20  # after which the log tells of a line that has yet to end
+# Of the framing between two records. A spreadsheet may write a million blank lines.
 MAX_GAP_LINES, MAX_GAP_BYTES = 2_000_000, 256 << 20
 MAX_TITLE_LINES, MAX_COMMENT_LINES = 30, 200
 MAX_HEADER_CELLS = 20_000  # with those that have no name. A spreadsheet may write 16,384

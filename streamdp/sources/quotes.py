@@ -4,7 +4,7 @@ import re
 
 from streamdp.errors import SettingsError
 from streamdp.limits import MAX_QUOTED_BYTES, MAX_RECORD_BYTES
-from streamdp.sources.lines import CutInQuotes, Lines
+from streamdp.sources.lines import NO_LINES, CutInQuotes, Lines
 
 _NEITHER_QUOTE_NOR_BREAK = bytes(set(range(256)) - set(b'"\n'))
 _QUOTED_TEXT = r'(?:[^"]++|"")*+'
@@ -40,6 +40,9 @@ class QuotedLineJoiner:
     def feed(self, lines: Lines, *, ended: bool) -> Lines:
         if not self._open and _are_all_paired(lines.texts):
             return lines
+        is_too_long = self._open and self._size > MAX_RECORD_BYTES + 1
+        if is_too_long and not ended and self._passes_over(lines.texts):
+            return NO_LINES
         texts: list[bytes] = []
         numbers: list[int] = []
         for text, number in zip(*lines, strict=True):
@@ -58,6 +61,14 @@ class QuotedLineJoiner:
         if ended and self._open:
             self._give_up(texts, numbers)
         return Lines(texts, numbers)
+
+    def _passes_over(self, texts: list[bytes]) -> bool:
+        """All at once, if the cell stays open and within its limit. It may have millions."""
+        size = self._size + len(text := b"".join(texts)) + len(texts)
+        if size > self._most_bytes or b'"' in text or CutInQuotes in map(type, texts):
+            return False
+        self._size = size
+        return True
 
     def _take(self, text: bytes, number: int, toggles: bool) -> bool:
         """Whether the line opens a quoted cell, or goes on with the open one, as a writer would."""

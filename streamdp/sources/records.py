@@ -1,12 +1,13 @@
 """Cuts a file or a pipe into records, and leaves out its framing: titles, headers, blank lines."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from itertools import compress, repeat
 from typing import Protocol
 
 from streamdp.errors import SettingsError
-from streamdp.limits import MAX_GAP_BYTES, MAX_GAP_LINES, MAX_RECORD_BYTES
+from streamdp.limits import LONG_LINE_BYTES, MAX_GAP_BYTES, MAX_GAP_LINES, MAX_RECORD_BYTES
 from streamdp.settings import InputSettings
 from streamdp.sources.columns import Wanted
 from streamdp.sources.ledger import OldCut
@@ -14,6 +15,8 @@ from streamdp.sources.lines import NO_LINES, Lines, LineSplitter
 from streamdp.sources.opening import Dialect, Opening
 from streamdp.sources.quotes import QuotedLineJoiner
 from streamdp.sources.stream import TextStream
+
+log = logging.getLogger(__name__)
 
 
 class Reader(Protocol):
@@ -63,7 +66,8 @@ class RecordReader:
         # Follows the quotes of lines that were cut one by one, which may end inside a record.
         self._old_joiner: QuotedLineJoiner | None = None
         self._count = self._last_old_line = 0
-        self._gap_lines = self._gap_bytes = 0  # since the last read that gave a record
+        self._gap_lines = self._gap_bytes = 0  # of framing, since the last record
+        self._line_bytes = 0  # since the last read that ended a line
         self._stream = TextStream(path, settings.encoding, has_escapes=bool(settings.escape))
         self.close = self._stream.close
 
@@ -84,38 +88,43 @@ class RecordReader:
             self.is_surely_text &= block.isascii()
             self._has_met_quote |= b'"' in block
         lines = self._splitter.finish() if block is None else self._splitter.feed(block)
-        self._gap_lines += len(lines.texts)
-        self._gap_bytes += len(block or b"")
-        if self.dialect is None:
-            lines = self._from_first_record(lines)
-        if self.dialect is None:
-            return NO_LINES
-        records = self._cut(lines, self.dialect)
+        rest = lines if self.dialect else self._from_first_record(lines)
+        records = self._cut(rest, self.dialect) if self.dialect else NO_LINES
         self._count += len(records.texts)
-        if records.texts:
-            self._gap_lines = self._gap_bytes = 0
+        self._measure_gap(len(block or b""), lines, records)
         self.ended &= not (self._joiner and self._joiner.fault)
         return records
 
     def holds_records(self) -> bool:
         return next(chunks_of(self), None) is not None
 
+    @property
+    def _place(self) -> str:
+        return f"after record {self._count:,}" if self._count else "before its first record"
+
+    def _measure_gap(self, size: int, lines: Lines, records: Lines) -> None:
+        """An unfinished line or an open quoted cell is no gap: no record may stop the run."""
+        before, self._line_bytes = self._line_bytes, 0 if lines.texts else self._line_bytes + size
+        if before <= LONG_LINE_BYTES < self._line_bytes:
+            log.warning(
+                "%s, the input has a line of over %d MiB, which is being skipped. Put each record "
+                "on a line of its own, as jq -c '.[]' does for a JSON array",
+                self._place,
+                LONG_LINE_BYTES >> 20,
+            )
+        if records.texts:
+            self._gap_lines = self._gap_bytes = 0
+        elif lines.texts and not (self._joiner and self._joiner.is_inside_quotes):
+            self._gap_lines += len(lines.texts)
+            self._gap_bytes += size
+
     def _raise_fault(self) -> None:
-        has_many_lines = self._gap_lines > MAX_GAP_LINES
-        if self._joiner and has_many_lines:
-            self._joiner.feed(NO_LINES, ended=True)  # an open quote is the likelier cause
         if self._joiner and self._joiner.fault:
             raise self._joiner.fault
-        where = f"after record {self._count:,}" if self._count else "before its first record"
-        if has_many_lines:
+        if self._gap_lines > MAX_GAP_LINES or self._gap_bytes > MAX_GAP_BYTES:
             raise SettingsError(
-                f"{where}, the input has over {MAX_GAP_LINES:,} blank lines or repeated headers "
-                "in a row; take them out"
-            )
-        if self._gap_bytes > MAX_GAP_BYTES:
-            raise SettingsError(
-                f"{where}, the input has over {MAX_GAP_BYTES >> 20} MiB in which no record ends. "
-                "Put each record on a line of its own, as jq -c '.[]' does for a JSON array"
+                f"{self._place}, the input has over {MAX_GAP_LINES:,} blank lines or repeated "
+                f"headers in a row, or {MAX_GAP_BYTES >> 20} MiB of them; take them out"
             )
 
     def _joined(self, lines: Lines) -> Lines:

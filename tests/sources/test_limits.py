@@ -33,18 +33,38 @@ def test_two_billion_blank_lines_are_refused(tmp_path):
         (b"", b" " * 99 + b"\n", "before its first record, the input has over 1,000 blank lines"),
         (CSV, b"age,y\n", "after record 2, the input has over 1,000 blank lines or repeated"),
         (CSV + b'"', b"x" * 99 + b"\n", "the record on line 4 has an unpaired quote"),
-        (JSON, b"x", "after record 2, the input has over 4 MiB in which no record ends"),
-        (CSV, b" " * 9999 + b"\n", "after record 2, the input has over 4 MiB"),
+        (CSV, b" " * 9999 + b"\n", "headers in a row, or 4 MiB of them"),
         (b"", b"# a comment\n", "the input has no header"),
         (b"y", b"," * MAX_HEADER_CELLS + b"\n", "too wide for a header"),
     ],
-    ids=["blanks", "headers", "quote", "one line", "spaces", "comments", "wide"],
+    ids=["blanks", "headers", "quote", "spaces", "comments", "wide"],
 )
 def test_framing_without_end_is_refused(tmp_path, monkeypatch, opening, filler, message):
     monkeypatch.setattr("streamdp.sources.records.MAX_GAP_LINES", 1000)
     monkeypatch.setattr("streamdp.sources.records.MAX_GAP_BYTES", 4 << 20)
     done = run_on(tmp_path, opening, filler, megabytes=2000)
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("opening", "filler", "ending"),
+    [
+        (JSON, b"x", b"\n" + JSON),
+        (JSON[:19] + b'{"', b"x", b"\n" + JSON + JSON[19:]),
+        (CSV, b"x", b"\n3,0\n4,1\n"),
+        (CSV + b'"', b"x", b'",0\n3,0\n4,1\n'),
+        (CSV + b'"', b"x" * 99 + b"\n", b'",0\n3,0\n4,1\n'),
+    ],
+    ids=["json", "second", "csv", "quoted", "quoted lines"],
+)
+def test_a_record_of_any_length_takes_one_slot(tmp_path, monkeypatch, opening, filler, ending):
+    monkeypatch.setattr("streamdp.sources.records.MAX_GAP_LINES", 1000)
+    for limit in "MAX_GAP_BYTES", "LONG_LINE_BYTES":
+        monkeypatch.setattr(f"streamdp.sources.records.{limit}", 2 << 20)
+    done = run_on(tmp_path, opening, filler, megabytes=6, ending=ending)
+    assert done.returncode == 0 and '"records":5' in done.stdout
+    assert "1 of 5 records rejected: 1 longer than 1 MiB" in done.stderr
+    assert done.stderr.count("has a line of over 2 MiB") == (filler == b"x")
 
 
 def test_the_blank_lines_of_a_whole_spreadsheet_are_passed_over(tmp_path):
