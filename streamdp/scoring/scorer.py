@@ -93,7 +93,7 @@ class Scorer:
     def score(self, rows: Rows) -> Scores:
         """`rows` are at most `slice_length`, and have the fields of `layout`."""
         terms, lost = self._encoder.encode(rows), self._lost(rows)
-        for notice in set(rows.notices.values()):
+        for notice in dict.fromkeys(rows.notices[slot] for slot in sorted(rows.notices)):
             self._notice(notice)
         levels = 0.0
         if lost.any():

@@ -1,6 +1,7 @@
 """Answers are the same by every way of asking; and `threshold`, `keep` and frames."""
 
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,8 +20,9 @@ from streamdp.formats.jsonl import JsonDecoder
 from streamdp.scoring.answers import Answerer
 from streamdp.scoring.predictor import parse_document
 from streamdp.settings import ScoringSettings
+from tests.harness import Run
 from tests.serving.models import model, predicted, publish, records
-from tests.support import streamdp
+from tests.support import jsonl, streamdp
 
 FOLDER = Path(__file__).parents[2] / "docs" / "test-vectors"
 VECTORS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
@@ -161,3 +163,14 @@ def test_a_row_that_cannot_be_read_is_named_by_its_position():
     scorer = Model.from_json(json.dumps(VECTORS["format-1"]["model"]))
     with pytest.raises(ValueError, match=r"position 1: not a number in field 'risk'$"):
         scorer.predict_proba_many(pd.DataFrame({"risk": ["1", "secret"]}))
+
+
+def test_notices_are_told_in_the_order_of_their_records(tmp_path):
+    names = [f"x{at}" for at in (3, 0, 5, 1, 4, 2)]
+    learned = [dict.fromkeys(names, at % 7 + 0.5) | {"y": at % 2} for at in range(2000)]
+    (path := tmp_path / "model.json").write_bytes(
+        codec.encode(Run(epsilon=30).learn(learned).learner.document())
+    )
+    (odd := tmp_path / "odd.jsonl").write_bytes(jsonl({name: "1,234"} for name in names))
+    told = streamdp("predict", "--model", path, odd).stderr
+    assert re.findall(r"counts as missing.* in field '(x.)'", told) == names
