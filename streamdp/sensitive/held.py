@@ -23,8 +23,6 @@ from streamdp.sensitive.slab import Slab, places_of
 from streamdp.sensitive.slots import Context
 from streamdp.sources.base import Chunk
 
-READ_ONCE = Rejection("a field that was found later, in a record too long to be kept", whole=False)
-
 
 @cache
 def _keep_freed_memory() -> None:
@@ -148,18 +146,28 @@ class HeldBatch(Secret):
         logged: Mapping[int, Rejection],
     ) -> None:
         names = room.packed_names(rows.unknown or (), self.size - self.stretch_start)
+        if names.count(b"") > (rows.unknown or []).count(()):
+            unheard = (at for at, each in enumerate(rows.unknown or ()) if each and not names[at])
+            rows.notices |= dict.fromkeys(unheard, room.NO_VOTE)
         room.drop_spare_items(rows, self._reading.encoding, self.size)
         self._pieces.append(_Piece(chunk, decoder, counted, names, logged, rows.notices))
         self._append(Slab.of(self._places, rows, counted))
 
     def _keep_unread(self, piece: _Piece, slab: Slab) -> None:
         """Its cells stay as they were read, so it lacks the fields that were found since."""
-        is_known = set(self._layout.names).__contains__
+        if self._places and not slab.places:  # it would teach that all fields are often absent
+            lost = dict.fromkeys(np.flatnonzero(slab.weights).tolist(), room.NOT_READ)
+            self.context.rejections.note(piece.chunk, 0, 0, lost)
+            slab, piece = slab.all_rejected(), piece._replace(notices={})
+        key = self._layout.key  # a vote for another spelling would make it a second field
+        known = set(map(key, self._layout.names))
+        is_known = cache(lambda name: key(name) in known)
         left = [tuple(filterfalse(is_known, each)) for each in room.unpacked_names(piece.names)]
         counts = np.minimum(slab.unknown, list(map(len, left)) or 0)
         names, notices = room.packed_names(left, self.size - self.stretch_start), piece.notices
         if not self._places.keys() <= slab.places.keys():
-            notices = {**dict.fromkeys(np.flatnonzero(slab.weights).tolist(), READ_ONCE), **notices}
+            usable = np.flatnonzero(slab.weights).tolist()
+            notices = {**notices, **dict.fromkeys(usable, room.READ_ONCE)}
         self._pieces.append(piece._replace(names=names, notices=notices))
         self._append(slab._replace(unknown=counts))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from streamdp.formats.base import Rows
+from streamdp.formats.base import Rejection, Rows
 from streamdp.limits import HELD_ITEMS, HELD_NAME_BYTES, HELD_RECORD_BYTES
 from streamdp.privacy.matrix import Integers
 from streamdp.schema.encoding import Encoding
@@ -24,6 +24,11 @@ from streamdp.schema.fields.words import LengthField
 FEWEST_ITEMS, TIMES_USUAL = 128, 8
 # What is decoded at once, unless that would be fewer than so many records.
 PIECE_BYTES, SHORTEST_PIECE = 1 << 20, 128
+
+NOT_READ = Rejection("too long to be kept until the first fields were found")
+READ_ONCE = Rejection("a field that was found later, in a record too long to be kept", whole=False)
+NO_VOTE = Rejection("an unknown field, in a record with too many to be kept", whole=False)
+SPARE_ITEMS = Rejection("a word or tag, in a record with too many to be kept", whole=False)
 
 
 def pieces(payloads: Sequence[Any], slot: int) -> Iterator[tuple[int, int, bool]]:
@@ -62,6 +67,7 @@ def drop_spare_items(rows: Rows, encoding: Encoding, slot: int) -> None:
     most, totals = np.maximum(_shares(HELD_ITEMS, slot, len(rows.cells)), least), counts.sum(axis=0)
     if (totals <= most).all():
         return
+    rows.notices |= dict.fromkeys(np.flatnonzero(totals > most).tolist(), SPARE_ITEMS)
     for index, own in zip(list(rows.items), counts, strict=True):
         kept = np.minimum(own, -(-own * most // np.maximum(totals, 1)))
         ranks = np.arange(own.sum()) - (own.cumsum() - own).repeat(own)

@@ -16,6 +16,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.values.scalars import EXACT_IN_FLOAT
 
 _BY_SLOT = "labels", "weights", "rejected", "unknown"
+_NO_ITEMS = np.empty(0, np.uint32)
 
 
 class Slab(NamedTuple):
@@ -23,7 +24,7 @@ class Slab(NamedTuple):
 
     places: Mapping[Any, int]  # of each field's cells, by its source
     cells: Array  # fields × slots
-    items: dict[int, Array]  # as in Rows
+    items: dict[int, NDArray[Any]]  # as in Rows, but in the 32 bits that their hashes have
     labels: Integers
     weights: Array
     rejected: NDArray[np.bool_]  # of the slots that count
@@ -35,7 +36,8 @@ class Slab(NamedTuple):
         counted[rows.routine_slots] = False  # like a slot over its cap, it adds zero to everything
         rejected = counted & (rows.labels == REJECTED)
         weights = np.where(counted & ~rejected, rows.each_weight, 0.0)
-        cells, items, usable = rows.cells.T, rows.items, weights > 0
+        cells, usable = rows.cells.T, weights > 0
+        items = {index: each.astype(np.uint32) for index, each in rows.items.items()}
         if not usable.all():
             items = {i: each[usable.repeat(_counts(cells[i]))] for i, each in items.items()}
             cells = np.where(usable, cells, math.nan)
@@ -57,7 +59,7 @@ class Slab(NamedTuple):
             for index in (index for index, place in enumerate(places) if place is None):
                 out[index] = part._unread(fields[index])
             for index, found in items.items():
-                found.append(part.items.get(part.places.get(sources[index], -1), np.empty(0)))
+                found.append(part.items.get(part.places.get(sources[index], -1), _NO_ITEMS))
             start += part.size
         drop_placeholders(fields, cells)  # some were found after these cells were read
         # One row of a frame can turn the others' missing values into zeros, which is allowed for
@@ -78,6 +80,11 @@ class Slab(NamedTuple):
     @property
     def rows(self) -> Rows:
         return Rows(self.cells.T, self.labels, {}, items=self.items)
+
+    def all_rejected(self) -> "Slab":
+        """Of a slab without cells. A slot that did not count still does not."""
+        zeros, rejected = np.zeros(self.size, np.int64), self.rejected | (self.weights > 0)
+        return Slab({}, self.cells, {}, zeros, np.zeros(self.size), rejected, zeros)
 
     def cut(self, start: int, stop: int) -> "Slab":
         if (start, stop) == (0, self.size):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from streamdp import codec
+from streamdp.sensitive import room
 from streamdp.sources.flow import Flow
 from streamdp.training import fitting, sizes
 from tests.harness import Run
@@ -130,6 +131,23 @@ def test_what_is_published_of_changing_events_depends_on_noisy_values_alone(scen
     assert not [word for word in (b"Jane", b"gift", b"dx_rare") if word in published]
     assert {"at:day:cos1", "note:text#0", "tags:tags#0", "coupon:trend"} <= {*model["terms"]}
     assert bill.total > 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "losses"),
+    [({"note": "text"}, [room.READ_ONCE, room.SPARE_ITEMS]), ({}, [room.NOT_READ])],
+    ids=["a declared field", "none"],
+)
+def test_a_long_record_takes_no_room_from_the_others(monkeypatch, caplog, fields, losses):
+    """Each room runs out among these records, at a place that the long one must not move."""
+    limits = {"HELD_RECORD_BYTES": 80_000, "HELD_NAME_BYTES": 40_000, "HELD_ITEMS": 3000}
+    for name, size in (limits | {"FEWEST_ITEMS": 3, "TIMES_USUAL": 0, "PIECE_BYTES": 9000}).items():
+        monkeypatch.setattr(room, name, size)
+    long = orders()[EARLY] | {"note": " ".join(map(hex, range(900)))}
+    long |= {f"rare{at}": 1 for at in range(2000)}
+    scene = replace(USUAL, crowd=orders()).with_settings(fields=fields)
+    assert scene.spend((orders()[EARLY], long), EARLY).total > 0
+    assert all(loss.reason in caplog.text for loss in losses)
 
 
 @pytest.mark.usefixtures("short_stretches")
