@@ -235,7 +235,7 @@ def _feature(name: str, value: Any) -> Feature:
             bounds = Bounds(min=float(value["min"]), max=float(value["max"]))
         except (TypeError, ValueError):
             raise SettingsError(f"min and max of {name!r} must be numbers") from None
-        if not 0 < bounds.max - bounds.min < math.inf:
+        if not 0 < (bounds.max - bounds.min) / 2 < math.inf:
             raise SettingsError(f"the bounds of {name!r} must be finite, with min below max")
         return bounds
     words = ", ".join(f'"{word}"' for word in FEATURE_WORDS)

@@ -97,3 +97,11 @@ def tickets(count, seed=0):
         record |= {"price": rng.lognormal(3)} if priced else {}
         records.append(record | {"y": int(logit > rng.logistic())})
     return records
+
+
+def far_tailed(count):
+    """In 15% of the records, `a` is a number far beyond any that a survey looks for."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=count)
+    values = np.where(rng.random(count) < 0.15, 1e200, labels + rng.standard_normal(count))
+    return [{"a": a, "y": y} for a, y in zip(values.tolist(), labels.tolist(), strict=True)]

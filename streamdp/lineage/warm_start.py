@@ -61,7 +61,10 @@ def _with_intercept(fit: Fit, intercept: bool) -> Fit:
     encoding = Encoding(old.fields, intercept, old.pairs, old.reading)
     weights = np.pad(fit.weights, ((0, 0), (0, 1)))[:, : encoding.size]
     noise, means = np.append(fit.noise, 0)[: encoding.size], np.zeros(encoding.size)
-    return replace(fit, encoding=encoding, weights=weights, noise=noise, means=means, response=None)
+    seniority = None if fit.seniority is None else np.append(fit.seniority, 1)[: encoding.size]
+    return Fit(
+        encoding, weights, noise, means, fit.percentiles, fit.notes, fit.precision, None, seniority
+    )
 
 
 def _weaker_guarantee(spec: ModelSpec, old: Guarantee) -> str | None:

@@ -154,9 +154,17 @@ class Encoding:
         if type(field) is HashedField:  # all of them share their buckets
             field = HashedField("", field.buckets)
         if field not in self._terms_of:
-            names = field.term_names([field])
-            self._terms_of[field] = np.fromiter(map(self.index.__getitem__, names), np.int64)
+            names, index = field.term_names([field]), self._index_by_kind[type(field)]
+            self._terms_of[field] = np.fromiter(map(index.__getitem__, names), np.int64)
         return self._terms_of[field]
+
+    @cached_property
+    def _index_by_kind(self) -> dict[type, dict[str, int]]:
+        """A raw field may have the name of another kind's term, such as colour=red."""
+        return {
+            kind: dict(zip(self.terms[terms], count(terms.start)))
+            for kind, *_, terms in self._sections
+        }
 
     def of(self, kind: type[F]) -> tuple[F, ...]:
         if kind not in self._of_kind:

@@ -79,8 +79,10 @@ def test_a_new_class_is_learned(old):
     ],
 )
 def test_other_settings_keep_what_they_leave_alone(old, declared):
+    late = replace(old.training.stage, seniority=np.ones(old.encoder.size))  # as if a field joined
+    old = replace(old, training=replace(old.training, stage=late))
     run = warmed(old, **declared)
-    assert auc_of(run.model, TEST) > 0.78
+    assert auc_of(Model.from_json(run.model.to_json()), TEST) > 0.78
     run.learn(purchases(10_000, seed=1)[0])
     assert auc_of(run.model, TEST) > auc_of(Model(old), TEST) - 0.01
 

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 
+import numpy as np
 import pytest
 
 from streamdp import DPClassifier, Model
@@ -13,6 +14,7 @@ from tests.scoring.applicants import applicants
 from tests.scoring.mutations import explain, is_refused, mutations, score
 from tests.serving.models import model
 from tests.support import FIXTURES, FULL_SIZE, ROOT, free_port, streamdp
+from tests.synthetic import far_tailed
 
 VECTORS = sorted((ROOT / "docs/test-vectors").glob("*.json"))
 
@@ -65,6 +67,27 @@ def test_a_model_of_the_largest_numbers_loads_and_is_explained():
     features = {"r": "raw", "n": "number", "b": {"min": -1e307, "max": 1e307}}
     records = [dict.fromkeys(features, 1e300 * (i % 3)) | {"y": i % 2} for i in range(3000)]
     run = Run(epsilon=9, features=features, step_size=1e15, clip=1e15).learn(records)
+    assert not is_refused(run.model.to_json(), records[:3], [score, explain])
+
+
+def test_a_tail_beyond_all_cuts_leaves_every_model_readable():
+    run = Run(keep=True, epsilon=30, batch_size=1000).learn(records := far_tailed(16_000))
+    assert not any(is_refused(text, records[:3], [score]) for text in run.documents)
+
+
+def test_bounds_too_near_to_give_a_scale_are_refused_at_the_start():
+    with pytest.raises(SettingsError, match="with min below max"):
+        Run(features={"a": {"min": 0, "max": 5e-324}})
+
+
+def test_fields_whose_terms_share_a_name_keep_their_own_weights():
+    features = {"a": "number", "a:trend": "raw", "c": ["u", "v"], "c=u": "raw"}
+    rows = np.random.default_rng(0).integers(2, size=(3000, 3)).tolist()
+    records = [{"a": a, "a:trend": 0, "c": "uv"[c], "c=u": y, "y": y} for a, c, y in rows]
+    run = Run(epsilon=9, features=features).learn(records)
+    encoding = run.learner.encoding
+    owned = np.concatenate(list(map(encoding.terms_of, encoding.fields)))
+    assert sorted(owned) == list(range(encoding.size - 1))
     assert not is_refused(run.model.to_json(), records[:3], [score, explain])
 
 

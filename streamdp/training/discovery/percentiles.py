@@ -22,6 +22,8 @@ FINE_ERROR, USUAL_ERROR, WORST_ERROR = 0.0015, 0.007, 0.03  # in a share of the 
 # From 2e-8 to 7e18. The factor keeps round numbers off the cuts. The middle bin means zero.
 _POWERS = 1.5 * 4.0 ** np.arange(-13, 32)
 FIRST_CUTS, ZERO = np.concatenate([-_POWERS[::-1], _POWERS]), _POWERS[0]
+# A tail that goes on is lengthened by each survey, and would soon pass what a model may hold.
+FARTHEST = 1e40
 SURE_BIN, LIKELY_BIN = 4.0, 1.5  # standard deviations: anywhere, and beside a bin that is sure
 MOST_CUTS = 32
 GUESSED = 0.2  # the error of shares that were interpolated, and not yet counted
@@ -51,7 +53,7 @@ class Distribution(NamedTuple):
         return cls(edges, np.array([0, *_LEVELS, 1]), error)
 
     def quantiles(self, levels: Array) -> Array:
-        values = np.interp(levels, self.below, self.edges)
+        values = np.interp(levels, self.below, self.edges).clip(-FARTHEST, FARTHEST)
         return np.where(np.abs(values) <= ZERO, 0.0, values)
 
     @property
