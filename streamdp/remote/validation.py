@@ -1,7 +1,7 @@
 """Whether an update could have come from a worker of this learner.
 
 Nothing here can tell honest values from plausible ones. It keeps out those with which the learner,
-its workers or its scorers could not go on.
+its workers or its scorers could not go on. The model that results must pass schema/validation.py.
 """
 
 import copy
@@ -10,25 +10,23 @@ import numpy as np
 
 from streamdp import codec
 from streamdp.formats.base import Rejection
-from streamdp.limits import MAX_BATCH_SIZE, MAX_FIELDS, MAX_WEIGHTS
+from streamdp.limits import MAX_BATCH_SIZE, MAX_WEIGHTS
 from streamdp.privacy.matrix import Array
 from streamdp.privacy.mechanisms import Noisy
 from streamdp.schema.document import Document
 from streamdp.schema.encoding import Encoding
-from streamdp.schema.fields.numbers import NumberField
-from streamdp.schema.fit import PERCENTILES, Fit
+from streamdp.schema.fit import PERCENTILES
 from streamdp.schema.messages import Result, Update
 from streamdp.schema.quality import COLUMNS
 from streamdp.schema.scores import scores_shape
 from streamdp.schema.spec import ModelSpec
+from streamdp.schema.validation import LARGEST, are_sound, faults_in
 from streamdp.training.discovery.percentiles import FIRST_CUTS
 from streamdp.training.learner import Learner
 from streamdp.training.state import LearnerState
 
-_LARGEST = 1e30  # no honest sum comes near it, and its square is still finite
 _MOST_SIGMAS = 100  # of noise, in a sum to which each record adds at most 1
 _MOST_RESULTS = 2  # before and after a change
-_LEAST_SHARE = 1e-9  # of a class. Workers divide by its square
 
 
 def fault_in(update: Update, learner: Learner) -> Rejection | None:
@@ -39,7 +37,7 @@ def fault_in(update: Update, learner: Learner) -> Rejection | None:
     weights = (update.results[-1].fit if update.results else state.fit).weights
     fits = (
         0 < (update.batch_size or 1) <= MAX_BATCH_SIZE
-        and 0 <= update.drift < _LARGEST
+        and 0 <= update.drift < LARGEST
         and not update.periods
         and update.topic in (None, *spec.plan.topic_epsilon)
         and _has_sound_measures(update, spec)
@@ -76,7 +74,7 @@ def _is_result(result: Result, learner: Learner, *, is_current: bool) -> bool:
         _is_encoding(fit.encoding, learner)
         and not (is_current and set(learner.encoding.names).difference(fit.encoding.names))
         and result.memory >= 0
-        and 0 <= fit.precision < _LARGEST
+        and 0 <= fit.precision < LARGEST
         and (iterate is None or 0 <= iterate.steps < 2**53)
         and all(_is_bounded(each, shape) for each in by_weight)
         and _is_bounded(fit.noise, terms)
@@ -85,7 +83,13 @@ def _is_result(result: Result, learner: Learner, *, is_current: bool) -> bool:
             each is None or (each.shape == terms and 0 <= each.min() <= each.max() <= 1 + 1e-9)
             for each in (fit.response, fit.seniority)
         )
-        and _has_sound_notes(fit, spec)
+        and are_sound(fit.notes, fit.encoding, len(spec.classes))
+        and all(_is_bounded(each, (len(PERCENTILES),)) for each in fit.percentiles.values())
+        and all(
+            each.error >= 0
+            and (each.shares is None or _is_bounded(each.shares, (len(FIRST_CUTS) - 1,)))
+            for each in fit.notes.evidence.values()
+        )
     )
 
 
@@ -96,29 +100,8 @@ def _is_encoding(encoding: Encoding, learner: Learner) -> bool:
     return (
         (encoding.intercept, encoding.reading) == (own.intercept, own.reading)
         and spec.rows * encoding.size <= MAX_WEIGHTS
-        and len(encoding.names) <= MAX_FIELDS
         and not (new_names and spec.settings.features)
         and not any(name == layout.label or layout.ignores(name) for name in new_names)
-        and all(field.scale > 0 for field in encoding.of(NumberField))
-    )
-
-
-def _has_sound_notes(fit: Fit, spec: ModelSpec) -> bool:
-    notes, shares = fit.notes, fit.notes.class_shares
-    return (
-        {*notes.doubts} <= fit.encoding.named.keys()
-        and (shares is None or (shares.shape == (len(spec.classes),) and _are_shares(shares)))
-        and (
-            _is_bounded(notes.correlations, (len(notes.correlated),) * 2)
-            if notes.correlations is not None
-            else not notes.correlated
-        )
-        and all(_is_bounded(each, (len(PERCENTILES),)) for each in fit.percentiles.values())
-        and all(
-            0 <= each.error < _LARGEST
-            and (each.shares is None or _is_bounded(each.shares, (len(FIRST_CUTS) - 1,)))
-            for each in notes.evidence.values()
-        )
     )
 
 
@@ -129,19 +112,15 @@ def _applies(update: Update, learner: Learner) -> bool:
         with np.errstate(all="ignore"):
             trial.apply(update)
             codec.decode(codec.encode(trial.state), LearnerState)
-            codec.decode(codec.encode(trial.document()), Document)
+            document = codec.decode(codec.encode(trial.document()), Document)
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         return False
-    return trial.weights.size <= MAX_WEIGHTS
+    return trial.weights.size <= MAX_WEIGHTS and not any(faults_in(document))
 
 
 def _is_sum(noisy: Noisy, shape: tuple[int, ...]) -> bool:
-    return 1 / _LARGEST < noisy.std < _LARGEST and _is_bounded(noisy.values, shape)
-
-
-def _are_shares(values: Array) -> bool:
-    return bool(np.all((values > _LEAST_SHARE) & (values <= 1)))
+    return 1 / LARGEST < noisy.std < LARGEST and _is_bounded(noisy.values, shape)
 
 
 def _is_bounded(values: Array, shape: tuple[int, ...]) -> bool:
-    return values.shape == shape and bool(np.all(abs(values) <= _LARGEST))
+    return values.shape == shape and bool(np.all(abs(values) <= LARGEST))

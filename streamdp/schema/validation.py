@@ -13,11 +13,11 @@ from streamdp.schema.encoding import Encoding
 from streamdp.schema.fields.hashed import HashedField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.words import LengthField
-from streamdp.schema.fit import PERCENTILES
+from streamdp.schema.fit import PERCENTILES, Notes
 
 LARGEST = 1e50  # no learned number comes near it, and its sixth power is still finite
 MOST_PLACEHOLDERS = 1000  # of one field
-_LEAST_SHARE = 1e-9  # of a class
+_LEAST_SHARE = 1e-9  # of a class. Workers divide by its square
 
 
 def faults_in(document: Document) -> Iterator[str]:
@@ -40,7 +40,9 @@ def faults_in(document: Document) -> Iterator[str]:
         yield "its epsilon or delta is out of range"
     yield from _faults_in_encoding(encoding)
     yield from _faults_in_spread(document)
-    if not _is_sound_stage(document):
+    stage = document.training.stage
+    is_precise = stage.precision == 0 or stage.precision > 1 / LARGEST
+    if not (is_precise and are_sound(stage.notes, encoding, len(classes))):
         yield "its training block does not fit its fields and classes"
 
 
@@ -92,13 +94,11 @@ def _faults_in_spread(document: Document) -> Iterator[str]:
         yield "a share in its spread is not between 0 and 1"
 
 
-def _is_sound_stage(document: Document) -> bool:
-    precision, notes = document.training.stage.precision, document.training.stage.notes
+def are_sound(notes: Notes, encoding: Encoding, classes: int) -> bool:
     shares, correlations = notes.class_shares, notes.correlations
     return (
-        (precision == 0 or precision > 1 / LARGEST)
-        and notes.doubts.keys() <= document.encoder.named.keys()
-        and (shares is None or shares.shape == (len(document.classes),))
+        notes.doubts.keys() <= encoding.named.keys()
+        and (shares is None or shares.shape == (classes,))
         and (shares is None or _LEAST_SHARE < shares.min() <= shares.max() <= 1)
-        and (correlations is None or correlations.shape == (len(notes.correlated),) * 2)
+        and ((0, 0) if correlations is None else correlations.shape) == (len(notes.correlated),) * 2
     )

@@ -11,7 +11,7 @@ from streamdp.sources.base import Chunk
 from streamdp.sources.rejections import RejectionLog
 from tests.harness import Run, raw
 from tests.support import sphere
-from tests.synthetic import auc_of, purchases
+from tests.synthetic import auc_of, far_tailed, purchases
 
 
 class Receiver:
@@ -130,6 +130,10 @@ SPOILED = {
     "a huge weight": lambda u: fit_of(u)["weights"][0].__setitem__(0, 1e300),
     "too few means": lambda u: fit_of(u)["means"].pop(),
     "a negative precision": lambda u: fit_of(u).update(precision=-1),
+    "a precision that no scorer takes": lambda u: (
+        fit_of(u).update(precision=1e-60) or u["results"][-1].update(memory=0)
+    ),
+    "a huge scale": lambda u: numbers_of(u)[0].update(scale=1e60),
     "a scale of 0": lambda u: numbers_of(u)[0].update(scale=0),
     "the label as a field": lambda u: numbers_of(u)[0].update(name="y"),
     "a field gone": lambda u: numbers_of(u)[0].update(name="another"),
@@ -154,6 +158,14 @@ def test_a_malformed_result_is_rejected_alone(batches, spoil):
     state = receiver.take(bad, good)
     assert (state.records, receiver.rejections.rejected) == (4000, 1)
     assert auc_of(receiver.run.model, purchases(2000, seed=9)[0]) > 0.75
+
+
+def test_an_honest_update_is_taken_however_far_out_its_numbers_lie():
+    receiver = Receiver(epsilon=30, batch_size=1000)
+    for at, update in enumerate(receiver.sender.learn(far_tailed(16_000)).updates):
+        state = receiver.take(receiver.message(update, {str(at): (0, update.records)}))
+    assert (state.records, receiver.rejections.rejected) == (16_000, 0)
+    assert state.fit.percentiles["a"][-1] > 1e30
 
 
 def test_the_steps_that_waited_for_discovery_come_in_one_small_message():
