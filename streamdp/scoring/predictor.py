@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,7 +29,13 @@ def load_document(path: str | os.PathLike[str]) -> Document:
         with Path(path).open("rb") as file:
             return parse_document(read_document(file))
     except OSError as error:
-        raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: str | os.PathLike[str], error: OSError) -> SettingsError:
+    """The path may have been meant for a URL, so what looks like a password is left out."""
+    shown = re.sub(r":.*@", ":***@", os.fspath(path))
+    return SettingsError(f"cannot read the model {shown}: {error.strerror}")
 
 
 def read_document(file: BinaryIO) -> bytes:

@@ -12,7 +12,7 @@ from streamdp.errors import SettingsError, StreamdpError
 from streamdp.http_client import fetch, parse_url
 from streamdp.limits import MAX_DOCUMENT_BYTES
 from streamdp.schema.document import Document
-from streamdp.scoring.predictor import last_document, parse_document, read_document
+from streamdp.scoring.predictor import last_document, parse_document, read_document, unreadable
 
 TIMEOUT_SECONDS = 5
 USUAL_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5, 60  # after a 429
@@ -71,7 +71,7 @@ class FileModelSource:
                     return None
                 text = read_document(file)
         except OSError as error:
-            raise SettingsError(f"cannot read the model {path}: {error.strerror}") from None
+            raise unreadable(path, error) from None
         # Replacing a file changes its ctime too, so a new version may hold the same text.
         self._version, before, self._digest = version, self._digest, hashlib.sha256(text).digest()
         return None if self._digest == before else FetchedModel(text, stat.st_mtime)

@@ -48,6 +48,25 @@ def test_every_route_but_the_probes_needs_the_token(command, token_file, tmp_pat
         assert TOKEN.encode() not in b"".join(process.communicate())
 
 
+def test_a_worker_needs_it_too(token_file):
+    with socket.create_server(("127.0.0.1", 0)) as silent_broker:
+        flags = ["--kafka", f"127.0.0.1:{silent_broker.getsockname()[1]}", "--topic", "t"]
+        flags += ["--group", "g", "--model-topic", "m", "--updates-topic", "u", "--label", "y"]
+        flags += ["--epsilon", 1, "--listen", port := free_port(), "--token-file", token_file]
+        with running("worker", *flags):
+            wait_for(lambda: http(port, "/livez")[0] == 200)
+            assert [http(port, "/metrics", None, each)[0] for each in ({}, bearer())] == [401, 200]
+
+
+def test_a_login_is_not_shown_where_a_url_is_taken_for_a_file():
+    for flags in (
+        ["predict", "--model", f"scorer:{TOKEN}@learner:9464"],
+        ["run", "--epsilon", 1, "--label", "y", "--warm-start", f"http://s:{TOKEN}@learner:9464"],
+    ):
+        done = streamdp(*flags, stdin="")
+        assert done.returncode == 2 and "learner:9464" in done.stderr and TOKEN not in done.stderr
+
+
 def test_only_the_whole_token_is_taken(port):
     wrong = ["", TOKEN, "Bearer", f"Bearer {TOKEN[:-1]}", f"Bearer {TOKEN}0", "Bearer \xff"]
     for value in *wrong, f"Bearer {TOKEN.upper()}", f"Basic {TOKEN}", "Basic Og==", "Basic \xff":
