@@ -1,4 +1,4 @@
-"""Sizes past which streamdp refuses. docs/input.md lists them for users."""
+"""Sizes past which streamdp refuses. The "Limits" sections of the manual list them."""
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_QUOTED_BYTES = 64 << 20  # within which the quote that opens a CSV cell must find its pair
@@ -19,7 +19,7 @@ MAX_CHARACTERS = 65_536  # in which they are looked for
 MAX_CLASSES = 256
 MAX_WEIGHTS = 500_000
 MAX_BODY_BYTES = 4 << 20
-MAX_DOCUMENT_BYTES = 256 << 20  # of a model that is fetched from a URL
+MAX_DOCUMENT_BYTES = 256 << 20  # of a model, from any source
 MAX_STEPS = 1000  # on one batch
 MAX_EVENT_WINDOW = 100_000_000
 LEAST_HOLDERS = 50  # records, of a name or a value that `check` or `explain` takes from them
