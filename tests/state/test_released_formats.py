@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 from streamdp import Model
+from streamdp.schema.document import DOCUMENT_FORMAT
+from streamdp.state.database import STATE_FORMAT
 from streamdp.state.store import read_checkpoint
 from tests.harness import accuracy
 from tests.support import files_in, jsonl, streamdp, train
@@ -25,6 +27,10 @@ FLAGS += ["--person", "who", "--max-per-person", 1]
 EVENTS = FORMATS[0].parent / "release-1.1.0"
 EVENT_FLAGS = ["--epsilon", 20, "--label", "y", "--event-id", "id", "--event-window", 50_000]
 EVENT_FLAGS += ["--person", "who", "--max-per-person", 1, "--per", "30d"]
+# Of format 3. It has read a folder of parts, and changed its settings between the two.
+PARTS = FORMATS[0].parent / "release-2.0.0"
+PARTS_FLAGS = [*EVENT_FLAGS, "--field", "note=text", "--epsilon", 10, "--ignore", "coupon"]
+RELEASES = [*FORMATS, EVENTS, PARTS]
 
 
 def visits(people):
@@ -47,11 +53,24 @@ def orders(numbers):
         yield record | {"y": int(4 * urgent + 2 * (hour < 6) + 8 * size * (2 * web - 1) > 1.5)}
 
 
-def test_there_are_fixtures():
-    assert FORMATS
+def write_parts(folder, count):
+    """Each has 12,000 orders, with values that need format 3. PARTS has read the first two."""
+    folder.mkdir(exist_ok=True)
+    for part in range(count):
+        records = list(orders(range(12_000 * part, 12_000 * (part + 1))))
+        for i, record in enumerate(records):
+            record |= {"member": ["no", "yes"][i % 3 > 0], "coupon": i % 7}
+            record["weight"] = -999 if i % 5 == 0 else 60 + i % 23
+        (folder / f"part-{part}.jsonl").write_bytes(jsonl(records))
+    return folder
 
 
-@pytest.mark.parametrize("folder", [*FORMATS, EVENTS], ids=lambda folder: folder.name)
+def test_each_format_has_a_fixture():
+    assert [folder.name for folder in FORMATS] == [f"format-{n + 1}" for n in range(STATE_FORMAT)]
+    assert json.loads((PARTS / "model.json").read_text())["format"] == DOCUMENT_FORMAT
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 def test_a_model_gives_the_predictions_that_it_gave(folder):
     model = Model.load(folder / "model.json")
     for line in (folder / "predictions.jsonl").read_text().splitlines():
@@ -89,6 +108,22 @@ def test_a_state_of_events_goes_on_with_its_model_its_position_and_its_ids(tmp_p
     assert accuracy(model, list(orders(range(24_000, 25_000)))) > 0.85
 
 
+def test_a_state_of_parts_goes_on_with_its_place_its_ids_and_its_stricter_budget(tmp_path):
+    flags = [*PARTS_FLAGS, "--state", shutil.copytree(PARTS / "state", tmp_path / "state")]
+    stored = json.loads((PARTS / "state" / "model.json").read_text())
+    folder = write_parts(tmp_path / "orders", 2)
+    model = train(*flags, "--resume", folder)
+    assert [model[key] for key in ("id", "weights")] == [stored["id"], stored["weights"]]
+    assert streamdp("run", *flags, "--epsilon", 20, "--resume", folder).returncode == 3
+
+    again = [x | {"who": f"new {x['who']}", "y": 1 - x["y"]} for x in orders(range(24_000))]
+    model = train(*flags, "--append", "again", stdin=jsonl(again))
+    assert accuracy(Model.from_json(json.dumps(model)), list(orders(range(40_000, 41_000)))) > 0.85
+    model = train(*flags, "--resume", write_parts(folder, 3))
+    assert (model["id"], model["records"]) == (stored["id"], 60_000)
+    assert (model["privacy"]["epsilon"], model["privacy"]["epsilon_now"]) == (20, 10)
+
+
 def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_input(tmp_path):
     folder = shutil.copytree(FORMATS[0] / "state", tmp_path / "state")
     flags, before = [*FLAGS, "--state", folder, "--resume"], files_in(folder)
@@ -100,7 +135,7 @@ def test_a_state_of_format_1_is_upgraded_by_its_first_write_and_then_knows_its_i
     assert streamdp("run", *flags, stdin=jsonl(visits(range(3200, 0, -1)))).returncode == 3
 
 
-@pytest.mark.parametrize("folder", [*FORMATS, EVENTS], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 def test_a_state_is_read_as_the_very_model_that_it_published(folder):
     stored = json.loads((folder / "state" / "model.json").read_text())
     state = read_checkpoint(folder / "state").learner
@@ -125,14 +160,14 @@ def test_a_small_batch_does_not_undo_what_an_old_state_has_learned(tmp_path):
     "damage",
     [
         "UPDATE checkpoints SET body = CAST(replace(body, '3000', '1000') AS BLOB)",
-        "PRAGMA user_version = 3",
+        "PRAGMA user_version = {another}",
         "DELETE FROM hash_key",
     ],
 )
 def test_a_damaged_old_state_is_refused_and_left_alone(folder, damage, tmp_path):
     state = shutil.copytree(folder / "state", tmp_path / "state")
     with closing(sqlite3.connect(state / "state.db")) as db, db:
-        db.execute(damage)
+        db.execute(damage.format(another=2 if folder.name == "format-3" else 3))
     before = files_in(state)
     for command in ["run", *FLAGS, "--resume"], ["statement"]:
         done = streamdp(*command, "--state", state, stdin=jsonl(visits(range(3100))))
@@ -146,7 +181,15 @@ def unpickled(name):
         return pickle.load(file)
 
 
-@pytest.mark.parametrize("name", ["release-1.0.0.pickle", "release-1.1.0.pickle.gz"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "release-1.0.0.pickle",
+        "release-1.1.0.pickle.gz",
+        "release-2.0.0.pickle.gz",
+        "release-2.0.0-plain.pickle.gz",
+    ],
+)
 def test_what_a_release_pickled_predicts_as_it_did_and_learns_on(name):
     classifier, model, record, expected = unpickled(name)
     assert classifier.predict_proba_one(record) == pytest.approx(expected, abs=1e-9)
@@ -156,6 +199,12 @@ def test_what_a_release_pickled_predicts_as_it_did_and_learns_on(name):
         classifier.learn_one({"kelvin": visit["kelvin"], "ward": visit["ward"]}, visit["y"])
     assert classifier.to_model().records > model.records
     assert classifier.predict_one({"kelvin": 307}) == "high"
+
+
+def test_what_a_release_pickled_of_rivers_adaptor_predicts_as_it_did():
+    estimator, rows, expected, zero = unpickled("release-2.0.0-adaptor.pickle.gz")
+    assert estimator.predict_proba(rows) == pytest.approx(np.array(expected), abs=1e-9)
+    assert zero == "0" and not zero  # a class that `Model.predict_one` gave
 
 
 @pytest.mark.slow
