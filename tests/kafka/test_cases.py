@@ -58,7 +58,7 @@ def test_framed_values_wait_for_the_registry_and_only_an_unknown_id_is_rejected(
     daemon.reach(40)
     daemon.stop()
     assert "1 of 40 records rejected: 1 unknown schema id" in daemon.log
-    assert registry.requests.count("/schemas/ids/1234") == 1
+    assert [path.partition("?")[0] for path in registry.requests].count("/schemas/ids/1234") == 1
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ from streamdp.sources.base import Chunk
 BodyReader = Callable[[bytes, bool], Any]
 
 UNKNOWN_SCHEMA = Rejection("unknown schema id")
+FORBIDDEN_SCHEMA = Rejection("a schema id that is unknown, or forbidden to this login")
 UNUSABLE_SCHEMA = Rejection("the schema is neither JSON Schema nor an Avro record")
 INVALID_SCHEMA = Rejection("the Avro schema is not valid")
 PROTOBUF = Rejection("Protobuf, which streamdp cannot read (convert the topic to Avro or JSON)")
@@ -83,6 +84,7 @@ class _Schema(msgspec.Struct, rename="camel"):
     schema_type: str = "AVRO"
     references: list[_Reference] | None = None
     subject: str | None = None
+    id: int | None = None
 
 
 class _Error(msgspec.Struct):
@@ -90,10 +92,18 @@ class _Error(msgspec.Struct):
 
 
 class _NotFound(Exception):
-    pass
+    rejection = UNKNOWN_SCHEMA
+
+
+class _Hidden(_NotFound):
+    rejection = FORBIDDEN_SCHEMA
 
 
 class _TooLong(Exception):
+    pass
+
+
+class _Forbidden(Outage):
     pass
 
 
@@ -104,7 +114,7 @@ class Registry:
         self._servers = deque(config)
         self._avro = avro
         self._cached = functools.lru_cache(_CACHED_IDS)(self._load)
-        self._unknown: OrderedDict[Hashable, None] = OrderedDict()
+        self._unknown: OrderedDict[Hashable, Rejection] = OrderedDict()
 
     def reader_for(self, schema_id: int | UUID, chunk: Chunk) -> BodyReader | Rejection:
         """Raises Outage if the registry cannot say."""
@@ -114,15 +124,15 @@ class Registry:
         if question not in self._unknown:
             try:
                 return self._cached(schema_id, chunk.topic)
-            except _NotFound:
-                self._unknown[question] = None
+            except _NotFound as absent:
+                self._unknown[question] = absent.rejection
                 if len(self._unknown) > _CACHED_IDS:
                     self._unknown.popitem(last=False)
-        return UNKNOWN_SCHEMA
+        return self._unknown[question]
 
     def _load(self, schema_id: int | UUID, topic: str | None) -> BodyReader | Rejection:
         try:
-            schema = self._by_id(schema_id, topic)
+            schema = self._if_allowed(schema_id, topic)
             if schema.schema_type == "JSON":
                 return lambda body, dated: body
             if schema.schema_type != "AVRO" or not self._avro:
@@ -136,6 +146,23 @@ class Registry:
             return INVALID_SCHEMA
         return avro.read if avro.holds_records else UNUSABLE_SCHEMA
 
+    def _if_allowed(self, schema_id: int | UUID, topic: str | None) -> _Schema:
+        """A registry with access rules forbids unknown ids too, and one record must not pause us.
+
+        So a forbidden id counts as unknown, if the topic's own schema may be read by its id.
+        """
+        try:
+            return self._by_id(schema_id, topic)
+        except _Forbidden as forbidden:
+            try:
+                own = self._get(f"/subjects/{quote(topic or '')}-value/versions/latest")
+                self._by_id(own.id or 0, topic)
+            except (_NotFound, _TooLong):
+                raise forbidden from None
+        with suppress(_Forbidden):  # the right may have been granted just now
+            return self._by_id(schema_id, topic)
+        raise _Hidden
+
     def _by_id(self, schema_id: int | UUID, topic: str | None) -> _Schema:
         if isinstance(schema_id, UUID):
             return self._get(f"{_BY_GUID}{schema_id}")
@@ -143,7 +170,7 @@ class Registry:
             raise _NotFound
         # Each context numbers its own schemas, and the topic's subject tells which is meant.
         if topic:
-            with suppress(_NotFound):  # the subject may be named after the record instead
+            with suppress(_NotFound, _Forbidden):  # the subject may be named after the record
                 return self._get(f"{_BY_ID}{schema_id}?subject={quote(topic)}-value")
         return self._get(f"{_BY_ID}{schema_id}")
 
@@ -164,14 +191,14 @@ class Registry:
 
     def _get(self, path: str) -> _Schema:
         """Asks each server in turn, and stays with the one that answers."""
-        troubles = []
+        troubles = {}
         for _ in range(len(self._servers)):
             try:
                 return _fetch_schema(self._servers[0], path)
             except Outage as outage:
-                troubles.append(str(outage))
+                troubles[str(outage)] = type(outage)
                 self._servers.rotate(-1)
-        raise Outage("; ".join(dict.fromkeys(troubles)))
+        raise (_Forbidden if _Forbidden in troubles.values() else Outage)("; ".join(troubles))
 
 
 def _fetch_schema(server: Endpoint, path: str) -> _Schema:
@@ -192,8 +219,13 @@ def _fetch_schema(server: Endpoint, path: str) -> _Schema:
             return msgspec.json.decode(body, type=_Schema)
         if status == 404 and msgspec.json.decode(body, type=_Error).error_code in _NOT_FOUND:
             raise _NotFound
-    if status in (401, 403):
+    if status == 401:
         raise Outage("the schema registry denies access; check basic.auth.user.info")
+    if status == 403:
+        raise _Forbidden(
+            "the schema registry denies access; check basic.auth.user.info, and its right to read "
+            "the topic's subjects"
+        )
     if status in (404, 405) and path.startswith(_BY_GUID):
         # An older registry has no such route, and one record must not pause the stream for ever.
         with suppress(_TooLong):

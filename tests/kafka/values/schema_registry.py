@@ -41,7 +41,9 @@ class SchemaRegistry:
         self.documents[f"/schemas/ids/{schema_id}"] = document
         self.documents[f"/schemas/guids/{guid(schema_id)}"] = document
         if subject:
-            self.documents[f"/subjects/{subject}/versions/1"] = document
+            for version in 1, "latest":
+                path = f"/subjects/{subject}/versions/{version}"
+                self.documents[path] = document | {"id": schema_id}
 
     def register_in(self, context, schema_id, schema, subject, **more):
         """As in Confluent's registry, the id finds it only together with its subject."""

@@ -12,6 +12,7 @@ from streamdp.kafka.background import Outage
 from streamdp.kafka.values import decoder as values
 from streamdp.kafka.values.avro import NOT_AVRO
 from streamdp.kafka.values.registry import (
+    FORBIDDEN_SCHEMA,
     HUGE_SCHEMA,
     INVALID_SCHEMA,
     PROTOBUF,
@@ -100,6 +101,55 @@ def test_a_schema_whose_subject_is_not_the_topics_is_found(registry):
     answer = registry._answer
     refusal = 404, {"error_code": 40403}
     registry._answer = lambda path, login: refusal if "subject=" in path else answer(path, login)
+    assert decode(preparer(registry.url), GOOD, topic="a") == [2.0]
+
+
+def allow_only(registry, *paths):
+    """As in Redpanda with ACLs, what does not exist is forbidden too. Returns what is allowed."""
+    allowed, answer = set(paths), registry._answer
+    refusal = 403, {"error_code": 40301, "message": "User is denied operation Read"}
+    registry._answer = lambda path, login: answer(path, login) if path in allowed else refusal
+    return allowed
+
+
+LATEST, OWN_ID = "/subjects/a-value/versions/latest", "/schemas/ids/1?subject=a-value"
+
+
+def test_a_forbidden_id_is_rejected_where_the_topics_own_schema_is_allowed(registry):
+    registry.register(1, ROW, "a-value")
+    registry.register(2, ROW, "b-value")
+    allow_only(registry, LATEST, OWN_ID)
+    strangers = [framed(number, GOOD[5:]) for number in (2, 99)]
+    found = decode(preparer(registry.url), *strangers, GOOD, topic="a")
+    assert found == [FORBIDDEN_SCHEMA, FORBIDDEN_SCHEMA, 2.0]
+
+
+@pytest.mark.parametrize("paths", [(), (LATEST,)], ids=["nothing", "no ids"])
+def test_a_login_without_the_right_pauses_and_loses_nothing(registry, paths):
+    registry.register(1, ROW, "a-value")
+    prepare, allowed = preparer(registry.url), allow_only(registry, *paths)
+    with pytest.raises(Outage, match="right to read"):
+        decode(prepare, GOOD, topic="a")
+    allowed.add(OWN_ID)
+    assert decode(prepare, GOOD, topic="a") == [2.0]
+
+
+def test_a_right_that_is_granted_between_two_requests_loses_nothing(registry):
+    registry.register(1, ROW, "a-value")
+    allowed, answer = allow_only(registry, LATEST), registry._answer
+
+    def granting(path, login):
+        if path == LATEST:
+            allowed.add(OWN_ID)
+        return answer(path, login)
+
+    registry._answer = granting
+    assert decode(preparer(registry.url), GOOD, topic="a") == [2.0]
+
+
+def test_a_schema_is_found_without_the_right_to_the_topics_subject(registry):
+    registry.register(1, ROW)
+    allow_only(registry, "/schemas/ids/1")
     assert decode(preparer(registry.url), GOOD, topic="a") == [2.0]
 
 

@@ -42,7 +42,7 @@ def let_a_file_confirm_anything(patch):
 
 
 def trust_any_export(patch):
-    patch.setattr(Fingerprint, "_check", lambda fingerprint: None)
+    patch.setattr(Fingerprint, "add", Fingerprint.take)
 
 
 def trust_any_name(patch):
