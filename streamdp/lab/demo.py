@@ -14,7 +14,7 @@ from streamdp.river.classifier import DPClassifier
 
 Example = tuple[dict[str, Any], Any]
 
-DATASETS = {"shuttle": datasets.Shuttle, "phishing": datasets.Phishing}
+DATASETS: dict[str, Any] = {"shuttle": datasets.Shuttle, "phishing": datasets.Phishing}
 HELD_OUT = 5  # one record in this many
 
 

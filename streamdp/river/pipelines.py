@@ -26,7 +26,7 @@ STATELESS = {
 _WRAPPER = "A wrapper around one can repeat records, choose among them, or remember them"
 
 
-class PrivateClassifier(base.MiniBatchClassifier):
+class PrivateClassifier(base.Classifier):
     """What this module needs to know of DPClassifier, which depends on it."""
 
     seed: int | None
@@ -60,26 +60,26 @@ def refuse_leaky_callers() -> None:
             continue
         caller = frame.f_locals.get("self")
         if isinstance(caller, compose.Pipeline):
-            _refuse_learning_steps(list(_steps(caller))[:-1])
+            _refuse_learning_steps(_flattened(caller)[:-1])
         elif isinstance(caller, base.Estimator) and _is_rivers(type(caller)):
             name = type(caller).__name__
             raise PrivacyError(f"a DPClassifier cannot learn inside {name}. {_WRAPPER}")
 
 
-def _checked(join: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    @wraps(join)
-    def checked_join(pipeline: compose.Pipeline, other: Any) -> Any:
-        *steps, last = _steps(joined := join(pipeline, other))
-        if isinstance(last, PrivateClassifier):
-            _refuse_learning_steps(steps)
-        return joined
+def _checked(build: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(build)
+    def checked_build(pipeline: compose.Pipeline, *added: Any) -> Any:
+        result = build(pipeline, *added)
+        if (steps := _flattened(pipeline)) and isinstance(steps[-1], PrivateClassifier):
+            _refuse_learning_steps(steps[:-1])
+        return result
 
-    return checked_join
+    return checked_build
 
 
-# Every pipeline is built through these two operators, and neither asks the step that it adds.
-for _operator in "__or__", "__ror__":
-    setattr(compose.Pipeline, _operator, _checked(getattr(compose.Pipeline, _operator)))
+# A pipeline gets its steps in these three ways, and none asks the step that it adds.
+for _method in "__init__", "__or__", "__ror__":
+    setattr(compose.Pipeline, _method, _checked(getattr(compose.Pipeline, _method)))
 
 
 def _refuse_learning_steps(steps: list[Any]) -> None:
@@ -96,14 +96,17 @@ def _learns(step: Any) -> bool:
     kind = type(step)
     if _is_rivers(kind):
         return kind is not compose.FuncTransformer and not _is_safe(step, ())
-    return any(
-        getattr(kind, name, None) not in (None, getattr(base.MiniBatchTransformer, name))
-        for name in ("learn_one", "learn_many")
-    )
+    # What a step inherits from River's base classes does nothing.
+    methods = filter(None, (getattr(step, name, None) for name in ("learn_one", "learn_many")))
+    return any(not str(method.__module__).startswith("river.base.") for method in methods)
 
 
 def _is_rivers(kind: type) -> bool:
     return kind.__module__.startswith("river.")
+
+
+def _flattened(pipeline: compose.Pipeline) -> list[Any]:
+    return [inner for step in pipeline.steps.values() for inner in _steps(step)]
 
 
 def _steps(step: Any) -> Iterator[Any]:

@@ -37,7 +37,7 @@ SAFE = [
 def test_safe_steps_pass_and_really_remember_nothing(step):
     pickles = set()
     for x in {"a": 1.5, "text": "jane roe"}, {"a": -7.25, "text": "other", "dx_rare_77": 1.0}:
-        pipeline = compose.Pipeline(step.clone(), DPClassifier(1))
+        pipeline = step.clone() | DPClassifier(1)
         check_pipeline(pipeline)
         pipeline.learn_one(x, True)
         pipeline.predict_one(x)
@@ -63,13 +63,17 @@ class Forgetful(base.Transformer):
         return x
 
 
+class OwnPipeline(compose.Pipeline):
+    pass
+
+
 LEAKY = [
     (preprocessing.StandardScaler(), "StandardScaler"),
     (preprocessing.OneHotEncoder(), "OneHotEncoder"),
     (preprocessing.StatImputer(("a", stats.Mean())), "StatImputer"),
     (preprocessing.GaussianRandomProjector(), "GaussianRandomProjector"),
     (compose.Select("a") + feature_extraction.TFIDF(), "TFIDF"),
-    (compose.Select("a") | preprocessing.MinMaxScaler(), "MinMaxScaler"),
+    (compose.Select("b") + (compose.Select("a") | preprocessing.MinMaxScaler()), "MinMaxScaler"),
     (Remembering(), "Remembering"),
 ]
 WAYS_TO_BUILD = [
@@ -77,6 +81,8 @@ WAYS_TO_BUILD = [
     lambda step: compose.Pipeline(step, ("model", DPClassifier(1))),
     lambda step: step | (compose.Select("a") | DPClassifier(1)),
     lambda step: compose.Pipeline(step, compose.Pipeline(DPClassifier(1))),
+    lambda step: compose.Pipeline() | step | DPClassifier(1),
+    lambda step: OwnPipeline(step, DPClassifier(1)),
 ]
 
 
@@ -89,7 +95,7 @@ def test_a_leaky_pipeline_is_refused_when_it_is_built(step, named, build):
 
 def test_one_that_was_put_together_another_way_is_refused_at_its_first_record():
     pipeline = compose.Pipeline(preprocessing.StandardScaler())
-    pipeline.steps["model"] = DPClassifier(1)
+    compose.Pipeline.__or__.__wrapped__(pipeline, DPClassifier(1))
     for attempt in check_pipeline, lambda model: model.learn_one({"a": 1.0}, True):
         with pytest.raises(PrivacyError, match="StandardScaler"):
             attempt(pipeline)
