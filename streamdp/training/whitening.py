@@ -1,6 +1,7 @@
 """Builds the basis in which steps are taken: columns of one size, and uncorrelated if possible."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.words import TextField
-from streamdp.schema.fit import Fit, typical_terms
+from streamdp.schema.fit import PERCENTILES, Fit, typical_terms
 from streamdp.schema.queries import USUAL_NORMS, Records
 from streamdp.training.discovery.percentiles import GUESSED
 from streamdp.training.shares import share_for
@@ -23,6 +24,8 @@ LEAST_VARIANCES = np.array([0.01, 0.012, 0.012, 0.012, 0.012])  # of a number's 
 FLAG_VARIANCE = 0.1  # of the trend of a number whose other values are too rare to have been seen
 MOST_WHITENED, ROUNDS, LEAST_EIGENVALUE = 64, 3, 0.002
 LEAST_DIAGONAL = 0.3
+TAIL_ERRORS, TAIL_SHARES = 3.0, (0.05, 0.25)  # what noise may misplace, at either end
+TIED_RANGE = 0.125  # the least part of its whole range that counts for a field with ties
 MOST_SHARE = 0.025
 NOISIEST = 0.7  # an error in the eigenvalues, past which whitening does more harm than good
 
@@ -36,7 +39,7 @@ def first_basis(fit: Fit) -> Basis:
             gains[terms] = np.repeat(list(kind.gains.values()), len(fields)) * DENSE_GAIN
             variances[terms] = kind.variance
     for raw in encoding.of(RawField):
-        spread = np.ptp(fit.percentiles.get(raw.name, 0)) / 4 or 1.0
+        spread = _range_of(fit, raw) / 4 or 1.0
         gains[encoding.terms_of(raw)], variances[encoding.terms_of(raw)] = 1 / spread, spread**2
     for field in (field for field in encoding.of(SparseField) if not field.is_muted):
         at, size = encoding.terms_of(field), field.usual_items**-0.5
@@ -66,6 +69,20 @@ def first_basis(fit: Fit) -> Basis:
         gains[-1] = variances[-1] = 1
     held = np.maximum(held, variances)
     return Basis(fit.means, tuple(mixings), gains, variances * gains**2, held * gains**2)
+
+
+def _range_of(fit: Fit, field: RawField) -> float:
+    """Noise can make a tail many times too long, so none counts for more than a normal one."""
+    percentiles, evidence = fit.percentiles.get(field.name), fit.notes.evidence.get(field.name)
+    if percentiles is None:
+        return 0.0
+    levels, whole = np.array(PERCENTILES) / 100, float(np.ptp(percentiles))
+    hidden = np.clip(TAIL_ERRORS * evidence.error if evidence else 0, *TAIL_SHARES)
+    inner = float(np.ptp(np.interp([hidden, 1 - hidden], levels, percentiles)))
+    normal = inner * NormalDist().inv_cdf(levels[0]) / NormalDist().inv_cdf(hidden)
+    # Where many records have one value, the tails may be all that varies.
+    is_tied = np.diff(percentiles).min() <= 1e-6 * np.ptp(percentiles[3:-3])
+    return min(max(normal, TIED_RANGE * whole * is_tied), whole) if inner else whole
 
 
 def _is_constant(fit: Fit, field: NumberField) -> bool:

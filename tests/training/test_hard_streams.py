@@ -9,7 +9,9 @@ import pytest
 
 from streamdp import DPClassifier
 from streamdp.schema.fields.base import SparseField
-from tests.harness import Run, accuracy
+from streamdp.sources.flow import Flow
+from tests.harness import Run, accuracy, raw
+from tests.support import sphere
 from tests.synthetic import auc, auc_of, chances, fading, labelled, shops, words
 
 REJECTED = [{"y": "maybe"}]
@@ -202,3 +204,20 @@ def test_independent_noise_is_not_added_without_records():
     run = Run(header=HEADER, bands=1, batch_size=200).learn(TABLE[:4000])
     weights = run.learner.weights.copy()
     assert weights.any() and np.array_equal(run.flush().learner.weights, weights)
+
+
+@pytest.mark.parametrize(("seed", "epsilon"), [(268, 1), (2889, 1), (2863, 8), (3228, 8)])
+def test_a_tail_that_noise_has_lengthened_does_not_stunt_a_raw_field(seed, epsilon):
+    run = Run(seed=seed, epsilon=epsilon, features=raw(3), max_batch_size=1000)
+    run.share_out((sphere(4000) * 2)[:7000], 2, turn=1000, flow=Flow.BACKLOG)
+    assert accuracy(run.model, sphere(1000, seed=1)) > 0.96
+
+
+def test_a_raw_field_that_is_mostly_zero_gets_no_huge_weight():
+    rng = np.random.default_rng(0)
+    rows = rng.exponential(size=(7000, 3)) * (rng.random((7000, 3)) < [0.6, 0.3, 0.2])
+    labels = rows.sum(axis=1) + 0.05 * rng.normal(size=len(rows)) > 0.7
+    pairs = zip(rows.tolist(), labels, strict=True)
+    records = [dict(zip(raw(3), row, strict=True), y=int(label)) for row, label in pairs]
+    run = Run(seed=83, features=raw(3), max_batch_size=1000).learn(records)
+    assert np.abs(run.learner.weights).max() < 50
