@@ -33,6 +33,8 @@ def test_the_demonstration(program, broker, tmp_path, name):
         for port in stack.ports.values():  # what the Kubernetes probes ask
             stack.until(lambda port=port: http(port, "/readyz")[0] == 200)
             assert http(port, "/livez")[0] == 200
+        if name == "alone":  # an increase shows only if a scrape came before it
+            stack.expect("streamdp_scorer_score_count == 0")
 
         stack.produce(RECORDS)
         stack.expect(f"streamdp_records_total == {RECORDS}")
