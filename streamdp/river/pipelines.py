@@ -111,8 +111,7 @@ def _flattened(pipeline: compose.Pipeline) -> list[Any]:
 
 def _steps(step: Any) -> Iterator[Any]:
     if type(step) is compose.Pipeline and step.steps:
-        for inner in step.steps.values():
-            yield from _steps(inner)
+        yield from _flattened(step)
     else:
         yield step
 

@@ -15,6 +15,7 @@ from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.presence import PresenceField
 
 PERCENTILES = (1, 3, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97, 99)
+PERCENTILE_LEVELS = np.array(PERCENTILES) / 100
 LEAST_MISSING = 0.02  # of the records. A field that fewer lack is one that they nearly always hold
 SURE_GAP, NOISIEST_GAP = 3.0, 0.1  # in standard deviations, and the largest of those to go by
 
@@ -32,7 +33,7 @@ def terms_at(field: DenseField, values: Array) -> Array:
 def typical_terms(field: NumberField, percentiles: Array) -> Array:
     """The field's terms × a hundred values that are spread as its own are."""
     levels = (np.arange(100) + 0.5) / 100
-    return terms_at(field, np.interp(levels, np.array(PERCENTILES) / 100, percentiles))
+    return terms_at(field, np.interp(levels, PERCENTILE_LEVELS, percentiles))
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):

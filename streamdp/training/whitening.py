@@ -12,7 +12,7 @@ from streamdp.schema.fields.base import DenseField, SparseField
 from streamdp.schema.fields.numbers import NumberField
 from streamdp.schema.fields.raw import RawField
 from streamdp.schema.fields.words import TextField
-from streamdp.schema.fit import PERCENTILES, Fit, typical_terms
+from streamdp.schema.fit import PERCENTILE_LEVELS, Fit, typical_terms
 from streamdp.schema.queries import USUAL_NORMS, Records
 from streamdp.training.discovery.percentiles import GUESSED
 from streamdp.training.shares import share_for
@@ -76,7 +76,7 @@ def _range_of(fit: Fit, field: RawField) -> float:
     percentiles, evidence = fit.percentiles.get(field.name), fit.notes.evidence.get(field.name)
     if percentiles is None:
         return 0.0
-    levels, whole = np.array(PERCENTILES) / 100, float(np.ptp(percentiles))
+    levels, whole = PERCENTILE_LEVELS, float(np.ptp(percentiles))
     hidden = np.clip(TAIL_ERRORS * evidence.error if evidence else 0, *TAIL_SHARES)
     inner = float(np.ptp(np.interp([hidden, 1 - hidden], levels, percentiles)))
     normal = inner * NormalDist().inv_cdf(levels[0]) / NormalDist().inv_cdf(hidden)

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdp.privacy.matrix import Array
 from streamdp.schema.fields.base import Field
-from streamdp.schema.fit import PERCENTILES, Evidence, Fit
+from streamdp.schema.fit import PERCENTILE_LEVELS, Evidence, Fit
 from streamdp.schema.queries import Records
 from streamdp.training.shares import share_for_counts, tails, unexplained
 
@@ -30,7 +30,6 @@ GUESSED = 0.2  # the error of shares that were interpolated, and not yet counted
 MOVED = 0.35  # of the range between these levels
 NARROW = 2.5  # that range, in units of its end that is nearer to 0
 _RANGE = np.array([0.05, 0.3, 0.7, 0.95])
-_LEVELS = np.array(PERCENTILES) / 100
 
 
 class Distribution(NamedTuple):
@@ -50,7 +49,7 @@ class Distribution(NamedTuple):
         low, high = (reach if a != b else ZERO / 2 for a, b in percentiles[[[0, 1], [-2, -1]]])
         low = min(low, inner[0]) if inner[0] > ZERO else low  # nor has one that is all above 0
         edges = np.array([inner[0] - low, *inner, inner[-1] + high])
-        return cls(edges, np.array([0, *_LEVELS, 1]), error)
+        return cls(edges, np.array([0, *PERCENTILE_LEVELS, 1]), error)
 
     def quantiles(self, levels: Array) -> Array:
         values = np.interp(levels, self.below, self.edges).clip(-FARTHEST, FARTHEST)
@@ -59,7 +58,7 @@ class Distribution(NamedTuple):
     @property
     def percentiles(self) -> Array:
         """Rounded, to keep the model document short."""
-        values = self.quantiles(_LEVELS)
+        values = self.quantiles(PERCENTILE_LEVELS)
         steps = np.diff(values)
         steps[steps <= np.abs(values[1:]) * 1e-9] = np.inf  # they lie within one value
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
